@@ -1,0 +1,28 @@
+#include "runtime/error.h"
+#include <stdarg.h>
+#include <stdio.h>
+
+static void fill(kn_error *error, kn_status status, const char *format, va_list arguments) {
+    if (!error) return;
+    kn_error filled = {.status = status}; /* the arguments may quote the old message */
+    vsnprintf(filled.message, sizeof filled.message, format, arguments);
+    *error = filled;
+}
+
+bool error_set(kn_error *error, kn_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fill(error, status, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+bool error_no_memory(kn_error *error) { return error_set(error, KN_ERROR_MEMORY, "out of memory"); }
+
+void trap_raise(trap *t, kn_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fill(t->error, status, format, arguments);
+    va_end(arguments);
+    longjmp(t->jump, 1);
+}

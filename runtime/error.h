@@ -1,0 +1,18 @@
+/* Filling in errors, and the trap through which the compiler's passes give up. */
+#pragma once
+#include "kiln/runtime.h"
+#include <setjmp.h>
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+/* Both return false, so that a failing function can end with `return error_set(...)`. */
+bool error_set(kn_error *error, kn_status status, const char *format, ...) PRINTF_LIKE(3);
+bool error_no_memory(kn_error *error);
+
+/* A pass keeps all its memory in arenas, so it can leave from any depth without leaking or checking every call. */
+typedef struct trap {
+    jmp_buf jump;
+    kn_error *error;
+} trap;
+
+_Noreturn void trap_raise(trap *t, kn_status status, const char *format, ...) PRINTF_LIKE(3);

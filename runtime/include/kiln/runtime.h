@@ -1,0 +1,139 @@
+/* The part of Kiln that needs no compiler: errors, memory, element types, threads and named tensors. */
+#ifndef KILN_RUNTIME_H
+#define KILN_RUNTIME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define KN_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors. A function that takes a kn_error fills it in when it fails; the pointer may be NULL. ---- */
+
+typedef enum kn_status {
+    KN_OK,
+    KN_ERROR_INVALID,     /* a wrong argument, shape or type */
+    KN_ERROR_MEMORY,      /* an allocation failed */
+    KN_ERROR_UNSUPPORTED, /* valid, but beyond what Kiln or the target can do */
+    KN_ERROR_IO,          /* a file could not be read or written */
+    KN_ERROR_FORMAT,      /* a file's contents are malformed */
+    KN_ERROR_RUN          /* a check failed while a program ran */
+} kn_status;
+
+typedef struct kn_error {
+    kn_status status;
+    char message[2044];
+} kn_error;
+
+/* ---- Memory ---- */
+
+/* `allocate` returns memory aligned to `alignment` (a power of two), or NULL. Both may be called from any thread. */
+typedef struct kn_allocator {
+    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    void (*release)(void *context, void *memory);
+    void *context;
+} kn_allocator;
+
+/* Replaces the process's allocator (NULL restores the default). Call it while no Kiln object exists. */
+KN_API void kn_set_allocator(const kn_allocator *allocator);
+/* Frees a string that Kiln returned. */
+KN_API void kn_free(void *memory);
+
+/* ---- Element types and shapes ---- */
+
+typedef enum kn_dtype {
+    KN_BOOL, /* one byte, 0 or 1 */
+    KN_I8,
+    KN_I16,
+    KN_I32,
+    KN_I64,
+    KN_U8,
+    KN_U16,
+    KN_U32,
+    KN_U64,
+    KN_F16,
+    KN_BF16,
+    KN_F32,
+    KN_F64,
+    KN_C64, /* real and imaginary f32, adjacent */
+    KN_C128
+} kn_dtype;
+
+/* Bytes per element, or 0 for a number that is no type. */
+KN_API size_t kn_dtype_size(kn_dtype dtype);
+/* "f32", "bool" and so on. */
+KN_API const char *kn_dtype_name(kn_dtype dtype);
+
+#define KN_MAX_RANK 8
+
+/* A short list of integers, passed by value: a shape, or a list of axes, strides or paddings. */
+typedef struct kn_shape {
+    int rank;
+    int64_t dims[KN_MAX_RANK];
+} kn_shape;
+
+/* The product of the dimensions; -1 if one is negative, the rank is out of range, or the product overflows. */
+KN_API int64_t kn_shape_size(kn_shape shape);
+
+/* ---- Threads ---- */
+
+#ifndef KN_PARALLEL_DEFINED /* exported headers declare the same two types */
+#define KN_PARALLEL_DEFINED
+typedef void (*kn_task)(void *data, size_t task, size_t worker);
+
+/* A parallel-for. `run` calls `task` once for each number below `count`, in any order, and returns when all have
+ * ended. Calls that overlap in time get different `worker` numbers, all below `workers`. */
+typedef struct kn_parallel {
+    void (*run)(const struct kn_parallel *self, kn_task task, void *data, size_t count);
+    void *context;
+    size_t workers;
+} kn_parallel;
+#endif
+
+/* The cores that this process may use, after its affinity mask and its container's CPU quota. */
+KN_API int kn_available_cores(void);
+/* A parallel-for on the process's one pool, using up to `threads` threads with the caller (0: the available cores).
+ * While another caller has the pool, tasks run on the calling thread. */
+KN_API kn_parallel kn_thread_pool(int threads);
+
+/* ---- Named tensors: a model's weights, or one instance's state ---- */
+
+typedef struct kn_weights kn_weights;
+
+/* A row-major tensor in memory that someone else owns. */
+typedef struct kn_tensor {
+    const char *name;
+    kn_dtype dtype;
+    kn_shape shape;
+    const void *data;
+} kn_tensor;
+
+/* An empty set. A runner adds the variables that it lacks, initialised from `seed` and their names. */
+KN_API kn_weights *kn_weights_new(uint64_t seed);
+/* Gives up the caller's hold on the set; runners that use it keep it alive. */
+KN_API void kn_weights_free(kn_weights *weights);
+KN_API int kn_weights_count(const kn_weights *weights);
+/* The tensor at `index`, in order of addition, or NULL. Valid until that tensor is replaced or the set is freed. */
+KN_API const kn_tensor *kn_weights_at(const kn_weights *weights, int index);
+/* The tensor called `name`, or NULL. */
+KN_API const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name);
+/* Copies a tensor in. Once a runner uses that name the shape must stay, and the values are converted to its type. */
+KN_API bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error);
+
+#ifdef __cplusplus
+}
+template <typename... T> inline kn_shape kn_make_shape(T... dims) {
+    return kn_shape{static_cast<int>(sizeof...(T)), {static_cast<int64_t>(dims)...}};
+}
+#define KN_SHAPE(...) kn_make_shape(__VA_ARGS__)
+#define KN_SCALAR kn_make_shape()
+#else
+#define KN_SHAPE(...) ((kn_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+#define KN_SCALAR ((kn_shape){0, {0}})
+#endif
+
+#endif

@@ -1,0 +1,111 @@
+#include "runtime/memory.h"
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+static kn_allocator custom;
+
+void kn_set_allocator(const kn_allocator *allocator) { custom = allocator ? *allocator : (kn_allocator){0}; }
+
+void *memory_alloc(size_t bytes) {
+    if (bytes > SIZE_MAX / 2) return NULL;
+    if (bytes == 0) bytes = 1;
+    if (custom.allocate) return custom.allocate(custom.context, bytes, BUFFER_ALIGNMENT);
+    void *memory = NULL;
+    return posix_memalign(&memory, BUFFER_ALIGNMENT, bytes) == 0 ? memory : NULL;
+}
+
+void *memory_zeroed(size_t bytes) {
+    void *memory = memory_alloc(bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+void kn_free(void *memory) {
+    if (!memory) return;
+    if (custom.release) custom.release(custom.context, memory);
+    if (!custom.allocate) free(memory);
+}
+
+uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes) {
+    const unsigned char *at = data;
+    for (size_t done = 0; done < bytes; done += 8) {
+        uint64_t word = 0;
+        memcpy(&word, at + done, bytes - done < 8 ? bytes - done : 8);
+        hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+        hash ^= hash >> 29;
+    }
+    return hash;
+}
+
+enum { FIRST_BLOCK_BYTES = 16 << 10, LARGEST_BLOCK_BYTES = 1 << 20 };
+
+typedef struct arena_block {
+    struct arena_block *next;
+    size_t used, capacity;
+    _Alignas(16) char data[];
+} arena_block;
+
+static void *exhausted(arena *a) {
+    if (a->trap) trap_raise(a->trap, KN_ERROR_MEMORY, "out of memory");
+    return NULL;
+}
+
+static arena_block *add_block(arena *a, size_t bytes) {
+    size_t usual = a->blocks ? (size_t)min64(2 * (int64_t)a->blocks->capacity, LARGEST_BLOCK_BYTES) : FIRST_BLOCK_BYTES;
+    size_t capacity = bytes > usual ? bytes : usual;
+    arena_block *block = memory_alloc(sizeof *block + capacity);
+    if (!block) return NULL;
+    /* An oversized block goes second, so that the rest of the current one is still used. */
+    arena_block **link = bytes > usual && a->blocks ? &a->blocks->next : &a->blocks;
+    *block = (arena_block){.next = *link, .capacity = capacity};
+    return *link = block;
+}
+
+void *arena_alloc(arena *a, size_t bytes) {
+    if (bytes > SIZE_MAX / 4) return exhausted(a);
+    bytes = (bytes + 15) & ~(size_t)15;
+    arena_block *block = a->blocks;
+    if (!block || block->capacity - block->used < bytes) block = add_block(a, bytes);
+    if (!block) return exhausted(a);
+    block->used += bytes;
+    return memset(block->data + block->used - bytes, 0, bytes);
+}
+
+void *arena_copy(arena *a, const void *data, size_t bytes) {
+    void *copy = arena_alloc(a, bytes);
+    return copy && bytes ? memcpy(copy, data, bytes) : copy;
+}
+
+char *arena_string(arena *a, const char *string) { return arena_copy(a, string, strlen(string) + 1); }
+
+static void free_blocks(arena_block *block) {
+    while (block) {
+        arena_block *next = block->next;
+        kn_free(block);
+        block = next;
+    }
+}
+
+void arena_reset(arena *a) {
+    if (!a->blocks) return;
+    free_blocks(a->blocks->next);
+    a->blocks->next = NULL;
+    a->blocks->used = 0;
+}
+
+void arena_free(arena *a) {
+    free_blocks(a->blocks);
+    a->blocks = NULL;
+}
+
+bool list_grow(arena *a, void *items_field, int *capacity, size_t item_bytes) {
+    if (*capacity > INT_MAX / 2) return exhausted(a) != NULL;
+    int larger = *capacity ? 2 * *capacity : 4;
+    void *old, *items = arena_alloc(a, (size_t)larger * item_bytes);
+    if (!items) return false;
+    memcpy((void *)&old, items_field, sizeof old);
+    if (*capacity) memcpy(items, old, (size_t)*capacity * item_bytes);
+    memcpy(items_field, (void *)&items, sizeof items);
+    *capacity = larger;
+    return true;
+}

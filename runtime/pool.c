@@ -1,0 +1,143 @@
+/* The process's one thread pool. Workers spin briefly after a job and then sleep on a futex. Each starts on its own
+ * share of the tasks, so the same data returns to the same core, and then helps with the others' shares. */
+#include "runtime/memory.h"
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    MAX_THREADS = 256,
+    SPINS_BEFORE_YIELD = 256,
+    SPINS_BEFORE_SLEEP = 1024 /* a few hundred microseconds: longer than the serial gaps inside a run */
+};
+
+typedef struct share {
+    _Alignas(64) atomic_size_t next;
+    size_t end;
+} share;
+
+static struct {
+    atomic_bool taken; /* a caller owns everything below */
+    size_t helpers;    /* threads started; helper n is worker n + 1 */
+    kn_task task;
+    void *data;
+    size_t workers;
+    _Alignas(64) atomic_uint epoch; /* odd while a job is open */
+    atomic_int sleeping;
+    _Alignas(64) atomic_int inside; /* helpers that may be reading the job */
+    share shares[MAX_THREADS];
+} pool;
+
+static void relax(int spins) {
+    if (spins >= SPINS_BEFORE_YIELD) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void work(size_t worker) {
+    for (size_t offset = 0; offset < pool.workers; offset++) {
+        share *s = &pool.shares[(worker + offset) % pool.workers];
+        while (atomic_load_explicit(&s->next, memory_order_relaxed) < s->end) {
+            size_t task = atomic_fetch_add_explicit(&s->next, 1, memory_order_relaxed);
+            if (task < s->end) pool.task(pool.data, task, worker);
+        }
+    }
+}
+
+static unsigned await_change(unsigned seen, int *spins) {
+    unsigned epoch;
+    while ((epoch = atomic_load(&pool.epoch)) == seen) {
+        if (*spins < SPINS_BEFORE_SLEEP) {
+            relax((*spins)++);
+            continue;
+        }
+        atomic_fetch_add(&pool.sleeping, 1);
+        syscall(SYS_futex, &pool.epoch, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        atomic_fetch_sub(&pool.sleeping, 1);
+    }
+    return epoch;
+}
+
+static void *helper_main(void *own_share) {
+    size_t worker = (size_t)((share *)own_share - pool.shares);
+    unsigned epoch = 0;
+    for (int spins = 0;;) {
+        epoch = await_change(epoch, &spins);
+        if (epoch % 2 == 0) continue;
+        atomic_fetch_add(&pool.inside, 1);
+        bool open = atomic_load(&pool.epoch) == epoch;
+        if (!open || worker < pool.workers) spins = 0;
+        if (open && worker < pool.workers) work(worker);
+        atomic_fetch_sub(&pool.inside, 1);
+    }
+    return NULL;
+}
+
+static void forget_helpers(void) {
+    pool.helpers = 0;
+    atomic_store(&pool.epoch, 0);
+    atomic_store(&pool.sleeping, 0);
+    atomic_store(&pool.inside, 0);
+    atomic_store(&pool.taken, false);
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_helpers); }
+
+/* A helper that cannot be started is no error: the others take its share. */
+static void start_helpers(size_t workers) {
+    if (pool.helpers + 1 >= workers) return;
+    sigset_t all, before; /* the host's signals stay with the host's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    while (pool.helpers + 1 < workers && !pthread_create(&thread, NULL, helper_main, &pool.shares[pool.helpers + 1])) {
+        pthread_detach(thread);
+        pool.helpers++;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void run(const kn_parallel *self, kn_task task, void *data, size_t count) {
+    size_t workers = (size_t)min64(min64((int64_t)self->workers, (int64_t)count), MAX_THREADS);
+    if (workers <= 1 || atomic_exchange(&pool.taken, true)) {
+        for (size_t i = 0; i < count; i++) task(data, i, 0);
+        return;
+    }
+    start_helpers(workers);
+    pool.task = task;
+    pool.data = data;
+    pool.workers = workers;
+    for (size_t w = 0; w < workers; w++) {
+        atomic_store_explicit(&pool.shares[w].next, count * w / workers, memory_order_relaxed);
+        pool.shares[w].end = count * (w + 1) / workers;
+    }
+    atomic_fetch_add(&pool.epoch, 1);
+    if (atomic_load(&pool.sleeping)) syscall(SYS_futex, &pool.epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    work(0);
+    /* Every task is claimed. Close the job, and wait only for helpers that got in: never for one still waking. */
+    atomic_fetch_add(&pool.epoch, 1);
+    for (int spins = 0; atomic_load(&pool.inside); spins += spins < SPINS_BEFORE_YIELD) relax(spins);
+    atomic_store(&pool.taken, false);
+}
+
+kn_parallel kn_thread_pool(int threads) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    size_t workers = (size_t)min64(threads > 0 ? threads : kn_available_cores(), MAX_THREADS);
+    if (!atomic_exchange(&pool.taken, true)) {
+        start_helpers(workers);
+        atomic_store(&pool.taken, false);
+    }
+    return (kn_parallel){.run = run, .workers = workers};
+}

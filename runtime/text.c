@@ -1,0 +1,76 @@
+#include "runtime/text.h"
+#include "runtime/memory.h"
+#include <langinfo.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool reserve(text *t, size_t more) {
+    if (t->failed) return false;
+    if (t->length + more < t->capacity) return true;
+    size_t capacity = 2 * (t->length + more) + 64;
+    char *data = memory_alloc(capacity);
+    if (!data) {
+        t->failed = true;
+        return false;
+    }
+    if (t->length) memcpy(data, t->data, t->length);
+    kn_free(t->data);
+    t->data = data;
+    t->capacity = capacity;
+    return true;
+}
+
+void text_append(text *t, const char *data, size_t bytes) {
+    if (!reserve(t, bytes)) return;
+    memcpy(t->data + t->length, data, bytes);
+    t->length += bytes;
+    t->data[t->length] = '\0';
+}
+
+void text_printf(text *t, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int bytes = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (bytes < 0 || !reserve(t, (size_t)bytes)) return;
+    va_start(arguments, format);
+    t->length += (size_t)vsnprintf(t->data + t->length, (size_t)bytes + 1, format, arguments);
+    va_end(arguments);
+}
+
+void text_real(text *t, double value, bool is_double) {
+    char digits[48] = "nan";
+    for (int precision = 6; precision <= 17 && !isnan(value); precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (is_double ? strtod(digits, NULL) == value : strtof(digits, NULL) == (float)value) break;
+    }
+    const char *point = nl_langinfo(RADIXCHAR), *found = strstr(digits, point);
+    if (found)
+        text_printf(t, "%.*s.%s", (int)(found - digits), digits, found + strlen(point));
+    else
+        text_printf(t, "%s", digits);
+}
+
+void text_quoted(text *t, const char *string) {
+    text_append(t, "\"", 1);
+    for (const char *at = string; *at; at++) {
+        unsigned char c = (unsigned char)*at;
+        if (c == '"' || c == '\\') text_append(t, "\\", 1);
+        if (c >= ' ' && c <= '~')
+            text_append(t, at, 1);
+        else
+            text_printf(t, "\\x%02x", c);
+    }
+    text_append(t, "\"", 1);
+}
+
+char *text_finish(text *t) {
+    text_append(t, "", 0);
+    char *string = t->failed ? NULL : t->data;
+    if (!string) kn_free(t->data);
+    *t = (text){0};
+    return string;
+}

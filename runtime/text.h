@@ -1,0 +1,18 @@
+/* A growing string. Running out of memory is noticed once, at the end. */
+#pragma once
+#include "runtime/error.h"
+
+typedef struct text {
+    char *data;
+    size_t length, capacity;
+    bool failed;
+} text;
+
+void text_append(text *t, const char *data, size_t bytes);
+void text_printf(text *t, const char *format, ...) PRINTF_LIKE(2);
+/* The shortest decimal that reads back as the same double (or float), with a point whatever the locale. */
+void text_real(text *t, double value, bool is_double);
+/* In double quotes; a quote, a backslash and each byte outside printable ASCII are escaped (\" \\ \xHH). */
+void text_quoted(text *t, const char *string);
+/* The string, for the caller to kn_free; NULL if memory ran out. */
+char *text_finish(text *t);

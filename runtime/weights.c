@@ -1,0 +1,133 @@
+#include "runtime/weights.h"
+#include "runtime/dtype.h"
+#include <string.h>
+
+size_t tensor_bytes(const kn_tensor *tensor) {
+    return (size_t)kn_shape_size(tensor->shape) * kn_dtype_size(tensor->dtype);
+}
+
+static void release_data(weight *w) {
+    kn_free(w->owned);
+    kn_weights_free(w->lender);
+    w->lender = NULL;
+}
+
+kn_weights *kn_weights_new(uint64_t seed) {
+    kn_weights *weights = memory_zeroed(sizeof *weights);
+    if (!weights) return NULL;
+    weights->seed = seed;
+    pthread_mutex_init(&weights->lock, NULL);
+    return weights_hold(weights);
+}
+
+kn_weights *weights_hold(kn_weights *weights) {
+    atomic_fetch_add(&weights->holders, 1);
+    return weights;
+}
+
+void kn_weights_free(kn_weights *weights) {
+    if (!weights || atomic_fetch_sub(&weights->holders, 1) > 1) return;
+    EACH (w, weights->list) release_data(w);
+    pthread_mutex_destroy(&weights->lock);
+    arena_free(&weights->arena);
+    kn_free(weights);
+}
+
+int kn_weights_count(const kn_weights *weights) { return weights ? weights->list.count : 0; }
+
+const kn_tensor *kn_weights_at(const kn_weights *weights, int index) {
+    return index >= 0 && index < kn_weights_count(weights) ? &weights->list.items[index]->tensor : NULL;
+}
+
+const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name) {
+    weight *w = weights && name ? names_get(&weights->by_name, name) : NULL;
+    return w ? &w->tensor : NULL;
+}
+
+static weight *add_entry(kn_weights *weights, const char *name) {
+    weight *w = ARENA_NEW(&weights->arena, weight, 1);
+    if (w) w->tensor.name = arena_string(&weights->arena, name);
+    if (!w || !w->tensor.name || !LIST_PUSH(&weights->arena, weights->list, w)) return NULL;
+    if (names_put(&weights->arena, &weights->by_name, w->tensor.name, w)) return w;
+    weights->list.count--;
+    return NULL;
+}
+
+weight *weights_adopt(kn_weights *weights, const kn_tensor *tensor, void *owned, kn_error *error) {
+    weight *w = names_get(&weights->by_name, tensor->name);
+    if (!w) w = add_entry(weights, tensor->name);
+    if (!w) {
+        kn_free(owned);
+        error_no_memory(error);
+        return NULL;
+    }
+    release_data(w);
+    *w = (weight){.tensor = {w->tensor.name, tensor->dtype, tensor->shape, tensor->data}, .owned = owned};
+    return w;
+}
+
+bool weights_borrow(kn_weights *weights, kn_weights *lender, const kn_tensor *tensor, kn_error *error) {
+    weight *w = weights_adopt(weights, tensor, NULL, error);
+    if (w) w->lender = weights_hold(lender);
+    return w != NULL;
+}
+
+bool weight_make_own(kn_weights *weights, weight *w, kn_error *error) {
+    if (!w->lender) return true;
+    void *copy = memory_alloc(tensor_bytes(&w->tensor));
+    if (!copy) return error_no_memory(error);
+    dtype_convert(copy, w->tensor.dtype, w->tensor.data, w->tensor.dtype, kn_shape_size(w->tensor.shape));
+    release_data(w);
+    w->tensor.data = w->owned = copy;
+    atomic_fetch_add(&weights->moves, 1);
+    return true;
+}
+
+static bool mismatch(const kn_tensor *given, const kn_tensor *wanted, kn_error *error) {
+    return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the program needs %s", wanted->name,
+                     dtype_describe(given->dtype, given->shape.rank, given->shape.dims).text,
+                     dtype_describe(wanted->dtype, wanted->shape.rank, wanted->shape.dims).text);
+}
+
+/* Conversion may round, but may not drop a fraction or an imaginary part. */
+static bool convertible(const kn_tensor *given, const kn_tensor *wanted) {
+    return dims_equal(given->shape.rank, given->shape.dims, wanted->shape.rank, wanted->shape.dims) &&
+           dtype_is_inexact(given->dtype) <= dtype_is_inexact(wanted->dtype) &&
+           dtype_is_complex(given->dtype) <= dtype_is_complex(wanted->dtype);
+}
+
+bool weight_bind(weight *w, const kn_tensor *wanted, kn_error *error) {
+    bool same_type = w->tensor.dtype == wanted->dtype;
+    if (!convertible(&w->tensor, wanted) || (w->bound && !same_type)) return mismatch(&w->tensor, wanted, error);
+    if (!same_type || (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype))) {
+        void *converted = memory_alloc(tensor_bytes(wanted));
+        if (!converted) return error_no_memory(error);
+        dtype_convert(converted, wanted->dtype, w->tensor.data, w->tensor.dtype, kn_shape_size(wanted->shape));
+        release_data(w);
+        w->tensor.data = w->owned = converted;
+        w->tensor.dtype = wanted->dtype;
+    }
+    w->bound = true;
+    return true;
+}
+
+bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error) {
+    if (!weights || !tensor || !tensor->name)
+        return error_set(error, KN_ERROR_INVALID, "kn_weights_set needs a set and a named tensor");
+    int64_t size = kn_shape_size(tensor->shape);
+    if (size < 0 || !dtype_is_valid(tensor->dtype) || (size && !tensor->data))
+        return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" has an invalid type or shape, or no data",
+                         tensor->name);
+    weight *w = names_get(&weights->by_name, tensor->name);
+    if (w && w->bound) {
+        if (!convertible(tensor, &w->tensor)) return mismatch(tensor, &w->tensor, error);
+        if (!weight_make_own(weights, w, error)) return false;
+        dtype_convert((void *)w->tensor.data, w->tensor.dtype, tensor->data, tensor->dtype, size);
+        atomic_fetch_add(&weights->version, 1);
+        return true;
+    }
+    void *data = memory_alloc(tensor_bytes(tensor));
+    if (!data) return error_no_memory(error);
+    dtype_convert(data, tensor->dtype, tensor->data, tensor->dtype, size);
+    return weights_adopt(weights, &(kn_tensor){tensor->name, tensor->dtype, tensor->shape, data}, data, error) != NULL;
+}
