@@ -1,0 +1,67 @@
+#include "ir/graph/closure.h"
+#include "ir/graph/build.h"
+#include "ir/graph/walk.h"
+
+static ir_node *mix_counter(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    const ir_closure *closure = r->context;
+    if (old->op != IR_KEY || old->attrs[0] <= closure->last_outer_stream) return NULL;
+    return ir_mix_key(ir_add(r->into, described), closure->counter);
+}
+
+static void vary_streams(ir_graph *g, ir_closure *closure) {
+    ir_region *region = &closure->regions[0];
+    ir_rewriter r = ir_rewriter_for(g, mix_counter, closure, false);
+    ir_node **results = ir_nodes(g, region->result_count);
+    for (int i = 0; i < region->result_count; i++) results[i] = ir_rewrite(&r, region->results[i]);
+    region->results = results;
+}
+
+/* A value from before the region is captured as it is, since a gradient may be taken with respect to it. */
+static bool stays_inside(const ir_closure *closure, const ir_node *n) {
+    if (ir_kind(n) == IR_SOURCE) return n->op == IR_CONSTANT || n->op == IR_IOTA;
+    scalar value;
+    return n->id > closure->last_outer_id || ir_is_splat(n->op == IR_WEAK ? n->operands[0] : n, &value);
+}
+
+static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *region, ir_map *captured) {
+    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    ir_map varying = {.arena = &g->scratch}, needed = {.arena = &g->scratch};
+    for (int i = 0; i < region->argument_count; i++) ir_map_put(&varying, region->arguments[i], g);
+    EACH (n, nodes)
+        for (int i = 0; i < n->operand_count; i++)
+            if (ir_map_get(&varying, n->operands[i])) ir_map_put(&varying, n, g);
+    for (int i = 0; i < region->result_count; i++) ir_map_put(&needed, region->results[i], g);
+    for (int at = nodes.count - 1; at >= 0; at--) {
+        ir_node *n = nodes.items[at];
+        if (!ir_map_get(&needed, n)) continue;
+        if (ir_map_get(&varying, n) || ir_kind(n) == IR_CONTROL || stays_inside(closure, n)) {
+            for (int i = 0; i < n->operand_count; i++) ir_map_put(&needed, n->operands[i], g);
+        } else if (!ir_map_get(captured, n)) {
+            ir_map_put(captured, n, g);
+            LIST_PUSH(&g->arena, closure->captured, n);
+        }
+    }
+}
+
+static void close_region(ir_graph *g, const ir_closure *closure, ir_region *region) {
+    int own = region->argument_count;
+    ir_node **arguments = ir_nodes(g, own + closure->captured.count), **results = ir_nodes(g, region->result_count);
+    ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
+    for (int i = 0; i < own; i++) arguments[i] = region->arguments[i];
+    for (int i = 0; i < closure->captured.count; i++) {
+        arguments[own + i] = ir_argument_like(closure->captured.items[i]);
+        ir_map_put(&r.map, closure->captured.items[i], arguments[own + i]);
+    }
+    for (int i = 0; i < region->result_count; i++) results[i] = ir_rewrite(&r, region->results[i]);
+    region->body = ir_add_body(g, own + closure->captured.count, arguments, region->result_count, results);
+}
+
+static void close_regions(ir_graph *g, void *context) {
+    ir_closure *closure = context;
+    ir_map captured = {.arena = &g->scratch};
+    if (closure->counter) vary_streams(g, closure);
+    for (int i = 0; i < closure->region_count; i++) find_captures(g, closure, &closure->regions[i], &captured);
+    for (int i = 0; i < closure->region_count; i++) close_region(g, closure, &closure->regions[i]);
+}
+
+bool ir_close(ir_graph *g, ir_closure *closure) { return ir_guarded(g, close_regions, closure); }

@@ -1,0 +1,23 @@
+/* Turning what a callback built into closed bodies. */
+#pragma once
+#include "ir/graph/graph.h"
+
+/* The nodes between some new arguments and some results, still free to use any value of the graph. */
+typedef struct ir_region {
+    int argument_count, result_count;
+    ir_node *const *arguments, *const *results;
+    const ir_body *body; /* set by ir_close */
+} ir_region;
+
+typedef struct ir_closure {
+    ir_region regions[2];
+    int region_count;
+    int last_outer_id; /* nodes up to this id are outside, unless they depend on an argument */
+    /* If set, random streams newer than `last_outer_stream` are mixed with this value of the first region. */
+    ir_node *counter;
+    int last_outer_stream;
+    ir_list captured; /* set by ir_close: the outer values, which every body takes after its own arguments */
+} ir_closure;
+
+/* False, with the graph failed, on an error. */
+bool ir_close(ir_graph *g, ir_closure *closure);

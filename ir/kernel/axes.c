@@ -1,0 +1,97 @@
+/* Questions about a stage's axes, and the changes to them that keep its meaning. */
+#include "ir/kernel/plan.h"
+#include <assert.h>
+
+const stage_access *plain_load(const stage *s, int at) {
+    const expr *e = &s->exprs.items[at];
+    if (e->kind != EXPR_LOAD) return NULL;
+    const stage_access *load = &s->accesses.items[e->operands[0]];
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->axes[a].kind == AXIS_DYNAMIC && load->index.stride[a]) return NULL;
+    return load;
+}
+
+unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks) {
+    unsigned mask = 0;
+    for (int a = 0; a < s->axis_count; a++)
+        if (index->stride[a]) mask |= s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 1U << a;
+    return mask;
+}
+
+void expr_dependence(const stage *s, unsigned *masks) {
+    for (int i = 0; i < s->exprs.count; i++) {
+        const expr *e = &s->exprs.items[i];
+        bool indexed = e->kind == EXPR_LOAD || e->kind == EXPR_INDEX;
+        masks[i] = indexed ? affine_dependence(s, &s->accesses.items[e->operands[0]].index, masks) : 0;
+        for (int k = 0; k < expr_operand_count(e); k++) masks[i] |= masks[e->operands[k]];
+    }
+}
+
+void split_axis(stage *s, int a, int64_t inner) {
+    assert(s->axis_count < MAX_AXES && s->axes[a].extent % inner == 0);
+    int added = s->axis_count++;
+    s->axes[added] = s->axes[a];
+    s->axes[added].extent = inner;
+    s->axes[a].extent /= inner;
+    for (int i = 0; i < s->accesses.count; i++) {
+        int64_t *stride = s->accesses.items[i].index.stride;
+        stride[added] = stride[a];
+        stride[a] *= inner;
+    }
+}
+
+bool can_join_axes(const stage *s, int outer, int inner) {
+    if (outer == inner || s->axes[outer].kind != s->axes[inner].kind || s->axes[outer].kind > AXIS_REDUCED)
+        return false;
+    for (int i = 0; i < s->accesses.count; i++) {
+        const int64_t *stride = s->accesses.items[i].index.stride;
+        if (stride[outer] != stride[inner] * s->axes[inner].extent) return false;
+    }
+    return true;
+}
+
+void remove_axis(stage *s, int removed) {
+    s->axis_count--;
+    for (int a = removed; a < s->axis_count; a++) s->axes[a] = s->axes[a + 1];
+    for (int i = 0; i < s->accesses.count; i++) {
+        int64_t *stride = s->accesses.items[i].index.stride;
+        for (int a = removed; a < s->axis_count; a++) stride[a] = stride[a + 1];
+        stride[s->axis_count] = 0;
+    }
+}
+
+void join_axes(stage *s, int outer, int inner) {
+    s->axes[inner].extent *= s->axes[outer].extent;
+    remove_axis(s, outer);
+}
+
+int axis_on_grid(const stage *s, int grid) {
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->axes[a].grid == grid) return a;
+    assert(!"every stage has every grid axis");
+    return 0;
+}
+
+void tile_extents(const kernel *k, const stage *s, int64_t *extents) {
+    for (int a = 0; a < s->axis_count; a++)
+        extents[a] = s->axes[a].grid < 0 ? s->axes[a].extent : k->tile[s->axes[a].grid];
+}
+
+bool grid_is_serial(const kernel *k, int grid) {
+    EACH (s, k->stages)
+        if (s->axes[axis_on_grid(s, grid)].kind == AXIS_REDUCED) return true;
+    return false;
+}
+
+int64_t tile_count(const kernel *k, bool serial) {
+    int64_t count = 1;
+    for (int g = 0; g < k->grid_rank; g++)
+        if (grid_is_serial(k, g) == serial) count *= ceil_div(k->extent[g], k->tile[g]);
+    return count;
+}
+
+unsigned axes_of_kind(const stage *s, axis_kind kind) {
+    unsigned axes = 0;
+    for (int a = 0; a < s->axis_count; a++) axes |= (unsigned)(s->axes[a].kind == kind) << a;
+    return axes;
+}

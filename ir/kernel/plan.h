@@ -1,0 +1,197 @@
+/* A plan: what will run, as plain data, before any loop exists.
+ *
+ * A stage is one loop nest that computes a scalar expression and stores it. Views have vanished into its accesses,
+ * each an affine function from the stage's axes to an element of a buffer. A kernel is a sequence of stages that share
+ * some axes, its grid: tasks take tiles of the grid and run every stage on each tile. A block is a sequence of kernels.
+ */
+#pragma once
+#include "ir/graph/graph.h"
+#include "ir/target.h"
+#include "runtime/text.h"
+
+enum { MAX_AXES = 20 };
+
+typedef struct stage stage;
+typedef struct kernel kernel;
+typedef LIST(stage *) stage_list;
+typedef LIST(kernel *) kernel_list;
+
+typedef enum storage {
+    STORAGE_INPUT, /* these four are the tables of pointers that an entry is given */
+    STORAGE_OUTPUT,
+    STORAGE_WEIGHT,
+    STORAGE_STATE,
+    STORAGE_CONSTANT,
+    STORAGE_PREPARED,
+    STORAGE_WORKSPACE,
+    STORAGE_SLICE,  /* the current element of a scanned sequence */
+    STORAGE_SCRATCH /* one tile's worth, private to a worker */
+} storage;
+
+typedef struct location {
+    storage storage;
+    int index;      /* into the table; for a slice, its number */
+    int64_t offset; /* bytes */
+} location;
+
+typedef struct buffer {
+    int id;
+    location at;
+    kn_dtype dtype;
+    int64_t size; /* elements */
+    const char *name;
+    const void *data;      /* of a constant */
+    bool frozen;           /* the same in every run */
+    struct buffer *alias;  /* the variable or carry whose memory this new value takes over */
+    struct buffer *parent; /* of a slice */
+    stage_list writers, readers;
+    int first_use, last_use; /* for memory planning */
+} buffer;
+
+typedef LIST(buffer *) buffer_list;
+
+typedef struct affine {
+    int64_t offset, stride[MAX_AXES];
+} affine;
+
+typedef struct stage_access {
+    buffer *buffer; /* NULL if the index itself is the value */
+    bool writes;
+    affine index;
+} stage_access;
+
+typedef enum axis_kind {
+    AXIS_OUTPUT,
+    AXIS_REDUCED,
+    AXIS_SERIAL, /* visited whole and in order: by a running sum, a sort or a scatter */
+    AXIS_DYNAMIC /* no loop: its index is an expression's value, clamped */
+} axis_kind;
+
+typedef struct axis {
+    int64_t extent;
+    axis_kind kind;
+    int grid; /* the kernel's grid axis that this is, or -1 */
+    int expr; /* of a dynamic axis */
+} axis;
+
+typedef enum expr_kind { EXPR_CONSTANT, EXPR_LOAD, EXPR_INDEX, EXPR_OP } expr_kind;
+
+typedef struct expr {
+    expr_kind kind;
+    ir_op op;
+    kn_dtype dtype;
+    int operands[3]; /* earlier expressions; for a load or an index, the first is its access */
+    scalar value;
+} expr;
+
+typedef enum stage_kind {
+    STAGE_MAP,
+    STAGE_REDUCE,
+    STAGE_CONTRACT, /* sums `value`, a product of a scalar factor and a vector factor, in register tiles */
+    STAGE_RUNNING,  /* a running sum */
+    STAGE_SORT,
+    STAGE_SCATTER,
+    /* The rest have no loops of their own: their accesses only name buffers. */
+    STAGE_GUARD, /* ends the run with an error unless its one access is true */
+    STAGE_CONTROL
+} stage_kind;
+
+/* How a contraction keeps `rows` by `vectors` sums in registers. */
+typedef struct register_tile {
+    int column_axis, row_axis, inner_row_axis; /* the last is unrolled whole; both row axes may be -1 */
+    int lanes, vectors, rows;
+    bool packs;                            /* the vector factor is copied to a panel first */
+    int64_t panel_stride;                  /* if not 0, `prepare` has packed it, with panels this many elements apart */
+    int depth_count, depth_axes[MAX_AXES]; /* the reduced axes, outermost first */
+    int blocked;                           /* those before this one are outside the register loop ... */
+    int64_t block;                         /* ... and this one goes in blocks of so many */
+} register_tile;
+
+struct update {
+    buffer *variable, *value;
+};
+
+typedef struct block {
+    stage_list stages;
+    kernel_list kernels;
+    LIST(struct update) updates; /* take effect when the block ends */
+} block;
+
+typedef struct control {
+    buffer_list operands, results; /* as the op lists them */
+    buffer_list slices;            /* what a scan moves along */
+    block *bodies[2];
+} control;
+
+struct stage {
+    stage_kind kind;
+    int id;
+    const ir_node *node; /* what it computes, or a part of */
+    int axis_count;
+    axis axes[MAX_AXES];
+    LIST(stage_access) accesses; /* the first is the store, if the stage has loops */
+    LIST(expr) exprs;
+    int value;
+    ir_op combine;    /* of a reduction; IR_ADD for a scatter that adds */
+    bool accumulates; /* combines with what the destination holds */
+    bool prefers_blas;
+    int cycles, element_bytes; /* of its expressions for one vector; of the widest data among them */
+    int vector_axis;           /* of any other than a contraction; -1 for scalar code */
+    register_tile registers;
+    int64_t partial_stride; /* between the tasks' copies of its result, if they each have one */
+    control *control;
+    buffer_list waits; /* not read, but to be complete first */
+    block *block;
+    kernel *kernel;
+    stage_list before, after;
+};
+
+struct kernel {
+    stage_list stages;
+    int grid_rank;
+    int64_t extent[MAX_AXES], tile[MAX_AXES];
+    /* Tiles along grid axes that some stage reduces are visited in turn, in this many chunks with a result each. */
+    int64_t chunks;
+    int64_t tasks, scratch_bytes, panel_offset;
+    double cycles;
+    const char *refusal; /* why the last merge with a producer was refused */
+    int position, changed_at, visited_at;
+};
+
+typedef struct plan {
+    block main, prepare;
+    buffer_list buffers;
+    int slice_count;
+    int64_t workspace_bytes; /* without scratch */
+} plan;
+
+static inline buffer *memory_of(buffer *b) {
+    while (b && b->alias) b = b->alias;
+    return b;
+}
+static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)kn_dtype_size(b->dtype); }
+static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
+static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }
+static inline int expr_operand_count(const expr *e) { return e->kind == EXPR_OP ? ir_ops[e->op].operands : 0; }
+/* A contraction's scalar factor (0) or vector factor (1). */
+static inline int stage_factor(const stage *s, int side) { return s->exprs.items[s->value].operands[side]; }
+/* The access of an expression that is a bare load at no computed index, or NULL. */
+const stage_access *plain_load(const stage *s, int expr);
+
+/* For each expression, the loop axes that it varies with, as bits. */
+void expr_dependence(const stage *s, unsigned *masks);
+unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks);
+/* Axis `a` keeps the outer part, and a new last axis takes the `inner` part. */
+void split_axis(stage *s, int a, int64_t inner);
+bool can_join_axes(const stage *s, int outer, int inner);
+/* Axes after `outer` move down by one. */
+void join_axes(stage *s, int outer, int inner);
+void remove_axis(stage *s, int a);
+unsigned axes_of_kind(const stage *s, axis_kind kind); /* as bits */
+int axis_on_grid(const stage *s, int grid);
+/* The extents of a stage's axes within one full tile of its kernel. */
+void tile_extents(const kernel *k, const stage *s, int64_t *extents);
+bool grid_is_serial(const kernel *k, int grid);
+int64_t tile_count(const kernel *k, bool serial);
+
+void print_plan(text *out, const plan *p);

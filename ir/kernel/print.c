@@ -1,0 +1,114 @@
+/* A plan as text: kernels with their grids, and each stage as an assignment over its axes. */
+#include "ir/graph/print.h"
+#include "ir/kernel/plan.h"
+#include <inttypes.h>
+
+static void print_buffer(text *out, buffer *b) {
+    static const char *const prefixes[] = {"input",    "output", "weight", "state", "constant",
+                                           "prepared", "t",      "slice",  "local"};
+    b = memory_of(b);
+    if (b->name)
+        text_quoted(out, b->name);
+    else
+        text_printf(out, "%s%d", prefixes[b->at.storage], b->id);
+}
+
+static void print_access(text *out, const stage *s, const stage_access *x) {
+    if (x->buffer) print_buffer(out, x->buffer);
+    const char *separator = "";
+    text_printf(out, x->buffer ? "[" : "(");
+    for (int a = 0; a < s->axis_count; a++) {
+        if (!x->index.stride[a]) continue;
+        text_printf(out, "%s", separator);
+        if (x->index.stride[a] != 1) text_printf(out, "%" PRId64, x->index.stride[a]);
+        text_printf(out, "%c", 'a' + a);
+        separator = "+";
+    }
+    if (x->index.offset || !*separator) text_printf(out, "%s%" PRId64, separator, x->index.offset);
+    text_printf(out, x->buffer ? "]" : ")");
+}
+
+static void print_operand(text *out, const stage *s, int at) {
+    const expr *e = &s->exprs.items[at];
+    if (e->kind == EXPR_OP)
+        text_printf(out, "$%d", at);
+    else if (e->kind == EXPR_CONSTANT)
+        ir_print_scalar(out, e->dtype, e->value);
+    else
+        print_access(out, s, &s->accesses.items[e->operands[0]]);
+}
+
+static void print_axes(text *out, const stage *s) {
+    static const char *const kinds[] = {"", " reduced", " serial", " at "};
+    for (int a = 0; a < s->axis_count; a++) {
+        text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
+        if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);
+        if (s->axes[a].grid >= 0) text_printf(out, " (grid %d)", s->axes[a].grid);
+    }
+}
+
+static void print_loops(text *out, const stage *s, int indent) {
+    const register_tile *r = &s->registers;
+    print_axes(out, s);
+    if (s->kind == STAGE_CONTRACT && s->prefers_blas)
+        text_printf(out, "; BLAS");
+    else if (s->kind == STAGE_CONTRACT)
+        text_printf(out, "; %d rows x %d vectors along %c%s", r->rows, r->vectors, 'a' + r->column_axis,
+                    r->packs          ? ", packed"
+                    : r->panel_stride ? ", prepared"
+                                      : "");
+    text_printf(out, "\n%*s", indent, "");
+    EACH (e, s->exprs) {
+        if (e.kind != EXPR_OP) continue;
+        text_printf(out, "$%d=%s(", e_at, e.op == IR_CAST ? kn_dtype_name(e.dtype) : ir_ops[e.op].name);
+        for (int k = 0; k < expr_operand_count(&e); k++) {
+            if (k) text_printf(out, ", ");
+            print_operand(out, s, e.operands[k]);
+        }
+        text_printf(out, ") ");
+    }
+    print_access(out, s, &s->accesses.items[0]);
+    text_printf(out, " %s= ", s->kind == STAGE_MAP || s->kind == STAGE_SORT ? "" : ir_ops[s->combine].name);
+    print_operand(out, s, s->value);
+}
+
+static void print_block(text *out, const block *b, int indent);
+
+static void print_stage(text *out, const stage *s, int indent) {
+    static const char *const kinds[] = {"map", "reduce", "contract", "running sum", "sort", "scatter", "guard"};
+    text_printf(out, "%*s%s", indent, "", s->control ? ir_ops[s->node->op].name : kinds[s->kind]);
+    if (s->node->origin)
+        text_printf(out, " [%s%s]", s->node->origin->backward ? "gradient of " : "", s->node->origin->op);
+    if (stage_has_loops(s)) print_loops(out, s, indent + 2);
+    for (int i = 0; i < s->accesses.count && !stage_has_loops(s); i++) {
+        text_printf(out, s->accesses.items[i].writes ? " ->" : " ");
+        print_buffer(out, s->accesses.items[i].buffer);
+    }
+    text_printf(out, "\n");
+    for (int b = 0; b < 2 && s->control && s->control->bodies[b]; b++) {
+        if (b) text_printf(out, "%*selse\n", indent, "");
+        print_block(out, s->control->bodies[b], indent + 2);
+    }
+}
+
+static void print_block(text *out, const block *b, int indent) {
+    EACH (k, b->kernels) {
+        if (!stage_has_loops(k->stages.items[0])) {
+            print_stage(out, k->stages.items[0], indent);
+            continue;
+        }
+        text_printf(out, "%*skernel %d: %" PRId64 " tasks", indent, "", k_at, k->tasks);
+        for (int g = 0; g < k->grid_rank; g++)
+            text_printf(out, "%s%" PRId64 "/%" PRId64 "%s", g ? " x " : ", grid ", k->extent[g], k->tile[g],
+                        grid_is_serial(k, g) ? " serial" : "");
+        text_printf(out, ", %" PRId64 " bytes of scratch, about %.0f cycles\n", k->scratch_bytes, k->cycles);
+        if (k->refusal) text_printf(out, "%*s# not merged with a producer: %s\n", indent + 2, "", k->refusal);
+        EACH (s, k->stages) print_stage(out, s, indent + 2);
+    }
+}
+
+void print_plan(text *out, const plan *p) {
+    print_block(out, &p->main, 0);
+    if (p->prepare.kernels.count) text_printf(out, "prepare:\n");
+    print_block(out, &p->prepare, 2);
+}

@@ -1,0 +1,47 @@
+/* All that the passes know about the machine. Nothing here depends on timing or on the number of threads, so neither
+ * do a program's results. */
+#pragma once
+#include "runtime/dtype.h"
+
+typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM } architecture;
+
+typedef struct target {
+    architecture architecture;
+    char triple[64], cpu[64], features[4096]; /* as LLVM names them */
+    int pointer_bytes;
+    int vector_bytes; /* 0 without SIMD */
+    int vector_registers;
+    bool has_fma, has_f64, has_rounding, has_f16_conversion;
+    bool has_avx512;                      /* and with it, instructions that shorten some elementary functions */
+    int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
+    /* For tests. If not 0, it seeds tiles and blocks of a few elements, and kernels merge whatever that costs. */
+    uint64_t chaos;
+} target;
+
+static inline int target_lanes(const target *t, size_t element_bytes) {
+    return (size_t)t->vector_bytes > element_bytes ? (int)((size_t)t->vector_bytes / element_bytes) : 1;
+}
+
+/* Tuning. Times are in cycles, fitted to `./dev bench` on an Ice Lake Xeon (AVX-512, two cores). */
+#define L1_CYCLES_PER_BYTE 0.005
+#define L2_CYCLES_PER_BYTE 0.035
+#define L3_CYCLES_PER_BYTE 0.2
+#define MEMORY_CYCLES_PER_BYTE 0.3
+#define TRANSPOSE_CYCLES 0.35 /* an element, through registers */
+#define GATHER_CYCLES 1.0     /* an element at a stride */
+enum {
+    KERNEL_CALL_CYCLES = 60,
+    FORK_JOIN_CYCLES = 5000, /* with the data that then moves between cores */
+    STAGE_CYCLES = 25,       /* entering and leaving a stage's loops, for each tile */
+    HORIZONTAL_CYCLES = 12,  /* combining a vector's lanes */
+    BLAS_CALL_CYCLES = 1500,
+    RUN_START_BYTES = 192, /* what the prefetcher loses on each separate run of far memory */
+    MOST_TASKS = 64,
+    MOST_PARTIALS = 8,                /* copies of a result whose reduction is shared among tasks */
+    LARGEST_PARTIALS_BYTES = 1 << 20, /* all copies together */
+    PRODUCT_BLOCK_TERMS = 384,        /* a packed panel of this depth streams from L2 */
+    SUM_BLOCK_TERMS = 32,             /* terms that one lane adds before its sum moves to a wider total */
+    BLAS_SMALLEST_SIDE = 640,         /* below it the generated kernel is faster; see docs/performance.md */
+    MOST_STAGES = 48,                 /* in a tiled kernel */
+    MOST_TINY_STAGES = 384            /* in a kernel without a grid */
+};
