@@ -1,0 +1,69 @@
+/* From the user's graph to a private one that holds only what one entry computes. Nodes and random streams are
+ * numbered by a walk from the outputs, so the order in which C evaluated the arguments does not matter. */
+#include "passes/graph/passes.h"
+#include <string.h>
+
+typedef struct extractor {
+    ir_node *key; /* of the run, or of the initialiser */
+    int64_t streams;
+} extractor;
+
+static ir_node *element(ir_node *x, int index) { return ir_reshape(ir_slice(x, 0, index, 1, 1), IR_NO_DIMS); }
+
+static ir_node *key_of_run(ir_graph *g) {
+    ir_node *state = ir_declare(g, IR_STATE, RANDOM_STATE_NAME, KN_U64, 1, (int64_t[]){2});
+    ir_find_variable(g, RANDOM_STATE_NAME)->update =
+        ir_binary(IR_ADD, state, ir_constant(g, KN_U64, IR_DIMS(2), (uint64_t[]){0, 1}));
+    ir_node *seed = ir_mix_key(element(state, 0), ir_full(g, KN_U64, IR_NO_DIMS, 0));
+    return ir_mix_key(seed, element(state, 1));
+}
+
+static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    ir_graph *g = r->into;
+    extractor *e = r->context;
+    (void)described;
+    if (old->op == IR_PARAMETER || old->op == IR_STATE || old->op == IR_INPUT)
+        return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
+    if (old->op != IR_KEY) return NULL;
+    if (!e->key) e->key = key_of_run(g);
+    return ir_mix_key(e->key, ir_scalar(g, KN_U64, (scalar){.i = e->streams++}));
+}
+
+static void extract_initial(ir_rewriter *r, const ir_variable *v) {
+    ir_graph *g = r->into;
+    r->drops_origins = true;
+    ir_node *seed = ir_declare(g, IR_INPUT, SEED_INPUT_NAME, KN_U64, 0, NULL);
+    if (!v->initial) { /* only the random state starts without an initialiser of its own */
+        ir_add_output(g, v->node->name, ir_pad_zeros(ir_unsqueeze(seed, 0), 0, 0, 1));
+        return;
+    }
+    /* The name is data, not an immediate, so that variables of one shape share their code. */
+    uint64_t hash = hash_bytes(HASH_START, v->node->name, strlen(v->node->name));
+    ir_node *name = ir_constant(g, KN_U64, IR_DIMS(2), (uint64_t[]){hash, 0});
+    ((extractor *)r->context)->key =
+        ir_mix_key(element(ir_binary(IR_XOR, name, ir_broadcast(seed, IR_DIMS(2))), 0), seed);
+    ir_add_output(g, v->node->name, ir_rewrite(r, v->initial));
+}
+
+void extract_graph(ir_graph *g, void *context) {
+    const extraction *x = context;
+    ir_rewriter r = ir_rewriter_for(g, copy_node, &(extractor){0}, true);
+    if (x->initial_of) {
+        extract_initial(&r, x->initial_of);
+        return;
+    }
+    EACH (input, x->source->inputs) ir_rewrite(&r, input);
+    EACH (known, x->source->externs) ir_add_extern(g, known.name, known.function);
+    for (int i = 0; x->outputs && i < x->output_count; i++) {
+        ir_node *value = x->outputs[i] ? names_get(&x->source->outputs_by_name, x->outputs[i]) : NULL;
+        if (!value) ir_fail(g, "the graph has no output \"%s\"", x->outputs[i] ? x->outputs[i] : "(null)");
+        ir_add_output(g, x->outputs[i], ir_rewrite(&r, value));
+    }
+    if (x->outputs) return;
+    EACH (output, x->source->outputs) ir_add_output(g, output.name, ir_rewrite(&r, output.value));
+    EACH (v, x->source->variables) {
+        if (!v->update) continue;
+        ir_node *update = ir_rewrite(&r, v->update);
+        ir_find_variable(g, ir_rewrite(&r, v->node)->name)->update = update;
+    }
+}

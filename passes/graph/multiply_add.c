@@ -1,0 +1,41 @@
+/* Turns a sum with a product that nothing else uses into one fused multiply-add. This is decided on the graph,
+ * before fusion copies any node, so every copy of a value has the same bits. */
+#include "passes/graph/passes.h"
+
+typedef struct usage {
+    ir_map seen, shared;
+    bool within_calls;
+} usage;
+
+static void note_use(usage *u, ir_node *n) { ir_map_put(ir_map_get(&u->seen, n) ? &u->shared : &u->seen, n, n); }
+
+static void count_uses(usage *u, int count, ir_node *const *roots) {
+    ir_list nodes = ir_walk(u->seen.arena, count, roots, &u->seen);
+    for (int i = 0; i < count; i++) note_use(u, roots[i]);
+    EACH (n, nodes) {
+        for (int i = 0; i < n->operand_count; i++) note_use(u, n->operands[i]);
+        for (int b = 0; b < 2 && n->bodies[b]; b++) count_uses(u, n->bodies[b]->result_count, n->bodies[b]->results);
+    }
+}
+
+static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *n) {
+    const usage *u = r->context;
+    if ((n->op != IR_ADD && n->op != IR_SUB) || !dtype_is_float(n->dtype)) return NULL;
+    for (int side = 0; side < 2; side++) {
+        const ir_node *product = n->operands[side], *before = old->operands[side];
+        if (product->op != IR_MUL || ir_map_get(&u->shared, before) ||
+            (u->within_calls && before->origin != old->origin))
+            continue;
+        ir_node *operands[] = {product->operands[0], product->operands[1], n->operands[!side]};
+        if (n->op == IR_SUB) operands[side ? 1 : 2] = ir_unary(IR_NEG, operands[side ? 1 : 2]);
+        return ir_add(r->into, &(ir_node){.op = IR_FMA, .operand_count = 3, .operands = operands});
+    }
+    return NULL;
+}
+
+void fuse_multiply_adds(ir_graph *g, void *within_calls) {
+    usage u = {{.arena = &g->scratch}, {.arena = &g->scratch}, *(bool *)within_calls};
+    ir_list roots = ir_roots(&g->scratch, g);
+    count_uses(&u, roots.count, roots.items);
+    ir_rewrite_graph(g, rule, &u);
+}

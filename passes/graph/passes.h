@@ -1,0 +1,30 @@
+/* The passes over a whole tensor graph, in the order in which they run. Each is a pass for ir_guarded. */
+#pragma once
+#include "ir/graph/build.h"
+#include "ir/graph/walk.h"
+
+/* The state variable {seed, runs so far} that random ops draw from. */
+#define RANDOM_STATE_NAME "random.state"
+/* The one input of an initialiser's graph. */
+#define SEED_INPUT_NAME "seed"
+
+/* What to copy from a user's graph, which stays untouched, into an empty one. */
+typedef struct extraction {
+    const ir_graph *source;
+    /* Either the named outputs (NULL: all of them, with the updates) ... */
+    const char *const *outputs;
+    int output_count;
+    /* ... or, if this is set, one variable's initial value as a function of the seed. */
+    const ir_variable *initial_of;
+} extraction;
+
+/* Copies what is live, and gives random streams their keys. */
+void extract_graph(ir_graph *into, void *extraction);
+/* Inlines calls, and turns complex values into reals with a last axis of 2. */
+void legalize_graph(ir_graph *g, void *unused);
+/* Folds constants and applies the algebra that keeps NaN, infinities and -0. */
+void simplify_graph(ir_graph *g, void *unused);
+/* Merges repeated scans, drops what loops and branches compute in vain, and lifts invariants out of loops. */
+void tidy_control(ir_graph *g, void *unused);
+/* Forms fused multiply-adds; with `*(bool *)within_calls`, only inside one public op. */
+void fuse_multiply_adds(ir_graph *g, void *within_calls);

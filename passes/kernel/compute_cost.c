@@ -1,0 +1,169 @@
+/* How a stage runs on one tile, and what its arithmetic costs: its vector axis, or its register tile. The estimate and
+ * the final choice come from the same functions, so they cannot disagree. */
+#include "passes/kernel/planner.h"
+#include <math.h>
+#include <stdlib.h>
+
+static double iterations(const stage *s, const int64_t *extents, unsigned axes) {
+    double count = 1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (axes >> a & 1 && s->axes[a].kind != AXIS_DYNAMIC) count *= (double)extents[a];
+    return count;
+}
+
+int vector_axis(const target *t, const stage *s, const int64_t *extents, double *cycles) {
+    int lanes = target_lanes(t, (size_t)s->element_bytes), best_axis = -1;
+    double total = iterations(s, extents, ~0U), outputs = iterations(s, extents, ~axes_of_kind(s, AXIS_REDUCED));
+    double work = 0.5 * (s->cycles + s->accesses.count) + 0.5, best = total * work;
+    for (int a = s->axis_count - 1; a >= 0 && lanes > 1 && s->kind != STAGE_SORT; a--) {
+        if (s->axes[a].kind > AXIS_REDUCED || extents[a] == 1) continue;
+        double each = work, width = (double)min64(lanes, extents[a]), lines = total / (double)extents[a];
+        for (int i = 0; i < s->accesses.count; i++) {
+            const stage_access *x = &s->accesses.items[i];
+            double often = x->writes ? outputs / total : 1;
+            if (x->buffer && x->index.stride[a] != 0 && x->index.stride[a] != 1)
+                each += often * (x->index.stride[a] == 2 && !x->writes ? 2 : width * GATHER_CYCLES * (1 + x->writes));
+        }
+        double cost = lines * ((double)ceil_div(extents[a], lanes) * each + (extents[a] > lanes ? 2 : 0.5));
+        if (s->axes[a].kind == AXIS_REDUCED) cost += outputs * HORIZONTAL_CYCLES * width / lanes;
+        if (cost >= best && !(t->chaos && chaos(t, (uint64_t)s->id * 32 + (uint64_t)a) % 2)) continue;
+        best = cost;
+        best_axis = a;
+    }
+    if (cycles) *cycles = best;
+    return best_axis;
+}
+
+bool expr_is_frozen(const stage *s, int at) {
+    const expr *e = &s->exprs.items[at];
+    if (e->kind == EXPR_LOAD) {
+        const stage_access *x = plain_load(s, at);
+        return x && x->buffer->frozen;
+    }
+    if (e->kind == EXPR_INDEX) return false;
+    for (int k = 0; k < expr_operand_count(e); k++)
+        if ((k == 0 || e->operands[k] != e->operands[k - 1]) && !expr_is_frozen(s, e->operands[k])) return false;
+    return true;
+}
+
+/* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
+static double step_cycles(int rows, int vectors) {
+    return fmax(fmax(0.5 * rows * vectors, 0.6 * (rows + vectors)), 4) + 0.15 * vectors + 0.04 * rows + 0.25;
+}
+
+static double block_cycles(int rows, int vectors, double depth) {
+    return rows && vectors ? depth * step_cycles(rows, vectors) + 1.5 * rows * vectors + 12 : 0;
+}
+
+static double tile_cycles(const register_tile *r, const int64_t *extents, double depth) {
+    int inner = r->inner_row_axis < 0 ? 1 : (int)extents[r->inner_row_axis], step = r->rows / inner;
+    int64_t rows = r->row_axis < 0 ? 1 : extents[r->row_axis], vectors = ceil_div(extents[r->column_axis], r->lanes);
+    int64_t row_blocks = rows / step, panels = vectors / r->vectors;
+    int last_rows = (int)(rows % step) * inner, last_vectors = (int)(vectors % r->vectors);
+    double full =
+        (double)row_blocks * block_cycles(r->rows, r->vectors, depth) + block_cycles(last_rows, r->vectors, depth);
+    double last =
+        (double)row_blocks * block_cycles(r->rows, last_vectors, depth) + block_cycles(last_rows, last_vectors, depth);
+    /* Each kind of remainder is more code to compile, so an even split wins a near tie. */
+    return ((double)panels * full + last) * (1 + 0.01 * (last_rows > 0) + 0.01 * (last_vectors > 0)) /
+           ((double)rows * inner);
+}
+
+/* Tries the shapes for the row axes that `r` names. Costs are for one row. */
+static void try_shapes(const target *t, const stage *s, const int64_t *extents, double depth, register_tile r,
+                       register_tile *best, double *best_cycles) {
+    int inner = r.inner_row_axis < 0 ? 1 : (int)min64(extents[r.inner_row_axis], 64);
+    int64_t rows = r.row_axis < 0 ? 1 : extents[r.row_axis], vectors = ceil_div(extents[r.column_axis], r.lanes);
+    bool whole = extents[r.column_axis] == s->axes[r.column_axis].extent;
+    for (r.vectors = 1; r.vectors <= min64(vectors, rows * inner <= 2 ? 8 : 4); r.vectors++) {
+        if (!whole && vectors % r.vectors) continue;
+        int most = (int)min64(min64((t->vector_registers - r.vectors - 1 - !t->has_fma) / r.vectors, 16) / inner, rows);
+        for (int step = most; step > 0 && step >= most / 2; step--) {
+            r.rows = step * inner;
+            double cycles = tile_cycles(&r, extents, depth);
+            if (t->chaos)
+                cycles = (double)(chaos(t, (uint64_t)s->id + (uint64_t)r.rows * 977 + (uint64_t)r.vectors * 31) % 100) +
+                         r.rows * r.vectors * 4;
+            if (cycles >= *best_cycles) continue;
+            *best_cycles = cycles;
+            *best = r;
+        }
+    }
+}
+
+static void order_depth(const target *t, const stage *s, const int64_t *extents, register_tile *r) {
+    const stage_access *scalars = plain_load(s, stage_factor(s, 0));
+    for (int a = 0; a < s->axis_count; a++) {
+        if (s->axes[a].kind != AXIS_REDUCED) continue;
+        int at = r->depth_count++;
+        for (;
+             at > 0 && scalars && llabs(scalars->index.stride[r->depth_axes[at - 1]]) < llabs(scalars->index.stride[a]);
+             at--)
+            r->depth_axes[at] = r->depth_axes[at - 1];
+        r->depth_axes[at] = a;
+    }
+    int64_t room = t->chaos ? 2 + (int64_t)(chaos(t, (uint64_t)s->id) % 24) : PRODUCT_BLOCK_TERMS;
+    for (r->blocked = r->depth_count - 1; r->blocked > 0 && extents[r->depth_axes[r->blocked]] <= room; r->blocked--)
+        room /= extents[r->depth_axes[r->blocked]];
+    int64_t extent = extents[r->depth_axes[r->blocked]];
+    r->block = ceil_div(extent, ceil_div(extent, room));
+    if (r->block < extent && r->block > r->lanes) r->block = round_up(r->block, r->lanes);
+}
+
+/* Packing is needed to get vectors at all, and pays when many rows would read a panel that is spread thinly. */
+static double packing_cycles(const planner *p, const stage *s, const int64_t *extents, double rows, register_tile *r) {
+    const stage_access *x = plain_load(s, stage_factor(s, 1));
+    int innermost = r->depth_axes[r->depth_count - 1];
+    int64_t gap = x ? llabs(x->index.stride[innermost]) : 0;
+    bool contiguous = x && x->index.stride[r->column_axis] == 1;
+    bool thin =
+        gap > (int64_t)r->lanes * r->vectors && gap * s->element_bytes * extents[innermost] > p->target->l1_bytes;
+    bool frozen = s->block != &p->plan->prepare && !p->only_output && expr_is_frozen(s, stage_factor(s, 1));
+    r->panel_stride = frozen && (!contiguous || (thin && rows > 2));
+    r->packs = !r->panel_stride && (!contiguous || (thin && rows >= 4 * r->rows));
+    if (!r->packs) return 0;
+    if (contiguous) return 2.0 / r->lanes;
+    for (int k = 0; x && k < r->depth_count; k++)
+        if (x->index.stride[r->depth_axes[k]] == 1) return TRANSPOSE_CYCLES;
+    return GATHER_CYCLES;
+}
+
+double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
+                            register_tile *chosen) {
+    const target *t = p->target;
+    unsigned outputs = axes_of_kind(s, AXIS_OUTPUT), reduced = axes_of_kind(s, AXIS_REDUCED);
+    unsigned row_axes = outputs & ~masks[stage_factor(s, 1)];
+    register_tile r = {
+        .row_axis = -1, .inner_row_axis = -1, .lanes = target_lanes(t, (size_t)max64(4, s->element_bytes))};
+    for (int a = 0; a < s->axis_count; a++)
+        if (stage_store(s)->stride[a] == 1 && (masks[stage_factor(s, 1)] & ~masks[stage_factor(s, 0)]) >> a & 1)
+            r.column_axis = a;
+    while (r.lanes > 4 && r.lanes / 2 >= s->axes[r.column_axis].extent) r.lanes /= 2;
+    order_depth(t, s, extents, &r);
+    double depth = iterations(s, extents, reduced), best = INFINITY;
+    if (!row_axes) try_shapes(t, s, extents, depth, r, chosen, &best);
+    for (r.row_axis = s->axis_count - 1; r.row_axis >= 0; r.row_axis--)
+        for (r.inner_row_axis = -1; row_axes >> r.row_axis & 1 && r.inner_row_axis < s->axis_count;
+             r.inner_row_axis++) {
+            int inner = r.inner_row_axis;
+            if (inner < 0 || (inner != r.row_axis && row_axes >> inner & 1 && extents[inner] > 1 &&
+                              extents[inner] <= 7 && extents[inner] == s->axes[inner].extent))
+                try_shapes(t, s, extents, depth, r, chosen, &best);
+        }
+    double rows = iterations(s, extents, row_axes), packing = packing_cycles(p, s, extents, rows, chosen);
+    return best * iterations(s, extents, outputs & ~(1U << r.column_axis)) +
+           packing * iterations(s, extents, (outputs | reduced) & ~row_axes);
+}
+
+double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks) {
+    double cycles;
+    if (s->kind != STAGE_CONTRACT) {
+        vector_axis(p->target, s, extents, &cycles);
+        return s->kind == STAGE_SORT ? 100 * cycles : cycles;
+    }
+    if (!s->prefers_blas) return choose_register_tile(p, s, extents, masks, &(register_tile){0});
+    double packed =
+        iterations(s, extents, masks[stage_factor(s, 0)]) + iterations(s, extents, masks[stage_factor(s, 1)]);
+    return iterations(s, extents, ~0U) * 0.55 / target_lanes(p->target, (size_t)s->element_bytes) +
+           packed * TRANSPOSE_CYCLES + BLAS_CALL_CYCLES;
+}

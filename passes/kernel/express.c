@@ -1,0 +1,214 @@
+/* Builds a stage's expressions by pulling an index through the nodes that are not stored. Every view maps affine
+ * indices to affine indices except a reshape; there an axis is split until it does, or failing that the operand is
+ * stored row-major, where any reshape is free. */
+#include "passes/kernel/stages.h"
+#include <stdlib.h>
+#include <string.h>
+
+static arena *scratch(const draft *d) { return d->region->planner->temporary; }
+
+draft *new_draft(region *r, stage_kind kind, const ir_node *node) {
+    draft *d = ARENA_NEW(r->planner->temporary, draft, 1);
+    d->region = r;
+    d->stage.kind = kind;
+    d->stage.node = node;
+    d->stage.combine = IR_ADD;
+    return d;
+}
+
+static _Noreturn void too_many_axes(const draft *d) {
+    trap_raise(scratch(d)->trap, KN_ERROR_UNSUPPORTED, "an op on %s needs more than %d nested loops",
+               IR_TYPE(d->stage.node), MAX_AXES);
+}
+
+void add_dimension(draft *d, int64_t extent, axis_kind kind) {
+    int dimension = d->dimension_count++;
+    if (extent == 1 && kind != AXIS_SERIAL) return;
+    if (d->loop_count == MAX_AXES) too_many_axes(d);
+    d->dimension_of[d->loop_count] = dimension;
+    d->stage.axes[d->loop_count++] = (axis){extent, kind, -1, 0};
+}
+
+void start_exprs(draft *d) {
+    stage *s = &d->stage;
+    d->again = false;
+    d->windowed = 0;
+    d->memo.count = s->exprs.count = s->accesses.count = s->waits.count = 0;
+    s->axis_count = d->loop_count;
+    LIST_PUSH(scratch(d), s->accesses, ((stage_access){.writes = true}));
+    d->index = ARENA_NEW(scratch(d), affine, d->dimension_count);
+    int64_t step = 1;
+    for (int a = d->loop_count - 1; a >= 0; step *= s->axes[a--].extent) {
+        if (a == d->loop_count - 1 || d->dimension_of[a] != d->dimension_of[a + 1]) step = 1;
+        d->index[d->dimension_of[a]].stride[a] = step;
+    }
+}
+
+int add_expr(draft *d, expr e) {
+    EACH (old, d->stage.exprs)
+        if (old.kind == e.kind && old.op == e.op && old.dtype == e.dtype && old.value.u == e.value.u &&
+            memcmp(old.operands, e.operands, sizeof e.operands) == 0)
+            return old_at;
+    LIST_PUSH(scratch(d), d->stage.exprs, e);
+    return d->stage.exprs.count - 1;
+}
+
+static int add_read(draft *d, buffer *b, kn_dtype dtype, const affine *index) {
+    int at = 1;
+    stage *s = &d->stage;
+    while (at < s->accesses.count &&
+           (s->accesses.items[at].buffer != b || memcmp(&s->accesses.items[at].index, index, sizeof *index) != 0))
+        at++;
+    if (at == s->accesses.count) LIST_PUSH(scratch(d), s->accesses, ((stage_access){b, false, *index}));
+    return add_expr(d, (expr){.kind = b ? EXPR_LOAD : EXPR_INDEX, .dtype = dtype, .operands = {at}});
+}
+
+static void add_scaled(affine *sum, const affine *term, int64_t factor) {
+    sum->offset += term->offset * factor;
+    for (int a = 0; a < MAX_AXES; a++) sum->stride[a] += term->stride[a] * factor;
+}
+
+affine weighted_sum(int rank, const affine *index, const int64_t *strides) {
+    affine sum = {0};
+    for (int i = 0; i < rank; i++) add_scaled(&sum, &index[i], strides[i]);
+    return sum;
+}
+
+static affine flat_index(const ir_node *n, const affine *index) {
+    affine sum = {0};
+    int64_t stride = 1;
+    for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) add_scaled(&sum, &index[i], stride);
+    return sum;
+}
+
+affine dynamic_index(draft *d, int value, int64_t extent) {
+    stage *s = &d->stage;
+    affine index = {0};
+    if (extent == 1 || d->again) return index;
+    int a = d->loop_count;
+    while (a < s->axis_count && (s->axes[a].expr != value || s->axes[a].extent != extent)) a++;
+    if (a == MAX_AXES) too_many_axes(d);
+    if (a == s->axis_count) s->axes[s->axis_count++] = (axis){extent, AXIS_DYNAMIC, -1, value};
+    index.stride[a] = 1;
+    return index;
+}
+
+/* Splits an axis that steps across multiples of `base`, if there is one that divides evenly. */
+static void split_across(draft *d, const affine *low, int64_t base) {
+    axis *axes = d->stage.axes;
+    for (int a = 0; a < d->loop_count && d->stage.axis_count < MAX_AXES - 2; a++) {
+        int64_t step = llabs(low->stride[a]), inner = step && base % step == 0 ? base / step : 0;
+        if (inner < 2 || axes[a].extent <= inner || axes[a].extent % inner || axes[a].kind == AXIS_SERIAL) continue;
+        for (int later = d->loop_count++; later > a; later--) {
+            axes[later] = axes[later - 1];
+            d->dimension_of[later] = d->dimension_of[later - 1];
+        }
+        axes[a].extent /= inner;
+        axes[a + 1].extent = inner;
+        d->again = true;
+        return;
+    }
+}
+
+/* Divides `index` by `base`, leaving the quotient, if both it and the remainder are affine. */
+static bool take_digit(draft *d, affine *index, int64_t base, affine *remainder) {
+    int64_t least = 0, span = 0;
+    *remainder = (affine){0};
+    for (int a = 0; a < d->stage.axis_count; a++) {
+        if (index->stride[a] % base) {
+            int64_t reach = index->stride[a] * (d->stage.axes[a].extent - 1);
+            least += min64(reach, 0);
+            span += llabs(reach);
+            remainder->stride[a] = index->stride[a];
+        }
+        index->stride[a] = (index->stride[a] - remainder->stride[a]) / base;
+    }
+    int64_t first = ((index->offset + least) % base + base) % base;
+    remainder->offset = first - least;
+    index->offset = (index->offset - remainder->offset) / base;
+    if (first + span >= base) split_across(d, remainder, base);
+    return first + span < base;
+}
+
+static bool take_digits(draft *d, affine flat, int count, const int64_t *bases, affine *digits) {
+    int top = 0;
+    while (top < count - 1 && bases[top] == 1) top++;
+    for (int i = count - 1; i > top; i--)
+        if (!take_digit(d, &flat, bases[i], &digits[i])) return false;
+    if (count && bases[top] > 1) digits[top] = flat;
+    return true;
+}
+
+static int load(draft *d, const ir_node *n, const stored_value *value, affine flat) {
+    int64_t bases[MAX_AXES] = {0}, strides[MAX_AXES] = {0};
+    affine *digits = ARENA_NEW(scratch(d), affine, value->run_count);
+    for (int i = 0; i < value->run_count; i++) {
+        bases[i] = value->runs[i].extent;
+        strides[i] = value->runs[i].stride;
+    }
+    if (take_digits(d, flat, value->run_count, bases, digits))
+        flat = weighted_sum(value->run_count, digits, strides);
+    else if (!d->again)
+        value = store_row_major(d->region, n);
+    return d->again ? 0 : add_read(d, value->buffer, n->dtype, &flat);
+}
+
+static int express_reshape(draft *d, const ir_node *n, const affine *index) {
+    const ir_node *x = n->operands[0];
+    const stored_value *value = info_of(d->region, x)->value;
+    if (value) return load(d, x, value, flat_index(n, index));
+    affine *digits = ARENA_NEW(scratch(d), affine, x->rank);
+    if (take_digits(d, flat_index(n, index), x->rank, x->shape, digits)) return express(d, x, digits);
+    return d->again ? 0 : load(d, x, store_row_major(d->region, x), flat_index(n, index));
+}
+
+static void wait_for(draft *d, const ir_node *n) {
+    while (!info_of(d->region, n)->value && ir_kind(n) == IR_VIEW) n = n->operands[0];
+    const stored_value *value = info_of(d->region, n)->value;
+    if (value) LIST_PUSH(d->region->planner->arena, d->stage.waits, value->buffer);
+}
+
+static int express_view(draft *d, const ir_node *n, const affine *index) {
+    const ir_node *x = n->operands[0];
+    if (n->op == IR_RESHAPE) return express_reshape(d, n, index);
+    if (n->op == IR_BARRIER) wait_for(d, n->operands[1]);
+    affine *from = ARENA_NEW(scratch(d), affine, x->rank);
+    for (int i = 0; i < x->rank; i++) {
+        if (n->op == IR_SLICE) from[i].offset = n->attrs[i];
+        int64_t step = n->op == IR_SLICE                        ? n->attrs[n->rank + i]
+                       : n->op == IR_WINDOW && i == n->attrs[0] ? n->attrs[2]
+                                                                : 1;
+        int to = n->op == IR_PERMUTE ? (int)n->attrs[i] : i;
+        if (x->shape[to] > 1) add_scaled(&from[to], &index[i], step);
+    }
+    if (n->op == IR_SKEW) add_scaled(&from[n->attrs[0]], &index[n->rank - 1], n->attrs[1]);
+    if (n->op == IR_WINDOW) {
+        add_scaled(&from[n->attrs[0]], &index[n->rank - 1], n->attrs[3]);
+        for (int a = 0; a < d->loop_count; a++) d->windowed |= (unsigned)(from[n->attrs[0]].stride[a] != 0) << a;
+    }
+    if (n->op == IR_GATHER)
+        from[n->attrs[0]] = dynamic_index(d, express(d, n->operands[1], index), x->shape[n->attrs[0]]);
+    return express(d, x, from);
+}
+
+int express_own(draft *d, const ir_node *n, const affine *index) {
+    if (n->op == IR_IOTA) return add_read(d, NULL, n->dtype, index);
+    if (n->op == IR_CONSTANT && n->size == 1)
+        return add_expr(d,
+                        (expr){.kind = EXPR_CONSTANT, .dtype = n->dtype, .value = scalar_load(n->dtype, n->data, 0)});
+    if (ir_kind(n) != IR_ELEMENTWISE) return express_view(d, n, index);
+    expr e = {.kind = EXPR_OP, .op = n->op, .dtype = n->dtype};
+    for (int i = 0; i < n->operand_count; i++) e.operands[i] = express(d, n->operands[i], index);
+    return d->again ? 0 : add_expr(d, e);
+}
+
+int express(draft *d, const ir_node *n, const affine *index) {
+    if (d->again) return 0;
+    EACH (known, d->memo)
+        if (known.node == n && known.index == index) return known.expr;
+    const stored_value *value = info_of(d->region, n)->value;
+    if (!value && n->op == IR_CONCAT) value = store_node(d->region, n); /* it was only expected inside another */
+    int e = value ? load(d, n, value, flat_index(n, index)) : express_own(d, n, index);
+    LIST_PUSH(scratch(d), d->memo, ((struct remembered){n, index, e}));
+    return e;
+}

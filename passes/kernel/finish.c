@@ -1,0 +1,189 @@
+/* Settles what follows from a kernel's tiles: which buffers shrink to a tile of scratch, which reductions need
+ * partial results, and how each product uses its registers. */
+#include "passes/kernel/planner.h"
+#include <string.h>
+
+static bool is_empty_copy(const stage *s) {
+    const stage_access *from = s->kind == STAGE_MAP ? plain_load(s, s->value) : NULL;
+    return from && memory_of(from->buffer) == memory_of(s->accesses.items[0].buffer) &&
+           memcmp(&from->index, stage_store(s), sizeof from->index) == 0;
+}
+
+/* Every access to a private buffer has each grid axis as the same clean digit, so the digit can shrink to a tile. */
+static void shrink_to_tile(const kernel *k, const stage *s, affine *index) {
+    affine whole = *index;
+    for (int a = -1; a < s->axis_count; a++) {
+        int64_t rest = a < 0 ? whole.offset : whole.stride[a], shrunk = 0;
+        /* Peel the digits from the highest down; what lies above one is scaled by it and by all below it. */
+        for (int64_t below = INT64_MAX;;) {
+            int64_t period = 0, size = 1, span = 1;
+            for (int g = 0; g < k->grid_rank; g++) {
+                int64_t end = whole.stride[axis_on_grid(s, g)] * k->extent[g];
+                if (end >= below) continue;
+                period = max64(period, end);
+                size *= k->tile[g];
+                span *= k->extent[g];
+            }
+            if (!period) break;
+            shrunk += rest / period * (period / span * size);
+            rest %= period;
+            below = period;
+        }
+        *(a < 0 ? &index->offset : &index->stride[a]) = shrunk + rest;
+    }
+}
+
+static void localize(kernel *k) {
+    EACH (s, k->stages) {
+        buffer *b = s->accesses.items[0].buffer;
+        if (!is_private_to(b, k, k)) continue;
+        b->at.storage = STORAGE_SCRATCH;
+        for (int g = 0; g < k->grid_rank; g++) b->size = b->size / k->extent[g] * k->tile[g];
+    }
+    EACH (s, k->stages)
+        for (stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
+            if (x->buffer && x->buffer->at.storage == STORAGE_SCRATCH) shrink_to_tile(k, s, &x->index);
+}
+
+/* Keeps the expressions under `root` alone, and their accesses. */
+static void keep_only(planner *p, stage *s, int root) {
+    int *renamed = ARENA_NEW(p->temporary, int, root + 1), count = 0;
+    const stage whole = *s;
+    renamed[root] = 1;
+    for (int i = root; i >= 0; i--)
+        for (int k = 0; renamed[i] && k < expr_operand_count(&s->exprs.items[i]); k++)
+            renamed[s->exprs.items[i].operands[k]] = 1;
+    s->exprs.items = ARENA_NEW(p->temporary, expr, root + 1);
+    s->accesses.items = ARENA_NEW(p->temporary, stage_access, root + 2);
+    s->accesses.count = 1;
+    for (int i = 0; i <= root; i++) {
+        expr e = whole.exprs.items[i];
+        if (!renamed[i]) continue;
+        for (int k = 0; k < expr_operand_count(&e); k++) e.operands[k] = renamed[e.operands[k]];
+        if (e.kind == EXPR_LOAD) {
+            s->accesses.items[s->accesses.count] = whole.accesses.items[e.operands[0]];
+            e.operands[0] = s->accesses.count++;
+        }
+        s->exprs.items[renamed[i] = count++] = e;
+    }
+    s->exprs.count = count;
+    s->value = count - 1;
+}
+
+/* Adds to `prepare` the stage that writes `panels` panels of `width` columns, from column `first` on. */
+static void add_packing(planner *p, const stage *product, const stage_access *packed, unsigned axes, int64_t first,
+                        int64_t panels, int64_t width) {
+    const register_tile *r = &product->registers;
+    if (!panels || !width) return;
+    stage s = {.kind = STAGE_MAP,
+               .node = product->node,
+               .axis_count = product->axis_count,
+               .accesses = product->accesses,
+               .exprs = product->exprs};
+    for (int a = 0; a < s.axis_count; a++) s.axes[a] = (axis){product->axes[a].extent, AXIS_OUTPUT, -1, 0};
+    keep_only(p, &s, stage_factor(product, 1));
+    for (int i = 1; i < s.accesses.count; i++)
+        s.accesses.items[i].index.offset += first * s.accesses.items[i].index.stride[r->column_axis];
+    s.accesses.items[0] = (stage_access){packed->buffer, true, packed->index};
+    s.axes[r->column_axis].extent = panels * width;
+    split_axis(&s, r->column_axis, width);
+    s.accesses.items[0].index.stride[r->column_axis] = r->panel_stride;
+    s.accesses.items[0].index.offset = first / ((int64_t)r->lanes * r->vectors) * r->panel_stride;
+    for (int a = s.axis_count - 1; a >= 0; a--)
+        if (s.axes[a].extent == 1 || (a < product->axis_count && !(axes >> a & 1))) remove_axis(&s, a);
+    add_stage(p, &p->plan->prepare, &s);
+}
+
+/* Has `prepare` lay a frozen vector factor out as [batch][panel][depth][column], and reads that instead. */
+static void use_prepared_panels(planner *p, stage *s, unsigned axes) {
+    register_tile *r = &s->registers;
+    int64_t width = (int64_t)r->lanes * r->vectors, columns = s->axes[r->column_axis].extent, size = width;
+    stage_access packed = {0};
+    packed.index.stride[r->column_axis] = 1;
+    for (int k = r->depth_count - 1; k >= 0; k--) {
+        if (!(axes >> r->depth_axes[k] & 1)) continue;
+        packed.index.stride[r->depth_axes[k]] = size;
+        size *= s->axes[r->depth_axes[k]].extent;
+    }
+    r->panel_stride = size;
+    size *= ceil_div(columns, width);
+    for (int a = s->axis_count - 1; a >= 0; a--) {
+        if (!(axes >> a & 1) || packed.index.stride[a]) continue;
+        packed.index.stride[a] = size;
+        size *= s->axes[a].extent;
+    }
+    packed.buffer = new_buffer(p, STORAGE_WORKSPACE, s->node->dtype, size);
+    packed.buffer->frozen = true;
+    add_packing(p, s, &packed, axes, 0, columns / width, width);
+    add_packing(p, s, &packed, axes, columns / width * width, 1, columns % width);
+    LIST_PUSH(p->arena, packed.buffer->readers, s);
+    LIST_PUSH(p->arena, s->accesses, packed);
+    expr product = s->exprs.items[s->value];
+    s->exprs.items[s->value] = (expr){.kind = EXPR_LOAD, .dtype = product.dtype, .operands = {s->accesses.count - 1}};
+    product.operands[1] = s->value++;
+    LIST_PUSH(p->arena, s->exprs, product);
+}
+
+static void settle_product(planner *p, const kernel *k, stage *s) {
+    int64_t extents[MAX_AXES];
+    unsigned *masks = ARENA_NEW(p->temporary, unsigned, s->exprs.count);
+    register_tile *r = &s->registers;
+    tile_extents(k, s, extents);
+    expr_dependence(s, masks);
+    choose_register_tile(p, s, extents, masks, r);
+    bool whole_panels = extents[r->column_axis] == s->axes[r->column_axis].extent ||
+                        extents[r->column_axis] % ((int64_t)r->lanes * r->vectors) == 0;
+    if (r->panel_stride && (s->prefers_blas || !whole_panels || s->axis_count == MAX_AXES)) {
+        r->panel_stride = 0;
+        r->packs = true;
+    }
+    if (r->panel_stride) use_prepared_panels(p, s, masks[stage_factor(s, 1)]);
+}
+
+/* Each chunk of tiles gets its own copy of the result, and a further kernel combines them in order. */
+static void add_partials(planner *p, block *b, const kernel *k, stage *s, kernel **combining) {
+    buffer *result = s->accesses.items[0].buffer,
+           *partials = new_buffer(p, STORAGE_WORKSPACE, result->dtype, k->chunks * result->size);
+    s->accesses.items[0].buffer = partials;
+    s->partial_stride = result->size;
+    stage *sum = add_copy(p, b, s->node, result, partials, k->chunks, s->combine);
+    if (*combining)
+        LIST_PUSH(p->arena, (*combining)->stages, sum);
+    else
+        *combining = new_kernel(p, sum);
+    sum->kernel = *combining;
+}
+
+static kernel *finish_kernel(planner *p, block *b, kernel *k) {
+    kernel *combining = NULL;
+    for (int g = k->grid_rank - 1; g >= 0; g--)
+        if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
+    coalesce_axes(k);
+    localize(k);
+    EACH (s, k->stages) {
+        for (int a = 0; a < s->axis_count; a++)
+            s->accumulates |= s->axes[a].kind == AXIS_REDUCED && s->axes[a].grid >= 0;
+        if (s->accumulates && k->chunks > 1) add_partials(p, b, k, s, &combining);
+        if (s->kind == STAGE_CONTRACT) settle_product(p, k, s);
+        int64_t extents[MAX_AXES];
+        tile_extents(k, s, extents);
+        s->vector_axis = vector_axis(p->target, s, extents, NULL);
+    }
+    return combining;
+}
+
+void finish_kernels(planner *p, block *b) {
+    kernel_list finished = {0};
+    EACH (k, b->kernels) {
+        arena_reset(p->temporary);
+        int kept = 0;
+        EACH (s, k->stages)
+            if (!is_empty_copy(s)) k->stages.items[kept++] = s;
+        k->stages.count = kept;
+        if (!kept) continue;
+        LIST_PUSH(p->arena, finished, k);
+        kernel *combining = stage_has_loops(k->stages.items[0]) ? finish_kernel(p, b, k) : NULL;
+        if (combining) LIST_PUSH(p->arena, finished, combining);
+    }
+    b->kernels = finished;
+}

@@ -1,0 +1,176 @@
+/* Merges kernels. Each stage tries its producers, largest edge first, then the other readers of its large inputs; a
+ * merge stands if it makes no cycle and the estimate falls. Last, runs of small kernels become one without a grid. */
+#include "passes/kernel/planner.h"
+
+enum {
+    FARTHEST_MERGE = 512, /* positions apart; it keeps the work linear in the size of the graph */
+    RECENT_READERS = 4,
+    SMALL_KERNEL_CYCLES = 3000
+};
+#define SIBLING_GAIN 0.97 /* a merge that saves no store has to pay clearly */
+
+static void give_own_grid(planner *p, kernel *k) {
+    stage *s = k->stages.items[0];
+    if (!stage_has_loops(s)) return;
+    arena_reset(p->temporary);
+    for (int a = 0; a < s->axis_count; a++) {
+        if (s->axes[a].kind > AXIS_REDUCED || s->axes[a].extent == 1) continue;
+        k->extent[k->grid_rank] = k->tile[k->grid_rank] = s->axes[a].extent;
+        s->axes[a].grid = k->grid_rank++;
+    }
+    coalesce_axes(k);
+    choose_tiles(p, k, k, k);
+}
+
+static bool in_one_call(const planner *p, const kernel *a, const kernel *b) {
+    return !p->eager || a->stages.items[0]->node->origin == b->stages.items[0]->node->origin;
+}
+
+static bool can_share_a_grid(const kernel *k) { return k->grid_rank > 0 && k->stages.items[0]->kind != STAGE_SCATTER; }
+
+static void absorb(planner *p, block *b, kernel *first, kernel *second) {
+    EACH (s, second->stages) {
+        s->kernel = first;
+        LIST_PUSH(p->arena, first->stages, s);
+    }
+    b->kernels.items[second->position] = NULL;
+    first->changed_at = ++p->clock;
+}
+
+static void commit(planner *p, block *b, kernel *first, kernel *second, const kernel *merged) {
+    move_after(p, b, first, second);
+    absorb(p, b, first, second);
+    EACH (s, first->stages) {
+        const stage *changed = merged->stages.items[s_at];
+        s->axis_count = changed->axis_count;
+        for (int a = 0; a < s->axis_count; a++) s->axes[a] = changed->axes[a];
+        for (int i = 0; i < s->accesses.count; i++) s->accesses.items[i] = changed->accesses.items[i];
+    }
+    kernel kept = *first;
+    *first = *merged;
+    first->stages = kept.stages;
+    first->position = kept.position;
+    first->changed_at = kept.changed_at;
+}
+
+/* Merges two kernels, or says why not. */
+static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, double gain) {
+    kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
+    if (!can_share_a_grid(first) || !can_share_a_grid(second)) return "one of them has no grid to share";
+    if (!in_one_call(p, first, second)) return "eager mode keeps ops apart";
+    if (first->stages.count + second->stages.count > MOST_STAGES) return "too many stages";
+    if (second->position - first->position > FARTHEST_MERGE) return "they are too far apart";
+    arena_reset(p->temporary);
+    if (path_exists(p, first, second, true)) return "another kernel has to run between them";
+    kernel *merged = merged_kernel(p, first, second);
+    if (!merged->grid_rank) return "no axis is read where it was written";
+    choose_tiles(p, merged, first, second);
+    if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0
+                         : merged->cycles > gain * (first->cycles + second->cycles))
+        return merged->scratch_bytes > p->target->l2_bytes ? "a tile would not fit the cache" : "it would be slower";
+    commit(p, b, first, second, merged);
+    return NULL;
+}
+
+typedef struct candidate {
+    stage *stage;
+    int64_t bytes; /* negative for a fellow reader */
+} candidate;
+
+enum { MOST_CANDIDATES = 16 };
+
+static int add_candidate(candidate *list, int count, const stage *s, candidate c) {
+    if (c.stage->block != s->block || c.stage->kernel == s->kernel || count == MOST_CANDIDATES) return count;
+    for (int i = 0; i < count; i++)
+        if (list[i].stage->kernel == c.stage->kernel) return count;
+    int at = count;
+    for (; at > 0 && list[at - 1].bytes < c.bytes; at--) list[at] = list[at - 1];
+    list[at] = c;
+    return count + 1;
+}
+
+static int find_candidates(const planner *p, const stage *s, candidate *list) {
+    int count = 0;
+    EACH (x, s->accesses)
+        if (x.buffer && !x.writes)
+            EACH (writer, x.buffer->writers)
+                if (writer->id < s->id)
+                    count = add_candidate(list, count, s, (candidate){writer, buffer_bytes(x.buffer)});
+    EACH (x, s->accesses) {
+        if (!x.buffer || x.writes || (buffer_bytes(x.buffer) < p->target->l1_bytes && !p->target->chaos)) continue;
+        stage_list readers = x.buffer->readers;
+        int own = readers.count - 1; /* they are in order of id */
+        for (int step = readers.count; step > 0; step /= 2)
+            while (own >= step && readers.items[own - step]->id >= s->id) own -= step;
+        for (int i = own - 1; i >= 0 && i >= own - RECENT_READERS; i--)
+            count = add_candidate(list, count, s, (candidate){readers.items[i], -1});
+    }
+    return count;
+}
+
+/* Tries the pairs of which either has changed since `since`. */
+static void merge_around(planner *p, block *b, stage *s, int since) {
+    for (bool merged = stage_has_loops(s); merged;) {
+        candidate list[MOST_CANDIDATES];
+        merged = false;
+        for (int i = 0, count = find_candidates(p, s, list); i < count && !merged; i++) {
+            kernel *other = list[i].stage->kernel;
+            if (other->changed_at < since && s->kernel->changed_at < since) continue;
+            const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? SIBLING_GAIN : 1);
+            merged = !refusal;
+            if (refusal && list[i].bytes >= 0) s->kernel->refusal = refusal;
+        }
+    }
+}
+
+static bool is_one_tile(const kernel *k) {
+    return stage_has_loops(k->stages.items[0]) && tile_count(k, false) * tile_count(k, true) == 1;
+}
+
+/* A kernel with a product is worth sharing between layers; any other that reads from the run is not. */
+static bool joins_run(const kernel *run, const kernel *k) {
+    bool connected = false;
+    EACH (s, k->stages) {
+        if (s->kind == STAGE_CONTRACT && k->cycles > SMALL_KERNEL_CYCLES) return false;
+        EACH (earlier, s->before) connected |= earlier->kernel == run;
+    }
+    return connected || k->cycles <= SMALL_KERNEL_CYCLES;
+}
+
+static void join_small_kernels(planner *p, block *b) {
+    kernel *run = NULL;
+    EACH (k, b->kernels) {
+        if (!k) continue;
+        if (!is_one_tile(k)) {
+            run = NULL;
+            continue;
+        }
+        while (k->grid_rank) drop_grid_axis(k, 0);
+        if (run && in_one_call(p, run, k) && run->stages.count + k->stages.count <= MOST_TINY_STAGES &&
+            joins_run(run, k)) {
+            run->cycles += k->cycles - KERNEL_CALL_CYCLES;
+            absorb(p, b, run, k);
+        } else {
+            run = k;
+        }
+    }
+}
+
+void fuse_kernels(planner *p, block *b) {
+    stage_list in_order = {0};
+    EACH (k, b->kernels) {
+        give_own_grid(p, k);
+        LIST_PUSH(p->arena, in_order, k->stages.items[0]);
+    }
+    int *tried_at = ARENA_NEW(p->arena, int, in_order.count);
+    for (int sweep = 0; sweep < 2; sweep++) /* a merge can remove what stood in the way of an earlier one */
+        EACH (s, in_order) {
+            merge_around(p, b, s, tried_at[s_at]);
+            tried_at[s_at] = ++p->clock;
+        }
+    join_small_kernels(p, b);
+    int kept = 0;
+    EACH (k, b->kernels)
+        if (k) b->kernels.items[kept++] = k;
+    b->kernels.count = kept;
+}

@@ -1,0 +1,129 @@
+/* Decides which nodes are stored. Views never are. An elementwise node is computed inside its reader if it has one
+ * reader that takes each element once, or if it is cheaper to compute again than to store. */
+#include "passes/kernel/stages.h"
+
+enum {
+    LARGEST_EXPRESSION = 160, /* nodes in one stage */
+    DEEPEST_EXPRESSION = 96,  /* building one recurses this deep */
+    CHEAP_CYCLES = 3
+};
+
+/* How a node's readers take it. */
+typedef struct demand {
+    int indexing; /* readers with the same number read it at the same index of the same stage */
+    int depth, *stage_size;
+    const ir_origin *call;
+    bool repeated; /* elements are read more than once */
+    bool product;  /* by a contraction, which wants memory */
+    bool forced, at_run_time;
+} demand;
+
+typedef struct analysis {
+    demand demand;
+    int readers;
+    int cycles, large_loads; /* of computing it from what is stored */
+} analysis;
+
+typedef struct chooser {
+    region *region;
+    ir_map analyses;
+    int indexings;
+} chooser;
+
+static void offer(chooser *c, const ir_node *n, demand more) {
+    analysis *a = ir_map_get(&c->analyses, n);
+    demand *d = &a->demand;
+    if (a->readers++ == 0) {
+        *d = more;
+        return;
+    }
+    d->repeated |= more.repeated || more.indexing != d->indexing;
+    d->product |= more.product;
+    d->at_run_time |= more.at_run_time;
+    d->forced |= more.forced || (c->region->planner->eager && more.call != d->call);
+    d->depth = (int)max64(d->depth, more.depth);
+}
+
+static bool is_inlinable(const ir_node *n) { return ir_kind(n) == IR_ELEMENTWISE || n->op == IR_GATHER; }
+
+/* Whether the node is stored, for now; `forced` is left set if that is final. */
+static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *d) {
+    if (ir_kind(n) == IR_SOURCE && !info->destination) return false;
+    bool too_large =
+        d->stage_size && (d->depth >= DEEPEST_EXPRESSION || (is_inlinable(n) && ++*d->stage_size > LARGEST_EXPRESSION));
+    if (info->destination || too_large || (!is_inlinable(n) && ir_kind(n) != IR_VIEW)) return d->forced = true;
+    if (ir_kind(n) == IR_VIEW) return false;
+    if (c->region->planner->eager && d->call != n->origin) return d->forced = true;
+    if (d->product && (info->frozen || n->op == IR_CAST)) return d->forced; /* packing computes it */
+    d->forced |= d->product;
+    return d->forced || d->repeated || (info->frozen && d->at_run_time);
+}
+
+static void pass_down(chooser *c, const ir_node *n, const node_info *info, demand d) {
+    if (info->stored)
+        d = (demand){.indexing = ++c->indexings,
+                     .stage_size = ARENA_NEW(c->analyses.arena, int, 1),
+                     .call = n->origin,
+                     .at_run_time = !info->frozen};
+    d.depth++;
+    if (n->op == IR_CAST && !info->stored && !info->frozen) { /* only a cast of what is stored stays in a product */
+        d.forced |= d.product;
+        d.product = false;
+    }
+    for (int i = 0; i < n->operand_count; i++) {
+        demand down = d;
+        if (ir_kind(n) != IR_ELEMENTWISE) down.indexing = ++c->indexings;
+        down.repeated |= n->op == IR_BROADCAST || n->op == IR_WINDOW || (n->op == IR_GATHER && i == 0);
+        down.product |= n->op == IR_CONTRACT;
+        down.forced |=
+            ir_kind(n) == IR_CONTROL || n->op == IR_ARGSORT || n->op == IR_BARRIER || (n->op == IR_CHECK && i == 1);
+        offer(c, n->operands[i], down);
+    }
+}
+
+static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
+    analysis *a = ir_map_get(&c->analyses, n);
+    a->cycles = ir_ops[n->op].cost;
+    for (int i = 0; i < (ir_kind(n) == IR_VIEW ? 1 : n->operand_count); i++) {
+        const analysis *operand = ir_map_get(&c->analyses, n->operands[i]);
+        if (i > 0 && n->operands[i] == n->operands[0]) continue;
+        a->cycles = (int)min64(a->cycles + operand->cycles, 1000);
+        a->large_loads = n->op == IR_BROADCAST ? 0 : (int)min64(a->large_loads + operand->large_loads, 1000);
+    }
+    if (info->stored && !a->demand.forced && a->cycles <= CHEAP_CYCLES && a->large_loads <= 1 && n->op != IR_BITCAST)
+        info->stored = false;
+    if (!info->stored && (ir_kind(n) != IR_SOURCE || n->op == IR_IOTA)) return;
+    a->cycles = 0;
+    a->large_loads = n->size > 1;
+}
+
+static bool is_frozen(const region *r, const ir_node *n, const node_info *info) {
+    if (info->value) return info->value->buffer->frozen;
+    if (info->destination || r->block != &r->planner->plan->main || r->planner->only_output ||
+        ir_kind(n) == IR_CONTROL || n->op == IR_CHECK)
+        return false;
+    for (int i = 0; i < n->operand_count; i++)
+        if (!info_of(r, n->operands[i])->frozen) return false;
+    return true;
+}
+
+void choose_stored_nodes(region *r) {
+    arena *scratch = r->planner->temporary;
+    chooser c = {.region = r, .analyses.arena = scratch};
+    EACH (n, r->nodes) {
+        ir_map_put(&c.analyses, n, ARENA_NEW(scratch, analysis, 1));
+        info_of(r, n)->frozen = is_frozen(r, n, info_of(r, n));
+    }
+    for (int at = r->nodes.count - 1; at >= 0; at--) {
+        const ir_node *n = r->nodes.items[at];
+        analysis *a = ir_map_get(&c.analyses, n);
+        node_info *info = info_of(r, n);
+        if (!a->readers && !info->destination) a->demand.forced = true; /* a result that is copied from here */
+        info->stored = decide(&c, n, info, &a->demand);
+        pass_down(&c, n, info, a->demand);
+        for (int i = 0; i < n->operand_count && n->op == IR_CONCAT; i++)
+            if (n->operands[i]->op == IR_CONCAT) info_of(r, n->operands[i])->enclosing = info;
+        if (a->readers > 1 || info->destination) info->enclosing = NULL;
+    }
+    EACH (n, r->nodes) reconsider(&c, n, info_of(r, n));
+}

@@ -1,0 +1,161 @@
+/* Orders a block's stages, and keeps that order valid as edges are added and kernels merge. */
+#include "passes/kernel/planner.h"
+#include <string.h>
+
+enum { TINY_ELEMENTS = 16 };
+
+static void add_edge(planner *p, stage *from, stage *to) {
+    if (from == to || from->block != to->block || (from->after.count && from->after.items[from->after.count - 1] == to))
+        return;
+    LIST_PUSH(p->arena, from->after, to);
+    LIST_PUSH(p->arena, to->before, from);
+}
+
+static void add_data_edges(planner *p, stage *s) {
+    EACH (x, s->accesses)
+        if (x.buffer && !x.writes)
+            EACH (writer, x.buffer->writers) add_edge(p, writer, s);
+    EACH (b, s->waits)
+        EACH (writer, b->writers) add_edge(p, writer, s);
+}
+
+kernel *new_kernel(planner *p, stage *s) {
+    kernel *k = s->kernel = ARENA_NEW(p->arena, kernel, 1);
+    LIST_PUSH(p->arena, k->stages, s);
+    k->chunks = k->tasks = 1;
+    return k;
+}
+
+static void append(planner *p, block *b, stage *s) {
+    new_kernel(p, s)->position = b->kernels.count;
+    LIST_PUSH(p->arena, b->kernels, s->kernel);
+}
+
+/* A stage that needs no other runs only when something wants it, since its result would wait in memory. */
+static bool is_on_demand(const stage *s) {
+    return !s->before.count && stage_has_loops(s) && s->accesses.items[0].buffer->size > TINY_ELEMENTS;
+}
+
+/* Any other stage runs as soon as it can, close to its producers, whose results it may be the last to need. */
+static void place(planner *p, block *b, stage *first, int *missing) {
+    stage_list ready = {0};
+    LIST_PUSH(p->temporary, ready, first);
+    EACH (s, ready) {
+        if (s->kernel) continue;
+        EACH (earlier, s->before)
+            if (!earlier->kernel) append(p, b, earlier);
+        append(p, b, s);
+        EACH (later, s->after)
+            if (!is_on_demand(s) && --missing[later->id] == 0) LIST_PUSH(p->temporary, ready, later);
+    }
+}
+
+static void initial_order(planner *p, block *b) {
+    int *missing = ARENA_NEW(p->temporary, int, p->stage_count);
+    EACH (s, b->stages)
+        EACH (earlier, s->before) missing[s->id] += !is_on_demand(earlier);
+    EACH (s, b->stages)
+        if (!s->before.count && !is_on_demand(s)) place(p, b, s, missing);
+    EACH (s, b->stages) /* they were made in a valid order */
+        if (!s->kernel && (!is_on_demand(s) || !s->after.count)) place(p, b, s, missing);
+}
+
+bool path_exists(planner *p, kernel *first, kernel *second, bool indirect) {
+    kernel_list reached = {0};
+    first->visited_at = ++p->clock;
+    LIST_PUSH(p->temporary, reached, first);
+    EACH (k, reached)
+        EACH (s, k->stages)
+            EACH (later, s->after) {
+                kernel *next = later->kernel;
+                if (next == second && !(indirect && k == first)) return true;
+                if (next->position >= second->position || next->visited_at == p->clock) continue;
+                next->visited_at = p->clock;
+                LIST_PUSH(p->temporary, reached, next);
+            }
+    return false;
+}
+
+void move_after(planner *p, block *b, kernel *first, kernel *second) {
+    kernel_list moved = {0};
+    int to = first->position, last = second->position, mark = first->visited_at;
+    for (int from = to; from <= last; from++) {
+        kernel *k = b->kernels.items[from];
+        if (k && k->visited_at == mark) {
+            LIST_PUSH(p->temporary, moved, k);
+            continue;
+        }
+        if (k) k->position = to;
+        b->kernels.items[to++] = k;
+    }
+    EACH (k, moved) b->kernels.items[k->position = to++] = k;
+}
+
+/* False if the opposite is already required. */
+static bool require_order(planner *p, block *b, stage *earlier, stage *later) {
+    if (earlier->kernel->position > later->kernel->position) {
+        if (path_exists(p, later->kernel, earlier->kernel, false)) return false;
+        move_after(p, b, later->kernel, earlier->kernel);
+    }
+    add_edge(p, earlier, later);
+    return true;
+}
+
+static bool reads_only_what_it_replaces(const stage *s, const buffer *variable) {
+    EACH (x, s->accesses)
+        if (x.buffer == variable && !x.writes &&
+            (s->kind != STAGE_MAP || memcmp(&x.index, stage_store(s), sizeof x.index) != 0))
+            return false;
+    return true;
+}
+
+/* The new value may be written over the old if every other reader of the old one, and every guard, can go first. */
+static bool can_update_in_place(planner *p, block *b, struct update u, stage_list guards) {
+    EACH (writer, u.value->writers)
+        if (writer->block == b && !reads_only_what_it_replaces(writer, u.variable)) return false;
+    EACH (writer, u.value->writers) {
+        if (writer->block != b) continue;
+        EACH (reader, u.variable->readers)
+            if (reader->block == b && !require_order(p, b, reader, writer)) return false;
+        EACH (guard, guards)
+            if (guard == writer || !require_order(p, b, guard, writer)) return false;
+    }
+    return true;
+}
+
+static bool can_fail(const stage *s) {
+    for (int i = 0; i < 2 && s->control && s->control->bodies[i]; i++)
+        EACH (inner, s->control->bodies[i]->stages)
+            if (can_fail(inner)) return true;
+    return s->kind == STAGE_GUARD;
+}
+
+/* The checks that must pass before any variable changes: those of inputs, and of other values that no product or
+ * loop has made. Waiting for the rest would cost a copy of each variable. */
+static stage_list early_guards(planner *p, const block *b) {
+    stage_list guards = {0};
+    bool *late = ARENA_NEW(p->temporary, bool, p->stage_count);
+    EACH (s, b->stages) {
+        EACH (earlier, s->before)
+            late[s->id] |= late[earlier->id] || earlier->control || earlier->node->op == IR_CONTRACT;
+        if (b == &p->plan->main && can_fail(s) && (s->control || !late[s->id])) LIST_PUSH(p->temporary, guards, s);
+    }
+    return guards;
+}
+
+void order_stages(planner *p, block *b) {
+    arena_reset(p->temporary);
+    EACH (s, b->stages) add_data_edges(p, s);
+    initial_order(p, b);
+    stage_list guards = early_guards(p, b);
+    EACH (u, b->updates)
+        if (can_update_in_place(p, b, u, guards)) u.value->alias = u.variable;
+    EACH (u, b->updates) {
+        if (u.value->alias) continue;
+        stage *copy = add_copy(p, b, u.value->writers.items[0]->node, u.variable, u.value, 1, IR_ADD);
+        add_data_edges(p, copy);
+        EACH (reader, u.variable->readers) add_edge(p, reader, copy);
+        EACH (guard, guards) add_edge(p, guard, copy);
+        append(p, b, copy);
+    }
+}

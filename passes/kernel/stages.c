@@ -1,0 +1,251 @@
+/* Turns each stored node into its stages and its buffer. */
+#include "passes/kernel/stages.h"
+
+static block *block_for(region *r, const ir_node *n) {
+    return info_of(r, n)->frozen ? &r->planner->plan->prepare : r->block;
+}
+
+static buffer *temporary_for(region *r, const ir_node *n) {
+    buffer *b = new_buffer(r->planner, STORAGE_WORKSPACE, n->dtype, n->size);
+    b->frozen = info_of(r, n)->frozen;
+    return b;
+}
+
+static void add_run(stored_value *value, int64_t extent, int64_t stride) {
+    struct run *last = value->run_count ? &value->runs[value->run_count - 1] : NULL;
+    if (last && last->stride == extent * stride)
+        *last = (struct run){last->extent * extent, stride};
+    else if (extent != 1)
+        value->runs[value->run_count++] = (struct run){extent, stride};
+}
+
+stored_value *whole_buffer(region *r, buffer *b) {
+    stored_value *value = ARENA_NEW(r->planner->arena, stored_value, 1);
+    value->buffer = b;
+    add_run(value, b->size, 1);
+    return value;
+}
+
+stored_value *constant_value(region *r, const ir_node *n) {
+    buffer *b = new_buffer(r->planner, STORAGE_CONSTANT, n->dtype, n->size);
+    b->data = n->data;
+    b->frozen = true;
+    return whole_buffer(r, b);
+}
+
+static bool is_row_major(const stored_value *value) { return value->run_count <= 1; }
+
+static int logical_order(const draft *d, int *order) {
+    int count = 0;
+    for (int a = 0; a < d->loop_count; a++)
+        if (d->stage.axes[a].kind != AXIS_REDUCED) order[count++] = a;
+    return count;
+}
+
+/* Ends a draft whose result fills `b`, with the stored axes in the given order. */
+static stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, const int *order) {
+    stage_access *store = &d->stage.accesses.items[0];
+    stored_value *value = ARENA_NEW(d->region->planner->arena, stored_value, 1);
+    store->buffer = value->buffer = b;
+    int64_t stride = 1;
+    for (int k = count - 1; k >= 0; stride *= d->stage.axes[order[k--]].extent) store->index.stride[order[k]] = stride;
+    for (int a = 0; a < d->loop_count; a++)
+        if (store->index.stride[a]) add_run(value, d->stage.axes[a].extent, store->index.stride[a]);
+    add_stage(d->region->planner, where, &d->stage);
+    return value;
+}
+
+/* A destination is row-major; a buffer of the stage's own follows its operands. */
+static stored_value *finish(draft *d, const ir_node *n, buffer *destination) {
+    int order[MAX_AXES], count = destination ? logical_order(d, order) : follow_operands(d, order);
+    block *where = destination && !destination->frozen ? d->region->block : block_for(d->region, n);
+    return finish_in_order(d, where, destination ? destination : temporary_for(d->region, n), count, order);
+}
+
+/* Over the elements of `x`; the axes in `special` get `kind`. */
+static draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_node *x, unsigned special,
+                         axis_kind kind) {
+    draft *d = new_draft(r, stage_kind, n);
+    for (int i = 0; i < x->rank; i++) add_dimension(d, x->shape[i], special >> i & 1 ? kind : AXIS_OUTPUT);
+    do {
+        start_exprs(d);
+        d->stage.value = express(d, x, d->index);
+    } while (d->again);
+    return d;
+}
+
+stored_value *copy_node(region *r, const ir_node *n, buffer *destination) {
+    if (n->size == 0) return whole_buffer(r, destination);
+    return finish(draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT), n, destination);
+}
+
+static draft *draft_product(region *r, const ir_node *n) {
+    ir_dims labels[2] = {ir_contract_labels(n, 0), ir_contract_labels(n, 1)};
+    draft *d = new_draft(r, STAGE_CONTRACT, n);
+    int dimension[2 * IR_MAX_RANK];
+    for (int i = 0; i < n->rank; i++) add_dimension(d, n->shape[dimension[i] = i], AXIS_OUTPUT);
+    for (int i = 0; i < labels[0].rank; i++) {
+        if (labels[0].at[i] < n->rank) continue;
+        dimension[labels[0].at[i]] = d->dimension_count;
+        add_dimension(d, n->operands[0]->shape[i], AXIS_REDUCED);
+    }
+    do {
+        start_exprs(d);
+        expr product = {.kind = EXPR_OP, .op = IR_MUL, .dtype = n->dtype};
+        for (int side = 0; side < 2; side++) {
+            affine *index = ARENA_NEW(r->planner->temporary, affine, labels[side].rank);
+            for (int i = 0; i < labels[side].rank; i++) index[i] = d->index[dimension[labels[side].at[i]]];
+            product.operands[side] = express(d, n->operands[side], index);
+        }
+        LIST_PUSH(r->planner->temporary, d->stage.exprs, product);
+        d->stage.value = d->stage.exprs.count - 1;
+    } while (d->again);
+    return d;
+}
+
+static stored_value *store_product(region *r, const ir_node *n, buffer *destination) {
+    draft *d = draft_product(r, n);
+    int first = stage_factor(&d->stage, 0), column = orient_product(d, destination != NULL);
+    if (column < 0) {
+        d->stage.kind = STAGE_REDUCE;
+        return finish(d, n, destination);
+    }
+    /* The scalar factor is read once for each panel, so anything but a load is computed ahead. */
+    const ir_node *scalar_side = n->operands[stage_factor(&d->stage, 0) != first];
+    while (ir_kind(scalar_side) == IR_VIEW && !info_of(r, scalar_side)->value) scalar_side = scalar_side->operands[0];
+    if (d->stage.exprs.items[stage_factor(&d->stage, 0)].kind == EXPR_OP && !info_of(r, scalar_side)->value) {
+        store_node(r, scalar_side);
+        return store_product(r, n, destination);
+    }
+    int order[MAX_AXES], count = logical_order(d, order);
+    if (order[count - 1] == column && destination)
+        return finish_in_order(d, block_for(r, n), destination, count, order);
+    for (int k = 0; k < count - 1; k++) order[k] = order[k] < column ? order[k] : order[k + 1];
+    order[count - 1] = column;
+    info_of(r, n)->value = finish_in_order(d, block_for(r, n), temporary_for(r, n), count, order);
+    return destination ? copy_node(r, n, destination) : info_of(r, n)->value;
+}
+
+/* The parts of a concatenation, and of those nested in it, each write their own region of one buffer. */
+typedef struct piece {
+    const ir_node *node;
+    ir_dims start;
+    draft *draft;
+} piece;
+typedef LIST(piece) piece_list;
+
+static piece_list find_pieces(region *r, const ir_node *n) {
+    arena *scratch = r->planner->temporary;
+    piece_list pending = {0}, pieces = {0};
+    LIST_PUSH(scratch, pending, ((piece){.node = n}));
+    EACH (part, pending) {
+        if (part.node != n && (!info_of(r, part.node)->enclosing || info_of(r, part.node)->value)) {
+            part.draft = draft_over(r, STAGE_MAP, n, part.node, 0, AXIS_OUTPUT);
+            LIST_PUSH(scratch, pieces, part);
+            continue;
+        }
+        for (int i = 0; i < part.node->operand_count; i++) {
+            LIST_PUSH(scratch, pending, ((piece){part.node->operands[i], part.start, NULL}));
+            part.start.at[part.node->attrs[0]] += part.node->operands[i]->shape[part.node->attrs[0]];
+        }
+    }
+    return pieces;
+}
+
+/* Strides for the dimensions of `n` that keep the order which its largest piece with a load would choose. */
+static void concat_strides(const ir_node *n, piece_list pieces, bool row_major, int64_t *strides) {
+    const piece *largest = NULL;
+    for (int i = 0; i < pieces.count && !row_major; i++)
+        if (pieces.items[i].draft->stage.accesses.count > 1 &&
+            (!largest || pieces.items[i].node->size > largest->node->size))
+            largest = &pieces.items[i];
+    int order[MAX_AXES], count = largest ? follow_operands(largest->draft, order) : 0;
+    bool in_order = true;
+    for (int k = 1; k < count; k++) in_order &= order[k - 1] < order[k];
+    int64_t stride = 1;
+    for (int k = in_order ? -1 : count - 1, last = n->rank - 1; last >= 0;) {
+        int dimension = k >= 0 ? largest->draft->dimension_of[order[k--]] : last--;
+        if (strides[dimension]) continue;
+        strides[dimension] = stride;
+        stride *= n->shape[dimension];
+    }
+}
+
+static stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
+    piece_list pieces = find_pieces(r, n);
+    int64_t strides[IR_MAX_RANK] = {0};
+    concat_strides(n, pieces, destination != NULL, strides);
+    stored_value *value = ARENA_NEW(r->planner->arena, stored_value, 1);
+    value->buffer = destination ? destination : temporary_for(r, n);
+    for (int i = 0; i < n->rank; i++)
+        if (n->shape[i] > 1) add_run(value, n->shape[i], strides[i]);
+    EACH (part, pieces) {
+        stage_access *store = &part.draft->stage.accesses.items[0];
+        store->buffer = value->buffer;
+        store->index = weighted_sum(n->rank, part.draft->index, strides);
+        for (int i = 0; i < n->rank; i++) store->index.offset += part.start.at[i] * strides[i];
+        if (ir_kind(part.node) == IR_ELEMENTWISE) part.draft->stage.node = part.node;
+        add_stage(r->planner, block_for(r, n), &part.draft->stage);
+    }
+    return value;
+}
+
+static stored_value *store_scatter(region *r, const ir_node *n, buffer *destination) {
+    const ir_node *values = n->operands[2];
+    int axis = (int)n->attrs[0];
+    stored_value *value = copy_node(r, n->operands[0], destination ? destination : temporary_for(r, n));
+    int64_t strides[IR_MAX_RANK], stride = 1;
+    for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) strides[i] = stride;
+    draft *d = new_draft(r, STAGE_SCATTER, n);
+    for (int i = 0; i < n->rank; i++) add_dimension(d, values->shape[i], i == axis ? AXIS_SERIAL : AXIS_OUTPUT);
+    affine place;
+    do {
+        start_exprs(d);
+        d->stage.value = express(d, values, d->index);
+        place = dynamic_index(d, express(d, n->operands[1], d->index), n->shape[axis]);
+    } while (d->again);
+    d->index[axis] = place;
+    d->stage.accesses.items[0] = (stage_access){value->buffer, true, weighted_sum(n->rank, d->index, strides)};
+    d->stage.accumulates = n->attrs[1];
+    LIST_PUSH(r->planner->arena, d->stage.waits, value->buffer);
+    add_stage(r->planner, block_for(r, n), &d->stage);
+    return value;
+}
+
+static stored_value *compute_node(region *r, const ir_node *n, buffer *destination) {
+    if (n->size == 0) return whole_buffer(r, destination ? destination : temporary_for(r, n));
+    draft *d;
+    switch (n->op) {
+    case IR_CONTRACT: return store_product(r, n, destination);
+    case IR_CONCAT: return store_concat(r, n, destination);
+    case IR_SCATTER: return store_scatter(r, n, destination);
+    case IR_REDUCE:
+        d = draft_over(r, STAGE_REDUCE, n, n->operands[0], (unsigned)n->attrs[1], AXIS_REDUCED);
+        d->stage.combine = (ir_op)n->attrs[0];
+        break;
+    case IR_CUMSUM: d = draft_over(r, STAGE_RUNNING, n, n->operands[0], 1U << n->attrs[0], AXIS_SERIAL); break;
+    case IR_ARGSORT: d = draft_over(r, STAGE_SORT, n, n->operands[0], 1U << (n->rank - 1), AXIS_SERIAL); break;
+    default: d = draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT);
+    }
+    return finish(d, n, destination);
+}
+
+stored_value *store_node(region *r, const ir_node *n) {
+    node_info *info = info_of(r, n);
+    if (info->value) return info->value;
+    if (n->op == IR_CONSTANT && !info->destination) return constant_value(r, n); /* elsewhere it stays an immediate */
+    /* A reshape of a row-major value is that value. */
+    stored_value *same = n->op == IR_RESHAPE && !info->destination ? info_of(r, n->operands[0])->value : NULL;
+    info->value = same && is_row_major(same) ? same : compute_node(r, n, info->destination);
+    return info->value;
+}
+
+stored_value *store_row_major(region *r, const ir_node *n) {
+    node_info *info = info_of(r, n);
+    if (!info->value && n->op != IR_RESHAPE && n->op != IR_CONSTANT)
+        info->value = compute_node(r, n, temporary_for(r, n));
+    stored_value *value = store_node(r, n);
+    if (is_row_major(value)) return value;
+    if (!info->row_major) info->row_major = copy_node(r, n, temporary_for(r, n));
+    return info->row_major;
+}

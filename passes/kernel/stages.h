@@ -1,0 +1,75 @@
+/* What the files that turn nodes into stages share. */
+#pragma once
+#include "passes/kernel/planner.h"
+
+/* Where a node's value lies. Its elements, in logical order, are the runs' digits from first to last. */
+typedef struct stored_value {
+    buffer *buffer;
+    int run_count;
+    struct run {
+        int64_t extent, stride;
+    } runs[MAX_AXES];
+} stored_value;
+
+typedef struct node_info {
+    bool stored; /* it gets a stage and a buffer; otherwise it is computed wherever it is read */
+    bool frozen;
+    buffer *destination;
+    stored_value *value, *row_major; /* the second is a copy, made if some reader needs one */
+    struct node_info *enclosing;     /* the concatenation that this one is written straight into */
+} node_info;
+
+/* One body, or the graph itself, on its way to a block. */
+typedef struct region {
+    planner *planner;
+    block *block;
+    ir_list nodes;
+    ir_map infos;
+} region;
+
+static inline node_info *info_of(const region *r, const ir_node *n) { return ir_map_get(&r->infos, n); }
+/* Sets `stored` and `frozen`. Nodes that have a destination or a value keep it. */
+void choose_stored_nodes(region *r);
+/* The node's value in memory, computed now if it has none yet. */
+stored_value *store_node(region *r, const ir_node *n);
+stored_value *store_row_major(region *r, const ir_node *n);
+/* Fills a buffer, row-major, with a node that is stored already or can be computed where it is read. */
+stored_value *copy_node(region *r, const ir_node *n, buffer *destination);
+stored_value *whole_buffer(region *r, buffer *b);
+stored_value *constant_value(region *r, const ir_node *n);
+
+/* A stage in the making. Its loop axes are the digits of its logical dimensions, split as reshapes require. */
+typedef struct draft {
+    region *region;
+    stage stage;
+    int dimension_count, loop_count;
+    int dimension_of[MAX_AXES];
+    affine *index;     /* of each dimension */
+    unsigned windowed; /* axes that slide a window */
+    bool again;        /* an axis was split or a node stored: the expressions have to be built anew */
+    LIST(struct remembered {
+        const ir_node *node;
+        const affine *index;
+        int expr;
+    }) memo;
+} draft;
+
+/* In the temporary arena. */
+draft *new_draft(region *r, stage_kind kind, const ir_node *node);
+void add_dimension(draft *d, int64_t extent, axis_kind kind);
+/* Clears the expressions. Use as: do { start_exprs(d); ... } while (d->again). */
+void start_exprs(draft *d);
+/* The element of `n` at an index for each of its axes: loaded if stored, else computed. */
+int express(draft *d, const ir_node *n, const affine *index);
+/* Computed, even though it is to be stored. */
+int express_own(draft *d, const ir_node *n, const affine *index);
+int add_expr(draft *d, expr e);
+/* An index along `extent` elements that an expression gives. */
+affine dynamic_index(draft *d, int expr, int64_t extent);
+/* The sum of index[d] * strides[d]. */
+affine weighted_sum(int rank, const affine *index, const int64_t *strides);
+
+/* Orders the stored axes of a map or reduction like those of its main operand; `order` lists them outermost first. */
+int follow_operands(const draft *d, int *order);
+/* Decides whether a product runs in register tiles, and along which axis; -1 if it is better as a plain reduction. */
+int orient_product(draft *d, bool row_major);

@@ -1,0 +1,155 @@
+/* A kernel as a task function. A task takes a run of units; a unit is one tile of the parallel grid axes and one
+ * chunk of the tiles along the serial ones. The function names no buffer, so identical kernels compile once. */
+#include "passes/lower/nest.h"
+#include <stdlib.h>
+
+enum {
+    LARGEST_STACK_BUFFER = 64, /* bytes; on the stack, such a buffer can end up in registers */
+    MOST_STACK_BYTES = 2048
+};
+enum { DATA = 1, TASK, WORKER };
+
+typedef struct task_function {
+    lir_function *f;
+    const kernel *kernel;
+    lir_value scratch, chunk;
+    LIST(struct bound_buffer {
+        const buffer *buffer;
+        lir_value pointer;
+    }) buffers;
+    range grid[MAX_AXES];
+} task_function;
+
+static lir_value pointer_to(const task_function *t, buffer *b) {
+    EACH (known, t->buffers)
+        if (known.buffer == memory_of(b)) return known.pointer;
+    return 0;
+}
+
+static void bind_buffers(task_function *t, buffer_list *arguments) {
+    lir_function *f = t->f;
+    int64_t stack_bytes = 0;
+    EACH (s, t->kernel->stages)
+        EACH (x, s->accesses) {
+            buffer *b = memory_of(x.buffer);
+            if (!b || pointer_to(t, b)) continue;
+            lir_value pointer;
+            if (b->at.storage != STORAGE_SCRATCH) {
+                LIST_PUSH(f->module->temporary, *arguments, b);
+                pointer = lir_load(f, lir_at(f, DATA, arguments->count, LIR_POINTER), LIR_POINTER, 1, 0);
+            } else if (b->size == 1 || (buffer_bytes(b) <= LARGEST_STACK_BUFFER &&
+                                        (stack_bytes += buffer_bytes(b)) <= MOST_STACK_BYTES)) {
+                pointer = lir_pointer(f, LIR_STACK, buffer_bytes(b));
+            } else {
+                pointer = lir_at(f, t->scratch, b->at.offset, KN_U8);
+            }
+            LIST_PUSH(f->module->temporary, t->buffers, ((struct bound_buffer){b, pointer}));
+        }
+}
+
+static range whole_range(lir_function *f, int64_t extent) {
+    lir_value start = lir_index(f, 0);
+    return (range){start, lir_index(f, extent), extent, extent};
+}
+
+static nest nest_for(const task_function *t, const stage *s) {
+    lir_function *f = t->f;
+    arena *a = f->module->temporary;
+    nest n = {.f = f,
+              .stage = s,
+              .lanes = 1,
+              .pointers = ARENA_NEW(a, lir_value, s->accesses.count),
+              .masks = ARENA_NEW(a, unsigned, s->exprs.count),
+              .values = ARENA_NEW(a, lir_value, s->exprs.count)};
+    expr_dependence(s, n.masks);
+    for (int i = 0; i < s->axis_count; i++)
+        n.ranges[i] = s->axes[i].grid < 0 ? whole_range(f, s->axes[i].extent) : t->grid[s->axes[i].grid];
+    EACH (x, s->accesses) n.pointers[x_at] = pointer_to(t, x.buffer);
+    if (s->partial_stride)
+        n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
+                                   s->accesses.items[0].buffer->dtype);
+    if (s->kind == STAGE_CONTRACT) n.panel = lir_at(f, t->scratch, t->kernel->panel_offset, KN_U8);
+    return n;
+}
+
+static void lower_stage(const task_function *t, const stage *s) {
+    nest n = nest_for(t, s);
+    switch (s->kind) {
+    case STAGE_MAP:
+    case STAGE_SCATTER: lower_map(&n); break;
+    case STAGE_REDUCE: lower_reduction(&n); break;
+    case STAGE_RUNNING: lower_running_sum(&n); break;
+    case STAGE_SORT: lower_sort(&n); break;
+    case STAGE_CONTRACT:
+        if (!s->prefers_blas || !lower_blas_product(&n)) lower_product(&n);
+        break;
+    case STAGE_GUARD:
+    case STAGE_CONTROL: break; /* the entry runs these */
+    }
+}
+
+/* Neighbouring tiles go to one worker, so the axis that moves through the most memory should change most slowly. */
+static double reach(const kernel *k, int g) {
+    double bytes = 0;
+    EACH (s, k->stages)
+        EACH (x, s->accesses) {
+            int64_t stride = llabs(x.index.stride[axis_on_grid(s, g)]);
+            if (stride && x.buffer && x.buffer->at.storage != STORAGE_SCRATCH)
+                bytes += (double)(buffer_bytes(x.buffer) + stride);
+        }
+    return bytes;
+}
+
+/* Sets the ranges of the parallel or the serial grid axes from a tile's number. */
+static void enter_tile(task_function *t, lir_value number, bool serial) {
+    lir_function *f = t->f;
+    const kernel *k = t->kernel;
+    for (unsigned done = 0;;) {
+        int g = -1;
+        for (int other = 0; other < k->grid_rank; other++)
+            if (!(done >> other & 1) && grid_is_serial(k, other) == serial && (g < 0 || reach(k, other) <= reach(k, g)))
+                g = other;
+        if (g < 0) return;
+        done |= 1U << g;
+        int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
+        range *r = &t->grid[g];
+        r->start = lir_with_bits(f, LIR_MUL, lir_with_bits(f, LIR_REM, number, tiles), k->tile[g]);
+        r->count = lir_index(f, r->most = k->tile[g]);
+        r->least = last;
+        if (last < k->tile[g])
+            r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));
+        number = lir_with_bits(f, LIR_DIV, number, tiles);
+    }
+}
+
+/* Opens a loop over part `part` of `count` things cut into `parts`; lir_end closes it. */
+static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, int64_t parts, int64_t count) {
+    lir_value first = count == parts ? part : lir_with_bits(f, LIR_DIV, lir_with_bits(f, LIR_MUL, part, count), parts);
+    lir_value end = lir_with_bits(f, LIR_DIV, lir_with_bits(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
+    if (count % parts) return lir_for(f, kind, first, end, 1);
+    lir_value zero = lir_index(f, 0);
+    return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, count / parts), 1));
+}
+
+int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
+    kn_dtype index = m->target->pointer_bytes == 8 ? KN_I64 : KN_I32;
+    lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, index, index});
+    task_function t = {.f = f, .kernel = k, .scratch = lir_load(f, DATA, LIR_POINTER, 1, 0)};
+    if (k->tasks > 1) t.scratch = lir_offset(f, t.scratch, lir_with_bits(f, LIR_MUL, WORKER, k->scratch_bytes), KN_U8);
+    bind_buffers(&t, arguments);
+    lir_value unit =
+        for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, tile_count(k, false) * k->chunks);
+    t.chunk = lir_with_bits(f, LIR_REM, unit, k->chunks);
+    for (int g = 0; g < k->grid_rank; g++) t.grid[g] = whole_range(f, k->extent[g]);
+    enter_tile(&t, lir_with_bits(f, LIR_DIV, unit, k->chunks), false);
+    EACH (s, k->stages) {
+        if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
+        nest n = nest_for(&t, s);
+        lower_clearing(&n);
+    }
+    enter_tile(&t, for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tile_count(k, true)), true);
+    EACH (s, k->stages) lower_stage(&t, s);
+    lir_end(f);
+    lir_end(f);
+    return lir_finish(f);
+}

@@ -1,0 +1,33 @@
+/* From plans to functions of the loop IR. */
+#pragma once
+#include "ir/kernel/plan.h"
+#include "ir/loop/loop.h"
+
+/* A program's module, as its entries are added. */
+typedef struct lowering {
+    lir_module *module;
+    LIST(const char *) failures; /* what each nonzero return value means, from 1 */
+} lowering;
+
+/* A block of a plan. If `only_if_present` is set, it runs only when the pointer for that location is not NULL. */
+typedef struct entry_part {
+    const plan *plan;
+    const block *block;
+    const location *only_if_present;
+} entry_part;
+
+/* A run needs `fixed` bytes of workspace, and `per_worker` more for each worker. */
+typedef struct workspace_size {
+    int64_t fixed, per_worker;
+} workspace_size;
+
+typedef struct lowered_entry {
+    int function, kernels;
+    workspace_size workspace;
+} lowered_entry;
+
+/* Adds `int name(const frame *)`, which runs the parts in order. `name` is NULL for a private function. */
+lowered_entry lower_entry(lowering *l, const char *name, int part_count, const entry_part *parts);
+
+/* Adds a kn_task whose data is an array of pointers: to scratch, then to each of `arguments`. Returns its number. */
+int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments);

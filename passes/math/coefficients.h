@@ -1,0 +1,99 @@
+/* Written by coefficients.py. Each pair is for f32, then f64. */
+#pragma once
+#include "passes/math/math.h"
+// clang-format off
+
+/* ln 2 */
+static const polynomial LN2_PARTS[] = {
+    {2, (const double[]){
+        0x1.62e0000000000p-1, 0x1.0bfbe80000000p-15,
+    }},
+    {2, (const double[]){
+        0x1.62e42fefa4000p-1, -0x1.8432a1b0e2634p-43,
+    }},
+};
+
+/* pi / 2 */
+static const polynomial HALF_PI_PARTS[] = {
+    {4, (const double[]){
+        0x1.9200000000000p+0, 0x1.fb40000000000p-12, 0x1.4440000000000p-24, 0x1.68c2340000000p-39,
+    }},
+    {4, (const double[]){
+        0x1.921fb54800000p+0, -0x1.de973dc800000p-31, -0x1.9d9cceb800000p-62, -0x1.1fc8f8cbb5bf7p-93,
+    }},
+};
+
+/* (exp(r) - 1 - r) / r^2 */
+static const polynomial EXP_TAIL[] = {
+    {5, (const double[]){
+        0x1.0000000000000p-1, 0x1.5554ac0000000p-3, 0x1.5554f00000000p-5, 0x1.122a2a0000000p-7,
+        0x1.6d43940000000p-10,
+    }},
+    {11, (const double[]){
+        0x1.0000000000000p-1, 0x1.5555555555559p-3, 0x1.5555555555557p-5, 0x1.111111110f63ep-7,
+        0x1.6c16c16c15771p-10, 0x1.a01a01b012868p-13, 0x1.a01a01ab1b74ap-16, 0x1.71ddf7de5c3ccp-19,
+        0x1.27e4d12ba1130p-22, 0x1.af5f9166805e5p-26, 0x1.1f8413aa2dd63p-29,
+    }},
+};
+
+/* (2 atanh(s) / s - 2) / s^2, in s^2 */
+static const polynomial ATANH_TAIL[] = {
+    {3, (const double[]){
+        0x1.55557c0000000p-1, 0x1.995d420000000p-2, 0x1.3205b60000000p-2,
+    }},
+    {7, (const double[]){
+        0x1.5555555555595p-1, 0x1.999999997f197p-2, 0x1.249249428fe16p-2, 0x1.c71c518da1c89p-3,
+        0x1.746657c6519bcp-3, 0x1.399f3e11b0ad9p-3, 0x1.2f1e74e0ad50dp-3,
+    }},
+};
+
+/* (sin(r) / r - 1) / r^2, in r^2 */
+static const polynomial SIN_TAIL[] = {
+    {3, (const double[]){
+        -0x1.5555440000000p-3, 0x1.1106e20000000p-7, -0x1.992a900000000p-13,
+    }},
+    {6, (const double[]){
+        -0x1.5555555555548p-3, 0x1.111111110f74fp-7, -0x1.a01a019beea53p-13, 0x1.71de355a95e44p-19,
+        -0x1.ae5e4ff5d7264p-26, 0x1.5d8ca36ded477p-33,
+    }},
+};
+
+/* (cos(r) - 1) / r^2, in r^2 */
+static const polynomial COS_TAIL[] = {
+    {4, (const double[]){
+        -0x1.0000000000000p-1, 0x1.55554a0000000p-5, -0x1.6c0c2a0000000p-10, 0x1.99e8c80000000p-16,
+    }},
+    {7, (const double[]){
+        -0x1.0000000000000p-1, 0x1.555555555554bp-5, -0x1.6c16c16c1502bp-10, 0x1.a01a019c91fc8p-16,
+        -0x1.27e4f7f39861ep-22, 0x1.1ee9dcfb2576ep-29, -0x1.8fa6f70cbee39p-37,
+    }},
+};
+
+/* erf(x) / x - 1, in x^2 */
+static const polynomial ERF_NEAR[] = {
+    {7, (const double[]){
+        0x1.06eba80000000p-3, -0x1.8127400000000p-2, 0x1.ce2d500000000p-4, -0x1.b7fe8e0000000p-6,
+        0x1.542dee0000000p-8, -0x1.a5099e0000000p-11, 0x1.4c2f4c0000000p-14,
+    }},
+    {12, (const double[]){
+        0x1.06eba8214db68p-3, -0x1.812746b0379b4p-2, 0x1.ce2f21a040a5ep-4, -0x1.b82ce311f49a9p-6,
+        0x1.565bccf8bd912p-8, -0x1.c02db035571f1p-11, 0x1.f9a2ba5a675fap-14, -0x1.f4ca4de40ff53p-17,
+        0x1.b97ffcd589cc3p-20, -0x1.5c08c58c8ded0p-23, 0x1.d7298f0290a90p-27, -0x1.abe1004c263f1p-31,
+    }},
+};
+
+/* ln erfc(1 + u), up to where erf rounds to 1 */
+static const polynomial LOG_ERFC[] = {
+    {7, (const double[]){
+        -0x1.d97fc00000000p+0, -0x1.51c99e0000000p+1, -0x1.afaec80000000p-1, -0x1.53a7860000000p-5,
+        0x1.423d3c0000000p-7, -0x1.d4eda00000000p-10, 0x1.7290ea0000000p-13,
+    }},
+    {19, (const double[]){
+        -0x1.d97fbf27aa2a1p+0, -0x1.51c9b0006c23bp+1, -0x1.afabc11a29379p-1, -0x1.5477f09c29a4ep-5,
+        0x1.48c9d3f047d46p-7, -0x1.033f661fa51f2p-9, 0x1.f1b3a2b5195a0p-13, 0x1.b8dc9e69bfbe3p-16,
+        -0x1.c7a3d9ee0d426p-16, 0x1.4261fe0fb3904p-17, -0x1.144d9ca5f92c1p-19, 0x1.30f24ace64a53p-23,
+        0x1.a51a073b84f79p-24, -0x1.c0d2bbbd0eb23p-25, 0x1.0150d32fea26ap-26, -0x1.8ba8d68893f28p-29,
+        0x1.9753a1ba45791p-32, -0x1.fe7332141dc4cp-36, 0x1.26ccecb094dc0p-40,
+    }},
+};
+// clang-format on

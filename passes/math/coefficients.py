@@ -1,0 +1,105 @@
+"""Derives the constants and polynomials in coefficients.h. Needs mpmath.
+
+python3 passes/math/coefficients.py > passes/math/coefficients.h
+"""
+
+from collections.abc import Callable
+
+import mpmath as mp
+
+mp.mp.prec = 240
+Function = Callable[[mp.mpf], mp.mpf]
+SIGNIFICANT_BITS = (24, 53)
+
+
+def rounded(value: mp.mpf, bits: int) -> mp.mpf:
+    with mp.workprec(bits):
+        return +value
+
+
+def fit(f: Function, weight: Function, low: mp.mpf, high: mp.mpf, count: int, bits: int) -> list[mp.mpf]:
+    """Weighted least squares on Chebyshev nodes, which is close to minimax.
+
+    Each coefficient is rounded before the higher ones are fitted, so that they make up for its rounding.
+    """
+    nodes = [(low + high + (high - low) * mp.cospi((i + 0.5) / (4 * count))) / 2 for i in range(4 * count)]
+    weights = [weight(x) for x in nodes]
+    rest = [f(x) for x in nodes]
+    terms = []
+    for first in range(count):
+        basis = mp.matrix([[w * x**k for k in range(first, count)] for x, w in zip(nodes, weights, strict=True)])
+        wanted = mp.matrix([w * y for w, y in zip(weights, rest, strict=True)])
+        terms.append(rounded(mp.lu_solve(basis.T * basis, basis.T * wanted)[0], bits))
+        rest = [y - terms[-1] * x**first for x, y in zip(nodes, rest, strict=True)]
+    return terms
+
+
+def parts(value: mp.mpf, widths: list[int]) -> list[mp.mpf]:
+    """Short pieces that sum to `value`, so that their products with small integers are exact."""
+    pieces: list[mp.mpf] = []
+    for bits in widths:
+        pieces.append(rounded(value - sum(pieces), bits))
+    return pieces
+
+
+def emit(name: str, comment: str, by_precision: list[list[mp.mpf]]) -> None:
+    print(f"\n/* {comment} */\nstatic const polynomial {name}[] = {{")
+    for terms in by_precision:
+        print(f"    {{{len(terms)}, (const double[]){{")
+        for start in range(0, len(terms), 4):
+            print("        " + " ".join(float(term).hex() + "," for term in terms[start : start + 4]))
+        print("    }},")
+    print("};")
+
+
+def emit_fit(
+    name: str, comment: str, f: Function, weight: Function, span: tuple[float, float], counts: tuple[int, int]
+) -> None:
+    low, high = map(mp.mpf, span)
+    emit(name, comment, [fit(f, weight, low, high, n, bits) for n, bits in zip(counts, SIGNIFICANT_BITS, strict=True)])
+
+
+def main() -> None:
+    print("/* Written by coefficients.py. Each pair is for f32, then f64. */")
+    print('#pragma once\n#include "passes/math/math.h"\n// clang-format off')
+    emit("LN2_PARTS", "ln 2", [parts(mp.ln2, [12, 24]), parts(mp.ln2, [40, 53])])
+    emit("HALF_PI_PARTS", "pi / 2", [parts(mp.pi / 2, [11, 11, 11, 24]), parts(mp.pi / 2, [30, 30, 30, 53])])
+    emit_fit("EXP_TAIL", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, abs, (-0.347, 0.347), (5, 11))
+    emit_fit(
+        "ATANH_TAIL",
+        "(2 atanh(s) / s - 2) / s^2, in s^2",
+        lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z,
+        abs,
+        (0, 0.0295),
+        (3, 7),
+    )
+    emit_fit(
+        "SIN_TAIL",
+        "(sin(r) / r - 1) / r^2, in r^2",
+        lambda z: (mp.sinc(mp.sqrt(z)) - 1) / z,
+        abs,
+        (0, 0.62),
+        (3, 6),
+    )
+    emit_fit("COS_TAIL", "(cos(r) - 1) / r^2, in r^2", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, abs, (0, 0.62), (4, 7))
+    emit_fit(
+        "ERF_NEAR",
+        "erf(x) / x - 1, in x^2",
+        lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1,
+        lambda z: mp.mpf(1),
+        (0, 1),
+        (7, 12),
+    )
+    emit(
+        "LOG_ERFC",
+        "ln erfc(1 + u), up to where erf rounds to 1",
+        [
+            fit(lambda u: mp.log(mp.erfc(1 + u)), lambda u: mp.erfc(1 + u), mp.mpf(0), mp.mpf(end), count, bits)
+            for end, count, bits in ((3, 7, 24), (5, 19, 53))
+        ],
+    )
+    print("// clang-format on")
+
+
+if __name__ == "__main__":
+    main()

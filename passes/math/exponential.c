@@ -1,0 +1,72 @@
+/* exp and the functions built on it. All start from x = n ln 2 + r with |r| <= ln 2 / 2. */
+#include "passes/math/coefficients.h"
+#include <math.h>
+
+typedef struct reduced {
+    lir_value exponent; /* n, shifted into the place of a float's exponent */
+    lir_value r, tail;  /* exp(r) = 1 + r + r * r * tail */
+} reduced;
+
+static reduced reduce(lir_function *f, lir_value x) {
+    lir_value shifted = scaled_add(f, x, M_LOG2E, number_like(f, x, rounding_shift(f, x)));
+    lir_value n = lir_with(f, LIR_SUB, shifted, rounding_shift(f, x));
+    const double *ln2 = LN2_PARTS[is_double(f, x)].terms;
+    lir_value r = scaled_add(f, n, -ln2[1], scaled_add(f, n, -ln2[0], x));
+    lir_value exponent = lir_with(f, LIR_SHL, bits_of(f, shifted), mantissa_bits(f, x));
+    return (reduced){exponent, r, evaluate_polynomial(f, EXP_TAIL, r)};
+}
+
+static lir_value times_power_of_two(lir_function *f, lir_value x, lir_value exponent) {
+    return lir_bitcast(f, lir_binary(f, LIR_ADD, bits_of(f, x), exponent), lir_dtype(f, x));
+}
+
+/* For arguments whose result is a normal number. */
+static lir_value exp_in_range(lir_function *f, lir_value x) {
+    reduced e = reduce(f, x);
+    lir_value one = number_like(f, x, 1);
+    return times_power_of_two(f, lir_multiply_add(f, lir_multiply_add(f, e.tail, e.r, one), e.r, one), e.exponent);
+}
+
+static lir_value unless_overflowing(lir_function *f, lir_value x, lir_value result) {
+    lir_value finite = lir_with(f, LIR_LE, x, is_double(f, x) ? 709.782712893384 : 88.72283172607422);
+    return lir_select(f, finite, result, lir_with(f, LIR_ADD, x, INFINITY)); /* NaN stays NaN */
+}
+
+/* Subnormal results are flushed: computing them would slow every vector that holds a masked score. */
+lir_value expand_exp(lir_function *f, lir_value x) {
+    lir_value result = unless_overflowing(f, x, exp_in_range(f, x));
+    lir_value vanishes = lir_with(f, LIR_LT, x, is_double(f, x) ? -708.3964185322641 : -87.33654022216797);
+    return lir_select(f, vanishes, number_like(f, x, 0), result);
+}
+
+/* (exp(x) - 1) * scale, where `scale` is a power of two and 2^n * scale a normal number. */
+static lir_value scaled_expm1(lir_function *f, lir_value x, double scale) {
+    reduced e = reduce(f, x);
+    lir_value small = lir_multiply_add(f, lir_binary(f, LIR_MUL, e.r, e.r), e.tail, e.r);
+    lir_value power = times_power_of_two(f, number_like(f, x, scale), e.exponent);
+    return lir_multiply_add(f, power, small, lir_with(f, LIR_SUB, power, scale));
+}
+
+lir_value expand_expm1(lir_function *f, lir_value x) {
+    lir_value result = lir_with(f, LIR_MUL, scaled_expm1(f, lir_max(f, number_like(f, x, -64), x), 0.5), 2);
+    lir_value tiny = lir_with(f, LIR_LT, lir_unary(f, LIR_ABS, x), 0x1p-60);
+    return lir_select(f, tiny, x, unless_overflowing(f, x, result));
+}
+
+lir_value expand_tanh(lir_function *f, lir_value x) {
+    lir_value size = lir_unary(f, LIR_ABS, x);
+    size = lir_min(f, number_like(f, x, 20), size); /* NaN passes, and reaches the quotient through r */
+    lir_value t = scaled_expm1(f, lir_binary(f, LIR_ADD, size, size), 1);
+    return with_sign_of(f, lir_binary(f, LIR_DIV, t, lir_with(f, LIR_ADD, t, 2)), x);
+}
+
+/* Below 1, a polynomial; above, 1 - exp of a polynomial for the logarithm of erfc. */
+lir_value expand_erf(lir_function *f, lir_value x) {
+    lir_value size = lir_unary(f, LIR_ABS, x), one = number_like(f, x, 1);
+    size = lir_min(f, number_like(f, x, is_double(f, x) ? 6 : 4), size);
+    lir_value near =
+        lir_multiply_add(f, evaluate_polynomial(f, ERF_NEAR, lir_binary(f, LIR_MUL, size, size)), size, size);
+    lir_value far = exp_in_range(f, evaluate_polynomial(f, LOG_ERFC, lir_binary(f, LIR_SUB, size, one)));
+    far = lir_binary(f, LIR_SUB, one, far);
+    return with_sign_of(f, lir_select(f, lir_binary(f, LIR_LE, one, size), far, near), x);
+}

@@ -1,0 +1,73 @@
+/* Batching: each node that varies over the batch is built again with one more axis, in front. */
+#include "passes/transform/transform.h"
+
+ir_node *or_repeated(ir_node *batch, ir_node *value, int64_t size) {
+    return batch ? batch : ir_broadcast(value, ir_dims_insert(ir_dims_of(value), 0, size));
+}
+
+/* An operand that does not vary is left as it is: the batch is then a free axis of the other. */
+static ir_node *batch_contract(const ir_node *n, ir_node **batches) {
+    ir_dims labels[2];
+    ir_node *operands[2];
+    for (int side = 0; side < 2; side++) {
+        labels[side] = ir_contract_labels(n, side);
+        for (int d = 0; d < labels[side].rank; d++) labels[side].at[d]++;
+        if (batches[side]) labels[side] = ir_dims_insert(labels[side], 0, 0);
+        operands[side] = batches[side] ? batches[side] : n->operands[side];
+    }
+    return ir_contract(operands[0], labels[0], operands[1], labels[1], n->rank + 1);
+}
+
+static int batch_attributes(const ir_node *n, int64_t *attrs) {
+    int count = 0;
+    for (int i = 0; i < n->attr_count; i++) {
+        if (i == 0 && (n->op == IR_PERMUTE || n->op == IR_SLICE)) attrs[count++] = 0;
+        if (i == n->rank && n->op == IR_SLICE) attrs[count++] = 1;
+        bool is_axis = n->op == IR_PERMUTE || (i == 0 && n->op != IR_SLICE && n->op != IR_REDUCE && n->op != IR_FRESH);
+        attrs[count++] = n->op == IR_REDUCE && i == 1 ? n->attrs[i] << 1 : n->attrs[i] + is_axis;
+    }
+    return count;
+}
+
+static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
+    if (n->rank == IR_MAX_RANK) ir_fail(n->graph, "batching %s gives too many axes", IR_TYPE(n));
+    if (n->op == IR_CONTRACT) return batch_contract(n, batches);
+    if (n->op == IR_BARRIER) return ir_binary(IR_BARRIER, batches[0], batches[1] ? batches[1] : n->operands[1]);
+    if (n->op == IR_CHECK)
+        return ir_check(or_repeated(batches[0], n->operands[0], size), batches[1] ? batches[1] : n->operands[1],
+                        n->name);
+    for (int i = 0; i < n->operand_count; i++) batches[i] = or_repeated(batches[i], n->operands[i], size);
+    int64_t attrs[2 * IR_MAX_RANK + 2];
+    ir_dims shape = ir_dims_insert(ir_dims_of(n), 0, size);
+    ir_node described = *n;
+    described.operands = batches;
+    described.rank = shape.rank;
+    described.shape = shape.at;
+    described.attr_count = batch_attributes(n, attrs);
+    described.attrs = attrs;
+    return ir_add(n->graph, &described);
+}
+
+ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node *const *outputs) {
+    ir_map batches = {.arena = &g->scratch};
+    ir_node **sources = ir_nodes(g, inputs.count);
+    ir_origin *origin = g->origin;
+    for (int i = 0; i < inputs.count; i++)
+        if (inputs.companions[i]) ir_map_put(&batches, sources[i] = inputs.values[i], inputs.companions[i]);
+    dependence d = find_dependence(g, false, inputs.count, sources, output_count, outputs);
+    EACH (n, d.nodes) {
+        if (!varies(&d, n) || ir_map_get(&batches, n)) continue;
+        ir_node **given = ir_nodes(g, n->operand_count);
+        for (int i = 0; i < n->operand_count; i++) given[i] = ir_map_get(&batches, n->operands[i]);
+        g->origin = n->origin;
+        if (ir_kind(n) == IR_CONTROL) /* its entry is the array of its results' batches */
+            ir_map_put(&batches, n, (void *)batch_control(n, ir_map_get(&d.marks, n), size, given));
+        else
+            ir_map_put(&batches, n,
+                       n->op == IR_RESULT ? ((ir_node **)given[0])[n->attrs[0]] : batch_node(n, size, given));
+    }
+    g->origin = origin;
+    ir_node **results = ir_nodes(g, output_count);
+    for (int i = 0; i < output_count; i++) results[i] = ir_map_get(&batches, outputs[i]);
+    return results;
+}

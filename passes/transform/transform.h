@@ -1,0 +1,59 @@
+/* Transformations from graph to graph. They add nodes to the graph that they are given, and run inside ir_guarded.
+ * NULL stands for a zero tangent or cotangent throughout. */
+#pragma once
+#include "ir/graph/build.h"
+#include "ir/graph/walk.h"
+
+/* Values, each with a companion: its tangent, its cotangent or its batch. */
+typedef struct paired {
+    int count;
+    ir_node *const *values, *const *companions;
+} paired;
+
+/* The tangents of `outputs`. */
+ir_node **forward_derivative(ir_graph *g, paired inputs, int output_count, ir_node *const *outputs);
+/* The cotangents of `inputs`, which may be any nodes. */
+ir_node **reverse_derivative(ir_graph *g, paired outputs, int input_count, ir_node *const *inputs);
+/* The batches of `outputs`, along a leading axis of `size`. Here NULL stands for the same value throughout. */
+ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node *const *outputs);
+
+/* ---- Shared by the three ---- */
+
+/* Which nodes vary with some sources. For derivatives, only floating and complex values can. */
+typedef struct dependence {
+    ir_list nodes; /* all that the outputs depend on, in order */
+    ir_map marks;
+} dependence;
+
+/* The mark of a control op. */
+typedef struct control_marks {
+    bool *arguments, *results;
+} control_marks;
+
+dependence find_dependence(ir_graph *g, bool for_derivative, int source_count, ir_node *const *sources,
+                           int output_count, ir_node *const *outputs);
+static inline bool varies(const dependence *d, const ir_node *n) { return ir_map_get(&d->marks, n) != NULL; }
+/* How many operands come before the body's arguments: a scan's count, a cond's predicate. */
+static inline int leading_operands(const ir_node *n) { return n->op == IR_SCAN || n->op == IR_COND; }
+int carry_count(const ir_node *control);
+ir_node **results_of(ir_node *control);
+/* A control op like `n`, around other bodies and operands. */
+ir_node *rebuild_control(const ir_node *n, ir_list operands, const ir_body *first, const ir_body *second,
+                         const int64_t *attrs);
+const ir_body *body_of(ir_graph *g, ir_list arguments, ir_list results);
+static inline void push_node(ir_list *list, ir_node *n) { LIST_PUSH(&n->graph->scratch, *list, n); }
+static inline ir_node *or_zero(ir_node *value, ir_node *like) { return value ? value : ir_like(like, 0); }
+
+/* t times the derivative of an elementwise op in one operand; the same rule serves both directions. */
+ir_node *times_partial(ir_node *n, int operand, ir_node *t);
+/* The same for a reduction other than a sum; t has the operand's shape. */
+ir_node *times_reduce_partial(ir_node *n, ir_node *t);
+/* The cotangent of one operand of an op that is linear in it. */
+ir_node *transpose_linear(ir_node *n, int operand, ir_node *cotangent);
+/* The tangents of a control op's results; the cotangents of its operands. */
+ir_node **forward_control(ir_node *n, const control_marks *marks, ir_node *const *tangents);
+ir_node **reverse_control(ir_node *n, const control_marks *marks, ir_node *const *cotangents);
+/* The batches of a control op's results, from those of its operands. */
+ir_node **batch_control(ir_node *n, const control_marks *marks, int64_t size, ir_node *const *batches);
+/* `batch`, or if that is NULL, `value` repeated. */
+ir_node *or_repeated(ir_node *batch, ir_node *value, int64_t size);
