@@ -1,0 +1,43 @@
+/* The back end: from the loop IR to object code, and from object code to functions in this process. It translates
+ * and decides nothing. */
+#pragma once
+#include "ir/loop/loop.h"
+#include "runtime/blas.h"
+
+/* Describes a target. NULL for `triple` is this machine's; NULL or "native" for `cpu` is this CPU or, for another
+ * triple, its usual one. Only known names pass, because LLVM ends the process on some others. */
+bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error);
+
+typedef enum code_format { CODE_OBJECT, CODE_ASSEMBLY, CODE_LLVM } code_format;
+
+/* Followed by a zero byte; freed with kn_free. */
+typedef struct code {
+    char *bytes;
+    size_t size;
+} code;
+
+/* The whole module as one object file, or as text. */
+bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error);
+
+enum { MOST_OBJECTS = 8 };
+
+/* A module as objects that refer to each other. They were compiled side by side. */
+typedef struct object_set {
+    int count;
+    code objects[MOST_OBJECTS];
+} object_set;
+
+bool emit_objects(const lir_module *m, object_set *out, kn_error *error);
+void object_set_free(object_set *set);
+
+typedef struct jit jit;
+
+typedef struct jit_symbol {
+    const char *name;
+    any_function function;
+} jit_symbol;
+
+/* Links the objects against `symbols` and the C library. They may be freed afterwards. */
+jit *jit_load(const object_set *objects, int symbol_count, const jit_symbol *symbols, kn_error *error);
+any_function jit_find(jit *j, const char *name, kn_error *error);
+void jit_free(jit *j);

@@ -1,0 +1,149 @@
+/* Runs LLVM. The loop IR is vectorised already, so a few cheap passes do as well as -O3 in half the time. */
+#include "codegen/llvm.h"
+#include <llvm-c/Analysis.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <pthread.h>
+#include <string.h>
+
+/* Plain `instcombine`, and `licm` outside `loop-mssa`, end the process. */
+#define PASSES "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))"
+
+enum { INSTRUCTIONS_WORTH_A_THREAD = 250, FUNCTION_OVERHEAD = 40 /* instructions */ };
+
+typedef struct job {
+    const lir_module *module;
+    const int *parts;
+    int part;
+    code_format format;
+    code result;
+    kn_error error;
+} job;
+
+static void keep(job *j, const char *bytes, size_t size) {
+    j->result = (code){memory_alloc(size + 1), size};
+    if (!j->result.bytes) {
+        error_no_memory(&j->error);
+        return;
+    }
+    memcpy(j->result.bytes, bytes, size);
+    j->result.bytes[size] = '\0';
+}
+
+static void write_code(job *j, LLVMTargetMachineRef machine, LLVMModuleRef module) {
+    char *message = NULL;
+    LLVMMemoryBufferRef buffer;
+    if (j->format == CODE_LLVM) {
+        message = LLVMPrintModuleToString(module);
+        keep(j, message, strlen(message));
+    } else if (LLVMTargetMachineEmitToMemoryBuffer(
+                   machine, module, j->format == CODE_OBJECT ? LLVMObjectFile : LLVMAssemblyFile, &message, &buffer)) {
+        error_set(&j->error, KN_ERROR_UNSUPPORTED, "LLVM could not emit code: %s", message);
+    } else {
+        keep(j, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
+        LLVMDisposeMemoryBuffer(buffer);
+    }
+    LLVMDisposeMessage(message);
+}
+
+static bool optimize(job *j, LLVMTargetMachineRef machine, LLVMModuleRef module) {
+    char *message = NULL;
+    bool broken = j->module->target->chaos && LLVMVerifyModule(module, LLVMReturnStatusAction, &message);
+    if (broken) error_set(&j->error, KN_ERROR_UNSUPPORTED, "invalid LLVM IR: %s", message);
+    LLVMDisposeMessage(message);
+    if (broken) return false;
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    bool ok = llvm_succeeded(LLVMRunPasses(module, PASSES, machine, options), "optimising", &j->error);
+    LLVMDisposePassBuilderOptions(options);
+    return ok;
+}
+
+static void *run_job(void *argument) {
+    job *j = argument;
+    const target *t = j->module->target;
+    LLVMTargetRef found;
+    char *message = NULL;
+    if (LLVMGetTargetFromTriple(t->triple, &found, &message)) {
+        error_set(&j->error, KN_ERROR_UNSUPPORTED, "this LLVM cannot compile for %s: %s", t->triple, message);
+        LLVMDisposeMessage(message);
+        return NULL;
+    }
+    LLVMTargetMachineRef machine = LLVMCreateTargetMachine(found, t->triple, t->cpu, t->features, LLVMCodeGenLevelLess,
+                                                           LLVMRelocPIC, LLVMCodeModelDefault);
+    LLVMContextRef context = LLVMContextCreate();
+    LLVMModuleRef module = LLVMModuleCreateWithNameInContext("kiln", context);
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
+    LLVMSetTarget(module, t->triple);
+    LLVMSetModuleDataLayout(module, layout);
+    LLVMDisposeTargetData(layout);
+    if (!translate_module(j->module, j->parts, j->part, module))
+        error_no_memory(&j->error);
+    else if (optimize(j, machine, module))
+        write_code(j, machine, module);
+    LLVMDisposeModule(module);
+    LLVMContextDispose(context);
+    LLVMDisposeTargetMachine(machine);
+    return NULL;
+}
+
+static bool collect(const job *j, code *out, kn_error *error) {
+    *out = j->result;
+    if (j->error.status && error) *error = j->error;
+    return !j->error.status;
+}
+
+bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error) {
+    job j = {.module = m, .format = format};
+    run_job(&j);
+    return collect(&j, out, error);
+}
+
+static int64_t effort(const lir_function *f) {
+    int64_t count = FUNCTION_OVERHEAD;
+    EACH (x, f->code) count += x.op != LIR_CONSTANT;
+    return count;
+}
+
+/* Large functions first, each to the part that has least so far. Returns the number of parts. */
+static int share_functions(const lir_module *m, int *parts) {
+    int64_t total = 0, loads[MOST_OBJECTS] = {0};
+    EACH (f, m->functions) total += effort(f);
+    int count = (int)max64(1, min64(min64(total / INSTRUCTIONS_WORTH_A_THREAD, MOST_OBJECTS), kn_available_cores()));
+    for (int64_t upper = INT64_MAX, lower = total / count / 2; upper > 0; upper = lower, lower /= 4)
+        EACH (f, m->functions) {
+            int64_t work = effort(f);
+            if (work > upper || work <= lower) continue;
+            parts[f_at] = 0;
+            for (int part = 1; part < count; part++)
+                if (loads[part] < loads[parts[f_at]]) parts[f_at] = part;
+            loads[parts[f_at]] += work;
+        }
+    return count;
+}
+
+bool emit_objects(const lir_module *m, object_set *out, kn_error *error) {
+    int *parts = memory_zeroed((size_t)m->functions.count * sizeof *parts);
+    if (!parts) return error_no_memory(error);
+    *out = (object_set){.count = share_functions(m, parts)};
+    job jobs[MOST_OBJECTS];
+    pthread_t threads[MOST_OBJECTS];
+    bool started[MOST_OBJECTS] = {false}, ok = true;
+    for (int i = 0; i < out->count; i++) {
+        jobs[i] = (job){.module = m, .parts = out->count > 1 ? parts : NULL, .part = i, .format = CODE_OBJECT};
+        started[i] = i > 0 && pthread_create(&threads[i], NULL, run_job, &jobs[i]) == 0;
+    }
+    for (int i = 0; i < out->count; i++) {
+        if (started[i])
+            pthread_join(threads[i], NULL);
+        else
+            run_job(&jobs[i]);
+        ok &= collect(&jobs[i], &out->objects[i], error);
+    }
+    kn_free(parts);
+    if (!ok) object_set_free(out);
+    return ok;
+}
+
+void object_set_free(object_set *set) {
+    while (set->count) kn_free(set->objects[--set->count].bytes);
+}

@@ -1,0 +1,189 @@
+/* Functions, control flow and data, from the loop IR to LLVM IR. */
+#include "codegen/translator.h"
+#include <stdio.h>
+#include <string.h>
+
+#define PRIVATE_PREFIX "kiln."
+
+/* An open FOR, LOOP or IF. */
+typedef struct construct {
+    const lir_instruction *opener;
+    LLVMBasicBlockRef top, exit; /* for an IF, `top` is the else branch until that has begun */
+    LLVMValueRef counter;
+} construct;
+
+static void add_attribute(const translator *t, LLVMValueRef function, const char *name, const char *value) {
+    unsigned length = (unsigned)strlen(name);
+    LLVMAddAttributeAtIndex(
+        function, LLVMAttributeFunctionIndex,
+        value ? LLVMCreateStringAttribute(t->context, name, length, value, (unsigned)strlen(value))
+              : LLVMCreateEnumAttribute(t->context, LLVMGetEnumAttributeKindForName(name, length), 0));
+}
+
+static LLVMValueRef declare_function(const translator *t, int number) {
+    const lir_function *f = t->source->functions.items[number];
+    char private_name[32];
+    snprintf(private_name, sizeof private_name, PRIVATE_PREFIX "%d", number);
+    const char *name = f->name ? f->name : private_name;
+    LLVMValueRef function = LLVMGetNamedFunction(t->module, name);
+    if (function) return function;
+    LLVMTypeRef parameters[MOST_ARGUMENTS];
+    for (int i = 0; i < f->parameter_count; i++) parameters[i] = llvm_type(t, lir_dtype(f, i + 1), 1);
+    function =
+        LLVMAddFunction(t->module, name,
+                        LLVMFunctionType(llvm_type(t, f->returns, 1), parameters, (unsigned)f->parameter_count, false));
+    if (!f->name && !t->parts) LLVMSetLinkage(function, LLVMInternalLinkage);
+    add_attribute(t, function, "nounwind", NULL);
+    add_attribute(t, function, "no-builtins", "");
+    add_attribute(t, function, "min-legal-vector-width", "512");
+    return function;
+}
+
+static LLVMValueRef call(const translator *t, const lir_instruction *x) {
+    LLVMValueRef arguments[MOST_ARGUMENTS], callee = t->values[x->operands[0]];
+    LLVMTypeRef types[MOST_ARGUMENTS];
+    for (int i = 0; i < x->list_count; i++)
+        types[i] = LLVMTypeOf(arguments[i] = t->values[t->f->lists.items[x->list_start + i]]);
+    LLVMTypeRef type = LLVMFunctionType(llvm_type(t, x->dtype, 1), types, (unsigned)x->list_count, false);
+    if (x->op == LIR_CALL_SYMBOL) {
+        const char *symbol = t->source->symbols.items[x->number.i];
+        callee = LLVMGetNamedFunction(t->module, symbol);
+        if (!callee) callee = LLVMAddFunction(t->module, symbol, type);
+    }
+    return LLVMBuildCall2(t->builder, type, callee, arguments, (unsigned)x->list_count, "");
+}
+
+static LLVMBasicBlockRef new_block(const translator *t) {
+    return LLVMAppendBasicBlockInContext(t->context, LLVMGetBasicBlockParent(LLVMGetInsertBlock(t->builder)), "");
+}
+
+static void continue_in(const translator *t, LLVMBasicBlockRef block) {
+    LLVMMoveBasicBlockAfter(block, LLVMGetInsertBlock(t->builder));
+    LLVMPositionBuilderAtEnd(t->builder, block);
+}
+
+static void branch(const translator *t, LLVMValueRef condition, LLVMBasicBlockRef yes, LLVMBasicBlockRef no) {
+    LLVMBuildCondBr(t->builder, condition, yes, no);
+    continue_in(t, yes);
+}
+
+/* A loop tests at its bottom, behind one test at the top. */
+static construct open_construct(const translator *t, const lir_instruction *x) {
+    construct c = {x, new_block(t), new_block(t), NULL};
+    LLVMValueRef first = t->values[x->operands[0]];
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(t->builder);
+    if (x->op == LIR_IF) {
+        branch(t, first, new_block(t), c.top);
+    } else if (x->op == LIR_LOOP) {
+        LLVMBuildBr(t->builder, c.top);
+        continue_in(t, c.top);
+    } else {
+        branch(t, LLVMBuildICmp(t->builder, LLVMIntSLT, first, t->values[x->operands[1]], ""), c.top, c.exit);
+        c.counter = LLVMBuildPhi(t->builder, LLVMTypeOf(first), "");
+        LLVMAddIncoming(c.counter, &first, &before, 1);
+    }
+    return c;
+}
+
+static void begin_else(const translator *t, construct *c) {
+    LLVMBuildBr(t->builder, c->exit);
+    continue_in(t, c->top);
+    c->top = NULL;
+}
+
+static void close_construct(const translator *t, construct *c) {
+    if (c->opener->op == LIR_IF && c->top) begin_else(t, c);
+    if (c->opener->op == LIR_FOR) {
+        LLVMBasicBlockRef bottom = LLVMGetInsertBlock(t->builder);
+        LLVMValueRef next = LLVMBuildNSWAdd(t->builder, c->counter,
+                                            LLVMConstInt(LLVMTypeOf(c->counter), c->opener->number.u, true), "");
+        LLVMAddIncoming(c->counter, &next, &bottom, 1);
+        LLVMBuildCondBr(t->builder, LLVMBuildICmp(t->builder, LLVMIntSLT, next, t->values[c->opener->operands[1]], ""),
+                        c->top, c->exit);
+    } else {
+        LLVMBuildBr(t->builder, c->top ? c->top : c->exit);
+    }
+    continue_in(t, c->exit);
+}
+
+static LLVMValueRef translate_instruction(const translator *t, const lir_instruction *x, construct *open, int *depth) {
+    LLVMValueRef first = t->values[x->operands[0]];
+    switch (x->op) {
+    case LIR_DATA:
+        return LLVMConstGEP2(llvm_type(t, KN_U8, 1), t->data,
+                             (LLVMValueRef[]){LLVMConstInt(llvm_type(t, KN_I64, 1), x->number.u, false)}, 1);
+    case LIR_ADDRESS: return declare_function(t, (int)x->number.i);
+    case LIR_CALL:
+    case LIR_CALL_SYMBOL: return call(t, x);
+    case LIR_FOR:
+    case LIR_LOOP:
+    case LIR_IF: return (open[(*depth)++] = open_construct(t, x)).counter;
+    case LIR_ELSE: begin_else(t, &open[*depth - 1]); return NULL;
+    case LIR_END: close_construct(t, &open[--*depth]); return NULL;
+    case LIR_WHILE: {
+        int loop = *depth - 1;
+        while (open[loop].opener->op != LIR_LOOP) loop--;
+        branch(t, first, new_block(t), open[loop].exit);
+        return NULL;
+    }
+    case LIR_RETURN:
+        LLVMBuildRet(t->builder, first);
+        continue_in(t, new_block(t));
+        return NULL;
+    default: return translate_operation(t, x);
+    }
+}
+
+/* Parameters and stack slots, which go first so that LLVM turns the slots into registers. */
+static LLVMValueRef translate_ahead(const translator *t, LLVMValueRef function, const lir_instruction *x) {
+    if (x->op == LIR_PARAMETER) return LLVMGetParam(function, (unsigned)x->number.i);
+    if (x->op == LIR_VARIABLE) return LLVMBuildAlloca(t->builder, llvm_type(t, x->dtype, x->lanes), "");
+    if (x->op != LIR_STACK) return NULL;
+    LLVMValueRef slot = LLVMBuildAlloca(t->builder, LLVMArrayType2(llvm_type(t, KN_U8, 1), x->number.u), "");
+    LLVMSetAlignment(slot, 8);
+    return slot;
+}
+
+static bool translate_function(translator *t, int number) {
+    const lir_function *f = t->f = t->source->functions.items[number];
+    LLVMValueRef function = declare_function(t, number);
+    construct *open = memory_zeroed((size_t)f->code.count * sizeof *open);
+    t->values = (LLVMValueRef *)memory_zeroed((size_t)f->code.count * sizeof(LLVMValueRef));
+    bool ok = open && t->values;
+    LLVMPositionBuilderAtEnd(t->builder, LLVMAppendBasicBlockInContext(t->context, function, ""));
+    for (int v = 1; ok && v < f->code.count; v++) t->values[v] = translate_ahead(t, function, &f->code.items[v]);
+    for (int v = 1, depth = 0; ok && v < f->code.count; v++)
+        if (!t->values[v]) t->values[v] = translate_instruction(t, &f->code.items[v], open, &depth);
+    if (f->returns == LIR_VOID)
+        LLVMBuildRetVoid(t->builder);
+    else
+        LLVMBuildUnreachable(t->builder);
+    kn_free(open);
+    kn_free((void *)t->values);
+    return ok;
+}
+
+static bool translate_data(translator *t) {
+    size_t size = (size_t)max64(t->source->data_bytes, 1);
+    t->data = LLVMAddGlobal(t->module, LLVMArrayType2(llvm_type(t, KN_U8, 1), size), PRIVATE_PREFIX "data");
+    LLVMSetGlobalConstant(t->data, true);
+    LLVMSetAlignment(t->data, BUFFER_ALIGNMENT);
+    if (!t->parts) LLVMSetLinkage(t->data, LLVMInternalLinkage);
+    char *bytes = t->part ? NULL : memory_zeroed(size);
+    if (!bytes) return t->part != 0;
+    EACH (datum, t->source->data)
+        if (datum.size) memcpy(bytes + datum.offset, datum.bytes, (size_t)datum.size);
+    LLVMSetInitializer(t->data, LLVMConstStringInContext2(t->context, bytes, size, true));
+    kn_free(bytes);
+    return true;
+}
+
+bool translate_module(const lir_module *m, const int *parts, int part, LLVMModuleRef into) {
+    translator t = {.source = m, .parts = parts, .part = part, .context = LLVMGetModuleContext(into), .module = into};
+    t.builder = LLVMCreateBuilderInContext(t.context);
+    bool ok = translate_data(&t);
+    for (int i = 0; ok && i < m->functions.count; i++)
+        if (!parts || parts[i] == part) ok = translate_function(&t, i);
+    LLVMDisposeBuilder(t.builder);
+    return ok;
+}

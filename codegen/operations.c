@@ -1,0 +1,195 @@
+/* Single instructions, from the loop IR to LLVM IR. */
+#include "codegen/translator.h"
+#include <assert.h>
+#include <string.h>
+
+LLVMTypeRef llvm_type(const translator *t, kn_dtype dtype, int lanes) {
+    LLVMContextRef c = t->context;
+    if (dtype == LIR_VOID) return LLVMVoidTypeInContext(c);
+    LLVMTypeRef element = dtype == LIR_POINTER ? LLVMPointerTypeInContext(c, 0)
+                          : dtype == KN_F16    ? LLVMHalfTypeInContext(c)
+                          : dtype == KN_F32    ? LLVMFloatTypeInContext(c)
+                          : dtype == KN_F64
+                              ? LLVMDoubleTypeInContext(c)
+                              : LLVMIntTypeInContext(c, dtype == KN_BOOL ? 1 : (unsigned)dtype_bits(dtype));
+    return lanes > 1 ? LLVMVectorType(element, (unsigned)lanes) : element;
+}
+
+static LLVMValueRef int32(const translator *t, int64_t value) {
+    return LLVMConstInt(llvm_type(t, KN_I32, 1), (uint64_t)value, true);
+}
+static LLVMValueRef operand(const translator *t, const lir_instruction *x, int i) { return t->values[x->operands[i]]; }
+static kn_dtype operand_type(const translator *t, const lir_instruction *x, int i) {
+    return lir_dtype(t->f, x->operands[i]);
+}
+
+static LLVMValueRef intrinsic(const translator *t, const char *name, int type_count, LLVMTypeRef *types, int count,
+                              LLVMValueRef *arguments) {
+    LLVMValueRef function =
+        LLVMGetIntrinsicDeclaration(t->module, LLVMLookupIntrinsicID(name, strlen(name)), types, (size_t)type_count);
+    return LLVMBuildCall2(t->builder, LLVMGlobalGetValueType(function), function, arguments, (unsigned)count, "");
+}
+
+static LLVMValueRef lanewise_intrinsic(const translator *t, const lir_instruction *x, const char *name) {
+    LLVMValueRef arguments[3] = {operand(t, x, 0), operand(t, x, 1), operand(t, x, 2)};
+    return intrinsic(t, name, 1, (LLVMTypeRef[]){LLVMTypeOf(arguments[0])}, x->operands[1] ? 3 : 1, arguments);
+}
+
+/* value, value + step, ... in `count` lanes; after `period` lanes, all are `rest`. */
+static LLVMValueRef counting(LLVMTypeRef type, int count, int period, int rest) {
+    LLVMValueRef lanes[MOST_LANES];
+    for (int i = 0; i < count; i++) lanes[i] = LLVMConstInt(type, (uint64_t)(i < period ? i : rest), false);
+    return LLVMConstVector(lanes, (unsigned)count);
+}
+
+static LLVMValueRef splat(const translator *t, LLVMValueRef value, int lanes) {
+    if (lanes == 1) return value;
+    LLVMValueRef none = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(value), (unsigned)lanes));
+    return LLVMBuildShuffleVector(t->builder, LLVMBuildInsertElement(t->builder, none, value, int32(t, 0), ""), none,
+                                  LLVMConstNull(llvm_type(t, KN_I32, lanes)), "");
+}
+
+static LLVMValueRef constant(const translator *t, const lir_instruction *x) {
+    LLVMTypeRef type = llvm_type(t, x->dtype, 1);
+    if (x->dtype == LIR_POINTER) return LLVMConstNull(type);
+    return splat(t,
+                 dtype_is_float(x->dtype) ? LLVMConstReal(type, x->number.f)
+                                          : LLVMConstInt(type, x->number.u, dtype_is_signed(x->dtype)),
+                 x->lanes);
+}
+
+static LLVMValueRef binary(const translator *t, const lir_instruction *x, LLVMOpcode real, LLVMOpcode is_signed,
+                           LLVMOpcode other) {
+    LLVMOpcode opcode = dtype_is_float(x->dtype) ? real : dtype_is_signed(x->dtype) ? is_signed : other;
+    return LLVMBuildBinOp(t->builder, opcode, operand(t, x, 0), operand(t, x, 1), "");
+}
+
+static LLVMValueRef compare(const translator *t, const lir_instruction *x, LLVMRealPredicate real,
+                            LLVMIntPredicate is_signed, LLVMIntPredicate other) {
+    kn_dtype dtype = operand_type(t, x, 0);
+    if (dtype_is_float(dtype)) return LLVMBuildFCmp(t->builder, real, operand(t, x, 0), operand(t, x, 1), "");
+    return LLVMBuildICmp(t->builder, dtype_is_signed(dtype) ? is_signed : other, operand(t, x, 0), operand(t, x, 1),
+                         "");
+}
+
+static LLVMValueRef convert(const translator *t, const lir_instruction *x) {
+    kn_dtype from = operand_type(t, x, 0);
+    LLVMValueRef value = operand(t, x, 0);
+    LLVMTypeRef to = llvm_type(t, x->dtype, x->lanes);
+    LLVMOpcode opcode = LLVMGetCastOpcode(value, dtype_is_signed(from), to, dtype_is_signed(x->dtype));
+    return LLVMBuildCast(t->builder, opcode, value, to, "");
+}
+
+static LLVMValueRef shuffle(const translator *t, const lir_instruction *x) {
+    LLVMValueRef picks[MOST_LANES];
+    for (int i = 0; i < x->lanes; i++) picks[i] = int32(t, t->f->lists.items[x->list_start + i]);
+    if (x->lanes == 1)
+        return LLVMBuildExtractElement(t->builder, operand(t, x, 0), int32(t, t->f->lists.items[x->list_start]), "");
+    return LLVMBuildShuffleVector(t->builder, operand(t, x, 0), operand(t, x, 1),
+                                  LLVMConstVector(picks, (unsigned)x->lanes), "");
+}
+
+static LLVMValueRef lane_mask(const translator *t, const lir_instruction *x, int lanes) {
+    if (!x->operands[1]) return LLVMConstAllOnes(llvm_type(t, KN_BOOL, lanes));
+    LLVMTypeRef word = llvm_type(t, KN_I32, 1);
+    LLVMValueRef count = splat(t, LLVMBuildIntCast2(t->builder, operand(t, x, 1), word, true, ""), lanes);
+    return LLVMBuildICmp(t->builder, LLVMIntSLT, counting(word, lanes, lanes, 0), count, "");
+}
+
+/* How many lanes a plain access moves, or 0 if it needs a mask. A short vector does where masks are slow or absent. */
+static int plain_lanes(const translator *t, const lir_instruction *x, int lanes, kn_dtype dtype) {
+    int64_t count;
+    if (x->op == LIR_GATHER || x->op == LIR_SCATTER) return 0;
+    if (!x->operands[1]) return lanes;
+    if (!lir_is_integer(t->f, x->operands[1], &count)) return 0;
+    const target *machine = t->source->target;
+    bool has_masks = machine->has_avx512 || (machine->vector_bytes == 32 && kn_dtype_size(dtype) >= 4);
+    return has_masks && count > 4 && (count & (count - 1)) ? 0 : (int)count;
+}
+
+static unsigned alignment_of(const translator *t, kn_dtype dtype) {
+    return dtype == LIR_POINTER ? (unsigned)t->source->target->pointer_bytes : (unsigned)kn_dtype_size(dtype);
+}
+
+static LLVMValueRef load(const translator *t, const lir_instruction *x) {
+    LLVMValueRef pointer = operand(t, x, 0);
+    LLVMTypeRef type = llvm_type(t, x->dtype, x->lanes);
+    int lanes = plain_lanes(t, x, x->lanes, x->dtype);
+    if (!lanes)
+        return intrinsic(t, x->op == LIR_GATHER ? "llvm.masked.gather" : "llvm.masked.load", 2,
+                         (LLVMTypeRef[]){type, LLVMTypeOf(pointer)}, 4,
+                         (LLVMValueRef[]){pointer, int32(t, alignment_of(t, x->dtype)), lane_mask(t, x, x->lanes),
+                                          LLVMConstNull(type)});
+    LLVMValueRef value = LLVMBuildLoad2(t->builder, llvm_type(t, x->dtype, lanes), pointer, "");
+    LLVMSetAlignment(value, alignment_of(t, x->dtype));
+    if (lanes == x->lanes) return value;
+    if (lanes == 1) return LLVMBuildInsertElement(t->builder, LLVMConstNull(type), value, int32(t, 0), "");
+    return LLVMBuildShuffleVector(t->builder, value, LLVMConstNull(LLVMTypeOf(value)),
+                                  counting(llvm_type(t, KN_I32, 1), x->lanes, lanes, lanes), "");
+}
+
+static LLVMValueRef store(const translator *t, const lir_instruction *x) {
+    LLVMValueRef pointer = operand(t, x, 0), value = operand(t, x, 2);
+    kn_dtype dtype = operand_type(t, x, 2);
+    int all = lir_lanes(t->f, x->operands[2]), lanes = plain_lanes(t, x, all, dtype);
+    if (!lanes)
+        return intrinsic(t, x->op == LIR_SCATTER ? "llvm.masked.scatter" : "llvm.masked.store", 2,
+                         (LLVMTypeRef[]){LLVMTypeOf(value), LLVMTypeOf(pointer)}, 4,
+                         (LLVMValueRef[]){value, pointer, int32(t, alignment_of(t, dtype)), lane_mask(t, x, all)});
+    if (lanes < all)
+        value = lanes == 1 ? LLVMBuildExtractElement(t->builder, value, int32(t, 0), "")
+                           : LLVMBuildShuffleVector(t->builder, value, value,
+                                                    counting(llvm_type(t, KN_I32, 1), lanes, lanes, 0), "");
+    LLVMValueRef instruction = LLVMBuildStore(t->builder, value, pointer);
+    LLVMSetAlignment(instruction, alignment_of(t, dtype));
+    return instruction;
+}
+
+LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) {
+    LLVMBuilderRef b = t->builder;
+    LLVMValueRef first = operand(t, x, 0), second = operand(t, x, 1);
+    switch (x->op) {
+    case LIR_CONSTANT: return constant(t, x);
+    case LIR_NEG: return LLVMBuildFNeg(b, first, "");
+    case LIR_ABS: return lanewise_intrinsic(t, x, "llvm.fabs");
+    case LIR_SQRT: return lanewise_intrinsic(t, x, "llvm.sqrt");
+    case LIR_FLOOR: return lanewise_intrinsic(t, x, "llvm.floor");
+    case LIR_CEIL: return lanewise_intrinsic(t, x, "llvm.ceil");
+    case LIR_ROUND: return lanewise_intrinsic(t, x, "llvm.roundeven");
+    case LIR_TRUNC: return lanewise_intrinsic(t, x, "llvm.trunc");
+    case LIR_FMA: return lanewise_intrinsic(t, x, "llvm.fma");
+    case LIR_ADD: return binary(t, x, LLVMFAdd, LLVMAdd, LLVMAdd);
+    case LIR_SUB: return binary(t, x, LLVMFSub, LLVMSub, LLVMSub);
+    case LIR_MUL: return binary(t, x, LLVMFMul, LLVMMul, LLVMMul);
+    case LIR_DIV: return binary(t, x, LLVMFDiv, LLVMSDiv, LLVMUDiv);
+    case LIR_REM: return binary(t, x, LLVMFRem, LLVMSRem, LLVMURem);
+    case LIR_SHR: return binary(t, x, LLVMAShr, LLVMAShr, LLVMLShr);
+    case LIR_SHL: return LLVMBuildShl(b, first, second, "");
+    case LIR_AND: return LLVMBuildAnd(b, first, second, "");
+    case LIR_OR: return LLVMBuildOr(b, first, second, "");
+    case LIR_XOR: return LLVMBuildXor(b, first, second, "");
+    case LIR_EQ: return compare(t, x, LLVMRealOEQ, LLVMIntEQ, LLVMIntEQ);
+    case LIR_NE: return compare(t, x, LLVMRealUNE, LLVMIntNE, LLVMIntNE);
+    case LIR_LT: return compare(t, x, LLVMRealOLT, LLVMIntSLT, LLVMIntULT);
+    case LIR_LE: return compare(t, x, LLVMRealOLE, LLVMIntSLE, LLVMIntULE);
+    case LIR_SELECT: return LLVMBuildSelect(b, first, second, operand(t, x, 2), "");
+    case LIR_CONVERT: return convert(t, x);
+    case LIR_BITCAST: return LLVMBuildBitCast(b, first, llvm_type(t, x->dtype, x->lanes), "");
+    case LIR_SPLAT: return splat(t, first, x->lanes);
+    case LIR_RAMP: return counting(llvm_type(t, x->dtype, 1), x->lanes, x->lanes, 0);
+    case LIR_SHUFFLE: return shuffle(t, x);
+    case LIR_ANY: return lanewise_intrinsic(t, x, "llvm.vector.reduce.or");
+    case LIR_OFFSET:
+        return LLVMBuildGEP2(b, LLVMArrayType2(llvm_type(t, KN_U8, 1), x->number.u), first, &second, 1, "");
+    case LIR_LOAD:
+    case LIR_GATHER: return load(t, x);
+    case LIR_STORE:
+    case LIR_SCATTER: return store(t, x);
+    case LIR_PREFETCH:
+        return intrinsic(t, "llvm.prefetch", 1, (LLVMTypeRef[]){LLVMTypeOf(first)}, 4,
+                         (LLVMValueRef[]){first, int32(t, 0), int32(t, x->number.i), int32(t, 1)});
+    case LIR_GET: return LLVMBuildLoad2(b, llvm_type(t, x->dtype, x->lanes), first, "");
+    case LIR_SET: return LLVMBuildStore(b, second, first);
+    default: assert(!"the instruction is part of a function's structure"); return NULL;
+    }
+}

@@ -1,0 +1,21 @@
+/* One function on its way from the loop IR to LLVM IR. */
+#pragma once
+#include "codegen/llvm.h"
+
+enum { MOST_LANES = 512, MOST_ARGUMENTS = 16 };
+
+typedef struct translator {
+    const lir_module *source;
+    const int *parts;
+    int part;
+    LLVMContextRef context;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMValueRef data;
+    const lir_function *f;
+    LLVMValueRef *values;
+} translator;
+
+LLVMTypeRef llvm_type(const translator *t, kn_dtype dtype, int lanes);
+/* Constants, arithmetic, shuffles and memory: all that needs no block or function. */
+LLVMValueRef translate_operation(const translator *t, const lir_instruction *x);
