@@ -1,0 +1,159 @@
+#include "workloads.h"
+#include <stdio.h>
+
+static kn_value input(kn_graph *g, const char *name, kn_shape shape) { return kn_input(g, name, KN_F32, shape); }
+
+static void train(kn_value row_losses) {
+    kn_value loss = kn_output("loss", kn_mean(row_losses));
+    kn_adam(loss, kn_scalar(kn_graph_of(loss), 1e-3), NULL);
+}
+
+static void classify(kn_value logits, kn_shape labels) {
+    train(kn_softmax_cross_entropy(logits, kn_input(kn_graph_of(logits), "labels", KN_I32, labels)));
+}
+
+static void push_numbered(kn_graph *g, const char *stem, int number) {
+    char name[32];
+    snprintf(name, sizeof name, "%s%d", stem, number);
+    kn_push_scope(g, name);
+}
+
+static void bias_gelu(kn_graph *g) {
+    kn_value x = input(g, "x", KN_SHAPE(2048, 1024)), b = input(g, "b", KN_SHAPE(1024));
+    kn_output("y", kn_add(kn_gelu(kn_add(x, b)), input(g, "r", KN_SHAPE(2048, 1024))));
+}
+
+static void softmax(kn_graph *g) {
+    kn_value x = kn_mul(input(g, "x", KN_SHAPE(8, 512, 512)), kn_scalar(g, 0.125));
+    kn_output("y", kn_softmax(kn_add(x, input(g, "m", KN_SHAPE(512, 512))), -1));
+}
+
+static void norm_grad(kn_graph *g) {
+    kn_value x = input(g, "x", KN_SHAPE(2048, 768)), w = input(g, "w", KN_SHAPE(768)), b = input(g, "b", KN_SHAPE(768));
+    kn_value y = kn_mul(kn_layer_norm_with(x, w, b, 1e-5), input(g, "g", KN_SHAPE(2048, 768))), gradients[3];
+    kn_grads(kn_sum(y), 3, (kn_value[]){x, w, b}, gradients);
+    for (int i = 0; i < 3; i++) kn_output((const char *[]){"dx", "dw", "db"}[i], gradients[i]);
+}
+
+static void xent_grad(kn_graph *g) {
+    kn_value x = input(g, "x", KN_SHAPE(256, 16384));
+    kn_output("dx", kn_grad(kn_mean(kn_softmax_cross_entropy(x, kn_input(g, "labels", KN_I32, KN_SHAPE(256)))), x));
+}
+
+static kn_value tiny(kn_value x) {
+    return kn_linear(kn_tanh(kn_linear(kn_tanh(kn_linear(x, "l1", 64)), "l2", 64)), "l3", 4);
+}
+static void tiny_infer(kn_graph *g) { kn_output("y", tiny(input(g, "x", KN_SHAPE(1, 16)))); }
+
+static void tiny_train(kn_graph *g) {
+    kn_value y = tiny(input(g, "x", KN_SHAPE(32, 16)));
+    train(kn_mse(y, input(g, "target", KN_SHAPE(32, 4))));
+}
+
+static void lstm_step(const kn_value *in, kn_value *out, void *context) {
+    (void)context;
+    kn_value gates = kn_add(kn_linear(in[2], "ih", 256), kn_linear(in[0], "hh", 256)), part[4];
+    for (int64_t i = 0; i < 4; i++) part[i] = kn_narrow(gates, -1, 64 * i, 64);
+    out[1] = kn_add(kn_mul(kn_sigmoid(part[1]), in[1]), kn_mul(kn_sigmoid(part[0]), kn_tanh(part[2])));
+    out[2] = out[0] = kn_mul(kn_sigmoid(part[3]), kn_tanh(out[1]));
+}
+
+static void lstm_infer(kn_graph *g) {
+    kn_value x = input(g, "x", KN_SHAPE(64, 1, 16)), zeros = kn_zeros(g, KN_F32, KN_SHAPE(1, 64)), results[3];
+    kn_scan_options scan = KN_SCAN_DEFAULTS;
+    scan.carry_count = 2;
+    scan.carries = (kn_value[]){zeros, zeros};
+    scan.sequence_count = scan.stacked_count = 1;
+    scan.sequences = &x;
+    kn_scan(g, lstm_step, NULL, &scan, results);
+    kn_output("y", results[2]);
+}
+
+static void mlp_train(kn_graph *g) {
+    kn_value x = kn_relu(kn_linear(input(g, "x", KN_SHAPE(128, 784)), "l1", 512));
+    classify(kn_linear(kn_relu(kn_linear(x, "l2", 256)), "l3", 10), KN_SHAPE(128));
+}
+
+static kn_value conv(kn_value x, const char *name, int channels, int kernel, int stride) {
+    kn_conv_options options = KN_CONV_DEFAULTS;
+    options.stride = KN_SHAPE(stride);
+    options.padding = KN_SHAPE(kernel / 2);
+    return kn_conv(x, name, channels, KN_SHAPE(kernel), &options);
+}
+
+static void cnn_train(kn_graph *g) {
+    kn_value x = kn_max_pool(kn_relu(conv(input(g, "x", KN_SHAPE(64, 1, 28, 28)), "c1", 16, 3, 1)), KN_SHAPE(2), NULL);
+    x = kn_reshape(kn_max_pool(kn_relu(conv(x, "c2", 32, 3, 1)), KN_SHAPE(2), NULL), KN_SHAPE(64, -1));
+    classify(kn_linear(kn_relu(kn_linear(x, "l1", 128)), "l2", 10), KN_SHAPE(64));
+}
+
+static kn_value attend(kn_value q, kn_value k, kn_value v, bool causal) {
+    kn_attention_options options = KN_ATTENTION_DEFAULTS;
+    options.causal = causal;
+    return kn_attention(q, k, v, &options);
+}
+
+/* Pre-norm transformer blocks on [batch, time, width]. */
+static kn_value blocks(kn_value x, int count, int heads, bool causal) {
+    int64_t width = kn_dim(x, 2);
+    for (int block = 0; block < count; block++) {
+        push_numbered(kn_graph_of(x), "block", block);
+        kn_value all = kn_linear(kn_layer_norm(x, "norm1", 1e-5), "qkv", 3 * width), part[3];
+        for (int i = 0; i < 3; i++)
+            part[i] = kn_transpose(
+                kn_reshape(kn_narrow(all, 2, i * width, width), KN_SHAPE(kn_dim(x, 0), kn_dim(x, 1), heads, -1)), 1, 2);
+        kn_value mixed = kn_reshape(kn_transpose(attend(part[0], part[1], part[2], causal), 1, 2), kn_shape_of(x));
+        x = kn_add(x, kn_linear(mixed, "out", width));
+        x = kn_add(x, kn_linear(kn_gelu(kn_linear(kn_layer_norm(x, "norm2", 1e-5), "up", 4 * width)), "down", width));
+        kn_pop_scope(kn_graph_of(x));
+    }
+    return x;
+}
+
+static void gpt_train(kn_graph *g) {
+    kn_value table = kn_parameter("tokens.weight", kn_normal(g, KN_F32, KN_SHAPE(256, 128), 0, 0.02));
+    kn_value x = kn_gather(table, kn_input(g, "tokens", KN_I32, KN_SHAPE(8, 128)), 0);
+    x = kn_add(x, kn_parameter("positions", kn_normal(g, KN_F32, KN_SHAPE(128, 128), 0, 0.02)));
+    classify(kn_linear(kn_layer_norm(blocks(x, 4, 4, true), "norm", 1e-5), "head", 256), KN_SHAPE(8, 128));
+}
+
+static void attention(kn_graph *g) {
+    kn_shape shape = KN_SHAPE(1, 8, 1024, 64);
+    kn_value q = input(g, "q", shape), k = input(g, "k", shape), v = input(g, "v", shape);
+    kn_output("y", attend(q, k, v, true));
+}
+
+static void encoder_infer(kn_graph *g) { kn_output("y", blocks(input(g, "x", KN_SHAPE(1, 128, 384)), 6, 12, false)); }
+
+static void resnet_infer(kn_graph *g) {
+    kn_conv_options pool = KN_CONV_DEFAULTS;
+    pool.stride = KN_SHAPE(2);
+    pool.padding = KN_SHAPE(1);
+    kn_value x =
+        kn_max_pool(kn_relu(conv(input(g, "x", KN_SHAPE(1, 3, 224, 224)), "stem", 64, 7, 2)), KN_SHAPE(3), &pool);
+    for (int block = 0; block < 8; block++) {
+        int channels = 64 << block / 2, stride = block > 0 && block % 2 == 0 ? 2 : 1;
+        push_numbered(g, "block", block);
+        kn_value y = conv(kn_relu(conv(x, "c1", channels, 3, stride)), "c2", channels, 3, 1);
+        x = kn_relu(kn_add(y, stride > 1 ? conv(x, "down", channels, 1, stride) : x));
+        kn_pop_scope(g);
+    }
+    kn_output("y", kn_linear(kn_mean_over(x, KN_AXES(2, 3), false), "fc", 1000));
+}
+
+const workload workloads[] = {
+    {"bias_gelu", bias_gelu, 0, 0, 3.0 * 2048 * 1024 * 4},
+    {"softmax", softmax, 0, 0, 17.0 * 512 * 512 * 4},
+    {"norm_grad", norm_grad, 0, 0, 3.0 * 2048 * 768 * 4},
+    {"xent_grad", xent_grad, 16384, 0, 2.0 * 256 * 16384 * 4},
+    {"tiny_infer", tiny_infer, 0, 2.0 * (16 * 64 + 64 * 64 + 64 * 4), 0},
+    {"tiny_train", tiny_train, 0, 2.0 * 32 * (2 * 16 * 64 + 3 * 64 * 64 + 3 * 64 * 4), 0},
+    {"lstm_infer", lstm_infer, 0, 2.0 * 64 * 80 * 256, 0},
+    {"mlp_train", mlp_train, 10, 2.0 * 128 * (2 * 784 * 512 + 3 * 512 * 256 + 3 * 256 * 10), 0},
+    {"cnn_train", cnn_train, 10, 2.0 * 64 * (2 * 784 * 9 * 16 + 3 * 196 * 144 * 32 + 3 * 1568 * 128 + 3 * 1280), 0},
+    {"gpt_train", gpt_train, 256, 6.0 * 1024 * (4 * (12 * 128 * 128 + 128 * 128) + 128 * 256), 0},
+    {"attention", attention, 0, 2.0 * 8 * 1024 * 1024 * 64, 0},
+    {"encoder_infer", encoder_infer, 0, 2.0 * 128 * 6 * (12 * 384 * 384 + 2 * 128 * 384), 0},
+    {"resnet_infer", resnet_infer, 0, 2.0 * 1814073344, 0},
+    {0},
+};

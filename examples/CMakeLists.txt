@@ -1,0 +1,18 @@
+find_package(ZLIB REQUIRED)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(example_support STATIC ${support})
+target_include_directories(example_support PUBLIC support)
+target_link_libraries(example_support PRIVATE ZLIB::ZLIB)
+
+# Each C file here is a program; a folder with more brings its own rules.
+file(GLOB programs CONFIGURE_DEPENDS *.c)
+foreach(source ${programs})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE kiln example_support m)
+endforeach()
+file(GLOB projects CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(project ${projects})
+    get_filename_component(folder ${project} DIRECTORY)
+    add_subdirectory(${folder})
+endforeach()

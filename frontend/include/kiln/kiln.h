@@ -1,0 +1,18 @@
+/* Kiln: a tensor graph compiler. Include this header; the others are its parts, and the reference. */
+#ifndef KILN_H
+#define KILN_H
+
+#include "kiln/graph.h"
+#include "kiln/nn.h"
+#include "kiln/ops.h"
+#include "kiln/optimize.h"
+#include "kiln/program.h"
+#include "kiln/transform.h"
+
+/* Every function that returns a kn_value is wrapped in a macro of the same name, which gives errors the caller's file
+ * and line. Define KN_NO_LOCATIONS to do without. */
+#ifndef KN_NO_LOCATIONS
+#include "kiln/locations.h"
+#endif
+
+#endif

@@ -1,0 +1,105 @@
+/* Compiling graphs, and running them.
+ *
+ * A program is immutable code. Weights are named tensors that programs share. A runner joins the two, and owns the
+ * state and workspace of one instance: use it from one thread at a time. */
+#ifndef KILN_PROGRAM_H
+#define KILN_PROGRAM_H
+
+#include "kiln/graph.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kn_program kn_program;
+typedef struct kn_runner kn_runner;
+
+typedef enum kn_mode {
+    KN_FUSED,    /* the whole compiler */
+    KN_EAGER,    /* the same code generator, but the result of each op is stored */
+    KN_REFERENCE /* a slow interpreter that shares no code with the generator */
+} kn_mode;
+
+typedef enum kn_matmul_choice {
+    KN_MATMUL_AUTO, /* OpenBLAS for large products, the generated kernel where that is faster */
+    KN_MATMUL_BLAS, /* OpenBLAS wherever the operands are matrices that it can read */
+    KN_MATMUL_GENERATED
+} kn_matmul_choice;
+
+typedef struct kn_compile_options {
+    size_t size;
+    kn_mode mode;
+    kn_matmul_choice matmul;
+    const char *cpu; /* NULL for this one; or, say, "x86-64-v3", to get the same bits as an export for it */
+} kn_compile_options;
+#define KN_COMPILE_DEFAULTS {sizeof(kn_compile_options), KN_FUSED, KN_MATMUL_AUTO, NULL}
+
+/* One function of a program. Entries share the variables that have the same name. */
+typedef struct kn_entry {
+    const char *name;
+    const kn_graph *graph;
+    /* NULL for all the graph's outputs and its assignments; else only these outputs, and no assignment. */
+    const char *const *outputs;
+    int output_count;
+} kn_entry;
+
+/* A program with one entry, "main". The first program that calls OpenBLAS sets it to one thread, process-wide. */
+KN_API kn_program *kn_compile(const kn_graph *graph, const kn_compile_options *options, kn_error *error);
+KN_API kn_program *kn_compile_entries(int count, const kn_entry *entries, const kn_compile_options *options,
+                                      kn_error *error);
+/* Gives up the caller's hold on the program; its runners keep it alive. */
+KN_API void kn_program_free(kn_program *program);
+
+/* The number of the entry called `name`, or -1. */
+KN_API int kn_program_entry(const kn_program *program, const char *name);
+/* Parameters and states belong to the whole program, so `entry` only matters for inputs and outputs. */
+KN_API int kn_program_count(const kn_program *program, int entry, kn_role role);
+/* A name, type and shape, with no data; NULL past the end. */
+KN_API const kn_tensor *kn_program_tensor(const kn_program *program, int entry, kn_role role, int index);
+/* How many kernels the entry has; one in a loop counts once. */
+KN_API int kn_program_kernels(const kn_program *program, int entry);
+/* The workspace that a runner with so many threads allocates. */
+KN_API size_t kn_program_workspace_bytes(const kn_program *program, int threads);
+
+typedef enum kn_stage {
+    KN_STAGE_GRAPH,
+    KN_STAGE_SIMPLIFIED,
+    KN_STAGE_KERNELS,
+    KN_STAGE_LOOPS,
+    KN_STAGE_LLVM,
+    KN_STAGE_ASSEMBLY
+} kn_stage;
+
+/* The graph at one stage of compilation, as text for kn_free. */
+KN_API char *kn_show(const kn_graph *graph, kn_stage stage, const kn_compile_options *options, kn_error *error);
+
+typedef struct kn_runner_options {
+    size_t size;
+    int threads;                 /* of Kiln's pool; 0 for the available cores */
+    const kn_parallel *parallel; /* the caller's own parallel-for, instead of the pool; it is copied */
+    kn_weights *state;           /* to share with other runners, or to resume from; NULL for a fresh one */
+} kn_runner_options;
+#define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, NULL, NULL}
+
+/* Initialises the parameters that `weights` lacks, and checks the others. NULL stands for a new set with seed 0. */
+KN_API kn_runner *kn_runner_new(kn_program *program, kn_weights *weights, kn_error *error);
+KN_API kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,
+                                     kn_error *error);
+KN_API void kn_runner_free(kn_runner *runner);
+/* The runner's sets, valid for as long as it is. */
+KN_API kn_weights *kn_runner_weights(const kn_runner *runner);
+KN_API kn_weights *kn_runner_state(const kn_runner *runner);
+/* Sets the state to its initial values again. */
+KN_API bool kn_runner_reset(kn_runner *runner, kn_error *error);
+
+/* Runs the first entry on the caller's row-major buffers, one for each input and output. They need only the alignment
+ * of an element, and no output may overlap another buffer. It allocates and copies nothing; with one thread and no
+ * OpenBLAS, and unless the weights have changed, it takes no lock and makes no system call. */
+KN_API bool kn_run(kn_runner *runner, const void *const *inputs, void *const *outputs, kn_error *error);
+KN_API bool kn_run_entry(kn_runner *runner, int entry, const void *const *inputs, void *const *outputs,
+                         kn_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

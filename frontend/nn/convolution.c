@@ -1,0 +1,139 @@
+/* Convolution is a product with a windowed view, which the generated matmul reads in place. The channels come last in
+ * that product, so they are its vector axis; the result is only viewed with them second. */
+#include "frontend/nn/convolution.h"
+#include <inttypes.h>
+
+static void read_list(ir_node *x, const char *name, kn_shape given, int axes, int64_t least, int64_t *numbers) {
+    if (given.rank != 0 && given.rank != 1 && given.rank != axes)
+        ir_fail(x->graph, "the %s has %d numbers, but %s has %d spatial axes", name, given.rank, IR_TYPE(x), axes);
+    for (int d = 0; d < axes && !ir_failed(x->graph); d++) {
+        if (given.rank) numbers[d] = given.dims[given.rank == 1 ? 0 : d];
+        if (numbers[d] < least || numbers[d] > INT32_MAX)
+            ir_fail(x->graph, "a %s of %" PRId64 " is out of range", name, numbers[d]);
+    }
+}
+
+bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, bool pooling, geometry *g) {
+    kn_conv_options options = KN_CONV_DEFAULTS;
+    if (!READ_OPTIONS(options, given)) ir_fail(x->graph, OPTIONS_NOT_INITIALISED);
+    if (x->rank < 3 || x->rank > 2 + MOST_SPATIAL_AXES)
+        ir_fail(x->graph, "the input %s is not [batch, channels, 1 to 3 axes]", IR_TYPE(x));
+    if (ir_failed(x->graph)) return false;
+    *g = (geometry){.axes = x->rank - 2, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = options.groups};
+    read_list(x, "kernel", kernel, g->axes, 1, g->kernel);
+    read_list(x, "stride", pooling && !options.stride.rank ? kernel : options.stride, g->axes, 1, g->stride);
+    read_list(x, "dilation", options.dilation, g->axes, 1, g->dilation);
+    read_list(x, "padding", options.padding, g->axes, 0, g->before);
+    read_list(x, "padding", options.padding, g->axes, 0, g->after);
+    if (g->groups < 1 || x->shape[1] % g->groups)
+        ir_fail(x->graph, "the channels of %s are not divisible by %" PRId64 " groups", IR_TYPE(x), g->groups);
+    return !ir_failed(x->graph);
+}
+
+ir_node *windows_of(ir_node *x, const geometry *g, double padding) {
+    int first = x->rank - g->axes;
+    for (int d = g->axes - 1; d >= 0; d--)
+        x = ir_pad(x, first + d, g->before[d], g->after[d], ir_full(x->graph, x->dtype, IR_NO_DIMS, padding));
+    for (int d = 0; d < g->axes; d++) x = ir_window(x, first + d, g->kernel[d], g->stride[d], g->dilation[d]);
+    return x;
+}
+
+static ir_node *split_groups(ir_node *x, int axis, int64_t groups) {
+    return ir_reshape(x, ir_dims_insert(ir_dims_with(ir_dims_of(x), axis, x->shape[axis] / groups), axis, groups));
+}
+
+static void append(ir_dims *list, int64_t value) { *list = ir_dims_insert(*list, list->rank, value); }
+
+static void correlate(const kn_value *in, kn_value *out, void *context) {
+    const geometry *g = context;
+    int group = 1 + g->axes, channel = group + 1, rank = channel + 1; /* labels; those from `rank` on are summed */
+    ir_dims of_x = IR_DIMS(0, group, rank), of_weight = IR_DIMS(group, channel, rank);
+    for (int d = 0; d < g->axes; d++) append(&of_x, 1 + d);
+    for (int d = 0; d < g->axes; d++) {
+        append(&of_x, rank + 1 + d);
+        append(&of_weight, rank + 1 + d);
+    }
+    ir_node *y = ir_contract(split_groups(windows_of(in[0], g, 0), 1, g->groups), of_x,
+                             split_groups(in[1], 0, g->groups), of_weight, rank);
+    y = ir_reshape(y, ir_dims_with(ir_dims_remove(ir_dims_of(y), channel), group, in[1]->shape[0]));
+    out[0] = ir_move_axis(y, group, 1);
+}
+
+/* Output position q * stride + r only meets the taps j * stride + r, so each phase r is a plain convolution of y with
+ * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. */
+ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
+    int group = 1 + 2 * g->axes, channel = group + 1, rank = channel + 1;
+    ir_dims of_y = IR_DIMS(0, group, rank), of_weight = IR_DIMS(group, rank, channel), shape = IR_DIMS(y->shape[0]);
+    geometry phased = {.axes = g->axes, .stride = {1, 1, 1}};
+    int64_t skipped[MOST_SPATIAL_AXES] = {0}, channels = weight->shape[1] * g->groups;
+    weight = split_groups(weight, 0, g->groups);
+    for (int d = 0; d < g->axes; d++) {
+        int64_t phases = g->dilation[d] > 1 ? 1 : g->stride[d], taps = ceil_div(g->kernel[d], phases);
+        int64_t first = g->before[d] / phases, blocks = max64(1, ceil_div(g->before[d] + sizes[d], phases) - first);
+        int at = 3 + 2 * d;
+        weight = ir_pad_zeros(weight, at, 0, taps * phases - g->kernel[d]);
+        weight =
+            ir_flip(ir_reshape(weight, ir_dims_insert(ir_dims_with(ir_dims_of(weight), at, phases), at, taps)), at);
+        y = ir_dilate(y, 2 + d, g->stride[d] / phases);
+        phased.kernel[d] = taps;
+        phased.dilation[d] = g->dilation[d];
+        phased.before[d] = (taps - 1) * g->dilation[d] - first;
+        phased.after[d] = first + blocks - y->shape[2 + d];
+        skipped[d] = g->before[d] - first * phases;
+        append(&of_y, 1 + 2 * d);
+        append(&of_weight, rank + 1 + d);
+        append(&of_weight, 2 + 2 * d);
+        append(&shape, blocks * phases);
+    }
+    for (int d = 0; d < g->axes; d++) append(&of_y, rank + 1 + d);
+    append(&shape, channels);
+    ir_node *x = ir_reshape(
+        ir_contract(split_groups(windows_of(y, &phased, 0), 1, g->groups), of_y, weight, of_weight, rank), shape);
+    for (int d = 0; d < g->axes; d++) x = ir_slice(x, 1 + d, skipped[d], sizes[d], 1);
+    return ir_move_axis(x, 1 + g->axes, 1);
+}
+
+/* Transposing the windows would store one column for each tap; a transposed convolution needs none. */
+static void correlate_backward(const kn_value *in, kn_value *gradients, void *context) {
+    kn_value y;
+    correlate(in, &y, context);
+    pull_back(1, &y, &in[3], 1, &in[1], &gradients[1]);
+    gradients[0] = convolve_transposed(in[3], in[1], context, in[0]->shape + 2);
+}
+
+ir_node *convolve(ir_node *x, ir_node *weight, const geometry *g) {
+    return call_composite(&(composite){2, 1, correlate, correlate_backward, (void *)g}, (kn_value[]){x, weight});
+}
+
+kn_value kn_conv_with(kn_value x, kn_value weight, kn_value bias, const kn_conv_options *options) {
+    if (!BEGIN("conv", x, weight)) return refused(x);
+    kn_shape kernel = {.rank = (int)max64(0, weight->rank - 2)};
+    for (int d = 0; d < kernel.rank; d++) kernel.dims[d] = weight->shape[2 + d];
+    geometry g;
+    if (weight->rank != x->rank)
+        return refuse(x, "the weight %s and the input %s differ in rank", IR_TYPE(weight), IR_TYPE(x));
+    if (!read_geometry(x, kernel, options, false, &g)) return end_op(x);
+    if (weight->shape[1] * g.groups != x->shape[1] || weight->shape[0] % g.groups)
+        return refuse(
+            x,
+            "the weight %s is not [out, in / groups, kernel...] for the input %s, with out divisible by %" PRId64
+            " groups",
+            IR_TYPE(weight), IR_TYPE(x), g.groups);
+    if (bias && (bias->rank != 1 || bias->shape[0] != weight->shape[0]))
+        return refuse(x, "the bias %s does not fit the weight %s", IR_TYPE(bias), IR_TYPE(weight));
+    kn_value all[] = {x, weight, bias};
+    kn_dtype type = unify_tensors(3, all, AS_NUMBER);
+    ir_node *y = convolve(all[0], all[1], &g);
+    for (int d = 0; bias && d < g.axes; d++) all[2] = ir_unsqueeze(all[2], 1);
+    return end_as(bias ? kn_add(y, all[2]) : y, type);
+}
+
+kn_value kn_conv(kn_value x, const char *name, int64_t channels, kn_shape kernel, const kn_conv_options *options) {
+    if (!BEGIN("conv", x)) return refused(x);
+    geometry g;
+    if (!read_geometry(x, kernel, options, false, &g)) return end_op(x);
+    kn_shape shape = {2 + g.axes, {channels, x->shape[1] / g.groups, g.kernel[0], g.kernel[1], g.kernel[2]}};
+    int64_t fan_in = dims_size(1 + g.axes, shape.dims + 1);
+    ir_node *weight = uniform_parameter(x, name, "weight", shape, fan_in);
+    return end_op(kn_conv_with(x, weight, uniform_parameter(x, name, "bias", KN_SHAPE(channels), fan_in), options));
+}

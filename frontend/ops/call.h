@@ -1,0 +1,88 @@
+/* What every public op is written with. An op looks like this:
+ *
+ *     kn_value kn_square(kn_value x) {
+ *         if (!BEGIN("square", x)) return refused(x);
+ *         kn_dtype type = unify(1, &x, AS_NUMBER);
+ *         return end_as(ir_binary(IR_MUL, x, x), type);
+ *     }
+ *
+ * After an error the builders return a harmless scalar, so the body needs no checks but its own. An op may call other
+ * public ops; their nodes and errors then belong to the outermost call. */
+#pragma once
+#include "frontend/options.h"
+#include "ir/graph/build.h"
+#include "kiln/kiln.h"
+
+/* True if the op can go on, and then it has to end with end_op, end_as or refuse. */
+bool begin_op(const char *name, int count, const kn_value *operands);
+bool begin_in(ir_graph *g, const char *name);
+#define BEGIN(name, ...)                                                                                               \
+    begin_op(name, (int)(sizeof((kn_value[]){__VA_ARGS__}) / sizeof(kn_value)), (kn_value[]){__VA_ARGS__})
+/* What to return if it could not begin. */
+static inline kn_value refused_in(ir_graph *g) { return g ? &g->poison : NULL; }
+static inline kn_value refused(kn_value x) { return x ? &x->graph->poison : NULL; }
+
+kn_value end_op(ir_node *result);
+/* Casts first: this is where f16 and bf16 round. With WEAK_TYPES set in `type`, the result stays a C scalar. */
+kn_value end_as(ir_node *result, kn_dtype type);
+/* Ends the op with an error. `x` is any value of the graph. */
+#define refuse(x, ...) end_op(ir_fail((x)->graph, __VA_ARGS__))
+
+/* Calls the user's function as if no op were in progress. NULL results become an error. */
+void call_user(ir_graph *g, kn_function function, void *context, const kn_value *arguments, int result_count,
+               kn_value *results);
+/* An array that lasts as long as the graph; NULL, with the graph failed, if there is no memory or count < 0. */
+kn_value *new_values(ir_graph *g, int count);
+/* "SCOPE.name", or "SCOPE.name.suffix". */
+const char *scoped_name(ir_graph *g, const char *name, const char *suffix);
+/* A parameter or state with its full name. */
+ir_node *declare_variable(ir_op op, const char *full_name, ir_node *initial);
+
+/* ---- Types and shapes ---- */
+
+#define WEAK_TYPES ((kn_dtype)16) /* a flag on a type */
+
+typedef enum type_rule {
+    AS_STORED, /* any type; f16 and bf16 stay narrow */
+    AS_NUMBER, /* f16 and bf16 are computed in f32, and bool in u8 */
+    AS_FLOAT   /* the same, and integers become f32, or f64 if they have 64 bits */
+} type_rule;
+
+kn_dtype promote_types(kn_dtype a, kn_dtype b);
+/* Casts the values to their common type as the rule computes it, and returns the type that the result should have.
+ * NULL values are skipped. If all are C scalars, they keep their precision, and the type has WEAK_TYPES set. */
+kn_dtype unify(int count, kn_value *values, type_rule rule);
+/* The same for an op whose result is a tensor, where lone C scalars are f32 or i64. */
+kn_dtype unify_tensors(int count, kn_value *values, type_rule rule);
+/* A C scalar as f32 or i64; any other value as it is. */
+ir_node *settled(ir_node *x);
+/* The shape that two broadcast to, or false. */
+bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both);
+void broadcast_together(int count, kn_value *values);
+/* An elementwise primitive on two values of one type, whose shapes broadcast. */
+ir_node *apply(ir_op op, ir_node *a, ir_node *b);
+/* A non-negative axis; 0, with the graph failed, if x has none such. */
+int axis_of(ir_node *x, int64_t axis);
+unsigned axes_of(ir_node *x, kn_shape axes);
+static inline unsigned all_axes(const ir_node *x) { return (1U << x->rank) - 1; }
+/* Drops the reduced axes unless they are to be kept. */
+ir_node *reduced_shape(ir_node *reduced, unsigned axes, bool keep);
+/* With the axes kept; x is floating. */
+ir_node *mean_of(ir_node *x, unsigned axes);
+/* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */
+ir_node *checked_indices(ir_node *indices, int64_t size);
+
+/* ---- Composites with a reverse rule of their own ---- */
+
+/* `rule` gets the operands, the results and their cotangents, and gives the operands' cotangents (NULL for zero). It
+ * has to agree with `forward`, which the other transformations use. Neither may use any other value of the graph. */
+typedef struct composite {
+    int operand_count, result_count;
+    kn_function forward, rule;
+    void *context;
+} composite;
+/* Returns the first result. */
+ir_node *call_composite(const composite *c, const kn_value *operands);
+/* The cotangents of `xs`, with NULL for zero. False after an error. */
+bool pull_back(int output_count, const kn_value *outputs, const kn_value *cotangents, int count, const kn_value *xs,
+               kn_value *gradients);

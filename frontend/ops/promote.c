@@ -1,0 +1,109 @@
+/* Type promotion, which follows JAX's table with 64-bit types on, and broadcasting. */
+#include "frontend/ops/call.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+static kn_dtype larger(kn_dtype a, kn_dtype b) { return a > b ? a : b; }
+
+kn_dtype promote_types(kn_dtype a, kn_dtype b) {
+    kn_dtype low = a < b ? a : b, high = larger(a, b);
+    if (dtype_is_signed(low) && dtype_is_unsigned(high))
+        return high == KN_U64 ? KN_F64 : larger(low, (kn_dtype)(high - KN_U8 + KN_I16));
+    if (low == KN_F16 && high == KN_BF16) return KN_F32;
+    return low == KN_F64 && high == KN_C64 ? KN_C128 : high;
+}
+
+static kn_dtype as_float(kn_dtype t) { return dtype_is_inexact(t) ? t : dtype_bits(t) == 64 ? KN_F64 : KN_F32; }
+
+static kn_dtype adopt(kn_dtype tensor, kn_dtype weak) {
+    if (dtype_is_complex(weak)) return promote_types(as_float(tensor), KN_C64);
+    return dtype_is_float(weak) ? as_float(tensor) : tensor == KN_BOOL ? KN_I64 : tensor;
+}
+
+ir_node *settled(ir_node *x) {
+    return x->op == IR_WEAK ? ir_cast(x->operands[0], x->dtype == KN_F64    ? KN_F32
+                                                      : x->dtype == KN_C128 ? KN_C64
+                                                                            : x->dtype)
+                            : x;
+}
+
+kn_dtype unify(int count, kn_value *values, type_rule rule) {
+    kn_dtype types[2] = {KN_BOOL, KN_BOOL}; /* of the tensors, and of the C scalars */
+    bool seen[2] = {false, false};
+    for (int i = 0; i < count; i++) {
+        if (!values[i]) continue;
+        int weak = values[i]->op == IR_WEAK;
+        types[weak] = promote_types(types[weak], values[i]->dtype);
+        seen[weak] = true;
+    }
+    kn_dtype type = !seen[0] ? types[1] : seen[1] ? adopt(types[0], types[1]) : types[0];
+    if (rule == AS_FLOAT) type = as_float(type);
+    kn_dtype computed = rule == AS_STORED ? type : dtype_is_half(type) ? KN_F32 : type == KN_BOOL ? KN_U8 : type;
+    for (int i = 0; i < count; i++)
+        if (values[i])
+            values[i] = ir_cast(ir_cast(values[i]->op == IR_WEAK ? values[i]->operands[0] : values[i], type), computed);
+    return seen[0] ? type : type | WEAK_TYPES;
+}
+
+kn_dtype unify_tensors(int count, kn_value *values, type_rule rule) {
+    bool all_weak = true;
+    for (int i = 0; i < count; i++) all_weak &= !values[i] || values[i]->op == IR_WEAK;
+    for (int i = 0; i < count && all_weak; i++) values[i] = values[i] ? settled(values[i]) : NULL;
+    return unify(count, values, rule) & ~WEAK_TYPES;
+}
+
+bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both) {
+    ir_dims result = a.rank > b.rank ? a : b;
+    for (int back = 1; back <= a.rank && back <= b.rank; back++) {
+        int64_t x = a.at[a.rank - back], y = b.at[b.rank - back];
+        if (x != y && x != 1 && y != 1) return false;
+        result.at[result.rank - back] = x == 1 ? y : x;
+    }
+    *both = result;
+    return true;
+}
+
+void broadcast_together(int count, kn_value *values) {
+    ir_dims shape = IR_NO_DIMS;
+    for (int i = 0; i < count; i++) {
+        for (int j = 0; j < i; j++)
+            if (!broadcast_dims(ir_dims_of(values[j]), ir_dims_of(values[i]), &(ir_dims){0}))
+                ir_fail(values[i]->graph, "shapes do not broadcast: %s and %s", IR_TYPE(values[j]), IR_TYPE(values[i]));
+        broadcast_dims(shape, ir_dims_of(values[i]), &shape);
+    }
+    for (int i = 0; i < count; i++) values[i] = ir_broadcast(values[i], shape);
+}
+
+ir_node *apply(ir_op op, ir_node *a, ir_node *b) {
+    kn_value both[] = {a, b};
+    broadcast_together(2, both);
+    return ir_binary(op, both[0], both[1]);
+}
+
+int axis_of(ir_node *x, int64_t axis) {
+    if (axis >= -x->rank && axis < x->rank) return (int)(axis < 0 ? axis + x->rank : axis);
+    ir_fail(x->graph, "axis %" PRId64 " is out of range for %s", axis, IR_TYPE(x));
+    return 0;
+}
+
+unsigned axes_of(ir_node *x, kn_shape axes) {
+    unsigned mask = 0;
+    if (axes.rank < 0 || axes.rank > KN_MAX_RANK) ir_fail(x->graph, "a list of %d axes is out of range", axes.rank);
+    for (int i = 0; i < axes.rank && !ir_failed(x->graph); i++) {
+        int axis = axis_of(x, axes.dims[i]);
+        if (mask >> axis & 1) ir_fail(x->graph, "axis %d of %s is listed twice", axis, IR_TYPE(x));
+        mask |= 1U << axis;
+    }
+    return mask;
+}
+
+ir_node *checked_indices(ir_node *indices, int64_t size) {
+    if (!dtype_is_integer(indices->dtype))
+        return ir_fail(indices->graph, "indices must be integers, not %s", IR_TYPE(indices));
+    indices = settled(indices);
+    indices = ir_cast(indices, promote_types(indices->dtype, ir_index_type(size)) == KN_I32 ? KN_I32 : KN_I64);
+    ir_node *unsigned_index = ir_cast(indices, indices->dtype == KN_I32 ? KN_U32 : KN_U64);
+    char message[80];
+    snprintf(message, sizeof message, "an index is out of range for an axis of size %" PRId64, size);
+    return ir_check(indices, ir_binary(IR_LT, unsigned_index, ir_like_bits(unsigned_index, (uint64_t)size)), message);
+}

@@ -1,0 +1,185 @@
+/* The pipeline: extract, legalize, simplify, plan, lower. */
+#include "frontend/program/driver.h"
+#include "frontend/options.h"
+#include "passes/graph/passes.h"
+#include <stdio.h>
+
+bool driver_init(driver *d, const kn_compile_options *options, const char *triple, kn_error *error) {
+    *d = (driver){.options = KN_COMPILE_DEFAULTS};
+    if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
+    if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED)
+        return error_set(error, KN_ERROR_INVALID, "the mode or the matmul option is out of range");
+    return target_describe(&d->target, triple, d->options.cpu, error);
+}
+
+static void optimize_graph(ir_graph *g, void *eager) {
+    legalize_graph(g, NULL);
+    simplify_graph(g, NULL);
+    if (g->has_control) {
+        tidy_control(g, NULL);
+        simplify_graph(g, NULL);
+    }
+    fuse_multiply_adds(g, eager);
+}
+
+static void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
+    if (!g) trap_raise(&d->trap, KN_ERROR_MEMORY, "out of memory");
+    ir_guarded(g, pass, context);
+    if (!ir_graph_ok(g, d->trap.error)) longjmp(d->trap.jump, 1);
+}
+
+static kn_tensor describe(driver *d, const char *name, const ir_node *n) {
+    return ir_describe(arena_string(&d->signature->arena, name), n);
+}
+
+static program_variable *add_variable(driver *d, const ir_node *n) {
+    signature *s = d->signature;
+    program_variable *v = ARENA_NEW(&s->arena, program_variable, 1);
+    v->tensor = describe(d, n->name, n);
+    v->is_state = n->op == IR_STATE;
+    v->placed = (placed_variable){{v->is_state ? STORAGE_STATE : STORAGE_WEIGHT, s->variables[v->is_state].count, 0},
+                                  !v->is_state};
+    if (d->flat_variables) v->placed.at = (location){v->placed.at.storage, 0, s->block_bytes[v->is_state]};
+    s->block_bytes[v->is_state] += round_up((int64_t)ir_bytes(n), ir_bytes(n) < 256 ? 16 : BUFFER_ALIGNMENT);
+    LIST_PUSH(&s->arena, s->variables[v->is_state], v);
+    names_put(&d->arena, &d->variables, v->tensor.name, v);
+    names_put(&d->arena, &d->placements, v->tensor.name, &v->placed);
+    return v;
+}
+
+static void note_variable(driver *d, program_entry *entry, const ir_graph *source, const ir_variable *used) {
+    const ir_node *n = used->node;
+    program_variable *v = names_get(&d->variables, n->name);
+    if (!v) v = add_variable(d, n);
+    const kn_tensor *known = &v->tensor;
+    if (v->is_state != (n->op == IR_STATE) || known->dtype != n->dtype ||
+        !dims_equal(known->shape.rank, known->shape.dims, n->rank, n->shape))
+        trap_raise(&d->trap, KN_ERROR_INVALID, "\"%s\" is the %s %s in entry \"%s\", but the %s %s in another", n->name,
+                   ir_ops[n->op].name, IR_TYPE(n), entry->name, v->is_state ? "state" : "parameter",
+                   dtype_describe(known->dtype, known->shape.rank, known->shape.dims).text);
+    v->placed.frozen &= !used->update;
+    entry->writes_weights |= used->update && !v->is_state;
+    if (!v->stored && kn_weights_find(source->stored, n->name)) v->stored = weights_hold(source->stored);
+    const ir_variable *declared = ir_find_variable(source, n->name);
+    if (v->initializer || (declared && !declared->initial)) return;
+    v->initializer = ir_graph_new();
+    run_pass(d, v->initializer, extract_graph,
+             &(extraction){.source = source, .initial_of = declared ? declared : used});
+}
+
+static void add_entry(driver *d, const kn_entry *given) {
+    signature *s = d->signature;
+    if (!given->graph) trap_raise(&d->trap, KN_ERROR_INVALID, "the graph is NULL");
+    if (!ir_graph_ok(given->graph, d->trap.error)) longjmp(d->trap.jump, 1);
+    if (!given->name || !*given->name) trap_raise(&d->trap, KN_ERROR_INVALID, "an entry needs a name");
+    EACH (other, s->entries)
+        if (strcmp(other.name, given->name) == 0)
+            trap_raise(&d->trap, KN_ERROR_INVALID, "two entries are called \"%s\"", given->name);
+    LIST_PUSH(&s->arena, s->entries, ((program_entry){.name = arena_string(&s->arena, given->name)}));
+    program_entry *entry = &s->entries.items[s->entries.count - 1];
+    ir_graph *g = entry->graph = ir_graph_new();
+    run_pass(d, g, extract_graph, &(extraction){given->graph, given->outputs, given->output_count, NULL});
+    EACH (input, g->inputs) LIST_PUSH(&s->arena, entry->inputs, describe(d, input->name, input));
+    EACH (output, g->outputs) LIST_PUSH(&s->arena, entry->outputs, describe(d, output.name, output.value));
+    EACH (declared, given->graph->variables) { /* in the user's order */
+        const ir_variable *used = ir_find_variable(g, declared->node->name);
+        if (used) note_variable(d, entry, given->graph, used);
+    }
+    const ir_variable *random = ir_find_variable(g, RANDOM_STATE_NAME);
+    if (random) note_variable(d, entry, given->graph, random);
+}
+
+static const plan *plan_graph(driver *d, planner *p, ir_graph *g, const location *only_output) {
+    run_pass(d, g, optimize_graph, &p->eager);
+    p->only_output = only_output;
+    return make_plan(p, g);
+}
+
+static lowered_entry lower_named(driver *d, lowering *l, const char *suffix, int count, const entry_part *parts) {
+    char name[256];
+    snprintf(name, sizeof name, "%s%s", d->prefix ? d->prefix : "", suffix);
+    return lower_entry(l, d->prefix ? name : NULL, count, parts);
+}
+
+static void generate(driver *d) {
+    signature *s = d->signature;
+    planner p = {.arena = &d->arena,
+                 .temporary = &d->temporary,
+                 .target = &d->target,
+                 .eager = d->options.mode == KN_EAGER,
+                 .matmul = (matmul_choice)d->options.matmul,
+                 .variables = &d->placements};
+    lowering l = {.module = &d->module};
+    LIST(entry_part) prepare = {0}, init = {0};
+    for (int i = 0; i < s->entries.count; i++) {
+        program_entry *entry = &s->entries.items[i];
+        char number[16];
+        snprintf(number, sizeof number, "%d", i);
+        entry->plan = plan_graph(d, &p, entry->graph, NULL);
+        entry->lowered = lower_named(d, &l, number, 1, &(entry_part){entry->plan, &entry->plan->main, NULL});
+        LIST_PUSH(&d->arena, prepare, ((entry_part){entry->plan, &entry->plan->prepare, NULL}));
+    }
+    p.eager = false; /* initial values are the same in either mode */
+    for (int kind = 0; kind < 2; kind++)
+        EACH (v, s->variables[kind]) {
+            const plan *own = v->initializer ? plan_graph(d, &p, v->initializer, &v->placed.at) : NULL;
+            if (own) LIST_PUSH(&d->arena, init, ((entry_part){own, &own->main, &v->placed.at}));
+        }
+    s->prepare = lower_named(d, &l, "prepare", prepare.count, prepare.items);
+    s->init = lower_named(d, &l, "init", init.count, init.items);
+    s->prepared_bytes = p.prepared_bytes;
+    EACH (message, l.failures) LIST_PUSH(&s->arena, s->failures, arena_string(&s->arena, message));
+}
+
+static void run_steps(driver *d, int count, const kn_entry *entries) {
+    if (count < 1 || !entries) trap_raise(&d->trap, KN_ERROR_INVALID, "a program needs an entry");
+    for (int i = 0; i < count; i++) add_entry(d, &entries[i]);
+    if (d->options.mode != KN_REFERENCE) generate(d);
+}
+
+bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_error *error) {
+    d->signature = s;
+    d->trap.error = error;
+    d->arena.trap = d->temporary.trap = s->arena.trap = &d->trap;
+    d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target};
+    if (setjmp(d->trap.jump)) return false;
+    run_steps(d, count, entries);
+    s->arena.trap = NULL;
+    return true;
+}
+
+void driver_free(driver *d) {
+    arena_free(&d->arena);
+    arena_free(&d->temporary);
+}
+
+void signature_drop_graphs(signature *s) {
+    for (int i = 0; i < s->entries.count; i++) {
+        ir_graph_free(s->entries.items[i].graph);
+        s->entries.items[i].graph = NULL;
+        s->entries.items[i].plan = NULL;
+    }
+    for (int kind = 0; kind < 2; kind++)
+        EACH (v, s->variables[kind]) {
+            v->has_initializer |= v->initializer != NULL;
+            ir_graph_free(v->initializer);
+            v->initializer = NULL;
+        }
+}
+
+void signature_free(signature *s) {
+    signature_drop_graphs(s);
+    for (int kind = 0; kind < 2; kind++)
+        EACH (v, s->variables[kind]) kn_weights_free(v->stored);
+    arena_free(&s->arena);
+}
+
+static int64_t bytes_for(const lowered_entry *entry, size_t workers) {
+    return entry->workspace.fixed + (int64_t)workers * entry->workspace.per_worker;
+}
+
+size_t signature_workspace_bytes(const signature *s, size_t workers) {
+    int64_t bytes = max64(bytes_for(&s->init, workers), bytes_for(&s->prepare, workers));
+    EACH (entry, s->entries) bytes = max64(bytes, bytes_for(&entry.lowered, workers));
+    return (size_t)bytes;
+}

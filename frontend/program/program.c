@@ -1,0 +1,112 @@
+/* Compiling for this process, and what a program tells about itself. */
+#include "frontend/program/program.h"
+#include <stdio.h>
+#include <string.h>
+
+#define ENTRY_PREFIX "kiln.entry."
+
+static bool resolve_symbols(const driver *d, jit_symbol *symbols, kn_error *error) {
+    EACH (name, d->module.symbols) {
+        any_function function = NULL;
+        EACH (entry, d->signature->entries)
+            if (!function) function = ir_find_extern(entry.graph, name);
+        symbols[name_at] = (jit_symbol){name, function ? function : blas_function(name)};
+        if (!symbols[name_at].function)
+            return error_set(error, KN_ERROR_INVALID, "no function was given for the extern op \"%s\"", name);
+    }
+    return true;
+}
+
+static bool find_entry(kn_program *program, const char *suffix, entry_function *found, kn_error *error) {
+    char name[64];
+    snprintf(name, sizeof name, ENTRY_PREFIX "%s", suffix);
+    *found = (entry_function)jit_find(program->code, name, error);
+    return *found != NULL;
+}
+
+static bool load_code(kn_program *program, const driver *d, kn_error *error) {
+    signature *s = &program->signature;
+    jit_symbol *symbols = ARENA_NEW(&s->arena, jit_symbol, d->module.symbols.count);
+    program->entries = ARENA_NEW(&s->arena, entry_function, s->entries.count);
+    if (!symbols || !program->entries) return error_no_memory(error);
+    object_set objects;
+    if (!resolve_symbols(d, symbols, error) || !emit_objects(&d->module, &objects, error)) return false;
+    program->code = jit_load(&objects, d->module.symbols.count, symbols, error);
+    object_set_free(&objects);
+    bool ok = program->code && find_entry(program, "init", &program->init, error) &&
+              find_entry(program, "prepare", &program->prepare, error);
+    for (int i = 0; ok && i < s->entries.count; i++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", i);
+        ok = find_entry(program, number, &program->entries[i], error);
+    }
+    signature_drop_graphs(s);
+    return ok;
+}
+
+kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_error *error) {
+    kn_program *program = memory_zeroed(sizeof *program);
+    if (!program) {
+        error_no_memory(error);
+        return NULL;
+    }
+    atomic_store(&program->holders, 1);
+    pthread_mutex_init(&program->lock, NULL);
+    d->prefix = ENTRY_PREFIX;
+    bool ok = driver_run(d, &program->signature, count, entries, error) &&
+              (d->options.mode == KN_REFERENCE || load_code(program, d, error));
+    driver_free(d);
+    if (!ok) kn_program_free(program);
+    return ok ? program : NULL;
+}
+
+kn_program *kn_compile_entries(int count, const kn_entry *entries, const kn_compile_options *options, kn_error *error) {
+    driver d;
+    return driver_init(&d, options, NULL, error) ? program_compile(&d, count, entries, error) : NULL;
+}
+
+kn_program *kn_compile(const kn_graph *graph, const kn_compile_options *options, kn_error *error) {
+    return kn_compile_entries(1, &(kn_entry){.name = "main", .graph = graph}, options, error);
+}
+
+void kn_program_free(kn_program *program) {
+    if (!program || atomic_fetch_sub(&program->holders, 1) > 1) return;
+    jit_free(program->code);
+    signature_free(&program->signature);
+    pthread_mutex_destroy(&program->lock);
+    kn_free(program);
+}
+
+static const program_entry *entry_at(const kn_program *program, int entry) {
+    return program && entry >= 0 && entry < program->signature.entries.count ? &program->signature.entries.items[entry]
+                                                                             : NULL;
+}
+
+int kn_program_entry(const kn_program *program, const char *name) {
+    for (int i = 0; name && entry_at(program, i); i++)
+        if (strcmp(entry_at(program, i)->name, name) == 0) return i;
+    return -1;
+}
+
+int kn_program_count(const kn_program *program, int entry, kn_role role) {
+    const program_entry *e = entry_at(program, entry);
+    if (role == KN_INPUTS || role == KN_OUTPUTS) return !e ? 0 : role == KN_INPUTS ? e->inputs.count : e->outputs.count;
+    return program ? program->signature.variables[role == KN_STATES].count : 0;
+}
+
+const kn_tensor *kn_program_tensor(const kn_program *program, int entry, kn_role role, int index) {
+    if (index < 0 || index >= kn_program_count(program, entry, role)) return NULL;
+    if (role == KN_INPUTS) return &entry_at(program, entry)->inputs.items[index];
+    if (role == KN_OUTPUTS) return &entry_at(program, entry)->outputs.items[index];
+    return &program->signature.variables[role == KN_STATES].items[index]->tensor;
+}
+
+int kn_program_kernels(const kn_program *program, int entry) {
+    return entry_at(program, entry) ? entry_at(program, entry)->lowered.kernels : 0;
+}
+
+size_t kn_program_workspace_bytes(const kn_program *program, int threads) {
+    return program
+               ? signature_workspace_bytes(&program->signature, (size_t)(threads > 0 ? threads : kn_available_cores()))
+               : 0;
+}

@@ -1,0 +1,75 @@
+/* Running an entry. The usual path only reads a few counters and calls the code. */
+#include "frontend/program/program.h"
+#include "ir/reference/reference.h"
+
+bool runner_call(const kn_runner *runner, entry_function function, const void *const *inputs, void *const *outputs,
+                 void **const *tables, kn_error *error) {
+    frame f = {inputs,
+               outputs,
+               tables[0],
+               tables[1],
+               runner->prepared ? runner->prepared->data : NULL,
+               runner->workspace,
+               runner->parallel.workers > 1 ? &runner->parallel : NULL};
+    int failure = function(&f);
+    return !failure || error_set(error, KN_ERROR_RUN, "%s", runner->program->signature.failures.items[failure - 1]);
+}
+
+static bool interpret(const kn_runner *runner, const ir_graph *g, const void *const *inputs, void *const *outputs,
+                      kn_error *error) {
+    void **variables = (void **)memory_alloc((size_t)g->variables.count * sizeof(void *));
+    if (!variables) return error_no_memory(error);
+    EACH (v, g->variables)
+        variables[v_at] = (void *)kn_weights_find(runner->sets[v->node->op == IR_STATE], v->node->name)->data;
+    bool ok = reference_run(g, inputs, variables, outputs, error);
+    kn_free((void *)variables);
+    return ok;
+}
+
+bool runner_refresh(kn_runner *runner, kn_error *error) {
+    kn_program *program = runner->program;
+    for (int kind = 0; kind < 2; kind++) {
+        uint64_t moves = atomic_load(&runner->sets[kind]->moves);
+        if (moves == runner->bound_moves[kind]) continue;
+        EACH (v, program->signature.variables[kind])
+            runner->tables[kind][v_at] = (void *)kn_weights_find(runner->sets[kind], v->tensor.name)->data;
+        runner->bound_moves[kind] = moves;
+    }
+    uint64_t wanted = atomic_load(&runner->sets[0]->version) + 1;
+    if (!runner->prepared || atomic_load(&runner->prepared->made_from) == wanted) return true;
+    pthread_mutex_lock(&program->lock);
+    bool ok = atomic_load(&runner->prepared->made_from) == wanted ||
+              runner_call(runner, program->prepare, NULL, NULL, runner->tables, error);
+    if (ok) atomic_store(&runner->prepared->made_from, wanted);
+    pthread_mutex_unlock(&program->lock);
+    return ok;
+}
+
+static bool has_buffers(tensor_list tensors, const void *const *buffers, const char *role, kn_error *error) {
+    for (int i = 0; i < tensors.count; i++)
+        if (!buffers || (!buffers[i] && kn_shape_size(tensors.items[i].shape)))
+            return error_set(error, KN_ERROR_INVALID, "the buffer for %s \"%s\" is NULL", role, tensors.items[i].name);
+    return true;
+}
+
+bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void *const *outputs, kn_error *error) {
+    if (!runner) return error_set(error, KN_ERROR_INVALID, "the runner is NULL");
+    const kn_program *program = runner->program;
+    if (number < 0 || number >= program->signature.entries.count)
+        return error_set(error, KN_ERROR_INVALID, "the program has no entry %d", number);
+    const program_entry *entry = &program->signature.entries.items[number];
+    if (!has_buffers(entry->inputs, inputs, "input", error) ||
+        !has_buffers(entry->outputs, (const void *const *)outputs, "output", error) || !runner_refresh(runner, error))
+        return false;
+    bool ok = program->code ? runner_call(runner, program->entries[number], inputs, outputs, runner->tables, error)
+                            : interpret(runner, entry->graph, inputs, outputs, error);
+    if (entry->writes_weights) { /* other programs have to prepare again; this one prepares only what it never writes */
+        uint64_t version = atomic_fetch_add(&runner->sets[0]->version, 1) + 1;
+        if (runner->prepared) atomic_compare_exchange_strong(&runner->prepared->made_from, &version, version + 1);
+    }
+    return ok;
+}
+
+bool kn_run(kn_runner *runner, const void *const *inputs, void *const *outputs, kn_error *error) {
+    return kn_run_entry(runner, 0, inputs, outputs, error);
+}

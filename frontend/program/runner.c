@@ -1,0 +1,163 @@
+/* Making a runner: binding a program's variables to a weight set and a state, and initialising those that are new. */
+#include "frontend/options.h"
+#include "frontend/program/program.h"
+#include "ir/reference/reference.h"
+
+/* Runs the initialisers of the variables that have a pointer in `places`. */
+static bool initialize(const kn_runner *runner, int kind, void **places, kn_error *error) {
+    const kn_program *program = runner->program;
+    const signature *s = &program->signature;
+    const void *seed = &runner->sets[kind]->seed;
+    if (!program->code) {
+        EACH (v, s->variables[kind])
+            if (places[v_at] && !reference_run(v->initializer, &seed, NULL, &places[v_at], error)) return false;
+        return true;
+    }
+    void **none = (void **)memory_zeroed((size_t)s->variables[!kind].count * sizeof(void *));
+    if (!none) return error_no_memory(error);
+    bool ok =
+        runner_call(runner, program->init, &seed, NULL, (void **[]){kind ? none : places, kind ? places : none}, error);
+    kn_free((void *)none);
+    return ok;
+}
+
+/* Values that came with the graph are shared while nothing writes them, and copied otherwise. */
+static bool take_stored(kn_weights *set, const program_variable *v, kn_error *error) {
+    const kn_tensor *stored = kn_weights_find(v->stored, v->tensor.name);
+    return v->placed.frozen ? weights_borrow(set, v->stored, stored, error) : kn_weights_set(set, stored, error);
+}
+
+static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_error *error) {
+    kn_weights *set = runner->sets[kind];
+    const signature *s = &runner->program->signature;
+    EACH (v, s->variables[kind]) {
+        if (kn_weights_find(set, v->tensor.name)) continue;
+        if (v->stored) {
+            if (!take_stored(set, v, error)) return false;
+        } else if (v->initializer || v->has_initializer) {
+            fresh[v_at] = memory_alloc(tensor_bytes(&v->tensor));
+            if (!fresh[v_at]) return error_no_memory(error);
+        } else {
+            return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing, and has no initialiser",
+                             v->tensor.name,
+                             dtype_describe(v->tensor.dtype, v->tensor.shape.rank, v->tensor.shape.dims).text);
+        }
+    }
+    if (!initialize(runner, kind, fresh, error)) return false;
+    EACH (v, s->variables[kind]) {
+        kn_tensor tensor = v->tensor;
+        tensor.data = fresh[v_at];
+        fresh[v_at] = NULL;
+        if (tensor.data && !weights_adopt(set, &tensor, (void *)tensor.data, error)) return false;
+    }
+    return true;
+}
+
+static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
+    kn_weights *set = runner->sets[kind];
+    const signature *s = &runner->program->signature;
+    void **table = runner->tables[kind] = (void **)memory_zeroed((size_t)s->variables[kind].count * sizeof(void *));
+    if (!table) return error_no_memory(error);
+    pthread_mutex_lock(&set->lock);
+    bool ok = add_missing(runner, kind, table, error);
+    EACH (v, s->variables[kind]) {
+        weight *w = names_get(&set->by_name, v->tensor.name);
+        kn_free(table[v_at]);
+        ok = ok && (v->placed.frozen || weight_make_own(set, w, error)) && weight_bind(w, &v->tensor, error);
+        table[v_at] = ok ? (void *)w->tensor.data : NULL;
+    }
+    runner->bound_moves[kind] = atomic_load(&set->moves);
+    pthread_mutex_unlock(&set->lock);
+    return ok;
+}
+
+static bool share_prepared(kn_runner *runner, kn_error *error) {
+    kn_program *program = runner->program;
+    if (!program->signature.prepared_bytes) return true;
+    pthread_mutex_lock(&program->lock);
+    prepared_block *block = program->prepared;
+    while (block && block->weights != runner->sets[0]) block = block->next;
+    if (!block && (block = memory_zeroed(BUFFER_ALIGNMENT + (size_t)program->signature.prepared_bytes))) {
+        *block = (prepared_block){
+            .next = program->prepared, .weights = runner->sets[0], .data = (char *)block + BUFFER_ALIGNMENT};
+        program->prepared = block;
+    }
+    if (block) block->runners++;
+    pthread_mutex_unlock(&program->lock);
+    runner->prepared = block;
+    return block ? runner_refresh(runner, error) : error_no_memory(error);
+}
+
+static void release_prepared(const kn_runner *runner) {
+    kn_program *program = runner->program;
+    pthread_mutex_lock(&program->lock);
+    if (--runner->prepared->runners == 0) {
+        prepared_block **link = &program->prepared;
+        while (*link != runner->prepared) link = &(*link)->next;
+        *link = runner->prepared->next;
+        kn_free(runner->prepared);
+    }
+    pthread_mutex_unlock(&program->lock);
+}
+
+static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_options *given, kn_error *error) {
+    kn_runner_options options = KN_RUNNER_DEFAULTS;
+    if (!READ_OPTIONS(options, given)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
+    if (options.threads < 0 || (options.parallel && (!options.parallel->run || !options.parallel->workers)))
+        return error_set(error, KN_ERROR_INVALID,
+                         "the number of threads is negative, or the parallel-for is incomplete");
+    runner->parallel = options.parallel ? *options.parallel : kn_thread_pool(options.threads);
+    runner->sets[0] = weights ? weights_hold(weights) : kn_weights_new(0);
+    if (!runner->sets[0]) return error_no_memory(error);
+    runner->sets[1] = options.state ? weights_hold(options.state) : kn_weights_new(runner->sets[0]->seed);
+    runner->workspace = memory_alloc(signature_workspace_bytes(&runner->program->signature, runner->parallel.workers));
+    if (!runner->sets[1] || !runner->workspace) return error_no_memory(error);
+    return bind_variables(runner, 0, error) && bind_variables(runner, 1, error) && share_prepared(runner, error);
+}
+
+kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,
+                              kn_error *error) {
+    kn_runner *runner = program ? memory_zeroed(sizeof *runner) : NULL;
+    if (!runner) {
+        if (program) error_no_memory(error); /* without a program, the error that kn_compile left stands */
+        return NULL;
+    }
+    atomic_fetch_add(&program->holders, 1);
+    runner->program = program;
+    if (set_up(runner, weights, options, error)) return runner;
+    kn_runner_free(runner);
+    return NULL;
+}
+
+kn_runner *kn_runner_new(kn_program *program, kn_weights *weights, kn_error *error) {
+    return kn_runner_new_with(program, weights, NULL, error);
+}
+
+void kn_runner_free(kn_runner *runner) {
+    if (!runner) return;
+    if (runner->prepared) release_prepared(runner);
+    for (int kind = 0; kind < 2; kind++) {
+        kn_weights_free(runner->sets[kind]);
+        kn_free((void *)runner->tables[kind]);
+    }
+    kn_free(runner->workspace);
+    kn_program_free(runner->program);
+    kn_free(runner);
+}
+
+kn_weights *kn_runner_weights(const kn_runner *runner) { return runner ? runner->sets[0] : NULL; }
+kn_weights *kn_runner_state(const kn_runner *runner) { return runner ? runner->sets[1] : NULL; }
+
+bool kn_runner_reset(kn_runner *runner, kn_error *error) {
+    if (!runner) return error_set(error, KN_ERROR_INVALID, "the runner is NULL");
+    const signature *s = &runner->program->signature;
+    void **places = (void **)memory_zeroed((size_t)s->variables[1].count * sizeof(void *));
+    bool ok = places || error_no_memory(error);
+    EACH (v, s->variables[1]) {
+        if (ok && v->stored) ok = take_stored(runner->sets[1], v, error);
+        if (ok && !v->stored && (v->initializer || v->has_initializer)) places[v_at] = runner->tables[1][v_at];
+    }
+    ok = ok && initialize(runner, 1, places, error);
+    kn_free((void *)places);
+    return ok;
+}

@@ -1,0 +1,3 @@
+#include "tests/random/generator.h"
+
+const step_kind transform_steps[] = {{0}};
