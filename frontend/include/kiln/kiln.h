@@ -4,6 +4,7 @@
 
 #include "kiln/graph.h"
 #include "kiln/nn.h"
+#include "kiln/onnx.h"
 #include "kiln/ops.h"
 #include "kiln/optimize.h"
 #include "kiln/program.h"

@@ -1,0 +1,75 @@
+/* ONNX models. A file is parsed once, and can then be imported any number of times, for other shapes too. Each import
+ * is an ordinary graph whose parameters come with their values, so a runner needs no weight file; the graphs share
+ * those values until a program writes them. docs/onnx.md lists the ops and the limits. */
+#ifndef KILN_ONNX_H
+#define KILN_ONNX_H
+
+#include "kiln/program.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kn_onnx kn_onnx;
+
+/* Reads a model, and its external data files, which have to lie inside the model's folder. The files must not be
+ * changed in place until kn_onnx_free. Any number of threads may then import or save it at once. */
+KN_API kn_onnx *kn_onnx_open(const char *path, kn_error *error);
+/* The same for a model without external data, in memory that stays unchanged until kn_onnx_free. */
+KN_API kn_onnx *kn_onnx_parse(const void *bytes, size_t size, kn_error *error);
+/* Graphs imported from the model stay valid. */
+KN_API void kn_onnx_free(kn_onnx *model);
+
+/* An input as the model declares it. */
+typedef struct kn_onnx_input {
+    const char *name;
+    bool supported; /* false for strings, sequences and so on, which have no type or shape here */
+    kn_dtype dtype;
+    kn_shape shape;                     /* a dimension is -1 if it is open, and the rank if that is */
+    const char *dim_names[KN_MAX_RANK]; /* of the open dimensions; NULL for those without a name */
+} kn_onnx_input;
+
+/* The inputs that have no initialiser, in the model's order, which is also that of an imported graph's inputs. */
+KN_API int kn_onnx_input_count(const kn_onnx *model);
+/* NULL past the end. */
+KN_API const kn_onnx_input *kn_onnx_input_at(const kn_onnx *model, int index);
+
+typedef struct kn_onnx_dim {
+    const char *name;
+    int64_t size;
+} kn_onnx_dim;
+
+typedef struct kn_onnx_options {
+    size_t size;
+    /* Sizes of named dimensions. A name that no input has is an error. */
+    int dim_count;
+    const kn_onnx_dim *dims;
+    /* Examples of any of the inputs, by name, whose shapes settle the open dimensions. `data` may be NULL. It is read
+     * only where a value decides a shape (Reshape's target, axes, pads): the graph is then specialised to that value,
+     * and a run that is given another one fails. An example of an input that has an initialiser overrides it, and adds
+     * an input after the others. */
+    int input_count;
+    const kn_tensor *inputs;
+} kn_onnx_options;
+#define KN_ONNX_DEFAULTS {sizeof(kn_onnx_options), 0, NULL, 0, NULL}
+
+/* A new graph, for kn_graph_free. Float weights are parameters with the initialisers' names; a parameter pattern also
+ * matches the names of the nodes that use one. KN_ERROR_UNSUPPORTED lists every op that is refused, with a node. */
+KN_API kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error);
+
+/* Writes the source model again, with each initialiser that `weights` has by name replaced, in the initialiser's own
+ * type. External data goes to PATH.data. On failure, whatever was at `path` is kept. */
+KN_API bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error);
+
+typedef enum kn_onnx_verdict { KN_ONNX_PASS, KN_ONNX_UNSUPPORTED, KN_ONNX_FAIL } kn_onnx_verdict;
+
+/* Runs a test case in the ONNX project's layout: FOLDER/model.onnx, and FOLDER/test_data_set_N/ with input_K.pb and
+ * output_K.pb. Types and shapes have to match, and floats to 1e-3 relative plus 1e-7. Unless it passes, `why` gets the
+ * reason. Either set of options may be NULL. */
+KN_API kn_onnx_verdict kn_onnx_check(const char *folder, const kn_compile_options *compile,
+                                     const kn_runner_options *run, kn_error *why);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
