@@ -145,6 +145,28 @@ static LLVMValueRef store(const translator *t, const lir_instruction *x) {
     return instruction;
 }
 
+/* x86 moves MXCSR through memory, which is what the first operand is for. */
+static LLVMValueRef float_mode(const translator *t, const lir_instruction *x) {
+    architecture machine = t->source->target->architecture;
+    LLVMValueRef spare = operand(t, x, 0), mode;
+    LLVMTypeRef word = llvm_type(t, machine == ARCH_AARCH64 ? KN_U64 : KN_U32, 1);
+    if (x->op == LIR_SET_FLOAT_MODE) {
+        mode = LLVMBuildTruncOrBitCast(t->builder, operand(t, x, 1), word, "");
+        if (machine != ARCH_X86_64)
+            return intrinsic(t, machine == ARCH_ARM ? "llvm.arm.set.fpscr" : "llvm.aarch64.set.fpcr", 0, NULL, 1,
+                             &mode);
+        LLVMBuildStore(t->builder, mode, spare);
+        return intrinsic(t, "llvm.x86.sse.ldmxcsr", 0, NULL, 1, &spare);
+    }
+    if (machine == ARCH_X86_64) {
+        intrinsic(t, "llvm.x86.sse.stmxcsr", 0, NULL, 1, &spare);
+        mode = LLVMBuildLoad2(t->builder, word, spare, "");
+    } else {
+        mode = intrinsic(t, machine == ARCH_ARM ? "llvm.arm.get.fpscr" : "llvm.aarch64.get.fpcr", 0, NULL, 0, NULL);
+    }
+    return LLVMBuildZExtOrBitCast(t->builder, mode, llvm_type(t, KN_U64, 1), "");
+}
+
 LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) {
     LLVMBuilderRef b = t->builder;
     LLVMValueRef first = operand(t, x, 0), second = operand(t, x, 1);
@@ -188,6 +210,8 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_PREFETCH:
         return intrinsic(t, "llvm.prefetch", 1, (LLVMTypeRef[]){LLVMTypeOf(first)}, 4,
                          (LLVMValueRef[]){first, int32(t, 0), int32(t, x->number.i), int32(t, 1)});
+    case LIR_FLOAT_MODE:
+    case LIR_SET_FLOAT_MODE: return float_mode(t, x);
     case LIR_GET: return LLVMBuildLoad2(b, llvm_type(t, x->dtype, x->lanes), first, "");
     case LIR_SET: return LLVMBuildStore(b, second, first);
     default: assert(!"the instruction is part of a function's structure"); return NULL;

@@ -14,6 +14,7 @@ typedef struct target {
     bool has_fma, has_f64, has_rounding, has_f16_conversion;
     bool has_avx512;                      /* and with it, instructions that shorten some elementary functions */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
+    bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */
     /* For tests. If not 0, it seeds tiles and blocks of a few elements, and kernels merge whatever that costs. */
     uint64_t chaos;
 } target;

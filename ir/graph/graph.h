@@ -51,9 +51,10 @@ struct kn_node {
 };
 
 typedef struct ir_variable {
-    ir_node *node;    /* a PARAMETER or STATE */
-    ir_node *initial; /* NULL if it has to be loaded */
-    ir_node *update;  /* what replaces it when the run ends, or NULL */
+    ir_node *node;              /* a PARAMETER or STATE */
+    ir_node *initial;           /* NULL if it has to be loaded */
+    ir_node *update;            /* what replaces it when the run ends, or NULL */
+    LIST(const char *) aliases; /* further names that a pattern may match, such as an imported node's */
 } ir_variable;
 
 typedef struct ir_output {

@@ -28,6 +28,7 @@
     X(STORE, "store") /* pointer, how many lanes, value */ \
     X(GATHER, "gather") X(SCATTER, "scatter") /* the same, from a vector of pointers */ \
     X(PREFETCH, "prefetch") \
+    X(FLOAT_MODE, "float_mode") X(SET_FLOAT_MODE, "set_float_mode") /* a u64 control register; given 8 spare bytes */ \
     X(STACK, "stack") /* `number` bytes for the length of the call */ \
     X(DATA, "data") /* the module's read-only data, from byte `number` */ \
     X(ADDRESS, "address") /* of function `number` */ \

@@ -131,9 +131,29 @@ static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, 
     return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, count / parts), 1));
 }
 
-int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
+static lir_function *begin_task(lir_module *m) {
     kn_dtype index = m->target->pointer_bytes == 8 ? KN_I64 : KN_I32;
-    lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, index, index});
+    return lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, index, index});
+}
+
+/* The mode changes in a function of its own, because LLVM moves arithmetic across such a change. */
+static int with_denormals_flushed(lir_module *m, int task) {
+    enum { X86_FLUSH_AND_READ_AS_ZERO = 0x8040, ARM_FLUSH = 1 << 24 };
+    if (m->target->architecture == ARCH_WASM32)
+        trap_raise(m->arena->trap, KN_ERROR_UNSUPPORTED, "WebAssembly cannot flush denormals");
+    lir_function *f = begin_task(m);
+    lir_value spare = lir_pointer(f, LIR_STACK, 8);
+    lir_value mode = lir_emit(f, (lir_instruction){.op = LIR_FLOAT_MODE, .dtype = KN_U64, .operands = {spare}});
+    lir_value flushing =
+        lir_with(f, LIR_OR, mode, m->target->architecture == ARCH_X86_64 ? X86_FLUSH_AND_READ_AS_ZERO : ARM_FLUSH);
+    lir_emit(f, (lir_instruction){.op = LIR_SET_FLOAT_MODE, .dtype = LIR_VOID, .operands = {spare, flushing}});
+    lir_call(f, lir_pointer(f, LIR_ADDRESS, task), LIR_VOID, 3, (lir_value[]){DATA, TASK, WORKER});
+    lir_emit(f, (lir_instruction){.op = LIR_SET_FLOAT_MODE, .dtype = LIR_VOID, .operands = {spare, mode}});
+    return lir_finish(f);
+}
+
+int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
+    lir_function *f = begin_task(m);
     task_function t = {.f = f, .kernel = k, .scratch = lir_load(f, DATA, LIR_POINTER, 1, 0)};
     if (k->tasks > 1) t.scratch = lir_offset(f, t.scratch, lir_with_bits(f, LIR_MUL, WORKER, k->scratch_bytes), KN_U8);
     bind_buffers(&t, arguments);
@@ -151,5 +171,6 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     EACH (s, k->stages) lower_stage(&t, s);
     lir_end(f);
     lir_end(f);
-    return lir_finish(f);
+    int task = lir_finish(f);
+    return m->target->flush_denormals ? with_denormals_flushed(m, task) : task;
 }
