@@ -1,4 +1,4 @@
-/* The part of Kiln that needs no compiler: errors, memory, element types, threads and named tensors. */
+/* The part of Kiln that needs no compiler: errors, memory, element types, threads, named tensors and their files. */
 #ifndef KILN_RUNTIME_H
 #define KILN_RUNTIME_H
 
@@ -123,6 +123,52 @@ KN_API const kn_tensor *kn_weights_at(const kn_weights *weights, int index);
 KN_API const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name);
 /* Copies a tensor in. Once a runner uses that name the shape must stay, and the values are converted to its type. */
 KN_API bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error);
+/* The seed that the set was made with, or that a checkpoint gave it. */
+KN_API uint64_t kn_weights_seed(const kn_weights *weights);
+
+/* A set also has metadata, UTF-8 strings by key, which safetensors files keep. Keys that start with "kiln." are Kiln's
+ * own. Both strings are copied. */
+KN_API bool kn_weights_set_metadata(kn_weights *weights, const char *key, const char *value, kn_error *error);
+/* The value for `key`, or NULL. Valid until the key is set again or the set is freed. */
+KN_API const char *kn_weights_metadata(const kn_weights *weights, const char *key);
+/* The key at `index`, in order of addition; NULL past the end. */
+KN_API const char *kn_weights_metadata_key(const kn_weights *weights, int index);
+
+/* ---- Tensor files: safetensors and .npy (see docs/formats.md) ----
+ *
+ * Loading tells the format from the contents. Large files are memory-mapped, privately: changing a tensor never changes
+ * the file. A file that is malformed or does not fit leaves the set as it was. Saving is atomic: after a kill or a full
+ * disk, the earlier file is whole. */
+
+/* Puts a file's tensors and metadata into the set, as kn_weights_set would. The tensor of an .npy file is called after
+ * the file, without folder and extension. Of a checkpoint, only the weights are taken. */
+KN_API bool kn_weights_load(kn_weights *weights, const char *path, kn_error *error);
+/* The same, but the file must hold each tensor that the set has, in its shape, and its others are ignored. With a
+ * runner's set, this names a parameter that the file lacks instead of leaving it at its initial value. */
+KN_API bool kn_weights_restore(kn_weights *weights, const char *path, kn_error *error);
+/* Loads one tensor as `name`: the file's only one, or else the one that has this name. */
+KN_API bool kn_weights_load_as(kn_weights *weights, const char *name, const char *path, kn_error *error);
+/* Writes safetensors; or, if the path ends in ".npy", the set's only tensor in that format. */
+KN_API bool kn_weights_save(const kn_weights *weights, const char *path, kn_error *error);
+/* The same for tensors in the caller's memory. */
+KN_API bool kn_tensors_save(int count, const kn_tensor *tensors, const char *path, kn_error *error);
+
+/* How far training has come. Kiln only stores these numbers, exactly. */
+typedef struct kn_progress {
+    size_t size;
+    int64_t step, epoch;
+    double loss;
+} kn_progress;
+#define KN_PROGRESS_DEFAULTS {sizeof(kn_progress), 0, 0, 0}
+
+/* One safetensors file with a runner's weights, its state (optimizer moments, the random counter), the seeds of both,
+ * the weights' metadata and the progress. `state` and `progress` may be NULL, here and when loading. */
+KN_API bool kn_checkpoint_save(const kn_weights *weights, const kn_weights *state, const kn_progress *progress,
+                               const char *path, kn_error *error);
+/* Loads into a runner's sets, or into new ones to make a runner from; training then goes on with the same bits. A
+ * tensor that a set has and the file lacks is an error. */
+KN_API bool kn_checkpoint_load(kn_weights *weights, kn_weights *state, kn_progress *progress, const char *path,
+                               kn_error *error);
 
 #ifdef __cplusplus
 }
