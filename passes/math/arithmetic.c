@@ -2,22 +2,6 @@
 #include "passes/math/math.h"
 #include <assert.h>
 
-lir_value evaluate_polynomial(lir_function *f, const polynomial *by_precision, lir_value x) {
-    polynomial p = by_precision[is_double(f, x)];
-    lir_value sum = number_like(f, x, p.terms[p.count - 1]);
-    for (int i = p.count - 2; i >= 0; i--) sum = lir_multiply_add(f, sum, x, number_like(f, x, p.terms[i]));
-    return sum;
-}
-
-lir_value scaled_add(lir_function *f, lir_value x, double factor, lir_value addend) {
-    return lir_multiply_add(f, x, number_like(f, x, factor), addend);
-}
-
-lir_value with_sign_of(lir_function *f, lir_value magnitude, lir_value sign) {
-    lir_value sign_bit = lir_with_bits(f, LIR_AND, bits_of(f, sign), is_double(f, sign) ? INT64_MIN : INT32_MIN);
-    return lir_bitcast(f, lir_binary(f, LIR_OR, bits_of(f, magnitude), sign_bit), lir_dtype(f, sign));
-}
-
 lir_value expand_constant(lir_function *f, kn_dtype dtype, scalar value) {
     uint16_t bits = 0;
     if (!dtype_is_half(dtype)) return lir_constant(f, dtype, value);
@@ -77,10 +61,6 @@ static lir_value extreme(lir_function *f, ir_op op, lir_value a, lir_value b) {
     return dtype_is_float(lir_dtype(f, a)) ? lir_select(f, lir_binary(f, LIR_NE, b, b), b, unless_nan) : unless_nan;
 }
 
-static _Noreturn void unsupported(lir_function *f, ir_op op) {
-    trap_raise(f->module->arena->trap, KN_ERROR_UNSUPPORTED, "%s of floats cannot be compiled", ir_ops[op].name);
-}
-
 lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value *operands) {
     lir_value a = operands[0], b = operands[ir_ops[op].operands > 1];
     bool is_float = dtype_is_float(lir_dtype(f, a));
@@ -106,11 +86,9 @@ lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value 
     case IR_SUB: return lir_binary(f, LIR_SUB, a, b);
     case IR_MUL: return lir_binary(f, LIR_MUL, a, b);
     case IR_DIV: return is_float ? lir_binary(f, LIR_DIV, a, b) : divide_integers(f, LIR_DIV, a, b);
-    case IR_REM:
-        if (is_float) unsupported(f, op);
-        return divide_integers(f, LIR_REM, a, b);
-    case IR_POW:
-    case IR_ATAN2: unsupported(f, op);
+    case IR_REM: return is_float ? expand_fmod(f, a, b) : divide_integers(f, LIR_REM, a, b);
+    case IR_POW: return expand_pow(f, a, b);
+    case IR_ATAN2: return expand_atan2(f, a, b);
     case IR_MAX:
     case IR_MIN: return extreme(f, op, a, b);
     case IR_SCALE: {

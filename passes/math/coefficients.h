@@ -15,11 +15,40 @@ static const polynomial LN2_PARTS[] = {
 
 /* pi / 2 */
 static const polynomial HALF_PI_PARTS[] = {
+    {3, (const double[]){
+        0x1.921fb60000000p+0, -0x1.777a5c0000000p-25, -0x1.ee59da0000000p-50,
+    }},
+    {3, (const double[]){
+        0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110,
+    }},
+};
+
+/* pi / 2, for targets that round their products */
+static const polynomial HALF_PI_SHORT_PARTS[] = {
     {4, (const double[]){
-        0x1.9200000000000p+0, 0x1.fb40000000000p-12, 0x1.4440000000000p-24, 0x1.68c2340000000p-39,
+        0x1.9220000000000p+0, -0x1.2c00000000000p-18, 0x1.1100000000000p-26, 0x1.68c2340000000p-39,
     }},
     {4, (const double[]){
-        0x1.921fb54800000p+0, -0x1.de973dc800000p-31, -0x1.9d9cceb800000p-62, -0x1.1fc8f8cbb5bf7p-93,
+        0x1.921fb58000000p+0, -0x1.dde973c000000p-27, -0x1.cb3b399c00000p-55, -0x1.747f23e32ed70p-87,
+    }},
+};
+
+/* 2 / pi in words of 32 bits, the first of them before the point */
+static const uint32_t TWO_OVER_PI_WORDS[] = {
+    0x00000000, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab,
+    0xdebbc561, 0xb7246e3a, 0x424dd2e0, 0x06492eea, 0x09d1921c, 0xfe1deb1c, 0xb129a73e, 0xe88235f5,
+    0x2ebb4484, 0xe99c7026, 0xb45f7e41, 0x3991d639, 0x835339f4, 0x9c845f8b, 0xbdf9283b, 0x1ff897ff,
+    0xde05980f, 0xef2f118b, 0x5a0a6d1f, 0x6d367ecf, 0x27cb09b7, 0x4f463f66, 0x9e5fea2d, 0x7527bac7,
+    0xebe5f17b, 0x3d0739f7, 0x8a5292ea, 0x6bfb5fb1, 0x1f8d5d08, 0x56033046, 0xfc7b6bab,
+};
+
+/* 2 / 3 */
+static const polynomial TWO_THIRDS_PARTS[] = {
+    {2, (const double[]){
+        0x1.5555560000000p-1, -0x1.5555560000000p-26,
+    }},
+    {2, (const double[]){
+        0x1.5555555555555p-1, 0x1.5555555555555p-55,
     }},
 };
 
@@ -44,6 +73,32 @@ static const polynomial ATANH_TAIL[] = {
     {7, (const double[]){
         0x1.5555555555595p-1, 0x1.999999997f197p-2, 0x1.249249428fe16p-2, 0x1.c71c518da1c89p-3,
         0x1.746657c6519bcp-3, 0x1.399f3e11b0ad9p-3, 0x1.2f1e74e0ad50dp-3,
+    }},
+};
+
+/* (2 atanh(s) / s - 2 - 2 s^2 / 3) / s^4, in s^2 */
+static const polynomial ATANH_FAR_TAIL[] = {
+    {3, (const double[]){
+        0x1.999a040000000p-2, 0x1.24511c0000000p-2, 0x1.dfdcf20000000p-3,
+    }},
+    {8, (const double[]){
+        0x1.9999999999995p-2, 0x1.2492492493157p-2, 0x1.c71c71c562da7p-3, 0x1.745d183ecf8dcp-3,
+        0x1.3b135fb7f4126p-3, 0x1.11211ebc97ff1p-3, 0x1.de240aae6feb7p-4, 0x1.eb88bb74a01f7p-4,
+    }},
+};
+
+/* (atan(t) / t - 1) / t^2, in t^2 */
+static const polynomial ATAN_TAIL[] = {
+    {8, (const double[]){
+        -0x1.5554d60000000p-2, 0x1.9977de0000000p-3, -0x1.23022c0000000p-3, 0x1.b49da60000000p-4,
+        -0x1.34c8700000000p-4, 0x1.60b1740000000p-5, -0x1.0a97360000000p-6, 0x1.7bafe00000000p-9,
+    }},
+    {20, (const double[]){
+        -0x1.5555555555522p-2, 0x1.9999999995164p-3, -0x1.2492492371733p-3, 0x1.c71c717cddaf8p-4,
+        -0x1.745d117d84af6p-4, 0x1.3b13647ab07fcp-4, -0x1.110e4080760efp-4, 0x1.e1bae6ec3e99ep-5,
+        -0x1.ae5b36241ef7bp-5, 0x1.82d01d9146ac1p-5, -0x1.5988753a420fdp-5, 0x1.2bf74338df2d6p-5,
+        -0x1.e94e0fe7be15fp-6, 0x1.676c587f5ad2fp-6, -0x1.c60bc9d0a1defp-7, 0x1.d59962d2ad472p-8,
+        -0x1.780ee16770454p-9, 0x1.b0f185fa67115p-11, -0x1.3c99bdf631f79p-13, 0x1.b7c55a6d9bcd4p-17,
     }},
 };
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import mpmath as mp
 
-mp.mp.prec = 240
+mp.mp.prec = 1400  # more than the longest stretch of 2 / pi
 Function = Callable[[mp.mpf], mp.mpf]
 SIGNIFICANT_BITS = (24, 53)
 
@@ -42,6 +42,24 @@ def parts(value: mp.mpf, widths: list[int]) -> list[mp.mpf]:
     return pieces
 
 
+def parts_on_grids(value: mp.mpf, places: list[int], bits: int) -> list[mp.mpf]:
+    """Pieces that end at the given binary places, then the rest in full precision."""
+    pieces: list[mp.mpf] = []
+    for place in places:
+        pieces.append(mp.nint((value - sum(pieces)) * 2**place) / 2**place)
+    return [*pieces, rounded(value - sum(pieces), bits)]
+
+
+def emit_two_over_pi(words: int) -> None:
+    bits = int(mp.floor(2 / mp.pi * 2 ** (32 * (words - 1))))
+    print("\n/* 2 / pi in words of 32 bits, the first of them before the point */")
+    print("static const uint32_t TWO_OVER_PI_WORDS[] = {")
+    digits = [f"0x{bits >> (32 * i) & 0xFFFFFFFF:08x}," for i in reversed(range(words))]
+    for start in range(0, words, 8):
+        print("    " + " ".join(digits[start : start + 8]))
+    print("};")
+
+
 def emit(name: str, comment: str, by_precision: list[list[mp.mpf]]) -> None:
     print(f"\n/* {comment} */\nstatic const polynomial {name}[] = {{")
     for terms in by_precision:
@@ -63,7 +81,14 @@ def main() -> None:
     print("/* Written by coefficients.py. Each pair is for f32, then f64. */")
     print('#pragma once\n#include "passes/math/math.h"\n// clang-format off')
     emit("LN2_PARTS", "ln 2", [parts(mp.ln2, [12, 24]), parts(mp.ln2, [40, 53])])
-    emit("HALF_PI_PARTS", "pi / 2", [parts(mp.pi / 2, [11, 11, 11, 24]), parts(mp.pi / 2, [30, 30, 30, 53])])
+    emit("HALF_PI_PARTS", "pi / 2", [parts(mp.pi / 2, [bits] * 3) for bits in SIGNIFICANT_BITS])
+    emit(
+        "HALF_PI_SHORT_PARTS",
+        "pi / 2, for targets that round their products",
+        [parts_on_grids(mp.pi / 2, [11, 24, 37], 24), parts_on_grids(mp.pi / 2, [25, 53, 85], 53)],
+    )
+    emit_two_over_pi(39)
+    emit("TWO_THIRDS_PARTS", "2 / 3", [parts(mp.mpf(2) / 3, [bits] * 2) for bits in SIGNIFICANT_BITS])
     emit_fit("EXP_TAIL", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, abs, (-0.347, 0.347), (5, 11))
     emit_fit(
         "ATANH_TAIL",
@@ -72,6 +97,22 @@ def main() -> None:
         abs,
         (0, 0.0295),
         (3, 7),
+    )
+    emit_fit(
+        "ATANH_FAR_TAIL",
+        "(2 atanh(s) / s - 2 - 2 s^2 / 3) / s^4, in s^2",
+        lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2 - 2 * z / 3) / z**2,
+        lambda z: z**2,
+        (0, 0.0295),
+        (3, 8),
+    )
+    emit_fit(
+        "ATAN_TAIL",
+        "(atan(t) / t - 1) / t^2, in t^2",
+        lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        abs,
+        (0, 1),
+        (8, 20),
     )
     emit_fit(
         "SIN_TAIL",

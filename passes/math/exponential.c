@@ -3,17 +3,20 @@
 #include <math.h>
 
 typedef struct reduced {
+    lir_value shifted;  /* n + rounding_shift */
     lir_value exponent; /* n, shifted into the place of a float's exponent */
     lir_value r, tail;  /* exp(r) = 1 + r + r * r * tail */
 } reduced;
 
-static reduced reduce(lir_function *f, lir_value x) {
+/* Of x + low, where `low` is tiny or none. */
+static reduced reduce(lir_function *f, lir_value x, lir_value low) {
     lir_value shifted = scaled_add(f, x, M_LOG2E, number_like(f, x, rounding_shift(f, x)));
     lir_value n = lir_with(f, LIR_SUB, shifted, rounding_shift(f, x));
     const double *ln2 = LN2_PARTS[is_double(f, x)].terms;
-    lir_value r = scaled_add(f, n, -ln2[1], scaled_add(f, n, -ln2[0], x));
+    lir_value r = scaled_add(f, n, -ln2[0], x);
+    r = low ? plus(f, r, scaled_add(f, n, -ln2[1], low)) : scaled_add(f, n, -ln2[1], r);
     lir_value exponent = lir_with(f, LIR_SHL, bits_of(f, shifted), mantissa_bits(f, x));
-    return (reduced){exponent, r, evaluate_polynomial(f, EXP_TAIL, r)};
+    return (reduced){shifted, exponent, r, evaluate_polynomial(f, EXP_TAIL, r)};
 }
 
 static lir_value times_power_of_two(lir_function *f, lir_value x, lir_value exponent) {
@@ -22,7 +25,7 @@ static lir_value times_power_of_two(lir_function *f, lir_value x, lir_value expo
 
 /* For arguments whose result is a normal number. */
 static lir_value exp_in_range(lir_function *f, lir_value x) {
-    reduced e = reduce(f, x);
+    reduced e = reduce(f, x, 0);
     lir_value one = number_like(f, x, 1);
     return times_power_of_two(f, lir_multiply_add(f, lir_multiply_add(f, e.tail, e.r, one), e.r, one), e.exponent);
 }
@@ -39,9 +42,25 @@ lir_value expand_exp(lir_function *f, lir_value x) {
     return lir_select(f, vanishes, number_like(f, x, 0), result);
 }
 
+lir_value exp_of_pair(lir_function *f, pair x) {
+    lir_value limit = number_like(f, x.high, is_double(f, x.high) ? 760 : 110), one = number_like(f, limit, 1);
+    lir_value beyond = lir_binary(f, LIR_LT, limit, lir_unary(f, LIR_ABS, x.high));
+    lir_value high = lir_select(f, beyond, with_sign_of(f, limit, x.high), x.high);
+    lir_value low = lir_select(f, beyond, number_like(f, limit, 0), x.low);
+    reduced e = reduce(f, high, low);
+    lir_value result = plus(f, lir_multiply_add(f, times(f, e.r, e.r), e.tail, e.r), one);
+    /* 2^n may be no float, so it is applied in two halves. */
+    lir_value n = minus(f, bits_of(f, e.shifted), bits_of(f, number_like(f, one, rounding_shift(f, one))));
+    lir_value halves[2] = {lir_with(f, LIR_SHR, n, 1)};
+    halves[1] = minus(f, n, halves[0]);
+    for (int i = 0; i < 2; i++)
+        result = times(f, result, times_power_of_two(f, one, lir_with(f, LIR_SHL, halves[i], mantissa_bits(f, one))));
+    return result;
+}
+
 /* (exp(x) - 1) * scale, where `scale` is a power of two and 2^n * scale a normal number. */
 static lir_value scaled_expm1(lir_function *f, lir_value x, double scale) {
-    reduced e = reduce(f, x);
+    reduced e = reduce(f, x, 0);
     lir_value small = lir_multiply_add(f, lir_binary(f, LIR_MUL, e.r, e.r), e.tail, e.r);
     lir_value power = times_power_of_two(f, number_like(f, x, scale), e.exponent);
     return lir_multiply_add(f, power, small, lir_with(f, LIR_SUB, power, scale));

@@ -20,6 +20,9 @@ lir_value expand_erf(lir_function *f, lir_value x);
 lir_value expand_log(lir_function *f, lir_value x);
 lir_value expand_log1p(lir_function *f, lir_value x);
 lir_value expand_sin_or_cos(lir_function *f, lir_value x, bool cosine);
+lir_value expand_atan2(lir_function *f, lir_value y, lir_value x);
+lir_value expand_pow(lir_function *f, lir_value x, lir_value y);
+lir_value expand_fmod(lir_function *f, lir_value a, lir_value b);
 
 /* ---- Tools for writing them ---- */
 
@@ -47,3 +50,32 @@ lir_value with_sign_of(lir_function *f, lir_value magnitude, lir_value sign);
 static inline double rounding_shift(const lir_function *f, lir_value x) {
     return is_double(f, x) ? 0x1.8p52 : 0x1.8p23;
 }
+static inline lir_value plus(lir_function *f, lir_value a, lir_value b) { return lir_binary(f, LIR_ADD, a, b); }
+static inline lir_value minus(lir_function *f, lir_value a, lir_value b) { return lir_binary(f, LIR_SUB, a, b); }
+static inline lir_value times(lir_function *f, lir_value a, lir_value b) { return lir_binary(f, LIR_MUL, a, b); }
+/* Whether lir_multiply_add rounds once. */
+static inline bool is_fused(const lir_function *f, lir_value x) {
+    return f->module->target->has_fma && (!is_double(f, x) || f->module->target->has_f64);
+}
+lir_value has_sign_bit(lir_function *f, lir_value x);
+lir_value negate_if(lir_function *f, lir_value condition, lir_value x);
+
+/* A number of twice the precision: the sum of two floats. */
+typedef struct pair {
+    lir_value high, low;
+} pair;
+
+/* Each half has about half the digits. */
+pair split_in_halves(lir_function *f, lir_value x);
+/* `larger` may also be zero. */
+pair exact_sum(lir_function *f, lir_value larger, lir_value smaller);
+pair exact_product(lir_function *f, lir_value a, lir_value b);
+/* Either `low` may be none. */
+pair product_of_pairs(lir_function *f, pair a, pair b);
+/* exp, with subnormal results. */
+lir_value exp_of_pair(lir_function *f, pair x);
+
+/* `usual`, but path(a, b) in the lanes where `is_rare`. The path sits behind a branch, in a function that the whole
+ * module shares. It is given the other lanes too, and must be safe on any value. */
+typedef lir_value rare_path(lir_function *f, lir_value a, lir_value b);
+lir_value unless_rare(lir_function *f, lir_value usual, lir_value is_rare, rare_path *path, lir_value a, lir_value b);
