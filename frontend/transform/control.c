@@ -1,14 +1,6 @@
-/* Loops: the user's function is called once, on new arguments, and what it built is closed into a body. */
-#include "frontend/ops/call.h"
-#include "ir/graph/closure.h"
+/* Loops and branches: the user's function is called on new arguments, and what it built is closed into a body. */
+#include "frontend/transform/function.h"
 #include <inttypes.h>
-
-static bool check_values(ir_graph *g, const char *what, int count, const kn_value *values) {
-    for (int i = 0; i < count; i++)
-        if (!values || !values[i] || values[i]->graph != g) ir_fail(g, "%s %d is not a value of this graph", what, i);
-    if (count < 0) ir_fail(g, "a count of %d is negative", count);
-    return !ir_failed(g);
-}
 
 static int64_t scan_length(ir_graph *g, const kn_scan_options *o) {
     int64_t length = o->length < 0 && o->sequence_count ? kn_dim(o->sequences[0], 0) : o->length;
@@ -21,42 +13,136 @@ static int64_t scan_length(ir_graph *g, const kn_scan_options *o) {
     return length;
 }
 
+static void match_carries(int count, const kn_value *carries, kn_value *next) {
+    for (int i = 0; i < count; i++) {
+        next[i] = adopted(next[i], carries[i]);
+        if (!ir_same_type(carries[i], next[i]))
+            ir_fail(next[i]->graph, "carry %d is %s before a step, but %s after it", i, IR_TYPE(carries[i]),
+                    IR_TYPE(next[i]));
+    }
+}
+
+static ir_node *add_scan(ir_graph *g, kn_function step, void *context, const kn_scan_options *o) {
+    if (!check_values(g, "carry", o->carry_count, o->carries) ||
+        !check_values(g, "sequence", o->sequence_count, o->sequences))
+        return &g->poison;
+    int carries = o->carry_count, own = carries + o->sequence_count, result_count = carries + o->stacked_count;
+    int64_t length = scan_length(g, o);
+    kn_value *operands = new_values(g, own + 2), *arguments = new_values(g, own + 1);
+    kn_value *results = new_values(g, result_count);
+    if (!operands || !arguments || !results) return &g->poison;
+    operands[0] = o->steps ? kn_cast(o->steps, KN_I64) : ir_scalar(g, KN_I64, (scalar){.i = length});
+    for (int i = 0; i < own; i++) operands[1 + i] = i < carries ? settled(o->carries[i]) : o->sequences[i - carries];
+    operands[1 + own] = ir_iota(g, KN_I64, IR_DIMS(length), 0); /* one more sequence, for random streams */
+    ir_closure closure = open_closure(g, 1);
+    for (int i = 0; i <= own; i++)
+        arguments[i] =
+            ir_argument(g, operands[1 + i]->dtype, ir_dims_remove(ir_dims_of(operands[1 + i]), i < carries ? -1 : 0));
+    closure.counter = arguments[own];
+    call_user(g, step, context, arguments, result_count, results);
+    match_carries(carries, arguments, results);
+    closure.regions[0] = (ir_region){own + 1, result_count, arguments, results, NULL};
+    return add_closed(g, &closure,
+                      (ir_node){.op = IR_SCAN,
+                                .operand_count = own + 2,
+                                .operands = operands,
+                                .attr_count = 4,
+                                .attrs = (int64_t[]){length, carries, o->sequence_count + 1, o->reverse}});
+}
+
 kn_value kn_scan(kn_graph *g, kn_function step, void *context, const kn_scan_options *given, kn_value *results) {
     kn_scan_options o = KN_SCAN_DEFAULTS;
     bool initialised = READ_OPTIONS(o, given);
-    int carries = o.carry_count, own = carries + o.sequence_count, result_count = carries + o.stacked_count;
-    for (int i = 0; results && i < result_count; i++) results[i] = refused_in(g);
-    if (!begin_in(g, "scan")) return refused_in(g);
-    if (!initialised) return refuse(&g->poison, OPTIONS_NOT_INITIALISED);
-    if (!results || o.stacked_count < 0 || result_count < 1)
-        return refuse(&g->poison, "a scan needs a carry or a stacked result");
-    if (!check_values(g, "carry", carries, o.carries) || !check_values(g, "sequence", o.sequence_count, o.sequences))
-        return end_op(&g->poison);
-    int64_t length = scan_length(g, &o);
-    ir_closure closure = {.region_count = 1, .last_outer_id = g->node_count, .last_outer_stream = g->serial};
-    kn_value *arguments = new_values(g, own + 1), *inner = new_values(g, result_count);
-    if (ir_failed(g)) return end_op(&g->poison);
-    for (int i = 0; i < own; i++)
-        arguments[i] = i < carries ? ir_argument_like(settled(o.carries[i]))
-                                   : ir_argument(g, o.sequences[i - carries]->dtype,
-                                                 ir_dims_remove(ir_dims_of(o.sequences[i - carries]), 0));
-    closure.counter = arguments[own] = ir_argument(g, KN_I64, IR_NO_DIMS); /* one more sequence, for random streams */
-    call_user(g, step, context, arguments, result_count, inner);
-    for (int i = 0; i < result_count; i++)
-        inner[i] = i < carries && inner[i]->op == IR_WEAK ? kn_cast(inner[i], arguments[i]->dtype) : settled(inner[i]);
-    closure.regions[0] = (ir_region){own + 1, result_count, arguments, inner, NULL};
-    kn_value *operands = ir_close(g, &closure) ? new_values(g, own + 2 + closure.captured.count) : NULL;
-    if (!operands) return end_op(&g->poison);
-    operands[0] = o.steps ? kn_cast(o.steps, KN_I64) : ir_scalar(g, KN_I64, (scalar){.i = length});
-    for (int i = 0; i < own; i++) operands[1 + i] = i < carries ? settled(o.carries[i]) : o.sequences[i - carries];
-    operands[1 + own] = ir_iota(g, KN_I64, IR_DIMS(length), 0);
-    EACH (outer, closure.captured) operands[2 + own + outer_at] = outer;
-    ir_node *loop = ir_add(g, &(ir_node){.op = IR_SCAN,
-                                         .operand_count = own + 2 + closure.captured.count,
-                                         .operands = operands,
-                                         .attr_count = 4,
-                                         .attrs = (int64_t[]){length, carries, o.sequence_count + 1, o.reverse},
-                                         .bodies = {closure.regions[0].body}});
-    for (int i = 0; i < result_count; i++) results[i] = ir_result(loop, i);
-    return end_op(results[0]);
+    if (!initialised || o.carry_count < 0 || o.stacked_count < 0 || o.carry_count + o.stacked_count < 1) {
+        if (!begin_in(g, "scan")) return refused_in(g);
+        return refuse(&g->poison, initialised ? "a scan needs a carry or a stacked result" : OPTIONS_NOT_INITIALISED);
+    }
+    if (!begin_several(g, "scan", o.carry_count + o.stacked_count, results)) return refused_in(g);
+    return end_control(add_scan(g, step, context, &o), 0, o.carry_count + o.stacked_count, results);
+}
+
+static ir_node *truth_of(ir_node *x, const char *what) {
+    if (x->size != 1) return ir_fail(x->graph, "the %s must have one element, but is %s", what, IR_TYPE(x));
+    return ir_reshape(kn_cast(x, KN_BOOL), IR_NO_DIMS);
+}
+
+/* A while loop carries whether to go on, then the user's values, then the number of steps so far. This fills in the
+ * first from the others. */
+static void decide(ir_graph *g, kn_function condition, void *context, const kn_while_options *o, kn_value *carries) {
+    kn_value *own = new_values(g, o->carry_count), verdict = &g->poison;
+    for (int i = 0; own && i < o->carry_count; i++) own[i] = ir_fresh(carries[1 + i]);
+    call_user(g, condition, context, own, 1, &verdict);
+    carries[0] = truth_of(verdict, "condition");
+    if (o->bound < 0) return;
+    ir_node *steps = carries[1 + o->carry_count];
+    carries[0] = ir_binary(IR_AND, carries[0], ir_binary(IR_LT, steps, ir_like_bits(steps, (uint64_t)o->bound)));
+}
+
+static ir_node *add_while(ir_graph *g, kn_function condition, kn_function step, void *context,
+                          const kn_while_options *o) {
+    if (!check_values(g, "carry", o->carry_count, o->carries)) return &g->poison;
+    if (o->bound < -1) return ir_fail(g, "a bound of %" PRId64 " is negative; -1 stands for none", o->bound);
+    int count = o->carry_count + 2;
+    kn_value *first = new_values(g, count), *arguments = new_values(g, count), *next = new_values(g, count);
+    if (!first || !arguments || !next) return &g->poison;
+    for (int i = 0; i < o->carry_count; i++) first[1 + i] = settled(o->carries[i]);
+    first[count - 1] = ir_full(g, KN_I64, IR_NO_DIMS, 0);
+    decide(g, condition, context, o, first);
+    ir_closure closure = open_closure(g, 1);
+    for (int i = 0; i < count; i++) arguments[i] = ir_argument_like(first[i]);
+    closure.counter = arguments[count - 1];
+    call_user(g, step, context, arguments + 1, o->carry_count, next + 1);
+    match_carries(o->carry_count, arguments + 1, next + 1);
+    next[count - 1] = ir_with(IR_ADD, closure.counter, 1);
+    decide(g, condition, context, o, next);
+    closure.regions[0] = (ir_region){count, count, arguments, next, NULL};
+    return add_closed(g, &closure,
+                      (ir_node){.op = IR_WHILE,
+                                .operand_count = count,
+                                .operands = first,
+                                .attr_count = o->bound >= 0,
+                                .attrs = &o->bound});
+}
+
+kn_value kn_while(kn_graph *g, kn_function condition, kn_function step, void *context, const kn_while_options *given,
+                  kn_value *results) {
+    kn_while_options o = KN_WHILE_DEFAULTS;
+    bool initialised = READ_OPTIONS(o, given);
+    if (!initialised || o.carry_count < 1) {
+        if (!begin_in(g, "while")) return refused_in(g);
+        return refuse(&g->poison, initialised ? "a while loop needs a carry" : OPTIONS_NOT_INITIALISED);
+    }
+    if (!begin_several(g, "while", o.carry_count, results)) return refused_in(g);
+    return end_control(add_while(g, condition, step, context, &o), 1, o.carry_count, results);
+}
+
+static void match_branches(const ir_region *yes, const ir_region *no) {
+    for (int i = 0; i < yes->result_count; i++) {
+        kn_value both[] = {yes->results[i], no->results[i]};
+        if (both[0]->op == IR_WEAK && both[1]->op == IR_WEAK) unify_tensors(2, both, AS_STORED);
+        yes->results[i] = adopted(both[0], both[1]);
+        no->results[i] = adopted(both[1], both[0]);
+        if (!ir_same_type(yes->results[i], no->results[i]))
+            ir_fail(both[0]->graph, "result %d is %s in one branch, but %s in the other", i, IR_TYPE(yes->results[i]),
+                    IR_TYPE(no->results[i]));
+    }
+}
+
+kn_value kn_cond(kn_value predicate, kn_function yes, kn_function no, void *context, int count,
+                 const kn_value *operands, int result_count, kn_value *results) {
+    ir_graph *g = kn_graph_of(predicate || !operands || count < 1 ? predicate : operands[0]);
+    if (!begin_several(g, "cond", result_count, results)) return refused_in(g);
+    kn_value *all = check_values(g, "predicate", 1, &predicate) && check_values(g, "operand", count, operands)
+                        ? new_values(g, count + 1)
+                        : NULL;
+    if (!all) return end_several(g, result_count, NULL, results);
+    all[0] = truth_of(predicate, "predicate");
+    for (int i = 0; i < count; i++) all[1 + i] = settled(operands[i]);
+    ir_closure closure = open_closure(g, 2);
+    if (!build_region(g, yes, context, count, all + 1, result_count, &closure.regions[0]) ||
+        !build_region(g, no, context, count, all + 1, result_count, &closure.regions[1]))
+        return end_several(g, result_count, NULL, results);
+    match_branches(&closure.regions[0], &closure.regions[1]);
+    ir_node *branch = add_closed(g, &closure, (ir_node){.op = IR_COND, .operand_count = count + 1, .operands = all});
+    return end_control(branch, 0, result_count, results);
 }

@@ -8,12 +8,13 @@ static ir_node *mix_counter(ir_rewriter *r, const ir_node *old, const ir_node *d
     return ir_mix_key(ir_add(r->into, described), closure->counter);
 }
 
-static void vary_streams(ir_graph *g, ir_closure *closure) {
+void ir_vary_streams(ir_graph *g, ir_closure *closure) {
     ir_region *region = &closure->regions[0];
     ir_rewriter r = ir_rewriter_for(g, mix_counter, closure, false);
-    ir_node **results = ir_nodes(g, region->result_count);
-    for (int i = 0; i < region->result_count; i++) results[i] = ir_rewrite(&r, region->results[i]);
-    region->results = results;
+    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    EACH (n, nodes) /* an outer value has to stay the node that it is */
+        if (n->id <= closure->last_outer_id) ir_map_put(&r.map, n, n);
+    for (int i = 0; i < region->result_count; i++) region->results[i] = ir_rewrite(&r, region->results[i]);
 }
 
 /* A value from before the region is captured as it is, since a gradient may be taken with respect to it. */
@@ -23,13 +24,18 @@ static bool stays_inside(const ir_closure *closure, const ir_node *n) {
     return n->id > closure->last_outer_id || ir_is_splat(n->op == IR_WEAK ? n->operands[0] : n, &value);
 }
 
-static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *region, ir_map *captured) {
-    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
-    ir_map varying = {.arena = &g->scratch}, needed = {.arena = &g->scratch};
+static ir_map find_varying(ir_graph *g, const ir_region *region, ir_list nodes) {
+    ir_map varying = {.arena = &g->scratch};
     for (int i = 0; i < region->argument_count; i++) ir_map_put(&varying, region->arguments[i], g);
     EACH (n, nodes)
         for (int i = 0; i < n->operand_count; i++)
             if (ir_map_get(&varying, n->operands[i])) ir_map_put(&varying, n, g);
+    return varying;
+}
+
+static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *region, ir_map *captured) {
+    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    ir_map varying = find_varying(g, region, nodes), needed = {.arena = &g->scratch};
     for (int i = 0; i < region->result_count; i++) ir_map_put(&needed, region->results[i], g);
     for (int at = nodes.count - 1; at >= 0; at--) {
         ir_node *n = nodes.items[at];
@@ -56,12 +62,36 @@ static void close_region(ir_graph *g, const ir_closure *closure, ir_region *regi
     region->body = ir_add_body(g, own + closure->captured.count, arguments, region->result_count, results);
 }
 
+/* Where the graph's table of nodes points to n; to NULL if it does not. */
+static ir_node **link_to(const ir_node *n) {
+    ir_node **link = &n->graph->buckets[n->hash & (uint64_t)(n->graph->bucket_count - 1)];
+    while (*link && *link != n) link = &(*link)->next_in_bucket;
+    return link;
+}
+
+bool ir_is_enclosed(const ir_node *x) { return !*link_to(x); }
+
+/* Takes the region's nodes out of the table, so that the same computation gives a new node when it is built again.
+ * Otherwise a later branch would take it for an outer value, and have it computed even when the branch is not taken. */
+static void enclose(ir_graph *g, const ir_closure *closure, const ir_region *region) {
+    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    ir_map varying = find_varying(g, region, nodes);
+    EACH (n, nodes) {
+        if (n->id <= closure->last_outer_id || ir_kind(n) == IR_SOURCE || ir_map_get(&varying, n) ||
+            ir_is_splat(n, &(scalar){0}))
+            continue;
+        ir_node **link = link_to(n);
+        if (*link) *link = n->next_in_bucket;
+    }
+}
+
 static void close_regions(ir_graph *g, void *context) {
     ir_closure *closure = context;
     ir_map captured = {.arena = &g->scratch};
-    if (closure->counter) vary_streams(g, closure);
+    if (closure->counter) ir_vary_streams(g, closure);
     for (int i = 0; i < closure->region_count; i++) find_captures(g, closure, &closure->regions[i], &captured);
     for (int i = 0; i < closure->region_count; i++) close_region(g, closure, &closure->regions[i]);
+    for (int i = 0; i < closure->region_count; i++) enclose(g, closure, &closure->regions[i]);
 }
 
 bool ir_close(ir_graph *g, ir_closure *closure) { return ir_guarded(g, close_regions, closure); }

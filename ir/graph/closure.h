@@ -5,7 +5,7 @@
 /* The nodes between some new arguments and some results, still free to use any value of the graph. */
 typedef struct ir_region {
     int argument_count, result_count;
-    ir_node *const *arguments, *const *results;
+    ir_node *const *arguments, **results;
     const ir_body *body; /* set by ir_close */
 } ir_region;
 
@@ -21,3 +21,7 @@ typedef struct ir_closure {
 
 /* False, with the graph failed, on an error. */
 bool ir_close(ir_graph *g, ir_closure *closure);
+/* The part of that which mixes the counter into the first region's results. It runs inside ir_guarded. */
+void ir_vary_streams(ir_graph *g, ir_closure *closure);
+/* Whether x was built inside a region that is closed now, so that the body has a copy of it and does not read it. */
+bool ir_is_enclosed(const ir_node *x);

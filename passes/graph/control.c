@@ -167,10 +167,8 @@ static ir_node *trim_control(const ir_node *n, rebuilt *c) {
         for (int b = 0; b < bodies && c->used[i]; b++) push_node(&c->results[b], n->bodies[b]->results[i]);
     }
     if (n->op != IR_COND) lift_invariants(n, c);
-    if (n->op == IR_SCAN) {
-        attrs[IR_SCAN_LENGTH] = n->attrs[IR_SCAN_LENGTH];
-        attrs[IR_SCAN_REVERSED] = n->attrs[IR_SCAN_REVERSED];
-    }
+    if (n->attr_count) attrs[IR_SCAN_LENGTH] = n->attrs[IR_SCAN_LENGTH]; /* or the bound of a while loop */
+    if (n->op == IR_SCAN) attrs[IR_SCAN_REVERSED] = n->attrs[IR_SCAN_REVERSED];
     const ir_body *tidied[2] = {NULL, NULL};
     for (int b = 0; b < bodies; b++) {
         c->results[b].items = tidy_region(g, c->results[b].count, c->results[b].items);

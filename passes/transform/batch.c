@@ -48,13 +48,34 @@ static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
     return ir_add(n->graph, &described);
 }
 
-ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node *const *outputs) {
+static bool waits_for_one_sample(const dependence *d, const ir_node *n) {
+    return n->op == IR_BARRIER && !varies(d, n) && varies(d, n->operands[1]);
+}
+
+/* A value that the samples share cannot wait for one of theirs, so its barrier waits for nothing. True if any did. */
+static bool release_barriers(ir_graph *g, const dependence *d, int output_count, ir_node **outputs) {
+    ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
+    ir_map changed = {.arena = &g->scratch};
+    EACH (n, d->nodes) {
+        bool waits = waits_for_one_sample(d, n), follows = false;
+        for (int i = 0; i < n->operand_count; i++) follows |= ir_map_get(&changed, n->operands[i]) != NULL;
+        ir_node *x = waits ? ir_rewrite(&r, n->operands[0]) : NULL;
+        if (waits || !follows) ir_map_put(&r.map, n, waits ? ir_binary(IR_BARRIER, x, x) : n);
+        if (waits || follows) ir_map_put(&changed, n, g);
+    }
+    for (int i = 0; i < output_count; i++) outputs[i] = ir_rewrite(&r, outputs[i]);
+    return changed.count > 0;
+}
+
+ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node **outputs) {
     ir_map batches = {.arena = &g->scratch};
     ir_node **sources = ir_nodes(g, inputs.count);
     ir_origin *origin = g->origin;
     for (int i = 0; i < inputs.count; i++)
         if (inputs.companions[i]) ir_map_put(&batches, sources[i] = inputs.values[i], inputs.companions[i]);
     dependence d = find_dependence(g, false, inputs.count, sources, output_count, outputs);
+    if (release_barriers(g, &d, output_count, outputs))
+        d = find_dependence(g, false, inputs.count, sources, output_count, outputs);
     EACH (n, d.nodes) {
         if (!varies(&d, n) || ir_map_get(&batches, n)) continue;
         ir_node **given = ir_nodes(g, n->operand_count);

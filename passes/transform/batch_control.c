@@ -1,5 +1,6 @@
 /* Batching control ops. Where the samples disagree on a branch or a trip count, all take every step, and a select
- * keeps what each should have. */
+ * keeps what each should have. Meanwhile an idle sample repeats the work of a busy one, because on its own values it
+ * might fail a check, loop for ever, or put NaN into the gradient of a shared matrix. */
 #include "passes/transform/transform.h"
 
 /* Marks of NULL stand for "all". */
@@ -11,11 +12,11 @@ static const ir_body *batch_body(ir_graph *g, const ir_body *body, const control
         if (!marks || marks->arguments[i]) given[i] = ir_argument(g, x->dtype, ir_dims_insert(ir_dims_of(x), 0, size));
         push_node(&arguments, given[i] ? given[i] : x);
     }
-    ir_node **batches = batch_values(g, size, (paired){body->argument_count, body->arguments, given},
-                                     body->result_count, body->results);
-    for (int i = 0; i < body->result_count; i++)
-        push_node(&results,
-                  !marks || marks->results[i] ? or_repeated(batches[i], body->results[i], size) : body->results[i]);
+    for (int i = 0; i < body->result_count; i++) push_node(&results, body->results[i]);
+    ir_node **batches =
+        batch_values(g, size, (paired){body->argument_count, body->arguments, given}, results.count, results.items);
+    EACH (x, results)
+        if (!marks || marks->results[x_at]) results.items[x_at] = or_repeated(batches[x_at], x, size);
     return body_of(g, arguments, results);
 }
 
@@ -26,32 +27,86 @@ static ir_node *select_samples(ir_node *flags, ir_node *yes, ir_node *no) {
     return ir_select(ir_broadcast(ir_reshape(flags, upright), ir_dims_of(yes)), yes, no);
 }
 
-static ir_node **batch_both_branches(ir_node *n, const control_marks *marks, int64_t size, ir_list operands) {
+static ir_node *any_of(ir_node *flags) { return ir_reshape(ir_reduce(IR_MAX, flags, 1), IR_NO_DIMS); }
+
+static bool minds_idle_samples(const ir_node *n) {
+    return n->op == IR_CHECK || n->op == IR_CONTRACT || n->op == IR_WHILE || n->op == IR_EXTERN;
+}
+
+static bool needs_stand_ins(const ir_body *body) {
+    ir_list nodes = ir_walk(&body->results[0]->graph->scratch, body->result_count, body->results, NULL);
+    EACH (n, nodes)
+        if (holds_node(n, minds_idle_samples)) return true;
+    return false;
+}
+
+/* The results of a batched body, which mean something for the busy samples. There must be one. */
+static ir_node **run_busy(const ir_body *body, const control_marks *marks, ir_node *busy) {
+    ir_graph *g = busy->graph;
+    if (busy->size <= 1 || !needs_stand_ins(body)) return ir_inline(g, body, body->arguments);
+    ir_node *position = ir_iota(g, ir_index_type(busy->size), ir_dims_of(busy), 0);
+    ir_node *last_busy = ir_reduce(IR_MAX, ir_select(busy, position, ir_like(position, 0)), 1);
+    ir_node **arguments = ir_nodes(g, body->argument_count);
+    for (int i = 0; i < body->argument_count; i++) {
+        ir_node *x = arguments[i] = body->arguments[i];
+        if (!marks->arguments[i]) continue;
+        ir_node *indices = ir_broadcast(last_busy, ir_dims_with(ir_dims_of(x), 0, 1));
+        arguments[i] =
+            select_samples(busy, x, ir_broadcast(ir_gather(ir_unary(IR_DETACH, x), indices, 0), ir_dims_of(x)));
+    }
+    return ir_inline(g, body, arguments);
+}
+
+/* `given` starts with the flags of the samples that take this branch. */
+static ir_node **batch_branch(ir_node *n, const ir_body *body, const control_marks *marks, ir_list given) {
     ir_graph *g = n->graph;
-    ir_node **yes = ir_inline(g, batch_body(g, n->bodies[0], marks, size), operands.items + 1);
-    ir_node **no = ir_inline(g, batch_body(g, n->bodies[1], marks, size), operands.items + 1);
-    for (int i = 0; i < n->bodies[0]->result_count; i++) yes[i] = select_samples(operands.items[0], yes[i], no[i]);
+    if (!needs_stand_ins(body)) return ir_inline(g, body, given.items + 1);
+    ir_list operands = {0}, arguments = {0}, results = {0}, zeros = {0};
+    push_node(&operands, any_of(given.items[0]));
+    EACH (x, given) {
+        push_node(&operands, x);
+        push_node(&arguments, x_at ? body->arguments[x_at - 1] : ir_argument_like(x));
+    }
+    ir_node **computed = run_busy(body, marks, arguments.items[0]);
+    for (int i = 0; i < body->result_count; i++) {
+        push_node(&results, computed[i]);
+        push_node(&zeros, ir_like(computed[i], 0));
+    }
+    return results_of(rebuild_control(n, operands, body_of(g, arguments, results), body_of(g, arguments, zeros), NULL));
+}
+
+static ir_node **batch_both_branches(ir_node *n, const control_marks *marks, int64_t size, ir_list operands) {
+    ir_node *flags = operands.items[0];
+    ir_node **yes = batch_branch(n, batch_body(n->graph, n->bodies[0], marks, size), marks, operands);
+    operands.items[0] = ir_unary(IR_NOT, flags);
+    ir_node **no = batch_branch(n, batch_body(n->graph, n->bodies[1], marks, size), marks, operands);
+    for (int i = 0; i < n->bodies[0]->result_count; i++) yes[i] = select_samples(flags, yes[i], no[i]);
     return yes;
 }
 
-static ir_node *any_of(ir_node *flags) { return ir_reshape(ir_reduce(IR_MAX, flags, 1), IR_NO_DIMS); }
-
-static ir_node **batch_uneven_while(ir_node *n, const ir_body *body, ir_list given) {
+/* Runs while any sample does, with that flag as a new first carry and the steps of the whole batch as a new last. */
+static ir_node **batch_uneven_while(ir_node *n, const ir_body *body, const control_marks *marks, ir_list given) {
+    ir_graph *g = n->graph;
     ir_list operands = {0}, arguments = {0}, results = {0};
-    ir_node *going = body->arguments[0];
+    ir_node *going = body->arguments[0], *steps = ir_argument(g, KN_I64, IR_NO_DIMS);
+    ir_node **next = run_busy(body, marks, going);
     push_node(&operands, any_of(given.items[0]));
-    push_node(&arguments, ir_argument(n->graph, KN_BOOL, IR_NO_DIMS));
-    push_node(&results, any_of(ir_binary(IR_AND, going, body->results[0])));
+    push_node(&arguments, ir_argument(g, KN_BOOL, IR_NO_DIMS));
+    push_node(&results, any_of(ir_binary(IR_AND, going, next[0])));
     for (int i = 0; i < body->argument_count; i++) {
         push_node(&operands, given.items[i]);
         push_node(&arguments, body->arguments[i]);
-        if (i < body->result_count) push_node(&results, select_samples(going, body->results[i], body->arguments[i]));
+        if (i < body->result_count) push_node(&results, select_samples(going, next[i], body->arguments[i]));
+        if (i != body->result_count - 1) continue;
+        push_node(&operands, ir_like(steps, 0));
+        push_node(&arguments, steps);
+        push_node(&results, ir_with(IR_ADD, steps, 1));
     }
-    return results_of(rebuild_control(n, operands, body_of(n->graph, arguments, results), NULL, NULL)) + 1;
+    return results_of(rebuild_control(n, operands, body_of(g, arguments, results), NULL, NULL)) + 1;
 }
 
 /* Runs to the largest count, with the position as one more sequence and the counts as one more constant. */
-static ir_node *batch_uneven_scan(ir_node *n, const ir_body *body, ir_list given) {
+static ir_node *batch_uneven_scan(ir_node *n, const ir_body *body, const control_marks *marks, ir_list given) {
     ir_graph *g = n->graph;
     ir_list operands = {0}, arguments = {0}, results = {0};
     ir_node *position = ir_argument(g, KN_I64, IR_NO_DIMS), *counts = ir_argument_like(given.items[0]);
@@ -66,9 +121,9 @@ static ir_node *batch_uneven_scan(ir_node *n, const ir_body *body, ir_list given
         push_node(&operands, given.items[i < body->argument_count ? 1 + i : 0]);
         push_node(&arguments, i < body->argument_count ? body->arguments[i] : counts);
     }
+    ir_node **next = run_busy(body, marks, going);
     for (int i = 0; i < body->result_count; i++)
-        push_node(&results, select_samples(going, body->results[i],
-                                           i < carries ? body->arguments[i] : ir_like(body->results[i], 0)));
+        push_node(&results, select_samples(going, next[i], i < carries ? body->arguments[i] : ir_like(next[i], 0)));
     int64_t attrs[] = {n->attrs[IR_SCAN_LENGTH], carries, n->attrs[IR_SCAN_SEQUENCES] + 1, n->attrs[IR_SCAN_REVERSED]};
     return rebuild_control(n, operands, body_of(g, arguments, results), NULL, attrs);
 }
@@ -77,7 +132,7 @@ static ir_node **batch_scan(ir_node *n, const control_marks *marks, const ir_bod
     int carries = carry_count(n);
     for (int i = carries; i < carries + n->attrs[IR_SCAN_SEQUENCES]; i++)
         if (marks->arguments[i]) operands.items[1 + i] = ir_move_axis(operands.items[1 + i], 0, 1);
-    ir_node **results = results_of(operands.items[0]->rank ? batch_uneven_scan(n, body, operands)
+    ir_node **results = results_of(operands.items[0]->rank ? batch_uneven_scan(n, body, marks, operands)
                                                            : rebuild_control(n, operands, body, NULL, NULL));
     for (int i = carries; i < body->result_count; i++)
         if (marks->results[i]) results[i] = ir_move_axis(results[i], 0, 1);
@@ -116,7 +171,7 @@ ir_node **batch_control(ir_node *n, const control_marks *marks, int64_t size, ir
     if (n->op == IR_COND && batches[0]) return batch_both_branches(n, marks, size, operands);
     const ir_body *first = batch_body(g, n->bodies[0], marks, size);
     if (n->op == IR_SCAN) return batch_scan(n, marks, first, operands);
-    if (n->op == IR_WHILE && marks->arguments[0]) return batch_uneven_while(n, first, operands);
+    if (n->op == IR_WHILE && marks->arguments[0]) return batch_uneven_while(n, first, marks, operands);
     const ir_body *second = n->bodies[1] ? batch_body(g, n->bodies[1], marks, size) : NULL;
     return results_of(rebuild_control(n, operands, first, second, NULL));
 }

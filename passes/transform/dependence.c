@@ -5,6 +5,16 @@ int carry_count(const ir_node *n) {
     return n->op == IR_SCAN ? (int)n->attrs[IR_SCAN_CARRIES] : n->op == IR_WHILE ? n->bodies[0]->result_count : 0;
 }
 
+bool holds_node(const ir_node *n, bool (*test)(const ir_node *)) {
+    if (test(n)) return true;
+    for (int b = 0; b <= (n->op == IR_COND) && n->bodies[b]; b++) {
+        ir_list nodes = ir_walk(&n->graph->scratch, n->bodies[b]->result_count, n->bodies[b]->results, NULL);
+        EACH (inner, nodes)
+            if (holds_node(inner, test)) return true;
+    }
+    return false;
+}
+
 ir_node **results_of(ir_node *control) {
     ir_node **results = ir_nodes(control->graph, control->bodies[0]->result_count);
     for (int i = 0; i < control->bodies[0]->result_count; i++) results[i] = ir_result(control, i);

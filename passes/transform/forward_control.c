@@ -40,16 +40,18 @@ static int64_t with_tangents(const bool *marked, int64_t first, int64_t count) {
 ir_node **forward_control(ir_node *n, const control_marks *marks, ir_node *const *tangents) {
     ir_graph *g = n->graph;
     if (n->op == IR_EXTERN) ir_fail(g, "the extern op \"%s\" has no gradient rule", n->name);
-    if (n->op == IR_CALL && n->attrs[0] == IR_CALL_CUSTOM) return transpose_rule(n, tangents);
+    if (n->op == IR_CALL && n->attrs[0] == IR_CALL_CUSTOM) {
+        check_rule(n, marks);
+        return transpose_rule(n, tangents);
+    }
     int lead = leading_operands(n);
     ir_list operands = {0};
     for (int i = 0; i < n->operand_count; i++) {
         push_node(&operands, n->operands[i]);
         if (i >= lead && marks->arguments[i - lead]) push_node(&operands, or_zero(tangents[i], n->operands[i]));
     }
-    int64_t attrs[4] = {IR_CALL_CHECKPOINT};
+    int64_t attrs[4] = {n->attr_count ? n->attrs[0] : 0};
     if (n->op == IR_SCAN) {
-        attrs[IR_SCAN_LENGTH] = n->attrs[IR_SCAN_LENGTH];
         attrs[IR_SCAN_CARRIES] = with_tangents(marks->arguments, 0, carry_count(n));
         attrs[IR_SCAN_SEQUENCES] = with_tangents(marks->arguments, carry_count(n), n->attrs[IR_SCAN_SEQUENCES]);
         attrs[IR_SCAN_REVERSED] = n->attrs[IR_SCAN_REVERSED];

@@ -1,6 +1,7 @@
 /* Reverse derivatives of control ops. Branches and checkpoints compute their bodies again; a scan stacks what its
  * backward body needs, and a second scan consumes that in the opposite direction. */
 #include "passes/transform/transform.h"
+#include <string.h>
 
 enum { COST_WORTH_SAVING = 12 }; /* a division or a transcendental function, against a store and a load */
 
@@ -49,8 +50,9 @@ static ir_node **reverse_recomputing(ir_node *n, const control_marks *marks, ir_
         results =
             results_of(rebuild_control(n, operands, first, reverse_body(g, n->bodies[1], marks, cotangents), NULL));
     } else {
-        for (int i = 0; i < n->operand_count; i++)
-            operands.items[i] = ir_binary(IR_BARRIER, operands.items[i], operands.items[n->operand_count]);
+        ir_node *due = operands.items[n->operand_count];
+        due = ir_cast(due, dtype_part(due->dtype));
+        for (int i = 0; i < n->operand_count; i++) operands.items[i] = ir_binary(IR_BARRIER, operands.items[i], due);
         results = ir_inline(g, first, operands.items);
     }
     ir_node **gradients = ir_nodes(g, n->operand_count);
@@ -59,7 +61,26 @@ static ir_node **reverse_recomputing(ir_node *n, const control_marks *marks, ir_
     return gradients;
 }
 
-static ir_node **apply_rule(ir_node *n, ir_node *const *cotangents) {
+#define MISSING_GRADIENT                                                                                               \
+    "a function with a custom gradient reads a value from outside that the derivative depends on; pass that as an "    \
+    "operand, or through kn_stop_gradient"
+
+ir_node *missing_gradient(ir_node *x) {
+    ir_node *never = ir_full(x->graph, KN_BOOL, IR_NO_DIMS, 0);
+    return ir_broadcast(ir_cast(ir_check(never, never, MISSING_GRADIENT), x->dtype), ir_dims_of(x));
+}
+
+void check_rule(const ir_node *call, const control_marks *marks) {
+    for (int i = 0; i < call->operand_count; i++) {
+        const ir_node *n = call->bodies[1]->results[i];
+        while (n->operand_count && n->op != IR_CHECK) n = n->operands[0];
+        if (marks->arguments[i] && n->op == IR_CHECK && strcmp(n->name, MISSING_GRADIENT) == 0)
+            ir_fail(call->graph, MISSING_GRADIENT);
+    }
+}
+
+static ir_node **apply_rule(ir_node *n, const control_marks *marks, ir_node *const *cotangents) {
+    check_rule(n, marks);
     ir_list arguments = {0};
     int outputs = n->bodies[0]->result_count;
     ir_node **results = results_of(n);
@@ -154,11 +175,28 @@ static ir_node **reverse_scan(ir_node *n, const control_marks *marks, ir_node *c
     return gradients;
 }
 
-ir_node **reverse_control(ir_node *n, const control_marks *marks, ir_node *const *cotangents) {
-    if (n->op == IR_EXTERN) ir_fail(n->graph, "the extern op \"%s\" has no gradient rule", n->name);
-    if (n->op == IR_WHILE)
+/* A while loop with a bound has that as its attribute, and counts its steps in its last carry. Once that count is
+ * known, the loop is a scan. */
+static ir_node **reverse_while(ir_node *n, const control_marks *marks, ir_node *const *cotangents) {
+    if (!n->attr_count)
         ir_fail(n->graph, "a while loop with no bound has no reverse derivative, because the memory for its steps "
                           "cannot be planned; give it a bound on the number of steps, or use forward mode");
+    ir_list operands = {0};
+    push_node(&operands, ir_result(n, carry_count(n) - 1));
+    push_present(&operands, n->operand_count, n->operands);
+    ir_node scan = {.op = IR_SCAN,
+                    .operand_count = operands.count,
+                    .operands = operands.items,
+                    .attr_count = 4,
+                    .attrs = (int64_t[]){n->attrs[0], carry_count(n), 0, 0},
+                    .bodies = {n->bodies[0]}};
+    return reverse_scan(ir_add(n->graph, &scan), marks, cotangents) + 1;
+}
+
+ir_node **reverse_control(ir_node *n, const control_marks *marks, ir_node *const *cotangents) {
+    if (n->op == IR_EXTERN) ir_fail(n->graph, "the extern op \"%s\" has no gradient rule", n->name);
+    if (n->op == IR_WHILE) return reverse_while(n, marks, cotangents);
     if (n->op == IR_SCAN) return reverse_scan(n, marks, cotangents);
-    return n->op == IR_CALL && n->bodies[1] ? apply_rule(n, cotangents) : reverse_recomputing(n, marks, cotangents);
+    return n->op == IR_CALL && n->bodies[1] ? apply_rule(n, marks, cotangents)
+                                            : reverse_recomputing(n, marks, cotangents);
 }

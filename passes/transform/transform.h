@@ -14,8 +14,13 @@ typedef struct paired {
 ir_node **forward_derivative(ir_graph *g, paired inputs, int output_count, ir_node *const *outputs);
 /* The cotangents of `inputs`, which may be any nodes. */
 ir_node **reverse_derivative(ir_graph *g, paired outputs, int input_count, ir_node *const *inputs);
-/* The batches of `outputs`, along a leading axis of `size`. Here NULL stands for the same value throughout. */
-ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node *const *outputs);
+/* The batches of `outputs`, along a leading axis of `size`. Here NULL stands for the same value throughout, and such an
+ * output is replaced by an equal one that does not read the inputs. */
+ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node **outputs);
+/* dy/dx, with the axes of y and then those of x, of which at most one is complex. It has x's type unless y is. */
+ir_node *jacobian(ir_node *y, ir_node *x);
+/* What a custom rule gives for a captured value whose gradient it does not know. To need it is an error. */
+ir_node *missing_gradient(ir_node *x);
 
 /* ---- Shared by the three ---- */
 
@@ -36,6 +41,10 @@ static inline bool varies(const dependence *d, const ir_node *n) { return ir_map
 /* How many operands come before the body's arguments: a scan's count, a cond's predicate. */
 static inline int leading_operands(const ir_node *n) { return n->op == IR_SCAN || n->op == IR_COND; }
 int carry_count(const ir_node *control);
+/* Whether n, or a node of its first body or of a branch, at any depth, passes the test. */
+bool holds_node(const ir_node *n, bool (*test)(const ir_node *));
+/* Fails if a custom rule lacks the gradient of an operand that varies. */
+void check_rule(const ir_node *call, const control_marks *marks);
 ir_node **results_of(ir_node *control);
 /* A control op like `n`, around other bodies and operands. */
 ir_node *rebuild_control(const ir_node *n, ir_list operands, const ir_body *first, const ir_body *second,

@@ -83,7 +83,7 @@ static ir_node *uncontract(const ir_node *n, int operand, ir_node *ct) {
 ir_node *transpose_linear(ir_node *n, int operand, ir_node *ct) {
     ir_node *x = n->operands[operand];
     int axis = n->attr_count ? (int)n->attrs[0] : 0;
-    if (n->size == 0 || x->size == 0) return NULL;
+    if (n->size == 0 || x->size == 0) return ir_like(x, 0);
     switch (n->op) {
     case IR_CAST:
     case IR_REAL: return ir_cast(ct, x->dtype);

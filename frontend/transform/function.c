@@ -1,0 +1,66 @@
+#include "frontend/transform/function.h"
+
+bool begin_several(ir_graph *g, const char *name, int count, kn_value *results) {
+    if (begin_in(g, name)) {
+        if (results && count > 0) return true;
+        refuse(&g->poison, "there must be at least one result, and an array for the results");
+    }
+    for (int i = 0; results && i < count; i++) results[i] = refused_in(g);
+    return false;
+}
+
+kn_value end_several(ir_graph *g, int count, const kn_value *values, kn_value *results) {
+    for (int i = 0; values && i < count && !ir_failed(g); i++)
+        if (g->call_depth == 1 && values[i]->rank > KN_MAX_RANK)
+            ir_fail(g, "the result %s has more than %d dimensions", IR_TYPE(values[i]), KN_MAX_RANK);
+    for (int i = 0; i < count; i++) results[i] = values && !ir_failed(g) ? values[i] : &g->poison;
+    return end_op(results[0]);
+}
+
+kn_value end_control(ir_node *control, int first, int count, kn_value *results) {
+    for (int i = 0; i < count; i++) results[i] = ir_result(control, first + i);
+    return end_several(control->graph, count, results, results);
+}
+
+bool check_values(ir_graph *g, const char *what, int count, const kn_value *values) {
+    for (int i = 0; i < count && !ir_failed(g); i++)
+        if (!values || !values[i] || values[i]->graph != g) ir_fail(g, "%s %d is not a value of this graph", what, i);
+    if (count < 0) ir_fail(g, "a count of %d is negative", count);
+    return !ir_failed(g);
+}
+
+ir_node *adopted(ir_node *x, ir_node *like) {
+    if (x->op != IR_WEAK) return x;
+    kn_value both[] = {x, like};
+    return unify_tensors(2, both, AS_STORED) == like->dtype ? ir_broadcast(both[0], ir_dims_of(like)) : settled(x);
+}
+
+ir_closure open_closure(const ir_graph *g, int region_count) {
+    return (ir_closure){.region_count = region_count, .last_outer_id = g->node_count, .last_outer_stream = g->serial};
+}
+
+bool build_region(ir_graph *g, kn_function function, void *context, int operand_count, const kn_value *operands,
+                  int result_count, ir_region *region) {
+    kn_value *arguments = new_values(g, operand_count), *results = new_values(g, result_count);
+    if (!arguments || !results) return false;
+    for (int i = 0; i < operand_count; i++) arguments[i] = ir_argument_like(settled(operands[i]));
+    call_user(g, function, context, arguments, result_count, results);
+    *region = (ir_region){operand_count, result_count, arguments, results, NULL};
+    return !ir_failed(g);
+}
+
+ir_node *add_closed(ir_graph *g, ir_closure *closure, ir_node description) {
+    for (int r = 0; r < closure->region_count; r++) {
+        ir_region *region = &closure->regions[r];
+        for (int i = 0; i < region->result_count; i++) region->results[i] = settled(region->results[i]);
+    }
+    int own = description.operand_count;
+    kn_value *operands = ir_close(g, closure) ? new_values(g, own + closure->captured.count) : NULL;
+    if (!operands) return &g->poison;
+    for (int i = 0; i < own; i++) operands[i] = settled(description.operands[i]);
+    EACH (outer, closure->captured) operands[own + outer_at] = outer;
+    description.operand_count += closure->captured.count;
+    description.operands = operands;
+    for (int r = 0; r < closure->region_count; r++) description.bodies[r] = closure->regions[r].body;
+    return ir_add(g, &description);
+}
