@@ -4,9 +4,15 @@
 #include "ir/loop/loop.h"
 #include "runtime/blas.h"
 
-/* Describes a target. NULL for `triple` is this machine's; NULL or "native" for `cpu` is this CPU or, for another
- * triple, its usual one. Only known names pass, because LLVM ends the process on some others. */
+/* Describes a target. NULL for `triple` is this machine's; NULL for `cpu` is this CPU or, if a triple is given,
+ * its usual one; "native" is always this CPU. Only known names pass, because LLVM ends the process on some others. */
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error);
+/* Whether it has another architecture than this machine. */
+bool target_is_foreign(const target *t);
+
+/* `int (void)`, for a module for x86 to call: whether the CPU has the target's instructions. The back end then defines
+ * it, and compiles the module's named functions for any x86-64, so that they can ask before they call the others. */
+#define CPU_CHECK_SYMBOL "kiln.cpu_is_supported"
 
 typedef enum code_format { CODE_OBJECT, CODE_ASSEMBLY, CODE_LLVM } code_format;
 
@@ -18,6 +24,11 @@ typedef struct code {
 
 /* The whole module as one object file, or as text. */
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error);
+
+typedef LIST(const char *) symbol_list;
+
+/* Adds the symbols that an object leaves undefined, with their strings in `a`. */
+bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error *error);
 
 enum { MOST_OBJECTS = 8 };
 

@@ -71,15 +71,17 @@ static void *run_job(void *argument) {
     LLVMTargetMachineRef machine = LLVMCreateTargetMachine(found, t->triple, t->cpu, t->features, LLVMCodeGenLevelLess,
                                                            LLVMRelocPIC, LLVMCodeModelDefault);
     LLVMContextRef context = LLVMContextCreate();
-    LLVMModuleRef module = LLVMModuleCreateWithNameInContext("kiln", context);
+    LLVMModuleRef module = LLVMModuleCreateWithNameInContext(MODULE_NAME, context);
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
     LLVMSetTarget(module, t->triple);
     LLVMSetModuleDataLayout(module, layout);
     LLVMDisposeTargetData(layout);
-    if (!translate_module(j->module, j->parts, j->part, module))
+    if (translate_module(j->module, j->parts, j->part, module)) {
+        add_cpu_check(t, module);
+        if (optimize(j, machine, module)) write_code(j, machine, module);
+    } else {
         error_no_memory(&j->error);
-    else if (optimize(j, machine, module))
-        write_code(j, machine, module);
+    }
     LLVMDisposeModule(module);
     LLVMContextDispose(context);
     LLVMDisposeTargetMachine(machine);

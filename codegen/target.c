@@ -27,19 +27,37 @@ bool llvm_succeeded(LLVMErrorRef failure, const char *doing, kn_error *error) {
     return false;
 }
 
-#define X86_V2 "+sse4.1"
-#define X86_V3 X86_V2 ",+avx2,+fma,+f16c"
+/* A triple is an architecture and any of its words, joined by hyphens. All such give the same code. */
+static const struct platform {
+    const char *triple, *names, *words;
+} platforms[] = {
+    [ARCH_X86_64] = {"x86_64-unknown-linux-gnu", "x86_64,amd64", "unknown,pc,linux,gnu,musl"},
+    [ARCH_AARCH64] = {"aarch64-unknown-linux-gnu", "aarch64,arm64", "unknown,linux,gnu,musl"},
+    [ARCH_WASM32] = {"wasm32-unknown-unknown", "wasm32", "unknown,wasi,wasip1"},
+    [ARCH_ARM] = {"thumbv7em-unknown-none-eabihf", "thumbv7em,armv7em,arm", "unknown,none,eabihf"},
+};
 
-/* The first row of a triple is its usual CPU. */
+#define X86_V2 "+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt"
+#define X86_V3 X86_V2 ",+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
+#define X86_V4 X86_V3 ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+avx512cd"
+
+/* The first row of an architecture is its usual CPU. */
 static const struct preset {
     architecture architecture;
-    const char *triple, *cpu, *features;
+    const char *cpu, *features;
 } presets[] = {
-    {ARCH_X86_64, "x86_64-unknown-linux-gnu", "x86-64-v2", X86_V2},
-    {ARCH_X86_64, "x86_64-unknown-linux-gnu", "x86-64", ""},
-    {ARCH_X86_64, "x86_64-unknown-linux-gnu", "x86-64-v3", X86_V3},
-    {ARCH_X86_64, "x86_64-unknown-linux-gnu", "x86-64-v4", X86_V3 ",+avx512f,+avx512vl,+avx512bw"},
-    {ARCH_AARCH64, "aarch64-unknown-linux-gnu", "generic", "+neon"},
+    {ARCH_X86_64, "x86-64-v2", X86_V2},
+    {ARCH_X86_64, "x86-64", ""},
+    {ARCH_X86_64, "x86-64-v3", X86_V3},
+    {ARCH_X86_64, "x86-64-v4", X86_V4},
+    {ARCH_AARCH64, "generic", "+neon"},
+    {ARCH_AARCH64, "cortex-a53", "+neon"},
+    {ARCH_AARCH64, "cortex-a55", "+neon"},
+    {ARCH_AARCH64, "cortex-a72", "+neon"},
+    {ARCH_AARCH64, "cortex-a76", "+neon"},
+    {ARCH_AARCH64, "neoverse-n1", "+neon"},
+    {ARCH_WASM32, "generic", "+simd128,+nontrapping-fptoint,+sign-ext"},
+    {ARCH_ARM, "cortex-m4", ""},
 };
 
 #if defined(__x86_64__)
@@ -50,26 +68,58 @@ static const struct preset {
 #error "Kiln itself runs on x86-64 and aarch64"
 #endif
 
-static bool has_feature(const target *t, const char *feature) {
-    size_t length = strlen(feature);
-    for (const char *at = t->features; (at = strstr(at, feature)); at++)
-        if (at[length] == ',' || !at[length]) return true;
+/* Whether a list with commas holds the first `length` bytes of `word`. */
+static bool is_listed(const char *list, const char *word, size_t length) {
+    for (size_t item; *list; list += item + (list[item] == ',')) {
+        item = strcspn(list, ",");
+        if (item == length && strncmp(list, word, length) == 0) return true;
+    }
     return false;
 }
 
+bool target_has_feature(const target *t, const char *feature) {
+    return is_listed(t->features, feature, strlen(feature));
+}
+
+bool target_is_foreign(const target *t) { return t->architecture != HOST_ARCHITECTURE; }
+
+static void describe_x86(target *t) {
+    t->has_avx512 =
+        target_has_feature(t, "+avx512f") && target_has_feature(t, "+avx512vl") && target_has_feature(t, "+avx512bw");
+    t->vector_bytes = t->has_avx512 ? 64 : target_has_feature(t, "+avx2") ? 32 : 16;
+    t->vector_registers = t->has_avx512 ? 32 : 16;
+    t->has_fma = target_has_feature(t, "+fma");
+    t->has_rounding = target_has_feature(t, "+sse4.1");
+    t->has_f16_conversion = target_has_feature(t, "+f16c");
+    if (t->has_avx512) t->l2_bytes = 1 << 20;
+}
+
 static void describe_machine(target *t) {
-    bool x86 = t->architecture == ARCH_X86_64;
     t->pointer_bytes = 8;
+    t->vector_bytes = 16;
+    t->vector_registers = 32;
     t->has_f64 = true;
-    t->has_avx512 = has_feature(t, "+avx512f") && has_feature(t, "+avx512vl") && has_feature(t, "+avx512bw");
-    t->vector_bytes = t->has_avx512 ? 64 : has_feature(t, "+avx2") ? 32 : 16;
-    t->vector_registers = t->has_avx512 || !x86 ? 32 : 16;
-    t->has_fma = !x86 || has_feature(t, "+fma");
-    t->has_rounding = !x86 || has_feature(t, "+sse4.1");
-    t->has_f16_conversion = !x86 || has_feature(t, "+f16c");
     t->l1_bytes = 32 << 10;
-    t->l2_bytes = t->has_avx512 ? 1 << 20 : 512 << 10;
+    t->l2_bytes = 512 << 10;
     t->l3_bytes = 16 << 20;
+    switch (t->architecture) {
+    case ARCH_X86_64: describe_x86(t); break;
+    case ARCH_AARCH64: t->has_fma = t->has_rounding = t->has_f16_conversion = true; break;
+    case ARCH_WASM32:
+        t->pointer_bytes = 4;
+        t->vector_registers = 16; /* the fewest that an engine has to map its values to */
+        t->has_rounding = true;
+        break;
+    case ARCH_ARM: /* no caches, and little memory: the small sizes keep tiles, and so the workspace, small */
+        t->pointer_bytes = 4;
+        t->vector_bytes = 0;
+        t->has_f64 = false;
+        t->has_fma = true;
+        t->l1_bytes = 8 << 10;
+        t->l2_bytes = 16 << 10;
+        t->l3_bytes = 64 << 10;
+        break;
+    }
 }
 
 static void copy_message(char *to, size_t size, char *message) {
@@ -77,22 +127,52 @@ static void copy_message(char *to, size_t size, char *message) {
     LLVMDisposeMessage(message);
 }
 
+static bool spells(const struct platform *p, const char *triple) {
+    for (const char *list = p->names;; list = p->words) {
+        size_t length = strcspn(triple, "-");
+        if (!is_listed(list, triple, length)) return false;
+        if (!triple[length]) return true;
+        triple += length + 1;
+    }
+}
+
+static bool find_architecture(const char *triple, architecture *found, kn_error *error) {
+    for (int a = 0; a < COUNT_OF(platforms); a++) {
+        *found = (architecture)a;
+        /* Without its last word an ARM triple would mean floats in integer registers. */
+        if (spells(&platforms[a], triple) && (a != ARCH_ARM || strstr(triple, "-eabihf"))) return true;
+    }
+    return error_set(error, KN_ERROR_INVALID,
+                     "unknown target \"%s\"; the targets are x86_64-linux-gnu, aarch64-linux-gnu, wasm32 and "
+                     "thumbv7em-none-eabihf",
+                     triple);
+}
+
+/* NULL for `cpu` is the usual one. */
+static const struct preset *find_preset(architecture a, const char *cpu, kn_error *error) {
+    char known[256] = "";
+    for (const struct preset *p = presets; p < presets + COUNT_OF(presets); p++) {
+        if (p->architecture != a) continue;
+        if (!cpu || strcmp(p->cpu, cpu) == 0) return p;
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", *known ? ", " : "", p->cpu);
+    }
+    error_set(error, KN_ERROR_INVALID, "unknown CPU \"%s\" for %s; its CPUs are %s%s", cpu, platforms[a].triple, known,
+              a == HOST_ARCHITECTURE ? ", native" : "");
+    return NULL;
+}
+
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error) {
-    bool native = !cpu || strcmp(cpu, "native") == 0;
-    const struct preset *found = NULL;
-    for (const struct preset *p = presets; !found && p < presets + COUNT_OF(presets); p++)
-        if ((triple ? strcmp(p->triple, triple) == 0 : p->architecture == HOST_ARCHITECTURE) &&
-            (native || strcmp(p->cpu, cpu) == 0))
-            found = p;
-    if (!found)
-        return error_set(error, KN_ERROR_INVALID, "unknown target \"%s\" or CPU \"%s\"", triple ? triple : "host",
-                         native ? "native" : cpu);
+    architecture a = HOST_ARCHITECTURE;
+    if (triple && !find_architecture(triple, &a, error)) return false;
+    bool native = cpu ? a == HOST_ARCHITECTURE && strcmp(cpu, "native") == 0 : !triple;
+    const struct preset *preset = find_preset(a, native ? NULL : cpu, error);
+    if (!preset) return false;
     llvm_initialize();
-    *t = (target){.architecture = found->architecture};
-    snprintf(t->triple, sizeof t->triple, "%s", found->triple);
-    snprintf(t->cpu, sizeof t->cpu, "%s", found->cpu);
-    snprintf(t->features, sizeof t->features, "%s", found->features);
-    if (native && !triple) {
+    *t = (target){.architecture = a};
+    snprintf(t->triple, sizeof t->triple, "%s", platforms[a].triple);
+    snprintf(t->cpu, sizeof t->cpu, "%s", preset->cpu);
+    snprintf(t->features, sizeof t->features, "%s", preset->features);
+    if (native) {
         copy_message(t->cpu, sizeof t->cpu, LLVMGetHostCPUName());
         copy_message(t->features, sizeof t->features, LLVMGetHostCPUFeatures());
     }

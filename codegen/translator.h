@@ -2,7 +2,7 @@
 #pragma once
 #include "codegen/llvm.h"
 
-enum { MOST_LANES = 512, MOST_ARGUMENTS = 16 };
+enum { MOST_LANES = 512, MOST_ARGUMENTS = 128 };
 
 typedef struct translator {
     const lir_module *source;

@@ -1,0 +1,50 @@
+/* Exporting to files. */
+#include "frontend/export/exporter.h"
+#include "runtime/file.h"
+#include <string.h>
+
+enum { LONGEST_PATH = 4096 };
+
+/* The path without the extension of its last part. */
+static bool strip_extension(const char *path, char *stem, kn_error *error) {
+    if (!path || !*path_base(path))
+        return error_set(error, KN_ERROR_INVALID, "an export needs a file name, such as model.o");
+    if (path_ends_in(path, ".h"))
+        return error_set(error, KN_ERROR_INVALID, "%s: give the object's name; the header goes beside it", path);
+    const char *base = path_base(path), *dot = strrchr(base, '.');
+    size_t length = dot && dot > base ? (size_t)(dot - path) : strlen(path);
+    if (length + sizeof ".h" > LONGEST_PATH) return error_set(error, KN_ERROR_IO, "the path is too long: %s", path);
+    memcpy(stem, path, length);
+    stem[length] = '\0';
+    return true;
+}
+
+static bool write_files(const exporter *e, const char *object_path, const char *header_path, kn_error *error) {
+    file_writer object, header;
+    if (!file_create(&object, object_path, error)) return false;
+    bool ok = file_create(&header, header_path, error);
+    if (ok) {
+        file_write(&object, e->object.bytes, e->object.size);
+        file_write(&header, e->header.data, e->header.length);
+        ok = file_flush(&object, error) && file_flush(&header, error);
+        ok = ok && file_commit(&header, error) && file_commit(&object, error);
+    }
+    file_abandon(&header);
+    file_abandon(&object);
+    return ok;
+}
+
+bool kn_export_entries(int count, const kn_entry *entries, const char *path, const kn_export_options *options,
+                       kn_error *error) {
+    char stem[LONGEST_PATH];
+    exporter e;
+    bool ok = exporter_init(&e, options, error) && strip_extension(path, stem, error) &&
+              exporter_run(&e, count, entries, path_base(stem), error) &&
+              write_files(&e, path, strcat(stem, ".h"), error);
+    exporter_free(&e);
+    return ok;
+}
+
+bool kn_export(const kn_graph *graph, const char *path, const kn_export_options *options, kn_error *error) {
+    return kn_export_entries(1, &(kn_entry){.name = "run", .graph = graph}, path, options, error);
+}

@@ -1,0 +1,74 @@
+/* The steps of an export, up to the object and the header in memory. */
+#include "frontend/export/exporter.h"
+#include "frontend/options.h"
+
+bool exporter_init(exporter *e, const kn_export_options *options, kn_error *error) {
+    *e = (exporter){.options = KN_EXPORT_DEFAULTS};
+    if (!READ_OPTIONS(e->options, options)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
+    driver *d = &e->driver;
+    if (!driver_init(d, e->options.compile, e->options.target, error)) return false;
+    if (d->options.mode == KN_REFERENCE)
+        return error_set(error, KN_ERROR_INVALID, "the reference mode has no code to export");
+    if (d->options.matmul == KN_MATMUL_AUTO && target_is_foreign(&d->target)) d->options.matmul = KN_MATMUL_GENERATED;
+    d->flat_variables = true;
+    return true;
+}
+
+static void make_room(workspace_size *room, const lowered_entry *entry) {
+    room->fixed = max64(room->fixed, round_up(entry->workspace.fixed, BUFFER_ALIGNMENT));
+    room->per_worker = max64(room->per_worker, round_up(entry->workspace.per_worker, BUFFER_ALIGNMENT));
+}
+
+static void measure_blocks(exporter *e) {
+    const signature *s = &e->signature;
+    bool embedded = e->options.embed_weights;
+    e->block_bytes[INSTANCE_WEIGHTS] = embedded ? 0 : round_up(s->block_bytes[INSTANCE_WEIGHTS], BUFFER_ALIGNMENT);
+    e->block_bytes[INSTANCE_STATE] = round_up(s->block_bytes[INSTANCE_STATE], BUFFER_ALIGNMENT);
+    e->block_bytes[INSTANCE_PREPARED] = round_up(s->prepared_bytes, BUFFER_ALIGNMENT);
+    e->workspace.fixed = BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
+    make_room(&e->workspace, &s->init);
+    make_room(&e->workspace, &s->prepare);
+    EACH (entry, s->entries) make_room(&e->workspace, &entry.lowered);
+    EACH (v, s->variables[INSTANCE_WEIGHTS]) e->needs_loading |= !embedded && (v->stored || !v->initializer);
+}
+
+/* Offsets are signed words. */
+static void check_address_space(exporter *e) {
+    const signature *s = &e->signature;
+    int64_t bytes = s->block_bytes[0] + s->block_bytes[1] + s->prepared_bytes + e->workspace.fixed +
+                    e->workspace.per_worker + e->driver.module.data_bytes;
+    EACH (entry, e->entries)
+        EACH (a, entry.arguments) bytes = max64(bytes, (int64_t)tensor_bytes(a.tensor));
+    if (e->driver.target.pointer_bytes == 4 && bytes > INT32_MAX)
+        trap_raise(&e->driver.trap, KN_ERROR_UNSUPPORTED,
+                   "the model needs %lld bytes, but a 32-bit target has 2 GiB at most", (long long)bytes);
+}
+
+static bool run_steps(exporter *e, const char *stem, kn_error *error) {
+    driver *d = &e->driver;
+    choose_names(e, stem);
+    measure_blocks(e);
+    check_address_space(e);
+    gather_values(e);
+    add_interface(e);
+    if (!emit_module(&d->module, CODE_OBJECT, &e->object, error)) return false;
+    d->arena.trap = NULL; /* a jump would leak what LLVM holds */
+    if (!object_imports(&e->object, &d->arena, &e->imports, error)) return false;
+    d->arena.trap = &d->trap;
+    write_header(e);
+    return true;
+}
+
+bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *stem, kn_error *error) {
+    if (!driver_run(&e->driver, &e->signature, count, entries, error)) return false;
+    if (setjmp(e->driver.trap.jump)) return false;
+    return run_steps(e, stem, error);
+}
+
+void exporter_free(exporter *e) {
+    driver_free(&e->driver);
+    signature_free(&e->signature);
+    kn_weights_free(e->values);
+    kn_free(e->object.bytes);
+    kn_free(e->header.data);
+}

@@ -1,0 +1,64 @@
+/* An export on its way from graphs to an object and a header in memory. */
+#pragma once
+#include "frontend/program/driver.h"
+#include "kiln/export.h"
+
+/* The fields of NAME_instance, all pointers. The first two are numbered as a signature numbers its variables. */
+typedef enum instance_field {
+    INSTANCE_WEIGHTS,
+    INSTANCE_STATE,
+    INSTANCE_PREPARED,
+    INSTANCE_WORKSPACE,
+    INSTANCE_PARALLEL,
+    INSTANCE_FIELDS
+} instance_field;
+
+/* What the functions return, beside 0 and the number of a failed check. */
+enum { STATUS_WRONG_CPU = -1, STATUS_BAD_BLOCK = -2, STATUS_NULL_BUFFER = -3 };
+
+enum { MOST_TYPED_ARGUMENTS = 126 }; /* with the instance, as many as C guarantees */
+
+/* An input or an output. */
+typedef struct exported_argument {
+    const kn_tensor *tensor;
+    const char *name, *count_macro;
+    bool is_output;
+} exported_argument;
+
+typedef struct exported_entry {
+    const program_entry *source;
+    const char *typed, *indexed; /* its two functions; the first is NULL if it would have too many arguments */
+    LIST(exported_argument) arguments;
+} exported_entry;
+
+typedef struct exporter {
+    kn_export_options options;
+    driver driver; /* its arena and its trap serve the whole export */
+    signature signature;
+    const char *name, *macro; /* what starts the names of functions and types, and of macros */
+    LIST(exported_entry) entries;
+    symbol_list externs, imports;
+    int64_t block_bytes[INSTANCE_WORKSPACE]; /* what the caller supplies: multiples of the alignment */
+    workspace_size workspace;
+    bool needs_loading; /* the seed alone does not give the model's weights */
+    kn_weights *values; /* of the parameters, if they are embedded or saved */
+    code object;
+    text header;
+} exporter;
+
+/* Checks the options and describes the target. After it, and even if it fails, call exporter_free. */
+bool exporter_init(exporter *e, const kn_export_options *options, kn_error *error);
+/* Makes the object and the header. Without a name in the options, one is made from `stem`. */
+bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *stem, kn_error *error);
+void exporter_free(exporter *e);
+
+/* The steps, in order. They leave through the driver's trap. */
+void choose_names(exporter *e, const char *stem);
+void gather_values(exporter *e);
+void add_interface(exporter *e);
+void write_header(exporter *e);
+
+/* NAME_suffix. */
+const char *prefixed(exporter *e, const char *suffix);
+/* A copy, in the variable's type, of the tensor with its name in `set`. */
+void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set);

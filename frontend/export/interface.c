@@ -1,0 +1,181 @@
+/* The functions that an exported object shows, in the loop IR. Each checks what it is given, fills a frame and calls
+ * the private function that the JIT would call. */
+#include "frontend/export/exporter.h"
+#include "runtime/frame.h"
+
+enum { INSTANCE = 1, SEED, INPUTS = SEED, OUTPUTS }; /* parameters */
+
+typedef struct wrapper {
+    exporter *exporter;
+    lir_function *f;
+    int64_t embedded_at; /* of the weights, in the module's data */
+} wrapper;
+
+static lir_value field(lir_function *f, lir_value table, int index) {
+    return lir_load(f, lir_at(f, table, index, LIR_POINTER), LIR_POINTER, 1, 0);
+}
+
+static lir_value null(lir_function *f) { return lir_constant(f, LIR_POINTER, (scalar){0}); }
+static lir_value is_null(lir_function *f, lir_value pointer) { return lir_with_bits(f, LIR_EQ, pointer, 0); }
+
+static lir_value table_of(lir_function *f, int count, const lir_value *pointers) {
+    lir_value table = lir_pointer(f, LIR_STACK, max64(count, 1) * f->module->target->pointer_bytes);
+    for (int i = 0; i < count; i++) lir_store(f, lir_at(f, table, i, LIR_POINTER), pointers[i], 0);
+    return table;
+}
+
+static void refuse_if(lir_function *f, lir_value condition, int status) {
+    lir_if(f, condition);
+    lir_return(f, lir_number(f, KN_I32, status));
+    lir_end(f);
+}
+
+static void call_or_return(lir_function *f, int function, int count, const lir_value *arguments) {
+    lir_value status = lir_call(f, lir_pointer(f, LIR_ADDRESS, function), KN_I32, count, arguments);
+    lir_if(f, lir_with(f, LIR_NE, status, 0));
+    lir_return(f, status);
+    lir_end(f);
+}
+
+static lir_function *begin(wrapper *w, const char *name, int count, const kn_dtype *parameters) {
+    lir_module *m = &w->exporter->driver.module;
+    return w->f = lir_begin(m, m->arena, name, KN_I32, count, parameters);
+}
+
+static int finish(const wrapper *w) {
+    lir_return(w->f, lir_number(w->f, KN_I32, 0));
+    return lir_finish(w->f);
+}
+
+/* Checks the CPU, the workspace, and the other blocks whose bit is in `used`. */
+static void check_instance(const wrapper *w, unsigned used) {
+    const exporter *e = w->exporter;
+    lir_function *f = w->f;
+    if (e->driver.target.architecture == ARCH_X86_64)
+        refuse_if(f, lir_with(f, LIR_EQ, lir_call_symbol(f, CPU_CHECK_SYMBOL, KN_I32, 0, NULL), 0), STATUS_WRONG_CPU);
+    refuse_if(f, is_null(f, INSTANCE), STATUS_BAD_BLOCK);
+    for (int i = 0; i <= INSTANCE_WORKSPACE; i++) {
+        bool needed = i == INSTANCE_WORKSPACE ? e->workspace.fixed || e->workspace.per_worker
+                                              : used >> i & 1 && e->block_bytes[i];
+        if (!needed) continue;
+        lir_value address = lir_load(f, lir_at(f, INSTANCE, i, LIR_POINTER), lir_index_type(f), 1, 0);
+        lir_value odd = lir_with(f, LIR_NE, lir_with_bits(f, LIR_AND, address, BUFFER_ALIGNMENT - 1), 0);
+        refuse_if(f, lir_binary(f, LIR_OR, lir_with(f, LIR_EQ, address, 0), odd), STATUS_BAD_BLOCK);
+    }
+}
+
+/* The code sees NULL for the weights or the state unless their bit is in `used`. */
+static void run(const wrapper *w, const lowered_entry *entry, unsigned used, lir_value inputs, lir_value outputs) {
+    lir_function *f = w->f;
+    lir_value fields[FRAME_FIELDS] = {inputs, outputs};
+    for (int kind = 0; kind < 2; kind++) {
+        bool embedded = kind == INSTANCE_WEIGHTS && w->exporter->options.embed_weights;
+        lir_value block = !(used >> kind & 1) ? null(f)
+                          : embedded          ? lir_pointer(f, LIR_DATA, w->embedded_at)
+                                              : field(f, INSTANCE, kind);
+        fields[STORAGE_WEIGHT + kind] = table_of(f, 1, &block);
+    }
+    fields[FRAME_PREPARED] = field(f, INSTANCE, INSTANCE_PREPARED);
+    fields[FRAME_WORKSPACE] = field(f, INSTANCE, INSTANCE_WORKSPACE);
+    fields[FRAME_PARALLEL] = field(f, INSTANCE, INSTANCE_PARALLEL);
+    call_or_return(f, entry->function, 1, (lir_value[]){table_of(f, FRAME_FIELDS, fields)});
+}
+
+/* A state whose first value came with the graph has no code to compute it. */
+static void copy_stored_state(const wrapper *w, const program_variable *v) {
+    lir_function *f = w->f;
+    size_t bytes = tensor_bytes(&v->tensor);
+    const void *value = arena_copy(f->arena, converted_value(w->exporter, &v->tensor, v->stored), bytes);
+    lir_value from = lir_pointer(f, LIR_DATA, lir_add_data(f->module, value, (int64_t)bytes, 1));
+    lir_value to = lir_at(f, field(f, INSTANCE, INSTANCE_STATE), v->placed.at.offset, KN_U8);
+    lir_value i = lir_for(f, LIR_SERIAL, lir_index(f, 0), lir_index(f, (int64_t)bytes), 1);
+    lir_value byte = lir_load(f, lir_offset(f, from, i, KN_U8), KN_U8, 1, 0);
+    lir_store(f, lir_offset(f, to, i, KN_U8), byte, 0);
+    lir_end(f);
+}
+
+static int add_initializer(wrapper *w, instance_field kind) {
+    exporter *e = w->exporter;
+    const char *name = prefixed(e, kind == INSTANCE_STATE ? "init_state" : "init_weights");
+    lir_function *f = begin(w, name, 2, (kn_dtype[]){LIR_POINTER, KN_U64});
+    check_instance(w, 1U << kind);
+    lir_value seed = lir_pointer(f, LIR_STACK, sizeof(uint64_t));
+    lir_store(f, seed, SEED, 0);
+    lir_value inputs = table_of(f, 1, &seed);
+    run(w, &e->signature.init, 1U << kind, inputs, null(f));
+    EACH (v, e->signature.variables[kind])
+        if (v->is_state && v->stored) copy_stored_state(w, v);
+    return finish(w);
+}
+
+static int add_prepare(wrapper *w) {
+    const unsigned used = 1U << INSTANCE_WEIGHTS | 1U << INSTANCE_PREPARED;
+    lir_function *f = begin(w, prefixed(w->exporter, "prepare"), 1, (kn_dtype[]){LIR_POINTER});
+    check_instance(w, used);
+    lir_value none = null(f);
+    run(w, &w->exporter->signature.prepare, used, none, none);
+    return finish(w);
+}
+
+static void add_set_up(wrapper *w) {
+    exporter *e = w->exporter;
+    int weights = e->options.embed_weights ? -1 : add_initializer(w, INSTANCE_WEIGHTS);
+    int state = add_initializer(w, INSTANCE_STATE), prepare = add_prepare(w);
+    if (e->needs_loading) return;
+    lir_function *f = begin(w, prefixed(e, "init"), 2, (kn_dtype[]){LIR_POINTER, KN_U64});
+    const lir_value arguments[2] = {INSTANCE, SEED};
+    if (weights >= 0) call_or_return(f, weights, 2, arguments);
+    call_or_return(f, state, 2, arguments);
+    call_or_return(f, prepare, 1, arguments);
+    finish(w);
+}
+
+static void check_buffers(lir_function *f, lir_value table, tensor_list tensors) {
+    if (tensors.count) refuse_if(f, is_null(f, table), STATUS_NULL_BUFFER);
+    EACH (tensor, tensors)
+        if (tensor_bytes(&tensor)) refuse_if(f, is_null(f, field(f, table, tensor_at)), STATUS_NULL_BUFFER);
+}
+
+static int add_indexed(wrapper *w, const exported_entry *entry) {
+    lir_function *f = begin(w, entry->indexed, 3, (kn_dtype[]){LIR_POINTER, LIR_POINTER, LIR_POINTER});
+    check_instance(w, ~0U);
+    check_buffers(f, INPUTS, entry->source->inputs);
+    check_buffers(f, OUTPUTS, entry->source->outputs);
+    run(w, &entry->source->lowered, ~0U, INPUTS, OUTPUTS);
+    return finish(w);
+}
+
+static void add_typed(wrapper *w, const exported_entry *entry, int indexed) {
+    kn_dtype parameters[1 + MOST_TYPED_ARGUMENTS];
+    lir_value buffers[1 + MOST_TYPED_ARGUMENTS];
+    int count = entry->arguments.count;
+    for (int i = 0; i <= count; i++) {
+        parameters[i] = LIR_POINTER;
+        buffers[i] = INSTANCE + 1 + i;
+    }
+    lir_function *f = begin(w, entry->typed, 1 + count, parameters);
+    lir_value table = table_of(f, count, buffers);
+    call_or_return(f, indexed, 3,
+                   (lir_value[]){INSTANCE, table, lir_at(f, table, entry->source->inputs.count, LIR_POINTER)});
+    finish(w);
+}
+
+/* The tensors go where the table says, counted from the offset that is returned. */
+static int64_t embed_weights(exporter *e) {
+    lir_module *m = &e->driver.module;
+    int64_t start = lir_add_data(m, NULL, 0, BUFFER_ALIGNMENT);
+    EACH (v, e->signature.variables[INSTANCE_WEIGHTS]) {
+        m->data_bytes = start + v->placed.at.offset;
+        lir_add_data(m, kn_weights_find(e->values, v->tensor.name)->data, (int64_t)tensor_bytes(&v->tensor), 1);
+    }
+    return start;
+}
+
+void add_interface(exporter *e) {
+    wrapper w = {.exporter = e, .embedded_at = e->options.embed_weights ? embed_weights(e) : 0};
+    add_set_up(&w);
+    EACH (entry, e->entries) {
+        int indexed = add_indexed(&w, &entry);
+        if (entry.typed) add_typed(&w, &entry, indexed);
+    }
+}

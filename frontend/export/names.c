@@ -1,0 +1,149 @@
+/* From a model's names, which may be any bytes, to identifiers that mean nothing else in C or C++. */
+#include "frontend/export/exporter.h"
+#include <stdio.h>
+#include <string.h>
+
+enum { LONGEST_NAME = 64 }; /* of a part that is taken from the model */
+
+/* The keywords of C23, C++23 and GNU C, and the lower-case macros of compilers and common system headers. */
+static const char reserved_words[] =
+    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return co_yield"
+    " compl concept const const_cast consteval constexpr constinit continue decltype default delete do double"
+    " dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace"
+    " new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires"
+    " restrict return short signed sizeof static static_assert static_cast struct switch template this thread_local"
+    " throw true try typedef typeid typename typeof typeof_unqual union unsigned using virtual void volatile while xor"
+    " xor_eq complex errno i386 imaginary linux math_errhandling noreturn offsetof sa_handler sa_sigaction st_atime"
+    " st_ctime st_mtime stderr stdin stdout unix kn_parallel kn_slot kn_task ";
+
+/* What follows NAME_ in each header, whatever the model. */
+static const char *const fixed_functions[] = {"instance", "instance_in",  "init",        "init_weights", "init_state",
+                                              "prepare",  "weight_table", "state_table", "status_text"};
+
+/* Not <ctype.h>, which follows the locale. */
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+static bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
+static bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
+static bool is_alphanumeric(char c) { return is_digit(c) || is_upper(c) || is_lower(c); }
+
+static bool is_identifier(const char *name) {
+    for (const char *c = name; *c; c++)
+        if (!is_alphanumeric(*c) && *c != '_') return false;
+    return *name && !is_digit(*name);
+}
+
+static bool is_reserved(const char *name) {
+    size_t length = strlen(name);
+    for (const char *at = reserved_words; (at = strstr(at, name)); at++)
+        if (at[-1] == ' ' && at[length] == ' ') return true;
+    return false;
+}
+
+static bool looks_like_type(const char *name) {
+    const char *last = strrchr(name, '_');
+    return last && strcmp(last, "_t") == 0;
+}
+
+static char *joined(exporter *e, const char *first, const char *second) {
+    size_t size = strlen(first) + strlen(second) + 2;
+    char *both = arena_alloc(&e->driver.arena, size);
+    snprintf(both, size, "%s_%s", first, second);
+    return both;
+}
+
+const char *prefixed(exporter *e, const char *suffix) { return joined(e, e->name, suffix); }
+
+static char *in_case(exporter *e, const char *name, bool upper) {
+    char *copy = arena_string(&e->driver.arena, name);
+    for (char *c = copy; *c; c++)
+        if (upper ? is_lower(*c) : is_upper(*c)) *c ^= 'a' ^ 'A';
+    return copy;
+}
+
+/* The letters and digits, with one underscore for each run of other bytes between them. */
+static const char *words_of(exporter *e, const char *name, const char *if_none) {
+    char *words = arena_alloc(&e->driver.arena, LONGEST_NAME + 2);
+    size_t length = 0;
+    for (const char *c = name; *c && length < LONGEST_NAME; c++) {
+        if (!is_alphanumeric(*c)) continue;
+        if (length && !is_alphanumeric(c[-1])) words[length++] = '_';
+        words[length++] = *c;
+    }
+    return length ? words : if_none;
+}
+
+/* `wanted`, or that with the first number that makes it new. */
+static const char *claim(exporter *e, name_table *taken, const char *wanted) {
+    const char *name = wanted;
+    for (int n = 2; is_reserved(name) || looks_like_type(name) || names_get(taken, name); n++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", n);
+        name = joined(e, wanted, number);
+    }
+    names_put(&e->driver.arena, taken, name, e);
+    return name;
+}
+
+static bool is_kilns_own(exporter *e, const char *name) {
+    return strncmp(joined(e, in_case(e, name, false), ""), "kn_", 3) == 0;
+}
+
+static void name_model(exporter *e, const char *stem) {
+    const char *given = e->options.name;
+    if (given && (!is_identifier(given) || *given == '_' || is_kilns_own(e, given)))
+        trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+                   "the name \"%s\" must be a C identifier that starts with a letter, and not with kn_", given);
+    e->name = given ? given : words_of(e, stem, "model");
+    if (is_digit(*e->name) || is_kilns_own(e, e->name)) e->name = joined(e, "model", e->name);
+    e->macro = in_case(e, e->name, true);
+}
+
+/* An extern op's name is a symbol that the user defines, so it cannot be changed. */
+static void name_externs(exporter *e, name_table *taken) {
+    EACH (symbol, e->driver.module.symbols) {
+        bool is_extern = strcmp(symbol, "cblas_sgemm") != 0 && strcmp(symbol, "cblas_dgemm") != 0;
+        if (!is_extern) continue;
+        if (!is_identifier(symbol) || is_reserved(symbol) || names_get(taken, symbol))
+            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+                       "the extern op \"%s\" cannot be exported: its name must be a C identifier that the header does "
+                       "not use otherwise",
+                       symbol);
+        names_put(&e->driver.arena, taken, symbol, e);
+        LIST_PUSH(&e->driver.arena, e->externs, symbol);
+    }
+}
+
+/* Arguments are in lower case, out of the way of most macros. */
+static void name_arguments(exporter *e, exported_entry *entry, const char *function, name_table *taken) {
+    name_table own = {0};
+    claim(e, &own, "instance");
+    claim(e, &own, prefixed(e, "instance"));
+    for (int is_output = 0; is_output < 2; is_output++) {
+        tensor_list tensors = is_output ? entry->source->outputs : entry->source->inputs;
+        const char *role = is_output ? "output" : "input";
+        for (const kn_tensor *t = tensors.items; t && t < tensors.items + tensors.count; t++) {
+            const char *name = in_case(e, words_of(e, t->name, role), false);
+            if (is_digit(*name) || is_reserved(name) || looks_like_type(name) || names_get(&own, name))
+                name = looks_like_type(name) ? joined(e, name, role) : joined(e, role, name);
+            name = claim(e, &own, name);
+            const char *macro = claim(e, taken, in_case(e, joined(e, joined(e, function, name), "count"), true));
+            LIST_PUSH(&e->driver.arena, entry->arguments, ((exported_argument){t, name, macro, is_output}));
+        }
+    }
+}
+
+void choose_names(exporter *e, const char *stem) {
+    name_table taken = {0};
+    name_model(e, stem);
+    for (int i = 0; i < COUNT_OF(fixed_functions); i++) claim(e, &taken, prefixed(e, fixed_functions[i]));
+    name_externs(e, &taken);
+    for (int i = 0; i < e->signature.entries.count; i++) {
+        exported_entry entry = {.source = &e->signature.entries.items[i]};
+        const char *function =
+            claim(e, &taken, prefixed(e, in_case(e, words_of(e, entry.source->name, "entry"), false)));
+        name_arguments(e, &entry, function, &taken);
+        entry.typed = entry.arguments.count <= MOST_TYPED_ARGUMENTS ? function : NULL;
+        entry.indexed = claim(e, &taken, joined(e, function, "indexed"));
+        LIST_PUSH(&e->driver.arena, e->entries, entry);
+    }
+}

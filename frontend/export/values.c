@@ -1,0 +1,44 @@
+/* The values of the parameters, for embedding or saving. */
+#include "frontend/export/exporter.h"
+#include "ir/reference/reference.h"
+
+void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set) {
+    const kn_tensor *found = kn_weights_find(set, variable->name);
+    if (!dims_equal(found->shape.rank, found->shape.dims, variable->shape.rank, variable->shape.dims))
+        trap_raise(&e->driver.trap, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the model needs %s", variable->name,
+                   dtype_describe(found->dtype, found->shape.rank, found->shape.dims).text,
+                   dtype_describe(variable->dtype, variable->shape.rank, variable->shape.dims).text);
+    void *data = arena_alloc(&e->driver.temporary, tensor_bytes(variable));
+    dtype_convert(data, variable->dtype, found->data, found->dtype, kn_shape_size(variable->shape));
+    return data;
+}
+
+static const void *value_of(exporter *e, const program_variable *v) {
+    const kn_weights *given = e->options.weights;
+    if (kn_weights_find(given, v->tensor.name)) return converted_value(e, &v->tensor, given);
+    if (v->stored) return converted_value(e, &v->tensor, v->stored);
+    if (!v->initializer)
+        trap_raise(&e->driver.trap, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing, and has no initialiser",
+                   v->tensor.name, dtype_describe(v->tensor.dtype, v->tensor.shape.rank, v->tensor.shape.dims).text);
+    uint64_t seed = given ? given->seed : 0;
+    void *data = arena_alloc(&e->driver.temporary, tensor_bytes(&v->tensor));
+    if (!reference_run(v->initializer, (const void *[]){&seed}, NULL, &data, e->driver.trap.error))
+        longjmp(e->driver.trap.jump, 1);
+    return data;
+}
+
+void gather_values(exporter *e) {
+    if (!e->options.embed_weights && !e->options.weights_path) return;
+    EACH (entry, e->signature.entries)
+        if (e->options.embed_weights && entry.writes_weights)
+            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+                       "entry \"%s\" updates the weights, so they cannot be embedded read-only", entry.name);
+    e->values = kn_weights_new(0);
+    if (!e->values) trap_raise(&e->driver.trap, KN_ERROR_MEMORY, "out of memory");
+    EACH (v, e->signature.variables[INSTANCE_WEIGHTS]) {
+        kn_tensor tensor = v->tensor;
+        tensor.data = value_of(e, v);
+        if (!kn_weights_set(e->values, &tensor, e->driver.trap.error)) longjmp(e->driver.trap.jump, 1);
+        arena_reset(&e->driver.temporary);
+    }
+}

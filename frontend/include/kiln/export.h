@@ -1,0 +1,42 @@
+/* Compiling graphs to an object file and a C header, for programs that run without Kiln. The header that is written
+ * explains its own use; docs/export.md has the whole picture. */
+#ifndef KILN_EXPORT_H
+#define KILN_EXPORT_H
+
+#include "kiln/program.h"
+#include "kiln/runtime_blocks.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kn_export_options {
+    size_t size;
+    /* Mode, matmul and CPU; NULL for the defaults. Without a CPU the object is for this one or, if `target` is set, for
+     * that target's usual one. KN_MATMUL_AUTO is the generated kernel when the architecture is not this machine's. */
+    const kn_compile_options *compile;
+    /* NULL for this machine; or a triple: x86_64-linux-gnu, aarch64-linux-gnu, wasm32 or thumbv7em-none-eabihf. */
+    const char *target;
+    /* The C identifier that starts each name in the header; NULL to make one from the file's name. */
+    const char *name;
+    /* Values for the two options below, converted to each parameter's type. One that the set lacks (or all, for NULL)
+     * has the value that came with its graph, or else its initial value for the set's seed (0 for NULL). */
+    const kn_weights *weights;
+    /* Puts the weights in the object, read-only. No entry may then update a parameter. */
+    bool embed_weights;
+    /* If not NULL, the weights are also saved there as safetensors, for kn_block_load. */
+    const char *weights_path;
+} kn_export_options;
+#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL}
+
+/* Writes the object to `path`, such as "out/model.o", and its header beside it, "out/model.h". The graph becomes the
+ * function model_run. Each file is replaced atomically, and only once all are complete. */
+KN_API bool kn_export(const kn_graph *graph, const char *path, const kn_export_options *options, kn_error *error);
+/* The same with a function model_ENTRY for each entry. They share one set of weights and one state. */
+KN_API bool kn_export_entries(int count, const kn_entry *entries, const char *path, const kn_export_options *options,
+                              kn_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
