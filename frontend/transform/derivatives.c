@@ -2,8 +2,14 @@
 #include "frontend/transform/function.h"
 #include "passes/transform/transform.h"
 
-/* Refuses what would silently count too many uses, or too few. Equal constants are one node, which the ops share with
- * the user; and a body has its own copy of what was built inside it. */
+/* A constant, however it is moved or converted. The ops make such nodes for their own numbers too. */
+static bool is_literal(const ir_node *n) {
+    bool converts = n->op == IR_CAST || n->op == IR_REAL || n->op == IR_IMAG || n->op == IR_COMPLEX;
+    return n->op == IR_CONSTANT || converts || (ir_kind(n) == IR_VIEW && n->op != IR_FRESH);
+}
+
+/* Refuses what would silently count too many uses, or too few: equal constants are one node, an op reads through a C
+ * scalar, and a body has its own copy of what was built inside it. */
 static void check_differentiable(ir_graph *g, void *value) {
     ir_node *x = value;
     if (!dtype_is_inexact(x->dtype))
@@ -11,11 +17,10 @@ static void check_differentiable(ir_graph *g, void *value) {
     ir_list nodes = ir_walk(&g->scratch, 1, &x, NULL);
     bool constant = true, escaped = ir_is_enclosed(x);
     EACH (n, nodes) {
-        bool variable = ir_kind(n) == IR_SOURCE && n->op != IR_CONSTANT && n->op != IR_IOTA;
-        constant &= !variable && n->op != IR_FRESH && ir_kind(n) != IR_CONTROL;
+        constant &= is_literal(n);
         escaped |= n->op == IR_ARGUMENT && !g->body_depth;
     }
-    if (constant)
+    if (constant || x->op == IR_WEAK)
         ir_fail(g,
                 "there is no derivative with respect to the constant %s; pass it through kn_distinct before using it",
                 IR_TYPE(x));
