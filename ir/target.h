@@ -28,8 +28,9 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define L2_CYCLES_PER_BYTE 0.035
 #define L3_CYCLES_PER_BYTE 0.2
 #define MEMORY_CYCLES_PER_BYTE 0.3
-#define TRANSPOSE_CYCLES 0.35 /* an element, through registers */
-#define GATHER_CYCLES 1.0     /* an element at a stride */
+#define HUGE_TEMPORARY_PENALTY 4 /* beyond its time, an intermediate larger than L3 costs the user memory */
+#define TRANSPOSE_CYCLES 0.35    /* an element, through registers */
+#define GATHER_CYCLES 1.0        /* an element at a stride */
 enum {
     KERNEL_CALL_CYCLES = 60,
     FORK_JOIN_CYCLES = 5000, /* with the data that then moves between cores */
@@ -39,6 +40,7 @@ enum {
     RUN_START_BYTES = 192, /* what the prefetcher loses on each separate run of far memory */
     MOST_TASKS = 64,
     MOST_PARTIALS = 8,                /* copies of a result whose reduction is shared among tasks */
+    TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */
     LARGEST_PARTIALS_BYTES = 1 << 20, /* all copies together */
     PRODUCT_BLOCK_TERMS = 384,        /* a packed panel of this depth streams from L2 */
     SUM_BLOCK_TERMS = 32,             /* terms that one lane adds before its sum moves to a wider total */

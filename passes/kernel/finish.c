@@ -36,7 +36,7 @@ static void shrink_to_tile(const kernel *k, const stage *s, affine *index) {
 static void localize(kernel *k) {
     EACH (s, k->stages) {
         buffer *b = s->accesses.items[0].buffer;
-        if (!is_private_to(b, k, k)) continue;
+        if (!is_private_to(b, k)) continue;
         b->at.storage = STORAGE_SCRATCH;
         for (int g = 0; g < k->grid_rank; g++) b->size = b->size / k->extent[g] * k->tile[g];
     }
@@ -154,15 +154,25 @@ static void add_partials(planner *p, block *b, const kernel *k, stage *s, kernel
     sum->kernel = *combining;
 }
 
+static void mark_accumulators(kernel *k) {
+    int64_t bytes = 0;
+    EACH (s, k->stages) {
+        for (int a = 0; a < s->axis_count; a++)
+            s->accumulates |= s->axes[a].kind == AXIS_REDUCED && s->axes[a].grid >= 0;
+        if (s->accumulates) bytes += buffer_bytes(s->accesses.items[0].buffer);
+    }
+    int64_t wanted = tile_count(k, true) / TILES_IN_A_SUM;
+    while (k->chunks < wanted && 2 * k->chunks * bytes <= LARGEST_PARTIALS_BYTES) k->chunks *= 2;
+}
+
 static kernel *finish_kernel(planner *p, block *b, kernel *k) {
     kernel *combining = NULL;
     for (int g = k->grid_rank - 1; g >= 0; g--)
         if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
     coalesce_axes(k);
     localize(k);
+    mark_accumulators(k);
     EACH (s, k->stages) {
-        for (int a = 0; a < s->axis_count; a++)
-            s->accumulates |= s->axes[a].kind == AXIS_REDUCED && s->axes[a].grid >= 0;
         if (s->accumulates && k->chunks > 1) add_partials(p, b, k, s, &combining);
         if (s->kind == STAGE_CONTRACT) settle_product(p, k, s);
         int64_t extents[MAX_AXES];

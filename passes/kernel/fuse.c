@@ -1,13 +1,16 @@
 /* Merges kernels. Each stage tries its producers, largest edge first, then the other readers of its large inputs; a
  * merge stands if it makes no cycle and the estimate falls. Last, runs of small kernels become one without a grid. */
 #include "passes/kernel/planner.h"
+#include <stdlib.h>
 
 enum {
     FARTHEST_MERGE = 512, /* positions apart; it keeps the work linear in the size of the graph */
     RECENT_READERS = 4,
+    MOST_MERGED_AT_ONCE = 8,
     SMALL_KERNEL_CYCLES = 3000
 };
-#define SIBLING_GAIN 0.97 /* a merge that saves no store has to pay clearly */
+#define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
+#define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
 
 static void give_own_grid(planner *p, kernel *k) {
     stage *s = k->stages.items[0];
@@ -19,7 +22,7 @@ static void give_own_grid(planner *p, kernel *k) {
         s->axes[a].grid = k->grid_rank++;
     }
     coalesce_axes(k);
-    choose_tiles(p, k, k, k);
+    choose_tiles(p, k, (kernel_list){&k, 1, 1});
 }
 
 static bool in_one_call(const planner *p, const kernel *a, const kernel *b) {
@@ -37,9 +40,13 @@ static void absorb(planner *p, block *b, kernel *first, kernel *second) {
     first->changed_at = ++p->clock;
 }
 
-static void commit(planner *p, block *b, kernel *first, kernel *second, const kernel *merged) {
-    move_after(p, b, first, second);
-    absorb(p, b, first, second);
+static void commit(planner *p, block *b, kernel_list members, const kernel *merged) {
+    kernel *first = members.items[0];
+    for (int i = 1; i < members.count; i++) {
+        mark_followers(p, first, members.items[i]);
+        move_after(p, b, first, members.items[i]);
+        absorb(p, b, first, members.items[i]);
+    }
     EACH (s, first->stages) {
         const stage *changed = merged->stages.items[s_at];
         s->axis_count = changed->axis_count;
@@ -53,22 +60,60 @@ static void commit(planner *p, block *b, kernel *first, kernel *second, const ke
     first->changed_at = kept.changed_at;
 }
 
-/* Merges two kernels, or says why not. */
+static int by_position(const void *a, const void *b) {
+    return (*(kernel *const *)a)->position - (*(kernel *const *)b)->position;
+}
+
+/* The two kernels and all that have to run between them, in order; none if those are too many. */
+static kernel_list kernels_between(planner *p, kernel *first, kernel *second) {
+    kernel_list found = {0};
+    mark_followers(p, first, second);
+    int mark = first->visited_at;
+    first->visited_at = 0;
+    LIST_PUSH(p->temporary, found, second);
+    EACH (k, found)
+        EACH (s, k->stages)
+            EACH (earlier, s->before) {
+                if (earlier->kernel->visited_at != mark) continue;
+                if (found.count + 1 == MOST_MERGED_AT_ONCE) return (kernel_list){0};
+                earlier->kernel->visited_at = 0;
+                LIST_PUSH(p->temporary, found, earlier->kernel);
+            }
+    LIST_PUSH(p->temporary, found, first);
+    qsort((void *)found.items, (size_t)found.count, sizeof(kernel *), by_position);
+    return found;
+}
+
+static const char *obstacle(const planner *p, kernel_list members) {
+    int stages = 0;
+    EACH (k, members) {
+        if (!can_share_a_grid(k)) return "a kernel has no grid to share";
+        if (!in_one_call(p, members.items[0], k)) return "eager mode keeps ops apart";
+        stages += k->stages.count;
+    }
+    return !members.count ? "other kernels have to run between them" : stages > MOST_STAGES ? "too many stages" : NULL;
+}
+
+/* Merges two kernels, with any between them, or says why not. */
 static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, double gain) {
     kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
-    if (!can_share_a_grid(first) || !can_share_a_grid(second)) return "one of them has no grid to share";
-    if (!in_one_call(p, first, second)) return "eager mode keeps ops apart";
-    if (first->stages.count + second->stages.count > MOST_STAGES) return "too many stages";
+    const char *refusal = obstacle(p, (kernel_list){(kernel *[]){first, second}, 2, 2});
+    if (refusal) return refusal;
     if (second->position - first->position > FARTHEST_MERGE) return "they are too far apart";
     arena_reset(p->temporary);
-    if (path_exists(p, first, second, true)) return "another kernel has to run between them";
-    kernel *merged = merged_kernel(p, first, second);
-    if (!merged->grid_rank) return "no axis is read where it was written";
-    choose_tiles(p, merged, first, second);
-    if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0
-                         : merged->cycles > gain * (first->cycles + second->cycles))
+    kernel_list members = kernels_between(p, first, second);
+    if ((refusal = obstacle(p, members))) return refusal;
+    kernel *merged = first;
+    double apart = 0;
+    EACH (k, members) {
+        apart += k->cycles;
+        if (k != first) merged = merged_kernel(p, merged, k);
+        if (!merged->grid_rank) return "no axis is read where it was written";
+    }
+    choose_tiles(p, merged, members);
+    if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0 : merged->cycles > gain * apart)
         return merged->scratch_bytes > p->target->l2_bytes ? "a tile would not fit the cache" : "it would be slower";
-    commit(p, b, first, second, merged);
+    commit(p, b, members, merged);
     return NULL;
 }
 
@@ -116,7 +161,7 @@ static void merge_around(planner *p, block *b, stage *s, int since) {
         for (int i = 0, count = find_candidates(p, s, list); i < count && !merged; i++) {
             kernel *other = list[i].stage->kernel;
             if (other->changed_at < since && s->kernel->changed_at < since) continue;
-            const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? SIBLING_GAIN : 1);
+            const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? SIBLING_GAIN : PRODUCER_GAIN);
             merged = !refusal;
             if (refusal && list[i].bytes >= 0) s->kernel->refusal = refusal;
         }

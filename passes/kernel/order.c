@@ -60,20 +60,21 @@ static void initial_order(planner *p, block *b) {
         if (!s->kernel && (!is_on_demand(s) || !s->after.count)) place(p, b, s, missing);
 }
 
-bool path_exists(planner *p, kernel *first, kernel *second, bool indirect) {
+bool mark_followers(planner *p, kernel *first, kernel *second) {
     kernel_list reached = {0};
+    bool found = false;
     first->visited_at = ++p->clock;
     LIST_PUSH(p->temporary, reached, first);
     EACH (k, reached)
         EACH (s, k->stages)
             EACH (later, s->after) {
                 kernel *next = later->kernel;
-                if (next == second && !(indirect && k == first)) return true;
+                found |= next == second;
                 if (next->position >= second->position || next->visited_at == p->clock) continue;
                 next->visited_at = p->clock;
                 LIST_PUSH(p->temporary, reached, next);
             }
-    return false;
+    return found;
 }
 
 void move_after(planner *p, block *b, kernel *first, kernel *second) {
@@ -94,7 +95,7 @@ void move_after(planner *p, block *b, kernel *first, kernel *second) {
 /* False if the opposite is already required. */
 static bool require_order(planner *p, block *b, stage *earlier, stage *later) {
     if (earlier->kernel->position > later->kernel->position) {
-        if (path_exists(p, later->kernel, earlier->kernel, false)) return false;
+        if (mark_followers(p, later->kernel, earlier->kernel)) return false;
         move_after(p, b, later->kernel, earlier->kernel);
     }
     add_edge(p, earlier, later);

@@ -45,9 +45,9 @@ void plan_memory(planner *p);
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */
 
 kernel *new_kernel(planner *p, stage *s);
-/* Whether a chain of edges leads from `first` to `second`, which is later; `indirect` ignores a single edge. */
-bool path_exists(planner *p, kernel *first, kernel *second, bool indirect);
-/* Straight after path_exists has found none: moves `first`, and all that must follow it, to just after `second`. */
+/* Marks `first`, and the kernels before `second` that have to follow it. Returns whether `second` has to as well. */
+bool mark_followers(planner *p, kernel *first, kernel *second);
+/* Straight after that: moves the marked kernels to just after `second`. */
 void move_after(planner *p, block *b, kernel *first, kernel *second);
 
 /* ---- Grids ---- */
@@ -63,8 +63,8 @@ void coalesce_axes(kernel *k);
 
 /* ---- Costs and tiles ---- */
 
-/* Sets tiles, chunks, tasks, an upper bound on scratch, and cycles. Stages of `also` count as the kernel's own. */
-void choose_tiles(planner *p, kernel *k, const kernel *own, const kernel *also);
+/* Sets tiles, chunks, tasks, an upper bound on scratch, and cycles. `k` is, or stands for, the `members`. */
+void choose_tiles(planner *p, kernel *k, kernel_list members);
 double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks);
 /* The axis of a map or reduction that vectors run along, or -1 for scalar code. */
 int vector_axis(const target *t, const stage *s, const int64_t *extents, double *cycles);
@@ -73,5 +73,5 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
                             register_tile *chosen);
 /* Whether all that an expression reads is the same in every run. */
 bool expr_is_frozen(const stage *s, int expr);
-/* Whether a buffer lives and dies within the stages of two kernels (which may be the same). */
-bool is_private_to(const buffer *b, const kernel *own, const kernel *also);
+/* Whether a buffer lives and dies within one kernel. */
+bool is_private_to(const buffer *b, const kernel *k);

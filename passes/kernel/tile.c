@@ -22,20 +22,22 @@ typedef struct model {
     int64_t quantum[MAX_AXES];
 } model;
 
-static bool is_inside(const stage *s, const kernel *own, const kernel *also) {
-    return s->kernel == own || s->kernel == also;
+static bool is_inside(const stage *s, kernel_list members) {
+    EACH (k, members)
+        if (s->kernel == k) return true;
+    return false;
 }
 
 static bool is_temporary(const buffer *b) {
     return b->at.storage == STORAGE_WORKSPACE && !b->alias && b->readers.count;
 }
 
-bool is_private_to(const buffer *b, const kernel *own, const kernel *also) {
+bool is_private_to(const buffer *b, const kernel *k) {
     if (!is_temporary(b)) return false;
     EACH (s, b->writers)
-        if (!is_inside(s, own, also)) return false;
+        if (s->kernel != k) return false;
     EACH (s, b->readers)
-        if (!is_inside(s, own, also)) return false;
+        if (s->kernel != k) return false;
     return true;
 }
 
@@ -85,7 +87,7 @@ static flow *earlier_touch(const model *m, int stage_index, int access_index) {
     return NULL;
 }
 
-static void describe_flow(model *m, int stage_index, int access_index, const kernel *own, const kernel *also) {
+static void describe_flow(model *m, int stage_index, int access_index, kernel_list members) {
     const stage *s = m->kernel->stages.items[stage_index];
     const stage_access *x = &s->accesses.items[access_index];
     if (!x->buffer) return;
@@ -99,7 +101,7 @@ static void describe_flow(model *m, int stage_index, int access_index, const ker
         /* Each reader that joins is credited its part of the store, which the last one to join removes. */
         int outside = 0;
         for (int i = 0; i < x->buffer->readers.count && i < MOST_STAGES; i++)
-            outside += !is_inside(x->buffer->readers.items[i], own, also);
+            outside += !is_inside(x->buffer->readers.items[i], members);
         f.far_share = outside ? 0.25 + 0.75 * outside / (double)min64(x->buffer->readers.count, MOST_STAGES) : 0;
         f.is_scratch = !outside;
     }
@@ -108,12 +110,12 @@ static void describe_flow(model *m, int stage_index, int access_index, const ker
     m->flows[stage_index][access_index] = f;
 }
 
-static model make_model(const planner *p, kernel *k, const kernel *own, const kernel *also) {
+static model make_model(const planner *p, kernel *k, kernel_list members) {
     arena *a = p->temporary;
     model m = {p, k, ARENA_NEW(a, flow *, k->stages.count), ARENA_NEW(a, unsigned *, k->stages.count), {0}, {0}};
     EACH (s, k->stages) {
         m.flows[s_at] = ARENA_NEW(a, flow, s->accesses.count);
-        for (int i = 0; i < s->accesses.count; i++) describe_flow(&m, s_at, i, own, also);
+        for (int i = 0; i < s->accesses.count; i++) describe_flow(&m, s_at, i, members);
         if (s->kind == STAGE_CONTRACT) expr_dependence(s, m.masks[s_at] = ARENA_NEW(a, unsigned, s->exprs.count));
     }
     for (int g = 0; g < k->grid_rank; g++) {
@@ -141,6 +143,7 @@ static void add_traffic(const model *m, const stage *s, const flow *f, const int
     sum->revisited_bytes += (1 - f->far_share) * touched;
     /* Whatever passes between kernels has usually left L1, and shares L2 with other buffers of its size. */
     double first = cycles_per_byte(t, 2 * f->unique_bytes), again = cycles_per_byte(t, f->unique_bytes);
+    if (f->unique_bytes > (double)t->l3_bytes && is_temporary(f->access->buffer)) first *= HUGE_TEMPORARY_PENALTY;
     double scattered = 1 + RUN_START_BYTES / fmax(run_bytes(s, f->access, extents), 32) * (bytes < f->unique_bytes);
     sum->cycles += f->far_share * (first * f->unique_bytes * scattered +
                                    again * (touched - f->unique_bytes) * (1 + f->access->writes));
@@ -226,9 +229,9 @@ static void choose_at_random(const model *m) {
     k->tasks = min64(tile_count(k, false) * k->chunks, 5);
 }
 
-void choose_tiles(planner *p, kernel *k, const kernel *own, const kernel *also) {
+void choose_tiles(planner *p, kernel *k, kernel_list members) {
     enum { PATIENCE = 4 }; /* halvings without a gain */
-    model m = make_model(p, k, own, also);
+    model m = make_model(p, k, members);
     if (p->target->chaos) {
         choose_at_random(&m);
         return;
