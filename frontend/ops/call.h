@@ -56,6 +56,14 @@ kn_dtype unify(int count, kn_value *values, type_rule rule);
 kn_dtype unify_tensors(int count, kn_value *values, type_rule rule);
 /* A C scalar as f32 or i64; any other value as it is. */
 ir_node *settled(ir_node *x);
+/* The type of the parts, with the flag kept. */
+static inline kn_dtype real_type(kn_dtype type) { return dtype_part(type & ~WEAK_TYPES) | (type & WEAK_TYPES); }
+/* Fails the graph if x has fewer than two axes. */
+void require_matrix(ir_node *x);
+/* Fails the graph if x is complex. */
+void require_order(ir_node *x);
+/* Whether x is one real constant, as a C scalar is, and which. */
+bool is_known_number(const ir_node *x, double *value);
 /* The shape that two broadcast to, or false. */
 bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both);
 void broadcast_together(int count, kn_value *values);
@@ -67,8 +75,10 @@ unsigned axes_of(ir_node *x, kn_shape axes);
 static inline unsigned all_axes(const ir_node *x) { return (1U << x->rank) - 1; }
 /* Drops the reduced axes unless they are to be kept. */
 ir_node *reduced_shape(ir_node *reduced, unsigned axes, bool keep);
-/* With the axes kept; x is floating. */
+/* With the axes kept; x is floating or complex. */
 ir_node *mean_of(ir_node *x, unsigned axes);
+/* ir_contract, on values that may be complex too, or one real and one complex of the same precision. */
+ir_node *contract_values(ir_node *a, ir_dims a_labels, ir_node *b, ir_dims b_labels, int rank);
 /* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */
 ir_node *checked_indices(ir_node *indices, int64_t size);
 

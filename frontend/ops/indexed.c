@@ -1,5 +1,6 @@
-/* Ops that take indices at run time. */
+/* Ops that take or give indices at run time. */
 #include "frontend/ops/call.h"
+#include <inttypes.h>
 
 kn_value kn_gather(kn_value x, kn_value indices, int axis) {
     if (!BEGIN("gather", x, indices)) return refused(x);
@@ -10,4 +11,107 @@ kn_value kn_gather(kn_value x, kn_value indices, int axis) {
     for (int d = 0; d < indices->rank; d++) shape = ir_dims_insert(shape, axis + d, indices->shape[d]);
     indices = ir_broadcast(ir_reshape(checked_indices(indices, kn_dim(x, axis)), upright), flat);
     return end_op(ir_reshape(ir_gather(x, indices, axis), shape));
+}
+
+/* The shape of the indices once the axes other than `axis` have been broadcast with x's. */
+static ir_dims shape_along(ir_node *x, ir_node *indices, int axis) {
+    ir_dims shape = ir_dims_of(indices);
+    if (x->rank != indices->rank || !broadcast_dims(ir_dims_with(ir_dims_of(x), axis, 1), shape, &shape))
+        ir_fail(x->graph, "the indices %s do not fit %s along axis %d", IR_TYPE(indices), IR_TYPE(x), axis);
+    return shape;
+}
+
+kn_value kn_take_along_axis(kn_value x, kn_value indices, int axis) {
+    if (!BEGIN("take_along_axis", x, indices)) return refused(x);
+    axis = axis_of(x, axis);
+    ir_dims shape = shape_along(x, indices, axis);
+    int64_t size = kn_dim(x, axis);
+    indices = ir_broadcast(checked_indices(indices, size), shape);
+    return end_op(ir_gather(ir_broadcast(x, ir_dims_with(shape, axis, size)), indices, axis));
+}
+
+/* The indices have been checked. */
+static ir_node *scatter_values(ir_node *x, ir_node *indices, ir_node *values, int axis, bool adds) {
+    ir_dims shape = ir_dims_with(ir_dims_of(x), axis, kn_dim(indices, axis));
+    kn_dtype computed = adds && x->dtype == KN_BOOL ? KN_I64 : x->dtype;
+    values = ir_cast(ir_broadcast(kn_cast(values, x->dtype), shape), computed);
+    return ir_cast(ir_scatter(ir_cast(x, computed), ir_broadcast(indices, shape), values, axis, adds), x->dtype);
+}
+
+static kn_value scatter(const char *name, kn_value x, kn_value indices, kn_value values, int axis, bool adds) {
+    if (!BEGIN(name, x, indices, values)) return refused(x);
+    axis = axis_of(x, axis);
+    shape_along(x, indices, axis);
+    return end_op(scatter_values(x, checked_indices(indices, kn_dim(x, axis)), values, axis, adds));
+}
+
+kn_value kn_scatter(kn_value x, kn_value indices, kn_value values, int axis) {
+    return scatter("scatter", x, indices, values, axis, false);
+}
+
+kn_value kn_scatter_add(kn_value x, kn_value indices, kn_value values, int axis) {
+    return scatter("scatter_add", x, indices, values, axis, true);
+}
+
+kn_value kn_one_hot(kn_value indices, int64_t classes, kn_dtype dtype) {
+    if (!BEGIN("one_hot", indices)) return refused(indices);
+    if (classes < 1) return refuse(indices, "there must be at least one class, not %" PRId64, classes);
+    indices = checked_indices(indices, classes);
+    ir_node *each = ir_iota(indices->graph, indices->dtype, IR_DIMS(classes), 0);
+    return end_op(kn_cast(apply(IR_EQ, ir_unsqueeze(indices, indices->rank), each), dtype));
+}
+
+/* start, start + 1, ... along one axis of a shape like x's, behind a check that they all lie inside x. */
+static ir_node *positions_from(ir_node *x, int axis, ir_node *start, int64_t length) {
+    int64_t size = kn_dim(x, axis);
+    if (start->size != 1) return ir_fail(x->graph, "the position must have one element, but is %s", IR_TYPE(start));
+    if (length < 0 || length > size)
+        return ir_fail(x->graph, "%" PRId64 " elements are out of range for axis %d of %s", length, axis, IR_TYPE(x));
+    start = ir_reshape(checked_indices(start, size - length + 1), IR_NO_DIMS);
+    start = ir_cast(start, promote_types(start->dtype, ir_index_type(size)));
+    ir_dims shape = ir_dims_with(ir_dims_of(x), axis, length), upright = shape;
+    for (int d = 0; d < x->rank; d++) upright.at[d] = d == axis ? length : 1;
+    return ir_broadcast(apply(IR_ADD, ir_iota(x->graph, start->dtype, upright, axis), start), shape);
+}
+
+kn_value kn_slice_at(kn_value x, int axis, kn_value start, int64_t length) {
+    if (!BEGIN("slice_at", x, start)) return refused(x);
+    axis = axis_of(x, axis);
+    return end_op(ir_gather(x, positions_from(x, axis, start, length), axis));
+}
+
+kn_value kn_update_at(kn_value x, int axis, kn_value start, kn_value values) {
+    if (!BEGIN("update_at", x, start, values)) return refused(x);
+    axis = axis_of(x, axis);
+    if (values->rank != x->rank) return refuse(x, "the ranks differ: %s and %s", IR_TYPE(x), IR_TYPE(values));
+    return end_op(scatter_values(x, positions_from(x, axis, start, kn_dim(values, axis)), values, axis, false));
+}
+
+/* A stable descending order is the ascending one of the reversed elements, reversed. */
+kn_value kn_argsort(kn_value x, int axis, bool descending) {
+    if (!BEGIN("argsort", x)) return refused(x);
+    require_order(x);
+    axis = axis_of(x, axis);
+    int last = x->rank - 1;
+    x = ir_move_axis(ir_widen(x), axis, last);
+    ir_node *order = ir_unary(IR_ARGSORT, descending ? ir_flip(x, last) : x);
+    if (descending) order = ir_binary(IR_SUB, ir_like(order, (double)(kn_dim(x, last) - 1)), ir_flip(order, last));
+    return end_op(ir_move_axis(order, last, axis));
+}
+
+kn_value kn_sort(kn_value x, int axis, bool descending) {
+    if (!BEGIN("sort", x)) return refused(x);
+    axis = axis_of(x, axis);
+    return end_op(ir_gather(x, kn_argsort(x, axis, descending), axis));
+}
+
+kn_value kn_topk(kn_value x, int64_t k, int axis, kn_value *indices) {
+    if (indices) *indices = refused(x);
+    if (!BEGIN("topk", x)) return refused(x);
+    axis = axis_of(x, axis);
+    if (k < 0 || k > kn_dim(x, axis))
+        return refuse(x, "k = %" PRId64 " is out of range for axis %d of %s", k, axis, IR_TYPE(x));
+    ir_node *best = ir_slice(kn_argsort(x, axis, true), axis, 0, k, 1);
+    if (indices) *indices = best;
+    return end_op(ir_gather(x, best, axis));
 }

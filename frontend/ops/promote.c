@@ -52,6 +52,21 @@ kn_dtype unify_tensors(int count, kn_value *values, type_rule rule) {
     return unify(count, values, rule) & ~WEAK_TYPES;
 }
 
+void require_matrix(ir_node *x) {
+    if (x->rank < 2) ir_fail(x->graph, "%s is not a matrix or a batch of them", IR_TYPE(x));
+}
+
+void require_order(ir_node *x) {
+    if (dtype_is_complex(x->dtype)) ir_fail(x->graph, "complex values have no order: %s", IR_TYPE(x));
+}
+
+bool is_known_number(const ir_node *x, double *value) {
+    scalar found;
+    if (!ir_is_splat(x->op == IR_WEAK ? x->operands[0] : x, &found)) return false;
+    *value = scalar_cast(found, x->dtype, KN_F64).f;
+    return true;
+}
+
 bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both) {
     ir_dims result = a.rank > b.rank ? a : b;
     for (int back = 1; back <= a.rank && back <= b.rank; back++) {

@@ -16,6 +16,29 @@ kn_value kn_reshape(kn_value x, kn_shape shape) {
     return end_op(ir_reshape(settled(x), dims));
 }
 
+kn_value kn_flatten(kn_value x, int first, int last) {
+    if (!BEGIN("flatten", x)) return refused(x);
+    if (x->rank == 0) x = ir_unsqueeze(settled(x), 0);
+    int from = axis_of(x, first), to = axis_of(x, last);
+    if (from > to) return refuse(x, "axis %d comes after axis %d of %s", first, last, IR_TYPE(x));
+    ir_dims shape = ir_dims_with(ir_dims_of(x), from, dims_size(to - from + 1, x->shape + from));
+    for (int d = from; d < to; d++) shape = ir_dims_remove(shape, from + 1);
+    return end_op(ir_reshape(x, shape));
+}
+
+kn_value kn_squeeze(kn_value x, int axis) {
+    if (!BEGIN("squeeze", x)) return refused(x);
+    axis = axis_of(x, axis);
+    if (kn_dim(x, axis) != 1) return refuse(x, "axis %d of %s does not have size 1", axis, IR_TYPE(x));
+    return end_op(ir_squeeze(x, axis));
+}
+
+kn_value kn_unsqueeze(kn_value x, int axis) {
+    if (!BEGIN("unsqueeze", x)) return refused(x);
+    if (axis < -x->rank - 1 || axis > x->rank) return refuse(x, "new axis %d is out of range for %s", axis, IR_TYPE(x));
+    return end_op(ir_unsqueeze(settled(x), axis < 0 ? axis + x->rank + 1 : axis));
+}
+
 kn_value kn_transpose(kn_value x, int first, int second) {
     if (!BEGIN("transpose", x)) return refused(x);
     ir_dims order = {.rank = x->rank};
@@ -38,6 +61,29 @@ kn_value kn_broadcast_to(kn_value x, kn_shape shape) {
     return end_op(ir_broadcast(settled(x), ir_dims_from(shape)));
 }
 
+static int64_t slice_end(ir_node *x, int axis, int64_t given, int64_t open) {
+    int64_t size = kn_dim(x, axis);
+    if (given == KN_OPEN) return open;
+    if (given >= -size && given <= size) return given < 0 ? given + size : given;
+    ir_fail(x->graph, "the slice end %" PRId64 " is out of range for axis %d of %s", given, axis, IR_TYPE(x));
+    return 0;
+}
+
+kn_value kn_slice(kn_value x, int axis, int64_t start, int64_t stop, int64_t step) {
+    if (!BEGIN("slice", x)) return refused(x);
+    axis = axis_of(x, axis);
+    if (step == 0) return refuse(x, "the step of a slice of %s is 0", IR_TYPE(x));
+    int64_t size = kn_dim(x, axis), first = slice_end(x, axis, start, step > 0 ? 0 : size);
+    int64_t end = slice_end(x, axis, stop, step > 0 ? size : -1);
+    if (step < 0) {
+        first = min64(first, size - 1);
+        end = min64(end, size - 1);
+    }
+    int64_t span = step > 0 ? end - first : first - end;
+    int64_t count = span <= 0 ? 0 : step > 0 ? 1 + (span - 1) / step : 1 - (span - 1) / step;
+    return end_op(ir_slice(x, axis, first, count, step));
+}
+
 kn_value kn_narrow(kn_value x, int axis, int64_t start, int64_t length) {
     if (!BEGIN("narrow", x)) return refused(x);
     axis = axis_of(x, axis);
@@ -48,11 +94,83 @@ kn_value kn_narrow(kn_value x, int axis, int64_t start, int64_t length) {
     return end_op(ir_slice(x, axis, first, length, 1));
 }
 
-kn_value kn_concat(int count, const kn_value *parts, int axis) {
-    if (!begin_op("concat", count, parts)) return count > 0 && parts ? refused(parts[0]) : NULL;
+kn_value kn_flip(kn_value x, int axis) {
+    if (!BEGIN("flip", x)) return refused(x);
+    return end_op(ir_flip(x, axis_of(x, axis)));
+}
+
+kn_value kn_pad(kn_value x, int axis, int64_t before, int64_t after, double value) {
+    if (!BEGIN("pad", x)) return refused(x);
+    axis = axis_of(x, axis);
+    int64_t size = kn_dim(x, axis), most = INT64_MAX / 4;
+    if (before < -size || after < -size || before > most || after > most ||
+        size + min64(before, 0) + min64(after, 0) < 0)
+        return refuse(x, "the amounts %" PRId64 " and %" PRId64 " are out of range for axis %d of %s", before, after,
+                      axis, IR_TYPE(x));
+    ir_full(x->graph, x->dtype, ir_dims_with(ir_dims_of(x), axis, size + before + after), 0); /* reports an overflow */
+    return end_op(ir_pad(x, axis, before, after, ir_full(x->graph, x->dtype, IR_NO_DIMS, value)));
+}
+
+static kn_value join(const char *name, int count, const kn_value *parts, int axis, bool along_new_axis) {
+    if (!begin_op(name, count, parts)) return count > 0 && parts ? refused(parts[0]) : NULL;
     kn_value *unified = new_values(parts[0]->graph, count);
     if (!unified) return end_op(parts[0]);
     for (int i = 0; i < count; i++) unified[i] = parts[i];
     unify_tensors(count, unified, AS_STORED);
-    return end_op(ir_concat(count, unified, axis_of(parts[0], axis)));
+    for (int i = 0; along_new_axis && i < count; i++) {
+        if (!ir_same_shape(parts[0], parts[i]))
+            return refuse(parts[0], "the shapes differ: %s and %s", IR_TYPE(parts[0]), IR_TYPE(parts[i]));
+        unified[i] = kn_unsqueeze(unified[i], axis);
+    }
+    return end_op(ir_concat(count, unified, axis_of(unified[0], axis)));
 }
+
+kn_value kn_concat(int count, const kn_value *parts, int axis) { return join("concat", count, parts, axis, false); }
+kn_value kn_stack(int count, const kn_value *parts, int axis) { return join("stack", count, parts, axis, true); }
+
+kn_value kn_split(kn_value x, int axis, int count, const int64_t *sizes, kn_value *parts) {
+    for (int i = 0; parts && i < count; i++) parts[i] = refused(x);
+    if (!BEGIN("split", x)) return refused(x);
+    if (count < 1 || !parts) return refuse(x, "there must be room for at least one part");
+    axis = axis_of(x, axis);
+    int64_t size = kn_dim(x, axis), start = 0;
+    if (!sizes && size % count) return refuse(x, "axis %d of %s has no %d equal parts", axis, IR_TYPE(x), count);
+    for (int i = 0; i < count; i++) {
+        int64_t length = sizes ? sizes[i] : size / count;
+        if (length < 0 || length > size - start || (i == count - 1 && length != size - start))
+            return refuse(x, "the sizes of the parts do not add up to axis %d of %s", axis, IR_TYPE(x));
+        parts[i] = ir_slice(x, axis, start, length, 1);
+        start += length;
+    }
+    return end_op(parts[0]);
+}
+
+kn_value kn_tile(kn_value x, kn_shape repeats) {
+    if (!BEGIN("tile", x)) return refused(x);
+    if (repeats.rank < 0 || repeats.rank > KN_MAX_RANK)
+        return refuse(x, "a list of %d repeats is out of range", repeats.rank);
+    x = settled(x);
+    for (int back = 1; back <= repeats.rank && !ir_failed(x->graph); back++) {
+        if (x->rank < back) x = ir_unsqueeze(x, 0);
+        int axis = x->rank - back;
+        int64_t times = repeats.dims[repeats.rank - back];
+        if (times < 0) return refuse(x, "cannot repeat %s %" PRId64 " times", IR_TYPE(x), times);
+        x = ir_unsqueeze(x, axis);
+        x = kn_flatten(ir_broadcast(x, ir_dims_with(ir_dims_of(x), axis, times)), axis, axis + 1);
+    }
+    return end_op(x);
+}
+
+static kn_value triangle(const char *name, kn_value x, int64_t diagonal, bool upper) {
+    if (!BEGIN(name, x)) return refused(x);
+    require_matrix(x);
+    ir_dims shape = IR_DIMS(kn_dim(x, -2), kn_dim(x, -1));
+    kn_dtype index = ir_index_type(shape.at[0] + shape.at[1]);
+    ir_node *column = ir_iota(x->graph, index, shape, 1);
+    ir_node *edge =
+        ir_with(IR_ADD, ir_iota(x->graph, index, shape, 0), (double)max64(-shape.at[0], min64(diagonal, shape.at[1])));
+    return end_op(kn_where(upper ? kn_ge(column, edge) : kn_le(column, edge), x, ir_like(x, 0)));
+}
+
+kn_value kn_tril(kn_value x, int64_t diagonal) { return triangle("tril", x, diagonal, false); }
+kn_value kn_triu(kn_value x, int64_t diagonal) { return triangle("triu", x, diagonal, true); }

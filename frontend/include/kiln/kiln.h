@@ -10,6 +10,7 @@
 #include "kiln/ops.h"
 #include "kiln/optimize.h"
 #include "kiln/program.h"
+#include "kiln/random.h"
 #include "kiln/transform.h"
 
 /* Every function that returns a kn_value is wrapped in a macro of the same name, which gives errors the caller's file
