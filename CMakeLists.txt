@@ -2,10 +2,13 @@ cmake_minimum_required(VERSION 3.22)
 project(kiln VERSION 0.1.0 DESCRIPTION "A tensor graph compiler" LANGUAGES C)
 
 option(KILN_DEVELOP "Build the tests, examples and benchmarks, with warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
     set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g1" CACHE STRING "" FORCE) # assertions stay on
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    add_compile_options(-O2) # a project that fetches Kiln and names no build type should not get a slow compiler
 endif()
 
 set(CMAKE_C_STANDARD 11)
@@ -56,12 +59,48 @@ target_include_directories(kiln_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_in
 target_include_directories(kiln_objects SYSTEM PRIVATE ${llvm_includedir})
 target_link_libraries(kiln_objects PUBLIC ${llvm_libfiles} PkgConfig::OPENBLAS PkgConfig::JANSSON Threads::Threads m)
 
-# The pool's threads outlive any caller, so the library is never unloaded.
 add_library(kiln SHARED)
 target_link_libraries(kiln PRIVATE kiln_objects)
 target_include_directories(kiln INTERFACE "$<BUILD_INTERFACE:${public_includes}>")
-target_link_options(kiln PRIVATE LINKER:-z,nodelete)
-set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# The runtime alone, for programs that link exported models. Those call OpenBLAS themselves, if at all.
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+list(FILTER runtime_sources EXCLUDE REGEX "/runtime/blas\\.c$")
+add_library(kiln_runtime_objects OBJECT ${runtime_sources})
+target_include_directories(kiln_runtime_objects PRIVATE ${PROJECT_SOURCE_DIR} runtime/include ${JANSSON_INCLUDE_DIRS})
+add_library(kiln_runtime SHARED $<TARGET_OBJECTS:kiln_runtime_objects>)
+add_library(kiln_runtime_static STATIC $<TARGET_OBJECTS:kiln_runtime_objects>)
+foreach(library kiln_runtime kiln_runtime_static)
+    target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
+    target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::JANSSON> $<INSTALL_INTERFACE:jansson> pthread m)
+    set_target_properties(${library} PROPERTIES OUTPUT_NAME kiln_runtime)
+endforeach()
+add_custom_command(TARGET kiln_runtime_static POST_BUILD VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY} -DARCHIVE=$<TARGET_FILE:kiln_runtime_static>
+                           -P ${PROJECT_SOURCE_DIR}/frontend/package/prefix-symbols.cmake)
+
+# The pool's threads outlive any caller, so the libraries are never unloaded.
+foreach(library kiln kiln_runtime)
+    target_link_options(${library} PRIVATE LINKER:-z,nodelete)
+    set_target_properties(${library} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endforeach()
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS frontend/cli/*.c)
+add_executable(kiln_cli ${cli_sources})
+target_compile_definitions(kiln_cli PRIVATE KN_NO_LOCATIONS KILN_VERSION="${PROJECT_VERSION}")
+target_include_directories(kiln_cli PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kiln_cli PRIVATE kiln m)
+set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
+
+# A project gets the same names from FetchContent as from find_package.
+add_library(kiln::kiln ALIAS kiln)
+add_library(kiln::runtime ALIAS kiln_runtime)
+add_library(kiln::runtime_static ALIAS kiln_runtime_static)
+add_executable(kiln::cli ALIAS kiln_cli)
+include(frontend/package/kiln-model.cmake)
+if(KILN_INSTALL)
+    include(frontend/package/install.cmake)
+endif()
 
 if(KILN_DEVELOP)
     enable_testing()

@@ -1,0 +1,43 @@
+# What `cmake --install` and `cpack` give. The installed tree can be moved: nothing in it names its prefix.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(templates ${CMAKE_CURRENT_LIST_DIR})
+set(written ${PROJECT_BINARY_DIR}/package)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(kiln_cli PROPERTIES EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(kiln_runtime PROPERTIES EXPORT_NAME runtime)
+set_target_properties(kiln_runtime_static PROPERTIES EXPORT_NAME runtime_static)
+set_target_properties(kiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON) # for an LLVM outside the loader's path
+install(TARGETS kiln kiln_runtime kiln_runtime_static kiln_cli EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+foreach(folder ${public_includes})
+    install(DIRECTORY ${folder}/kiln TYPE INCLUDE FILES_MATCHING PATTERN *.h)
+endforeach()
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+# ARCH_INDEPENDENT lets a build for a 32-bit board find the host's package, for kiln_add_model.
+write_basic_package_version_file(${written}/kiln-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${package_folder})
+install(FILES ${templates}/kiln-config.cmake ${templates}/kiln-model.cmake ${written}/kiln-config-version.cmake
+        DESTINATION ${package_folder})
+
+file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+foreach(module kiln kiln-runtime)
+    configure_file(${templates}/${module}.pc.in ${written}/${module}.pc @ONLY)
+    install(FILES ${written}/${module}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+    set(CPACK_GENERATOR DEB)
+    set(CPACK_PACKAGE_CONTACT "The Kiln project" CACHE STRING "The maintainer that the .deb names")
+    set(CPACK_PACKAGE_DESCRIPTION "Kiln differentiates and fuses tensor graphs, and compiles them to native code:
+in the running process, or as an object file that needs no runtime.")
+    set(CPACK_STRIP_FILES ON)
+    set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+    set(CPACK_DEBIAN_PACKAGE_SECTION devel)
+    set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libopenblas-dev, libjansson-dev")
+    include(CPack)
+endif()
