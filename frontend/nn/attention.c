@@ -8,8 +8,8 @@
 enum { Q, K, V, MASK };
 
 typedef struct attention {
-    int operands;
-    bool causal;
+    int operands; /* q, k, v, then the mask and the position if there are any */
+    bool has_mask, has_position, causal;
 } attention;
 
 /* Labels for a product whose result has `lead` batch axes and then as many as `own` of: head, query, key, depth. */
@@ -40,14 +40,41 @@ static ir_node *product(ir_node *a, int of_a, ir_node *b, int of_b, int result) 
                        lead + __builtin_popcount((unsigned)result));
 }
 
-static ir_node *masked(const attention *a, ir_node *scores, ir_node *mask) {
+/* An integer scalar as the type of the positions. Beyond the scores' own sizes all offsets mask alike, and within
+ * them adding it cannot wrap. */
+static ir_node *bounded_offset(ir_node *offset, int64_t queries, int64_t keys) {
+    if (offset->rank || !dtype_is_integer(offset->dtype))
+        return ir_fail(offset->graph, "the position must be an integer scalar, not %s", IR_TYPE(offset));
+    if (offset->dtype == KN_U64) offset = ir_with(IR_MIN, offset, (double)keys);
+    offset = ir_with(IR_MAX, ir_with(IR_MIN, kn_cast(offset, KN_I64), (double)keys), (double)-queries);
+    return ir_cast(offset, ir_index_type(queries + keys));
+}
+
+/* A comparison of iotas feeding a select of -inf: from this form the compiler can tell which work is masked. */
+static ir_node *hide_future(ir_node *scores, ir_node *offset) {
     ir_dims shape = ir_dims_of(scores);
-    ir_node *hidden = ir_like(scores, -INFINITY);
-    if (mask) mask = ir_broadcast(mask, shape);
-    if (mask) scores = mask->dtype == KN_BOOL ? ir_select(mask, scores, hidden) : ir_binary(IR_ADD, scores, mask);
-    if (!a->causal) return scores;
-    ir_node *key = ir_iota(scores->graph, KN_I32, shape, shape.rank - 1);
-    return ir_select(ir_binary(IR_LE, key, ir_iota(scores->graph, KN_I32, shape, shape.rank - 2)), scores, hidden);
+    kn_dtype type = ir_index_type(kn_dim(scores, -2) + kn_dim(scores, -1));
+    ir_node *key = ir_iota(scores->graph, type, shape, shape.rank - 1);
+    ir_node *query = ir_iota(scores->graph, type, shape, shape.rank - 2);
+    if (offset) query = apply(IR_ADD, query, offset);
+    return ir_select(ir_binary(IR_LE, key, query), scores, ir_like(scores, -INFINITY));
+}
+
+kn_value kn_causal_mask(kn_value x, kn_value offset) {
+    if (!BEGIN("causal_mask", x, OPTIONAL(offset, x))) return refused(x);
+    if (x->rank < 2) return refuse(x, "%s is not [..., queries, keys]", IR_TYPE(x));
+    kn_dtype type = unify_reals(1, &x);
+    return end_as(hide_future(x, offset ? bounded_offset(offset, kn_dim(x, -2), kn_dim(x, -1)) : NULL), type);
+}
+
+static ir_node *masked_scores(const attention *a, ir_node *q, const kn_value *in) {
+    ir_node *scores = product(q, OF_Q, in[K], OF_KV, OF_SCORES);
+    if (a->has_mask) {
+        ir_node *mask = ir_broadcast(in[MASK], ir_dims_of(scores));
+        scores = mask->dtype == KN_BOOL ? ir_select(mask, scores, ir_like(scores, -INFINITY))
+                                        : ir_binary(IR_ADD, scores, mask);
+    }
+    return a->causal ? hide_future(scores, a->has_position ? in[a->operands - 1] : NULL) : scores;
 }
 
 static unsigned last_axis(const ir_node *x) { return (1U << x->rank) >> 1; }
@@ -55,7 +82,7 @@ static unsigned last_axis(const ir_node *x) { return (1U << x->rank) >> 1; }
 /* Gives the result, then each row's peak and total. */
 static void forward(const kn_value *in, kn_value *out, void *context) {
     const attention *a = context;
-    ir_node *scores = masked(a, product(in[Q], OF_Q, in[K], OF_KV, OF_SCORES), a->operands > MASK ? in[MASK] : NULL);
+    ir_node *scores = masked_scores(a, in[Q], in);
     ir_node *peak = ir_reduce(IR_MAX, scores, last_axis(scores)), *blind = ir_with(IR_EQ, peak, -INFINITY);
     out[1] = ir_unary(IR_DETACH, ir_select(blind, ir_like(peak, 0), peak));
     ir_node *raised = ir_unary(IR_EXP, apply(IR_SUB, scores, out[1]));
@@ -66,9 +93,8 @@ static void forward(const kn_value *in, kn_value *out, void *context) {
 static void reverse(const kn_value *in, kn_value *gradients, void *context) {
     const attention *a = context;
     const kn_value *out = in + a->operands, *cotangent = out + 3;
-    ir_node *mask = a->operands > MASK ? in[MASK] : NULL, *q = ir_binary(IR_BARRIER, in[Q], cotangent[0]);
-    ir_node *raised =
-        ir_unary(IR_EXP, apply(IR_SUB, masked(a, product(q, OF_Q, in[K], OF_KV, OF_SCORES), mask), out[1]));
+    ir_node *mask = a->has_mask ? in[MASK] : NULL, *q = ir_binary(IR_BARRIER, in[Q], cotangent[0]);
+    ir_node *raised = ir_unary(IR_EXP, apply(IR_SUB, masked_scores(a, q, in), out[1]));
     ir_node *scaled = apply(IR_MUL, cotangent[0], ir_binary(IR_DIV, ir_like(out[2], 1), out[2]));
     ir_node *shift =
         ir_binary(IR_SUB, ir_reduce(IR_ADD, ir_binary(IR_MUL, scaled, out[0]), last_axis(scaled)), cotangent[2]);
@@ -81,11 +107,7 @@ static void reverse(const kn_value *in, kn_value *gradients, void *context) {
 
 /* Splits the heads, the third axis from the end; a mask may lack them or have one for all. */
 static ir_node *by_groups(ir_node *x, int64_t groups) {
-    ir_dims shape = ir_dims_of(x);
-    if (x->rank < 3) return x;
-    int axis = x->rank - 3;
-    if (shape.at[axis] == 1) groups = 1;
-    return ir_reshape(x, ir_dims_insert(ir_dims_with(shape, axis, shape.at[axis] / groups), axis, groups));
+    return x->rank < 3 ? x : split_groups(x, x->rank - 3, kn_dim(x, -3) == 1 ? 1 : groups);
 }
 
 static bool shapes_fit(const ir_node *q, const ir_node *k, const ir_node *v) {
@@ -93,6 +115,16 @@ static bool shapes_fit(const ir_node *q, const ir_node *k, const ir_node *v) {
     return rank >= 2 && k->rank == rank && dims_equal(rank - 1, k->shape, v->rank - 1, v->shape) &&
            dims_equal(lead, q->shape, lead, k->shape) && q->shape[rank - 1] == k->shape[rank - 1] &&
            (rank == 2 || (k->shape[lead] > 0 && q->shape[lead] % k->shape[lead] == 0));
+}
+
+static void check_mask(const ir_node *mask, const ir_node *q, int64_t keys) {
+    ir_dims scores = ir_dims_with(ir_dims_of(q), q->rank - 1, keys), both;
+    if (mask->graph != q->graph) ir_fail(q->graph, "the mask belongs to another graph");
+    if (mask->dtype != KN_BOOL && !dtype_is_float(mask->dtype))
+        ir_fail(q->graph, "the mask %s is neither bool nor floating", IR_TYPE(mask));
+    if (!broadcast_dims(scores, ir_dims_of(mask), &both) || !dims_equal(both.rank, both.at, scores.rank, scores.at))
+        ir_fail(q->graph, "the mask %s does not broadcast to the scores %s", IR_TYPE(mask),
+                dtype_describe(q->dtype, scores.rank, scores.at).text);
 }
 
 kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attention_options *given) {
@@ -104,18 +136,19 @@ kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attention_opt
                       "q %s, k %s and v %s are not [..., heads, queries, d], [..., groups, keys, d] and [..., groups, "
                       "keys, dv] with groups dividing heads",
                       IR_TYPE(q), IR_TYPE(k), IR_TYPE(v));
-    ir_dims scores = ir_dims_with(ir_dims_of(q), q->rank - 1, kn_dim(k, -2)), both;
-    kn_value in[] = {q, k, v, options.mask};
-    if (in[MASK] && !(broadcast_dims(scores, ir_dims_of(in[MASK]), &both) &&
-                      dims_equal(both.rank, both.at, scores.rank, scores.at)))
-        return refuse(q, "the mask %s does not broadcast to the scores %s", IR_TYPE(in[MASK]),
-                      dtype_describe(q->dtype, scores.rank, scores.at).text);
-    kn_dtype type = unify_tensors(3, in, AS_FLOAT);
+    if (options.position && !options.causal) return refuse(q, "a position needs the option causal");
+    if (options.position && options.position->graph != q->graph)
+        return refuse(q, "the position belongs to another graph");
+    if (options.mask) check_mask(options.mask, q, kn_dim(k, -2));
+    if (ir_failed(q->graph)) return end_op(q);
+    kn_value in[] = {q, k, v, options.mask, NULL};
+    kn_dtype type = unify_reals(3, in);
     int64_t groups = q->rank > 2 ? kn_dim(k, -3) : 1;
     in[Q] = ir_with(IR_MUL, in[Q], isnan(options.scale) ? 1 / sqrt((double)max64(1, kn_dim(q, -1))) : options.scale);
     in[Q] = q->rank > 2 ? by_groups(in[Q], groups) : ir_unsqueeze(in[Q], 0);
-    if (in[MASK]) in[MASK] = by_groups(in[MASK]->dtype == KN_BOOL ? in[MASK] : ir_cast(in[MASK], in[Q]->dtype), groups);
-    attention a = {in[MASK] ? 4 : 3, options.causal};
+    if (in[MASK]) in[MASK] = by_groups(in[MASK]->dtype == KN_BOOL ? in[MASK] : kn_cast(in[MASK], in[Q]->dtype), groups);
+    attention a = {in[MASK] ? 4 : 3, in[MASK] != NULL, options.position != NULL, options.causal};
+    if (a.has_position) in[a.operands++] = bounded_offset(options.position, kn_dim(q, -2), kn_dim(k, -2));
     ir_node *result = call_composite(&(composite){a.operands, 3, forward, reverse, &a}, in);
     return end_as(ir_reshape(result, ir_dims_with(ir_dims_of(q), q->rank - 1, kn_dim(v, -1))), type);
 }

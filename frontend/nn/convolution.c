@@ -13,9 +13,14 @@ static void read_list(ir_node *x, const char *name, kn_shape given, int axes, in
     }
 }
 
-bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, bool pooling, geometry *g) {
+kn_conv_options conv_options_from(ir_node *x, const kn_conv_options *given) {
     kn_conv_options options = KN_CONV_DEFAULTS;
     if (!READ_OPTIONS(options, given)) ir_fail(x->graph, OPTIONS_NOT_INITIALISED);
+    return options;
+}
+
+bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, bool pooling, geometry *g) {
+    kn_conv_options options = conv_options_from(x, given);
     if (x->rank < 3 || x->rank > 2 + MOST_SPATIAL_AXES)
         ir_fail(x->graph, "the input %s is not [batch, channels, 1 to 3 axes]", IR_TYPE(x));
     if (ir_failed(x->graph)) return false;
@@ -25,6 +30,7 @@ bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, bo
     read_list(x, "dilation", options.dilation, g->axes, 1, g->dilation);
     read_list(x, "padding", options.padding, g->axes, 0, g->before);
     read_list(x, "padding", options.padding, g->axes, 0, g->after);
+    if (options.output_padding.rank) ir_fail(x->graph, "only a transposed convolution has an output padding");
     if (g->groups < 1 || x->shape[1] % g->groups)
         ir_fail(x->graph, "the channels of %s are not divisible by %" PRId64 " groups", IR_TYPE(x), g->groups);
     return !ir_failed(x->graph);
@@ -36,10 +42,6 @@ ir_node *windows_of(ir_node *x, const geometry *g, double padding) {
         x = ir_pad(x, first + d, g->before[d], g->after[d], ir_full(x->graph, x->dtype, IR_NO_DIMS, padding));
     for (int d = 0; d < g->axes; d++) x = ir_window(x, first + d, g->kernel[d], g->stride[d], g->dilation[d]);
     return x;
-}
-
-static ir_node *split_groups(ir_node *x, int axis, int64_t groups) {
-    return ir_reshape(x, ir_dims_insert(ir_dims_with(ir_dims_of(x), axis, x->shape[axis] / groups), axis, groups));
 }
 
 static void append(ir_dims *list, int64_t value) { *list = ir_dims_insert(*list, list->rank, value); }
@@ -61,7 +63,8 @@ static void correlate(const kn_value *in, kn_value *out, void *context) {
 
 /* Output position q * stride + r only meets the taps j * stride + r, so each phase r is a plain convolution of y with
  * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. */
-ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
+static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
+    if (ir_failed(y->graph)) return y;
     int group = 1 + 2 * g->axes, channel = group + 1, rank = channel + 1;
     ir_dims of_y = IR_DIMS(0, group, rank), of_weight = IR_DIMS(group, rank, channel), shape = IR_DIMS(y->shape[0]);
     geometry phased = {.axes = g->axes, .stride = {1, 1, 1}};
@@ -93,47 +96,151 @@ ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, con
     return ir_move_axis(x, 1 + g->axes, 1);
 }
 
-/* Transposing the windows would store one column for each tap; a transposed convolution needs none. */
-static void correlate_backward(const kn_value *in, kn_value *gradients, void *context) {
-    kn_value y;
-    correlate(in, &y, context);
-    pull_back(1, &y, &in[3], 1, &in[1], &gradients[1]);
-    gradients[0] = convolve_transposed(in[3], in[1], context, in[0]->shape + 2);
+static ir_node *weight_gradient(ir_node *x, ir_node *weight, ir_node *cotangent, void *g) {
+    kn_value y, gradient;
+    correlate((kn_value[]){x, weight}, &y, g);
+    pull_back(1, &y, &cotangent, 1, &weight, &gradient);
+    return gradient;
 }
 
-ir_node *convolve(ir_node *x, ir_node *weight, const geometry *g) {
+/* Transposing the windows would store one column for each tap; a transposed convolution needs none. */
+static void correlate_backward(const kn_value *in, kn_value *gradients, void *context) {
+    gradients[1] = weight_gradient(in[0], in[1], in[3], context);
+    gradients[0] = spread(in[3], in[1], context, in[0]->shape + 2);
+}
+
+static ir_node *convolve_reals(ir_node *x, ir_node *weight, const void *g) {
     return call_composite(&(composite){2, 1, correlate, correlate_backward, (void *)g}, (kn_value[]){x, weight});
 }
 
-kn_value kn_conv_with(kn_value x, kn_value weight, kn_value bias, const kn_conv_options *options) {
-    if (!BEGIN("conv", x, weight)) return refused(x);
-    kn_shape kernel = {.rank = (int)max64(0, weight->rank - 2)};
-    for (int d = 0; d < kernel.rank; d++) kernel.dims[d] = weight->shape[2 + d];
-    geometry g;
+ir_node *convolve(ir_node *x, ir_node *weight, const geometry *g) { return bilinear(convolve_reals, x, weight, g); }
+
+typedef struct transposed {
+    geometry of_convolution;
+    const int64_t *sizes;
+} transposed;
+
+static void spread_forward(const kn_value *in, kn_value *out, void *context) {
+    const transposed *t = context;
+    out[0] = spread(in[0], in[1], &t->of_convolution, t->sizes);
+}
+
+static void spread_backward(const kn_value *in, kn_value *gradients, void *context) {
+    transposed *t = context;
+    gradients[1] = weight_gradient(in[3], in[1], in[0], &t->of_convolution);
+    gradients[0] = convolve(in[3], in[1], &t->of_convolution);
+}
+
+static ir_node *spread_reals(ir_node *y, ir_node *weight, const void *t) {
+    return call_composite(&(composite){2, 1, spread_forward, spread_backward, (void *)t}, (kn_value[]){y, weight});
+}
+
+/* The length that so many windows cover along spatial axis d. */
+static int64_t span_of(const geometry *g, int d, int64_t windows) {
+    int64_t steps;
+    if (__builtin_mul_overflow(windows - 1, g->stride[d], &steps) || steps > INT64_MAX / 4) steps = INT64_MAX / 4;
+    return steps + (g->kernel[d] - 1) * g->dilation[d] + 1;
+}
+
+ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
+    transposed t = {*g, sizes};
+    for (int d = 0; d < g->axes; d++)
+        t.of_convolution.after[d] = span_of(g, d, kn_dim(y, 2 + d)) - g->before[d] - sizes[d];
+    return bilinear(spread_reals, y, weight, &t);
+}
+
+/* ---- The public ops ---- */
+
+static kn_shape kernel_of(const ir_node *x, const ir_node *weight) {
     if (weight->rank != x->rank)
-        return refuse(x, "the weight %s and the input %s differ in rank", IR_TYPE(weight), IR_TYPE(x));
-    if (!read_geometry(x, kernel, options, false, &g)) return end_op(x);
-    if (weight->shape[1] * g.groups != x->shape[1] || weight->shape[0] % g.groups)
+        ir_fail(x->graph, "the weight %s and the input %s differ in rank", IR_TYPE(weight), IR_TYPE(x));
+    kn_shape kernel = {.rank = (int)min64(max64(0, weight->rank - 2), KN_MAX_RANK)};
+    for (int d = 0; d < kernel.rank; d++) kernel.dims[d] = weight->shape[2 + d];
+    return kernel;
+}
+
+/* Ends the op. It is a transposed convolution if there are `sizes`. */
+static kn_value end_convolution(kn_value x, kn_value weight, kn_value bias, const geometry *g, const int64_t *sizes) {
+    if (bias && (bias->rank != 1 || bias->size != (sizes ? weight->shape[1] * g->groups : weight->shape[0])))
+        return refuse(x, "the bias %s does not fit the weight %s", IR_TYPE(bias), IR_TYPE(weight));
+    kn_value all[] = {x, weight, bias};
+    kn_dtype type = unify_tensors(3, all, AS_NUMBER);
+    for (int i = 0; i < 2 && type == KN_BOOL; i++) all[i] = ir_cast(all[i], KN_F32); /* a count must not wrap to 0 */
+    ir_node *y = sizes ? convolve_transposed(all[0], all[1], g, sizes) : convolve(all[0], all[1], g);
+    return end_as(bias ? kn_add(y, per_channel(all[2], x)) : y, type);
+}
+
+kn_value kn_conv_with(kn_value x, kn_value weight, kn_value bias, const kn_conv_options *options) {
+    if (!BEGIN("conv", x, weight, OPTIONAL(bias, x))) return refused(x);
+    geometry g;
+    if (!read_geometry(x, kernel_of(x, weight), options, false, &g)) return end_op(x);
+    if (weight->shape[1] != x->shape[1] / g.groups || weight->shape[0] % g.groups)
         return refuse(
             x,
             "the weight %s is not [out, in / groups, kernel...] for the input %s, with out divisible by %" PRId64
             " groups",
             IR_TYPE(weight), IR_TYPE(x), g.groups);
-    if (bias && (bias->rank != 1 || bias->shape[0] != weight->shape[0]))
-        return refuse(x, "the bias %s does not fit the weight %s", IR_TYPE(bias), IR_TYPE(weight));
-    kn_value all[] = {x, weight, bias};
-    kn_dtype type = unify_tensors(3, all, AS_NUMBER);
-    ir_node *y = convolve(all[0], all[1], &g);
-    for (int d = 0; bias && d < g.axes; d++) all[2] = ir_unsqueeze(all[2], 1);
-    return end_as(bias ? kn_add(y, all[2]) : y, type);
+    return end_convolution(x, weight, bias, &g, NULL);
+}
+
+/* Also gives the spatial sizes of the result. */
+static bool read_transposed(ir_node *x, kn_shape kernel, const kn_conv_options *given, geometry *g, int64_t *sizes) {
+    kn_conv_options options = conv_options_from(x, given);
+    kn_shape extra = options.output_padding;
+    int64_t added[MOST_SPATIAL_AXES] = {0};
+    options.output_padding.rank = 0;
+    options.size = sizeof options;
+    if (!read_geometry(x, kernel, &options, false, g)) return false;
+    read_list(x, "output padding", extra, g->axes, 0, added);
+    for (int d = 0; d < g->axes && !ir_failed(x->graph); d++) {
+        sizes[d] = span_of(g, d, x->shape[2 + d]) - 2 * g->before[d] + added[d];
+        if (added[d] >= max64(g->stride[d], g->dilation[d]))
+            ir_fail(x->graph, "an output padding of %" PRId64 " is not less than the stride or the dilation", added[d]);
+        if (sizes[d] < 1 || x->shape[2 + d] < 1)
+            ir_fail(x->graph, "with a padding of %" PRId64 ", nothing is left of axis %d of %s", g->before[d], 2 + d,
+                    IR_TYPE(x));
+    }
+    return !ir_failed(x->graph);
+}
+
+kn_value kn_conv_transpose_with(kn_value x, kn_value weight, kn_value bias, const kn_conv_options *options) {
+    if (!BEGIN("conv_transpose", x, weight, OPTIONAL(bias, x))) return refused(x);
+    geometry g;
+    int64_t sizes[MOST_SPATIAL_AXES];
+    if (!read_transposed(x, kernel_of(x, weight), options, &g, sizes)) return end_op(x);
+    if (weight->shape[0] != x->shape[1] || dims_size(2, (int64_t[]){weight->shape[1], g.groups}) < 0)
+        return refuse(x, "the weight %s is not [in, out / groups, kernel...] for the input %s", IR_TYPE(weight),
+                      IR_TYPE(x));
+    return end_convolution(x, weight, bias, &g, sizes);
+}
+
+/* Makes NAME.weight [first, second / groups, kernel...] and NAME.bias [channels]. */
+static void make_parameters(ir_node *x, const char *name, const geometry *g, int64_t channels, bool transposes,
+                            kn_value *made) {
+    int64_t first = transposes ? x->shape[1] : channels, second = transposes ? channels : x->shape[1];
+    if (channels % g->groups)
+        ir_fail(x->graph, "%" PRId64 " channels are not divisible by %" PRId64 " groups", channels, g->groups);
+    kn_shape shape = {2 + g->axes, {first, second / g->groups, g->kernel[0], g->kernel[1], g->kernel[2]}};
+    int64_t fan_in = dims_size(1 + g->axes, shape.dims + 1);
+    made[0] = uniform_parameter(x, name, "weight", shape, fan_in);
+    made[1] = uniform_parameter(x, name, "bias", KN_SHAPE(channels), fan_in);
 }
 
 kn_value kn_conv(kn_value x, const char *name, int64_t channels, kn_shape kernel, const kn_conv_options *options) {
     if (!BEGIN("conv", x)) return refused(x);
     geometry g;
+    kn_value made[2];
     if (!read_geometry(x, kernel, options, false, &g)) return end_op(x);
-    kn_shape shape = {2 + g.axes, {channels, x->shape[1] / g.groups, g.kernel[0], g.kernel[1], g.kernel[2]}};
-    int64_t fan_in = dims_size(1 + g.axes, shape.dims + 1);
-    ir_node *weight = uniform_parameter(x, name, "weight", shape, fan_in);
-    return end_op(kn_conv_with(x, weight, uniform_parameter(x, name, "bias", KN_SHAPE(channels), fan_in), options));
+    make_parameters(x, name, &g, channels, false, made);
+    return end_op(kn_conv_with(x, made[0], made[1], options));
+}
+
+kn_value kn_conv_transpose(kn_value x, const char *name, int64_t channels, kn_shape kernel,
+                           const kn_conv_options *options) {
+    if (!BEGIN("conv_transpose", x)) return refused(x);
+    geometry g;
+    kn_value made[2];
+    if (!read_transposed(x, kernel, options, &g, (int64_t[MOST_SPATIAL_AXES]){0})) return end_op(x);
+    make_parameters(x, name, &g, channels, true, made);
+    return end_op(kn_conv_transpose_with(x, made[0], made[1], options));
 }

@@ -11,11 +11,13 @@ typedef struct geometry {
     int64_t groups;
 } geometry;
 
+/* The defaults, with what the caller gave laid over them. */
+kn_conv_options conv_options_from(ir_node *x, const kn_conv_options *given);
 /* False, with the graph failed, if the options do not fit x. */
 bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *options, bool pooling, geometry *result);
 /* Pads the last axes and slides over them; the offsets within a window are added as further axes. */
 ir_node *windows_of(ir_node *x, const geometry *g, double padding);
-/* With weight [out, in / groups, kernel...], in f32, f64 or an integer type. */
+/* With weight [out, in / groups, kernel...], both of one type, which is not f16, bf16 or bool. */
 ir_node *convolve(ir_node *x, ir_node *weight, const geometry *g);
-/* The transpose of that in x, which had the spatial sizes `sizes`. */
+/* The transpose of that in x, which had the spatial sizes `sizes`; they decide the padding after. */
 ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes);

@@ -1,25 +1,158 @@
+/* Normalisation. Variances are taken about the mean, so a large offset costs no accuracy. */
 #include "frontend/nn/layer.h"
+#include <inttypes.h>
 
-kn_value kn_layer_norm_with(kn_value x, kn_value weight, kn_value bias, double eps) {
-    if (!BEGIN("layer_norm", x)) return refused(x);
-    if (!(eps > 0)) return refuse(x, "eps must be positive, not %g", eps);
+enum { X, WEIGHT, BIAS, MEAN, VARIANCE };
+static const char *const operand_names[] = {"input", "weight", "bias", "mean", "variance"};
+
+static bool check_eps(ir_node *x, double eps) {
+    if (!(eps > 0)) ir_fail(x->graph, "eps must be positive, not %g", eps);
+    return !ir_failed(x->graph);
+}
+
+static ir_node *inverse_deviation(ir_node *variance, double eps) { return kn_rsqrt(ir_with(IR_ADD, variance, eps)); }
+
+static ir_node *scale_and_shift(ir_node *y, ir_node *weight, ir_node *bias) {
+    if (weight) y = kn_mul(y, weight);
+    return bias ? kn_add(y, bias) : y;
+}
+
+/* ---- Over the last axes ---- */
+
+typedef enum centring { SUBTRACT_MEAN, KEEP_MEAN, ABOUT_ZERO } centring;
+
+static ir_node *standardize(ir_node *x, int first_axis, centring how, double eps) {
+    unsigned axes = all_axes(x) & ~((1U << first_axis) - 1);
+    ir_node *centred = how == ABOUT_ZERO ? x : kn_sub(x, mean_of(x, axes));
+    return kn_mul(how == KEEP_MEAN ? x : centred, inverse_deviation(mean_of(kn_square(centred), axes), eps));
+}
+
+static kn_value row_norm(const char *op, centring how, kn_value x, kn_value weight, kn_value bias, double eps) {
+    if (!BEGIN(op, x, OPTIONAL(weight, x), OPTIONAL(bias, x))) return refused(x);
+    if (!check_eps(x, eps)) return end_op(x);
     kn_value all[] = {x, weight, bias};
-    int rank = weight ? weight->rank : bias ? bias->rank : 1;
-    if (rank < 1 || rank > x->rank) return refuse(x, "%s does not have %d axes to normalise", IR_TYPE(x), rank);
-    for (int i = 1; i < 3; i++)
-        if (all[i] && !dims_equal(all[i]->rank, all[i]->shape, rank, x->shape + x->rank - rank))
-            return refuse(x, "the %s %s does not match the last axes of %s", i == 1 ? "weight" : "bias",
-                          IR_TYPE(all[i]), IR_TYPE(x));
-    kn_dtype type = unify_tensors(3, all, AS_FLOAT);
-    unsigned axes = all_axes(x) & ~((1U << (x->rank - rank)) - 1);
-    ir_node *centred = kn_sub(all[0], mean_of(all[0], axes));
-    ir_node *y = kn_mul(centred, kn_rsqrt(ir_with(IR_ADD, mean_of(kn_square(centred), axes), eps)));
-    if (weight) y = kn_mul(y, all[1]);
-    return end_as(bias ? kn_add(y, all[2]) : y, type);
+    int rank = (int)max64(1, weight ? weight->rank : bias ? bias->rank : 1);
+    if (x->rank == 0) return refuse(x, "%s has no axis to normalise", IR_TYPE(x));
+    for (int i = WEIGHT; i <= BIAS; i++)
+        if (all[i] && (rank > x->rank || !dims_equal(all[i]->rank, all[i]->shape, rank, x->shape + x->rank - rank)))
+            return refuse(x, "the %s %s does not match the last axes of %s", operand_names[i], IR_TYPE(all[i]),
+                          IR_TYPE(x));
+    kn_dtype type = unify_reals(3, all);
+    return end_as(scale_and_shift(standardize(all[X], x->rank - rank, how, eps), all[WEIGHT], all[BIAS]), type);
+}
+
+static kn_value row_norm_layer(const char *op, centring how, kn_value x, const char *name, double eps) {
+    if (!BEGIN(op, x)) return refused(x);
+    kn_shape shape = KN_SHAPE(kn_dim(x, -1));
+    ir_node *weight = constant_parameter(x, name, "weight", shape, 1);
+    return end_op(
+        row_norm(op, how, x, weight, how == ABOUT_ZERO ? NULL : constant_parameter(x, name, "bias", shape, 0), eps));
 }
 
 kn_value kn_layer_norm(kn_value x, const char *name, double eps) {
-    if (!BEGIN("layer_norm", x)) return refused(x);
-    ir_node *weight = constant_parameter(x, name, "weight", KN_SHAPE(kn_dim(x, -1)), 1);
-    return end_op(kn_layer_norm_with(x, weight, constant_parameter(x, name, "bias", KN_SHAPE(kn_dim(x, -1)), 0), eps));
+    return row_norm_layer("layer_norm", SUBTRACT_MEAN, x, name, eps);
+}
+
+kn_value kn_layer_norm_with(kn_value x, kn_value weight, kn_value bias, double eps) {
+    return row_norm("layer_norm", SUBTRACT_MEAN, x, weight, bias, eps);
+}
+
+kn_value kn_uncentred_layer_norm(kn_value x, const char *name, double eps) {
+    return row_norm_layer("uncentred_layer_norm", KEEP_MEAN, x, name, eps);
+}
+
+kn_value kn_uncentred_layer_norm_with(kn_value x, kn_value weight, kn_value bias, double eps) {
+    return row_norm("uncentred_layer_norm", KEEP_MEAN, x, weight, bias, eps);
+}
+
+kn_value kn_rms_norm(kn_value x, const char *name, double eps) {
+    return row_norm_layer("rms_norm", ABOUT_ZERO, x, name, eps);
+}
+
+kn_value kn_rms_norm_with(kn_value x, kn_value weight, double eps) {
+    return row_norm("rms_norm", ABOUT_ZERO, x, weight, NULL, eps);
+}
+
+/* ---- By channels ---- */
+
+/* Checks that all operands but the first are [channels], and shapes them to broadcast. */
+static bool align_channels(int count, kn_value *all) {
+    ir_node *x = all[X];
+    if (x->rank < 2) ir_fail(x->graph, "the input %s is not [batch, channels, ...]", IR_TYPE(x));
+    for (int i = WEIGHT; i < count && !ir_failed(x->graph); i++) {
+        if (all[i] && !dims_equal(all[i]->rank, all[i]->shape, 1, x->shape + 1))
+            ir_fail(x->graph, "the %s %s does not match the channels of %s", operand_names[i], IR_TYPE(all[i]),
+                    IR_TYPE(x));
+        if (all[i]) all[i] = per_channel(all[i], x);
+    }
+    return !ir_failed(x->graph);
+}
+
+kn_value kn_group_norm_with(kn_value x, int64_t groups, kn_value weight, kn_value bias, double eps) {
+    if (!BEGIN("group_norm", x, OPTIONAL(weight, x), OPTIONAL(bias, x))) return refused(x);
+    kn_value all[] = {x, weight, bias};
+    if (!check_eps(x, eps) || !align_channels(3, all)) return end_op(x);
+    if (groups < 1 || x->shape[1] % groups)
+        return refuse(x, "the channels of %s are not divisible by %" PRId64 " groups", IR_TYPE(x), groups);
+    kn_dtype type = unify_reals(3, all);
+    ir_node *y = ir_reshape(standardize(split_groups(all[X], 1, groups), 2, SUBTRACT_MEAN, eps), ir_dims_of(x));
+    return end_as(scale_and_shift(y, all[WEIGHT], all[BIAS]), type);
+}
+
+kn_value kn_group_norm(kn_value x, const char *name, int64_t groups, double eps) {
+    if (!BEGIN("group_norm", x)) return refused(x);
+    kn_shape shape = KN_SHAPE(kn_dim(x, 1));
+    ir_node *weight = constant_parameter(x, name, "weight", shape, 1);
+    return end_op(kn_group_norm_with(x, groups, weight, constant_parameter(x, name, "bias", shape, 0), eps));
+}
+
+/* A layer that is applied twice in a run, as in a siamese network, moves its statistics twice. */
+static void track(ir_node *running, ir_node *batch, double momentum) {
+    if (!running || momentum == 0 || (running->op != IR_STATE && running->op != IR_PARAMETER)) return;
+    ir_variable *v = ir_find_variable(running->graph, running->name);
+    ir_node *old = ir_widen(v->update ? v->update : running);
+    v->update = NULL;
+    kn_assign(running, kn_add(ir_with(IR_MUL, old, 1 - momentum),
+                              ir_with(IR_MUL, ir_reshape(batch, ir_dims_of(running)), momentum)));
+}
+
+kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value mean, kn_value variance, double eps,
+                            double momentum) {
+    if (!BEGIN("batch_norm", x, OPTIONAL(weight, x), OPTIONAL(bias, x), OPTIONAL(mean, x), OPTIONAL(variance, x)))
+        return refused(x);
+    kn_value all[] = {x, weight, bias, mean, variance};
+    if (!check_eps(x, eps) || !align_channels(5, all)) return end_op(x);
+    if (!(momentum >= 0 && momentum <= 1)) return refuse(x, "the momentum must be in [0, 1], not %g", momentum);
+    if (!mean != !variance) return refuse(x, "it needs both the mean and the variance, or neither");
+    if (mean && !(dtype_is_float(mean->dtype) && dtype_is_float(variance->dtype)))
+        return refuse(x, "the mean %s and the variance %s must be floating", IR_TYPE(mean), IR_TYPE(variance));
+    kn_dtype type = unify_reals(3, all);
+    if (x->graph->training || !mean) {
+        unsigned axes = all_axes(x) & ~2U;
+        double count = x->size ? (double)x->size / (double)x->shape[1] : 0;
+        if (count == 1) return refuse(x, "statistics need more than one value in each channel of %s", IR_TYPE(x));
+        all[MEAN] = mean_of(all[X], axes);
+        all[VARIANCE] = mean_of(kn_square(kn_sub(all[X], all[MEAN])), axes);
+        track(mean, all[MEAN], count ? momentum : 0);
+        track(variance, ir_with(IR_MUL, all[VARIANCE], count / (count - 1)), count ? momentum : 0);
+    }
+    ir_node *centred = kn_sub(all[X], ir_cast(all[MEAN], all[X]->dtype));
+    ir_node *scale = inverse_deviation(ir_cast(all[VARIANCE], all[X]->dtype), eps);
+    return end_as(scale_and_shift(centred, weight ? kn_mul(scale, all[WEIGHT]) : scale, all[BIAS]), type);
+}
+
+/* Small steps would be lost in f16 or bf16. */
+static ir_node *running_statistic(ir_node *x, const char *name, const char *suffix, double initial) {
+    return declare_variable(IR_STATE, scoped_name(x->graph, name, suffix),
+                            ir_full(x->graph, x->dtype == KN_F64 ? KN_F64 : KN_F32, IR_DIMS(kn_dim(x, 1)), initial));
+}
+
+kn_value kn_batch_norm(kn_value x, const char *name, double eps, double momentum) {
+    if (!BEGIN("batch_norm", x)) return refused(x);
+    kn_shape shape = KN_SHAPE(kn_dim(x, 1));
+    ir_node *weight = constant_parameter(x, name, "weight", shape, 1),
+            *bias = constant_parameter(x, name, "bias", shape, 0);
+    ir_node *mean = running_statistic(x, name, "running_mean", 0),
+            *variance = running_statistic(x, name, "running_var", 1);
+    return end_op(kn_batch_norm_with(x, weight, bias, mean, variance, eps, momentum));
 }

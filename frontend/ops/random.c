@@ -23,10 +23,7 @@ static ir_node *unit_uniform(ir_graph *g, kn_dtype dtype, ir_dims shape) {
     return ir_reshape(ir_with(IR_MUL, ir_cast(bits, dtype), dtype == KN_F64 ? 0x1p-53 : 0x1p-24), shape);
 }
 
-static kn_dtype drawn_in(ir_graph *g, kn_dtype dtype) {
-    if (!dtype_is_float(dtype)) ir_fail(g, "the type must be floating, not %s", kn_dtype_name(dtype));
-    return dtype == KN_F64 ? KN_F64 : KN_F32;
-}
+static kn_dtype drawn_in(kn_dtype dtype) { return dtype_part(dtype) == KN_F64 ? KN_F64 : KN_F32; }
 
 /* The largest value of a floating type that is below `limit`. */
 static double just_below(double limit, kn_dtype dtype) {
@@ -38,20 +35,61 @@ static double just_below(double limit, kn_dtype dtype) {
     return scalar_load(dtype, &bits, 0).f;
 }
 
+static double rounded_to(kn_dtype dtype, double x) {
+    return scalar_cast(scalar_cast((scalar){.f = x}, KN_F64, dtype), dtype, KN_F64).f;
+}
+
+static ir_node *uniform_reals(ir_graph *g, kn_dtype dtype, ir_dims shape, double lo, double hi) {
+    if (!isfinite(rounded_to(dtype, lo) + rounded_to(dtype, hi)) || !isfinite(rounded_to(drawn_in(dtype), hi - lo)))
+        return ir_fail(g, "the range from %g to %g is too wide for %s", lo, hi, kn_dtype_name(dtype));
+    ir_node *x = kn_affine(unit_uniform(g, drawn_in(dtype), shape), hi - lo, lo);
+    return lo == hi ? x : ir_with(IR_MIN, x, fmax(lo, just_below(hi, dtype))); /* rounding could reach hi */
+}
+
+static ir_node *uniform_integers(ir_graph *g, kn_dtype dtype, ir_dims shape, double lo, double hi) {
+    double last = fmax(lo, hi - 1);
+    if (rounded_to(dtype, lo) != lo || rounded_to(dtype, last) != last || hi != floor(hi) || fmax(-lo, hi) > 0x1p53)
+        return ir_fail(g, "the range from %g to %g is not of whole numbers, up to 2^53, that %s holds", lo, hi,
+                       kn_dtype_name(dtype));
+    ir_node *x = ir_unary(IR_FLOOR, ir_with(IR_MUL, unit_uniform(g, KN_F64, shape), hi - lo));
+    return ir_with(IR_MIN, ir_with(IR_ADD, x, lo), last);
+}
+
 kn_value kn_uniform(kn_graph *g, kn_dtype dtype, kn_shape shape, double lo, double hi) {
     if (!begin_in(g, "uniform")) return refused_in(g);
+    if (!dtype_is_valid(dtype)) return refuse(&g->poison, "%d is not an element type", (int)dtype);
     if (!(lo <= hi) || !isfinite(hi - lo))
         return refuse(&g->poison, "the range must be finite with lo <= hi, not lo = %g and hi = %g", lo, hi);
-    ir_node *x = kn_affine(unit_uniform(g, drawn_in(g, dtype), ir_dims_from(shape)), hi - lo, lo);
-    if (ir_failed(g) || lo == hi) return end_as(x, ir_failed(g) ? KN_F32 : dtype);
-    return end_as(ir_with(IR_MIN, x, fmax(lo, just_below(hi, dtype))), dtype); /* rounding could reach hi */
+    ir_dims dims = ir_dims_from(shape);
+    if (!dtype_is_inexact(dtype)) return end_as(uniform_integers(g, dtype, dims, lo, hi), dtype);
+    ir_node *x = uniform_reals(g, dtype_part(dtype), dims, lo, hi);
+    if (dtype_is_complex(dtype)) x = ir_binary(IR_COMPLEX, x, uniform_reals(g, x->dtype, dims, lo, hi));
+    return end_as(x, dtype);
 }
 
 kn_value kn_normal(kn_graph *g, kn_dtype dtype, kn_shape shape, double mean, double deviation) {
     if (!begin_in(g, "normal")) return refused_in(g);
+    if (!dtype_is_inexact(dtype))
+        return refuse(&g->poison, "the type must be floating or complex, not %s", kn_dtype_name(dtype));
     if (!(deviation >= 0)) return refuse(&g->poison, "the deviation must not be negative, but is %g", deviation);
-    ir_node *first = unit_uniform(g, drawn_in(g, dtype), ir_dims_from(shape)); /* Box and Muller's transform */
+    ir_node *first = unit_uniform(g, drawn_in(dtype), ir_dims_from(shape)); /* Box and Muller's transform */
     ir_node *angle = ir_with(IR_MUL, unit_uniform(g, first->dtype, ir_dims_of(first)), 2 * M_PI);
     ir_node *radius = ir_unary(IR_SQRT, ir_with(IR_MUL, ir_unary(IR_LOG, kn_affine(first, -1, 1)), -2));
-    return end_as(kn_affine(ir_binary(IR_MUL, radius, ir_unary(IR_COS, angle)), deviation, mean), dtype);
+    if (dtype_is_complex(dtype)) deviation *= M_SQRT1_2;
+    ir_node *x = kn_affine(ir_binary(IR_MUL, radius, ir_unary(IR_COS, angle)), deviation, mean);
+    if (dtype_is_complex(dtype))
+        x = ir_binary(IR_COMPLEX, x, ir_with(IR_MUL, ir_binary(IR_MUL, radius, ir_unary(IR_SIN, angle)), deviation));
+    return end_as(x, dtype);
+}
+
+kn_value kn_bernoulli(kn_value probability, kn_dtype dtype, kn_shape shape) {
+    if (!BEGIN("bernoulli", probability)) return refused(probability);
+    double known;
+    if (!dtype_is_valid(dtype)) return refuse(probability, "%d is not an element type", (int)dtype);
+    if (is_known_number(probability, &known) && !(known >= 0 && known <= 1))
+        return refuse(probability, "the probability must be in [0, 1], not %g", known);
+    require_order(probability);
+    unify_tensors(1, &probability, AS_FLOAT);
+    ir_node *p = ir_broadcast(probability, ir_dims_from(shape));
+    return end_as(ir_binary(IR_LT, unit_uniform(p->graph, p->dtype, ir_dims_of(p)), p), dtype);
 }
