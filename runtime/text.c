@@ -1,6 +1,8 @@
 #include "runtime/text.h"
 #include "runtime/memory.h"
+#include <errno.h>
 #include <langinfo.h>
+#include <locale.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -52,6 +54,28 @@ void text_real(text *t, double value, bool is_double) {
         text_printf(t, "%.*s.%s", (int)(found - digits), digits, found + strlen(point));
     else
         text_printf(t, "%s", digits);
+}
+
+bool text_read_real(const char *digits, bool is_double, double *value) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) return false;
+    char *end;
+    errno = 0;
+    *value = is_double ? strtod_l(digits, &end, plain) : strtof_l(digits, &end, plain);
+    bool overflows = errno == ERANGE && isinf(*value);
+    freelocale(plain);
+    return end != digits && !*end && !overflows;
+}
+
+bool text_read_integer(const char *digits, bool *negative, uint64_t *magnitude) {
+    *negative = *digits == '-';
+    *magnitude = 0;
+    digits += *digits == '-' || *digits == '+';
+    for (const char *at = digits; *at; at++)
+        if (*at < '0' || *at > '9' || __builtin_mul_overflow(*magnitude, 10, magnitude) ||
+            __builtin_add_overflow(*magnitude, *at - '0', magnitude))
+            return false;
+    return *digits != '\0';
 }
 
 void text_quoted(text *t, const char *string) {

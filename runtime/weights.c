@@ -1,5 +1,4 @@
 #include "runtime/weights.h"
-#include "runtime/dtype.h"
 #include <string.h>
 
 size_t tensor_bytes(const kn_tensor *tensor) {
@@ -28,11 +27,14 @@ kn_weights *weights_hold(kn_weights *weights) {
 void kn_weights_free(kn_weights *weights) {
     if (!weights || atomic_fetch_sub(&weights->holders, 1) > 1) return;
     EACH (w, weights->list) release_data(w);
+    EACH (entry, weights->metadata) kn_free(entry->value);
+    file_release(&weights->file);
     pthread_mutex_destroy(&weights->lock);
     arena_free(&weights->arena);
     kn_free(weights);
 }
 
+uint64_t kn_weights_seed(const kn_weights *weights) { return weights ? weights->seed : 0; }
 int kn_weights_count(const kn_weights *weights) { return weights ? weights->list.count : 0; }
 
 const kn_tensor *kn_weights_at(const kn_weights *weights, int index) {
@@ -85,20 +87,19 @@ bool weight_make_own(kn_weights *weights, weight *w, kn_error *error) {
 
 static bool mismatch(const kn_tensor *given, const kn_tensor *wanted, kn_error *error) {
     return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the program needs %s", wanted->name,
-                     dtype_describe(given->dtype, given->shape.rank, given->shape.dims).text,
-                     dtype_describe(wanted->dtype, wanted->shape.rank, wanted->shape.dims).text);
+                     TENSOR_TYPE(given), TENSOR_TYPE(wanted));
 }
 
-/* Conversion may round, but may not drop a fraction or an imaginary part. */
-static bool convertible(const kn_tensor *given, const kn_tensor *wanted) {
-    return dims_equal(given->shape.rank, given->shape.dims, wanted->shape.rank, wanted->shape.dims) &&
-           dtype_is_inexact(given->dtype) <= dtype_is_inexact(wanted->dtype) &&
-           dtype_is_complex(given->dtype) <= dtype_is_complex(wanted->dtype);
+bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *error) {
+    return (dims_equal(given->shape.rank, given->shape.dims, wanted->shape.rank, wanted->shape.dims) &&
+            dtype_is_inexact(given->dtype) <= dtype_is_inexact(wanted->dtype) &&
+            dtype_is_complex(given->dtype) <= dtype_is_complex(wanted->dtype)) ||
+           mismatch(given, wanted, error);
 }
 
 bool weight_bind(weight *w, const kn_tensor *wanted, kn_error *error) {
     bool same_type = w->tensor.dtype == wanted->dtype;
-    if (!convertible(&w->tensor, wanted) || (w->bound && !same_type)) return mismatch(&w->tensor, wanted, error);
+    if (!tensor_fits(&w->tensor, wanted, NULL) || (w->bound && !same_type)) return mismatch(&w->tensor, wanted, error);
     if (!same_type || (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype))) {
         void *converted = memory_alloc(tensor_bytes(wanted));
         if (!converted) return error_no_memory(error);
@@ -111,17 +112,20 @@ bool weight_bind(weight *w, const kn_tensor *wanted, kn_error *error) {
     return true;
 }
 
-bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error) {
-    if (!weights || !tensor || !tensor->name)
-        return error_set(error, KN_ERROR_INVALID, "kn_weights_set needs a set and a named tensor");
+bool tensor_check(const kn_tensor *tensor, kn_error *error) {
+    if (!tensor || !tensor->name) return error_set(error, KN_ERROR_INVALID, "the tensor is NULL or has no name");
     int64_t size = kn_shape_size(tensor->shape);
-    if (size < 0 || !dtype_is_valid(tensor->dtype) || (size && !tensor->data))
-        return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" has an invalid type or shape, or no data",
-                         tensor->name);
+    return (size >= 0 && dtype_is_valid(tensor->dtype) && (!size || tensor->data)) ||
+           error_set(error, KN_ERROR_INVALID, "tensor \"%s\" has an invalid type or shape, or no data", tensor->name);
+}
+
+bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error) {
+    if (!weights) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
+    if (!tensor_check(tensor, error)) return false;
+    int64_t size = kn_shape_size(tensor->shape);
     weight *w = names_get(&weights->by_name, tensor->name);
     if (w && w->bound) {
-        if (!convertible(tensor, &w->tensor)) return mismatch(tensor, &w->tensor, error);
-        if (!weight_make_own(weights, w, error)) return false;
+        if (!tensor_fits(tensor, &w->tensor, error) || !weight_make_own(weights, w, error)) return false;
         dtype_convert((void *)w->tensor.data, w->tensor.dtype, tensor->data, tensor->dtype, size);
         atomic_fetch_add(&weights->version, 1);
         return true;
@@ -130,4 +134,57 @@ bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *erro
     if (!data) return error_no_memory(error);
     dtype_convert(data, tensor->dtype, tensor->data, tensor->dtype, size);
     return weights_adopt(weights, &(kn_tensor){tensor->name, tensor->dtype, tensor->shape, data}, data, error) != NULL;
+}
+
+bool weights_share(kn_weights *weights, const char *name, kn_weights *lender, const char *source, kn_error *error) {
+    const weight *lent = names_get(&lender->by_name, source), *old = names_get(&weights->by_name, name);
+    kn_tensor tensor = lent->tensor;
+    tensor.name = name;
+    if (old && old->bound) return kn_weights_set(weights, &tensor, error);
+    return weights_borrow(weights, lent->lender ? lent->lender : lender, &tensor, error);
+}
+
+const char *after_prefix(const char *string, const char *prefix) {
+    size_t length = strlen(prefix);
+    return strncmp(string, prefix, length) == 0 ? string + length : NULL;
+}
+
+static metadata_entry *add_key(kn_weights *weights, const char *key) {
+    metadata_entry *entry = ARENA_NEW(&weights->arena, metadata_entry, 1);
+    if (entry) entry->key = arena_string(&weights->arena, key);
+    if (!entry || !entry->key || !LIST_PUSH(&weights->arena, weights->metadata, entry)) return NULL;
+    if (names_put(&weights->arena, &weights->metadata_by_key, entry->key, entry)) return entry;
+    weights->metadata.count--;
+    return NULL;
+}
+
+bool weights_put_metadata(kn_weights *weights, const char *key, const char *value, kn_error *error) {
+    size_t bytes = strlen(value) + 1;
+    char *copy = memory_alloc(bytes);
+    metadata_entry *entry = names_get(&weights->metadata_by_key, key);
+    if (!copy || (!entry && !(entry = add_key(weights, key)))) {
+        kn_free(copy);
+        return error_no_memory(error);
+    }
+    memcpy(copy, value, bytes);
+    kn_free(entry->value);
+    entry->value = copy;
+    return true;
+}
+
+bool kn_weights_set_metadata(kn_weights *weights, const char *key, const char *value, kn_error *error) {
+    if (!weights || !key || !value) return error_set(error, KN_ERROR_INVALID, "the set, the key or the value is NULL");
+    if (after_prefix(key, OWN_PREFIX))
+        return error_set(error, KN_ERROR_INVALID,
+                         "the key \"%s\" starts with \"" OWN_PREFIX "\", as only Kiln's own may", key);
+    return weights_put_metadata(weights, key, value, error);
+}
+
+const char *kn_weights_metadata(const kn_weights *weights, const char *key) {
+    const metadata_entry *entry = weights && key ? names_get(&weights->metadata_by_key, key) : NULL;
+    return entry ? entry->value : NULL;
+}
+
+const char *kn_weights_metadata_key(const kn_weights *weights, int index) {
+    return weights && index >= 0 && index < weights->metadata.count ? weights->metadata.items[index]->key : NULL;
 }

@@ -1,5 +1,7 @@
 /* The inside of a set of named tensors. */
 #pragma once
+#include "runtime/dtype.h"
+#include "runtime/file.h"
 #include "runtime/names.h"
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,10 +13,18 @@ typedef struct weight {
     bool bound;         /* a runner uses it, so its type and shape are fixed */
 } weight;
 
+typedef struct metadata_entry {
+    const char *key;
+    char *value; /* owned */
+} metadata_entry;
+
 struct kn_weights {
     arena arena;
     LIST(weight *) list;
     name_table by_name;
+    LIST(metadata_entry *) metadata;
+    name_table metadata_by_key;
+    file_contents file; /* of a set that stands for a file: its tensors point here, and other sets borrow them */
     uint64_t seed;
     atomic_int holders;
     atomic_uint_fast64_t version; /* rises with each change of a value, so that runners prepare again */
@@ -31,4 +41,20 @@ bool weight_make_own(kn_weights *weights, weight *w, kn_error *error);
 /* Fixes an entry as a variable of the wanted type and shape, converting its values if need be. */
 bool weight_bind(weight *w, const kn_tensor *wanted, kn_error *error);
 
+/* Like kn_weights_set for `lender`'s tensor `source`, but with no copy until one is needed. While a set has borrowers,
+ * its tensors may not change. */
+bool weights_share(kn_weights *weights, const char *name, kn_weights *lender, const char *source, kn_error *error);
+/* Takes Kiln's own keys too. */
+bool weights_put_metadata(kn_weights *weights, const char *key, const char *value, kn_error *error);
+
+/* What the names of Kiln's own metadata and tensors in a file start with. */
+#define OWN_PREFIX "kiln."
+/* The rest of the string, or NULL if it does not start so. */
+const char *after_prefix(const char *string, const char *prefix);
+
 size_t tensor_bytes(const kn_tensor *tensor);
+/* Whether a caller's tensor has a name, a valid type and shape, and data. */
+bool tensor_check(const kn_tensor *tensor, kn_error *error);
+/* Whether `given` has the wanted shape, and a type that converts without dropping a fraction or an imaginary part. */
+bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *error);
+#define TENSOR_TYPE(t) (dtype_describe((t)->dtype, (t)->shape.rank, (t)->shape.dims).text)

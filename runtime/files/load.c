@@ -1,0 +1,130 @@
+/* From a tensor file in either format to a user's set. */
+#include "runtime/files/formats.h"
+#include <string.h>
+
+bool blame_file(const char *path, kn_error *error) {
+    return error && error_set(error, error->status, "%s: %s", path, error->message);
+}
+
+bool add_file_tensor(kn_weights *file, kn_tensor tensor, kn_error *error) {
+    size_t bytes = tensor_bytes(&tensor);
+    unsigned char *data = (unsigned char *)tensor.data;
+    for (size_t i = 0; tensor.dtype == KN_BOOL && i < bytes; i++)
+        if (data[i] > 1) data[i] = 1; /* generated code counts on 0 or 1 */
+    if ((uintptr_t)data % kn_dtype_size(dtype_part(tensor.dtype))) return kn_weights_set(file, &tensor, error);
+    return weights_adopt(file, &tensor, NULL, error) != NULL;
+}
+
+/* What a file that is in neither format seems to be; NULL if it may be safetensors. */
+static const char *other_format(const file_contents *contents) {
+    static const struct {
+        const char *magic, *what;
+    } known[] = {{"PK\3\4", "a zip archive, such as .npz or PyTorch's .pt"},
+                 {"version https://git-lfs", "a Git LFS pointer, whose contents were not fetched"},
+                 {"\x89HDF", "HDF5"},
+                 {"GGUF", "GGUF"},
+                 {"\x1f\x8b", "compressed with gzip"}};
+    if (contents->size == 0) return "empty";
+    if (contents->size <= 8 || contents->data[8] == '{') return NULL;
+    for (int i = 0; i < COUNT_OF(known); i++) {
+        size_t length = strlen(known[i].magic);
+        if (contents->size >= length && memcmp(contents->data, known[i].magic, length) == 0) return known[i].what;
+    }
+    return memcmp(contents->data + 4, "\0\0\0\0", 4) == 0 ? NULL : "in another format"; /* a header's length is small */
+}
+
+static bool read_contents(kn_weights *file, const char *path, kn_error *error) {
+    if (npy_has_magic(&file->file)) {
+        char *name = arena_string(&file->arena, path_base(path)), *dot = name ? strrchr(name, '.') : NULL;
+        if (dot && dot != name) *dot = '\0';
+        return name ? npy_read(file, name, error) : error_no_memory(error);
+    }
+    const char *other = other_format(&file->file);
+    return other ? MALFORMED(error, "the file is not safetensors or .npy: it is %s", other)
+                 : safetensors_read(file, error);
+}
+
+kn_weights *tensor_file_read(const char *path, kn_error *error) {
+    kn_weights *file = kn_weights_new(0);
+    if (!file) error_no_memory(error);
+    if (file && file_read(path, &file->file, error) && (read_contents(file, path, error) || blame_file(path, error)))
+        return file;
+    kn_weights_free(file);
+    return NULL;
+}
+
+/* What a tensor of the file is called in the set; NULL if it is not for the set. */
+static const char *name_in_set(const transfer *t, const char *name) {
+    if (t->state)
+        name = after_prefix(name, STATE_PREFIX);
+    else if ((after_prefix(name, STATE_PREFIX) && kn_weights_metadata(t->file, CHECKPOINT_KEY)) ||
+             (after_prefix(name, CONSTANT_PREFIX) && kn_weights_metadata(t->file, GRAPH_KEY)))
+        return NULL;
+    return name && (!t->only_known || kn_weights_find(t->to, name)) ? name : NULL;
+}
+
+static bool check_tensors(const transfer *t, arena *scratch, kn_error *error) {
+    name_table offered = {0};
+    EACH (w, t->file->list) {
+        const char *name = name_in_set(t, w->tensor.name);
+        if (name && !names_put(scratch, &offered, name, &w->tensor)) return error_no_memory(error);
+    }
+    EACH (w, t->to->list) {
+        const kn_tensor *given = names_get(&offered, w->tensor.name);
+        if (!given && t->needs_all)
+            return error_set(error, KN_ERROR_INVALID, "%s \"%s\" (%s) is missing", t->state ? "the state" : "tensor",
+                             w->tensor.name, TENSOR_TYPE(&w->tensor));
+        if (given && (w->bound || t->needs_all) && !tensor_fits(given, &w->tensor, error)) return false;
+    }
+    return true;
+}
+
+bool transfer_check(const transfer *t, kn_error *error) {
+    arena scratch = {0};
+    bool ok = check_tensors(t, &scratch, error);
+    arena_free(&scratch);
+    return ok;
+}
+
+bool copy_metadata(kn_weights *to, const kn_weights *from, kn_error *error) {
+    EACH (entry, from->metadata)
+        if (!after_prefix(entry->key, OWN_PREFIX) && !weights_put_metadata(to, entry->key, entry->value, error))
+            return false;
+    return true;
+}
+
+bool transfer_apply(const transfer *t, kn_error *error) {
+    EACH (w, t->file->list) {
+        const char *name = name_in_set(t, w->tensor.name);
+        if (name && !weights_share(t->to, name, t->file, w->tensor.name, error)) return false;
+    }
+    return t->state || copy_metadata(t->to, t->file, error);
+}
+
+static bool load(transfer t, const char *path, kn_error *error) {
+    if (!t.to) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
+    t.file = tensor_file_read(path, error);
+    bool ok = t.file && (transfer_check(&t, error) || blame_file(path, error)) && transfer_apply(&t, error);
+    kn_weights_free(t.file);
+    return ok;
+}
+
+bool kn_weights_load(kn_weights *weights, const char *path, kn_error *error) {
+    return load((transfer){.to = weights}, path, error);
+}
+
+bool kn_weights_restore(kn_weights *weights, const char *path, kn_error *error) {
+    return load((transfer){.to = weights, .needs_all = true, .only_known = true}, path, error);
+}
+
+bool kn_weights_load_as(kn_weights *weights, const char *name, const char *path, kn_error *error) {
+    if (!weights || !name) return error_set(error, KN_ERROR_INVALID, "the set or the name is NULL");
+    kn_weights *file = tensor_file_read(path, error);
+    if (!file) return false;
+    const kn_tensor *t = file->list.count == 1 ? kn_weights_at(file, 0) : kn_weights_find(file, name);
+    bool ok = t ? weights_share(weights, name, file, t->name, error)
+                : error_set(error, KN_ERROR_INVALID, "none of the file's %d tensors is called \"%s\"", file->list.count,
+                            name);
+    kn_weights_free(file);
+    return ok || blame_file(path, error);
+}
