@@ -1,4 +1,5 @@
 #include "workloads.h"
+#include <math.h>
 #include <stdio.h>
 
 static kn_value input(kn_graph *g, const char *name, kn_shape shape) { return kn_input(g, name, KN_F32, shape); }
@@ -69,10 +70,14 @@ static void lstm_infer(kn_graph *g) {
     kn_output("y", results[2]);
 }
 
-static void mlp_train(kn_graph *g) {
-    kn_value x = kn_relu(kn_linear(input(g, "x", KN_SHAPE(128, 784)), "l1", 512));
-    classify(kn_linear(kn_relu(kn_linear(x, "l2", 256)), "l3", 10), KN_SHAPE(128));
+static void mlp(kn_graph *g, int batch, int first, int second) {
+    kn_value x = kn_relu(kn_linear(input(g, "x", KN_SHAPE(batch, 784)), "l1", first));
+    classify(kn_linear(kn_relu(kn_linear(x, "l2", second)), "l3", 10), KN_SHAPE(batch));
 }
+
+static void mlp_train(kn_graph *g) { mlp(g, 128, 512, 256); }
+static void mlp_32(kn_graph *g) { mlp(g, 32, 512, 256); }
+static void mlp_37_250(kn_graph *g) { mlp(g, 37, 500, 250); }
 
 static kn_value conv(kn_value x, const char *name, int channels, int kernel, int stride) {
     kn_conv_options options = KN_CONV_DEFAULTS;
@@ -93,29 +98,69 @@ static kn_value attend(kn_value q, kn_value k, kn_value v, bool causal) {
     return kn_attention(q, k, v, &options);
 }
 
+/* The parts of a transformer block: the library's, or the same in small ops. */
+typedef struct spelling {
+    kn_value (*norm)(kn_value x, const char *name);
+    kn_value (*gelu)(kn_value x);
+    kn_value (*attend)(kn_value q, kn_value k, kn_value v, bool causal);
+} spelling;
+
+static kn_value norm(kn_value x, const char *name) { return kn_layer_norm(x, name, 1e-5); }
+static const spelling library = {norm, kn_gelu, attend};
+
+static kn_value small_norm(kn_value x, const char *name) {
+    kn_graph *g = kn_graph_of(x);
+    kn_value centred = kn_sub(x, kn_mean_over(x, KN_AXES(-1), true));
+    kn_value y =
+        kn_div(centred, kn_sqrt(kn_add(kn_mean_over(kn_square(centred), KN_AXES(-1), true), kn_scalar(g, 1e-5))));
+    kn_push_scope(g, name);
+    y = kn_mul(y, kn_parameter("weight", kn_ones(g, KN_F32, KN_SHAPE(kn_dim(x, -1)))));
+    y = kn_add(y, kn_parameter("bias", kn_zeros(g, KN_F32, KN_SHAPE(kn_dim(x, -1)))));
+    kn_pop_scope(g);
+    return y;
+}
+
+static kn_value small_gelu(kn_value x) {
+    kn_graph *g = kn_graph_of(x);
+    return kn_mul(kn_mul(x, kn_add(kn_erf(kn_div(x, kn_scalar(g, M_SQRT2))), kn_scalar(g, 1))), kn_scalar(g, 0.5));
+}
+
+static kn_value small_attend(kn_value q, kn_value k, kn_value v, bool causal) {
+    kn_value scores =
+        kn_div(kn_matmul(q, kn_transpose(k, -1, -2)), kn_scalar(kn_graph_of(q), sqrt((double)kn_dim(q, -1))));
+    (void)causal;
+    kn_value raised = kn_exp(kn_sub(scores, kn_stop_gradient(kn_max_over(scores, KN_AXES(-1), true))));
+    return kn_matmul(kn_div(raised, kn_sum_over(raised, KN_AXES(-1), true)), v);
+}
+
+static const spelling small_ops = {small_norm, small_gelu, small_attend};
+
 /* Pre-norm transformer blocks on [batch, time, width]. */
-static kn_value blocks(kn_value x, int count, int heads, bool causal) {
+static kn_value blocks(const spelling *ops, kn_value x, int count, int heads, bool causal) {
     int64_t width = kn_dim(x, 2);
     for (int block = 0; block < count; block++) {
         push_numbered(kn_graph_of(x), "block", block);
-        kn_value all = kn_linear(kn_layer_norm(x, "norm1", 1e-5), "qkv", 3 * width), part[3];
+        kn_value all = kn_linear(ops->norm(x, "norm1"), "qkv", 3 * width), part[3];
         for (int i = 0; i < 3; i++)
             part[i] = kn_transpose(
                 kn_reshape(kn_narrow(all, 2, i * width, width), KN_SHAPE(kn_dim(x, 0), kn_dim(x, 1), heads, -1)), 1, 2);
-        kn_value mixed = kn_reshape(kn_transpose(attend(part[0], part[1], part[2], causal), 1, 2), kn_shape_of(x));
+        kn_value mixed = kn_reshape(kn_transpose(ops->attend(part[0], part[1], part[2], causal), 1, 2), kn_shape_of(x));
         x = kn_add(x, kn_linear(mixed, "out", width));
-        x = kn_add(x, kn_linear(kn_gelu(kn_linear(kn_layer_norm(x, "norm2", 1e-5), "up", 4 * width)), "down", width));
+        x = kn_add(x, kn_linear(ops->gelu(kn_linear(ops->norm(x, "norm2"), "up", 4 * width)), "down", width));
         kn_pop_scope(kn_graph_of(x));
     }
     return x;
 }
 
-static void gpt_train(kn_graph *g) {
+static void gpt(kn_graph *g, const spelling *ops, int layers) {
     kn_value table = kn_parameter("tokens.weight", kn_normal(g, KN_F32, KN_SHAPE(256, 128), 0, 0.02));
     kn_value x = kn_gather(table, kn_input(g, "tokens", KN_I32, KN_SHAPE(8, 128)), 0);
     x = kn_add(x, kn_parameter("positions", kn_normal(g, KN_F32, KN_SHAPE(128, 128), 0, 0.02)));
-    classify(kn_linear(kn_layer_norm(blocks(x, 4, 4, true), "norm", 1e-5), "head", 256), KN_SHAPE(8, 128));
+    classify(kn_linear(ops->norm(blocks(ops, x, layers, 4, true), "norm"), "head", 256), KN_SHAPE(8, 128));
 }
+
+static void gpt_train(kn_graph *g) { gpt(g, &library, 4); }
+static void gpt_40_layers(kn_graph *g) { gpt(g, &library, 40); }
 
 static void attention(kn_graph *g) {
     kn_shape shape = KN_SHAPE(1, 8, 1024, 64);
@@ -123,7 +168,33 @@ static void attention(kn_graph *g) {
     kn_output("y", attend(q, k, v, true));
 }
 
-static void encoder_infer(kn_graph *g) { kn_output("y", blocks(input(g, "x", KN_SHAPE(1, 128, 384)), 6, 12, false)); }
+static void encoder(kn_graph *g, const spelling *ops, int tokens) {
+    kn_output("y", blocks(ops, input(g, "x", KN_SHAPE(1, tokens, 384)), 6, 12, false));
+}
+
+static void encoder_infer(kn_graph *g) { encoder(g, &library, 128); }
+static void encoder_197(kn_graph *g) { encoder(g, &library, 197); }
+static void encoder_spelled(kn_graph *g) { encoder(g, &small_ops, 128); }
+
+static void square_product(kn_graph *g, int size) {
+    kn_value a = input(g, "a", KN_SHAPE(size, size));
+    kn_output("y", kn_matmul(a, input(g, "b", KN_SHAPE(size, size))));
+}
+
+static void matmul_64(kn_graph *g) { square_product(g, 64); }
+static void matmul_256(kn_graph *g) { square_product(g, 256); }
+static void matmul_512(kn_graph *g) { square_product(g, 512); }
+static void matmul_1024(kn_graph *g) { square_product(g, 1024); }
+static void matmul_2048(kn_graph *g) { square_product(g, 2048); }
+
+static void depthwise(kn_graph *g) {
+    kn_conv_options options = KN_CONV_DEFAULTS;
+    options.padding = KN_SHAPE(1);
+    options.groups = 192;
+    kn_value x = input(g, "x", KN_SHAPE(1, 32, 56, 56));
+    x = kn_relu(kn_conv(kn_relu(conv(x, "expand", 192, 1, 1)), "depthwise", 192, KN_SHAPE(3), &options));
+    kn_output("y", conv(x, "project", 32, 1, 1));
+}
 
 static void resnet_infer(kn_graph *g) {
     kn_conv_options pool = KN_CONV_DEFAULTS;
@@ -141,6 +212,11 @@ static void resnet_infer(kn_graph *g) {
     kn_output("y", kn_linear(kn_mean_over(x, KN_AXES(2, 3), false), "fc", 1000));
 }
 
+#define MLP_FLOPS(batch, first, second)                                                                                \
+    (2.0 * (batch) * (2 * 784 * (first) + 3 * (first) * (second) + 3 * (second) * 10))
+#define GPT_FLOPS(layers) (6.0 * 1024 * ((layers) * (12 * 128 * 128 + 128 * 128) + 128 * 256))
+#define ENCODER_FLOPS(tokens) (2.0 * (tokens) * 6 * (12 * 384 * 384 + 2 * (tokens) * 384))
+
 const workload workloads[] = {
     {"bias_gelu", bias_gelu, 0, 0, 3.0 * 2048 * 1024 * 4},
     {"softmax", softmax, 0, 0, 17.0 * 512 * 512 * 4},
@@ -149,11 +225,28 @@ const workload workloads[] = {
     {"tiny_infer", tiny_infer, 0, 2.0 * (16 * 64 + 64 * 64 + 64 * 4), 0},
     {"tiny_train", tiny_train, 0, 2.0 * 32 * (2 * 16 * 64 + 3 * 64 * 64 + 3 * 64 * 4), 0},
     {"lstm_infer", lstm_infer, 0, 2.0 * 64 * 80 * 256, 0},
-    {"mlp_train", mlp_train, 10, 2.0 * 128 * (2 * 784 * 512 + 3 * 512 * 256 + 3 * 256 * 10), 0},
+    {"mlp_train", mlp_train, 10, MLP_FLOPS(128, 512, 256), 0},
     {"cnn_train", cnn_train, 10, 2.0 * 64 * (2 * 784 * 9 * 16 + 3 * 196 * 144 * 32 + 3 * 1568 * 128 + 3 * 1280), 0},
-    {"gpt_train", gpt_train, 256, 6.0 * 1024 * (4 * (12 * 128 * 128 + 128 * 128) + 128 * 256), 0},
+    {"gpt_train", gpt_train, 256, GPT_FLOPS(4), 0},
     {"attention", attention, 0, 2.0 * 8 * 1024 * 1024 * 64, 0},
-    {"encoder_infer", encoder_infer, 0, 2.0 * 128 * 6 * (12 * 384 * 384 + 2 * 128 * 384), 0},
+    {"encoder_infer", encoder_infer, 0, ENCODER_FLOPS(128), 0},
     {"resnet_infer", resnet_infer, 0, 2.0 * 1814073344, 0},
+    {0},
+};
+
+const workload variants[] = {
+    {"mlp_32", mlp_32, 10, MLP_FLOPS(32, 512, 256), 0},
+    {"mlp_37_250", mlp_37_250, 10, MLP_FLOPS(37, 500, 250), 0},
+    {"encoder_infer", encoder_infer, 0, ENCODER_FLOPS(128), 0},
+    {"encoder_197", encoder_197, 0, ENCODER_FLOPS(197), 0},
+    {"encoder_spelled", encoder_spelled, 0, ENCODER_FLOPS(128), 0},
+    {"gpt_train", gpt_train, 256, GPT_FLOPS(4), 0},
+    {"gpt_40_layers", gpt_40_layers, 256, GPT_FLOPS(40), 0},
+    {"depthwise", depthwise, 0, 2.0 * 56 * 56 * 192 * (32 + 9 + 32), 0},
+    {"matmul_64", matmul_64, 0, 2.0 * 64 * 64 * 64, 0},
+    {"matmul_256", matmul_256, 0, 2.0 * 256 * 256 * 256, 0},
+    {"matmul_512", matmul_512, 0, 2.0 * 512 * 512 * 512, 0},
+    {"matmul_1024", matmul_1024, 0, 2.0 * 1024 * 1024 * 1024, 0},
+    {"matmul_2048", matmul_2048, 0, 2.0 * 2048 * 2048 * 2048, 0},
     {0},
 };

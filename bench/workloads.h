@@ -10,5 +10,7 @@ typedef struct workload {
     double bytes; /* ... or else the least memory traffic */
 } workload;
 
-/* Ends with a row of zeros. */
-extern const workload workloads[];
+/* Both end with a row of zeros. The variants are other shapes and spellings, which should run as well as the suite. */
+extern const workload workloads[], variants[];
+/* Exits if there is none. */
+const workload *find_workload(const char *name);

@@ -1,0 +1,83 @@
+#include "engine.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
+}
+
+void require(bool ok, const kn_error *error) {
+    if (ok) return;
+    fprintf(stderr, "%s\n", error->message);
+    exit(1);
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
+static void *random_buffer(const kn_tensor *t, int classes, uint32_t *state) {
+    size_t count = (size_t)kn_shape_size(t->shape);
+    void *data = aligned_alloc(64, (count * 4 + 63) / 64 * 64);
+    for (size_t i = 0; i < count; i++) {
+        *state = *state * 1664525 + 1013904223;
+        if (t->dtype == KN_I32) ((int32_t *)data)[i] = (int32_t)(*state >> 8) % classes;
+        if (t->dtype == KN_F32) ((float *)data)[i] = (float)(*state >> 8) * 0x1p-23F - 1;
+    }
+    return data;
+}
+
+engine engine_start(const workload *w, kn_mode mode, kn_matmul_choice matmul) {
+    kn_compile_options options = KN_COMPILE_DEFAULTS;
+    kn_error error;
+    options.mode = mode;
+    options.matmul = matmul;
+    double began = now();
+    kn_graph *g = kn_graph_new();
+    w->build(g);
+    engine e = {.program = kn_compile(g, &options, &error)};
+    e.compile_seconds = now() - began;
+    kn_graph_free(g);
+    e.runner = kn_runner_new(e.program, NULL, &error);
+    require(e.runner != NULL, &error);
+    uint32_t state = 1;
+    for (int i = 0; i < kn_program_count(e.program, 0, KN_INPUTS); i++)
+        e.inputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_INPUTS, i), w->classes, &state);
+    for (int i = 0; i < kn_program_count(e.program, 0, KN_OUTPUTS); i++)
+        e.outputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_OUTPUTS, i), w->classes, &state);
+    return e;
+}
+
+void engine_run(const engine *e) {
+    kn_error error;
+    require(kn_run(e->runner, (const void *const *)e->inputs, e->outputs, &error), &error);
+}
+
+double engine_time(const engine *e, double seconds) {
+    engine_run(e);
+    double began = now(), elapsed = 0;
+    long runs = 0;
+    while (elapsed < seconds) {
+        for (long end = runs + runs / 4 + 1; runs < end; runs++) engine_run(e);
+        elapsed = now() - began;
+    }
+    return elapsed / (double)runs;
+}
+
+void engine_free(engine *e) {
+    kn_runner_free(e->runner);
+    kn_program_free(e->program);
+    for (int i = 0; i < MOST_TENSORS; i++) {
+        free(e->inputs[i]);
+        free(e->outputs[i]);
+    }
+    *e = (engine){0};
+}

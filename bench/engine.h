@@ -1,0 +1,31 @@
+/* A compiled workload with its buffers, and how it is timed. */
+#pragma once
+#include "workloads.h"
+
+enum { MOST_TENSORS = 8, ROUNDS = 15 };
+
+typedef struct engine {
+    kn_program *program;
+    kn_runner *runner;
+    void *inputs[MOST_TENSORS], *outputs[MOST_TENSORS];
+    double compile_seconds; /* from an empty graph to a program */
+} engine;
+
+double now(void);
+/* Exits with the message unless `ok`. */
+void require(bool ok, const kn_error *error);
+double median(double *values, int count);
+
+/* The inputs are the same for every engine of a workload. */
+engine engine_start(const workload *w, kn_mode mode, kn_matmul_choice matmul);
+void engine_run(const engine *e);
+/* The mean seconds of a run, over about `seconds`, after one that warms the caches. */
+double engine_time(const engine *e, double seconds);
+void engine_free(engine *e);
+
+/* What all cores reach, in operations or bytes a second: multiply-adds in registers; a copy within so many bytes. */
+double peak_flops(void);
+double peak_bandwidth(size_t bytes);
+
+/* Answers compare.py on standard input and output. */
+void serve(void);
