@@ -107,6 +107,16 @@ typedef struct register_tile {
     int64_t block;                         /* ... and this one goes in blocks of so many */
 } register_tile;
 
+/* A stage may stop along `axis` where a comparison of that axis with a limit, in `stage`, turns false for good. */
+typedef struct narrowing {
+    const stage *stage;         /* NULL if it may not */
+    int comparison, limit_axis; /* an expression of that stage; the axis that the limit rises with, or -1 */
+    int axis;
+} narrowing;
+
+/* A narrowed loop ends at a multiple of this, or at its extent. Its steps divide this. */
+static inline int narrowing_step(const target *t) { return (int)max64(8, 2 * target_lanes(t, 4)); }
+
 struct update {
     buffer *variable, *value;
 };
@@ -138,6 +148,7 @@ struct stage {
     int cycles, element_bytes; /* of its expressions for one vector; of the widest data among them */
     int vector_axis;           /* of any other than a contraction; -1 for scalar code */
     register_tile registers;
+    narrowing narrowing;
     int64_t partial_stride; /* between the tasks' copies of its result, if they each have one */
     control *control;
     buffer_list waits; /* not read, but to be complete first */
@@ -173,6 +184,7 @@ static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)
 static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
 static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }
 static inline int expr_operand_count(const expr *e) { return e->kind == EXPR_OP ? ir_ops[e->op].operands : 0; }
+static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.stage && s->narrowing.axis == axis; }
 /* A contraction's scalar factor (0) or vector factor (1). */
 static inline int stage_factor(const stage *s, int side) { return s->exprs.items[s->value].operands[side]; }
 /* The access of an expression that is a bare load at no computed index, or NULL. */

@@ -69,6 +69,10 @@ static double tile_cycles(const register_tile *r, const int64_t *extents, double
            ((double)rows * inner);
 }
 
+static bool suits_narrowing(const target *t, const stage *s, int axis, int step) {
+    return !is_narrowed(s, axis) || narrowing_step(t) % step == 0;
+}
+
 /* Tries the shapes for the row axes that `r` names. Costs are for one row. */
 static void try_shapes(const target *t, const stage *s, const int64_t *extents, double depth, register_tile r,
                        register_tile *best, double *best_cycles) {
@@ -76,9 +80,10 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
     int64_t rows = r.row_axis < 0 ? 1 : extents[r.row_axis], vectors = ceil_div(extents[r.column_axis], r.lanes);
     bool whole = extents[r.column_axis] == s->axes[r.column_axis].extent;
     for (r.vectors = 1; r.vectors <= min64(vectors, rows * inner <= 2 ? 8 : 4); r.vectors++) {
-        if (!whole && vectors % r.vectors) continue;
+        if ((!whole && vectors % r.vectors) || !suits_narrowing(t, s, r.column_axis, r.vectors * r.lanes)) continue;
         int most = (int)min64(min64((t->vector_registers - r.vectors - 1 - !t->has_fma) / r.vectors, 16) / inner, rows);
         for (int step = most; step > 0 && step >= most / 2; step--) {
+            if (!suits_narrowing(t, s, r.row_axis, step)) continue;
             r.rows = step * inner;
             double cycles = tile_cycles(&r, extents, depth);
             if (t->chaos)

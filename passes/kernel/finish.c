@@ -36,7 +36,7 @@ static void shrink_to_tile(const kernel *k, const stage *s, affine *index) {
 static void localize(kernel *k) {
     EACH (s, k->stages) {
         buffer *b = s->accesses.items[0].buffer;
-        if (!is_private_to(b, k)) continue;
+        if (!is_private_to(b, (kernel_list){&k, 1, 1})) continue;
         b->at.storage = STORAGE_SCRATCH;
         for (int g = 0; g < k->grid_rank; g++) b->size = b->size / k->extent[g] * k->tile[g];
     }
@@ -165,11 +165,24 @@ static void mark_accumulators(kernel *k) {
     while (k->chunks < wanted && 2 * k->chunks * bytes <= LARGEST_PARTIALS_BYTES) k->chunks *= 2;
 }
 
+static void narrow_stages(planner *p, kernel *k) {
+    const narrowing *found = find_narrowings(p, k, (kernel_list){&k, 1, 1});
+    EACH (s, k->stages) {
+        const narrowing *n = &found[s_at];
+        if (!n->stage || s->axes[n->axis].grid >= 0) continue;
+        if (n->limit_axis >= 0 && n->stage->axes[n->limit_axis].grid < 0 &&
+            n->stage->axes[n->limit_axis].extent >= s->axes[n->axis].extent)
+            continue;
+        s->narrowing = *n;
+    }
+}
+
 static kernel *finish_kernel(planner *p, block *b, kernel *k) {
     kernel *combining = NULL;
     for (int g = k->grid_rank - 1; g >= 0; g--)
         if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
     coalesce_axes(k);
+    narrow_stages(p, k);
     localize(k);
     mark_accumulators(k);
     EACH (s, k->stages) {

@@ -20,6 +20,7 @@ typedef struct model {
     unsigned **masks; /* for each contraction */
     bool serial[MAX_AXES];
     int64_t quantum[MAX_AXES];
+    const narrowing *narrowings;
 } model;
 
 static bool is_inside(const stage *s, kernel_list members) {
@@ -32,12 +33,12 @@ static bool is_temporary(const buffer *b) {
     return b->at.storage == STORAGE_WORKSPACE && !b->alias && b->readers.count;
 }
 
-bool is_private_to(const buffer *b, const kernel *k) {
+bool is_private_to(const buffer *b, kernel_list members) {
     if (!is_temporary(b)) return false;
     EACH (s, b->writers)
-        if (s->kernel != k) return false;
+        if (!is_inside(s, members)) return false;
     EACH (s, b->readers)
-        if (s->kernel != k) return false;
+        if (!is_inside(s, members)) return false;
     return true;
 }
 
@@ -110,9 +111,10 @@ static void describe_flow(model *m, int stage_index, int access_index, kernel_li
     m->flows[stage_index][access_index] = f;
 }
 
-static model make_model(const planner *p, kernel *k, kernel_list members) {
+static model make_model(planner *p, kernel *k, kernel_list members) {
     arena *a = p->temporary;
-    model m = {p, k, ARENA_NEW(a, flow *, k->stages.count), ARENA_NEW(a, unsigned *, k->stages.count), {0}, {0}};
+    model m = {p,   k,   ARENA_NEW(a, flow *, k->stages.count), ARENA_NEW(a, unsigned *, k->stages.count),
+               {0}, {0}, find_narrowings(p, k, members)};
     EACH (s, k->stages) {
         m.flows[s_at] = ARENA_NEW(a, flow, s->accesses.count);
         for (int i = 0; i < s->accesses.count; i++) describe_flow(&m, s_at, i, members);
@@ -171,6 +173,15 @@ static void share_out(kernel *k, const totals *sum, const double *counts, const 
     k->cycles += KERNEL_CALL_CYCLES;
 }
 
+/* The mean share of a stage that a triangular mask leaves to do. */
+static double unmasked_share(const model *m, const stage *s, const narrowing *n, const int64_t *extents) {
+    int grid = n->stage && n->limit_axis >= 0 ? n->stage->axes[n->limit_axis].grid : -1;
+    if (grid < 0 || extents[n->axis] < s->axes[n->axis].extent) return 1;
+    double step = (double)max64(m->kernel->tile[grid], narrowing_step(m->planner->target));
+    return fmin(1, 1 - 0.5 * ((double)m->kernel->extent[grid] - step) /
+                           (double)max64(extents[n->axis], m->kernel->extent[grid]));
+}
+
 static double estimate(const model *m) {
     kernel *k = m->kernel;
     double counts[2] = {1, 1}, even_counts[2] = {1, 1};
@@ -183,10 +194,11 @@ static double estimate(const model *m) {
     EACH (s, k->stages) {
         int64_t extents[MAX_AXES];
         tile_extents(k, s, extents);
+        double done = tiles * unmasked_share(m, s, &m->narrowings[s_at], extents);
         sum.cycles +=
-            tiles * stage_cycles(m->planner, s, extents, m->masks[s_at]) + counts[0] * counts[1] * STAGE_CYCLES;
+            done * stage_cycles(m->planner, s, extents, m->masks[s_at]) + counts[0] * counts[1] * STAGE_CYCLES;
         for (int i = 0; i < s->accesses.count; i++)
-            if (m->flows[s_at][i].access) add_traffic(m, s, &m->flows[s_at][i], extents, tiles, &sum);
+            if (m->flows[s_at][i].access) add_traffic(m, s, &m->flows[s_at][i], extents, done, &sum);
         for (int a = 0; a < s->axis_count; a++)
             if (s->axes[a].kind == AXIS_REDUCED && extents[a] < s->axes[a].extent) {
                 sum.accumulated_bytes += m->flows[s_at][0].unique_bytes;

@@ -72,8 +72,25 @@ static nest nest_for(const task_function *t, const stage *s) {
     return n;
 }
 
+/* How much of a narrowed axis this tile needs: at least one step, so that a row with nothing seen is still computed. */
+static lir_value needed_count(const task_function *t, const narrowing *cut, int64_t extent) {
+    lir_function *f = t->f;
+    nest n = nest_for(t, cut->stage);
+    int limit = cut->stage->exprs.items[cut->comparison].operands[1], step = narrowing_step(f->module->target);
+    lir_value first = lir_convert(f, evaluate(&n, limit), KN_I64),
+              whole = lir_constant(f, KN_I64, (scalar){.i = extent});
+    if (cut->limit_axis >= 0) bind_axis(&n, cut->limit_axis, lir_with(f, LIR_SUB, n.ranges[cut->limit_axis].count, 1));
+    lir_value last = lir_convert(f, evaluate(&n, limit), KN_I64);
+    last = lir_select(f, lir_binary(f, LIR_LT, last, first), whole, lir_min(f, last, whole)); /* unless it wrapped */
+    last = lir_max(f, last, lir_number(f, KN_I64, 0));
+    return lir_convert(f, lir_min(f, lir_with(f, LIR_AND, lir_with(f, LIR_ADD, last, step), -step), whole),
+                       lir_index_type(f));
+}
+
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
+    if (s->narrowing.stage)
+        n.ranges[s->narrowing.axis].count = needed_count(t, &s->narrowing, s->axes[s->narrowing.axis].extent);
     switch (s->kind) {
     case STAGE_MAP:
     case STAGE_SCATTER: lower_map(&n); break;

@@ -14,6 +14,7 @@ static int lanes_along(const nest *n, int axis, int vectors) {
             (r->most % (2 * (int64_t)lanes) == 0 && r->least % (2 * (int64_t)lanes) == 0))
             lanes *= 2;
     while (lanes > 1 && lanes / 2 >= r->most) lanes /= 2;
+    if (is_narrowed(n->stage, axis)) lanes = (int)min64(lanes, narrowing_step(n->f->module->target));
     return lanes;
 }
 
