@@ -291,6 +291,18 @@ KN_API kn_value kn_gram(kn_value x);
  * from left to right. */
 KN_API kn_value kn_einsum(const char *equation, int count, const kn_value *operands);
 
+/* ---- Linear algebra on the last two axes, for small matrices. Integers are taken as floats. ---- */
+
+/* The x with a x = b, by elimination with partial pivoting. b is a vector, or matrices whose batch axes broadcast with
+ * a's. A singular matrix gives values that are not finite. */
+KN_API kn_value kn_solve(kn_value a, kn_value b);
+/* The same, reading only the upper or the lower triangle of a, and taking its diagonal for 1 if `unit_diagonal`. */
+KN_API kn_value kn_triangular_solve(kn_value a, kn_value b, bool upper, bool unit_diagonal);
+/* The lower triangular L with L adjoint(L) = (a + adjoint(a)) / 2. It holds NaN if that is not positive definite. */
+KN_API kn_value kn_cholesky(kn_value a);
+/* The determinant. For a singular matrix it is 0, and its gradient is not finite. */
+KN_API kn_value kn_det(kn_value a);
+
 #ifdef __cplusplus
 }
 #endif

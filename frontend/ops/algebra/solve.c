@@ -1,0 +1,205 @@
+/* Linear algebra for batches of small matrices. Each factorisation is a scan with one column a step, which updates the
+ * whole matrix under masks so that shapes stay static. Reverse derivatives come from the equation that the result
+ * satisfies, so the backward pass stores no step. */
+#include "frontend/ops/algebra/products.h"
+
+static void require_square(ir_node *a) {
+    if (a->rank < 2 || kn_dim(a, -1) != kn_dim(a, -2))
+        ir_fail(a->graph, "%s is not a square matrix or a batch of them", IR_TYPE(a));
+}
+
+static ir_node *transposed(ir_node *x) { return kn_transpose(x, -1, -2); }
+
+/* Row k (axis -2) or column k (axis -1), with that axis kept. k is in range, and may differ from matrix to matrix. */
+static ir_node *line_at(ir_node *x, int axis, ir_node *k) {
+    axis = axis_of(x, axis);
+    return ir_gather(x, ir_broadcast(k, ir_dims_with(ir_dims_of(x), axis, 1)), axis);
+}
+
+/* 0, 1, ... down a column of x's height. */
+static ir_node *row_numbers(ir_node *x) { return ir_iota(x->graph, KN_I64, IR_DIMS(kn_dim(x, -2), 1), 0); }
+
+/* Calls `step` with the carries and then each row number, and replaces the carries by their last values. */
+static void sweep(kn_function step, void *context, int count, kn_value *carries, bool reverse) {
+    ir_graph *g = carries[0]->graph;
+    kn_value numbers = ir_iota(g, KN_I64, IR_DIMS(kn_dim(carries[0], -2)), 0),
+             first[] = {carries[0], carries[count - 1]};
+    kn_scan_options options = KN_SCAN_DEFAULTS;
+    options.carry_count = count;
+    options.carries = first;
+    options.sequence_count = 1;
+    options.sequences = &numbers;
+    options.reverse = reverse;
+    if (carries[0]->size) kn_scan(g, step, context, &options, carries);
+}
+
+/* ---- Triangular systems ---- */
+
+typedef struct triangle {
+    bool upper, unit;
+    ir_node *matrix;
+} triangle;
+
+static void substitute_step(const kn_value *in, kn_value *out, void *context) {
+    const triangle *t = context;
+    ir_node *x = in[0], *k = in[1], *rows = row_numbers(x), *column = line_at(t->matrix, -1, k);
+    ir_node *solved = t->unit ? line_at(x, -2, k) : kn_div(line_at(x, -2, k), line_at(column, -2, k));
+    x = kn_where(t->upper ? kn_lt(rows, k) : kn_gt(rows, k), kn_sub(x, kn_mul(column, solved)), x);
+    out[0] = kn_where(kn_eq(rows, k), solved, x);
+}
+
+static ir_node *substituted(ir_node *a, ir_node *b, bool upper, bool unit) {
+    sweep(substitute_step, &(triangle){upper, unit, a}, 1, &b, upper);
+    return b;
+}
+
+static void triangle_forward(const kn_value *in, kn_value *out, void *context) {
+    const triangle *t = context;
+    out[0] = substituted(in[0], in[1], t->upper, t->unit);
+}
+
+static void triangle_rule(const kn_value *in, kn_value *out, void *context) {
+    const triangle *t = context;
+    out[1] = substituted(kn_adjoint(in[0]), in[3], !t->upper, t->unit);
+    ir_node *whole = kn_neg(kn_matmul(out[1], kn_adjoint(in[2])));
+    out[0] = t->upper ? kn_triu(whole, t->unit) : kn_tril(whole, -t->unit);
+}
+
+/* ---- Elimination with partial pivoting ---- */
+
+/* Carries the matrix, with any further columns, and the sign of the row swaps. */
+static void eliminate_step(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *m = in[0], *k = in[2], *rows = row_numbers(m), *column = line_at(m, -1, k);
+    ir_node *size = kn_abs(column);
+    ir_node *p = kn_argmax_over(kn_where(kn_ge(rows, k), size, ir_like(size, -1)), KN_AXES(-2), true);
+    ir_node *pivot_row = line_at(m, -2, p), *pivot = line_at(column, -2, p);
+    ir_node *swapped = kn_where(kn_eq(rows, p), line_at(m, -2, k), m);
+    column = kn_where(kn_eq(rows, p), line_at(column, -2, k), column);
+    /* A zero pivot has only zeros below it, and dividing by 1 instead leaves the determinant 0. */
+    ir_node *factors = kn_div(column, kn_where(pivot, pivot, ir_like(pivot, 1)));
+    m = kn_where(kn_gt(rows, k), kn_sub(swapped, kn_mul(factors, pivot_row)), m);
+    out[0] = kn_where(kn_eq(rows, k), pivot_row, m);
+    out[1] = kn_where(kn_eq(p, k), in[1], kn_neg(in[1]));
+}
+
+/* The upper triangle of the result is that of the factorisation. `sign` gets one number for each matrix. */
+static ir_node *eliminated(ir_node *m, ir_node **sign) {
+    ir_dims each = ir_dims_with(ir_dims_with(ir_dims_of(m), m->rank - 1, 1), m->rank - 2, 1);
+    kn_value carries[] = {m, ir_full(m->graph, dtype_part(m->dtype), each, 1)};
+    sweep(eliminate_step, NULL, 2, carries, false);
+    *sign = carries[1];
+    return carries[0];
+}
+
+static ir_node *solved(ir_node *a, ir_node *b) {
+    int64_t n = kn_dim(a, -1);
+    ir_node *sign, *m = eliminated(kn_concat(2, (kn_value[]){a, b}, -1), &sign);
+    return substituted(kn_narrow(m, -1, 0, n), kn_narrow(m, -1, n, kn_dim(b, -1)), true, false);
+}
+
+static void solve_forward(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    out[0] = solved(in[0], in[1]);
+}
+
+static void solve_rule(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    out[1] = solved(kn_adjoint(in[0]), in[3]);
+    out[0] = kn_neg(kn_matmul(out[1], kn_adjoint(in[2])));
+}
+
+/* `how` holds the two functions. A vector on the right is one column. */
+static kn_value solve_system(const char *name, composite how, kn_value a, kn_value b) {
+    if (!BEGIN(name, a, b)) return refused(a ? a : b);
+    require_square(a);
+    bool vector = b->rank == 1;
+    ir_dims batch;
+    if (b->rank == 0 || kn_dim(b, vector ? -1 : -2) != kn_dim(a, -1))
+        return refuse(a, "inner dimensions differ: %s and %s", IR_TYPE(a), IR_TYPE(b));
+    if (!broadcast_dims(batch_of(a), batch_of(b), &batch))
+        return refuse(a, "batch dimensions differ: %s and %s", IR_TYPE(a), IR_TYPE(b));
+    kn_value both[] = {a, vector ? ir_unsqueeze(b, 1) : b};
+    kn_dtype type = unify_tensors(2, both, AS_FLOAT);
+    for (int i = 0; i < 2; i++) {
+        ir_dims shape = ir_dims_insert(batch, batch.rank, kn_dim(both[i], -2));
+        both[i] = ir_broadcast(both[i], ir_dims_insert(shape, shape.rank, kn_dim(both[i], -1)));
+    }
+    ir_node *x = call_composite(&how, both);
+    return end_as(vector ? ir_squeeze(x, x->rank - 1) : x, type);
+}
+
+kn_value kn_solve(kn_value a, kn_value b) {
+    return solve_system("solve", (composite){2, 1, solve_forward, solve_rule, NULL}, a, b);
+}
+
+kn_value kn_triangular_solve(kn_value a, kn_value b, bool upper, bool unit_diagonal) {
+    triangle t = {upper, unit_diagonal, NULL};
+    return solve_system("triangular_solve", (composite){2, 1, triangle_forward, triangle_rule, &t}, a, b);
+}
+
+/* ---- Functions of one matrix ---- */
+
+static ir_node *identity_like(ir_node *a) {
+    return ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a));
+}
+
+static void det_forward(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *sign, *u = eliminated(in[0], &sign);
+    int64_t n = kn_dim(u, -1);
+    ir_node *diagonal = ir_slice(kn_flatten(u, -2, -1), u->rank - 2, 0, n, n + 1);
+    out[0] = kn_mul(kn_prod_over(diagonal, KN_AXES(-1), false), ir_reshape(sign, batch_of(u)));
+}
+
+static void det_rule(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *scale = kn_unsqueeze(kn_unsqueeze(kn_mul(in[2], kn_conj(in[1])), -1), -1);
+    out[0] = kn_mul(scale, solved(kn_adjoint(in[0]), identity_like(in[0])));
+}
+
+static void cholesky_step(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *m = in[0], *k = in[1], *rows = row_numbers(m), *columns = transposed(rows), *column = line_at(m, -1, k);
+    ir_node *root = kn_sqrt(kn_real(line_at(column, -2, k)));
+    column = kn_where(kn_eq(rows, k), root, kn_div(column, root));
+    m = kn_where(kn_gt(columns, k), kn_sub(m, kn_mul(column, kn_adjoint(column))), m);
+    out[0] = kn_where(kn_eq(columns, k), column, m);
+}
+
+static void cholesky_forward(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *m = in[0];
+    sweep(cholesky_step, NULL, 1, &m, false);
+    out[0] = kn_tril(m, 0);
+}
+
+/* The lower triangle, with half of the real part of the diagonal. */
+static ir_node *lower_half(ir_node *x) {
+    return kn_where(identity_like(x), kn_affine(kn_real(x), 0.5, 0), kn_tril(x, -1));
+}
+
+/* With P the lower half of L^H dL, the gradient for a Hermitian matrix is half of L^-H (P + P^H) L^-1. Only the lower
+ * triangle is read, so it also gets the share of the upper one. */
+static void cholesky_rule(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *upper = kn_adjoint(in[1]), *p = lower_half(kn_matmul(upper, kn_tril(in[2], 0)));
+    ir_node *left = substituted(upper, kn_add(p, kn_adjoint(p)), true, false);
+    out[0] = lower_half(substituted(upper, kn_adjoint(left), true, false));
+}
+
+kn_value kn_det(kn_value a) {
+    if (!BEGIN("det", a)) return refused(a);
+    require_square(a);
+    kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
+    return end_as(call_composite(&(composite){1, 1, det_forward, det_rule, NULL}, &a), type);
+}
+
+/* Averaging with the adjoint makes the gradient Hermitian, so that a step along it keeps the matrix so. */
+kn_value kn_cholesky(kn_value a) {
+    if (!BEGIN("cholesky", a)) return refused(a);
+    require_square(a);
+    kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
+    a = kn_add(kn_affine(a, 0.5, 0), kn_affine(kn_adjoint(a), 0.5, 0));
+    return end_as(call_composite(&(composite){1, 1, cholesky_forward, cholesky_rule, NULL}, &a), type);
+}
