@@ -1,0 +1,29 @@
+/* Products and linear algebra. */
+#include "tests/ops/table.h"
+
+/* Well conditioned, with a positive diagonal. */
+static kn_value dominant(kn_value x) {
+    kn_value small = kn_affine(x, dtype_is_inexact(x->dtype) ? 0.125 : 0.02, 0);
+    return kn_add(small, kn_affine(kn_eye(x->graph, small->dtype, kn_dim(x, -1), kn_dim(x, -1)), 2, 0));
+}
+
+static kn_value hermitian(kn_value x) { return kn_add(x, kn_adjoint(x)); }
+
+// clang-format off
+#define ROWS(X) \
+    X(matmul, T_ANY, VECTOR, kn_matmul(A, SHAPED(LAST_DIM, 7))) \
+    X(matrix_vector, T_ANY, VECTOR, kn_matmul(A, SHAPED(LAST_DIM))) \
+    X(batched_matmul, T_ANY, OWN_SHAPES, kn_matmul(SHAPED(2, 1, 3, 5), kn_transpose(SHAPED(3, 9, 5), 1, 2))) \
+    X(real_by_any, T_ANY, OWN_SHAPES, kn_matmul(kn_real(SHAPED(5)), SHAPED(5, 3))) \
+    X(outer, T_ANY, OWN_SHAPES, kn_outer(SHAPED(3), SHAPED(19))) \
+    X(gram, T_ANY, MATRIX, kn_gram(A)) \
+    X(einsum, T_ANY, OWN_SHAPES, kn_einsum("iij,...jk,kl->...i", 3, (kn_value[]){SHAPED(3, 3, 4), SHAPED(2, 4, 5), SHAPED(5, 2)})) \
+    X(solve, T_ANY, OWN_SHAPES, kn_solve(kn_flip(dominant(SHAPED(2, 1, 4, 4)), -2), SHAPED(3, 4, 2))) \
+    X(solve_for_vector, T_ANY, OWN_SHAPES, kn_solve(dominant(SHAPED(9, 9)), SHAPED(9))) \
+    X(lower_solve, T_ANY, OWN_SHAPES, kn_triangular_solve(dominant(SHAPED(2, 5, 5)), SHAPED(5, 3), false, false)) \
+    X(unit_upper_solve, T_ANY, OWN_SHAPES, kn_triangular_solve(SHAPED(3, 3), SHAPED(2, 3, 1), true, true)) \
+    X(cholesky, T_ANY, OWN_SHAPES, kn_cholesky(hermitian(dominant(SHAPED(2, 4, 4))))) \
+    X(det, T_ANY, OWN_SHAPES, kn_det(kn_flip(dominant(SHAPED(5, 3, 3)), -1)))
+// clang-format on
+
+OP_TABLE(ROWS)
