@@ -135,13 +135,6 @@ static bool is_identifier(const char *name) {
     return name && *name > '9' && !name[strspn(name, characters)];
 }
 
-static void bind(ir_graph *g, const char *name, kn_extern_function function) {
-    if (!is_identifier(name))
-        ir_fail(g, "the name \"%s\" is not a C identifier", name ? name : "");
-    else if (function)
-        ir_add_extern(g, name, (any_function)function);
-}
-
 kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, const kn_extern_options *given,
                    kn_value *results) {
     external e = {g, name, KN_EXTERN_DEFAULTS};
@@ -150,7 +143,8 @@ kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, c
     if (!begin_several(g, "extern", o->result_count, results)) return refused_in(g);
     if (!initialised) ir_fail(g, OPTIONS_NOT_INITIALISED);
     if (!o->result_types && o->operand_count < 1) ir_fail(g, "with no operand, the types of the results are needed");
-    bind(g, name, function);
+    if (!is_identifier(name)) ir_fail(g, "the name \"%s\" is not a C identifier", name ? name : "");
+    if (function && !ir_failed(g)) ir_add_extern(g, name, (any_function)function);
     kn_value *values =
         check_values(g, "operand", o->operand_count, o->operands) ? new_values(g, o->result_count) : NULL;
     if (values && o->gradient) {
@@ -160,11 +154,4 @@ kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, c
     }
     if (values) call_external(o->operands, values, &e);
     return end_several(g, o->result_count, values, results);
-}
-
-void kn_bind_extern(kn_graph *g, const char *name, kn_extern_function function) {
-    if (!begin_in(g, "bind_extern")) return;
-    if (!function) ir_fail(g, "the function is NULL");
-    bind(g, name, function);
-    end_op(&g->poison);
 }

@@ -48,47 +48,44 @@ static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
     return ir_add(n->graph, &described);
 }
 
-static bool waits_for_one_sample(const dependence *d, const ir_node *n) {
-    return n->op == IR_BARRIER && !varies(d, n) && varies(d, n->operands[1]);
-}
-
-/* A value that the samples share cannot wait for one of theirs, so its barrier waits for nothing. True if any did. */
-static bool release_barriers(ir_graph *g, const dependence *d, int output_count, ir_node **outputs) {
-    ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
-    ir_map changed = {.arena = &g->scratch};
-    EACH (n, d->nodes) {
-        bool waits = waits_for_one_sample(d, n), follows = false;
-        for (int i = 0; i < n->operand_count; i++) follows |= ir_map_get(&changed, n->operands[i]) != NULL;
-        ir_node *x = waits ? ir_rewrite(&r, n->operands[0]) : NULL;
-        if (waits || !follows) ir_map_put(&r.map, n, waits ? ir_binary(IR_BARRIER, x, x) : n);
-        if (waits || follows) ir_map_put(&changed, n, g);
+/* A node that does not vary may still have an operand that does: a control op whose other results vary, or what a
+ * barrier waits for. It is built again too, in its own shape, so `images` has an entry for all that read the inputs. */
+static void *image_of(const dependence *d, const ir_map *images, ir_node *n, int64_t size) {
+    if (n->op == IR_RESULT && varies(d, n->operands[0])) /* a control op's image is the array of its results' */
+        return ((ir_node **)ir_map_get(images, n->operands[0]))[n->attrs[0]];
+    ir_node **batches = ir_nodes(n->graph, n->operand_count), **shared = ir_nodes(n->graph, n->operand_count);
+    bool changed = false;
+    for (int i = 0; i < n->operand_count; i++) {
+        ir_node *image = ir_map_get(images, n->operands[i]);
+        if (varies(d, n) && varies(d, n->operands[i])) batches[i] = image;
+        shared[i] = image && !batches[i] ? image : n->operands[i];
+        changed |= image != NULL;
     }
-    for (int i = 0; i < output_count; i++) outputs[i] = ir_rewrite(&r, outputs[i]);
-    return changed.count > 0;
+    if (!changed) return NULL;
+    ir_node described = *n;
+    described.operands = shared;
+    n->graph->origin = n->origin;
+    if (!varies(d, n)) return ir_add(n->graph, &described);
+    if (ir_kind(n) == IR_CONTROL) return (void *)batch_control(&described, ir_map_get(&d->marks, n), size, batches);
+    return batch_node(&described, size, batches);
 }
 
 ir_node **batch_values(ir_graph *g, int64_t size, paired inputs, int output_count, ir_node **outputs) {
-    ir_map batches = {.arena = &g->scratch};
+    ir_map images = {.arena = &g->scratch};
     ir_node **sources = ir_nodes(g, inputs.count);
     ir_origin *origin = g->origin;
     for (int i = 0; i < inputs.count; i++)
-        if (inputs.companions[i]) ir_map_put(&batches, sources[i] = inputs.values[i], inputs.companions[i]);
+        if (inputs.companions[i]) ir_map_put(&images, sources[i] = inputs.values[i], inputs.companions[i]);
     dependence d = find_dependence(g, false, inputs.count, sources, output_count, outputs);
-    if (release_barriers(g, &d, output_count, outputs))
-        d = find_dependence(g, false, inputs.count, sources, output_count, outputs);
     EACH (n, d.nodes) {
-        if (!varies(&d, n) || ir_map_get(&batches, n)) continue;
-        ir_node **given = ir_nodes(g, n->operand_count);
-        for (int i = 0; i < n->operand_count; i++) given[i] = ir_map_get(&batches, n->operands[i]);
-        g->origin = n->origin;
-        if (ir_kind(n) == IR_CONTROL) /* its entry is the array of its results' batches */
-            ir_map_put(&batches, n, (void *)batch_control(n, ir_map_get(&d.marks, n), size, given));
-        else
-            ir_map_put(&batches, n,
-                       n->op == IR_RESULT ? ((ir_node **)given[0])[n->attrs[0]] : batch_node(n, size, given));
+        void *image = image_of(&d, &images, n, size);
+        if (image) ir_map_put(&images, n, image);
     }
     g->origin = origin;
-    ir_node **results = ir_nodes(g, output_count);
-    for (int i = 0; i < output_count; i++) results[i] = ir_map_get(&batches, outputs[i]);
-    return results;
+    ir_node **batches = ir_nodes(g, output_count);
+    for (int i = 0; i < output_count; i++) {
+        ir_node *image = ir_map_get(&images, outputs[i]);
+        if (image) (varies(&d, outputs[i]) ? batches : outputs)[i] = image;
+    }
+    return batches;
 }

@@ -123,8 +123,6 @@ typedef struct kn_extern_options {
  * `function` may be NULL if the graph is only saved or exported. */
 KN_API kn_value kn_extern(kn_graph *graph, const char *name, kn_extern_function function,
                           const kn_extern_options *options, kn_value *results);
-/* Says which function an extern op's name stands for, as a graph that was loaded needs before it is compiled. */
-KN_API void kn_bind_extern(kn_graph *graph, const char *name, kn_extern_function function);
 
 #ifdef __cplusplus
 }
