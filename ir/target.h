@@ -32,6 +32,7 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define TRANSPOSE_CYCLES 0.35    /* an element, through registers */
 #define GATHER_CYCLES 1.0        /* an element at a stride */
 enum {
+    CACHE_LINE_BYTES = 64,
     KERNEL_CALL_CYCLES = 60,
     FORK_JOIN_CYCLES = 5000, /* with the data that then moves between cores */
     STAGE_CYCLES = 25,       /* entering and leaving a stage's loops, for each tile */
@@ -42,9 +43,10 @@ enum {
     MOST_PARTIALS = 8,                /* copies of a result whose reduction is shared among tasks */
     TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */
     LARGEST_PARTIALS_BYTES = 1 << 20, /* all copies together */
-    PRODUCT_BLOCK_TERMS = 384,        /* a packed panel of this depth streams from L2 */
+    PRODUCT_BLOCK_TERMS = 256,        /* a packed panel of this depth streams from L2 */
     SUM_BLOCK_TERMS = 32,             /* terms that one lane adds before its sum moves to a wider total */
-    BLAS_SMALLEST_SIDE = 640,         /* below it the generated kernel is faster; see docs/performance.md */
+    BLAS_SMALLEST_SIDE = 512,         /* twice that for weights that can be packed ahead; see docs/performance.md */
+    LARGEST_SECOND_COPY = 1 << 16,    /* elements of weights that are laid out again even for a single use of each */
     MOST_STAGES = 48,                 /* in a tiled kernel */
     MOST_TINY_STAGES = 384            /* in a kernel without a grid */
 };

@@ -190,6 +190,10 @@ static inline int stage_factor(const stage *s, int side) { return s->exprs.items
 /* The access of an expression that is a bare load at no computed index, or NULL. */
 const stage_access *plain_load(const stage *s, int expr);
 
+/* A vector factor without its widening from f16 or bf16, if it has one; and the access, if that is a plain load. */
+int narrow_factor(const stage *s);
+static inline const stage_access *stored_factor(const stage *s) { return plain_load(s, narrow_factor(s)); }
+
 /* For each expression, the loop axes that it varies with, as bits. */
 void expr_dependence(const stage *s, unsigned *masks);
 unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks);

@@ -210,6 +210,10 @@ void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value ac
               if_partial(f, active, lir_lanes(f, value)), value);
 }
 
+void lir_prefetch(lir_function *f, lir_value pointer) {
+    lir_emit(f, (lir_instruction){.op = LIR_PREFETCH, .dtype = LIR_VOID, .operands = {pointer}, .number.i = 2});
+}
+
 lir_value lir_pointer(lir_function *f, lir_op op, int64_t number) {
     return lir_emit(f, (lir_instruction){.op = op, .dtype = LIR_POINTER, .number.i = number});
 }

@@ -126,6 +126,7 @@ lir_value lir_offset(lir_function *f, lir_value pointer, lir_value index, kn_dty
 lir_value lir_at(lir_function *f, lir_value pointer, int64_t index, kn_dtype element);
 lir_value lir_load(lir_function *f, lir_value pointer, kn_dtype dtype, int lanes, lir_value active);
 void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value active);
+void lir_prefetch(lir_function *f, lir_value pointer); /* into L2; any address will do */
 lir_value lir_pointer(lir_function *f, lir_op stack_data_or_address, int64_t number);
 
 lir_value lir_variable(lir_function *f, lir_value initial);

@@ -11,7 +11,21 @@ static double iterations(const stage *s, const int64_t *extents, unsigned axes) 
     return count;
 }
 
-int vector_axis(const target *t, const stage *s, const int64_t *extents, double *cycles) {
+static bool can_prepare_for(const planner *p, const stage *s) {
+    return s->block != &p->plan->prepare && !p->only_output;
+}
+
+bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x) {
+    double elements = 1;
+    for (int a = 0; a < s->axis_count; a++) {
+        if (x->index.stride[a] && s->axes[a].kind == AXIS_DYNAMIC) return false;
+        if (x->index.stride[a]) elements *= (double)s->axes[a].extent;
+    }
+    return x->buffer && x->buffer->frozen && !x->writes && elements <= LARGEST_SECOND_COPY && can_prepare_for(p, s);
+}
+
+int vector_axis(const planner *p, const stage *s, const int64_t *extents, double *cycles) {
+    const target *t = p->target;
     int lanes = target_lanes(t, (size_t)s->element_bytes), best_axis = -1;
     double total = iterations(s, extents, ~0U), outputs = iterations(s, extents, ~axes_of_kind(s, AXIS_REDUCED));
     double work = 0.5 * (s->cycles + s->accesses.count) + 0.5, best = total * work;
@@ -21,7 +35,7 @@ int vector_axis(const target *t, const stage *s, const int64_t *extents, double 
         for (int i = 0; i < s->accesses.count; i++) {
             const stage_access *x = &s->accesses.items[i];
             double often = x->writes ? outputs / total : 1;
-            if (x->buffer && x->index.stride[a] != 0 && x->index.stride[a] != 1)
+            if (x->buffer && x->index.stride[a] != 0 && x->index.stride[a] != 1 && !can_be_laid_out(p, s, x))
                 each += often * (x->index.stride[a] == 2 && !x->writes ? 2 : width * GATHER_CYCLES * (1 + x->writes));
         }
         double cost = lines * ((double)ceil_div(extents[a], lanes) * each + (extents[a] > lanes ? 2 : 0.5));
@@ -48,7 +62,7 @@ bool expr_is_frozen(const stage *s, int at) {
 
 /* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
 static double step_cycles(int rows, int vectors) {
-    return fmax(fmax(0.5 * rows * vectors, 0.6 * (rows + vectors)), 4) + 0.15 * vectors + 0.04 * rows + 0.25;
+    return fmax(fmax(0.5 * rows * vectors, 0.6 * (rows + vectors)), 4) + 0.1 * vectors + 0.14 * rows + 0.25;
 }
 
 static double block_cycles(int rows, int vectors, double depth) {
@@ -123,7 +137,7 @@ static double packing_cycles(const planner *p, const stage *s, const int64_t *ex
     bool contiguous = x && x->index.stride[r->column_axis] == 1;
     bool thin =
         gap > (int64_t)r->lanes * r->vectors && gap * s->element_bytes * extents[innermost] > p->target->l1_bytes;
-    bool frozen = s->block != &p->plan->prepare && !p->only_output && expr_is_frozen(s, stage_factor(s, 1));
+    bool frozen = can_prepare_for(p, s) && expr_is_frozen(s, stage_factor(s, 1));
     r->panel_stride = frozen && (!contiguous || (thin && rows > 2));
     r->packs = !r->panel_stride && (!contiguous || (thin && rows >= 4 * r->rows));
     if (!r->packs) return 0;
@@ -163,7 +177,7 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
 double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks) {
     double cycles;
     if (s->kind != STAGE_CONTRACT) {
-        vector_axis(p->target, s, extents, &cycles);
+        vector_axis(p, s, extents, &cycles);
         return s->kind == STAGE_SORT ? 100 * cycles : cycles;
     }
     if (!s->prefers_blas) return choose_register_tile(p, s, extents, masks, &(register_tile){0});

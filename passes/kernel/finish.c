@@ -81,7 +81,7 @@ static void add_packing(planner *p, const stage *product, const stage_access *pa
                .accesses = product->accesses,
                .exprs = product->exprs};
     for (int a = 0; a < s.axis_count; a++) s.axes[a] = (axis){product->axes[a].extent, AXIS_OUTPUT, -1, 0};
-    keep_only(p, &s, stage_factor(product, 1));
+    keep_only(p, &s, narrow_factor(product));
     for (int i = 1; i < s.accesses.count; i++)
         s.accesses.items[i].index.offset += first * s.accesses.items[i].index.stride[r->column_axis];
     s.accesses.items[0] = (stage_access){packed->buffer, true, packed->index};
@@ -112,16 +112,49 @@ static void use_prepared_panels(planner *p, stage *s, unsigned axes) {
         packed.index.stride[a] = size;
         size *= s->axes[a].extent;
     }
-    packed.buffer = new_buffer(p, STORAGE_WORKSPACE, s->node->dtype, size);
+    packed.buffer = new_buffer(p, STORAGE_WORKSPACE, s->exprs.items[narrow_factor(s)].dtype, size);
     packed.buffer->frozen = true;
     add_packing(p, s, &packed, axes, 0, columns / width, width);
     add_packing(p, s, &packed, axes, columns / width * width, 1, columns % width);
     LIST_PUSH(p->arena, packed.buffer->readers, s);
     LIST_PUSH(p->arena, s->accesses, packed);
-    expr product = s->exprs.items[s->value];
-    s->exprs.items[s->value] = (expr){.kind = EXPR_LOAD, .dtype = product.dtype, .operands = {s->accesses.count - 1}};
-    product.operands[1] = s->value++;
+    expr product = s->exprs.items[s->value],
+         widening = {.kind = EXPR_OP, .op = IR_CAST, .dtype = product.dtype, .operands = {s->value}};
+    s->exprs.items[s->value] =
+        (expr){.kind = EXPR_LOAD, .dtype = packed.buffer->dtype, .operands = {s->accesses.count - 1}};
+    if (packed.buffer->dtype != product.dtype) LIST_PUSH(p->arena, s->exprs, widening);
+    product.operands[1] = s->exprs.count - 1;
+    s->value = s->exprs.count;
     LIST_PUSH(p->arena, s->exprs, product);
+}
+
+/* Has `prepare` copy a frozen operand so that it is contiguous along the vector axis, and reads that instead. */
+static void use_prepared_copy(planner *p, stage *s, stage_access *x) {
+    stage_access accesses[2] = {{.writes = true}, {x->buffer, false, {.offset = x->index.offset}}};
+    expr load = {.kind = EXPR_LOAD, .dtype = x->buffer->dtype, .operands = {1}};
+    stage copy = {.kind = STAGE_MAP, .node = s->node, .accesses = {accesses, 2, 2}, .exprs = {&load, 1, 1}};
+    int64_t size = 1;
+    x->index.offset = 0;
+    for (int k = s->axis_count; k >= 0; k--) {
+        int a = k == s->axis_count ? s->vector_axis : k;
+        if (k == s->vector_axis || !x->index.stride[a]) continue;
+        accesses[1].index.stride[copy.axis_count] = x->index.stride[a];
+        accesses[0].index.stride[copy.axis_count] = x->index.stride[a] = size;
+        copy.axes[copy.axis_count++] = (axis){s->axes[a].extent, AXIS_OUTPUT, -1, 0};
+        size *= s->axes[a].extent;
+    }
+    x->buffer = accesses[0].buffer = new_buffer(p, STORAGE_WORKSPACE, load.dtype, size);
+    x->buffer->frozen = true;
+    LIST_PUSH(p->arena, x->buffer->readers, s);
+    add_stage(p, &p->plan->prepare, &copy);
+}
+
+static void settle_vectors(planner *p, const kernel *k, stage *s) {
+    int64_t extents[MAX_AXES];
+    tile_extents(k, s, extents);
+    s->vector_axis = vector_axis(p, s, extents, NULL);
+    for (stage_access *x = s->accesses.items; s->vector_axis >= 0 && x < s->accesses.items + s->accesses.count; x++)
+        if (x->index.stride[s->vector_axis] & ~INT64_C(1) && can_be_laid_out(p, s, x)) use_prepared_copy(p, s, x);
 }
 
 static void settle_product(planner *p, const kernel *k, stage *s) {
@@ -187,10 +220,7 @@ static kernel *finish_kernel(planner *p, block *b, kernel *k) {
     mark_accumulators(k);
     EACH (s, k->stages) {
         if (s->accumulates && k->chunks > 1) add_partials(p, b, k, s, &combining);
-        if (s->kind == STAGE_CONTRACT) settle_product(p, k, s);
-        int64_t extents[MAX_AXES];
-        tile_extents(k, s, extents);
-        s->vector_axis = vector_axis(p->target, s, extents, NULL);
+        (s->kind == STAGE_CONTRACT ? settle_product : settle_vectors)(p, k, s);
     }
     return combining;
 }

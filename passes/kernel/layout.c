@@ -57,7 +57,8 @@ static double tiled_cycles(const product *p, int a, int side) {
     if (p->draft->windowed >> a & 1) cycles *= 2;
     const stage_access *x = plain_load(s, stage_factor(s, side));
     if (expr_is_frozen(s, stage_factor(s, side))) /* a second copy of large weights has to earn its memory */
-        cycles += rows <= 2 && factor_size > 65536 && !(x && x->index.stride[a] == 1) ? 0.1 * factor_size : 0;
+        cycles +=
+            rows <= 2 && factor_size > LARGEST_SECOND_COPY && !(x && x->index.stride[a] == 1) ? 0.1 * factor_size : 0;
     else if (!x || x->index.stride[a] != 1)
         cycles += factor_size * (is_contiguous_along_depth(s, x) && extent >= 8 ? TRANSPOSE_CYCLES : GATHER_CYCLES);
     return cycles + (a == p->natural_axis ? 0 : extent_of(s, p->outputs) * GATHER_CYCLES * (p->row_major ? 1 : 2));
@@ -85,7 +86,8 @@ static bool wants_blas(const product *p, int column_axis) {
         return false;
     if (planner->matmul == MATMUL_BLAS) return true;
     double rows = extent_of(s, p->outputs & ~p->sides[1]);
-    return fmin(fmin(rows, (double)s->axes[column_axis].extent), extent_of(s, p->reduced)) >= BLAS_SMALLEST_SIDE;
+    return fmin(fmin(rows, (double)s->axes[column_axis].extent), extent_of(s, p->reduced)) >=
+           BLAS_SMALLEST_SIDE * (1 + expr_is_frozen(s, stage_factor(s, 1)));
 }
 
 int orient_product(draft *d, bool row_major) {

@@ -67,7 +67,9 @@ void coalesce_axes(kernel *k);
 void choose_tiles(planner *p, kernel *k, kernel_list members);
 double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks);
 /* The axis of a map or reduction that vectors run along, or -1 for scalar code. */
-int vector_axis(const target *t, const stage *s, const int64_t *extents, double *cycles);
+int vector_axis(const planner *p, const stage *s, const int64_t *extents, double *cycles);
+/* Whether `prepare` could give this read a copy of its own, in any order: it is frozen, and small. */
+bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x);
 /* Returns the cycles of one tile. */
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen);

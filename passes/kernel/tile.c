@@ -164,7 +164,8 @@ static void share_out(kernel *k, const totals *sum, const double *counts, const 
         double partials = chunks > 1 ? (double)chunks * sum->accumulated_bytes : 0, units = counts[0] * (double)chunks;
         if (partials > LARGEST_PARTIALS_BYTES) break;
         double even = even_counts[0] * even_counts[1] / ceil(counts[1] / (double)chunks);
-        double cycles = sum->cycles * parallel_share(units, even) + FORK_JOIN_CYCLES + partials * L3_CYCLES_PER_BYTE;
+        double cycles = sum->cycles * parallel_share(units, even) + FORK_JOIN_CYCLES;
+        if (chunks > 1) cycles += FORK_JOIN_CYCLES + partials * MEMORY_CYCLES_PER_BYTE; /* one core collects them */
         if (cycles >= k->cycles) continue;
         k->cycles = cycles;
         k->chunks = chunks;

@@ -15,6 +15,9 @@ typedef struct product {
     lir_value continues; /* whether the destination already holds earlier terms */
     lir_value panel;     /* at the block's first step */
     int64_t panel_strides[MAX_AXES];
+    kn_dtype stored; /* of the panel: f16 and bf16 are widened as they are loaded */
+    lir_value ahead; /* a variable: where in the next block to prefetch, if the panels are prepared */
+    int64_t ahead_step;
 } product;
 
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
@@ -65,9 +68,17 @@ static void multiply_step(const product *p, lir_value panel, int rows, int vecto
     int lanes = p->tile->lanes;
     const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 0));
     lir_value scalars = x ? address_of(n, (int)(x - n->stage->accesses.items)) : 0, loaded[MOST_SUMS];
-    for (int v = 0; v < vectors; v++)
-        loaded[v] = lir_load(f, lir_at(f, panel, (int64_t)v * lanes, p->dtype), p->dtype, lanes,
+    for (int v = 0; v < vectors; v++) {
+        loaded[v] = lir_load(f, lir_at(f, panel, (int64_t)v * lanes, p->stored), carrier_of(p->stored), lanes,
                              p->tile->packs ? 0 : active_lanes(p, v));
+        if (p->stored != p->dtype) loaded[v] = expand_cast(f, loaded[v], p->stored, p->dtype);
+    }
+    if (p->ahead) {
+        lir_value next = lir_get(f, p->ahead);
+        for (int64_t done = 0; done < p->ahead_step; done += CACHE_LINE_BYTES)
+            lir_prefetch(f, lir_at(f, next, done, KN_U8));
+        lir_set(f, p->ahead, lir_at(f, next, p->ahead_step, KN_U8));
+    }
     for (int row = 0; row < rows; row++) {
         lir_value one = x ? lir_load(f, lir_at(f, scalars, row_offset(p, &x->index, row), p->dtype), p->dtype, 1, 0)
                           : computed_scalar(p, row);
@@ -115,7 +126,7 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
         lir_value step =
             lir_for(f, LIR_REDUCTION, lir_index(f, 0), k == t->blocked ? p->depth_count : n->ranges[a].count, 1);
         bind_axis(n, a, k == t->blocked ? lir_binary(f, LIR_ADD, p->depth_start, step) : step);
-        panel = lir_offset(f, panel, lir_with_bits(f, LIR_MUL, step, p->panel_strides[a]), p->dtype);
+        panel = lir_offset(f, panel, lir_with_bits(f, LIR_MUL, step, p->panel_strides[a]), p->stored);
     }
     multiply_step(p, panel, rows, vectors, sums);
     for (int k = t->depth_count - 1; k >= t->blocked; k--) close_axis(n, t->depth_axes[k]);
@@ -134,7 +145,8 @@ static void find_panel(product *p) {
         p->panel = n->panel;
         return;
     }
-    const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 1));
+    const stage_access *x = stored_factor(n->stage);
+    p->stored = x->buffer->dtype;
     for (int a = 0; a < n->stage->axis_count; a++) p->panel_strides[a] = x->index.stride[a];
     at.index[t->depth_axes[t->blocked]] = p->depth_start;
     if (t->panel_stride) {
@@ -143,6 +155,21 @@ static void find_panel(product *p) {
         at.index[t->column_axis] = lir_with_bits(n->f, LIR_MUL, column, t->panel_stride / full_width);
     }
     p->panel = address_of(&at, (int)(x - n->stage->accesses.items));
+}
+
+/* Prepared weights come from far away, each block once. The row blocks share the fetching of the one that follows. */
+static void start_prefetching(product *p, unsigned row_axes) {
+    nest *n = p->nest;
+    const register_tile *t = p->tile;
+    p->ahead = 0;
+    if (!t->panel_stride || n->f->module->target->vector_bytes < 16 ||
+        buffer_bytes(stored_factor(n->stage)->buffer) < n->f->module->target->l2_bytes / 8)
+        return;
+    int64_t blocks = t->row_axis < 0 ? 1 : ceil_div(n->ranges[t->row_axis].most, t->rows / inner_rows(p));
+    for (int a = 0; a < n->stage->axis_count; a++) blocks *= row_axes >> a & 1 ? n->ranges[a].most : 1;
+    p->ahead_step = ceil_div((int64_t)t->lanes * t->vectors * (int64_t)kn_dtype_size(p->stored), blocks);
+    lir_value block_size = lir_with_bits(n->f, LIR_MUL, p->depth_count, p->panel_strides[t->depth_axes[t->blocked]]);
+    p->ahead = lir_variable(n->f, lir_offset(n->f, p->panel, block_size, p->stored));
 }
 
 static void multiply_panel(product *p, lir_value column, int64_t width) {
@@ -164,6 +191,7 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
     unsigned other_rows = axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
     if (t->row_axis >= 0) other_rows &= ~(1U << t->row_axis);
     if (t->inner_row_axis >= 0) other_rows &= ~(1U << t->inner_row_axis);
+    start_prefetching(p, other_rows);
     axis_order order = open_axes(n, other_rows);
     if (t->row_axis >= 0)
         in_steps(p, &n->ranges[t->row_axis], t->rows / inner_rows(p), multiply_rows);
@@ -178,6 +206,7 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
 void lower_product(nest *n) {
     const stage *s = n->stage;
     product p = {.nest = n, .tile = &s->registers, .dtype = s->accesses.items[0].buffer->dtype};
+    p.stored = p.dtype;
     unsigned batch = axes_of_kind(s, AXIS_OUTPUT) & n->masks[stage_factor(s, 1)] & ~(1U << p.tile->column_axis);
     axis_order order = open_axes(n, batch);
     in_steps(&p, &n->ranges[p.tile->column_axis], (int64_t)p.tile->lanes * p.tile->vectors, multiply_panel);
