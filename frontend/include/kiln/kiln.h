@@ -2,6 +2,7 @@
 #ifndef KILN_H
 #define KILN_H
 
+#include "kiln/batch.h"
 #include "kiln/export.h"
 #include "kiln/files.h"
 #include "kiln/graph.h"
