@@ -1,6 +1,8 @@
 /* The pipeline: extract, legalize, simplify, plan, lower. */
 #include "frontend/program/driver.h"
 #include "frontend/options.h"
+#include "frontend/program/float_mode.h"
+#include "frontend/program/inspect/inspect.h"
 #include "passes/graph/passes.h"
 #include <stdio.h>
 
@@ -9,7 +11,9 @@ bool driver_init(driver *d, const kn_compile_options *options, const char *tripl
     if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
     if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED)
         return error_set(error, KN_ERROR_INVALID, "the mode or the matmul option is out of range");
-    return target_describe(&d->target, triple, d->options.cpu, error);
+    if (!target_describe(&d->target, triple, d->options.cpu, error)) return false;
+    d->target.flush_denormals = d->options.flush_denormals;
+    return true;
 }
 
 static void optimize_graph(ir_graph *g, void *eager) {
@@ -24,7 +28,10 @@ static void optimize_graph(ir_graph *g, void *eager) {
 
 static void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
     if (!g) trap_raise(&d->trap, KN_ERROR_MEMORY, "out of memory");
+    float_mode caller =
+        enter_float_mode(d->options.flush_denormals); /* constants fold as the code would compute them */
     ir_guarded(g, pass, context);
+    leave_float_mode(caller);
     if (!ir_graph_ok(g, d->trap.error)) longjmp(d->trap.jump, 1);
 }
 
@@ -38,9 +45,10 @@ static program_variable *add_variable(driver *d, const ir_node *n) {
     v->tensor = describe(d, n->name, n);
     v->is_state = n->op == IR_STATE;
     v->placed = (placed_variable){{v->is_state ? STORAGE_STATE : STORAGE_WEIGHT, s->variables[v->is_state].count, 0},
-                                  !v->is_state};
+                                  !v->is_state && !d->never_prepare};
+    s->block_bytes[v->is_state] = round_up(s->block_bytes[v->is_state], ir_bytes(n) < 256 ? 16 : BUFFER_ALIGNMENT);
     if (d->flat_variables) v->placed.at = (location){v->placed.at.storage, 0, s->block_bytes[v->is_state]};
-    s->block_bytes[v->is_state] += round_up((int64_t)ir_bytes(n), ir_bytes(n) < 256 ? 16 : BUFFER_ALIGNMENT);
+    s->block_bytes[v->is_state] += round_up((int64_t)ir_bytes(n), 16);
     LIST_PUSH(&s->arena, s->variables[v->is_state], v);
     names_put(&d->arena, &d->variables, v->tensor.name, v);
     names_put(&d->arena, &d->placements, v->tensor.name, &v->placed);
@@ -78,7 +86,9 @@ static void add_entry(driver *d, const kn_entry *given) {
     LIST_PUSH(&s->arena, s->entries, ((program_entry){.name = arena_string(&s->arena, given->name)}));
     program_entry *entry = &s->entries.items[s->entries.count - 1];
     ir_graph *g = entry->graph = ir_graph_new();
-    run_pass(d, g, extract_graph, &(extraction){given->graph, given->outputs, given->output_count, NULL});
+    any_function tap = d->in_process && d->options.tap ? (any_function)deliver_tap : NULL;
+    run_pass(d, g, extract_graph, &(extraction){given->graph, given->outputs, given->output_count, NULL, tap});
+    if (d->options.check_finite) run_pass(d, g, check_finite, NULL);
     EACH (input, g->inputs) LIST_PUSH(&s->arena, entry->inputs, describe(d, input->name, input));
     EACH (output, g->outputs) LIST_PUSH(&s->arena, entry->outputs, describe(d, output.name, output.value));
     EACH (declared, given->graph->variables) { /* in the user's order */
@@ -109,7 +119,7 @@ static void generate(driver *d) {
                  .eager = d->options.mode == KN_EAGER,
                  .matmul = (matmul_choice)d->options.matmul,
                  .variables = &d->placements};
-    lowering l = {.module = &d->module};
+    lowering l = {.module = &d->module, .times_kernels = d->in_process && d->options.profile};
     LIST(entry_part) prepare = {0}, init = {0};
     for (int i = 0; i < s->entries.count; i++) {
         program_entry *entry = &s->entries.items[i];
@@ -117,8 +127,10 @@ static void generate(driver *d) {
         snprintf(number, sizeof number, "%d", i);
         entry->plan = plan_graph(d, &p, entry->graph, NULL);
         entry->lowered = lower_named(d, &l, number, 1, &(entry_part){entry->plan, &entry->plan->main, NULL});
+        if (l.times_kernels) describe_timed_kernels(d, entry, l.timed);
         LIST_PUSH(&d->arena, prepare, ((entry_part){entry->plan, &entry->plan->prepare, NULL}));
     }
+    l.times_kernels = false;
     p.eager = false; /* initial values are the same in either mode */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, s->variables[kind]) {

@@ -1,7 +1,7 @@
 /* From graphs to a module of loop IR. The JIT, export and kn_show all start here. */
 #pragma once
 #include "codegen/codegen.h"
-#include "kiln/program.h"
+#include "kiln/debug.h"
 #include "passes/kernel/planner.h"
 #include "passes/lower/lower.h"
 #include "runtime/weights.h"
@@ -21,6 +21,7 @@ typedef struct program_entry {
     const char *name;
     tensor_list inputs, outputs;
     bool writes_weights;
+    int first_timed; /* of its kernels, in the signature's list */
     ir_graph *graph;
     const plan *plan;
     lowered_entry lowered;
@@ -32,7 +33,8 @@ typedef struct signature {
     LIST(program_entry) entries;
     LIST(program_variable *) variables[2]; /* parameters, then states */
     LIST(const char *) failures;
-    lowered_entry init, prepare; /* init skips variables whose pointer is NULL; its one input is the u64 seed */
+    LIST(kn_kernel_profile) timed; /* every entry's kernels, if they are profiled */
+    lowered_entry init, prepare;   /* init skips variables whose pointer is NULL; its one input is the u64 seed */
     int64_t prepared_bytes;
     int64_t block_bytes[2]; /* of the parameters and the states, if they are laid out flat */
 } signature;
@@ -42,7 +44,9 @@ typedef struct driver {
     kn_compile_options options;
     target target;
     bool flat_variables; /* each table has one pointer, to a block that holds all its variables */
+    bool never_prepare;  /* no second, packed copy of the weights */
     const char *prefix;  /* the functions are PREFIX + "init", "prepare" and each entry's number; NULL: private */
+    bool in_process;     /* the code runs here, so it may profile and tap */
     /* Results: */
     signature *signature;
     lir_module module;

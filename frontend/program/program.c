@@ -1,5 +1,7 @@
 /* Compiling for this process, and what a program tells about itself. */
 #include "frontend/program/program.h"
+#include "codegen/cache.h"
+#include "frontend/program/inspect/inspect.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -7,7 +9,7 @@
 
 static bool resolve_symbols(const driver *d, jit_symbol *symbols, kn_error *error) {
     EACH (name, d->module.symbols) {
-        any_function function = NULL;
+        any_function function = strcmp(name, CLOCK_SYMBOL) == 0 ? (any_function)clock_kernel : NULL;
         EACH (entry, d->signature->entries)
             if (!function) function = ir_find_extern(entry.graph, name);
         symbols[name_at] = (jit_symbol){name, function ? function : blas_function(name)};
@@ -24,13 +26,23 @@ static bool find_entry(kn_program *program, const char *suffix, entry_function *
     return *found != NULL;
 }
 
+static bool get_objects(kn_program *program, const driver *d, object_set *objects, kn_error *error) {
+    cache_entry entry;
+    bool caches = d->options.cache && cache_locate(&entry, d->options.cache_folder, &d->module);
+    program->was_cached = caches && cache_load(&entry, objects);
+    if (program->was_cached) return true;
+    if (!emit_objects(&d->module, objects, error)) return false;
+    if (caches) cache_store(&entry, objects, d->options.cache_bytes);
+    return true;
+}
+
 static bool load_code(kn_program *program, const driver *d, kn_error *error) {
     signature *s = &program->signature;
     jit_symbol *symbols = ARENA_NEW(&s->arena, jit_symbol, d->module.symbols.count);
     program->entries = ARENA_NEW(&s->arena, entry_function, s->entries.count);
     if (!symbols || !program->entries) return error_no_memory(error);
     object_set objects;
-    if (!resolve_symbols(d, symbols, error) || !emit_objects(&d->module, &objects, error)) return false;
+    if (!resolve_symbols(d, symbols, error) || !get_objects(program, d, &objects, error)) return false;
     program->code = jit_load(&objects, d->module.symbols.count, symbols, error);
     object_set_free(&objects);
     bool ok = program->code && find_entry(program, "init", &program->init, error) &&
@@ -52,7 +64,11 @@ kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_er
     }
     atomic_store(&program->holders, 1);
     pthread_mutex_init(&program->lock, NULL);
+    program->flush_denormals = d->options.flush_denormals;
+    program->tap = d->options.tap;
+    program->tap_context = d->options.tap_context;
     d->prefix = ENTRY_PREFIX;
+    d->in_process = true;
     bool ok = driver_run(d, &program->signature, count, entries, error) &&
               (d->options.mode == KN_REFERENCE || load_code(program, d, error));
     driver_free(d);
@@ -110,3 +126,5 @@ size_t kn_program_workspace_bytes(const kn_program *program, int threads) {
                ? signature_workspace_bytes(&program->signature, (size_t)(threads > 0 ? threads : kn_available_cores()))
                : 0;
 }
+
+bool kn_program_was_cached(const kn_program *program) { return program && program->was_cached; }

@@ -15,6 +15,9 @@ typedef struct prepared_block {
 struct kn_program {
     signature signature;
     atomic_int holders;
+    bool was_cached, flush_denormals;
+    kn_tap_function tap;
+    void *tap_context;
     jit *code; /* NULL in the reference mode */
     entry_function init, prepare, *entries;
     pthread_mutex_t lock; /* for the list, and while preparing */
@@ -29,8 +32,13 @@ struct kn_runner {
     kn_parallel parallel;
     void *workspace;
     prepared_block *prepared;
+    kn_kernel_profile *profile; /* for each of the signature's timed kernels */
+    int64_t kernel_began;       /* in nanoseconds */
 };
 
+/* Runs a graph of a program in the reference mode. */
+bool program_interpret(const kn_program *program, const ir_graph *g, const void *const *inputs, void *const *variables,
+                       void *const *outputs, kn_error *error);
 /* Catches up with changes to the sets: follows tensors that have moved, and prepares again. */
 bool runner_refresh(kn_runner *runner, kn_error *error);
 /* Calls generated code, and turns what it returns into an error. `tables` are the weights' and the states'. */

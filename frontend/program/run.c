@@ -1,4 +1,6 @@
 /* Running an entry. The usual path only reads a few counters and calls the code. */
+#include "frontend/program/float_mode.h"
+#include "frontend/program/inspect/inspect.h"
 #include "frontend/program/program.h"
 #include "ir/reference/reference.h"
 
@@ -15,13 +17,21 @@ bool runner_call(const kn_runner *runner, entry_function function, const void *c
     return !failure || error_set(error, KN_ERROR_RUN, "%s", runner->program->signature.failures.items[failure - 1]);
 }
 
+bool program_interpret(const kn_program *program, const ir_graph *g, const void *const *inputs, void *const *variables,
+                       void *const *outputs, kn_error *error) {
+    float_mode caller = enter_float_mode(program->flush_denormals);
+    bool ok = reference_run(g, inputs, variables, outputs, error);
+    leave_float_mode(caller);
+    return ok;
+}
+
 static bool interpret(const kn_runner *runner, const ir_graph *g, const void *const *inputs, void *const *outputs,
                       kn_error *error) {
     void **variables = (void **)memory_alloc((size_t)g->variables.count * sizeof(void *));
     if (!variables) return error_no_memory(error);
     EACH (v, g->variables)
         variables[v_at] = (void *)kn_weights_find(runner->sets[v->node->op == IR_STATE], v->node->name)->data;
-    bool ok = reference_run(g, inputs, variables, outputs, error);
+    bool ok = program_interpret(runner->program, g, inputs, variables, outputs, error);
     kn_free((void *)variables);
     return ok;
 }
@@ -61,8 +71,11 @@ bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void
     if (!has_buffers(entry->inputs, inputs, "input", error) ||
         !has_buffers(entry->outputs, (const void *const *)outputs, "output", error) || !runner_refresh(runner, error))
         return false;
+    bool watched = program->tap || runner->profile;
+    kn_runner *outer = watched ? watch_runner(runner) : NULL;
     bool ok = program->code ? runner_call(runner, program->entries[number], inputs, outputs, runner->tables, error)
                             : interpret(runner, entry->graph, inputs, outputs, error);
+    if (watched) watch_runner(outer);
     if (entry->writes_weights) { /* other programs have to prepare again; this one prepares only what it never writes */
         uint64_t version = atomic_fetch_add(&runner->sets[0]->version, 1) + 1;
         if (runner->prepared) atomic_compare_exchange_strong(&runner->prepared->made_from, &version, version + 1);

@@ -1,7 +1,6 @@
 /* Making a runner: binding a program's variables to a weight set and a state, and initialising those that are new. */
 #include "frontend/options.h"
 #include "frontend/program/program.h"
-#include "ir/reference/reference.h"
 
 /* Runs the initialisers of the variables that have a pointer in `places`. */
 static bool initialize(const kn_runner *runner, int kind, void **places, kn_error *error) {
@@ -10,7 +9,8 @@ static bool initialize(const kn_runner *runner, int kind, void **places, kn_erro
     const void *seed = &runner->sets[kind]->seed;
     if (!program->code) {
         EACH (v, s->variables[kind])
-            if (places[v_at] && !reference_run(v->initializer, &seed, NULL, &places[v_at], error)) return false;
+            if (places[v_at] && !program_interpret(program, v->initializer, &seed, NULL, &places[v_at], error))
+                return false;
         return true;
     }
     void **none = (void **)memory_zeroed((size_t)s->variables[!kind].count * sizeof(void *));
@@ -112,6 +112,9 @@ static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_optio
     runner->sets[1] = options.state ? weights_hold(options.state) : kn_weights_new(runner->sets[0]->seed);
     runner->workspace = memory_alloc(signature_workspace_bytes(&runner->program->signature, runner->parallel.workers));
     if (!runner->sets[1] || !runner->workspace) return error_no_memory(error);
+    size_t profile_bytes = (size_t)runner->program->signature.timed.count * sizeof(kn_kernel_profile);
+    if (profile_bytes && !(runner->profile = memory_alloc(profile_bytes))) return error_no_memory(error);
+    kn_runner_clear_profile(runner);
     return bind_variables(runner, 0, error) && bind_variables(runner, 1, error) && share_prepared(runner, error);
 }
 
@@ -141,6 +144,7 @@ void kn_runner_free(kn_runner *runner) {
         kn_free((void *)runner->tables[kind]);
     }
     kn_free(runner->workspace);
+    kn_free(runner->profile);
     kn_program_free(runner->program);
     kn_free(runner);
 }

@@ -6,6 +6,7 @@
 typedef struct extractor {
     ir_node *key; /* of the run, or of the initialiser */
     int64_t streams;
+    bool keeps_taps;
 } extractor;
 
 static ir_node *element(ir_node *x, int index) { return ir_reshape(ir_slice(x, 0, index, 1, 1), IR_NO_DIMS); }
@@ -18,10 +19,34 @@ static ir_node *key_of_run(ir_graph *g) {
     return ir_mix_key(seed, element(state, 1));
 }
 
+static bool is_tap(const ir_node *n) {
+    if (n->op != IR_EXTERN || strncmp(n->name, TAP_PREFIX, strlen(TAP_PREFIX)) != 0) return false;
+    const ir_body *types = n->bodies[0];
+    return n->operand_count == 1 && n->operands[0]->rank <= KN_MAX_RANK && types->result_count == 1 &&
+           types->results[0]->dtype == KN_BOOL && types->results[0]->rank == 0;
+}
+
+static ir_node *call_tap(ir_graph *g, const ir_node *tap) {
+    ir_node *x = tap->operands[0];
+    const char *label = tap->name + strlen(TAP_PREFIX);
+    size_t label_bytes = strlen(label) + 1, bytes = sizeof(tap_record) + label_bytes;
+    tap_record *record = arena_alloc(&g->scratch, bytes);
+    *record = (tap_record){.dtype = x->dtype, .rank = x->rank};
+    for (int i = 0; i < x->rank; i++) record->dims[i] = x->shape[i];
+    memcpy(record + 1, label, label_bytes);
+    ir_node *operands[] = {x, ir_constant(g, KN_U8, IR_DIMS((int64_t)bytes), record)};
+    ir_node *arguments[] = {ir_argument_like(x), ir_argument_like(operands[1])};
+    const ir_body *types = ir_add_body(g, 2, arguments, 1, tap->bodies[0]->results);
+    return ir_add(
+        g,
+        &(ir_node){.op = IR_EXTERN, .operand_count = 2, .operands = operands, .name = TAP_SYMBOL, .bodies = {types}});
+}
+
 static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     ir_graph *g = r->into;
     extractor *e = r->context;
-    (void)described;
+    if (e->keeps_taps && is_tap(old)) return call_tap(g, described);
+    if (!e->keeps_taps && old->op == IR_CHECK && strcmp(old->name, TAP_REFUSAL) == 0) return described->operands[0];
     if (old->op == IR_PARAMETER || old->op == IR_STATE || old->op == IR_INPUT)
         return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
     if (old->op != IR_KEY) return NULL;
@@ -47,13 +72,14 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
 
 void extract_graph(ir_graph *g, void *context) {
     const extraction *x = context;
-    ir_rewriter r = ir_rewriter_for(g, copy_node, &(extractor){0}, true);
+    ir_rewriter r = ir_rewriter_for(g, copy_node, &(extractor){.keeps_taps = x->tap != NULL}, true);
     if (x->initial_of) {
         extract_initial(&r, x->initial_of);
         return;
     }
     EACH (input, x->source->inputs) ir_rewrite(&r, input);
     EACH (known, x->source->externs) ir_add_extern(g, known.name, known.function);
+    if (x->tap) ir_add_extern(g, TAP_SYMBOL, x->tap);
     for (int i = 0; x->outputs && i < x->output_count; i++) {
         ir_node *value = x->outputs[i] ? names_get(&x->source->outputs_by_name, x->outputs[i]) : NULL;
         if (!value) ir_fail(g, "the graph has no output \"%s\"", x->outputs[i] ? x->outputs[i] : "(null)");

@@ -8,6 +8,16 @@
 /* The one input of an initialiser's graph. */
 #define SEED_INPUT_NAME "seed"
 
+/* In the user's graph a tap is a CHECK called TAP_REFUSAL, of the bool that an EXTERN called TAP_PREFIX + label gives
+ * for the value. Extraction drops both, or calls TAP_SYMBOL with the value and a tap_record, which the label follows.
+ */
+#define TAP_PREFIX "tap:"
+#define TAP_REFUSAL "the tap's callback ended the run"
+#define TAP_SYMBOL "kiln.tap"
+typedef struct tap_record {
+    int64_t dtype, rank, dims[KN_MAX_RANK];
+} tap_record;
+
 /* What to copy from a user's graph, which stays untouched, into an empty one. */
 typedef struct extraction {
     const ir_graph *source;
@@ -16,10 +26,13 @@ typedef struct extraction {
     int output_count;
     /* ... or, if this is set, one variable's initial value as a function of the seed. */
     const ir_variable *initial_of;
+    any_function tap; /* what TAP_SYMBOL stands for; NULL to drop the taps */
 } extraction;
 
 /* Copies what is live, and gives random streams their keys. */
 void extract_graph(ir_graph *into, void *extraction);
+/* For debugging: makes the run fail at the first op to produce NaN or an infinity. */
+void check_finite(ir_graph *g, void *unused);
 /* Inlines calls, and turns complex values into reals with a last axis of 2. */
 void legalize_graph(ir_graph *g, void *unused);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */

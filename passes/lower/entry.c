@@ -115,6 +115,14 @@ static void launch(schedule *s, const kernel *k) {
     arena_reset(m->temporary);
 }
 
+static void launch_timed(schedule *s, kernel *k) {
+    lowering *l = s->lowering;
+    lir_call_symbol(s->f, CLOCK_SYMBOL, LIR_VOID, 1, (lir_value[]){lir_number(s->f, KN_I32, -1)});
+    launch(s, k);
+    lir_call_symbol(s->f, CLOCK_SYMBOL, LIR_VOID, 1, (lir_value[]){lir_number(s->f, KN_I32, l->timed.count)});
+    LIST_PUSH(l->module->arena, l->timed, k);
+}
+
 static void fail_if(schedule *s, lir_value condition, const ir_node *n, const char *what) {
     lowering *l = s->lowering;
     kn_error located;
@@ -213,6 +221,8 @@ static void run_kernels(schedule *s, kernel *const *kernels, int count) {
                     first->node->name);
         else if (first->kind == STAGE_CONTROL)
             run_control(s, first->node, first->control);
+        else if (s->lowering->times_kernels)
+            launch_timed(s, kernels[i]);
         else
             launch(s, kernels[i]);
     }

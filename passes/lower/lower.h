@@ -7,7 +7,12 @@
 typedef struct lowering {
     lir_module *module;
     LIST(const char *) failures; /* what each nonzero return value means, from 1 */
+    /* If set, each kernel is added to `timed`, and runs between calls of CLOCK_SYMBOL: with -1, then its position. */
+    bool times_kernels;
+    kernel_list timed;
 } lowering;
+
+#define CLOCK_SYMBOL "kiln.clock" /* void (int) */
 
 /* A block of a plan. If `only_if_present` is set, it runs only when the pointer for that location is not NULL. */
 typedef struct entry_part {

@@ -72,6 +72,7 @@ lir_value unless_rare(lir_function *f, lir_value usual, lir_value is_rare, rare_
     int lanes = lir_lanes(f, usual);
     lir_value result = lir_variable(f, usual);
     lir_if(f, lir_any(f, is_rare));
+    f->code.items[f->code.count - 1].number.i = 1; /* marks the IF as rarely true */
     lir_value rare = call_shared(f, path, lir_splat(f, a, lanes), lir_splat(f, b, lanes));
     lir_set(f, result, lanes == 1 ? rare : lir_select(f, is_rare, rare, usual));
     lir_end(f);

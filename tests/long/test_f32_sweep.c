@@ -33,7 +33,7 @@ static ir_node *error_of(const elementary *e, ir_node *x) {
 static kn_graph *block_graph(const elementary *e, bool gives_error) {
     kn_graph *g = kn_graph_new();
     ir_node *first = ir_broadcast(kn_input(g, "first", KN_U32, KN_SHAPE(1)), IR_DIMS(BLOCK));
-    ir_node *x = ir_bitcast(ir_binary(IR_ADD, first, ir_iota(g, KN_U32, IR_DIMS(BLOCK), 0)), KN_F32);
+    ir_node *x = ir_bitcast(ir_binary(IR_ADD, first, ir_cast(ir_iota(g, KN_I32, IR_DIMS(BLOCK), 0), KN_U32)), KN_F32);
     kn_output("y", gives_error ? ir_reduce(IR_MAX, error_of(e, x), 1) : apply_elementary(e, x, NULL));
     return g;
 }

@@ -3,6 +3,8 @@
 #define KILN_H
 
 #include "kiln/batch.h"
+#include "kiln/binding.h"
+#include "kiln/debug.h"
 #include "kiln/export.h"
 #include "kiln/files.h"
 #include "kiln/graph.h"

@@ -26,13 +26,40 @@ typedef enum kn_matmul_choice {
     KN_MATMUL_GENERATED
 } kn_matmul_choice;
 
+/* Gets each value that passes a kn_tap, with the label as its name, on the thread that called kn_run. The tensor is
+ * valid during the call. Returning false ends the run with an error. */
+typedef bool (*kn_tap_function)(const kn_tensor *value, void *context);
+
 typedef struct kn_compile_options {
     size_t size;
     kn_mode mode;
     kn_matmul_choice matmul;
-    const char *cpu; /* NULL for this one; or, say, "x86-64-v3", to get the same bits as an export for it */
+    const char *cpu;      /* NULL for this one; or, say, "x86-64-v3", to get the same bits as an export for it */
+    bool flush_denormals; /* subnormal f32 and f64 operands and results of arithmetic are 0, on every worker */
+    bool check_finite;    /* a run fails at the first op that produces NaN or an infinity, and names its line; slow */
+    /* The rest only matters to kn_compile and kn_compile_entries. */
+    bool profile; /* runners time each kernel; see kn_runner_profile */
+    bool cache;   /* keep compiled code on disk; if the folder cannot be used, Kiln compiles as if this were off */
+    /* NULL for $KILN_CACHE_DIR, else $XDG_CACHE_HOME/kiln, else $HOME/.cache/kiln. It holds machine code, so it is only
+     * used if it belongs to this user and no other may write to it. */
+    const char *cache_folder;
+    size_t cache_bytes;  /* beyond this, the entries that were used longest ago are removed */
+    kn_tap_function tap; /* with NULL, taps compile to nothing */
+    void *tap_context;
 } kn_compile_options;
-#define KN_COMPILE_DEFAULTS {sizeof(kn_compile_options), KN_FUSED, KN_MATMUL_AUTO, NULL}
+#define KN_COMPILE_DEFAULTS                                                                                            \
+    {sizeof(kn_compile_options),                                                                                       \
+     KN_FUSED,                                                                                                         \
+     KN_MATMUL_AUTO,                                                                                                   \
+     NULL,                                                                                                             \
+     false,                                                                                                            \
+     false,                                                                                                            \
+     false,                                                                                                            \
+     false,                                                                                                            \
+     NULL,                                                                                                             \
+     256 << 20,                                                                                                        \
+     NULL,                                                                                                             \
+     NULL}
 
 /* One function of a program. Entries share the variables that have the same name. */
 typedef struct kn_entry {
@@ -60,6 +87,8 @@ KN_API const kn_tensor *kn_program_tensor(const kn_program *program, int entry, 
 KN_API int kn_program_kernels(const kn_program *program, int entry);
 /* The workspace that a runner with so many threads allocates. */
 KN_API size_t kn_program_workspace_bytes(const kn_program *program, int threads);
+/* Whether its code came from the disk cache. */
+KN_API bool kn_program_was_cached(const kn_program *program);
 
 typedef enum kn_stage {
     KN_STAGE_GRAPH,
@@ -67,7 +96,8 @@ typedef enum kn_stage {
     KN_STAGE_KERNELS,
     KN_STAGE_LOOPS,
     KN_STAGE_LLVM,
-    KN_STAGE_ASSEMBLY
+    KN_STAGE_ASSEMBLY,
+    KN_STAGE_DOT /* the kernels as groups of ops, for Graphviz */
 } kn_stage;
 
 /* The graph at one stage of compilation, as text for kn_free. */

@@ -1,0 +1,34 @@
+/* Running an entry on tensors that are given by name and checked once, instead of on kn_run's bare pointers. */
+#ifndef KILN_BINDING_H
+#define KILN_BINDING_H
+
+#include "kiln/program.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kn_binding kn_binding;
+
+/* An entry (NULL: the first) with nothing bound yet. The runner has to outlive it. Given NULL for a runner, or later
+ * for a binding, these functions fail and leave the earlier error as it is. */
+KN_API kn_binding *kn_binding_new(kn_runner *runner, const char *entry, kn_error *error);
+KN_API void kn_binding_free(kn_binding *binding);
+
+/* Binds the input or output that has the tensor's name, type and shape; `role` is KN_INPUTS or KN_OUTPUTS. Each run
+ * uses the memory as it then is. Binding a name again replaces it, and a failure leaves it as it was. */
+KN_API bool kn_bind(kn_binding *binding, kn_role role, const kn_tensor *tensor, kn_error *error);
+/* The same for a `DLTensor *` of dlpack.h, in CPU memory. The struct is not kept and no deleter is called. Data that is
+ * not row-major, or not aligned to its elements, is copied in before each run or out after it. */
+KN_API bool kn_bind_dlpack(kn_binding *binding, kn_role role, const char *name, const void *dl_tensor, kn_error *error);
+
+/* Runs the entry. The first run after a change checks that all inputs are bound and that no output overlaps another
+ * argument, and gives memory to the outputs that are not bound. Later ones promise what kn_run does. */
+KN_API bool kn_binding_run(kn_binding *binding, kn_error *error);
+/* An output as the last run left it, row-major; NULL if there is none of that name, or no memory for it yet. */
+KN_API const kn_tensor *kn_binding_output(const kn_binding *binding, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,220 @@
+/* Arguments by name. Whatever generated code cannot use in place goes through a row-major copy. */
+#include "kiln/binding.h"
+#include "frontend/program/program.h"
+#include <string.h>
+
+/* The caller's memory. Strides are in bytes. */
+typedef struct strided {
+    char *data;
+    int64_t strides[KN_MAX_RANK];
+} strided;
+
+typedef struct argument {
+    kn_tensor tensor; /* its data is what the entry is given */
+    bool bound, copied;
+    strided outside;
+    void *own;
+} argument;
+
+struct kn_binding {
+    arena arena;
+    kn_runner *runner;
+    int entry, input_count, count;
+    argument *arguments; /* inputs, then outputs */
+    void **pointers;
+    bool checked;
+};
+
+static bool list_arguments(kn_binding *b) {
+    const program_entry *entry = &b->runner->program->signature.entries.items[b->entry];
+    b->input_count = entry->inputs.count;
+    b->count = b->input_count + entry->outputs.count;
+    b->arguments = ARENA_NEW(&b->arena, argument, b->count);
+    b->pointers = ARENA_NEW(&b->arena, void *, b->count);
+    if (!b->arguments || !b->pointers) return false;
+    EACH (input, entry->inputs) b->arguments[input_at].tensor = input;
+    EACH (output, entry->outputs) b->arguments[b->input_count + output_at].tensor = output;
+    return true;
+}
+
+kn_binding *kn_binding_new(kn_runner *runner, const char *entry, kn_error *error) {
+    if (!runner) return NULL;
+    int number = entry ? kn_program_entry(runner->program, entry) : 0;
+    if (number < 0) {
+        error_set(error, KN_ERROR_INVALID, "the program has no entry \"%s\"", entry);
+        return NULL;
+    }
+    kn_binding *b = memory_zeroed(sizeof *b);
+    if (b) *b = (kn_binding){.runner = runner, .entry = number};
+    if (b && list_arguments(b)) return b;
+    kn_binding_free(b);
+    error_no_memory(error);
+    return NULL;
+}
+
+void kn_binding_free(kn_binding *b) {
+    if (!b) return;
+    for (int i = 0; b->arguments && i < b->count; i++) kn_free(b->arguments[i].own);
+    arena_free(&b->arena);
+    kn_free(b);
+}
+
+static const char *role_of(const kn_binding *b, const argument *a) {
+    return a < b->arguments + b->input_count ? "input" : "output";
+}
+
+static argument *find_argument(const kn_binding *b, kn_role role, const char *name) {
+    int first = role == KN_INPUTS ? 0 : b->input_count, end = role == KN_INPUTS ? b->input_count : b->count;
+    for (int i = first; name && i < end; i++)
+        if (strcmp(b->arguments[i].tensor.name, name) == 0) return &b->arguments[i];
+    return NULL;
+}
+
+static bool fits(const kn_binding *b, const argument *a, const kn_tensor *given, kn_error *error) {
+    const kn_tensor *t = &a->tensor;
+    if (!kn_dtype_size(given->dtype) || kn_shape_size(given->shape) < 0)
+        return error_set(error, KN_ERROR_INVALID, "%s \"%s\" was given no valid type or shape", role_of(b, a), t->name);
+    if (given->dtype != t->dtype || !dims_equal(given->shape.rank, given->shape.dims, t->shape.rank, t->shape.dims))
+        return error_set(error, KN_ERROR_INVALID, "%s \"%s\" is %s, but was given %s", role_of(b, a), t->name,
+                         dtype_describe(t->dtype, t->shape.rank, t->shape.dims).text,
+                         dtype_describe(given->dtype, given->shape.rank, given->shape.dims).text);
+    return given->data || !tensor_bytes(t) ||
+           error_set(error, KN_ERROR_INVALID, "the buffer for %s \"%s\" is NULL", role_of(b, a), t->name);
+}
+
+static bool own_memory(argument *a, kn_error *error) {
+    if (!a->own) a->own = memory_zeroed(tensor_bytes(&a->tensor));
+    if (a->own) a->tensor.data = a->own;
+    return a->own || error_no_memory(error);
+}
+
+/* `strides` counts elements, and is NULL for a row-major tensor. */
+static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, const int64_t *strides, kn_error *error) {
+    if (role != KN_INPUTS && role != KN_OUTPUTS)
+        return error_set(error, KN_ERROR_INVALID, "only inputs and outputs can be bound");
+    argument *a = find_argument(b, role, given->name);
+    if (!a)
+        return error_set(error, KN_ERROR_INVALID, "the entry has no %s \"%s\"", role == KN_INPUTS ? "input" : "output",
+                         given->name ? given->name : "(null)");
+    if (!fits(b, a, given, error)) return false;
+    strided outside = {.data = (char *)given->data};
+    int64_t element = (int64_t)kn_dtype_size(given->dtype), dense = element;
+    bool empty = !tensor_bytes(given),
+         copied = !empty && (uintptr_t)given->data % kn_dtype_size(dtype_part(given->dtype));
+    for (int i = given->shape.rank - 1; !empty && i >= 0; dense *= given->shape.dims[i--]) {
+        outside.strides[i] = dense;
+        if (!strides || given->shape.dims[i] == 1) continue;
+        if (__builtin_mul_overflow(strides[i], element, &outside.strides[i]) || (role == KN_OUTPUTS && !strides[i]))
+            return error_set(error, KN_ERROR_INVALID, "%s \"%s\" cannot have a stride of %lld", role_of(b, a),
+                             given->name, (long long)strides[i]);
+        copied |= outside.strides[i] != dense;
+    }
+    if (copied && !own_memory(a, error)) return false;
+    if (!copied) a->tensor.data = given->data;
+    *a = (argument){a->tensor, true, copied, outside, a->own};
+    b->checked = false;
+    return true;
+}
+
+bool kn_bind(kn_binding *b, kn_role role, const kn_tensor *tensor, kn_error *error) {
+    if (b && !tensor) return error_set(error, KN_ERROR_INVALID, "the tensor is NULL");
+    return b && bind_strided(b, role, tensor, NULL, error);
+}
+
+/* ---- DLPack. The layout of its DLTensor and the numbers of its enums are its ABI. ---- */
+
+typedef struct dl_tensor {
+    char *data;
+    int32_t device_type, device_id, rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides;
+    uint64_t byte_offset;
+} dl_tensor;
+
+enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_ROCM_HOST = 11 };
+enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_COMPLEX, DL_BOOL };
+
+static int dl_code(kn_dtype dtype) {
+    if (dtype_is_complex(dtype)) return DL_COMPLEX;
+    if (dtype_is_inexact(dtype)) return dtype == KN_BF16 ? DL_BFLOAT : DL_FLOAT;
+    return dtype == KN_BOOL ? DL_BOOL : dtype_is_signed(dtype) ? DL_INT : DL_UINT;
+}
+
+bool kn_bind_dlpack(kn_binding *b, kn_role role, const char *name, const void *given, kn_error *error) {
+    if (!b) return false;
+    if (!name || !given) return error_set(error, KN_ERROR_INVALID, "the name or the tensor is NULL");
+    dl_tensor dl;
+    memcpy(&dl, given, sizeof dl);
+    if (dl.device_type != DL_CPU && dl.device_type != DL_CUDA_HOST && dl.device_type != DL_ROCM_HOST)
+        return error_set(error, KN_ERROR_UNSUPPORTED, "\"%s\" is on DLPack device type %d, not in CPU memory", name,
+                         dl.device_type);
+    if (dl.rank < 0 || dl.rank > KN_MAX_RANK || (dl.rank && !dl.shape))
+        return error_set(error, KN_ERROR_INVALID, "\"%s\" has no shape of 0 to %d dimensions", name, KN_MAX_RANK);
+    kn_tensor tensor = {name, KN_BOOL, {.rank = dl.rank}, dl.data ? dl.data + dl.byte_offset : NULL};
+    for (int i = 0; i < dl.rank; i++) tensor.shape.dims[i] = dl.shape[i];
+    for (; dl.lanes == 1 && kn_dtype_size(tensor.dtype); tensor.dtype++)
+        if (dl_code(tensor.dtype) == dl.code && 8 * kn_dtype_size(tensor.dtype) == dl.bits)
+            return bind_strided(b, role, &tensor, dl.strides, error);
+    return error_set(error, KN_ERROR_UNSUPPORTED,
+                     "\"%s\" has a DLPack type that Kiln lacks: code %d, %d bits, %d lanes", name, dl.code, dl.bits,
+                     dl.lanes);
+}
+
+/* ---- Running ---- */
+
+static bool overlap(const kn_tensor *a, const kn_tensor *b) {
+    uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+    return tensor_bytes(a) && tensor_bytes(b) && first < second + tensor_bytes(b) && second < first + tensor_bytes(a);
+}
+
+static bool check_arguments(kn_binding *b, kn_error *error) {
+    for (int i = 0; i < b->count; i++) {
+        argument *a = &b->arguments[i];
+        if (!a->bound && i < b->input_count)
+            return error_set(error, KN_ERROR_INVALID, "input \"%s\" is not bound", a->tensor.name);
+        if (!a->bound && !own_memory(a, error)) return false;
+        for (const argument *other = b->arguments; i >= b->input_count && other < a; other++)
+            if (overlap(&a->tensor, &other->tensor))
+                return error_set(error, KN_ERROR_INVALID, "output \"%s\" overlaps %s \"%s\"", a->tensor.name,
+                                 role_of(b, other), other->tensor.name);
+        b->pointers[i] = (void *)a->tensor.data;
+    }
+    return true;
+}
+
+/* Copies the axes from `axis` on. Returns the position in the row-major copy after them. */
+static char *copy_axes(const argument *a, int axis, char *outside, char *inside, bool outwards) {
+    const kn_shape *shape = &a->tensor.shape;
+    size_t bytes = kn_dtype_size(a->tensor.dtype);
+    bool dense_row = axis == shape->rank - 1 && a->outside.strides[axis] == (int64_t)bytes;
+    if (axis == shape->rank || dense_row) {
+        if (dense_row) bytes *= (size_t)shape->dims[axis];
+        memcpy(outwards ? outside : inside, outwards ? inside : outside, bytes);
+        return inside + bytes;
+    }
+    for (int64_t i = 0; i < shape->dims[axis]; i++)
+        inside = copy_axes(a, axis + 1, outside + i * a->outside.strides[axis], inside, outwards);
+    return inside;
+}
+
+static void copy_arguments(const argument *first, const argument *end, bool outwards) {
+    for (const argument *a = first; a < end; a++)
+        if (a->copied) copy_axes(a, 0, a->outside.data, a->own, outwards);
+}
+
+bool kn_binding_run(kn_binding *b, kn_error *error) {
+    if (!b || (!b->checked && !check_arguments(b, error))) return false;
+    b->checked = true;
+    const argument *outputs = b->arguments + b->input_count;
+    copy_arguments(b->arguments, outputs, false);
+    if (!kn_run_entry(b->runner, b->entry, (const void *const *)b->pointers, b->pointers + b->input_count, error))
+        return false;
+    copy_arguments(outputs, b->arguments + b->count, true);
+    return true;
+}
+
+const kn_tensor *kn_binding_output(const kn_binding *b, const char *name) {
+    const argument *a = b ? find_argument(b, KN_OUTPUTS, name) : NULL;
+    return a && (a->bound || a->own) ? &a->tensor : NULL;
+}
