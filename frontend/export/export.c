@@ -2,6 +2,7 @@
 #include "frontend/export/exporter.h"
 #include "runtime/file.h"
 #include <string.h>
+#include <sys/stat.h>
 
 enum { LONGEST_PATH = 4096 };
 
@@ -19,7 +20,16 @@ static bool strip_extension(const char *path, char *stem, kn_error *error) {
     return true;
 }
 
+static bool is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return strcmp(a, b) == 0 || (stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+                                 first.st_ino == second.st_ino);
+}
+
 static bool write_files(const exporter *e, const char *object_path, const char *header_path, kn_error *error) {
+    const char *weights_path = e->options.weights_path;
+    if (weights_path && (is_same_file(weights_path, object_path) || is_same_file(weights_path, header_path)))
+        return error_set(error, KN_ERROR_INVALID, "%s: the weights need a file of their own", weights_path);
     file_writer object, header;
     if (!file_create(&object, object_path, error)) return false;
     bool ok = file_create(&header, header_path, error);
@@ -27,6 +37,7 @@ static bool write_files(const exporter *e, const char *object_path, const char *
         file_write(&object, e->object.bytes, e->object.size);
         file_write(&header, e->header.data, e->header.length);
         ok = file_flush(&object, error) && file_flush(&header, error);
+        if (ok && weights_path) ok = kn_weights_save(e->values, weights_path, error);
         ok = ok && file_commit(&header, error) && file_commit(&object, error);
     }
     file_abandon(&header);

@@ -4,10 +4,7 @@
 
 void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set) {
     const kn_tensor *found = kn_weights_find(set, variable->name);
-    if (!dims_equal(found->shape.rank, found->shape.dims, variable->shape.rank, variable->shape.dims))
-        trap_raise(&e->driver.trap, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the model needs %s", variable->name,
-                   dtype_describe(found->dtype, found->shape.rank, found->shape.dims).text,
-                   dtype_describe(variable->dtype, variable->shape.rank, variable->shape.dims).text);
+    if (!tensor_fits(found, variable, e->driver.trap.error)) longjmp(e->driver.trap.jump, 1);
     void *data = arena_alloc(&e->driver.temporary, tensor_bytes(variable));
     dtype_convert(data, variable->dtype, found->data, found->dtype, kn_shape_size(variable->shape));
     return data;

@@ -1,0 +1,62 @@
+/* Between weight sets and the flat blocks of an exported model. */
+#include "kiln/runtime_blocks.h"
+#include "runtime/dtype.h"
+#include "runtime/weights.h"
+#include <string.h>
+
+static bool describe_slot(const void *block, const kn_slot *slot, kn_tensor *t, kn_error *error) {
+    if (!block && slot->bytes) return error_set(error, KN_ERROR_INVALID, "the block is NULL");
+    *t = (kn_tensor){slot->name, KN_BOOL, {slot->rank, {0}}, block ? (const char *)block + slot->offset : NULL};
+    memcpy(t->shape.dims, slot->dims, sizeof t->shape.dims);
+    while (dtype_is_valid(t->dtype) && (!slot->dtype || strcmp(kn_dtype_name(t->dtype), slot->dtype) != 0)) t->dtype++;
+    return (dtype_is_valid(t->dtype) && kn_shape_size(t->shape) >= 0 && tensor_bytes(t) == slot->bytes) ||
+           error_set(error, KN_ERROR_INVALID, "the table's row for \"%s\" is malformed", slot->name);
+}
+
+static bool have_both(const kn_slot *table, const kn_weights *set, kn_error *error) {
+    return (table && set) || error_set(error, KN_ERROR_INVALID, "the table or the weight set is NULL");
+}
+
+bool kn_block_fill(void *block, const kn_slot *table, const kn_weights *from, kn_error *error) {
+    if (!have_both(table, from, error)) return false;
+    for (int copying = 0; copying < 2; copying++)
+        for (const kn_slot *slot = table; slot->name; slot++) {
+            kn_tensor t;
+            const kn_tensor *found = kn_weights_find(from, slot->name);
+            if (!describe_slot(block, slot, &t, error)) return false;
+            if (!found) return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is missing", slot->name);
+            if (!tensor_fits(found, &t, error)) return false;
+            if (copying && slot->bytes)
+                dtype_convert((void *)t.data, t.dtype, found->data, found->dtype, kn_shape_size(t.shape));
+        }
+    return true;
+}
+
+bool kn_block_copy(const void *block, const kn_slot *table, kn_weights *to, kn_error *error) {
+    if (!have_both(table, to, error)) return false;
+    for (const kn_slot *slot = table; slot->name; slot++) {
+        kn_tensor t;
+        if (!describe_slot(block, slot, &t, error) || !kn_weights_set(to, &t, error)) return false;
+    }
+    return true;
+}
+
+bool kn_block_load(void *block, const kn_slot *table, const char *path, kn_error *error) {
+    kn_weights *set = kn_weights_new(0);
+    bool ok =
+        set ? kn_weights_load(set, path, error) && kn_block_fill(block, table, set, error) : error_no_memory(error);
+    kn_weights_free(set);
+    return ok;
+}
+
+bool kn_block_save(const void *block, const kn_slot *table, const char *path, kn_error *error) {
+    if (!table) return error_set(error, KN_ERROR_INVALID, "the table is NULL");
+    int count = 0;
+    while (table[count].name) count++;
+    kn_tensor *tensors = memory_alloc((size_t)count * sizeof *tensors);
+    bool ok = tensors || error_no_memory(error);
+    for (int i = 0; ok && i < count; i++) ok = describe_slot(block, &table[i], &tensors[i], error);
+    ok = ok && kn_tensors_save(count, tensors, path, error);
+    kn_free(tensors);
+    return ok;
+}
