@@ -67,6 +67,16 @@ static void branch(const translator *t, LLVMValueRef condition, LLVMBasicBlockRe
     continue_in(t, yes);
 }
 
+/* Keeps spills and jumps on the side of the branch that is not usually taken. */
+static void mark_rarely_true(const translator *t, LLVMValueRef jump) {
+    LLVMTypeRef word = llvm_type(t, KN_I32, 1);
+    LLVMMetadataRef weights[] = {LLVMMDStringInContext2(t->context, "branch_weights", strlen("branch_weights")),
+                                 LLVMValueAsMetadata(LLVMConstInt(word, 1, false)),
+                                 LLVMValueAsMetadata(LLVMConstInt(word, 2000, false))};
+    LLVMSetMetadata(jump, LLVMGetMDKindIDInContext(t->context, "prof", strlen("prof")),
+                    LLVMMetadataAsValue(t->context, LLVMMDNodeInContext2(t->context, weights, COUNT_OF(weights))));
+}
+
 /* A loop tests at its bottom, behind one test at the top. */
 static construct open_construct(const translator *t, const lir_instruction *x) {
     construct c = {x, new_block(t), new_block(t), NULL};
@@ -74,6 +84,7 @@ static construct open_construct(const translator *t, const lir_instruction *x) {
     LLVMBasicBlockRef before = LLVMGetInsertBlock(t->builder);
     if (x->op == LIR_IF) {
         branch(t, first, new_block(t), c.top);
+        if (x->number.i) mark_rarely_true(t, LLVMGetBasicBlockTerminator(before));
     } else if (x->op == LIR_LOOP) {
         LLVMBuildBr(t->builder, c.top);
         continue_in(t, c.top);
