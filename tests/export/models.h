@@ -16,3 +16,33 @@ static inline kn_graph *small_mlp_step(void) {
     kn_adam(loss, kn_scalar(g, 1e-3), NULL);
     return g;
 }
+
+/* An RNN cell, which has state, random numbers and a prepared block. */
+static inline kn_graph *recurrent_cell(void) {
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(4, 24));
+    kn_value hidden = kn_state("hidden", kn_uniform(g, KN_F32, KN_SHAPE(4, 40), -1, 1));
+    kn_value inner = kn_linear(x, "input", 40);
+    kn_value next = kn_tanh(kn_add(inner, kn_linear(hidden, "recurrent", 40)));
+    kn_output("y", kn_add(kn_assign(hidden, next), kn_normal(g, KN_F32, KN_SHAPE(4, 40), 0, 0.1)));
+    return g;
+}
+
+/* Large enough for several tasks. */
+static inline kn_graph *wide_product(void) {
+    kn_graph *g = kn_graph_new();
+    kn_output("y", kn_softmax(kn_linear(kn_input(g, "x", KN_F32, KN_SHAPE(256, 128)), "wide", 256), -1));
+    return g;
+}
+
+/* Calls the extern op "halve", which fails on a negative first element. */
+static inline kn_graph *with_extern(kn_extern_function halve) {
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(3));
+    kn_value picked = kn_gather(x, kn_input(g, "order", KN_I32, KN_SHAPE(3)), 0), result;
+    kn_extern_options options = KN_EXTERN_DEFAULTS;
+    options.operand_count = 1;
+    options.operands = &picked;
+    kn_output("y", kn_affine(kn_extern(g, "halve", halve, &options, &result), 1, 1));
+    return g;
+}

@@ -1,0 +1,166 @@
+/* Exports that must fail: each names its cause and leaves the earlier files as they were. */
+#include "tests/export/models.h"
+#include "tests/export/scratch.h"
+#include <signal.h>
+#include <sys/resource.h>
+
+static kn_graph *tiny(void) {
+    kn_graph *g = kn_graph_new();
+    kn_output("y", kn_mul(kn_input(g, "x", KN_F32, KN_SHAPE(2)), kn_parameter("w", kn_ones(g, KN_F32, KN_SHAPE(2)))));
+    return g;
+}
+
+static void expect_failure(kn_graph *g, const char *path, const kn_export_options *options, const char *part) {
+    kn_error error;
+    write_text("old.o", "object");
+    write_text("old.h", "header");
+    assert_false(kn_export(g, path, options, &error));
+    if (!strstr(error.message, part)) fail_msg("the error is: %s\nbut should hold: %s", error.message, part);
+    assert_false(kn_export(g, path, options, NULL));
+    expect_command("test \"$(cat old.o old.h; ls -A | tr -d '\\n')\" = objectheaderold.hold.o");
+    kn_graph_free(g);
+}
+
+static void bad_targets(void **state) {
+    (void)state;
+    const char *const cases[][3] = {{"", NULL, "unknown target \"\""},
+                                    {"sparc-sun-solaris", NULL, "the targets are x86_64-linux-gnu,"},
+                                    {"x86_64-pc-windows-msvc", NULL, "unknown target"},
+                                    {"x86_64-linux-gnux32", NULL, "unknown target"},
+                                    {"x86_64-", NULL, "unknown target"},
+                                    {"i686-linux-gnu", NULL, "unknown target"},
+                                    {"thumbv7em-none-eabi", NULL, "unknown target"},
+                                    {"arm-linux-gnueabihf", NULL, "unknown target"},
+                                    {"x86_64", "pentium4", "its CPUs are x86-64-v2, x86-64, x86-64-v3, x86-64-v4"},
+                                    {"aarch64", "x86-64-v3", "unknown CPU \"x86-64-v3\" for aarch64"},
+                                    {"wasm32", "native", "unknown CPU \"native\""},
+                                    {NULL, "", "unknown CPU \"\""}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        kn_compile_options compile = KN_COMPILE_DEFAULTS;
+        kn_export_options options = KN_EXPORT_DEFAULTS;
+        options.target = cases[i][0];
+        compile.cpu = cases[i][1];
+        options.compile = &compile;
+        expect_failure(tiny(), "old.o", &options, cases[i][2]);
+    }
+}
+
+static void bad_arguments(void **state) {
+    (void)state;
+    expect_failure(NULL, "old.o", NULL, "the graph is NULL");
+    expect_failure(tiny(), NULL, NULL, "needs a file name");
+    expect_failure(tiny(), "./", NULL, "needs a file name");
+    expect_failure(tiny(), "old.h", NULL, "give the object's name");
+    expect_failure(tiny(), "missing/old.o", NULL, "missing/old.o");
+    expect_failure(tiny(), "old.o", &(kn_export_options){0}, "initialiser");
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    for (const char *const *name = (const char *[]){"", "a-b", "2x", "_x", "kn", "KN_x", NULL}; *name; name++) {
+        options.name = *name;
+        expect_failure(tiny(), "old.o", &options, "must be a C identifier");
+    }
+    kn_compile_options compile = KN_COMPILE_DEFAULTS;
+    compile.mode = KN_REFERENCE;
+    options.compile = &compile;
+    expect_failure(tiny(), "old.o", &options, "the reference mode");
+}
+
+static void bad_models(void **state) {
+    (void)state;
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    kn_graph *g = tiny();
+    kn_matmul(kn_input(g, "a", KN_F32, KN_SHAPE(2, 3)), kn_input(g, "b", KN_F32, KN_SHAPE(4, 5)));
+    expect_failure(g, "old.o", NULL, "matmul");
+    for (const char *const *name = (const char *[]){"old_init", "class", NULL}; *name; name++) {
+        kn_value x = kn_input(g = tiny(), "x", KN_F32, KN_SHAPE(2)), result;
+        kn_extern_options call = KN_EXTERN_DEFAULTS;
+        call.operand_count = 1;
+        call.operands = &x;
+        kn_output("z", kn_extern(g, *name, NULL, &call, &result));
+        expect_failure(g, "old.o", NULL, "cannot be exported");
+    }
+    options.target = "wasm32";
+    kn_output("big", kn_neg(kn_input(g = tiny(), "huge", KN_F32, KN_SHAPE(1 << 15, 1 << 15))));
+    expect_failure(g, "old.o", &options, "a 32-bit target");
+}
+
+static void bad_weights(void **state) {
+    (void)state;
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.embed_weights = true;
+    expect_failure(small_mlp_step(), "old.o", &options, "entry \"run\" updates the weights");
+    kn_graph *g = tiny();
+    kn_output("z", kn_loaded_parameter(g, "table", KN_F32, KN_SHAPE(3)));
+    expect_failure(g, "old.o", &options, "\"table\" (f32[3]) is missing");
+    options.weights_path = "missing/old.safetensors";
+    expect_failure(tiny(), "old.o", &options, "missing/old.safetensors");
+    for (const char *const *path = (const char *[]){"old.o", "./old.h", NULL}; *path; path++) {
+        options.weights_path = *path;
+        expect_failure(tiny(), "old.o", &options, "a file of their own");
+    }
+    kn_weights *weights = kn_weights_new(0);
+    assert_true(kn_weights_set(weights, &(kn_tensor){"w", KN_F32, KN_SHAPE(3), (float[3]){0}}, NULL));
+    options.weights = weights;
+    options.weights_path = NULL;
+    expect_failure(tiny(), "old.o", &options, "f32[3]");
+    kn_weights_free(weights);
+}
+
+/* One of the two files fits under the limit, and the other does not. */
+static void a_full_disk_replaces_neither_file(void **state) {
+    (void)state;
+    struct rlimit before;
+    struct stat object, header;
+    expect_export(tiny(), "old.o", NULL);
+    assert_int_equal(stat("old.o", &object) | stat("old.h", &header) | getrlimit(RLIMIT_FSIZE, &before), 0);
+    off_t larger = object.st_size > header.st_size ? object.st_size : header.st_size;
+    signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)larger - 1, before.rlim_max}), 0);
+    expect_failure(tiny(), "old.o", NULL, "old.");
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &before), 0);
+}
+
+static long allocations_left, alive;
+
+static void *allocate_until_spent(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    void *memory = NULL;
+    if (allocations_left-- == 0 || posix_memalign(&memory, alignment, bytes + !bytes) != 0) return NULL;
+    alive++;
+    return memory;
+}
+
+static void release_counted(void *context, void *memory) {
+    (void)context;
+    alive--;
+    free(memory);
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    kn_set_allocator(&(kn_allocator){allocate_until_spent, release_counted, NULL});
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.embed_weights = true;
+    allocations_left = -1;
+    kn_graph *g = tiny();
+    long of_graph = alive;
+    for (long count = 0;; count++) {
+        kn_error error;
+        allocations_left = count;
+        bool ok = kn_export(g, "old.o", &options, &error);
+        assert_int_equal(alive, of_graph);
+        if (ok && allocations_left >= 0) break;
+        if (!ok) assert_int_equal(error.status, KN_ERROR_MEMORY);
+    }
+    kn_graph_free(g);
+    kn_set_allocator(NULL);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(bad_targets),
+                                       cmocka_unit_test(bad_arguments),
+                                       cmocka_unit_test(bad_models),
+                                       cmocka_unit_test(bad_weights),
+                                       cmocka_unit_test(a_full_disk_replaces_neither_file),
+                                       cmocka_unit_test(any_allocation_may_fail)};
+    return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
+}
