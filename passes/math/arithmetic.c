@@ -69,7 +69,7 @@ lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value 
     case IR_ABS: return is_float ? lir_unary(f, LIR_ABS, a) : dtype_is_signed(result) ? lir_max(f, a, negate(f, a)) : a;
     case IR_RELU: return lir_max(f, number_like(f, a, 0), a);
     case IR_NOT: return lir_with(f, LIR_XOR, a, -1);
-    case IR_SQRT: return lir_unary(f, LIR_SQRT, a);
+    case IR_SQRT: return expand_sqrt(f, a);
     case IR_FLOOR:
     case IR_CEIL:
     case IR_ROUND:

@@ -13,6 +13,7 @@ lir_value expand_cast(lir_function *f, lir_value x, kn_dtype from, kn_dtype to);
 lir_value expand_rounding(lir_function *f, ir_op op, lir_value x);
 
 /* The elementary functions, in f32 and f64. */
+lir_value expand_sqrt(lir_function *f, lir_value x);
 lir_value expand_exp(lir_function *f, lir_value x);
 lir_value expand_expm1(lir_function *f, lir_value x);
 lir_value expand_tanh(lir_function *f, lir_value x);
