@@ -25,3 +25,8 @@ bool names_put(arena *a, name_table *table, const char *name, void *value) {
     *slot = (struct name_slot){name, value};
     return true;
 }
+
+bool is_c_identifier(const char *name) {
+    static const char characters[] = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    return name && *name > '9' && !name[strspn(name, characters)];
+}

@@ -12,3 +12,6 @@ typedef struct name_table {
 
 void *names_get(const name_table *table, const char *name);
 bool names_put(arena *a, name_table *table, const char *name, void *value);
+
+/* False for NULL. */
+bool is_c_identifier(const char *name);

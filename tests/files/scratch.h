@@ -1,6 +1,6 @@
 /* What the tests of files share: a folder to work in, and raw access to the files in it. */
 #pragma once
-#include "runtime/weights.h"
+#include "runtime/files/formats.h"
 #include "tests/support/expect.h"
 #include <dirent.h>
 #include <ftw.h>
