@@ -1,4 +1,4 @@
-/* Moving a whole graph into another, with its variables, and giving a graph stored weights. */
+/* Moving a whole graph into another, with its variables, and giving a graph stored weights and functions. */
 #include "frontend/files/graft.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/walk.h"
@@ -30,6 +30,25 @@ bool kn_graph_store(kn_graph *g, const kn_weights *weights, kn_error *error) {
     kn_weights_free(ok ? g->stored : stored);
     if (ok) g->stored = stored;
     return ok;
+}
+
+static bool has_extern(const ir_graph *g, const char *name) {
+    for (int i = 0; i < g->bucket_count; i++)
+        for (const ir_node *n = g->buckets[i]; n; n = n->next_in_bucket)
+            if (n->op == IR_EXTERN && strcmp(n->name, name) == 0) return true;
+    return false;
+}
+
+bool kn_graph_set_extern(kn_graph *g, const char *name, kn_extern_function function, kn_error *error) {
+    if (!kn_graph_ok(g, error)) return false;
+    if (!name || !function) return error_set(error, KN_ERROR_INVALID, "the name or the function is NULL");
+    any_function known = ir_find_extern(g, name);
+    if (known)
+        return known == (any_function)function ||
+               error_set(error, KN_ERROR_INVALID, "the extern op \"%s\" has another function already", name);
+    if (!has_extern(g, name)) return error_set(error, KN_ERROR_INVALID, "the graph has no extern op \"%s\"", name);
+    ir_add_extern(g, name, (any_function)function);
+    return ir_graph_ok(g, error);
 }
 
 static ir_node *declare_source(ir_rewriter *r, const ir_node *old, const ir_node *described) {

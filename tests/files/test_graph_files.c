@@ -47,6 +47,8 @@ static void random_graphs_come_back_the_same(void **unused) {
     (void)unused;
     for (uint64_t seed = 0; seed < graph_count; seed++) {
         kn_graph *g = generate_graph(seed, UINT32_MAX, &(kn_dtype){0}), *back = round_trip(g);
+        EACH (known, g->externs)
+            kn_graph_set_extern(back, known.name, (kn_extern_function)known.function, NULL); /* if live */
         expect_same_stage(g, back, KN_STAGE_LOOPS, seed % 2 ? KN_EAGER : KN_FUSED);
         expect_same_results(g, back, seed % 20 ? REFERENCE : FUSED);
         kn_graph_free(g);
@@ -128,7 +130,8 @@ static void an_extern_op_is_bound_after_loading(void **unused) {
     kn_output("y", kn_extern(g, "triple", triple, &options, &y));
     kn_graph *back = round_trip(g), *caller = kn_graph_new();
     expect_error(kn_compile(back, NULL, &why), KN_ERROR_INVALID, "\"triple\"");
-    kn_bind_extern(back, "triple", triple);
+    expect_error(kn_graph_set_extern(back, "treble", triple, &why), KN_ERROR_INVALID, "no extern op \"treble\"");
+    EXPECT_OK(kn_graph_set_extern(back, "triple", triple, &why));
     expect_values(kn_call(caller, back, 1, (kn_value[]){given(caller, KN_F32, KN_SCALAR, NUMBERS(2))}, NULL), 0,
                   NUMBERS(6));
     kn_graph_free(g);

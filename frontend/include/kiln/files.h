@@ -2,7 +2,7 @@
 #ifndef KILN_FILES_H
 #define KILN_FILES_H
 
-#include "kiln/graph.h"
+#include "kiln/transform.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,7 +12,7 @@ extern "C" {
  * there are any, go to "PATH.safetensors". After a kill or a full disk, the earlier graph still loads. */
 KN_API bool kn_graph_save(const kn_graph *graph, const char *path, kn_error *error);
 /* A graph that gives the same bits as the one saved, and that can be built on. Its shapes are those it was saved with.
- * Extern ops need kn_bind_extern. A parse error starts with "PATH:LINE:COLUMN: ". */
+ * A parse error starts with "PATH:LINE:COLUMN: ". */
 KN_API kn_graph *kn_graph_load(const char *path, kn_error *error);
 /* The text alone, for kn_free, with all constants written out and without the stored weights. */
 KN_API char *kn_graph_text(const kn_graph *graph, kn_error *error);
@@ -25,6 +25,10 @@ KN_API const kn_weights *kn_graph_stored(const kn_graph *graph);
 /* Stores copies of those tensors of the set that are named like variables of the graph, in place of any that it had.
  * A shape that does not fit is an error, which changes nothing and does not stick. */
 KN_API bool kn_graph_store(kn_graph *graph, const kn_weights *weights, kn_error *error);
+
+/* A file holds only the name of an extern op. This gives the function, as kn_extern took it. False if the graph has no
+ * such op or it has another function; the error does not stick. */
+KN_API bool kn_graph_set_extern(kn_graph *graph, const char *name, kn_extern_function function, kn_error *error);
 
 /* Applies another graph to values of this one: `inputs` has one for each of the callee's inputs, of its type and shape.
  * Returns the first output, and writes all to `outputs` unless that is NULL. The callee's variables become this
