@@ -1,0 +1,97 @@
+/* Values at import time. Shape arithmetic is built as ordinary nodes, and the reference interpreter evaluates them when
+ * an op asks for a value. */
+#include "frontend/onnx/ops/op.h"
+#include "ir/reference/reference.h"
+#include <stdio.h>
+
+enum { LARGEST_FOLDED = 1 << 22, LARGEST_PEEKED = 1 << 16, MOST_FOLDED_BYTES = 1 << 29 };
+
+/* The worst thing that a node depends on. */
+typedef enum source { FROM_CONSTANTS, FROM_EXAMPLES, FROM_RUN } source;
+typedef struct origin {
+    source source;
+    const ir_node *cause;
+} origin;
+
+static const void *source_data(onnx_importer *im, const ir_node *n) {
+    if (n->op == IR_CONSTANT) return n->data;
+    if (n->op == IR_PARAMETER) return kn_weights_find(im->model->stored, n->name)->data;
+    const kn_tensor *example = ir_map_get(&im->examples, n);
+    void *data = arena_alloc(im->arena, ir_bytes(n));
+    dtype_convert(data, n->dtype, example->data, example->dtype, n->size);
+    return data;
+}
+
+static source own_source(const onnx_importer *im, const ir_node *n) {
+    if (n->op == IR_CONSTANT) return FROM_CONSTANTS;
+    if (n->op == IR_PARAMETER) return FROM_EXAMPLES;
+    if (n->size > LARGEST_FOLDED || ir_kind(n) == IR_CONTROL || n->op == IR_ARGUMENT || n->op == IR_KEY)
+        return FROM_RUN;
+    if (n->op == IR_CONTRACT && n->size > LARGEST_PEEKED) return FROM_RUN;
+    if (n->op == IR_INPUT) return ir_map_get(&im->examples, n) ? FROM_EXAMPLES : FROM_RUN;
+    return FROM_CONSTANTS;
+}
+
+static origin origin_of(onnx_importer *im, ir_node *x) {
+    ir_list order = ir_walk(im->arena, 1, &x, &im->origins);
+    EACH (n, order) {
+        origin worst = {own_source(im, n), n};
+        for (int i = 0; i < n->operand_count; i++) {
+            const origin *operand = ir_map_get(&im->origins, n->operands[i]);
+            if (operand->source > worst.source) worst = *operand;
+        }
+        ir_map_put(&im->origins, n, arena_copy(im->arena, &worst, sizeof worst));
+    }
+    return *(const origin *)ir_map_get(&im->origins, x);
+}
+
+static const void *compute(onnx_op *o, const ir_node *n) {
+    onnx_importer *im = o->scope->importer;
+    if (n->op == IR_CONSTANT || n->op == IR_PARAMETER || n->op == IR_INPUT) return source_data(im, n);
+    const void **operands = ARENA_NEW(im->arena, const void *, n->operand_count);
+    for (int i = 0; i < n->operand_count; i++) operands[i] = ir_map_get(&im->values, n->operands[i]);
+    if (n->op == IR_CHECK && !*(const bool *)operands[1]) invalid(o, "%s", n->name);
+    im->folded_bytes += (int64_t)ir_bytes(n);
+    if (im->folded_bytes > MOST_FOLDED_BYTES) unsupported(o, "too much has to be computed at import");
+    void *result = arena_alloc(im->arena, ir_bytes(n));
+    reference_node(n, operands, result);
+    return result;
+}
+
+static const void *evaluate(onnx_op *o, ir_node *x) {
+    onnx_importer *im = o->scope->importer;
+    ir_list order = ir_walk(im->arena, 1, &x, &im->values);
+    EACH (n, order) ir_map_put(&im->values, n, (void *)compute(o, n));
+    return ir_map_get(&im->values, x);
+}
+
+const void *constant_data(onnx_op *o, ir_node *x) {
+    bool cheap = x->size <= LARGEST_PEEKED && origin_of(o->scope->importer, x).source == FROM_CONSTANTS;
+    return cheap ? evaluate(o, x) : NULL;
+}
+
+bool can_be_known(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).source != FROM_RUN; }
+
+static void assume(onnx_op *o, ir_node *x, const void *data, const ir_node *cause) {
+    onnx_importer *im = o->scope->importer;
+    char message[400];
+    snprintf(message, sizeof message,
+             "the model was imported for another value of \"%s\", which node \"%s\" needs in advance", cause->name,
+             o->node->name);
+    ir_node *holds = ir_binary(IR_EQ, ir_widen(x), ir_widen(ir_constant(o->g, x->dtype, ir_dims_of(x), data)));
+    EACH (earlier, im->assumptions)
+        if (earlier.holds == holds) return;
+    LIST_PUSH(im->arena, im->assumptions, ((onnx_assumption){holds, arena_string(im->arena, message)}));
+}
+
+const void *required_data(onnx_op *o, ir_node *x) {
+    if (x->size == 0) return "";
+    origin from = origin_of(o->scope->importer, x);
+    if (from.source == FROM_RUN && from.cause->op == IR_INPUT)
+        unsupported(o, "a shape or setting depends on the value of input \"%s\", which was not supplied",
+                    from.cause->name);
+    if (from.source == FROM_RUN) unsupported(o, "a shape or setting depends on data");
+    const void *data = evaluate(o, x);
+    if (from.source == FROM_EXAMPLES) assume(o, x, data, from.cause);
+    return data;
+}

@@ -1,0 +1,174 @@
+/* From a parsed model to a graph: the inputs and their shapes, the outputs, and the one message for all refusals. */
+#include "frontend/onnx/importer.h"
+#include "runtime/weights.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+static const kn_tensor *example_of(const onnx_importer *im, const char *name) {
+    for (int i = 0; i < im->options.input_count; i++)
+        if (strcmp(im->options.inputs[i].name, name) == 0) return &im->options.inputs[i];
+    return NULL;
+}
+
+static bool has_dim(const kn_onnx *model, const char *name) {
+    EACH (input, model->graph->inputs)
+        for (int d = 0; d < input->declared.shape.rank; d++)
+            if (input->declared.dim_names[d] && strcmp(input->declared.dim_names[d], name) == 0) return true;
+    return false;
+}
+
+static void check_options(const onnx_importer *im) {
+    const kn_onnx_options *o = &im->options;
+    if (o->dim_count < 0 || o->input_count < 0 || (o->dim_count && !o->dims) || (o->input_count && !o->inputs))
+        onnx_give_up(im->g, KN_ERROR_INVALID, "the options have a negative count, or a count without a list");
+    for (int i = 0; i < o->dim_count; i++) {
+        if (!o->dims[i].name || o->dims[i].size < 0)
+            onnx_give_up(im->g, KN_ERROR_INVALID, "a dimension needs a name, and a size that is not negative");
+        if (!has_dim(im->model, o->dims[i].name))
+            onnx_give_up(im->g, KN_ERROR_INVALID, "no input has a dimension called \"%s\"", o->dims[i].name);
+    }
+    for (int i = 0; i < o->input_count; i++)
+        if (!o->inputs[i].name || !dtype_is_valid(o->inputs[i].dtype) || kn_shape_size(o->inputs[i].shape) < 0)
+            onnx_give_up(im->g, KN_ERROR_INVALID, "example input %d has no name, or an invalid type or shape", i);
+}
+
+static void settle_dim(onnx_importer *im, name_table *sizes, const char *name, const int64_t *size, const char *input) {
+    const int64_t *known = names_get(sizes, name);
+    if (known && *known != *size)
+        onnx_give_up(im->g, KN_ERROR_INVALID, "dimension \"%s\" is %" PRId64 ", but %" PRId64 " in \"%s\"", name,
+                     *known, *size, input);
+    names_put(im->arena, sizes, name, (void *)size);
+}
+
+static void read_example_shape(onnx_importer *im, name_table *sizes, const kn_onnx_input *input,
+                               const kn_shape *given) {
+    bool fits = input->shape.rank < 0 || input->shape.rank == given->rank;
+    for (int d = 0; fits && d < input->shape.rank; d++) {
+        fits = input->shape.dims[d] < 0 || input->shape.dims[d] == given->dims[d];
+        if (input->dim_names[d]) settle_dim(im, sizes, input->dim_names[d], &given->dims[d], input->name);
+    }
+    if (!fits)
+        onnx_give_up(im->g, KN_ERROR_INVALID, "input \"%s\" is given as %s, but the model needs %s", input->name,
+                     dtype_describe(input->dtype, given->rank, given->dims).text,
+                     dtype_describe(input->dtype, input->shape.rank, input->shape.dims).text);
+}
+
+static name_table named_sizes(onnx_importer *im) {
+    name_table sizes = {0};
+    for (int i = 0; i < im->options.dim_count; i++)
+        settle_dim(im, &sizes, im->options.dims[i].name, &im->options.dims[i].size, "the options");
+    EACH (input, im->model->graph->inputs) {
+        const kn_tensor *example = example_of(im, input->declared.name);
+        if (example && !input->unsupported) read_example_shape(im, &sizes, &input->declared, &example->shape);
+    }
+    return sizes;
+}
+
+static bool close_shape(const name_table *sizes, const kn_onnx_input *input, kn_shape *shape, kn_error *error) {
+    *shape = input->shape;
+    if (shape->rank < 0)
+        return error_set(error, KN_ERROR_INVALID, "input \"%s\" has no declared shape: supply the input", input->name);
+    for (int d = 0; d < shape->rank; d++) {
+        const char *name = input->dim_names[d];
+        const int64_t *size = name ? names_get(sizes, name) : NULL;
+        if (size) shape->dims[d] = *size;
+        if (shape->dims[d] >= 0) continue;
+        if (name)
+            return error_set(error, KN_ERROR_INVALID,
+                             "dimension \"%s\" of input \"%s\" is open: give its size, or supply the input", name,
+                             input->name);
+        return error_set(error, KN_ERROR_INVALID,
+                         "dimension %d of input \"%s\" is open and has no name: supply the input", d, input->name);
+    }
+    return true;
+}
+
+static ir_node *add_input(onnx_importer *im, const name_table *sizes, const onnx_value *value) {
+    const kn_onnx_input *input = &value->declared;
+    const kn_tensor *example = example_of(im, input->name);
+    kn_shape shape = example ? example->shape : KN_SCALAR;
+    if (value->unsupported) onnx_note_refusal(im, "input", NULL, "\"%s\" has type %s", input->name, value->unsupported);
+    if (value->unsupported ||
+        (!example && !close_shape(sizes, input, &shape, im->open_input.status ? NULL : &im->open_input)))
+        return &im->g->poison;
+    ir_node *x = ir_declare(im->g, IR_INPUT, input->name, input->dtype, shape.rank, shape.dims);
+    if (example && example->data) ir_map_put(&im->examples, x, (void *)example);
+    return x;
+}
+
+static bool same_refusal(onnx_refusal a, onnx_refusal b, bool by_reason) {
+    return strcmp(a.op, b.op) == 0 && (!by_reason || strcmp(a.reason, b.reason) == 0);
+}
+
+/* One entry for each op and reason; or, in brief, for each op, with the end of the node's name. False if it is too
+ * long. */
+static bool list_refusals(const onnx_importer *im, bool brief, char *message, size_t size) {
+    enum { BRIEF_NAME = 24 };
+    size_t length = 0;
+    EACH (r, im->refusals) {
+        bool listed = false;
+        for (int i = 0; i < r_at && !listed; i++) listed = same_refusal(r, im->refusals.items[i], !brief);
+        if (listed) continue;
+        const char *gap = length ? "; " : "";
+        size_t cut = brief && r.node && strlen(r.node) > BRIEF_NAME ? strlen(r.node) - BRIEF_NAME : 0;
+        if (r.node)
+            length += (size_t)snprintf(message + length, size - length, "%s%s (node \"%s%s\")%s%s", gap, r.op,
+                                       cut ? "..." : "", r.node + cut, brief ? "" : ": ", brief ? "" : r.reason);
+        else
+            length += (size_t)snprintf(message + length, size - length, "%s%s %s", gap, r.op, r.reason);
+        if (length >= size) return false;
+    }
+    return true;
+}
+
+static void report_obstacles(const onnx_importer *im) {
+    char message[sizeof im->g->error.message - 32];
+    if (im->refusals.count && !list_refusals(im, false, message, sizeof message))
+        list_refusals(im, true, message, sizeof message);
+    if (im->refusals.count) onnx_give_up(im->g, KN_ERROR_UNSUPPORTED, "not supported: %s", message);
+    if (im->open_input.status) onnx_give_up(im->g, im->open_input.status, "%s", im->open_input.message);
+}
+
+static void import(ir_graph *g, void *context) {
+    onnx_importer *im = context;
+    const onnx_graph *graph = im->model->graph;
+    onnx_scope scope = {.importer = im, .opset = im->model->opset};
+    check_options(im);
+    name_table sizes = named_sizes(im);
+    EACH (input, im->model->inputs) onnx_bind(&scope, input->declared.name, add_input(im, &sizes, input));
+    EACH (input, graph->inputs)
+        if (!names_get(&scope.values, input->declared.name) && example_of(im, input->declared.name))
+            onnx_bind(&scope, input->declared.name, add_input(im, &sizes, input));
+    ir_node **outputs = onnx_add_graph(&scope, graph);
+    g->origin = NULL;
+    report_obstacles(im);
+    if (!graph->outputs.count) onnx_give_up(g, KN_ERROR_FORMAT, "the model has no outputs");
+    EACH (output, graph->outputs) {
+        ir_node *y = outputs[output_at];
+        if (!output->unsupported && output->declared.dtype != y->dtype)
+            onnx_give_up(g, KN_ERROR_FORMAT, "output \"%s\" is declared as %s, but its node gives %s",
+                         output->declared.name, kn_dtype_name(output->declared.dtype), IR_TYPE(y));
+        EACH (assumption, im->assumptions) y = ir_check(y, assumption.holds, assumption.message);
+        if (!names_get(&g->outputs_by_name, output->declared.name)) ir_add_output(g, output->declared.name, y);
+    }
+}
+
+kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error) {
+    onnx_importer im = {.model = model, .options = KN_ONNX_DEFAULTS, .nodes_left = ONNX_MOST_NODES};
+    if (!model || !READ_OPTIONS(im.options, options)) {
+        error_set(error, KN_ERROR_INVALID, model ? OPTIONS_NOT_INITIALISED : "kn_onnx_import needs a model");
+        return NULL;
+    }
+    ir_graph *g = im.g = ir_graph_new();
+    if (!g) {
+        error_no_memory(error);
+        return NULL;
+    }
+    im.arena = im.examples.arena = im.origins.arena = im.values.arena = &g->scratch;
+    g->stored = weights_hold(model->stored);
+    ir_guarded(g, import, &im);
+    g->last_call = NULL;
+    if (ir_graph_ok(g, error)) return g;
+    ir_graph_free(g);
+    return NULL;
+}

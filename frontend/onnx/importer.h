@@ -1,0 +1,54 @@
+/* One import in progress. It runs under the graph's trap, so any failure leaves at once, and allocates from the graph's
+ * scratch arena. A node that is refused gives no values, and the import goes on to find the other refusals. */
+#pragma once
+#include "frontend/onnx/model.h"
+#include "frontend/ops/call.h"
+#include "ir/graph/walk.h"
+
+enum { ONNX_MOST_NODES = 1 << 20 }; /* with function calls and unrolled loops written out */
+
+typedef struct onnx_refusal {
+    const char *op, *node, *reason; /* no node for the model's own inputs and tensors */
+} onnx_refusal;
+
+/* A value that was taken from an example input or a parameter, and that each run has to confirm. */
+typedef struct onnx_assumption {
+    ir_node *holds;
+    const char *message;
+} onnx_assumption;
+
+typedef struct onnx_importer {
+    const kn_onnx *model;
+    ir_graph *g;
+    arena *arena;
+    kn_onnx_options options;
+    LIST(onnx_refusal) refusals;
+    LIST(onnx_assumption) assumptions;
+    kn_error open_input;    /* reported only if nothing is refused, since settling it would not be enough */
+    ir_map examples;        /* from inputs to their data */
+    ir_map origins, values; /* fold.c's */
+    int64_t folded_bytes;
+    int nodes_left;
+} onnx_importer;
+
+/* The values of one graph or function body, by name. The graph's poison stands for one that could not be made. */
+typedef struct onnx_scope {
+    onnx_importer *importer;
+    const struct onnx_scope *outer;
+    name_table values;
+    int64_t opset;
+    int depth;
+    bool searching;            /* only for refusals: every value counts as missing */
+    onnx_attributes arguments; /* of the function call that this is in */
+} onnx_scope;
+
+void onnx_bind(onnx_scope *scope, const char *name, ir_node *value);
+/* Adds a graph's initialisers, but for names that are bound already, and its nodes. Returns its outputs. */
+ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph);
+
+void onnx_note_refusal(onnx_importer *im, const char *op, const char *node, const char *format, ...) PRINTF_LIKE(4);
+/* Leave the node in progress: as valid but unsupported, or as wrong. An empty reason adds no refusal to the list. */
+_Noreturn void onnx_give_up(ir_graph *g, kn_status status, const char *format, ...) PRINTF_LIKE(3);
+/* Runs `step` and catches its failure, which is then in g->error for the caller to clear or to pass on. */
+bool onnx_attempt(ir_graph *g, void (*step)(void *context), void *context);
+_Noreturn void onnx_pass_on(ir_graph *g);

@@ -1,0 +1,84 @@
+/* Opening and freeing models. */
+#include "frontend/onnx/model.h"
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void find_folder(kn_onnx *model, const char *path) {
+    char given[PATH_MAX], real[PATH_MAX + 1];
+    snprintf(given, sizeof given, "%.*s.", (int)(path_base(path) - path), path);
+    if (!realpath(given, real)) return;
+    size_t length = strlen(real);
+    if (real[length - 1] != '/') memcpy(real + length, "/", 2);
+    model->folder = arena_string(&model->arena, real);
+}
+
+static void read_whole_model(kn_onnx *model) {
+    onnx_read_model(model);
+    onnx_choose_parameters(model);
+    EACH (input, model->graph->inputs)
+        if (!names_get(&model->graph->initializers_by_name, input->declared.name))
+            LIST_PUSH(&model->arena, model->inputs, input);
+}
+
+static void read_lone_tensor(kn_onnx *model) { onnx_read_tensor(model, model->source); }
+
+static bool read_guarded(kn_onnx *model, const char *path, void (*read)(kn_onnx *), kn_error *error) {
+    trap t = {.error = error};
+    model->arena.trap = &t;
+    if (setjmp(t.jump)) {
+        model->arena.trap = NULL;
+        return false;
+    }
+    if (path) find_folder(model, path);
+    read(model);
+    model->arena.trap = NULL;
+    return true;
+}
+
+/* From the file, or from `bytes` if there is no path. */
+static kn_onnx *load(const char *path, wire bytes, void (*read)(kn_onnx *), kn_error *error) {
+    kn_onnx *model = memory_zeroed(sizeof *model);
+    if (model) model->stored = kn_weights_new(0);
+    bool ok = model && model->stored;
+    if (!ok) error_no_memory(error);
+    if (ok && (!path || file_read(path, &model->file, error))) {
+        const uint8_t *data = (const uint8_t *)model->file.data;
+        model->source = path ? (wire){data, data + model->file.size} : bytes;
+        kn_error cause;
+        if (read_guarded(model, path, read, &cause)) return model;
+        error_set(error, cause.status, "%s%s%s", path ? path : "", path ? ": " : "", cause.message);
+    }
+    kn_onnx_free(model);
+    return NULL;
+}
+
+kn_onnx *kn_onnx_open(const char *path, kn_error *error) {
+    if (path) return load(path, (wire){0}, read_whole_model, error);
+    error_set(error, KN_ERROR_INVALID, "kn_onnx_open needs a path");
+    return NULL;
+}
+
+kn_onnx *kn_onnx_parse(const void *bytes, size_t size, kn_error *error) {
+    if (bytes) return load(NULL, (wire){bytes, (const uint8_t *)bytes + size}, read_whole_model, error);
+    error_set(error, KN_ERROR_INVALID, "kn_onnx_parse needs the model's bytes");
+    return NULL;
+}
+
+kn_onnx *onnx_open_tensor(const char *path, kn_error *error) { return load(path, (wire){0}, read_lone_tensor, error); }
+
+void kn_onnx_free(kn_onnx *model) {
+    if (!model) return;
+    EACH (tensor, model->tensors) kn_free(tensor->owned);
+    kn_weights_free(model->stored);
+    file_release(&model->file);
+    arena_free(&model->arena);
+    kn_free(model);
+}
+
+int kn_onnx_input_count(const kn_onnx *model) { return model ? model->inputs.count : 0; }
+
+const kn_onnx_input *kn_onnx_input_at(const kn_onnx *model, int index) {
+    return index >= 0 && index < kn_onnx_input_count(model) ? &model->inputs.items[index]->declared : NULL;
+}

@@ -1,0 +1,119 @@
+/* A parsed model: the parts of onnx.proto that an import needs. It does not change after it is read. */
+#pragma once
+#include "frontend/onnx/wire.h"
+#include "kiln/onnx.h"
+#include "runtime/dtype.h"
+#include "runtime/file.h"
+#include "runtime/names.h"
+
+enum {
+    ONNX_NEWEST_OPSET = 29,
+    ONNX_MOST_NESTING = 24 /* of graphs in attributes, and of those and function calls together */
+};
+
+/* The fields of TensorProto and of its external_data entries, which are both read and written. */
+enum {
+    TENSOR_DIMS = 1,
+    TENSOR_TYPE = 2,
+    TENSOR_SEGMENT = 3,
+    TENSOR_FLOATS = 4,
+    TENSOR_INT32S = 5,
+    TENSOR_INT64S = 7,
+    TENSOR_NAME = 8,
+    TENSOR_RAW = 9,
+    TENSOR_DOUBLES = 10,
+    TENSOR_UINT64S = 11,
+    TENSOR_EXTERNAL = 13,
+    TENSOR_LOCATION = 14,
+    ENTRY_KEY = 1,
+    ENTRY_VALUE = 2
+};
+
+typedef LIST(const char *) onnx_names;
+
+typedef struct onnx_tensor {
+    kn_tensor tensor;
+    const char *unsupported; /* what Kiln lacks, such as "string"; there is then no data */
+    wire source;
+    void *owned; /* the data, unless the model's stored set has taken it */
+    bool external;
+    /* For an initialiser; see parameters.c. */
+    bool used, used_as_weight, used_as_setting, is_parameter;
+    onnx_names users;
+} onnx_tensor;
+
+typedef enum onnx_attribute_type {
+    ATTRIBUTE_FLOAT = 1,
+    ATTRIBUTE_INT,
+    ATTRIBUTE_STRING,
+    ATTRIBUTE_TENSOR,
+    ATTRIBUTE_GRAPH,
+    ATTRIBUTE_FLOATS,
+    ATTRIBUTE_INTS,
+    ATTRIBUTE_STRINGS
+} onnx_attribute_type;
+
+/* A single number or string is a list of one. */
+typedef struct onnx_attribute {
+    const char *name;
+    const char *reference; /* inside a function: the caller's attribute that it stands for */
+    uint64_t type;
+    LIST(int64_t) ints;
+    LIST(double) floats;
+    onnx_names strings;
+    const onnx_tensor *tensor;
+    const struct onnx_graph *graph;
+} onnx_attribute;
+typedef LIST(const onnx_attribute *) onnx_attributes;
+
+typedef struct onnx_node {
+    const char *op; /* "DOMAIN.Type" outside the default domain, and ":OVERLOAD" after that */
+    const char *name;
+    onnx_names inputs, outputs; /* "" for one that is left out */
+    onnx_attributes attributes;
+} onnx_node;
+
+typedef struct onnx_value {
+    kn_onnx_input declared;
+    const char *unsupported;
+} onnx_value;
+
+/* A graph, or the body of a function. */
+typedef struct onnx_graph {
+    LIST(const onnx_node *) nodes;
+    LIST(onnx_tensor *) initializers;
+    name_table initializers_by_name;
+    LIST(const onnx_value *) inputs, outputs;
+    bool has_sparse;
+} onnx_graph;
+
+typedef struct onnx_function {
+    onnx_graph body;
+    onnx_attributes defaults;
+    int64_t opset;
+} onnx_function;
+
+struct kn_onnx {
+    arena arena;
+    file_contents file;
+    wire source;
+    const char *folder; /* canonical, ending in a slash; NULL if the model has none */
+    int64_t opset;      /* of the default domain; 0 if it is not imported */
+    const onnx_graph *graph;
+    name_table functions;        /* by the `op` of the nodes that call them */
+    LIST(onnx_tensor *) tensors; /* all of them, in the file's order */
+    LIST(const onnx_value *) inputs;
+    kn_weights *stored;
+};
+
+/* Kiln's type for a TensorProto.DataType. If it has none, `unsupported` gets the type's name; otherwise NULL. */
+kn_dtype onnx_dtype(int64_t code, const char **unsupported);
+
+/* The steps of reading, which leave through the trap of the model's arena. */
+void onnx_read_model(kn_onnx *model);
+const char *onnx_read_string(kn_onnx *model, const wire_field *field);
+onnx_tensor *onnx_read_tensor(kn_onnx *model, wire message);
+void onnx_choose_parameters(kn_onnx *model);
+
+/* A file with one TensorProto, as a model that has nothing but that tensor. */
+kn_onnx *onnx_open_tensor(const char *path, kn_error *error);

@@ -1,0 +1,247 @@
+/* Adds the nodes of an ONNX graph one by one: finds each one's rule or function, checks it against that, and catches
+ * its refusal. */
+#include "frontend/onnx/ops/op.h"
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { MOST_REFUSALS = 4096, LONGEST_REASON = 300 };
+
+void onnx_note_refusal(onnx_importer *im, const char *op, const char *node, const char *format, ...) {
+    char reason[LONGEST_REASON];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    EACH (r, im->refusals)
+        if (strcmp(r.op, op) == 0 && strcmp(r.reason, reason) == 0) return;
+    if (im->refusals.count < MOST_REFUSALS)
+        LIST_PUSH(im->arena, im->refusals, ((onnx_refusal){op, node, arena_string(im->arena, reason)}));
+}
+
+_Noreturn void onnx_pass_on(ir_graph *g) { longjmp(g->arena.trap->jump, 1); }
+
+_Noreturn void onnx_give_up(ir_graph *g, kn_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(g->error.message, sizeof g->error.message, format, arguments);
+    va_end(arguments);
+    g->error.status = status;
+    g->error_origin = g->origin;
+    onnx_pass_on(g);
+}
+
+bool onnx_attempt(ir_graph *g, void (*step)(void *context), void *context) {
+    trap t = {.error = &g->error};
+    const ir_graph *before = &(ir_graph){.arena.trap = g->arena.trap,
+                                         .origin = g->origin,
+                                         .scope = g->scope,
+                                         .call_depth = g->call_depth,
+                                         .body_depth = g->body_depth};
+    g->arena.trap = g->scratch.trap = &t;
+    if (!setjmp(t.jump)) step(context);
+    g->arena.trap = g->scratch.trap = before->arena.trap;
+    g->origin = before->origin;
+    g->scope = before->scope;
+    g->call_depth = before->call_depth;
+    g->body_depth = before->body_depth;
+    return !ir_failed(g);
+}
+
+/* ---- Names ---- */
+
+static ir_node left_out; /* what a function's input is bound to if the caller has none for it */
+
+void onnx_bind(onnx_scope *scope, const char *name, ir_node *value) {
+    if (*name) names_put(scope->importer->arena, &scope->values, name, value ? value : &left_out);
+}
+
+static ir_node *look_up(const onnx_scope *scope, const char *name, const char *reader) {
+    if (!*name) return NULL;
+    for (const onnx_scope *s = scope; s; s = s->outer) {
+        ir_node *value = names_get(&s->values, name);
+        if (value) return value == &left_out ? NULL : value;
+    }
+    ir_graph *g = scope->importer->g;
+    if (scope->importer->refusals.count) return &g->poison; /* a sparse initialiser, perhaps */
+    g->origin = NULL;
+    onnx_give_up(g, KN_ERROR_FORMAT, "\"%s\" needs the value \"%s\", which nothing before it gives", reader, name);
+}
+
+static ir_node *add_initializer(onnx_importer *im, const onnx_tensor *t) {
+    const kn_tensor *tensor = &t->tensor;
+    ir_graph *g = im->g;
+    if (t->unsupported) {
+        onnx_note_refusal(im, "initialiser", NULL, "type %s", t->unsupported);
+        return &g->poison;
+    }
+    if (!t->is_parameter) return ir_constant(g, tensor->dtype, ir_dims_from(tensor->shape), tensor->data);
+    ir_node *x = ir_declare(g, IR_PARAMETER, tensor->name, tensor->dtype, tensor->shape.rank, tensor->shape.dims);
+    ir_variable *variable = ir_find_variable(g, tensor->name);
+    for (int i = variable->aliases.count; i < t->users.count; i++)
+        LIST_PUSH(&g->arena, variable->aliases, ir_string(g, t->users.items[i]));
+    return x;
+}
+
+/* ---- What can be checked without values ---- */
+
+static const onnx_attribute *attribute_in(onnx_attributes list, const char *name) {
+    EACH (a, list)
+        if (strcmp(a->name, name) == 0) return a;
+    return NULL;
+}
+
+/* A node's attributes, with references to those of the function's caller resolved. */
+static onnx_attributes attributes_of(const onnx_scope *scope, const onnx_node *n) {
+    arena *a = scope->importer->arena;
+    onnx_attributes list = {0};
+    EACH (own, n->attributes) {
+        const onnx_attribute *meant = own->reference ? attribute_in(scope->arguments, own->reference) : own;
+        if (meant && meant != own) {
+            onnx_attribute *renamed = arena_copy(a, meant, sizeof *meant);
+            renamed->name = own->name;
+            meant = renamed;
+        }
+        if (meant) LIST_PUSH(a, list, meant);
+    }
+    return list;
+}
+
+/* What follows `word` in a list of words that `separators` part, or NULL. The list ends at `end`. */
+static const char *after_word(const char *list, const char *end, const char *word, const char *enders,
+                              const char *separators) {
+    for (const char *at = list; at < end; at += strcspn(at, separators) + 1)
+        if (strcspn(at, enders) == strlen(word) && strncmp(at, word, strlen(word)) == 0) return at + strlen(word);
+    return NULL;
+}
+
+static void check_attribute(onnx_op *o, const onnx_attribute *a) {
+    const char *known = o->rule->attributes, *lacking = NULL;
+    const char *rest = after_word(known, known + strlen(known), a->name, " =:", " ");
+    if (!rest) unsupported(o, "attribute %s", a->name);
+    EACH (value, a->strings)
+        if (*rest == '=' && !after_word(rest + 1, rest + strcspn(rest, " "), value, " |", " |"))
+            unsupported(o, "%s \"%s\"", a->name, value);
+    if (*rest == ':' && a->ints.count && a->ints.items[0]) onnx_dtype(a->ints.items[0], &lacking);
+    if (a->tensor) lacking = a->tensor->unsupported;
+    if (lacking) unsupported(o, "type %s", lacking);
+}
+
+static void check_form(onnx_op *o) {
+    if (!o->rule) unsupported(o, "%s", onnx_why_no_rule(o->node->op));
+    if (o->opset < o->rule->since || o->opset > ONNX_NEWEST_OPSET)
+        unsupported(o, "opset %" PRId64 " is outside %d to %d", o->opset, o->rule->since, ONNX_NEWEST_OPSET);
+    EACH (a, o->attributes) check_attribute(o, a);
+}
+
+/* ---- Adding ---- */
+
+static void check_inputs(onnx_op *o) {
+    const char *roles = o->rule->inputs;
+    if (o->count && !onnx_input_role(o->rule, o->count - 1)) invalid(o, "it cannot take %d inputs", o->count);
+    for (int i = 0; i < (int)strlen(roles); i++)
+        if (isupper((unsigned char)roles[i])) required(o, i);
+    if (o->rule->types == ON_FLOATS && !dtype_is_float(o->in[0]->dtype))
+        unsupported(o, "type %s", kn_dtype_name(o->in[0]->dtype));
+}
+
+static void apply_rule(onnx_op *o) {
+    ir_graph *g = o->g;
+    g->scope = o->node->name;
+    g->call_depth = 0;
+    begin_in(g, o->node->op);
+    check_inputs(o);
+    kn_dtype narrow = o->in[0] ? o->in[0]->dtype : KN_F32;
+    o->type = narrow;
+    bool widens = o->rule->types != AS_GIVEN;
+    for (int i = 0; widens && i < o->count; i++) o->in[i] = o->in[i] ? ir_widen(o->in[i]) : NULL;
+    o->out[0] = o->rule->add(o);
+    if (widens && dtype_is_half(narrow) && o->out[0]->dtype == KN_F32) o->out[0] = ir_cast(o->out[0], narrow);
+    EACH (name, o->node->outputs) {
+        if (*name && !o->out[name_at]) unsupported(o, "output %d", name_at + 1);
+        if (*name && o->out[name_at]->rank > KN_MAX_RANK) unsupported(o, "more than %d dimensions", KN_MAX_RANK);
+    }
+}
+
+static void call_function(onnx_op *o, const onnx_function *function) {
+    const onnx_graph *body = &function->body;
+    onnx_importer *im = o->scope->importer;
+    onnx_scope inner = {im, .opset = function->opset ? function->opset : o->opset, .depth = o->scope->depth + 1,
+                        .arguments = o->attributes};
+    if (inner.depth > ONNX_MOST_NESTING) {
+        im->nodes_left = 0; /* a function that calls itself twice would be refused 2 to the depth times */
+        unsupported(o, "functions nest more than %d deep", ONNX_MOST_NESTING);
+    }
+    if (o->count > body->inputs.count || o->node->outputs.count > body->outputs.count)
+        invalid(o, "node \"%s\" has more inputs or outputs than its function %s", o->node->name, o->node->op);
+    EACH (fallback, function->defaults) LIST_PUSH(im->arena, inner.arguments, fallback);
+    EACH (input, body->inputs) onnx_bind(&inner, input->declared.name, input_at < o->count ? o->in[input_at] : NULL);
+    ir_node **results = onnx_add_graph(&inner, body);
+    for (int i = 0; i < o->node->outputs.count; i++) o->out[i] = results[i];
+}
+
+static void add_or_refuse(void *context) {
+    onnx_op *o = context;
+    const onnx_function *function = names_get(&o->scope->importer->model->functions, o->node->op);
+    if (function) {
+        call_function(o, function);
+        return;
+    }
+    o->rule = onnx_find_rule(o->node->op);
+    check_form(o);
+    for (int i = 0; i < o->count; i++)
+        if (o->in[i] == &o->g->poison) onnx_give_up(o->g, KN_ERROR_UNSUPPORTED, "%s", "");
+    apply_rule(o);
+}
+
+/* The graphs of a node that was not added may hold further refusals. With every value missing, only those are found. */
+static void search_bodies(onnx_op *o) {
+    EACH (a, o->attributes) {
+        if (!a->graph || o->scope->depth >= ONNX_MOST_NESTING) continue;
+        onnx_scope inner = onnx_inner_scope(o);
+        inner.searching = true;
+        EACH (input, a->graph->inputs) onnx_bind(&inner, input->declared.name, &o->g->poison);
+        onnx_add_graph(&inner, a->graph);
+    }
+}
+
+static void add_node(onnx_scope *scope, const onnx_node *n) {
+    onnx_importer *im = scope->importer;
+    ir_graph *g = im->g;
+    onnx_op o = {g, scope, n, .opset = scope->opset, .attributes = attributes_of(scope, n), .count = n->inputs.count};
+    o.in = ir_nodes(g, o.count + ONNX_MOST_FIXED_OPERANDS);
+    o.out = ir_nodes(g, n->outputs.count + ONNX_MOST_FIXED_OPERANDS);
+    EACH (name, n->inputs) o.in[name_at] = scope->searching ? &g->poison : look_up(scope, name, n->name);
+    bool added = onnx_attempt(g, add_or_refuse, &o);
+    if (!added) {
+        if (g->error.status != KN_ERROR_UNSUPPORTED) onnx_pass_on(g);
+        g->error.status = KN_OK;
+        g->error_origin = NULL;
+        if (*g->error.message) onnx_note_refusal(im, n->op, n->name, "%s", g->error.message);
+        search_bodies(&o);
+    }
+    EACH (name, n->outputs) onnx_bind(scope, name, added ? o.out[name_at] : &g->poison);
+}
+
+ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
+    onnx_importer *im = scope->importer;
+    if (graph->has_sparse) onnx_note_refusal(im, "initialiser", NULL, "type sparse tensor");
+    EACH (t, graph->initializers)
+        if (!names_get(&scope->values, t->tensor.name) && (t->used || scope->depth))
+            onnx_bind(scope, t->tensor.name, add_initializer(im, t));
+    EACH (n, graph->nodes) {
+        if (im->nodes_left <= 0) {
+            if (!im->refusals.count) onnx_note_refusal(im, "a model", NULL, "of more than %d nodes", ONNX_MOST_NODES);
+            break;
+        }
+        im->nodes_left--;
+        add_node(scope, n);
+    }
+    ir_node **results = ir_nodes(im->g, graph->outputs.count);
+    EACH (output, graph->outputs) {
+        results[output_at] = look_up(scope, output->declared.name, "an output");
+        if (!results[output_at]) onnx_give_up(im->g, KN_ERROR_FORMAT, "an output of a graph has no value");
+    }
+    return results;
+}

@@ -1,0 +1,115 @@
+/* Attention and rotary embeddings. Inside, values are [batch, heads, positions, d]. */
+#include "frontend/onnx/ops/op.h"
+#include <math.h>
+
+enum { Q, K, V, MASK, PAST_K, PAST_V, VALID_KEYS };
+
+static ir_node *by_heads(onnx_op *o, ir_node *x, const char *heads) {
+    expect_rank(o, x, 3, 4);
+    return x->rank == 4 ? x : kn_transpose(split_axis_in(o, x, 2, required_int(o, heads)), 1, 2);
+}
+
+static ir_node *like_input(onnx_op *o, ir_node *y) {
+    return o->in[0]->rank == 4 ? y : merge_axes(kn_transpose(y, 1, 2), 2, 4);
+}
+static ir_node *both(ir_node *a, ir_node *b) { return a ? apply(IR_AND, a, b) : b; }
+
+/* Which keys each query sees for their positions alone; NULL for all. */
+static ir_node *visible_keys(onnx_op *o, int64_t queries, int64_t keys, bool causal) {
+    ir_node *key = ir_iota(o->g, KN_I64, IR_DIMS(1, 1, 1, keys), 3),
+            *query = ir_iota(o->g, KN_I64, IR_DIMS(1, 1, queries, 1), 2);
+    ir_node *seen = NULL;
+    if (o->in[PAST_K]) {
+        query = ir_with(IR_ADD, query, (double)o->in[PAST_K]->shape[2]);
+    } else if (o->in[VALID_KEYS]) {
+        ir_node *valid = along(o->in[VALID_KEYS], 0, 4);
+        query = apply(IR_ADD, query, ir_with(IR_SUB, valid, (double)queries));
+        seen = apply(IR_LT, key, valid);
+    }
+    int64_t left = modest(o, int_attribute(o, "left_window_size", -1));
+    int64_t right = causal ? 0 : modest(o, int_attribute(o, "right_window_size", -1));
+    if (left >= 0) seen = both(seen, apply(IR_LE, ir_with(IR_SUB, query, (double)left), key));
+    return right < 0 ? seen : both(seen, apply(IR_LE, key, ir_with(IR_ADD, query, (double)right)));
+}
+
+/* A bool mask, one to add, or NULL. */
+static ir_node *whole_mask(onnx_op *o, int64_t queries, int64_t keys, bool causal) {
+    ir_node *mask = o->in[MASK], *seen = visible_keys(o, queries, keys, causal);
+    if (!mask) return seen;
+    if (mask->dtype != KN_BOOL) mask = ir_cast(mask, ir_widen(o->in[Q])->dtype);
+    ir_node *hidden = ir_full(o->g, mask->dtype, IR_NO_DIMS, mask->dtype == KN_BOOL ? 0 : -INFINITY);
+    if (mask->rank && kn_dim(mask, -1) < keys && (o->opset >= 24 || kn_dim(mask, -1) > 1))
+        mask = ir_pad(mask, mask->rank - 1, 0, keys - kn_dim(mask, -1), hidden);
+    return seen ? choose(seen, mask, hidden) : mask;
+}
+
+static ir_node *for_each_head(onnx_op *o, ir_node *x, int64_t heads) {
+    if (x->shape[1] < 1 || heads % x->shape[1])
+        invalid(o, "%" PRId64 " heads cannot share those of %s", heads, IR_TYPE(x));
+    return merge_axes(ir_broadcast(ir_unsqueeze(x, 2), ir_dims_insert(ir_dims_of(x), 2, heads / x->shape[1])), 1, 3);
+}
+
+/* Step by step, for a cap on the scores or for the output that shows them. */
+static ir_node *attend_in_steps(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, ir_node *mask, double scale) {
+    double cap = float_attribute(o, "softcap", 0);
+    ir_node *steps[4];
+    steps[0] = kn_matmul(ir_with(IR_MUL, q, scale), kn_transpose(for_each_head(o, k, q->shape[1]), 2, 3));
+    ir_node *scores = steps[1] = cap > 0 ? ir_with(IR_MUL, kn_tanh(ir_with(IR_DIV, steps[0], cap)), cap) : steps[0];
+    if (mask) mask = spread(mask, scores);
+    if (mask)
+        scores = mask->dtype == KN_BOOL ? ir_select(mask, scores, ir_like(scores, -INFINITY)) : kn_add(scores, mask);
+    steps[2] = scores;
+    ir_node *blind = ir_with(IR_EQ, ir_reduce(IR_MAX, scores, 1U << 3), -INFINITY), *zero = ir_like(scores, 0);
+    steps[3] = choose(blind, zero, kn_softmax(choose(blind, zero, scores), 3));
+    o->out[3] = ir_cast(steps[choice_attribute(o, "qk_matmul_output_mode", 0, 3)], o->type);
+    return kn_matmul(steps[3], for_each_head(o, v, q->shape[1]));
+}
+
+static ir_node *attention(onnx_op *o) {
+    ir_node *q = ir_widen(by_heads(o, o->in[Q], "q_num_heads"));
+    if (!o->in[PAST_K] != !o->in[PAST_V]) invalid(o, "past_key and past_value go together");
+    if (o->in[PAST_K] && o->in[VALID_KEYS]) invalid(o, "nonpad_kv_seqlen does not go with past_key");
+    for (int i = K; i <= V; i++) {
+        ir_node *past = o->in[PAST_K + i - K], *now = by_heads(o, o->in[i], "kv_num_heads");
+        o->out[i] = past ? ir_concat(2, (ir_node *[]){past, now}, 2) : now;
+    }
+    ir_node *k = ir_cast(o->out[K], q->dtype), *v = ir_cast(o->out[V], q->dtype);
+    bool causal = flag_attribute(o, "is_causal", false);
+    bool in_steps = wants_output(o, 3) || float_attribute(o, "softcap", 0) > 0;
+    kn_attention_options options = KN_ATTENTION_DEFAULTS;
+    options.causal = causal && !in_steps && !o->in[PAST_K] && !o->in[VALID_KEYS];
+    options.mask = whole_mask(o, q->shape[2], k->shape[2], causal && !options.causal);
+    options.scale =
+        attribute(o, "scale", ATTRIBUTE_FLOAT) ? float_attribute(o, "scale", 1) : 1 / sqrt((double)q->shape[3]);
+    ir_node *y = in_steps ? attend_in_steps(o, q, k, v, options.mask, options.scale) : kn_attention(q, k, v, &options);
+    return ir_cast(like_input(o, y), o->type);
+}
+
+static ir_node *rotary_table(onnx_op *o, ir_node *table, const ir_node *half) {
+    if (o->in[3]) table = kn_gather(table, o->in[3], 0);
+    expect_rank(o, table, 3, 3);
+    return spread(ir_unsqueeze(table, 1), half);
+}
+
+static ir_node *rotary_embedding(onnx_op *o) {
+    ir_node *x = by_heads(o, o->in[0], "num_heads");
+    bool interleaved = flag_attribute(o, "interleaved", false);
+    int64_t width = int_attribute(o, "rotary_embedding_dim", 0);
+    if (width == 0) width = x->shape[3];
+    if (width < 0 || width % 2 || width > x->shape[3])
+        invalid(o, "%" PRId64 " elements of %s cannot be rotated", width, IR_TYPE(x));
+    ir_node *a = ir_slice(x, 3, 0, width / 2, 1 + interleaved),
+            *b = ir_slice(x, 3, interleaved ? 1 : width / 2, width / 2, 1 + interleaved);
+    ir_node *cosine = rotary_table(o, o->in[1], a), *sine = rotary_table(o, o->in[2], a);
+    ir_node *pair[] = {kn_sub(kn_mul(cosine, a), kn_mul(sine, b)), kn_add(kn_mul(sine, a), kn_mul(cosine, b))};
+    ir_node *parts[] = {merge_axes(kn_stack(2, pair, 3 + interleaved), 3, 5),
+                        ir_slice(x, 3, width, x->shape[3] - width, 1)};
+    return like_input(o, ir_concat(1 + (width < x->shape[3]), parts, 3));
+}
+
+const onnx_rule onnx_attention_rules[] = {
+    {"Attention", 23, "XXXsxxs", AS_GIVEN, attention, 0,
+     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision: left_window_size "
+     "right_window_size"},
+    {"RotaryEmbedding", 23, "XSSs", ON_FLOATS, rotary_embedding, 0, "interleaved num_heads rotary_embedding_dim"},
+    {0}};

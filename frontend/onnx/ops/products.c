@@ -1,0 +1,32 @@
+/* Matrix products. */
+#include "frontend/onnx/ops/op.h"
+#include <math.h>
+
+static ir_node *matmul(onnx_op *o) { return kn_matmul(o->in[0], o->in[1]); }
+
+static ir_node *scaled(onnx_op *o, ir_node *x, const char *name) {
+    double factor = float_attribute(o, name, 1);
+    if (!dtype_is_float(x->dtype) && factor != trunc(factor)) unsupported(o, "a fractional %s on integers", name);
+    return factor == 1 ? x : ir_with(IR_MUL, x, factor);
+}
+
+static ir_node *gemm(onnx_op *o) {
+    ir_node *a = o->in[0], *b = o->in[1];
+    expect_rank(o, a, o->opset < 29 ? 2 : 1, o->opset < 29 ? 2 : KN_MAX_RANK);
+    expect_rank(o, b, 2, 2);
+    if (int_attribute(o, "transA", 0) && a->rank > 1) a = kn_transpose(a, -1, -2);
+    if (int_attribute(o, "transB", 0)) b = kn_transpose(b, 0, 1);
+    ir_node *y = scaled(o, kn_matmul(a, b), "alpha");
+    if (!o->in[2] || float_attribute(o, "beta", 1) == 0) return y;
+    return ir_binary(IR_ADD, y, spread(scaled(o, o->in[2], "beta"), y));
+}
+
+static ir_node *einsum(onnx_op *o) {
+    const char *equation = required_attribute(o, "equation", ATTRIBUTE_STRING)->strings.items[0];
+    return ir_cast(kn_einsum(equation, o->count, o->in), o->in[0]->dtype);
+}
+
+const onnx_rule onnx_product_rules[] = {{"Einsum", 12, "W*", ON_NUMBERS, einsum, 0, "equation"},
+                                        {"Gemm", 7, "WWw", ON_NUMBERS, gemm, 0, "alpha beta transA transB"},
+                                        {"MatMul", 1, "WW", ON_NUMBERS, matmul, 0, ""},
+                                        {0}};

@@ -1,0 +1,172 @@
+/* RNN, GRU and LSTM. The inputs of all steps are projected in one product, and a scan does the rest. */
+#include "frontend/onnx/ops/op.h"
+#include <math.h>
+#include <strings.h>
+
+enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES };
+enum { RNN = 1, GRU = 3, LSTM = 4 }; /* each is its number of gates */
+enum { MOST_ACTIVATIONS = 3 };
+
+typedef struct activation {
+    const char *name;
+    double alpha, beta;
+} activation;
+
+/* One direction. */
+typedef struct cell {
+    onnx_op *op;
+    int gates, states;
+    int64_t hidden;
+    const activation *activations;
+    ir_node *weight, *inner_bias, *peepholes; /* inner_bias is only GRU's, where the reset gate scales it */
+} cell;
+
+static ir_node *gates_of(const cell *c, ir_node *x, int axis, int first, int count) {
+    return ir_slice(x, axis, first * c->hidden, count * c->hidden, 1);
+}
+
+static ir_node *project(ir_node *x, ir_node *weight) { return kn_linear_with(x, weight, NULL); }
+
+static ir_node *activate(const cell *c, int which, ir_node *x) {
+    activation a = c->activations[which];
+    ir_node *y = onnx_activate(a.name, x, a.alpha, a.beta);
+    if (!y) unsupported(c->op, "activation \"%s\"", a.name);
+    return y;
+}
+
+static ir_node *gate(const cell *c, int which, ir_node *x) {
+    double limit = float_attribute(c->op, "clip", INFINITY);
+    return activate(c, which, isinf(limit) ? x : kn_clamp(x, -limit, limit));
+}
+
+static ir_node *gru_step(const cell *c, ir_node *h, ir_node *x) {
+    bool linear = int_attribute(c->op, "linear_before_reset", 0);
+    ir_node *own = project(h, gates_of(c, c->weight, 0, 0, linear ? 3 : 2));
+    ir_node *update = gate(c, 0, kn_add(gates_of(c, x, 1, 0, 1), gates_of(c, own, 1, 0, 1)));
+    ir_node *reset = gate(c, 0, kn_add(gates_of(c, x, 1, 1, 1), gates_of(c, own, 1, 1, 1)));
+    own = linear ? gates_of(c, own, 1, 2, 1) : project(kn_mul(reset, h), gates_of(c, c->weight, 0, 2, 1));
+    if (c->inner_bias) own = kn_add(own, c->inner_bias);
+    ir_node *fresh = gate(c, 1, kn_add(gates_of(c, x, 1, 2, 1), linear ? kn_mul(reset, own) : own));
+    return kn_add(fresh, kn_mul(update, kn_sub(h, fresh)));
+}
+
+static ir_node *lstm_gate(const cell *c, ir_node *sums, int index, ir_node *memory) {
+    ir_node *sum = gates_of(c, sums, 1, index, 1);
+    return gate(c, 0, c->peepholes ? kn_add(sum, kn_mul(gates_of(c, c->peepholes, 0, index, 1), memory)) : sum);
+}
+
+static void lstm_step(const cell *c, const kn_value *state, ir_node *sums, kn_value *next) {
+    enum { INPUT, OUTPUT, FORGET, FRESH };
+    ir_node *input = lstm_gate(c, sums, INPUT, state[1]);
+    ir_node *forget =
+        flag_attribute(c->op, "input_forget", false) ? kn_affine(input, -1, 1) : lstm_gate(c, sums, FORGET, state[1]);
+    next[1] = kn_add(kn_mul(forget, state[1]), kn_mul(input, gate(c, 1, gates_of(c, sums, 1, FRESH, 1))));
+    next[0] = kn_mul(lstm_gate(c, sums, OUTPUT, next[1]), activate(c, 2, next[1]));
+}
+
+/* From the states, the projected input and which sequences are still running, to the states and the output. */
+static void step(const kn_value *in, kn_value *out, void *context) {
+    const cell *c = context;
+    ir_node *x = in[c->states];
+    if (c->gates == RNN) out[0] = gate(c, 0, kn_add(x, project(in[0], c->weight)));
+    if (c->gates == GRU) out[0] = gru_step(c, in[0], x);
+    if (c->gates == LSTM) lstm_step(c, in, kn_add(x, project(in[0], c->weight)), out);
+    out[c->states] = out[0];
+    for (int i = 0; i <= c->states && c->op->in[LENGTHS]; i++)
+        out[i] = choose(in[c->states + 1], out[i], i < c->states ? in[i] : ir_like(in[0], 0));
+}
+
+static double next_number(onnx_op *o, const char *name, int *used) {
+    const onnx_attribute *a = attribute(o, name, ATTRIBUTE_FLOATS);
+    return a && *used < a->floats.count ? a->floats.items[(*used)++] : NAN;
+}
+
+/* The alphas and betas go, in order, to those activations that have one. */
+static void read_activations(onnx_op *o, int each, int directions, activation *list) {
+    static const char *const defaults[] = {"Sigmoid", "Tanh", "Tanh"};
+    static const char *const with_numbers[] = {"Affine",    "ScaledTanh",      "HardSigmoid",
+                                               "LeakyRelu", "ThresholdedRelu", "Elu"};
+    enum { WITH_BETA = 3 };
+    const onnx_attribute *names = attribute(o, "activations", ATTRIBUTE_STRINGS);
+    if (names && names->strings.count < each * directions) invalid(o, "it needs %d activations", each * directions);
+    for (int i = 0, alphas = 0, betas = 0; i < each * directions; i++) {
+        list[i] = (activation){names ? names->strings.items[i] : defaults[each == 1 ? 1 : i % each], NAN, NAN};
+        for (int j = 0; j < COUNT_OF(with_numbers); j++) {
+            if (strcasecmp(list[i].name, with_numbers[j]) != 0) continue;
+            list[i].alpha = next_number(o, "activation_alpha", &alphas);
+            if (j < WITH_BETA) list[i].beta = next_number(o, "activation_beta", &betas);
+        }
+    }
+}
+
+/* One direction's part of an input that has to be [directions, shape...]; NULL if it is absent. */
+static ir_node *part_of(onnx_op *o, int index, int direction, int directions, ir_dims shape) {
+    ir_node *x = o->in[index];
+    ir_dims whole = ir_dims_insert(shape, 0, directions);
+    if (x && !dims_equal(x->rank, x->shape, whole.rank, whole.at))
+        invalid(o, "input %d is %s, but should be %s", index + 1, IR_TYPE(x),
+                dtype_describe(x->dtype, whole.rank, whole.at).text);
+    return x ? ir_reshape(ir_slice(x, 0, direction, 1, 1), shape) : NULL;
+}
+
+/* Gives the last states, then the outputs. */
+static void run_direction(cell c, int d, int directions, bool reverse, kn_value *results) {
+    onnx_op *o = c.op;
+    ir_node *x = o->in[X], *carries[2], *sequences[2];
+    int64_t width = c.gates * c.hidden, steps = x->shape[0], batch = x->shape[1];
+    ir_node *bias = part_of(o, B, d, directions, IR_DIMS(2 * width));
+    c.weight = part_of(o, R, d, directions, IR_DIMS(width, c.hidden));
+    c.peepholes = part_of(o, PEEPHOLES, d, directions, IR_DIMS(3 * c.hidden));
+    if (bias) {
+        ir_node *own = gates_of(&c, bias, 0, c.gates, c.gates);
+        if (c.gates == GRU) c.inner_bias = gates_of(&c, own, 0, 2, 1);
+        if (c.gates == GRU) own = ir_pad_zeros(gates_of(&c, own, 0, 0, 2), 0, 0, c.hidden);
+        bias = kn_add(gates_of(&c, bias, 0, 0, c.gates), own);
+    }
+    sequences[0] = kn_linear_with(x, part_of(o, W, d, directions, IR_DIMS(width, x->shape[2])), bias);
+    if (o->in[LENGTHS])
+        sequences[1] = apply(IR_LT, ir_iota(o->g, KN_I32, IR_DIMS(steps, batch, 1), 0),
+                             ir_reshape(ir_cast(o->in[LENGTHS], KN_I32), IR_DIMS(batch, 1)));
+    for (int i = 0; i < c.states; i++) {
+        carries[i] = part_of(o, FIRST_H + i, d, directions, IR_DIMS(batch, c.hidden));
+        if (!carries[i]) carries[i] = ir_full(o->g, x->dtype, IR_DIMS(batch, c.hidden), 0);
+    }
+    kn_scan_options options = {sizeof options, c.states, carries, o->in[LENGTHS] ? 2 : 1, sequences, 1,
+                               steps,          NULL,     reverse};
+    kn_scan(o->g, step, &c, &options, results);
+}
+
+static ir_node *recurrent(onnx_op *o) {
+    const char *direction = string_attribute(o, "direction", "forward");
+    bool batch_first = flag_attribute(o, "layout", false);
+    int gates = o->rule->detail, each = gates == RNN ? 1 : gates - 1,
+        directions = same(direction, "bidirectional") ? 2 : 1;
+    expect_rank(o, o->in[X], 3, 3);
+    expect_rank(o, o->in[R], 3, 3);
+    for (int i = 0; i <= FIRST_C && batch_first; i++)
+        if (o->in[i] && (i == X || i >= FIRST_H)) o->in[i] = kn_transpose(o->in[i], 0, 1);
+    activation activations[2 * MOST_ACTIVATIONS];
+    read_activations(o, each, directions, activations);
+    cell c = {o, gates, gates == LSTM ? 2 : 1,
+              .hidden = modest(o, int_attribute(o, "hidden_size", o->in[R]->shape[2]))};
+    kn_value results[2][3];
+    for (int d = 0; d < directions; d++) {
+        c.activations = activations + (d ? each : 0);
+        run_direction(c, d, directions, d == 1 || same(direction, "reverse"), results[d]);
+    }
+    for (int i = 0; i <= c.states; i++) {
+        bool is_output = i == c.states;
+        ir_node *y = kn_stack(directions, (kn_value[]){results[0][i], results[directions - 1][i]}, is_output);
+        o->out[is_output ? 0 : 1 + i] = ir_cast(batch_first ? ir_move_axis(y, y->rank - 2, 0) : y, o->type);
+    }
+    return o->out[0];
+}
+
+#define RECURRING                                                                                                      \
+    "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout"
+
+const onnx_rule onnx_recurrent_rules[] = {
+    {"GRU", 7, "XWWwss", ON_FLOATS, recurrent, GRU, RECURRING " linear_before_reset"},
+    {"LSTM", 7, "XWWwsssw", ON_FLOATS, recurrent, LSTM, RECURRING " input_forget"},
+    {"RNN", 7, "XWWwss", ON_FLOATS, recurrent, RNN, RECURRING},
+    {0}};

@@ -1,0 +1,186 @@
+/* Resize and Upsample, one axis at a time: each output is a weighted sum of a few inputs, all worked out at import. */
+#include "frontend/onnx/ops/op.h"
+#include <math.h>
+
+enum { MOST_TAPS = 1 << 24 };
+
+/* The scale is a fraction, so that positions are exact where sizes were given. */
+typedef struct stretch {
+    int64_t from, to;
+    double numerator, denominator, roi_start, roi_end;
+} stretch;
+
+static const char *mapping_of(onnx_op *o) {
+    return o->opset < 11 ? "asymmetric" : string_attribute(o, "coordinate_transformation_mode", "half_pixel");
+}
+
+static double source_position(onnx_op *o, const stretch *s, int64_t index) {
+    const char *mapping = mapping_of(o);
+    double i = (double)index, last = (double)s->from - 1, steps = (double)s->to - 1;
+    double centre = (i + 0.5) * s->denominator / s->numerator;
+    if (same(mapping, "asymmetric")) return i * s->denominator / s->numerator;
+    if (same(mapping, "align_corners")) return s->to > 1 ? i * last / steps : 0;
+    if (same(mapping, "tf_half_pixel_for_nn")) return centre;
+    if (same(mapping, "tf_crop_and_resize"))
+        return s->to > 1 ? s->roi_start * last + i * (s->roi_end - s->roi_start) * last / steps
+                         : (s->roi_start + s->roi_end) * last / 2;
+    if (same(mapping, "half_pixel_symmetric"))
+        centre += ((double)s->from - (double)s->to * s->denominator / s->numerator) / 2;
+    return same(mapping, "pytorch_half_pixel") && s->to == 1 ? 0 : centre - 0.5;
+}
+
+static int64_t inside(const stretch *s, double position) {
+    return (int64_t)fmax(0, fmin(position, (double)s->from - 1));
+}
+
+static double rounded(onnx_op *o, const stretch *s, double position) {
+    const char *old_rule = s->numerator < s->denominator ? "ceil" : "floor";
+    const char *rule = o->opset < 11 ? old_rule : string_attribute(o, "nearest_mode", "round_prefer_floor");
+    if (same(rule, "floor") || same(rule, "ceil")) return same(rule, "floor") ? floor(position) : ceil(position);
+    return same(rule, "round_prefer_ceil") ? floor(position + 0.5) : ceil(position - 0.5);
+}
+
+static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
+    int64_t *indices = SCRATCH(o, int64_t, s->to), repeats = s->to / s->from;
+    bool repeats_each = s->to % s->from == 0;
+    for (int64_t i = 0; i < s->to; i++) {
+        indices[i] = inside(s, rounded(o, s, source_position(o, s, i)));
+        repeats_each = repeats_each && indices[i] == i / repeats;
+    }
+    if (!repeats_each) return kn_gather(x, index_list(o, s->to, indices), axis);
+    return merge_axes(ir_broadcast(ir_unsqueeze(x, axis + 1), ir_dims_insert(ir_dims_of(x), axis + 1, repeats)), axis,
+                      axis + 2);
+}
+
+static double cubic_weight(double t, double a) {
+    return t <= 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+}
+
+static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, bool cubic) {
+    double narrowing = flag_attribute(o, "antialias", false) ? fmin(1, s->numerator / s->denominator) : 1;
+    double reach = ceil((cubic ? 2 : 1) / narrowing), a = float_attribute(o, "cubic_coeff_a", -0.75);
+    if (!(2 * reach * (double)s->to <= MOST_TAPS)) unsupported(o, "more than %d taps", MOST_TAPS);
+    bool excludes = flag_attribute(o, "exclude_outside", false);
+    int64_t taps = 2 * (int64_t)reach, *indices = SCRATCH(o, int64_t, taps * s->to);
+    double *weights = SCRATCH(o, double, taps * s->to);
+    for (int64_t i = 0; i < s->to; i++) {
+        double position = source_position(o, s, i), total = 0;
+        for (int64_t k = 0; k < taps; k++) {
+            double at = floor(position) - reach + 1 + (double)k, distance = fabs(at - position) * narrowing;
+            double weight = cubic ? cubic_weight(distance, a) : fmax(0, 1 - distance);
+            indices[k * s->to + i] = inside(s, at);
+            total += weights[k * s->to + i] = excludes && (at < 0 || at >= (double)s->from) ? 0 : weight;
+        }
+        for (int64_t k = 0; k < taps && total != 0; k++) weights[k * s->to + i] /= total;
+    }
+    ir_node *picked = kn_gather(x, index_list(o, taps * s->to, indices), axis);
+    ir_node *factors = ir_cast(ir_constant(o->g, KN_F64, IR_DIMS(taps * s->to), weights), x->dtype);
+    ir_node *terms = split_axis_in(o, apply(IR_MUL, picked, along(factors, axis, x->rank)), axis, taps);
+    return ir_squeeze(ir_reduce(IR_ADD, terms, 1U << axis), axis);
+}
+
+static ir_node *extrapolate(onnx_op *o, ir_node *y, int axis, const stretch *s) {
+    bool *outside = SCRATCH(o, bool, s->to);
+    for (int64_t i = 0; i < s->to; i++) {
+        double position = source_position(o, s, i);
+        outside[i] = position < 0 || position > (double)s->from - 1;
+    }
+    return choose(along(ir_constant(o->g, KN_BOOL, IR_DIMS(s->to), outside), axis, y->rank),
+                  ir_like(y, float_attribute(o, "extrapolation_value", 0)), y);
+}
+
+static ir_node *given(ir_node *x) { return x && x->size ? x : NULL; }
+
+static void stretch_by_scales(onnx_op *o, ir_node *input, int count, stretch *list) {
+    const onnx_attribute *old = input ? NULL : attribute(o, "scales", ATTRIBUTE_FLOATS);
+    if ((input ? input->size : old ? old->floats.count : -1) != count) invalid(o, "it needs %d scales or sizes", count);
+    const double *scales = input ? reals_of(o, input) : old->floats.items;
+    for (int i = 0; i < count; i++) {
+        if (!(scales[i] > 0)) invalid(o, "a scale of %g is not positive", scales[i]);
+        list[i].numerator = scales[i];
+        list[i].denominator = 1;
+        float length = fminf((float)scales[i] * (float)list[i].from, 0x1p40F); /* 0.7f of 10 is 7 only in f32 */
+        list[i].to = (int64_t)length;
+        /* The specification, its test cases and ONNX Runtime disagree on these. */
+        bool cropped = same(mapping_of(o), "tf_crop_and_resize");
+        if ((cropped || same(mapping_of(o), "align_corners")) && length != floorf(length))
+            unsupported(o, "%s with a scale that gives a fractional size", mapping_of(o));
+        if (cropped && list[i].roi_end - list[i].roi_start != 1) unsupported(o, "a roi with scales");
+    }
+}
+
+static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *list) {
+    const char *policy = string_attribute(o, "keep_aspect_ratio_policy", "stretch");
+    integers sizes = integers_of(o, input);
+    if (sizes.count != count) invalid(o, "it needs %d scales or sizes", count);
+    int ruling = 0;
+    for (int i = 0; i < count; i++) {
+        list[i].numerator = (double)(list[i].to = modest(o, sizes.at[i]));
+        list[i].denominator = (double)list[i].from;
+        bool larger = list[i].numerator * list[ruling].denominator > list[ruling].numerator * list[i].denominator;
+        if (larger == same(policy, "not_smaller")) ruling = i;
+    }
+    for (int i = 0; i < count && !same(policy, "stretch"); i++) {
+        list[i].numerator = list[ruling].numerator;
+        list[i].denominator = list[ruling].denominator;
+        list[i].to =
+            (int64_t)fmax(0, fmin((double)list[i].from * list[i].numerator / list[i].denominator + 0.5, 0x1p40));
+    }
+}
+
+static int read_stretches(onnx_op *o, int *axes, stretch *list) {
+    ir_node *x = o->in[0], *sizes = given(o->in[3]), *scales = given(o->in[o->opset < 11 ? 1 : 2]);
+    ir_node *roi = same(mapping_of(o), "tf_crop_and_resize") ? given(o->in[1]) : NULL;
+    integers listed = ints_attribute(o, "axes");
+    int count = listed.count > 0 ? __builtin_popcount(axes_in(o, listed, x->rank)) : x->rank;
+    if (roi && roi->size != 2 * (int64_t)count) invalid(o, "the roi %s does not fit %d axes", IR_TYPE(roi), count);
+    if (sizes && scales) invalid(o, "it has both scales and sizes");
+    const double *ends = roi ? reals_of(o, roi) : NULL;
+    for (int i = 0; i < count; i++) {
+        axes[i] = listed.count > 0 ? axis_in(o, listed.at[i], x->rank) : i;
+        list[i] = (stretch){
+            .from = x->shape[axes[i]], .roi_start = ends ? ends[i] : 0, .roi_end = ends ? ends[count + i] : 1};
+    }
+    if (sizes)
+        stretch_to_sizes(o, sizes, count, list);
+    else
+        stretch_by_scales(o, scales, count, list);
+    return count;
+}
+
+static ir_node *resize(onnx_op *o) {
+    const char *mode = string_attribute(o, "mode", "nearest");
+    int axes[KN_MAX_RANK];
+    stretch list[KN_MAX_RANK];
+    int count = read_stretches(o, axes, list);
+    ir_node *x = o->in[0];
+    if (!same(mode, "nearest") && !dtype_is_float(x->dtype)) unsupported(o, "interpolation of integers");
+    for (int i = count - 1; i >= 0; i--) {
+        const stretch *s = &list[i];
+        if (s->to > MOST_TAPS) unsupported(o, "a size of %" PRId64, s->to);
+        if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
+        if (s->to == s->from && s->numerator == s->denominator && s->roi_start == 0 && s->roi_end == 1) continue;
+        if (s->to == 0)
+            x = ir_slice(x, axes[i], 0, 0, 1);
+        else
+            x = same(mode, "nearest") ? nearest(o, x, axes[i], s) : interpolate(o, x, axes[i], s, same(mode, "cubic"));
+    }
+    for (int i = 0; i < count && same(mapping_of(o), "tf_crop_and_resize"); i++)
+        x = extrapolate(o, x, axes[i], &list[i]);
+    return x;
+}
+
+static ir_node *upsample(onnx_op *o) {
+    if (o->opset > 10) invalid(o, "it was replaced by Resize");
+    return resize(o);
+}
+
+const onnx_rule onnx_resize_rules[] = {
+    {"Resize", 10, "Xsss", ON_NUMBERS, resize, 0,
+     "antialias axes cubic_coeff_a exclude_outside extrapolation_value mode=nearest|linear|cubic "
+     "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
+     "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
+     "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
+     "tf_half_pixel_for_nn|tf_crop_and_resize"},
+    {"Upsample", 7, "Xs", ON_NUMBERS, upsample, 0, "mode=nearest|linear scales"},
+    {0}};

@@ -1,0 +1,225 @@
+/* Ops that move elements in a way that is known at import. */
+#include "frontend/onnx/ops/op.h"
+
+static ir_node *identity(onnx_op *o) { return o->in[0]; }
+
+static ir_node *reshape(onnx_op *o) {
+    ir_node *x = o->in[0];
+    ir_dims dims = dims_of_list(o, integers_of(o, o->in[1]));
+    kn_shape shape = {.rank = dims.rank};
+    bool copies_zeros = !flag_attribute(o, "allowzero", false);
+    for (int d = 0; d < dims.rank; d++)
+        shape.dims[d] = dims.at[d] == 0 && copies_zeros ? x->shape[axis_in(o, d, x->rank)] : dims.at[d];
+    return kn_reshape(x, shape);
+}
+
+static ir_node *flatten(onnx_op *o) {
+    ir_node *x = o->in[0];
+    int64_t given = int_attribute(o, "axis", 1);
+    int axis = given == x->rank ? x->rank : axis_in(o, given, x->rank);
+    return ir_reshape(x, IR_DIMS(dims_size(axis, x->shape), dims_size(x->rank - axis, x->shape + axis)));
+}
+
+static ir_node *squeeze(onnx_op *o) {
+    ir_node *x = o->in[0];
+    integers axes = moved_list(o, "axes", 13, 1);
+    unsigned mask = axes_in(o, axes, x->rank);
+    if (axes.count == 0 && o->opset < 13) axes.count = -1;
+    for (int d = 0; d < x->rank; d++) {
+        if (axes.count < 0 && x->shape[d] == 1) mask |= 1U << d;
+        if (mask >> d & 1 && x->shape[d] != 1) invalid(o, "axis %d of %s does not have size 1", d, IR_TYPE(x));
+    }
+    return reduced_shape(x, mask, false);
+}
+
+static ir_node *unsqueeze(onnx_op *o) {
+    integers axes = moved_list(o, "axes", 13, 1);
+    ir_dims shape = ir_dims_of(o->in[0]);
+    if (axes.count < 0) invalid(o, "the axes are missing");
+    int rank = shape.rank + dims_of_list(o, axes).rank;
+    unsigned mask = axes_in(o, axes, rank);
+    for (int d = 0; d < rank; d++)
+        if (mask >> d & 1) shape = ir_dims_insert(shape, d, 1);
+    return ir_reshape(o->in[0], shape);
+}
+
+static ir_node *transpose(onnx_op *o) {
+    integers given = ints_attribute(o, "perm");
+    ir_dims order = {.rank = o->in[0]->rank};
+    for (int d = 0; d < order.rank; d++) order.at[d] = order.rank - 1 - d;
+    return ir_permute(o->in[0], given.count < 0 ? order : dims_of_list(o, given));
+}
+
+static ir_node *expand(onnx_op *o) {
+    ir_dims wanted = dims_of_list(o, integers_of(o, o->in[1]));
+    broadcast_dims(ir_dims_of(o->in[0]), wanted, &wanted);
+    return ir_broadcast(o->in[0], wanted);
+}
+
+static ir_node *tile(onnx_op *o) {
+    integers repeats = integers_of(o, o->in[1]);
+    kn_shape list = {.rank = o->in[0]->rank};
+    if (repeats.count != list.rank) invalid(o, "%d repeats do not fit %s", repeats.count, IR_TYPE(o->in[0]));
+    for (int d = 0; d < list.rank; d++) list.dims[d] = repeats.at[d];
+    return kn_tile(o->in[0], list);
+}
+
+static ir_node *concat(onnx_op *o) {
+    for (int i = 0; i < o->count; i++) required(o, i);
+    return ir_concat(o->count, o->in, axis_in(o, required_int(o, "axis"), o->in[0]->rank));
+}
+
+static ir_node *split(onnx_op *o) {
+    ir_node *x = o->in[0];
+    int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank), count = o->node->outputs.count;
+    integers sizes = moved_list(o, "split", 13, 1);
+    int64_t stated = sizes.count > 0 ? sizes.count : int_attribute(o, "num_outputs", count), start = 0;
+    if (count == 0 || stated != count) invalid(o, "it has %d outputs for %" PRId64 " parts", count, stated);
+    int64_t total = x->shape[axis], even = o->opset < 18 ? total / count : ceil_div(total, count);
+    for (int i = 0; i < count; i++) {
+        int64_t size = sizes.count > 0 ? sizes.at[i] : min64(even, total - start);
+        o->out[i] = ir_slice(x, axis, start, size, 1);
+        start += size;
+    }
+    if (start != total) invalid(o, "the parts do not add up to axis %d of %s", axis, IR_TYPE(x));
+    return o->out[0];
+}
+
+/* Ends count from the back if they are negative, and are then clamped. */
+static ir_node *slice_axis(ir_node *x, int axis, int64_t start, int64_t end, int64_t step) {
+    int64_t size = x->shape[axis], last = step > 0 ? size : size - 1;
+    if (size == 0) return x;
+    step = max64(-size, min64(step, size));
+    start = max64(0, min64(start < 0 ? start + size : start, last));
+    end = max64(step > 0 ? 0 : -1, min64(end < 0 ? end + size : end, last));
+    int64_t count = step > 0 ? ceil_div(max64(0, end - start), step) : ceil_div(max64(0, start - end), -step);
+    return ir_slice(x, axis, start, count, step);
+}
+
+static ir_node *slice(onnx_op *o) {
+    ir_node *x = o->in[0];
+    integers starts = moved_list(o, "starts", 10, 1), ends = moved_list(o, "ends", 10, 2),
+             axes = moved_list(o, "axes", 10, 3), steps = moved_list(o, "steps", 10, 4);
+    if (starts.count < 0 || ends.count != starts.count || (axes.count >= 0 && axes.count != starts.count) ||
+        (steps.count >= 0 && steps.count != starts.count))
+        invalid(o, "the starts, ends, axes and steps differ in number");
+    axes_in(o, axes, x->rank);
+    for (int i = 0; i < starts.count; i++) {
+        if (steps.count > 0 && steps.at[i] == 0) invalid(o, "a step is 0");
+        x = slice_axis(x, axis_in(o, axes.count < 0 ? i : axes.at[i], x->rank), starts.at[i], ends.at[i],
+                       steps.count < 0 ? 1 : steps.at[i]);
+    }
+    return x;
+}
+
+/* Padding with elements of x itself. A margin wider than x is added in rounds, each a whole number of periods. */
+static ir_node *pad_with_own(onnx_op *o, ir_node *x, int axis, int64_t before, int64_t after, const char *mode) {
+    int64_t size = x->shape[axis], period = same(mode, "wrap") ? size : size - 1;
+    if (size == 0 && (before || after)) invalid(o, "an empty axis has nothing to pad with");
+    while (before || after) {
+        int64_t now = x->shape[axis];
+        bool edge = same(mode, "edge") || size == 1, wrap = same(mode, "wrap");
+        int64_t most = edge ? INT64_MAX : (now - !wrap) / period * period;
+        int64_t amounts[] = {min64(before, most), min64(after, most)};
+        ir_node *margins[2];
+        for (int end = 0; end < 2; end++) {
+            int64_t n = amounts[end];
+            margins[end] =
+                edge   ? ir_broadcast(ir_slice(x, axis, end ? now - 1 : 0, 1, 1), ir_dims_with(ir_dims_of(x), axis, n))
+                : wrap ? ir_slice(x, axis, end ? 0 : now - n, n, 1)
+                       : ir_slice(x, axis, end ? now - 2 : n, n, -1);
+        }
+        x = ir_concat(3, (ir_node *[]){margins[0], x, margins[1]}, axis);
+        before -= amounts[0];
+        after -= amounts[1];
+    }
+    return x;
+}
+
+static ir_node *pad(onnx_op *o) {
+    ir_node *x = o->in[0];
+    const char *mode = string_attribute(o, "mode", "constant");
+    integers pads = moved_list(o, "pads", 11, 1), axes = integers_of(o, o->in[3]);
+    int count = axes.count < 0 ? x->rank : axes.count;
+    if (pads.count != 2 * count) invalid(o, "%d pads do not fit %d axes", (int)max64(0, pads.count), count);
+    ir_node *value = o->in[2] && o->in[2]->size ? lone(o, o->in[2])
+                                                : ir_full(o->g, x->dtype, IR_NO_DIMS, float_attribute(o, "value", 0));
+    axes_in(o, axes, x->rank);
+    for (int i = count - 1; i >= 0; i--) {
+        int axis = axes.count < 0 ? i : axis_in(o, axes.at[i], x->rank);
+        int64_t before = modest(o, pads.at[i]), after = modest(o, pads.at[count + i]);
+        if (!before && !after) continue;
+        if (same(mode, "constant"))
+            x = ir_pad(x, axis, before, after, value);
+        else
+            x = pad_with_own(o, ir_pad(x, axis, min64(before, 0), min64(after, 0), value), axis, max64(before, 0),
+                             max64(after, 0), mode);
+    }
+    return x;
+}
+
+static ir_node *center_crop_pad(onnx_op *o) {
+    ir_node *x = o->in[0];
+    integers sizes = integers_of(o, o->in[1]), axes = ints_attribute(o, "axes");
+    if (sizes.count != (axes.count < 0 ? x->rank : axes.count)) invalid(o, "the sizes do not fit the axes");
+    for (int i = 0; i < sizes.count; i++) {
+        int axis = axes.count < 0 ? i : axis_in(o, axes.at[i], x->rank);
+        int64_t change = modest(o, sizes.at[i]) - x->shape[axis];
+        x = ir_pad_zeros(x, axis, change / 2, change - change / 2);
+    }
+    return x;
+}
+
+static bool depth_is_last(onnx_op *o) { return same(string_attribute(o, "mode", "DCR"), "DCR"); }
+
+static ir_node *depth_to_space(onnx_op *o) {
+    expect_rank(o, o->in[0], 4, 4);
+    int64_t block = modest(o, required_int(o, "blocksize"));
+    ir_node *x = split_axis_in(o, split_axis_in(o, o->in[0], 1, block), 2, block);
+    if (depth_is_last(o))
+        x = ir_permute(x, IR_DIMS(0, 3, 4, 1, 5, 2));
+    else
+        x = ir_permute(ir_reshape(x, IR_DIMS(x->shape[0], x->shape[3], block, block, x->shape[4], x->shape[5])),
+                       IR_DIMS(0, 1, 4, 2, 5, 3));
+    return merge_axes(merge_axes(x, 4, 6), 2, 4);
+}
+
+static ir_node *space_to_depth(onnx_op *o) {
+    expect_rank(o, o->in[0], 4, 4);
+    const int64_t *in = o->in[0]->shape;
+    int64_t block = modest(o, required_int(o, "blocksize"));
+    if (block < 1 || in[2] % block || in[3] % block)
+        invalid(o, "%s does not divide into blocks of %" PRId64, IR_TYPE(o->in[0]), block);
+    ir_node *x = ir_reshape(o->in[0], IR_DIMS(in[0], in[1], in[2] / block, block, in[3] / block, block));
+    return merge_axes(ir_permute(x, depth_is_last(o) ? IR_DIMS(0, 3, 5, 1, 2, 4) : IR_DIMS(0, 1, 3, 5, 2, 4)), 1, 4);
+}
+
+static ir_node *triangle(onnx_op *o) {
+    ir_node *x = o->in[0], *k = o->in[1] ? lone(o, o->in[1]) : NULL;
+    bool upper = flag_attribute(o, "upper", true);
+    expect_rank(o, x, 2, KN_MAX_RANK);
+    if (!k || constant_data(o, k)) return (upper ? kn_triu : kn_tril)(x, k ? integer_of(o, k) : 0);
+    ir_dims shape = ir_dims_of(x);
+    ir_node *diagonal =
+        ir_binary(IR_SUB, ir_iota(o->g, KN_I64, shape, x->rank - 1), ir_iota(o->g, KN_I64, shape, x->rank - 2));
+    return ir_select(upper ? apply(IR_LE, k, diagonal) : apply(IR_LE, diagonal, k), x, ir_like(x, 0));
+}
+
+const onnx_rule onnx_shape_rules[] = {
+    {"CenterCropPad", 18, "XS", AS_GIVEN, center_crop_pad, 0, "axes"},
+    {"Concat", 4, "X*", AS_GIVEN, concat, 0, "axis"},
+    {"DepthToSpace", 1, "X", AS_GIVEN, depth_to_space, 0, "blocksize mode=DCR|CRD"},
+    {"Expand", 8, "XS", AS_GIVEN, expand, 0, ""},
+    {"Flatten", 1, "X", AS_GIVEN, flatten, 0, "axis"},
+    {"Identity", 1, "X", AS_GIVEN, identity, 0, ""},
+    {"Pad", 2, "Xsss", AS_GIVEN, pad, 0, "mode=constant|reflect|edge|wrap pads value"},
+    {"Reshape", 5, "XS", AS_GIVEN, reshape, 0, "allowzero"},
+    {"Slice", 1, "Xssss", AS_GIVEN, slice, 0, "starts ends axes"},
+    {"SpaceToDepth", 1, "X", AS_GIVEN, space_to_depth, 0, "blocksize mode=DCR|CRD"},
+    {"Split", 2, "Xs", AS_GIVEN, split, 0, "axis split num_outputs"},
+    {"Squeeze", 1, "Xs", AS_GIVEN, squeeze, 0, "axes"},
+    {"Tile", 6, "XS", AS_GIVEN, tile, 0, ""},
+    {"Transpose", 1, "X", AS_GIVEN, transpose, 0, "perm"},
+    {"Trilu", 14, "Xs", AS_GIVEN, triangle, 0, "upper"},
+    {"Unsqueeze", 1, "Xs", AS_GIVEN, unsqueeze, 0, "axes"},
+    {0}};

@@ -1,0 +1,209 @@
+/* Convolution and pooling, on [batch, channels, spatial...]. */
+#include "frontend/nn/convolution.h"
+#include "frontend/onnx/ops/op.h"
+#include <math.h>
+
+/* `numbers` keeps its defaults if the attribute is absent. */
+static bool read_numbers(onnx_op *o, const char *name, int count, int64_t least, int64_t *numbers) {
+    integers given = ints_attribute(o, name);
+    if (given.count <= 0) return false;
+    if (given.count != count) invalid(o, "%s has %d numbers, but needs %d", name, given.count, count);
+    for (int i = 0; i < count; i++) {
+        numbers[i] = modest(o, given.at[i]);
+        if (numbers[i] < least) invalid(o, "%s cannot hold %" PRId64, name, numbers[i]);
+    }
+    return true;
+}
+
+static const char *auto_pad(onnx_op *o) { return string_attribute(o, "auto_pad", "NOTSET"); }
+static bool pads_to_same(onnx_op *o) { return strncmp(auto_pad(o), "SAME", 4) == 0; }
+static int64_t extent(const geometry *g, int d) { return (g->kernel[d] - 1) * g->dilation[d] + 1; }
+
+/* An odd element goes to the end for SAME_UPPER, and otherwise to the start. */
+static void share_padding(onnx_op *o, geometry *g, int d, int64_t total) {
+    g->before[d] = same(auto_pad(o), "SAME_UPPER") ? total / 2 : total - total / 2;
+    g->after[d] = total - g->before[d];
+}
+
+/* With the explicit padding. Pooling has no weight. */
+static geometry stated_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
+    expect_rank(o, x, 3, KN_MAX_RANK);
+    if (x->rank > 2 + MOST_SPATIAL_AXES) unsupported(o, "more than %d spatial axes", MOST_SPATIAL_AXES);
+    geometry g = {
+        .axes = x->rank - 2, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = int_attribute(o, "group", 1)};
+    int64_t pads[2 * MOST_SPATIAL_AXES] = {0};
+    if (weight) expect_rank(o, weight, x->rank, x->rank);
+    bool stated = read_numbers(o, "kernel_shape", g.axes, 1, g.kernel);
+    if (!weight && !stated) invalid(o, "attribute kernel_shape is missing");
+    read_numbers(o, "strides", g.axes, 1, g.stride);
+    read_numbers(o, "dilations", g.axes, 1, g.dilation);
+    if (same(auto_pad(o), "NOTSET") || !*auto_pad(o)) read_numbers(o, "pads", 2 * g.axes, 0, pads);
+    for (int d = 0; d < g.axes; d++) {
+        if (weight && (weight->shape[2 + d] < 1 || (stated && g.kernel[d] != weight->shape[2 + d])))
+            invalid(o, "the kernel's shape does not fit the weight %s", IR_TYPE(weight));
+        if (weight) g.kernel[d] = modest(o, weight->shape[2 + d]);
+        modest(o, x->shape[2 + d]);
+        g.before[d] = pads[d];
+        g.after[d] = pads[g.axes + d];
+    }
+    if (g.groups < 1 || x->shape[1] % g.groups || (weight && weight->shape[0] % g.groups))
+        invalid(o, "the channels do not divide into %" PRId64 " groups", g.groups);
+    return g;
+}
+
+static geometry sliding_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
+    geometry g = stated_geometry(o, x, weight);
+    for (int d = 0; d < g.axes && pads_to_same(o); d++) {
+        int64_t size = x->shape[2 + d];
+        share_padding(o, &g, d, max64(0, (ceil_div(size, g.stride[d]) - 1) * g.stride[d] + extent(&g, d) - size));
+    }
+    return g;
+}
+
+ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight) {
+    geometry g = sliding_geometry(o, x, weight);
+    if (weight->shape[1] != x->shape[1] / g.groups)
+        invalid(o, "the weight %s does not fit the channels of %s in %" PRId64 " groups", IR_TYPE(weight), IR_TYPE(x),
+                g.groups);
+    return convolve(x, weight, &g);
+}
+
+static ir_node *with_bias(ir_node *y, ir_node *bias) {
+    return bias ? ir_binary(IR_ADD, y, spread(along(bias, 1, y->rank), y)) : y;
+}
+static ir_node *conv(onnx_op *o) { return with_bias(onnx_convolve(o, o->in[0], o->in[1]), o->in[2]); }
+
+static ir_node *conv_transpose(onnx_op *o) {
+    ir_node *x = o->in[0], *weight = o->in[1];
+    geometry g = stated_geometry(o, x, weight);
+    int64_t extra[MOST_SPATIAL_AXES] = {0}, sizes[2 + MOST_SPATIAL_AXES] = {0};
+    read_numbers(o, "output_padding", g.axes, 0, extra);
+    int skipped = ints_attribute(o, "output_shape").count == x->rank ? 2 : 0; /* some writers list the whole shape */
+    bool sized = read_numbers(o, "output_shape", g.axes + skipped, 0, sizes);
+    for (int d = 0; d < g.axes; d++) {
+        int64_t whole = g.stride[d] * (x->shape[2 + d] - 1) + extra[d] + extent(&g, d);
+        sizes[d] = sized             ? sizes[skipped + d]
+                   : pads_to_same(o) ? x->shape[2 + d] * g.stride[d]
+                                     : whole - g.before[d] - g.after[d];
+        if (sizes[d] < 1) invalid(o, "the padding leaves nothing of the output");
+        /* Implementations agree only on a single further element, which goes to the end. */
+        if (sizes[d] > whole + 1 && (sized || pads_to_same(o))) unsupported(o, "an output that needs negative padding");
+        if (sized || pads_to_same(o)) share_padding(o, &g, d, max64(0, whole - sizes[d]));
+        modest(o, sizes[d]);
+    }
+    return with_bias(convolve_transposed(x, weight, &g, sizes), o->in[2]);
+}
+
+static ir_node *causal_conv(onnx_op *o) {
+    ir_node *x = o->in[0], *weight = o->in[1];
+    expect_rank(o, x, 3, 3);
+    expect_rank(o, weight, 3, 3);
+    geometry g = {
+        1, {modest(o, weight->shape[2])}, {1}, {modest(o, int_attribute(o, "dilation", 1))}, .groups = x->shape[1]};
+    if (g.groups < 1 || weight->shape[0] != g.groups || weight->shape[1] != 1)
+        invalid(o, "the weight %s does not fit %s", IR_TYPE(weight), IR_TYPE(x));
+    ir_dims kept = ir_dims_with(ir_dims_of(x), 2, extent(&g, 0) - 1);
+    ir_node *past = o->in[3] ? ir_reshape(o->in[3], kept) : ir_full(o->g, x->dtype, kept, 0);
+    ir_node *joined = ir_concat(2, (ir_node *[]){past, x}, 2);
+    o->out[1] = ir_cast(ir_slice(joined, 2, x->shape[2], kept.at[2], 1), o->type);
+    ir_node *y = x->size ? with_bias(convolve(joined, weight, &g), o->in[2]) : x;
+    return same(string_attribute(o, "activation", "none"), "none") ? y : kn_silu(y);
+}
+
+/* ---- Pooling ---- */
+
+/* ceil_mode pads the end further, but no window may start there. */
+static geometry rounded_up(onnx_op *o, const ir_node *x, geometry g) {
+    bool ceiling = flag_attribute(o, "ceil_mode", false) && !pads_to_same(o);
+    for (int d = 0; d < g.axes && ceiling; d++) {
+        int64_t size = x->shape[2 + d], room = g.before[d] + size + g.after[d] - extent(&g, d);
+        int64_t last = ceil_div(room, g.stride[d]) * g.stride[d];
+        if (same(auto_pad(o), "VALID") && last != room) unsupported(o, "ceil_mode with auto_pad VALID");
+        if (last >= g.before[d] + size) last -= g.stride[d];
+        if (room > -g.stride[d]) g.after[d] = max64(0, g.after[d] + last - room);
+    }
+    return g;
+}
+
+static ir_node *pooled(ir_op op, ir_node *windows, const geometry *g) {
+    unsigned axes = axes_from(windows, windows->rank - g->axes);
+    return reduced_shape(ir_reduce(op, windows, axes), axes, false);
+}
+
+static ir_node *column_major(ir_node *at, const ir_node *x) {
+    ir_node *turned = ir_like(at, 0);
+    for (int d = x->rank - 1; d >= 2; d--) {
+        double size = (double)x->shape[d];
+        turned = ir_binary(IR_ADD, ir_with(IR_MUL, turned, size), ir_with(IR_REM, at, size));
+        at = ir_with(IR_DIV, at, size);
+    }
+    return ir_binary(IR_ADD, ir_with(IR_MUL, at, (double)dims_size(x->rank - 2, x->shape + 2)), turned);
+}
+
+static ir_node *max_pool(onnx_op *o) {
+    ir_node *x = o->in[0];
+    geometry g = rounded_up(o, x, sliding_geometry(o, x, NULL));
+    ir_node *windows = windows_of(x, &g, -INFINITY);
+    if (wants_output(o, 1)) {
+        ir_node *at = windows_of(ir_reshape(ir_iota(o->g, KN_I64, IR_DIMS(x->size), 0), ir_dims_of(x)), &g, INFINITY);
+        ir_node *found = apply(IR_EQ, windows, ir_reduce(IR_MAX, windows, axes_from(windows, x->rank)));
+        found = ir_binary(IR_OR, found, ir_binary(IR_NE, windows, windows));
+        at = pooled(IR_MIN, ir_select(found, at, ir_like(at, INFINITY)), &g);
+        o->out[1] = flag_attribute(o, "storage_order", false) ? column_major(at, x) : at;
+    }
+    return pooled(IR_MAX, windows, &g);
+}
+
+/* The divisor is the same pooling of ones. It never counts what ceil_mode adds. */
+static ir_node *average_pool(onnx_op *o) {
+    ir_node *x = o->in[0];
+    geometry stated = sliding_geometry(o, x, NULL), g = rounded_up(o, x, stated), counting = g;
+    ir_dims counted = {.rank = g.axes};
+    bool with_padding = flag_attribute(o, "count_include_pad", false), uniform = true;
+    for (int d = 0; d < g.axes; d++) {
+        counted.at[d] = x->shape[2 + d] + (with_padding ? stated.before[d] + stated.after[d] : 0);
+        if (with_padding) {
+            counting.before[d] = 0;
+            counting.after[d] -= stated.after[d];
+        }
+        uniform &= counting.before[d] == 0 && counting.after[d] == 0;
+    }
+    ir_node *sums = pooled(IR_ADD, windows_of(x, &g, 0), &g);
+    if (uniform) return ir_with(IR_DIV, sums, (double)dims_size(g.axes, g.kernel));
+    return apply(IR_DIV, sums, pooled(IR_ADD, windows_of(ir_full(o->g, x->dtype, counted, 1), &counting, 0), &g));
+}
+
+static ir_node *to_the(ir_node *x, double p) {
+    return p == 1 ? x : p == 2 ? kn_square(x) : p == 0.5 ? kn_sqrt(x) : ir_with(IR_POW, x, p);
+}
+
+static double order_of(onnx_op *o) {
+    int64_t p = int_attribute(o, "p", 2);
+    if (p < 1) invalid(o, "p must be positive");
+    return (double)p;
+}
+
+static ir_node *lp_pool(onnx_op *o) {
+    geometry g = rounded_up(o, o->in[0], sliding_geometry(o, o->in[0], NULL));
+    return to_the(pooled(IR_ADD, windows_of(to_the(kn_abs(o->in[0]), order_of(o)), &g, 0), &g), 1 / order_of(o));
+}
+
+static ir_node *global_pool(onnx_op *o) {
+    ir_node *x = o->in[0];
+    expect_rank(o, x, 2, KN_MAX_RANK);
+    if (o->rule->detail == IR_POW)
+        return to_the(ir_reduce(IR_ADD, to_the(kn_abs(x), order_of(o)), axes_from(x, 2)), 1 / order_of(o));
+    return o->rule->detail == IR_MAX ? ir_reduce(IR_MAX, x, axes_from(x, 2)) : mean_of(x, axes_from(x, 2));
+}
+
+const onnx_rule onnx_window_rules[] = {
+    {"AveragePool", 7, "X", ON_FLOATS, average_pool, 0, SLIDING " ceil_mode count_include_pad"},
+    {"CausalConvWithState", 27, "XWws", ON_FLOATS, causal_conv, 0, "activation=none|silu|swish dilation"},
+    {"Conv", 1, "XWw", ON_FLOATS, conv, 0, SLIDING " group"},
+    {"ConvTranspose", 1, "XWw", ON_FLOATS, conv_transpose, 0, SLIDING " group output_padding output_shape"},
+    {"GlobalAveragePool", 1, "X", ON_FLOATS, global_pool, IR_ADD, ""},
+    {"GlobalLpPool", 2, "X", ON_FLOATS, global_pool, IR_POW, "p"},
+    {"GlobalMaxPool", 1, "X", ON_FLOATS, global_pool, IR_MAX, ""},
+    {"LpPool", 2, "X", ON_FLOATS, lp_pool, 0, SLIDING " ceil_mode p"},
+    {"MaxPool", 1, "X", ON_NUMBERS, max_pool, 0, SLIDING " ceil_mode storage_order"},
+    {0}};

@@ -1,0 +1,168 @@
+/* Writes a model's own bytes again, with some tensors replaced. Whatever Kiln does not read is thereby kept. */
+#include "frontend/onnx/model.h"
+#include "runtime/weights.h"
+#include <stdio.h>
+#include <string.h>
+
+enum { EXTERNAL_ALIGNMENT = 4096 };
+
+/* A tensor that is written anew: it has other values, or its external data moves. */
+typedef struct edit {
+    const onnx_tensor *old;
+    const kn_tensor *values;
+    size_t offset; /* in the data file */
+} edit;
+
+typedef struct saver {
+    arena arena;
+    LIST(edit) edits; /* in the file's order */
+    const char *data_path;
+    file_writer model, data;
+    bool model_open, data_open;
+} saver;
+
+/* Each put function returns its number of bytes, and only counts them if the writer is NULL. */
+static size_t put_bytes(file_writer *w, const void *data, size_t size) {
+    if (w) file_write(w, data, size);
+    return size;
+}
+
+static size_t put_head(file_writer *w, uint64_t number, size_t length) {
+    uint8_t bytes[2 * WIRE_LONGEST_VARINT];
+    size_t size = wire_put_varint(bytes, number << 3 | WIRE_BYTES);
+    return put_bytes(w, bytes, size + wire_put_varint(bytes + size, length));
+}
+
+static size_t put_string(file_writer *w, uint64_t number, const char *string) {
+    size_t size = put_head(w, number, strlen(string));
+    return size + put_bytes(w, string, strlen(string));
+}
+
+static size_t put_entry(file_writer *w, const char *key, const char *value) {
+    size_t size = put_head(w, TENSOR_EXTERNAL, put_string(NULL, ENTRY_KEY, key) + put_string(NULL, ENTRY_VALUE, value));
+    size += put_string(w, ENTRY_KEY, key);
+    return size + put_string(w, ENTRY_VALUE, value);
+}
+
+static size_t put_size_entry(file_writer *w, const char *key, size_t value) {
+    char digits[24];
+    snprintf(digits, sizeof digits, "%zu", value);
+    return put_entry(w, key, digits);
+}
+
+static size_t put_elements(file_writer *w, const edit *e) {
+    enum { CHUNK = 4096 };
+    kn_dtype dtype = e->old->tensor.dtype, given = e->values->dtype;
+    if (dtype == given) return put_bytes(w, e->values->data, tensor_bytes(e->values));
+    uint64_t converted[CHUNK];
+    for (int64_t done = 0, size = kn_shape_size(e->values->shape); w && done < size; done += CHUNK) {
+        int64_t count = min64(CHUNK, size - done);
+        dtype_convert(converted, dtype, (const char *)e->values->data + (size_t)done * kn_dtype_size(given), given,
+                      count);
+        file_write(w, converted, (size_t)count * kn_dtype_size(dtype));
+    }
+    return tensor_bytes(&e->old->tensor);
+}
+
+static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
+    size_t size = 0, bytes = tensor_bytes(&e->old->tensor);
+    wire message = e->old->source;
+    for (wire_field f; wire_next(s->arena.trap, &message, &f);) {
+        bool holds_elements = f.number >= TENSOR_FLOATS && f.number <= TENSOR_UINT64S && f.number != TENSOR_NAME;
+        if (!holds_elements && f.number != TENSOR_EXTERNAL) size += put_bytes(w, f.whole.at, wire_size(f.whole));
+    }
+    if (!e->old->external) {
+        size += put_head(w, TENSOR_RAW, bytes);
+        return size + put_elements(w, e);
+    }
+    size += put_entry(w, "location", path_base(s->data_path));
+    size += put_size_entry(w, "offset", e->offset);
+    return size + put_size_entry(w, "length", bytes);
+}
+
+/* `next` is the first edit that does not lie before the message. Only the fields around an edit are looked into. */
+static size_t put_message(saver *s, file_writer *w, wire message, int next) {
+    if (next < s->edits.count && s->edits.items[next].old->source.at == message.at)
+        return put_tensor(s, w, &s->edits.items[next]);
+    size_t size = 0;
+    for (wire_field f; wire_next(s->arena.trap, &message, &f);) {
+        int first = next;
+        while (next < s->edits.count && s->edits.items[next].old->source.at < f.whole.end) next++;
+        if (next == first) {
+            size += put_bytes(w, f.whole.at, wire_size(f.whole));
+            continue;
+        }
+        size_t length = put_message(s, NULL, f.payload, first);
+        size += put_head(w, f.number, length) + length;
+        if (w) put_message(s, w, f.payload, first);
+    }
+    return size;
+}
+
+/* Of several initialisers with one name, in different graphs, only the parameter is meant. */
+static const kn_tensor *replacement(saver *s, const kn_onnx *model, const kn_weights *weights, const onnx_tensor *t) {
+    const char *name = t->tensor.name;
+    bool named = t->is_parameter || (!t->unsupported && names_get(&model->graph->initializers_by_name, name) == t &&
+                                     !kn_weights_find(model->stored, name));
+    const kn_tensor *given = named ? kn_weights_find(weights, name) : NULL, *old = &t->tensor;
+    if (given && (!dims_equal(given->shape.rank, given->shape.dims, old->shape.rank, old->shape.dims) ||
+                  dtype_is_complex(given->dtype) || dtype_is_float(given->dtype) > dtype_is_float(old->dtype)))
+        trap_raise(s->arena.trap, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the model has %s", name,
+                   dtype_describe(given->dtype, given->shape.rank, given->shape.dims).text,
+                   dtype_describe(old->dtype, old->shape.rank, old->shape.dims).text);
+    return given;
+}
+
+/* Returns whether any tensor is external. */
+static bool plan_edits(saver *s, const kn_onnx *model, const kn_weights *weights) {
+    size_t offset = 0;
+    bool external = false;
+    EACH (t, model->tensors) {
+        const kn_tensor *given = replacement(s, model, weights, t);
+        if (t->external && t->unsupported)
+            trap_raise(s->arena.trap, KN_ERROR_UNSUPPORTED, "the external tensor \"%s\" has type %s", t->tensor.name,
+                       t->unsupported);
+        if (given || t->external) LIST_PUSH(&s->arena, s->edits, ((edit){t, given ? given : &t->tensor, offset}));
+        if (t->external) offset += (size_t)round_up((int64_t)tensor_bytes(&t->tensor), EXTERNAL_ALIGNMENT);
+        external |= t->external;
+    }
+    return external;
+}
+
+static void put_external_data(saver *s) {
+    static const char zeros[EXTERNAL_ALIGNMENT];
+    size_t written = 0;
+    EACH (e, s->edits) {
+        if (!e.old->external) continue;
+        put_bytes(&s->data, zeros, e.offset - written);
+        written = e.offset + put_elements(&s->data, &e);
+    }
+}
+
+static bool save(saver *s, const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error) {
+    if (setjmp(s->arena.trap->jump)) return false;
+    char *data_path = arena_alloc(&s->arena, strlen(path) + sizeof ".data");
+    s->data_path = data_path;
+    snprintf(data_path, strlen(path) + sizeof ".data", "%s.data", path);
+    if (plan_edits(s, model, weights)) {
+        s->data_open = file_create(&s->data, data_path, error);
+        if (!s->data_open) return false;
+        put_external_data(s);
+    }
+    s->model_open = file_create(&s->model, path, error);
+    if (!s->model_open) return false;
+    put_message(s, &s->model, model->source, 0);
+    return file_flush(&s->model, error) && (!s->data_open || file_commit(&s->data, error)) &&
+           file_commit(&s->model, error);
+}
+
+bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error) {
+    if (!model || !path) return error_set(error, KN_ERROR_INVALID, "kn_onnx_save needs a model and a path");
+    trap t = {.error = error};
+    saver s = {.arena.trap = &t};
+    bool saved = save(&s, model, weights, path, error);
+    if (s.model_open) file_abandon(&s.model);
+    if (s.data_open) file_abandon(&s.data);
+    arena_free(&s.arena);
+    return saved;
+}

@@ -1,0 +1,214 @@
+/* TensorProtos. The elements are copied once, to aligned memory, from whichever of the encodings holds them. */
+#include "frontend/onnx/model.h"
+#include "runtime/weights.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+kn_dtype onnx_dtype(int64_t code, const char **unsupported) {
+    static const struct {
+        kn_dtype dtype;
+        const char *lacking;
+    } types[] = {{.lacking = "undefined"},
+                 {.dtype = KN_F32},
+                 {.dtype = KN_U8},
+                 {.dtype = KN_I8},
+                 {.dtype = KN_U16},
+                 {.dtype = KN_I16},
+                 {.dtype = KN_I32},
+                 {.dtype = KN_I64},
+                 {.lacking = "string"},
+                 {.dtype = KN_BOOL},
+                 {.dtype = KN_F16},
+                 {.dtype = KN_F64},
+                 {.dtype = KN_U32},
+                 {.dtype = KN_U64},
+                 {.lacking = "complex64"},
+                 {.lacking = "complex128"},
+                 {.dtype = KN_BF16},
+                 {.lacking = "float8e4m3fn"},
+                 {.lacking = "float8e4m3fnuz"},
+                 {.lacking = "float8e5m2"},
+                 {.lacking = "float8e5m2fnuz"},
+                 {.lacking = "uint4"},
+                 {.lacking = "int4"},
+                 {.lacking = "float4e2m1"},
+                 {.lacking = "float8e8m0"},
+                 {.lacking = "uint2"},
+                 {.lacking = "int2"}};
+    bool listed = code >= 0 && code < COUNT_OF(types);
+    *unsupported = listed ? types[code].lacking : "unknown";
+    return listed ? types[code].dtype : KN_BOOL;
+}
+
+/* Where the elements are. */
+typedef struct storage {
+    wire raw;
+    const char *location;
+    int64_t offset, length;
+} storage;
+
+static _Noreturn void bad_tensor(kn_onnx *m, const onnx_tensor *t, const char *what) {
+    trap_raise(m->arena.trap, KN_ERROR_FORMAT, "tensor \"%s\" %s", t->tensor.name, what);
+}
+
+static int64_t read_count(kn_onnx *m, const onnx_tensor *t, const char *digits) {
+    char *end;
+    errno = 0;
+    long long count = strtoll(digits, &end, 10);
+    if (errno || end == digits || *end || count < 0)
+        bad_tensor(m, t, "has an external offset or length that is no size");
+    return count;
+}
+
+static void read_entry(kn_onnx *m, const onnx_tensor *t, wire message, storage *s) {
+    const char *key = "", *value = "";
+    for (wire_field f; wire_next(m->arena.trap, &message, &f);) {
+        if (f.number == ENTRY_KEY) key = onnx_read_string(m, &f);
+        if (f.number == ENTRY_VALUE) value = onnx_read_string(m, &f);
+    }
+    if (strcmp(key, "location") == 0) s->location = value;
+    if (strcmp(key, "offset") == 0) s->offset = read_count(m, t, value);
+    if (strcmp(key, "length") == 0) s->length = read_count(m, t, value);
+}
+
+static storage read_description(kn_onnx *m, onnx_tensor *t) {
+    trap *exit = m->arena.trap;
+    storage s = {.length = -1};
+    int64_t code = 0;
+    kn_shape *shape = &t->tensor.shape;
+    const char *odd = NULL;
+    wire message = t->source;
+    for (wire_field f; wire_next(exit, &message, &f);) {
+        if (f.number == TENSOR_TYPE) code = (int64_t)wire_value(exit, &f, WIRE_VARINT);
+        if (f.number == TENSOR_SEGMENT) odd = "segmented";
+        if (f.number == TENSOR_NAME) t->tensor.name = onnx_read_string(m, &f);
+        if (f.number == TENSOR_RAW) s.raw = wire_bytes(exit, &f);
+        if (f.number == TENSOR_EXTERNAL) read_entry(m, t, wire_bytes(exit, &f), &s);
+        if (f.number == TENSOR_LOCATION) t->external = wire_value(exit, &f, WIRE_VARINT) == 1;
+        if (f.number != TENSOR_DIMS) continue;
+        for (wire dims = wire_repeated(exit, &f, WIRE_VARINT); wire_size(dims);) {
+            int64_t size = (int64_t)wire_number(exit, &dims, WIRE_VARINT);
+            if (shape->rank < KN_MAX_RANK)
+                shape->dims[shape->rank++] = size;
+            else
+                odd = "more than 8 dimensions";
+        }
+    }
+    t->tensor.dtype = onnx_dtype(code, &t->unsupported);
+    if (odd) t->unsupported = odd;
+    if (kn_shape_size(*shape) < 0) bad_tensor(m, t, "has a negative dimension, or too many elements");
+    return s;
+}
+
+static void allocate(kn_onnx *m, onnx_tensor *t) {
+    t->tensor.data = t->owned = memory_alloc(tensor_bytes(&t->tensor));
+    if (!t->owned) trap_raise(m->arena.trap, KN_ERROR_MEMORY, "out of memory");
+}
+
+/* The pages of a mapped file are given back as they are copied, so that the weights are in memory only once. */
+static void read_raw(kn_onnx *m, onnx_tensor *t, wire raw) {
+    enum { CHUNK = 4 << 20 };
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), size = wire_size(raw);
+    if (size != tensor_bytes(&t->tensor)) bad_tensor(m, t, "has more or fewer bytes than its shape needs");
+    allocate(m, t);
+    for (size_t done = 0; done < size; done += CHUNK) {
+        size_t count = size - done < CHUNK ? size - done : CHUNK;
+        memcpy((char *)t->owned + done, raw.at + done, count);
+        if (!m->file.mapped || count < page) continue;
+        size_t start = (size_t)(raw.at + done - m->source.at), first = start / page * page;
+        madvise(m->file.data + first, (start + count - first) / page * page, MADV_DONTNEED);
+    }
+}
+
+/* Every type has its field of numbers, whose low bytes are the element's bits. */
+static void read_listed(kn_onnx *m, onnx_tensor *t) {
+    kn_dtype dtype = t->tensor.dtype;
+    uint64_t field = dtype == KN_F32                      ? TENSOR_FLOATS
+                     : dtype == KN_F64                    ? TENSOR_DOUBLES
+                     : dtype == KN_I64                    ? TENSOR_INT64S
+                     : dtype == KN_U32 || dtype == KN_U64 ? TENSOR_UINT64S
+                                                          : TENSOR_INT32S;
+    wire_type type = dtype == KN_F32 ? WIRE_32_BITS : dtype == KN_F64 ? WIRE_64_BITS : WIRE_VARINT;
+    size_t count = 0, size = (size_t)kn_shape_size(t->tensor.shape), width = kn_dtype_size(dtype);
+    if (size > wire_size(t->source)) bad_tensor(m, t, "has fewer elements than its shape needs");
+    allocate(m, t);
+    wire message = t->source;
+    for (wire_field f; wire_next(m->arena.trap, &message, &f);) {
+        if (f.number != field) continue;
+        for (wire list = wire_repeated(m->arena.trap, &f, type); wire_size(list); count++) {
+            uint64_t bits = wire_number(m->arena.trap, &list, type);
+            if (count == size) bad_tensor(m, t, "has more elements than its shape needs");
+            memcpy((char *)t->owned + count * width, &bits, width);
+        }
+    }
+    if (count < size) bad_tensor(m, t, "has fewer elements than its shape needs");
+}
+
+static _Noreturn void bad_file(kn_onnx *m, const onnx_tensor *t, const storage *s, kn_status status, const char *what) {
+    trap_raise(m->arena.trap, status, "the external data \"%s\" of tensor \"%s\": %s", s->location, t->tensor.name,
+               what);
+}
+
+static bool climbs(const char *path) {
+    for (const char *at = path; (at = strstr(at, "..")); at += 2)
+        if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/')) return true;
+    return false;
+}
+
+/* The name alone is judged first, so that nothing outside is even looked at; then links are resolved. */
+static void locate(kn_onnx *m, const onnx_tensor *t, const storage *s, char real[PATH_MAX]) {
+    char joined[PATH_MAX];
+    if (!s->location) bad_tensor(m, t, "is external, but names no file");
+    if (!m->folder) bad_file(m, t, s, KN_ERROR_UNSUPPORTED, "the model was not read from a folder");
+    if (*s->location == '/' || climbs(s->location))
+        bad_file(m, t, s, KN_ERROR_FORMAT, "it is outside the model's folder");
+    if (snprintf(joined, sizeof joined, "%s%s", m->folder, s->location) >= (int)sizeof joined)
+        bad_file(m, t, s, KN_ERROR_FORMAT, "the path is too long");
+    if (!realpath(joined, real)) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
+    if (strncmp(real, m->folder, strlen(m->folder)) != 0)
+        bad_file(m, t, s, KN_ERROR_FORMAT, "it is a link to a file outside the model's folder");
+}
+
+static void read_external(kn_onnx *m, onnx_tensor *t, const storage *s) {
+    char path[PATH_MAX];
+    struct stat file;
+    int64_t size = (int64_t)tensor_bytes(&t->tensor), done = 0;
+    locate(m, t, s, path);
+    if (s->length >= 0 && s->length != size) bad_file(m, t, s, KN_ERROR_FORMAT, "the length does not fit the shape");
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) bad_file(m, t, s, KN_ERROR_IO, "it is not a plain file");
+    if (s->offset > file.st_size - size) bad_file(m, t, s, KN_ERROR_FORMAT, "the file is too short");
+    allocate(m, t);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (descriptor < 0) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
+    while (done < size) {
+        ssize_t count = pread(descriptor, (char *)t->owned + done, (size_t)(size - done), s->offset + done);
+        if (count == 0 || (count < 0 && errno != EINTR)) break;
+        done += max64(0, count);
+    }
+    close(descriptor);
+    if (done < size) bad_file(m, t, s, KN_ERROR_IO, "it could not be read");
+}
+
+onnx_tensor *onnx_read_tensor(kn_onnx *m, wire message) {
+    onnx_tensor *t = ARENA_NEW(&m->arena, onnx_tensor, 1);
+    *t = (onnx_tensor){.tensor.name = "", .source = message};
+    LIST_PUSH(&m->arena, m->tensors, t);
+    storage s = read_description(m, t);
+    if (t->unsupported) return t;
+    if (t->external)
+        read_external(m, t, &s);
+    else if (wire_size(s.raw))
+        read_raw(m, t, s.raw);
+    else
+        read_listed(m, t);
+    uint8_t *bytes = t->owned;
+    for (size_t i = 0; t->tensor.dtype == KN_BOOL && i < tensor_bytes(&t->tensor); i++) bytes[i] = bytes[i] != 0;
+    return t;
+}
