@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TRIES = 9, STEPS = 1 << 20, CHAINS = 12 };
+enum { TRIES = 9, STEPS = 1 << 20, CHAINS = 12, PIECE_BYTES = 1 << 14 };
 
 /* Enough independent multiply-adds to fill the pipeline. The empty asm keeps each in a register, and in the loop. */
 #define DEFINE_CHAINS(name, bytes, constraint)                                                                         \
@@ -56,11 +56,13 @@ typedef struct halves {
 static void copy_half(void *data, size_t task, size_t worker) {
     const halves *h = data;
     (void)worker;
-    memcpy(h->memory + 2 * task * h->each, h->memory + (2 * task + 1) * h->each, h->each);
+    char *to = h->memory + 2 * task * h->each;
+    for (size_t at = 0; at < h->each; at += PIECE_BYTES) /* in pieces, which memcpy does not send past the caches */
+        memcpy(to + at, to + h->each + at, PIECE_BYTES);
 }
 
 double peak_bandwidth(size_t bytes) {
-    halves h = {malloc(bytes), bytes / 2 / (size_t)kn_available_cores() / 64 * 64};
+    halves h = {malloc(bytes), bytes / 2 / (size_t)kn_available_cores() / PIECE_BYTES * PIECE_BYTES};
     memset(h.memory, 1, bytes);
     double seconds = best_seconds(copy_half, &h);
     free(h.memory);

@@ -101,3 +101,16 @@ unsigned axes_of_kind(const stage *s, axis_kind kind) {
     for (int a = 0; a < s->axis_count; a++) axes |= (unsigned)(s->axes[a].kind == kind) << a;
     return axes;
 }
+
+int64_t contiguous_run(const stage *s, const affine *index, const int64_t *extents) {
+    int64_t run = 1;
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (int a = 0; a < s->axis_count && !grew; a++)
+            if (index->stride[a] == run && extents[a] > 1) {
+                run *= extents[a];
+                grew = true;
+            }
+    }
+    return run;
+}

@@ -149,6 +149,10 @@ struct stage {
     int vector_axis;           /* of any other than a contraction; -1 for scalar code */
     register_tile registers;
     narrowing narrowing;
+    struct stream {
+        const stage *stage;
+        int access;
+    } fetches;              /* the access, of any stage of the kernel, whose next tile this one prefetches */
     int64_t partial_stride; /* between the tasks' copies of its result, if they each have one */
     control *control;
     buffer_list waits; /* not read, but to be complete first */
@@ -207,6 +211,8 @@ unsigned axes_of_kind(const stage *s, axis_kind kind); /* as bits */
 int axis_on_grid(const stage *s, int grid);
 /* The extents of a stage's axes within one full tile of its kernel. */
 void tile_extents(const kernel *k, const stage *s, int64_t *extents);
+/* How many adjacent elements an access covers at a stretch. */
+int64_t contiguous_run(const stage *s, const affine *index, const int64_t *extents);
 bool grid_is_serial(const kernel *k, int grid);
 int64_t tile_count(const kernel *k, bool serial);
 

@@ -222,6 +222,7 @@ static kernel *finish_kernel(planner *p, block *b, kernel *k) {
         if (s->accumulates && k->chunks > 1) add_partials(p, b, k, s, &combining);
         (s->kind == STAGE_CONTRACT ? settle_product : settle_vectors)(p, k, s);
     }
+    assign_streams(p->target, k);
     return combining;
 }
 

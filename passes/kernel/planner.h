@@ -40,6 +40,7 @@ void build_stages(planner *p, const ir_graph *g);
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);
 void finish_kernels(planner *p, block *b);
+void assign_streams(const target *t, kernel *k);
 void plan_memory(planner *p);
 
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */

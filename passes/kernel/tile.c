@@ -58,19 +58,6 @@ static double footprint(const stage *s, const stage_access *x, const int64_t *ex
     return fmin(elements, span) * (double)kn_dtype_size(x->buffer->dtype);
 }
 
-static double run_bytes(const stage *s, const stage_access *x, const int64_t *extents) {
-    int64_t run = 1;
-    for (bool grew = true; grew;) {
-        grew = false;
-        for (int a = 0; a < s->axis_count && !grew; a++)
-            if (x->index.stride[a] == run && extents[a] > 1) {
-                run *= extents[a];
-                grew = true;
-            }
-    }
-    return (double)run * (double)kn_dtype_size(x->buffer->dtype);
-}
-
 static double cycles_per_byte(const target *t, double bytes) {
     if (bytes <= 0.6 * (double)t->l1_bytes) return L1_CYCLES_PER_BYTE;
     if (bytes > (double)t->l3_bytes) return MEMORY_CYCLES_PER_BYTE;
@@ -146,7 +133,9 @@ static void add_traffic(const model *m, const stage *s, const flow *f, const int
     /* Whatever passes between kernels has usually left L1, and shares L2 with other buffers of its size. */
     double first = cycles_per_byte(t, 2 * f->unique_bytes), again = cycles_per_byte(t, f->unique_bytes);
     if (f->unique_bytes > (double)t->l3_bytes && is_temporary(f->access->buffer)) first *= HUGE_TEMPORARY_PENALTY;
-    double scattered = 1 + RUN_START_BYTES / fmax(run_bytes(s, f->access, extents), 32) * (bytes < f->unique_bytes);
+    double run =
+        (double)contiguous_run(s, &f->access->index, extents) * (double)kn_dtype_size(f->access->buffer->dtype);
+    double scattered = 1 + RUN_START_BYTES / fmax(run, 32) * (bytes < f->unique_bytes);
     sum->cycles += f->far_share * (first * f->unique_bytes * scattered +
                                    again * (touched - f->unique_bytes) * (1 + f->access->writes));
 }

@@ -87,8 +87,20 @@ static lir_value needed_count(const task_function *t, const narrowing *cut, int6
                        lir_index_type(f));
 }
 
+/* The tile is contiguous, and the next usually starts where it ends. */
+static void start_stream(const task_function *t, nest *n, struct stream stream) {
+    nest source = nest_for(t, stream.stage);
+    const stage_access *x = &stream.stage->accesses.items[stream.access];
+    int64_t extents[MAX_AXES];
+    tile_extents(t->kernel, stream.stage, extents);
+    n->ahead_type = x->buffer->dtype;
+    n->ahead = lir_variable(t->f, lir_at(t->f, address_of(&source, stream.access),
+                                         contiguous_run(stream.stage, &x->index, extents), n->ahead_type));
+}
+
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
+    if (s->fetches.stage) start_stream(t, &n, s->fetches);
     if (s->narrowing.stage)
         n.ranges[s->narrowing.axis].count = needed_count(t, &s->narrowing, s->axes[s->narrowing.axis].extent);
     switch (s->kind) {

@@ -4,6 +4,14 @@
 
 enum { CYCLES_THAT_HIDE_A_MASK = 16 };
 
+void fetch_ahead(nest *n) {
+    if (!n->ahead) return;
+    lir_value next = lir_get(n->f, n->ahead);
+    for (int64_t done = 0; done < n->lanes * (int64_t)kn_dtype_size(n->ahead_type); done += CACHE_LINE_BYTES)
+        lir_prefetch(n->f, lir_at(n->f, next, done, KN_U8));
+    lir_set(n->f, n->ahead, lir_at(n->f, next, n->lanes, n->ahead_type));
+}
+
 void bind_axis(nest *n, int axis, lir_value index) {
     n->index[axis] = index;
     for (int e = 0; e < n->stage->exprs.count; e++)

@@ -18,6 +18,8 @@ typedef struct nest {
     lir_value index[MAX_AXES]; /* within the tile; 0 for an axis whose loop is not open */
     int vector_axis, lanes;
     lir_value active; /* how many lanes count, if not all */
+    lir_value ahead;  /* a variable: where the stage prefetches next, if it does */
+    kn_dtype ahead_type;
     unsigned *masks;
     lir_value *values; /* of the expressions, where they are known */
 } nest;
@@ -32,6 +34,9 @@ void hoist(nest *n);
 lir_value address_of(nest *n, int access);
 /* Stores at the bound indices, combining with what is there if the stage accumulates. */
 void store_result(nest *n, lir_value value);
+
+/* Once for each vector of the innermost loop. */
+void fetch_ahead(nest *n);
 
 lir_value open_axis(nest *n, int axis);
 void close_axis(nest *n, int axis);

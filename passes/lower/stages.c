@@ -22,6 +22,7 @@ static unsigned except(unsigned axes, int axis) { return axis < 0 ? axes : axes 
 
 static void store_value(nest *n, void *unused) {
     (void)unused;
+    fetch_ahead(n);
     store_result(n, evaluate(n, n->stage->value));
 }
 
@@ -96,6 +97,7 @@ static void accumulate(nest *n, void *context) {
     lir_function *f = n->f;
     const accumulator *acc = context;
     const expr *e = &n->stage->exprs.items[n->stage->value];
+    fetch_ahead(n);
     lir_value before = lir_get(f, acc->sum), after;
     if (e->kind == EXPR_OP && e->op == IR_MUL && n->stage->combine == IR_ADD && !n->values[n->stage->value]) {
         lir_value first = evaluate(n, e->operands[0]);

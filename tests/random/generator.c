@@ -8,7 +8,8 @@ int draw(generator *gen, int below) { return below > 0 ? (int)(next_random(&gen-
 int64_t draw_size(generator *gen) {
     static const int sizes[] = {1, 1, 2,  2,  3,  3,  4,  4,  4,  5,  6,  6,  7, 8,
                                 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 48, 70};
-    return draw(gen, 150) ? sizes[draw(gen, COUNT_OF(sizes))] : 0;
+    int size = draw(gen, 150) ? sizes[draw(gen, COUNT_OF(sizes))] : 0;
+    return gen->large && draw(gen, 2) ? 4 * size + draw(gen, 2) : size;
 }
 
 kn_value draw_value(generator *gen) { return gen->values[gen->count - 1 - draw(gen, draw(gen, 2) ? gen->count : 1)]; }
@@ -53,21 +54,23 @@ static const step_kind *draw_kind(generator *gen) {
     return chosen;
 }
 
+static int64_t largest_size(const generator *gen) { return gen->large ? 10 * LARGEST_VALUE : LARGEST_VALUE; }
+
 kn_value random_step(generator *gen, kn_value x) {
     for (int tries = 0; tries < 4; tries++) {
         kn_value y = draw_kind(gen)->apply(gen, x);
-        if (y && y->size <= LARGEST_VALUE && y->rank <= 5) return y;
+        if (y && y->size <= largest_size(gen) && y->rank <= 5) return y;
     }
     return x;
 }
 
 kn_graph *generate_graph(uint64_t seed, uint32_t kept, kn_dtype *real) {
-    generator gen = {.graph = kn_graph_new(), .state = seed};
+    generator gen = {.graph = kn_graph_new(), .state = seed, .large = has_large_values(seed)};
     *real = gen.real = draw(&gen, 2) ? KN_F32 : KN_F64;
     kn_shape shape = {.rank = 1 + draw(&gen, 4)};
     do
         for (int d = 0; d < shape.rank; d++) shape.dims[d] = draw_size(&gen);
-    while (kn_shape_size(shape) > LARGEST_VALUE / 3);
+    while (kn_shape_size(shape) > largest_size(&gen) / 3);
     gen.values[gen.count++] = fresh_input(&gen, gen.real, shape);
     uint64_t seeds = next_random(&gen.state);
     for (int step = 0, steps = 1 + draw(&gen, MOST_STEPS); step < steps; step++) {

@@ -10,6 +10,7 @@ typedef struct generator {
     kn_dtype real; /* f32 or f64, for the whole graph */
     uint64_t state;
     int depth; /* of the bodies being built */
+    bool large;
     int count;
     kn_value values[MOST_VALUES]; /* all of type `real`, and of moderate size */
 } generator;
@@ -36,5 +37,7 @@ kn_value draw_shaped(generator *gen, kn_shape shape);
 /* Applies a random step to x; x itself if none suited. */
 kn_value random_step(generator *gen, kn_value x);
 
+/* These graphs are large enough for real tiles and threads. */
+static inline bool has_large_values(uint64_t seed) { return seed % 16 == 15; }
 /* The graph of `seed`, with only the steps whose bits are set in `kept`. */
 kn_graph *generate_graph(uint64_t seed, uint32_t kept, kn_dtype *real);

@@ -20,7 +20,7 @@ static const char *older_cpu(uint64_t choice) {
 static setting setting_for(uint64_t seed) {
     uint64_t state = ~seed;
     setting how = {.mode = next_random(&state) % 8 ? KN_FUSED : KN_EAGER, .threads = 1 + (int)(seed % 3)};
-    if (next_random(&state) % 5) how.chaos = seed + 1;
+    if (next_random(&state) % 8 && !has_large_values(seed)) how.chaos = seed + 1;
     if (next_random(&state) % 6 == 0) how.matmul = KN_MATMUL_BLAS;
     if (next_random(&state) % 3 == 0) how.cpu = older_cpu(next_random(&state));
     return how;
