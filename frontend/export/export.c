@@ -1,22 +1,20 @@
 /* Exporting to files. */
 #include "frontend/export/exporter.h"
 #include "runtime/file.h"
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 enum { LONGEST_PATH = 4096 };
 
-/* The path without the extension of its last part. */
-static bool strip_extension(const char *path, char *stem, kn_error *error) {
+static bool name_header(const char *path, char *header_path, kn_error *error) {
     if (!path || !*path_base(path))
         return error_set(error, KN_ERROR_INVALID, "an export needs a file name, such as model.o");
     if (path_ends_in(path, ".h"))
         return error_set(error, KN_ERROR_INVALID, "%s: give the object's name; the header goes beside it", path);
-    const char *base = path_base(path), *dot = strrchr(base, '.');
-    size_t length = dot && dot > base ? (size_t)(dot - path) : strlen(path);
+    size_t length = stem_length(path);
     if (length + sizeof ".h" > LONGEST_PATH) return error_set(error, KN_ERROR_IO, "the path is too long: %s", path);
-    memcpy(stem, path, length);
-    stem[length] = '\0';
+    snprintf(header_path, LONGEST_PATH, "%.*s.h", (int)length, path);
     return true;
 }
 
@@ -47,11 +45,10 @@ static bool write_files(const exporter *e, const char *object_path, const char *
 
 bool kn_export_entries(int count, const kn_entry *entries, const char *path, const kn_export_options *options,
                        kn_error *error) {
-    char stem[LONGEST_PATH];
+    char header_path[LONGEST_PATH];
     exporter e;
-    bool ok = exporter_init(&e, options, error) && strip_extension(path, stem, error) &&
-              exporter_run(&e, count, entries, path_base(stem), error) &&
-              write_files(&e, path, strcat(stem, ".h"), error);
+    bool ok = exporter_init(&e, options, error) && name_header(path, header_path, error) &&
+              exporter_run(&e, count, entries, path_base(path), error) && write_files(&e, path, header_path, error);
     exporter_free(&e);
     return ok;
 }

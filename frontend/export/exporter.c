@@ -2,6 +2,8 @@
 #include "frontend/export/exporter.h"
 #include "frontend/options.h"
 
+enum { LARGEST_OBJECT_DATA = 2000000000 };
+
 bool exporter_init(exporter *e, const kn_export_options *options, kn_error *error) {
     *e = (exporter){.options = KN_EXPORT_DEFAULTS};
     if (!READ_OPTIONS(e->options, options)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
@@ -11,6 +13,7 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
         return error_set(error, KN_ERROR_INVALID, "the reference mode has no code to export");
     if (d->options.matmul == KN_MATMUL_AUTO && target_is_foreign(&d->target)) d->options.matmul = KN_MATMUL_GENERATED;
     d->flat_variables = true;
+    d->never_prepare = d->target.architecture == ARCH_ARM; /* it has no memory for a second copy of the weights */
     return true;
 }
 
@@ -32,11 +35,16 @@ static void measure_blocks(exporter *e) {
     EACH (v, s->variables[INSTANCE_WEIGHTS]) e->needs_loading |= !embedded && (v->stored || !v->initializer);
 }
 
-/* Offsets are signed words. */
+/* Offsets are signed words, and on any target code reaches its object's data with 32 bits. */
 static void check_address_space(exporter *e) {
     const signature *s = &e->signature;
     int64_t bytes = s->block_bytes[0] + s->block_bytes[1] + s->prepared_bytes + e->workspace.fixed +
                     e->workspace.per_worker + e->driver.module.data_bytes;
+    int64_t in_object = e->driver.module.data_bytes + (e->options.embed_weights ? s->block_bytes[INSTANCE_WEIGHTS] : 0);
+    if (in_object > LARGEST_OBJECT_DATA)
+        trap_raise(&e->driver.trap, KN_ERROR_UNSUPPORTED,
+                   "the constants and embedded weights have %lld bytes, but an object holds %d at most",
+                   (long long)in_object, LARGEST_OBJECT_DATA);
     EACH (entry, e->entries)
         EACH (a, entry.arguments) bytes = max64(bytes, (int64_t)tensor_bytes(a.tensor));
     if (e->driver.target.pointer_bytes == 4 && bytes > INT32_MAX)
@@ -44,9 +52,9 @@ static void check_address_space(exporter *e) {
                    "the model needs %lld bytes, but a 32-bit target has 2 GiB at most", (long long)bytes);
 }
 
-static bool run_steps(exporter *e, const char *stem, kn_error *error) {
+static bool run_steps(exporter *e, kn_error *error) {
     driver *d = &e->driver;
-    choose_names(e, stem);
+    choose_names(e);
     measure_blocks(e);
     check_address_space(e);
     gather_values(e);
@@ -59,10 +67,11 @@ static bool run_steps(exporter *e, const char *stem, kn_error *error) {
     return true;
 }
 
-bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *stem, kn_error *error) {
+bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *file_name, kn_error *error) {
+    e->file_name = file_name;
     if (!driver_run(&e->driver, &e->signature, count, entries, error)) return false;
     if (setjmp(e->driver.trap.jump)) return false;
-    return run_steps(e, stem, error);
+    return run_steps(e, error);
 }
 
 void exporter_free(exporter *e) {

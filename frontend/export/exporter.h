@@ -35,6 +35,7 @@ typedef struct exporter {
     kn_export_options options;
     driver driver; /* its arena and its trap serve the whole export */
     signature signature;
+    const char *file_name;    /* of the object, without its folder */
     const char *name, *macro; /* what starts the names of functions and types, and of macros */
     LIST(exported_entry) entries;
     symbol_list externs, imports;
@@ -48,16 +49,18 @@ typedef struct exporter {
 
 /* Checks the options and describes the target. After it, and even if it fails, call exporter_free. */
 bool exporter_init(exporter *e, const kn_export_options *options, kn_error *error);
-/* Makes the object and the header. Without a name in the options, one is made from `stem`. */
-bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *stem, kn_error *error);
+/* Makes the object and the header. Without a name in the options, one is made from the file's. */
+bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *file_name, kn_error *error);
 void exporter_free(exporter *e);
 
 /* The steps, in order. They leave through the driver's trap. */
-void choose_names(exporter *e, const char *stem);
+void choose_names(exporter *e);
 void gather_values(exporter *e);
 void add_interface(exporter *e);
 void write_header(exporter *e);
 
+/* The length of a path without the extension of its last part. */
+size_t stem_length(const char *path);
 /* NAME_suffix. */
 const char *prefixed(exporter *e, const char *suffix);
 /* A copy, in the variable's type, of the tensor with its name in `set`. */

@@ -1,5 +1,6 @@
 /* The C header of an export. Fixed passages are templates, in which @ stands for the name and $ for it in capitals. */
 #include "frontend/export/exporter.h"
+#include "runtime/file.h"
 #include <string.h>
 
 static const char *const c_types[DTYPE_COUNT] = {
@@ -30,6 +31,14 @@ static void put_literal(exporter *e, const char *string) {
     put(e, "\"");
 }
 
+/* A file's name for a command or a comment: in quotes, unless it is plain. */
+static void put_file_name(exporter *e, const char *name) {
+    if (name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-.")])
+        put_literal(e, name);
+    else
+        text_printf(&e->header, "%s", name);
+}
+
 static void put_size(exporter *e, const char *template, int64_t size) {
     put(e, template);
     text_printf(&e->header, "((size_t)%lld)\n", (long long)size);
@@ -43,10 +52,24 @@ static void write_linking(exporter *e) {
         text_printf(&e->header, "%s %s", symbol_at && symbol_at % 6 == 0 ? "\n *    " : "", symbol);
         blas |= strncmp(symbol, "cblas_", strlen("cblas_")) == 0;
     }
-    put(e, blas ? "\n * Link with: cc main.c @.o -lopenblas\n"
-                  " * If you pass a parallel-for, call openblas_set_num_threads(1) first, so that two pools do not "
-                  "compete.\n"
-                : "\n * Link with: cc main.c @.o\n");
+    put(e, "\n * Link with: cc main.c ");
+    put_file_name(e, e->file_name);
+    put(e, blas ? " -lopenblas\n" : "\n");
+    if (target_is_foreign(&e->driver.target)) put(e, " * Here cc is a C compiler for that target.\n");
+    if (blas)
+        put(e, " * With a parallel-for, call openblas_set_num_threads(1) first, so that two pools do not compete.\n");
+}
+
+static void write_loading(exporter *e) {
+    put(e, e->needs_loading ? " * Then load the weights, which a seed cannot give. "
+                            : " * Or, in place of that call, load the weights. ");
+    put(e, "With Kiln's runtime library (<kiln/runtime_blocks.h>):\n"
+           " *     kn_block_load(model.weights, @_weight_table, ");
+    put_literal(e, e->options.weights_path ? path_base(e->options.weights_path) : prefixed(e, "weights.safetensors"));
+    put(e, ", &error);\n"
+           " *     @_init_state(&model, seed);\n"
+           " *     @_prepare(&model);\n"
+           " * Without the library, copy each tensor to its offset in @_weight_table.\n");
 }
 
 static void write_introduction(exporter *e) {
@@ -58,15 +81,7 @@ static void write_introduction(exporter *e) {
            " * To set up an instance that runs on the calling thread:\n"
            " *     @_instance model = @_instance_in(aligned_alloc($_ALIGNMENT, $_TOTAL_BYTES(1)), NULL);\n");
     if (!e->needs_loading) put(e, " *     int status = @_init(&model, seed);\n");
-    if (!e->options.embed_weights)
-        put(e, e->needs_loading ? " * Then load the weights, which a seed cannot give. "
-                                : " * Or, in place of that call, load the weights. ");
-    if (!e->options.embed_weights)
-        put(e, "With Kiln's runtime library (<kiln/runtime_blocks.h>):\n"
-               " *     kn_block_load(model.weights, @_weight_table, \"@.safetensors\", &error);\n"
-               " *     @_init_state(&model, seed);\n"
-               " *     @_prepare(&model);\n"
-               " * Without the library, copy each tensor to its offset in @_weight_table.\n");
+    if (!e->options.embed_weights) write_loading(e);
     put(e, " */\n#ifndef KILN_EXPORTED_@_H\n#define KILN_EXPORTED_@_H\n\n"
            "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n"
            "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");

@@ -1,5 +1,6 @@
 /* From a model's names, which may be any bytes, to identifiers that mean nothing else in C or C++. */
 #include "frontend/export/exporter.h"
+#include "runtime/file.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -88,7 +89,14 @@ static bool is_kilns_own(exporter *e, const char *name) {
     return strncmp(joined(e, in_case(e, name, false), ""), "kn_", 3) == 0;
 }
 
-static void name_model(exporter *e, const char *stem) {
+size_t stem_length(const char *path) {
+    const char *base = path_base(path), *dot = strrchr(base, '.');
+    return dot && dot > base ? (size_t)(dot - path) : strlen(path);
+}
+
+static void name_model(exporter *e) {
+    char *stem = arena_string(&e->driver.arena, e->file_name);
+    stem[stem_length(stem)] = '\0';
     const char *given = e->options.name;
     if (given && (!is_identifier(given) || *given == '_' || is_kilns_own(e, given)))
         trap_raise(&e->driver.trap, KN_ERROR_INVALID,
@@ -132,9 +140,9 @@ static void name_arguments(exporter *e, exported_entry *entry, const char *funct
     }
 }
 
-void choose_names(exporter *e, const char *stem) {
+void choose_names(exporter *e) {
     name_table taken = {0};
-    name_model(e, stem);
+    name_model(e);
     for (int i = 0; i < COUNT_OF(fixed_functions); i++) claim(e, &taken, prefixed(e, fixed_functions[i]));
     name_externs(e, &taken);
     for (int i = 0; i < e->signature.entries.count; i++) {

@@ -14,6 +14,12 @@ target_compile_definitions(linked_models PRIVATE MODEL_DIR="${CMAKE_CURRENT_BINA
 target_link_libraries(linked_models PRIVATE test_support)
 add_test(NAME linked_models COMMAND linked_models)
 
+add_executable(runtime_only runtime_only.c cell.o frozen.o)
+add_dependencies(runtime_only linked_models) # so that only one target runs make_models
+target_include_directories(runtime_only PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(runtime_only PRIVATE kiln::runtime_static)
+add_test(NAME runtime_only COMMAND runtime_only cell.safetensors)
+
 file(GLOB steps CONFIGURE_DEPENDS ../random/*.c)
 list(FILTER steps EXCLUDE REGEX "/main\\.c$")
 add_executable(other_targets other_targets.c ${steps})

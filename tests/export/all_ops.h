@@ -23,6 +23,11 @@ static inline void add_float_ops(kn_value a, kn_value b) {
     for (int i = 0; i < COUNT_OF(of_positive); i++) add_output(of_positive[i](positive));
     add_output(kn_pow(positive, b));
     add_output(kn_atan2(a, b));
+    if (!dtype_is_half(kn_dtype_of(a))) { /* these take their rare paths */
+        kn_value huge = kn_mul(a, kn_scalar(kn_graph_of(a), 0x1p70));
+        add_output(kn_sin(huge));
+        add_output(kn_rem(huge, b));
+    }
     add_output(kn_div(b, positive));
     add_output(kn_softmax(a, -1));
 }

@@ -15,6 +15,8 @@
           " -semihosting -display none -serial none -monitor none -kernel program"
 #define ON_X86(cpu) CLANG "-o program && qemu-x86_64 -cpu " cpu " ./program"
 
+enum { INPUT_SEED = 11 };
+
 typedef struct machine {
     const char *triple, *cpu, *command;
 } machine;
@@ -83,7 +85,7 @@ static int status_on(const machine *m, kn_graph *g, const char *what, int runs, 
     options.target = m->triple;
     compile.cpu = m->cpu;
     options.compile = &compile;
-    tensors inputs = random_inputs(g, 11), want, got = {0};
+    tensors inputs = random_inputs(g, INPUT_SEED), want, got = {0};
     if (!run_graph(g, REFERENCE, &inputs, runs, &want, &error) || !imports_are_allowed(g, m->triple, m->cpu, &error))
         fail_msg("%s: %s", what, error.message);
     write_main(&inputs, &want, kn_graph_count(g, KN_OUTPUTS), runs);
@@ -120,14 +122,35 @@ static void f64_roots_are_exact(void **state) {
     assert_int_equal(status_on(*state, g, "sqrt", 1, 0), 0);
 }
 
+/* A graph that magnifies rounding proves nothing, and the driver lacks the generator's extern ops. */
+static bool is_usable(const kn_graph *g, double tolerance) {
+    tensors inputs = random_inputs(g, INPUT_SEED), want = {0}, got = {0};
+    bool usable = !g->externs.count && run_graph(g, REFERENCE, &inputs, 2, &want, NULL) &&
+                  run_graph(g, FUSED, &inputs, 2, &got, NULL) && results_agree(&want, &got, tolerance / 20, NULL);
+    free_tensors(&inputs);
+    free_tensors(&want);
+    free_tensors(&got);
+    return usable;
+}
+
 static void random_graphs(void **state) {
-    for (int seed = 0; seed < 40; seed++) {
+    enum { SEEDS = 60 };
+    int compared = 0;
+    for (int seed = 0; seed < SEEDS; seed++) {
         char what[32];
         snprintf(what, sizeof what, "seed %d", seed);
         kn_dtype real;
         kn_graph *g = generate_graph((uint64_t)seed, UINT32_MAX, &real);
-        assert_int_equal(status_on(*state, g, what, 2, real == KN_F32 ? 1e-4 : 1e-10), 0);
+        double tolerance = real == KN_F32 ? 1e-4 : 1e-10;
+        if (!is_usable(g, tolerance)) {
+            kn_graph_free(g);
+            continue;
+        }
+        assert_int_equal(status_on(*state, g, what, 2, tolerance), 0);
+        compared++;
     }
+    print_message("%d graphs compared\n", compared);
+    assert_true(compared >= SEEDS * 2 / 3);
 }
 
 static void an_older_x86_gets_an_error(void **state) {

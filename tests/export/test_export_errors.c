@@ -91,6 +91,8 @@ static void bad_weights(void **state) {
     kn_graph *g = tiny();
     kn_output("z", kn_loaded_parameter(g, "table", KN_F32, KN_SHAPE(3)));
     expect_failure(g, "old.o", &options, "\"table\" (f32[3]) is missing");
+    kn_output("z", kn_sum(kn_loaded_parameter(g = tiny(), "huge", KN_F32, KN_SHAPE(1 << 29))));
+    expect_failure(g, "old.o", &options, "an object holds");
     options.weights_path = "missing/old.safetensors";
     expect_failure(tiny(), "old.o", &options, "missing/old.safetensors");
     for (const char *const *path = (const char *[]){"old.o", "./old.h", NULL}; *path; path++) {

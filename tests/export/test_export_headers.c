@@ -150,10 +150,11 @@ static void the_header_gives_the_link_line(void **state) {
     kn_export_options options = KN_EXPORT_DEFAULTS;
     compile.matmul = KN_MATMUL_BLAS;
     options.compile = &compile;
-    expect_export(wide_product(), "wide.o", &options);
-    write_text("main.c", "#include \"wide.h\"\nint main(void) { return wide_prepare(NULL) != WIDE_BAD_BLOCK; }\n");
-    expect_command("test \"$(nm -u wide.o | tr -d ' ')\" = Ucblas_sgemm");
-    expect_command("$(sed -n 's/.*Link with: //p' wide.h) -o user && ./user");
+    options.name = "wide";
+    expect_export(wide_product(), "wide-2.obj", &options);
+    write_text("main.c", "#include \"wide-2.h\"\nint main(void) { return wide_prepare(NULL) != WIDE_BAD_BLOCK; }\n");
+    expect_command("test \"$(nm -u wide-2.obj | tr -d ' ')\" = Ucblas_sgemm");
+    expect_command("$(sed -n 's/.*Link with: //p' wide-2.h) -o user && ./user");
 
     kn_graph *g = kn_graph_new(); /* large enough for BLAS, which another architecture may not have */
     kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(1024, 1024));

@@ -30,7 +30,7 @@ static bool export_as(exporter *e, const kn_graph *g, const char *triple, settin
     options.target = triple;
     if (!exporter_init(e, &options, error)) return false;
     e->driver.target.chaos = how.chaos;
-    if (!exporter_run(e, 1, &(kn_entry){.name = "run", .graph = g}, "model", error)) return false;
+    if (!exporter_run(e, 1, &(kn_entry){.name = "run", .graph = g}, "model.o", error)) return false;
     EACH (symbol, e->imports)
         if (!is_allowed(e, symbol))
             return error_set(error, KN_ERROR_RUN, "the object for %s (%s) needs \"%s\"", e->driver.target.triple,
