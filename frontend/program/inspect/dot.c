@@ -64,7 +64,8 @@ static void draw_stage(drawing *d, const stage *s) {
     find_ops(&d->finder, s, &ops);
     text_printf(d->out, "s%d [%slabel=\"", s->id, stage_has_loops(s) ? "" : "shape=hexagon, ");
     EACH (op, ops) print_inert(d->out, op);
-    if (s->node->origin && s->node->origin->scope) print_inert(d->out, s->node->origin->scope);
+    const char *scope = s->node->origin ? s->node->origin->scope : NULL;
+    if (scope && *scope) print_inert(d->out, scope);
     text_printf(d->out, "%s\"];\n", stage_has_loops(s) ? IR_TYPE(s->node) : ir_ops[s->node->op].name);
     EACH (x, s->accesses) {
         if (x.buffer && x.writes) draw_write(d, s, x.buffer);
