@@ -54,6 +54,8 @@ kn_dtype promote_types(kn_dtype a, kn_dtype b);
 kn_dtype unify(int count, kn_value *values, type_rule rule);
 /* The same for an op whose result is a tensor, where lone C scalars are f32 or i64. */
 kn_dtype unify_tensors(int count, kn_value *values, type_rule rule);
+/* `unify`, and then broadcasts the values together. None may be NULL. */
+kn_dtype unify_elementwise(int count, kn_value *values, type_rule rule);
 /* A C scalar as f32 or i64; any other value as it is. */
 ir_node *settled(ir_node *x);
 /* The type of the parts, with the flag kept. */
@@ -66,6 +68,8 @@ void require_order(ir_node *x);
 bool is_known_number(const ir_node *x, double *value);
 /* The shape that two broadcast to, or false. */
 bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both);
+/* The shape that all broadcast to; the graph fails if there is none. */
+ir_dims common_shape(int count, const kn_value *values);
 void broadcast_together(int count, kn_value *values);
 /* An elementwise primitive on two values of one type, whose shapes broadcast. */
 ir_node *apply(ir_op op, ir_node *a, ir_node *b);
@@ -81,6 +85,8 @@ ir_node *mean_of(ir_node *x, unsigned axes);
 ir_node *contract_values(ir_node *a, ir_dims a_labels, ir_node *b, ir_dims b_labels, int rank);
 /* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */
 ir_node *checked_indices(ir_node *indices, int64_t size);
+/* The same, with what the failed run should say. */
+ir_node *checked_below(ir_node *indices, int64_t size, const char *message);
 
 /* ---- Composites with a reverse rule of their own ---- */
 

@@ -1,6 +1,7 @@
 /* Ops that take or give indices at run time. */
 #include "frontend/ops/call.h"
 #include <inttypes.h>
+#include <stdio.h>
 
 kn_value kn_gather(kn_value x, kn_value indices, int axis) {
     if (!BEGIN("gather", x, indices)) return refused(x);
@@ -67,7 +68,10 @@ static ir_node *positions_from(ir_node *x, int axis, ir_node *start, int64_t len
     if (start->size != 1) return ir_fail(x->graph, "the position must have one element, but is %s", IR_TYPE(start));
     if (length < 0 || length > size)
         return ir_fail(x->graph, "%" PRId64 " elements are out of range for axis %d of %s", length, axis, IR_TYPE(x));
-    start = ir_reshape(checked_indices(start, size - length + 1), IR_NO_DIMS);
+    char message[128];
+    snprintf(message, sizeof message,
+             "%" PRId64 " elements from this position are out of range for an axis of size %" PRId64, length, size);
+    start = ir_reshape(checked_below(start, size - length + 1, message), IR_NO_DIMS);
     start = ir_cast(start, promote_types(start->dtype, ir_index_type(size)));
     ir_dims shape = ir_dims_with(ir_dims_of(x), axis, length), upright = shape;
     for (int d = 0; d < x->rank; d++) upright.at[d] = d == axis ? length : 1;

@@ -45,6 +45,13 @@ kn_dtype unify(int count, kn_value *values, type_rule rule) {
     return seen[0] ? type : type | WEAK_TYPES;
 }
 
+kn_dtype unify_elementwise(int count, kn_value *values, type_rule rule) {
+    common_shape(count, values); /* so that an error shows the types as they were given */
+    kn_dtype type = unify(count, values, rule);
+    broadcast_together(count, values);
+    return type;
+}
+
 kn_dtype unify_tensors(int count, kn_value *values, type_rule rule) {
     bool all_weak = true;
     for (int i = 0; i < count; i++) all_weak &= !values[i] || values[i]->op == IR_WEAK;
@@ -78,7 +85,7 @@ bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both) {
     return true;
 }
 
-void broadcast_together(int count, kn_value *values) {
+ir_dims common_shape(int count, const kn_value *values) {
     ir_dims shape = IR_NO_DIMS;
     for (int i = 0; i < count; i++) {
         for (int j = 0; j < i; j++)
@@ -86,6 +93,11 @@ void broadcast_together(int count, kn_value *values) {
                 ir_fail(values[i]->graph, "shapes do not broadcast: %s and %s", IR_TYPE(values[j]), IR_TYPE(values[i]));
         broadcast_dims(shape, ir_dims_of(values[i]), &shape);
     }
+    return shape;
+}
+
+void broadcast_together(int count, kn_value *values) {
+    ir_dims shape = common_shape(count, values);
     for (int i = 0; i < count; i++) values[i] = ir_broadcast(values[i], shape);
 }
 
@@ -112,13 +124,17 @@ unsigned axes_of(ir_node *x, kn_shape axes) {
     return mask;
 }
 
-ir_node *checked_indices(ir_node *indices, int64_t size) {
+ir_node *checked_below(ir_node *indices, int64_t size, const char *message) {
     if (!dtype_is_integer(indices->dtype))
         return ir_fail(indices->graph, "indices must be integers, not %s", IR_TYPE(indices));
     indices = settled(indices);
     indices = ir_cast(indices, promote_types(indices->dtype, ir_index_type(size)) == KN_I32 ? KN_I32 : KN_I64);
     ir_node *unsigned_index = ir_cast(indices, indices->dtype == KN_I32 ? KN_U32 : KN_U64);
+    return ir_check(indices, ir_binary(IR_LT, unsigned_index, ir_like_bits(unsigned_index, (uint64_t)size)), message);
+}
+
+ir_node *checked_indices(ir_node *indices, int64_t size) {
     char message[80];
     snprintf(message, sizeof message, "an index is out of range for an axis of size %" PRId64, size);
-    return ir_check(indices, ir_binary(IR_LT, unsigned_index, ir_like_bits(unsigned_index, (uint64_t)size)), message);
+    return checked_below(indices, size, message);
 }

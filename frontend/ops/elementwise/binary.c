@@ -19,9 +19,7 @@ static kn_value arithmetic(const char *name, ir_node *(*formula)(operands), type
     double known_b = NAN;
     is_known_number(b, &known_b);
     for (int i = 0; ordered && i < 2; i++) require_order(both[i]);
-    if (!broadcast_dims(ir_dims_of(a), ir_dims_of(b), &(ir_dims){0})) broadcast_together(2, both); /* as given */
-    kn_dtype type = unify(2, both, rule);
-    broadcast_together(2, both);
+    kn_dtype type = unify_elementwise(2, both, rule);
     operands o = {both[0], both[1], !dtype_is_complex(a->dtype), !dtype_is_complex(b->dtype), known_b};
     return end_as(formula(o), type);
 }

@@ -5,8 +5,7 @@
 static kn_dtype as_parts(kn_value *both) {
     if (dtype_is_complex(both[0]->dtype) || dtype_is_complex(both[1]->dtype))
         ir_fail(both[0]->graph, "the operands must be real, not %s and %s", IR_TYPE(both[0]), IR_TYPE(both[1]));
-    kn_dtype weak = unify(2, both, AS_FLOAT) & WEAK_TYPES;
-    broadcast_together(2, both);
+    kn_dtype weak = unify_elementwise(2, both, AS_FLOAT) & WEAK_TYPES;
     return (both[0]->dtype == KN_F64 ? KN_C128 : KN_C64) | weak;
 }
 

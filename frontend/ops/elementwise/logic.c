@@ -5,11 +5,11 @@
 static kn_value bitwise(const char *name, ir_op op, kn_value a, kn_value b) {
     if (!BEGIN(name, a, b)) return refused(a ? a : b);
     kn_value both[] = {a, b};
-    kn_dtype type = unify(2, both, op == IR_SHL || op == IR_SHR ? AS_NUMBER : AS_STORED);
+    kn_dtype type = unify_elementwise(2, both, op == IR_SHL || op == IR_SHR ? AS_NUMBER : AS_STORED);
     if (dtype_is_inexact(both[0]->dtype))
         return refuse(a, "a bit op needs bools or integers with a common integer type, not %s and %s", IR_TYPE(a),
                       IR_TYPE(b));
-    return end_as(apply(op, both[0], both[1]), type);
+    return end_as(ir_binary(op, both[0], both[1]), type);
 }
 
 kn_value kn_and(kn_value a, kn_value b) { return bitwise("and", IR_AND, a, b); }
@@ -29,8 +29,7 @@ static kn_value compare(const char *name, ir_op op, bool swapped, kn_value a, kn
     if (!BEGIN(name, a, b)) return refused(a ? a : b);
     kn_value both[] = {a, b};
     for (int i = 0; op != IR_EQ && op != IR_NE && i < 2; i++) require_order(both[i]);
-    unify(2, both, AS_NUMBER);
-    broadcast_together(2, both);
+    unify_elementwise(2, both, AS_NUMBER);
     a = both[swapped];
     b = both[!swapped];
     if (!dtype_is_complex(a->dtype)) return end_op(ir_binary(op, a, b));
@@ -47,6 +46,7 @@ kn_value kn_ge(kn_value a, kn_value b) { return compare("ge", IR_LE, true, a, b)
 
 kn_value kn_where(kn_value condition, kn_value yes, kn_value no) {
     if (!BEGIN("where", condition, yes, no)) return refused(condition);
+    common_shape(3, (kn_value[]){condition, yes, no});
     kn_value all[] = {ir_cast(condition, KN_BOOL), yes, no};
     unify_tensors(2, all + 1, AS_STORED);
     broadcast_together(3, all);
@@ -58,8 +58,7 @@ kn_value kn_clamp_between(kn_value x, kn_value lo, kn_value hi) {
     if (!BEGIN("clamp", x, lo, hi)) return refused(x);
     kn_value all[] = {x, lo, hi};
     for (int i = 0; i < 3; i++) require_order(all[i]);
-    kn_dtype type = unify(3, all, AS_NUMBER);
-    broadcast_together(3, all);
+    kn_dtype type = unify_elementwise(3, all, AS_NUMBER);
     x = ir_select(kn_or(kn_lt(all[0], all[1]), kn_isnan(all[1])), all[1], all[0]);
     return end_as(ir_select(kn_or(kn_gt(x, all[2]), kn_isnan(all[2])), all[2], x), type);
 }
@@ -77,7 +76,7 @@ kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute) {
     if (!(relative >= 0 && absolute >= 0))
         return refuse(a, "the tolerances must not be negative, but are %g and %g", relative, absolute);
     kn_value both[] = {a, b};
-    unify(2, both, AS_NUMBER);
+    unify_elementwise(2, both, AS_NUMBER);
     for (int i = 0; i < 2 && !dtype_is_inexact(both[i]->dtype); i++) both[i] = ir_cast(both[i], KN_F64);
     ir_node *distance = kn_abs(kn_sub(both[0], both[1]));
     ir_node *near = kn_le(distance, kn_affine(kn_abs(both[1]), relative, absolute));
