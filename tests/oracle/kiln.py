@@ -115,11 +115,13 @@ kn = _Library()
 
 
 def options(name, **fields):
-    """An option struct such as "kn_conv_options": its KN_..._DEFAULTS, then the given fields."""
+    """An option struct such as "kn_conv_options": its KN_..._DEFAULTS (of 0, if that takes a number), then the fields."""
     struct = _struct(name)
-    text = re.search(rf"#define KN_\w+_DEFAULTS\s+(\{{\s*sizeof\({name}\).*)", _source)[1]
+    parameter, text = re.search(rf"#define KN_\w+_DEFAULTS(?:\((\w+)\))?\s+(\{{sizeof\({name}\).*)", _source).groups()
     text = text.replace(f"sizeof({name})", str(C.sizeof(struct))).replace("{", "(").replace("}", ",)")
-    made = struct(*eval(text, {"__builtins__": {}, "INFINITY": np.inf}, _constants))
+    made = struct(
+        *eval(text, {"__builtins__": {}, "__builtin_nan": lambda _: np.nan}, _constants | {parameter or "_": 0})
+    )
     for field, value in fields.items():
         setattr(made, field, _convert(value, dict(struct._fields_)[field]))
     return made
