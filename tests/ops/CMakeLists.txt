@@ -10,3 +10,6 @@ foreach(source ${tables})
     add_test(NAME ${name}_full COMMAND ${name} --full CONFIGURATIONS long)
     set_tests_properties(${name}_full PROPERTIES TIMEOUT 3600)
 endforeach()
+
+add_test(NAME op_reference COMMAND python3 ${PROJECT_SOURCE_DIR}/docs/write_ops.py --check)
+add_test(NAME complex_fit COMMAND complex_fit) # the example fails unless it recovers the true values
