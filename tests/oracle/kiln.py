@@ -115,7 +115,7 @@ kn = _Library()
 
 
 def options(name, **fields):
-    """An option struct such as "kn_conv_options": its KN_..._DEFAULTS (of 0, if that takes a number), then the fields."""
+    """An option struct such as "kn_conv_options": its defaults (0 for their macro's argument), then the fields."""
     struct = _struct(name)
     parameter, text = re.search(rf"#define KN_\w+_DEFAULTS(?:\((\w+)\))?\s+(\{{sizeof\({name}\).*)", _source).groups()
     text = text.replace(f"sizeof({name})", str(C.sizeof(struct))).replace("{", "(").replace("}", ",)")
