@@ -1,0 +1,252 @@
+/* The commands and their options. Parsing and --help both read these tables. */
+#include "frontend/cli/cli.h"
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdarg.h>
+
+enum { RUN = 1, GRAD = 2, TRAIN = 4, EXPORT = 8, BENCH = 16, SHOW = 32, CHECK = 64, ALL = 127 };
+
+typedef struct command {
+    const char *name;
+    int flag;
+    int (*run)(const arguments *a);
+    const char *usage, *summary;
+} command;
+
+static const command commands[] = {
+    {"run", RUN, command_run, "MODEL [-i FILE | -i NAME=FILE]... [-o OUT.safetensors]",
+     "Run a model once, and print a summary of each output"},
+    {"grad", GRAD, command_grad, "MODEL --of OUTPUT [--wrt PATTERN,...] -o NEW.kiln",
+     "Add outputs grad.NAME to a model, or with --optimizer make it a training step"},
+    {"train", TRAIN, command_train, "MODEL --of OUTPUT --data FILE [--loss KIND --label NAME] [-o WEIGHTS]",
+     "Train a model on the rows of a tensor file"},
+    {"export", EXPORT, command_export, "MODEL -o NAME.o [--entry NAME=MODEL[,DIM=N]...]...",
+     "Compile a model to NAME.o and NAME.h, which need no Kiln where they run"},
+    {"bench", BENCH, command_bench, "MODEL [-i ...] [--profile] [--json]",
+     "Time a model, fused and eager; inputs that are not given are made up"},
+    {"show", SHOW, command_show, "MODEL [--stage STAGE] [--dot] [--parameters]",
+     "Print a model at some stage of compilation"},
+    {"check", CHECK, command_check, "DIR...", "Run ONNX test-case folders, and print a verdict for each"},
+};
+
+typedef enum value_kind { FLAG, TEXT, LIST, WORD, POSITIVE, SEED, NUMBER } value_kind;
+
+typedef struct {
+    const char *name;
+    char letter;
+    int commands;
+    value_kind kind;
+    size_t offset;
+    const char *value, *help; /* a WORD's value lists the choices */
+} option;
+
+#define AT(field) offsetof(arguments, field)
+static const option options[] = {
+    {"input", 'i', RUN | BENCH, LIST, AT(inputs), "[NAME=]FILE", "inputs: safetensors by name, or .npy"},
+    {"input", 'i', GRAD | EXPORT | SHOW, LIST, AT(inputs), "[NAME=]FILE", "example inputs, which settle open shapes"},
+    {"input", 'i', TRAIN, LIST, AT(inputs), "[NAME=]FILE", "inputs that are the same for every batch"},
+    {"output", 'o', RUN, TEXT, AT(output), "FILE", "save the outputs as safetensors, or a single one as .npy"},
+    {"output", 'o', GRAD, TEXT, AT(output), "NEW.kiln", "the new model"},
+    {"output", 'o', TRAIN, TEXT, AT(output), "FILE",
+     "the weights (.safetensors), or the model with them (.onnx, .kiln)"},
+    {"output", 'o', EXPORT, TEXT, AT(output), "NAME.o", "the object; the header is NAME.h"},
+    {"of", 0, GRAD | TRAIN, TEXT, AT(of), "OUTPUT", "the loss; with --loss, the prediction"},
+    {"data", 0, TRAIN, LIST, AT(data), "[NAME=]FILE", "the inputs and labels, one row for each sample"},
+    {"loss", 0, GRAD | TRAIN, WORD, AT(loss), "cross_entropy|bce|mse", "add this loss; the first two take logits"},
+    {"label", 0, GRAD | TRAIN, TEXT, AT(label), "NAME", "what the prediction is compared with"},
+    {"wrt", 0, GRAD, LIST, AT(wrt), "PATTERN,...", "inputs and parameters, as globs (default: every parameter)"},
+    {"wrt", 0, TRAIN, LIST, AT(wrt), "PATTERN,...", "the parameters to train, as globs (default: all)"},
+    {"optimizer", 0, GRAD, WORD, AT(optimizer), "sgd|adam|adamw", "add its updates instead of the gradients"},
+    {"optimizer", 0, TRAIN, WORD, AT(optimizer), "sgd|adam|adamw", "(default: adam)"},
+    {"rate", 0, GRAD | TRAIN, NUMBER, AT(rate), "X", "the learning rate (default: 0.01 for sgd, else 0.001)"},
+    {"momentum", 0, GRAD | TRAIN, NUMBER, AT(momentum), "X", "for sgd (default: 0)"},
+    {"decay", 0, GRAD | TRAIN, NUMBER, AT(decay), "X", "weight decay (default: 0.01 for adamw, else 0)"},
+    {"clip", 0, GRAD | TRAIN, NUMBER, AT(clip), "X", "the largest norm of all gradients together"},
+    {"batch", 0, TRAIN, POSITIVE, AT(batch), "N", "rows a step (default: the model's own if above 1, else 32)"},
+    {"epochs", 0, TRAIN, POSITIVE, AT(epochs), "N", "in all, counting those of the checkpoint (default: 1)"},
+    {"steps", 0, TRAIN, POSITIVE, AT(steps), "N", "stop after so many steps in all"},
+    {"validate", 0, TRAIN, LIST, AT(validate), "[NAME=]FILE", "data to measure loss and accuracy on after each epoch"},
+    {"eval-model", 0, TRAIN, TEXT, AT(eval_model), "MODEL",
+     "validate with this form of the model, say without dropout"},
+    {"checkpoint", 0, TRAIN, TEXT, AT(checkpoint), "FILE", "save progress here, and resume from it if it exists"},
+    {"entry", 0, EXPORT, LIST, AT(entries), "NAME=MODEL[,DIM=N]...", "a further function over the same weights"},
+    {"target", 0, EXPORT, TEXT, AT(target), "TRIPLE", "such as aarch64-linux-gnu, wasm32 or thumbv7em-none-eabihf"},
+    {"embed-weights", 0, EXPORT, FLAG, AT(embed_weights), NULL, "put the weights in the object, read-only"},
+    {"profile", 0, BENCH, FLAG, AT(profile), NULL, "list each kernel's ops, time, GFLOP/s and GB/s"},
+    {"json", 0, BENCH, FLAG, AT(json), NULL, "print one JSON object"},
+    {"stage", 0, SHOW, WORD, AT(stage), "graph|simplified|kernels|loops|llvm|asm", "(default: graph)"},
+    {"dot", 0, SHOW, FLAG, AT(dot), NULL, "draw the graph with its fusion groups, for Graphviz"},
+    {"parameters", 0, SHOW, FLAG, AT(parameters), NULL, "list the inputs, outputs, parameters and states"},
+    {"weights", 0, ALL, LIST, AT(weights), "FILE", "values for the parameters: safetensors or a checkpoint"},
+    {"dim", 0, ALL, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
+    {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
+    {"threads", 0, ALL, POSITIVE, AT(threads), "N", "(default: the available cores)"},
+    {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
+    {"matmul", 0, ALL, WORD, AT(matmul), "auto|blas|generated", "(default: auto)"},
+    {"cpu", 0, ALL, TEXT, AT(cpu), "NAME", "compile for this CPU, such as x86-64-v3 or native"},
+    {"flush-denormals", 0, ALL, FLAG, AT(flush_denormals), NULL, "treat subnormal floats as 0"},
+    {"check-finite", 0, RUN | TRAIN, FLAG, AT(check_finite), NULL, "stop at the first op that gives NaN or infinity"},
+    {"no-cache", 0, ALL, FLAG, AT(no_cache), NULL, "neither read nor write the cache of compiled code"},
+};
+enum { OPTION_COUNT = COUNT(options), FIRST_CODE = 256 };
+
+static void print_overview(FILE *to) {
+    fputs("usage: kiln COMMAND [ARGUMENT...]\n\n", to);
+    for (int i = 0; i < COUNT(commands); i++) fprintf(to, "  %-8s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nA MODEL is a .kiln or .onnx file. Tensor files are .safetensors or .npy.\n"
+          "`kiln COMMAND --help` lists a command's options, and `kiln --version` prints the version.\n"
+          "Exit status: 0 success, 1 bad input or a failed check, 2 bad usage.\n",
+          to);
+}
+
+static _Noreturn void print_help(const command *c) {
+    enum { COLUMN = 34 };
+    if (c) printf("usage: kiln %s %s\n\n%s.\n\n", c->name, c->usage, c->summary);
+    if (!c) print_overview(stdout);
+    for (const option *o = options; c && o < options + OPTION_COUNT; o++) {
+        if (!(o->commands & c->flag)) continue;
+        int width = o->letter ? printf("  -%c, ", o->letter) : printf("      ");
+        width += printf("--%s %s", o->name, o->value ? o->value : "");
+        bool fits = width < COLUMN;
+        printf("%s%*s%s\n", fits ? "" : "\n", fits ? COLUMN - width : COLUMN, "", o->help);
+    }
+    exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void print_version(void) {
+    puts("kiln " KILN_VERSION);
+    exit(EXIT_SUCCESS);
+}
+
+void fail_usage(const arguments *a, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fputs("kiln: ", stderr);
+    vfprintf(stderr, format, values);
+    va_end(values);
+    const command *c = a->command;
+    if (c) fprintf(stderr, "\nusage: kiln %s %s\n`kiln %s --help` lists the options.\n", c->name, c->usage, c->name);
+    if (!c) {
+        fputc('\n', stderr);
+        print_overview(stderr);
+    }
+    exit(EXIT_USAGE);
+}
+
+static bool parse_whole(const char *text, uint64_t low, uint64_t high, uint64_t *value) {
+    char *end;
+    errno = 0;
+    *value = strtoull(text, &end, 10);
+    return isdigit((unsigned char)*text) && !*end && !errno && *value >= low && *value <= high;
+}
+
+bool parse_dimension(const char *text, kn_onnx_dim *dimension) {
+    const char *equals = strrchr(text, '=');
+    uint64_t size;
+    if (!equals || equals == text || !parse_whole(equals + 1, 0, INT64_MAX, &size)) return false;
+    *dimension = (kn_onnx_dim){format("%.*s", (int)(equals - text), text), (int64_t)size};
+    return true;
+}
+
+static int word_number(const char *choices, const char *word) {
+    for (int number = 1; *choices; number++) {
+        size_t length = strcspn(choices, "|");
+        if (strlen(word) == length && strncmp(choices, word, length) == 0) return number;
+        choices += length + (choices[length] == '|');
+    }
+    return 0;
+}
+
+static void store_option(arguments *a, const option *o, const char *text) {
+    void *field = (char *)a + o->offset;
+    char *end;
+    if (o->kind != FLAG && !*text) fail_usage(a, "the value of --%s is empty", o->name);
+    switch (o->kind) {
+    case FLAG: *(bool *)field = true; break;
+    case TEXT: *(const char **)field = text; break;
+    case LIST: add_string(field, text); break;
+    case WORD:
+        *(int *)field = word_number(o->value, text);
+        if (!*(int *)field) fail_usage(a, "--%s takes %s, not \"%s\"", o->name, o->value, text);
+        break;
+    case POSITIVE:
+        if (!parse_whole(text, 1, INT32_MAX, field))
+            fail_usage(a, "--%s takes a whole number from 1 to %d, not \"%s\"", o->name, INT32_MAX, text);
+        break;
+    case SEED:
+        if (!parse_whole(text, 0, UINT64_MAX, field))
+            fail_usage(a, "--%s takes a whole number, 0 or more, not \"%s\"", o->name, text);
+        break;
+    case NUMBER:
+        *(double *)field = strtod(text, &end);
+        if (*end || !isfinite(*(double *)field) || *(double *)field < 0)
+            fail_usage(a, "--%s takes a number, 0 or more, such as 0.01 or 1e-3, not \"%s\"", o->name, text);
+        break;
+    }
+}
+
+static const command *find_command(const char *name) {
+    for (int i = 0; i < COUNT(commands); i++)
+        if (strcmp(commands[i].name, name) == 0) return &commands[i];
+    fail_usage(&(arguments){0}, "there is no command \"%s\"", name);
+}
+
+static void parse_options(arguments *a, int argc, char **argv) {
+    struct option known[OPTION_COUNT + 3] = {{"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}};
+    const option *by_code[FIRST_CODE + OPTION_COUNT] = {0};
+    for (int i = 0, count = 2; i < OPTION_COUNT; i++) {
+        const option *o = &options[i];
+        if (!(o->commands & a->command->flag)) continue;
+        int code = o->letter ? o->letter : FIRST_CODE + i;
+        known[count++] = (struct option){o->name, o->kind == FLAG ? no_argument : required_argument, NULL, code};
+        by_code[code] = o;
+    }
+    /* The leading "-" hands over operands where they stand, whatever POSIXLY_CORRECT says. */
+    for (int code, at = 1; (code = getopt_long(argc, argv, "-:hi:o:", known, NULL)) != -1; at = optind) {
+        if (code == 'h') print_help(a->command);
+        if (code == 'V') print_version();
+        if (code == ':') fail_usage(a, "%s needs a value", argv[at]);
+        if (code != 1 && !by_code[code]) fail_usage(a, "%s has no option %s", a->command->name, argv[at]);
+        if (code == 1)
+            add_string(&a->operands, optarg);
+        else
+            store_option(a, by_code[code], optarg);
+    }
+    while (optind < argc) add_string(&a->operands, argv[optind++]);
+}
+
+static void check_combination(const arguments *a) {
+    int flag = a->command->flag;
+    if (!a->operands.count && !a->entries.count) fail_usage(a, "%s is missing", flag == CHECK ? "DIR" : "MODEL");
+    if (a->operands.count > 1 && flag != CHECK)
+        fail_usage(a, "there is one MODEL, but \"%s\" follows \"%s\"", a->operands.at[1], a->operands.at[0]);
+    for (int i = 0; i < a->dims.count; i++)
+        if (!parse_dimension(a->dims.at[i], &(kn_onnx_dim){0}))
+            fail_usage(a, "--dim takes NAME=N, not \"%s\"", a->dims.at[i]);
+    if (flag & (GRAD | TRAIN) && !a->of) fail_usage(a, "--of is missing");
+    if (flag & (GRAD | EXPORT) && !a->output) fail_usage(a, "-o is missing");
+    if (flag == TRAIN && !a->data.count) fail_usage(a, "--data is missing");
+    if (a->loss && !a->label) fail_usage(a, "--loss needs --label");
+    if (a->eval_model && !a->validate.count) fail_usage(a, "--eval-model needs --validate");
+    if (flag == GRAD && a->label && !a->loss) fail_usage(a, "--label needs --loss");
+    if (flag == GRAD && !a->optimizer && !(isnan(a->rate) && isnan(a->decay) && isnan(a->clip)))
+        fail_usage(a, "--rate, --decay and --clip need --optimizer");
+    if (!isnan(a->momentum) && a->optimizer != OPTIMIZER_SGD) fail_usage(a, "--momentum needs --optimizer sgd");
+    if (flag == CHECK && (a->weights.count || a->dims.count))
+        fail_usage(a, "a test case brings its own weights and dimensions");
+}
+
+arguments parse_arguments(int argc, char **argv) {
+    arguments a = {.rate = NAN, .momentum = NAN, .decay = NAN, .clip = NAN};
+    if (argc < 2) fail_usage(&a, "a command is missing");
+    if (word_number("--version", argv[1])) print_version();
+    if (word_number("--help|-h|help", argv[1])) print_help(argc > 2 ? find_command(argv[2]) : NULL);
+    a.command = find_command(argv[1]);
+    parse_options(&a, argc - 1, argv + 1);
+    check_combination(&a);
+    return a;
+}
+
+int run_command(const arguments *a) { return a->command->run(a); }

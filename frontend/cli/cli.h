@@ -1,0 +1,159 @@
+/* What the commands share. The program uses Kiln's public API alone. */
+#pragma once
+#include "kiln/kiln.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+enum { EXIT_USAGE = 2 };
+
+/* ---- support.c. A command is short-lived: its first failure ends it, and all it makes is freed when it ends. ---- */
+
+_Noreturn void fail(const char *format, ...) PRINTF_LIKE(1);
+void note(const char *format, ...) PRINTF_LIKE(1);
+/* For library calls to fill in, and for `require` to report. */
+extern kn_error last_error;
+void require(bool ok);
+/* Zeroed, and aligned to a cache line. */
+void *allocate(size_t count, size_t size);
+#define NEW(type, count) ((type *)allocate((size_t)(count), sizeof(type)))
+char *format(const char *format, ...) PRINTF_LIKE(1);
+/* Each takes what a library call returned, and fails with `last_error` if that is NULL. */
+char *keep_text(char *text);
+kn_graph *keep_graph(kn_graph *graph);
+kn_onnx *keep_onnx(kn_onnx *onnx);
+kn_program *keep_program(kn_program *program);
+kn_runner *keep_runner(kn_runner *runner);
+kn_weights *new_weights(uint64_t seed);
+void release_all(void);
+
+double seconds_now(void);
+/* Ignores case. */
+bool ends_with(const char *text, const char *suffix);
+/* Fails now, and not after the work, if the file could not be made. */
+void require_writable(const char *path);
+/* SplitMix64. */
+uint64_t next_random(uint64_t *state);
+
+/* ---- arguments.c ---- */
+
+typedef struct strings {
+    int count;
+    const char **at;
+} strings;
+
+/* The values of options that are one of some words count from 1 in the order that the help gives; 0 is unset. */
+enum { OPTIMIZER_SGD = 1, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
+enum { LOSS_CROSS_ENTROPY = 1, LOSS_BCE, LOSS_MSE };
+
+typedef struct arguments {
+    const struct command *command;
+    strings operands, inputs, weights, dims, entries, wrt, data, validate;
+    const char *output, *of, *label, *checkpoint, *eval_model, *target, *cpu;
+    int optimizer, loss, stage, mode, matmul;
+    double rate, momentum, decay, clip;    /* NaN if unset */
+    int64_t batch, epochs, steps, threads; /* 0 if unset */
+    uint64_t seed;
+    bool embed_weights, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
+} arguments;
+
+/* Ends the process after --help, --version or bad usage. */
+arguments parse_arguments(int argc, char **argv);
+int run_command(const arguments *a);
+_Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LIKE(2);
+/* Reads NAME=N. False if the text has another form. */
+bool parse_dimension(const char *text, kn_onnx_dim *dimension);
+
+/* ---- tensors.c ---- */
+
+typedef struct tensors {
+    int count;
+    kn_tensor *at;
+} tensors;
+
+static inline bool is_integer(kn_dtype t) { return t >= KN_I8 && t <= KN_U64; }
+static inline bool is_float(kn_dtype t) { return t >= KN_F16 && t <= KN_F64; }
+static inline bool is_complex(kn_dtype t) { return t == KN_C64 || t == KN_C128; }
+bool same_shape(kn_shape a, kn_shape b);
+size_t bytes_of(const kn_tensor *t);
+/* "f32[2,3]" */
+const char *type_text(kn_dtype dtype, kn_shape shape);
+/* A complex element counts as two numbers. */
+int64_t number_count(const kn_tensor *t);
+long double get_number(const kn_tensor *t, int64_t index);
+void set_number(kn_dtype dtype, void *data, int64_t index, long double value);
+/* The same values in another type. Floats may round; a value that an integer type cannot hold is an error. */
+kn_tensor converted(const kn_tensor *t, kn_dtype dtype);
+void add_string(strings *list, const char *string);
+void add_tensor(tensors *list, kn_tensor t);
+const kn_tensor *find_tensor(tensors list, const char *name);
+/* From files given as FILE or NAME=FILE, the tensors that have the wanted names, and any that were given a name. */
+tensors load_tensors(strings files, strings wanted);
+
+/* ---- model.c ---- */
+
+typedef struct model {
+    const char *path;
+    kn_onnx *onnx;   /* NULL for a .kiln file */
+    kn_graph *graph; /* a .kiln file's, until make_graph gives it out */
+    tensors inputs;  /* as declared, without data; an open dimension is -1, and so is an open rank */
+} model;
+
+model open_model(const char *path);
+strings input_names(const model *m);
+/* A new graph, with its open dimensions taken from `dims` (each NAME=N) and from the shapes of `examples`. */
+kn_graph *make_graph(model *m, strings dims, tensors examples);
+/* Whether --dim can set this: a named dimension, or "batch" of a model with a fixed batch size. */
+bool takes_dimension(const model *m, const char *name);
+bool is_batch_dimension(const model *m, const char *name);
+bool has_open_shapes(tensors inputs, tensors examples);
+void require_inputs_known(const kn_graph *g, tensors given);
+/* For a command that takes MODEL [-i FILE]...; `given` may be NULL. */
+kn_graph *graph_from_arguments(const arguments *a, tensors *given);
+/* "a, b and c", cut short if there are many. */
+const char *list_text(strings names);
+kn_tensor describe(const kn_graph *g, kn_role role, const char *name);
+strings graph_names(const kn_graph *g, kn_role role);
+typedef enum weight_need {
+    SOME_WEIGHTS,   /* the files may leave parameters to their initialisers */
+    ALL_OR_NONE,    /* if there are files, they may not */
+    TRAINED_WEIGHTS /* the same, and having none deserves a warning */
+} weight_need;
+/* The --weights files. */
+kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs, weight_need need);
+/* Adds to the values that came with the graph. */
+void store_weights(kn_graph *g, const kn_weights *weights);
+/* Copies the tensors that are named like the graph's states, and says how many there were. */
+int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to);
+kn_compile_options compile_options(const arguments *a);
+kn_runner_options runner_options(const arguments *a);
+kn_runner *start_runner(const arguments *a, kn_program *program, kn_weights *weights);
+/* The given data for an input, converted to its type. */
+const void *input_data(const kn_tensor *input, const kn_tensor *given);
+void **output_buffers(const kn_program *program, int entry);
+
+/* ---- objective.c: losses and optimizers, added to a loaded graph ---- */
+
+kn_value find_output(kn_graph *g, const char *name);
+/* The input for --label: the model's own, or a new one that fits `prediction` and `example`, which may be NULL. */
+kn_value label_input(const arguments *a, kn_value prediction, const kn_tensor *example);
+/* The mean of --loss over the batch. */
+kn_value add_loss(const arguments *a, kn_value prediction, kn_value label);
+/* The share of the predictions that are right, or NULL if these are not scores and classes. */
+kn_value add_accuracy(int loss, kn_value prediction, kn_value label);
+/* All --wrt options as one pattern, or NULL. */
+const char *wrt_pattern(const arguments *a);
+void add_optimizer(const arguments *a, kn_value loss);
+
+/* ---- commands/. Each returns the exit status. ---- */
+
+int command_run(const arguments *a);
+int command_grad(const arguments *a);
+int command_train(const arguments *a);
+int command_export(const arguments *a);
+int command_bench(const arguments *a);
+int command_show(const arguments *a);
+int command_check(const arguments *a);

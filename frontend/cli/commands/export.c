@@ -1,0 +1,113 @@
+#include "frontend/cli/cli.h"
+
+typedef struct entry_request {
+    const char *name, *path;
+    strings dims;
+} entry_request;
+
+static bool has_string(strings list, const char *string) {
+    for (int i = 0; i < list.count; i++)
+        if (strcmp(list.at[i], string) == 0) return true;
+    return false;
+}
+
+/* NAME=MODEL[,DIM=N]... The dimensions are taken off the end, so a path may hold commas. */
+static entry_request parse_entry(const arguments *a, const char *text) {
+    char *name = format("%s", text), *path = strchr(name, '=');
+    if (!path || path == name || !path[1]) fail_usage(a, "--entry takes NAME=MODEL[,DIM=N]..., not \"%s\"", text);
+    *path++ = 0;
+    entry_request request = {name, path, {0}};
+    for (char *comma; (comma = strrchr(path, ',')) && parse_dimension(comma + 1, &(kn_onnx_dim){0}); *comma = 0)
+        add_string(&request.dims, comma + 1);
+    if (strchr(path, ',') && strchr(strrchr(path, ','), '=') && !strchr(strrchr(path, ','), '.'))
+        fail_usage(a, "in --entry %s, a dimension is not DIM=N", text);
+    return request;
+}
+
+/* An entry takes those of the --dim and -i options that are about its model, and its own sizes come last. */
+static kn_graph *entry_graph(const arguments *a, model *m, const entry_request *request, tensors examples) {
+    strings dims = {0};
+    tensors own = {0};
+    kn_onnx_dim dim;
+    for (int i = 0; i < a->dims.count && parse_dimension(a->dims.at[i], &dim); i++)
+        if (takes_dimension(m, dim.name)) add_string(&dims, a->dims.at[i]);
+    for (int i = 0; i < request->dims.count; i++) add_string(&dims, request->dims.at[i]);
+    for (int i = 0; i < examples.count; i++)
+        if (find_tensor(m->inputs, examples.at[i].name)) add_tensor(&own, examples.at[i]);
+    return make_graph(m, dims, own);
+}
+
+static kn_graph **entry_graphs(const arguments *a, int count, const entry_request *requests) {
+    model *models = NEW(model, count);
+    strings names = {0};
+    for (int i = 0; i < count; i++) {
+        int same = 0;
+        while (strcmp(requests[same].path, requests[i].path) != 0) same++;
+        models[i] = same < i ? models[same] : open_model(requests[i].path);
+        if (same < i) models[i].graph = NULL;
+        for (int input = 0; input < models[i].inputs.count; input++) {
+            const char *name = models[i].inputs.at[input].name;
+            if (!has_string(names, name)) add_string(&names, name);
+        }
+    }
+    tensors examples = load_tensors(a->inputs, names);
+    kn_graph **graphs = NEW(kn_graph *, count);
+    for (int i = 0; i < examples.count; i++)
+        if (!has_string(names, examples.at[i].name))
+            fail("no model has an input \"%s\"; they have %s", examples.at[i].name, list_text(names));
+    for (int i = 0; i < a->dims.count; i++) {
+        kn_onnx_dim dim;
+        bool used = false;
+        for (int m = 0; m < count && parse_dimension(a->dims.at[i], &dim); m++)
+            used |= takes_dimension(&models[m], dim.name);
+        if (!used) fail("--dim %s: no model has that dimension", a->dims.at[i]);
+    }
+    for (int i = 0; i < count; i++) graphs[i] = entry_graph(a, &models[i], &requests[i], examples);
+    return graphs;
+}
+
+static bool has_values(const arguments *a, int count, kn_graph *const *graphs) {
+    bool any = a->weights.count > 0;
+    for (int i = 0; i < count; i++) {
+        strings names = graph_names(graphs[i], KN_PARAMETERS);
+        for (int p = 0; p < names.count; p++) any |= kn_weights_find(kn_graph_stored(graphs[i]), names.at[p]) != NULL;
+    }
+    return any;
+}
+
+/* MODEL is the entry "run", unless that name is taken, or only its other entries say what shapes it has. */
+static int gather_requests(const arguments *a, entry_request *requests) {
+    int count = 0;
+    bool own_entry = a->operands.count > 0;
+    for (int i = 0; i < a->entries.count; i++) {
+        entry_request request = parse_entry(a, a->entries.at[i]);
+        if (strcmp(request.name, "run") == 0) own_entry = false;
+        if (own_entry && strcmp(request.path, a->operands.at[0]) == 0 && !a->dims.count && !a->inputs.count)
+            own_entry = !has_open_shapes(open_model(request.path).inputs, (tensors){0});
+    }
+    if (own_entry) requests[count++] = (entry_request){"run", a->operands.at[0], {0}};
+    for (int i = 0; i < a->entries.count; i++) requests[count++] = parse_entry(a, a->entries.at[i]);
+    return count;
+}
+
+int command_export(const arguments *a) {
+    if (!ends_with(a->output, ".o")) fail_usage(a, "-o takes NAME.o, not \"%s\"", a->output);
+    entry_request *requests = NEW(entry_request, a->entries.count + 1);
+    int count = gather_requests(a, requests);
+    require_writable(a->output);
+    kn_graph **graphs = entry_graphs(a, count, requests);
+    kn_entry *entries = NEW(kn_entry, count);
+    for (int i = 0; i < count; i++) entries[i] = (kn_entry){requests[i].name, graphs[i], NULL, 0};
+    kn_compile_options compile = compile_options(a);
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.compile = &compile;
+    options.target = a->target;
+    options.embed_weights = a->embed_weights;
+    options.weights = load_weights(a, count, graphs, a->embed_weights ? TRAINED_WEIGHTS : ALL_OR_NONE);
+    if (!a->embed_weights && has_values(a, count, graphs))
+        options.weights_path = format("%.*s.weights.safetensors", (int)strlen(a->output) - 2, a->output);
+    require(kn_export_entries(count, entries, a->output, &options, &last_error));
+    printf("wrote %s and %.*s.h\n", a->output, (int)strlen(a->output) - 2, a->output);
+    if (options.weights_path) printf("wrote the weights to %s\n", options.weights_path);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,58 @@
+#include "frontend/cli/cli.h"
+
+/* Each glob has to match something, since a typing mistake would otherwise leave gradients out unnoticed. */
+static void require_matches(kn_graph *g, const char *pattern, int count, const kn_value *candidates) {
+    char *rest = format("%s", pattern);
+    for (const char *glob; (glob = strsep(&rest, ","));) {
+        glob += strspn(glob, " ");
+        bool found = !*glob;
+        for (int i = 0; i < count; i++) found |= kn_matches(candidates[i], glob + (*glob == '!'));
+        if (!found)
+            fail("\"%s\" matches no floating input or parameter; the inputs are %s, and the parameters %s", glob,
+                 list_text(graph_names(g, KN_INPUTS)), list_text(graph_names(g, KN_PARAMETERS)));
+    }
+}
+
+static void add_gradients(kn_value loss, const char *pattern) {
+    kn_graph *g = kn_graph_of(loss);
+    int most = kn_graph_count(g, KN_INPUTS) + kn_graph_count(g, KN_PARAMETERS), count = 0;
+    kn_value *candidates = NEW(kn_value, most), *chosen = NEW(kn_value, most), *gradients = NEW(kn_value, most);
+    strings names = {0};
+    for (kn_role role = pattern ? KN_INPUTS : KN_PARAMETERS; role <= KN_PARAMETERS; role += KN_PARAMETERS) {
+        strings all = graph_names(g, role);
+        for (int i = 0; i < all.count; i++) {
+            kn_value x = kn_graph_find(g, role, all.at[i]);
+            if (!is_float(kn_dtype_of(x)) && !is_complex(kn_dtype_of(x))) continue;
+            candidates[count++] = x;
+            if (pattern && !kn_matches(x, pattern)) continue;
+            chosen[names.count] = x;
+            add_string(&names, all.at[i]);
+        }
+    }
+    if (pattern) require_matches(g, pattern, count, candidates);
+    if (!names.count && pattern) fail("--wrt leaves nothing to differentiate");
+    if (!names.count) fail("the model has no floating parameter; name an input with --wrt");
+    kn_grads(loss, names.count, chosen, gradients);
+    for (int i = 0; i < names.count; i++) kn_output(format("grad.%s", names.at[i]), gradients[i]);
+}
+
+int command_grad(const arguments *a) {
+    if (ends_with(a->output, ".onnx")) fail_usage(a, "grad writes a .kiln model, not ONNX");
+    require_writable(a->output);
+    kn_graph *g = graph_from_arguments(a, NULL);
+    if (a->weights.count) store_weights(g, load_weights(a, 1, &g, SOME_WEIGHTS));
+    kn_value loss = find_output(g, a->of);
+    if (a->loss) {
+        loss = kn_output("loss", add_loss(a, loss, label_input(a, loss, NULL)));
+    } else if (kn_shape_size(kn_shape_of(loss)) != 1) {
+        note("\"%s\" is %s, so it is its sum that is differentiated", a->of,
+             type_text(kn_dtype_of(loss), kn_shape_of(loss)));
+    }
+    loss = kn_sum(loss);
+    if (a->optimizer)
+        add_optimizer(a, loss);
+    else
+        add_gradients(loss, wrt_pattern(a));
+    require(kn_graph_save(g, a->output, &last_error));
+    return EXIT_SUCCESS;
+}

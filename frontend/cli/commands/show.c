@@ -1,0 +1,35 @@
+#include "frontend/cli/cli.h"
+#include <inttypes.h>
+
+static void print_tensors(const kn_graph *g) {
+    static const char *const roles[] = {"input", "output", "parameter", "state"};
+    int64_t elements = 0, bytes = 0;
+    int width = 0;
+    for (kn_role role = KN_INPUTS; role <= KN_STATES; role++)
+        for (int i = 0, count = kn_graph_count(g, role); i < count; i++)
+            if ((int)strlen(kn_graph_name(g, role, i)) > width) width = (int)strlen(kn_graph_name(g, role, i));
+    for (kn_role role = KN_INPUTS; role <= KN_STATES; role++) {
+        strings names = graph_names(g, role);
+        for (int i = 0; i < names.count; i++) {
+            kn_tensor t = describe(g, role, names.at[i]);
+            printf("%-10s %-*s  %s\n", roles[role], width, t.name, type_text(t.dtype, t.shape));
+            if (role != KN_PARAMETERS) continue;
+            elements += kn_shape_size(t.shape);
+            bytes += (int64_t)bytes_of(&t);
+        }
+    }
+    printf("%" PRId64 " parameters in %d tensors, %" PRId64 " bytes\n", elements, kn_graph_count(g, KN_PARAMETERS),
+           bytes);
+}
+
+int command_show(const arguments *a) {
+    kn_stage stage = a->stage ? (kn_stage)(a->stage - 1) : KN_STAGE_GRAPH;
+    if (a->dot && (a->parameters || stage > KN_STAGE_KERNELS))
+        fail_usage(a, "--dot draws the graph and its kernels, and goes with neither --parameters nor a later stage");
+    kn_graph *g = graph_from_arguments(a, NULL);
+    if (a->parameters) print_tensors(g);
+    if (a->parameters && !a->stage) return EXIT_SUCCESS;
+    kn_compile_options options = compile_options(a);
+    fputs(keep_text(kn_show(g, a->dot ? KN_STAGE_DOT : stage, &options, &last_error)), stdout);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,251 @@
+/* From a .kiln or .onnx file to a graph with settled shapes, its weights and a runner. */
+#include "frontend/cli/cli.h"
+
+const char *list_text(strings names) {
+    enum { MOST = 8 };
+    const char *text = names.count ? "" : "nothing";
+    for (int i = 0; i < names.count && i < MOST; i++)
+        text = format("%s%s\"%s\"", text, i == 0 ? "" : i + 1 == names.count ? " and " : ", ", names.at[i]);
+    return names.count > MOST ? format("%s and %d more", text, names.count - MOST) : text;
+}
+
+strings graph_names(const kn_graph *g, kn_role role) {
+    strings names = {0};
+    for (const char *name; (name = kn_graph_name(g, role, names.count));) add_string(&names, name);
+    return names;
+}
+
+kn_tensor describe(const kn_graph *g, kn_role role, const char *name) {
+    kn_value x = kn_graph_find(g, role, name);
+    return (kn_tensor){name, kn_dtype_of(x), kn_shape_of(x), NULL};
+}
+
+model open_model(const char *path) {
+    model m = {.path = path};
+    if (ends_with(path, ".safetensors") || ends_with(path, ".npy"))
+        fail("%s is a tensor file, but a model is a .kiln or .onnx file", path);
+    if (ends_with(path, ".onnx")) {
+        m.onnx = keep_onnx(kn_onnx_open(path, &last_error));
+        for (const kn_onnx_input *input; (input = kn_onnx_input_at(m.onnx, m.inputs.count));) {
+            if (!input->supported) keep_graph(kn_onnx_import(m.onnx, NULL, &last_error)); /* fails, and says why */
+            add_tensor(&m.inputs, (kn_tensor){input->name, input->dtype, input->shape, NULL});
+        }
+        return m;
+    }
+    m.graph = keep_graph(kn_graph_load(path, &last_error));
+    for (const char *name; (name = kn_graph_name(m.graph, KN_INPUTS, m.inputs.count));)
+        add_tensor(&m.inputs, describe(m.graph, KN_INPUTS, name));
+    return m;
+}
+
+strings input_names(const model *m) {
+    strings names = {0};
+    for (int i = 0; i < m->inputs.count; i++) add_string(&names, m->inputs.at[i].name);
+    return names;
+}
+
+static bool has_dimension(const model *m, const char *name) {
+    for (int i = 0; m->onnx && i < m->inputs.count; i++) {
+        const kn_onnx_input *input = kn_onnx_input_at(m->onnx, i);
+        for (int d = 0; d < input->shape.rank; d++)
+            if (input->dim_names[d] && strcmp(input->dim_names[d], name) == 0) return true;
+    }
+    return false;
+}
+
+static bool has_fixed_rows(const model *m) {
+    return m->inputs.count && m->inputs.at[0].shape.rank > 0 && m->inputs.at[0].shape.dims[0] >= 0;
+}
+
+bool takes_dimension(const model *m, const char *name) {
+    return has_dimension(m, name) || (strcmp(name, "batch") == 0 && (!m->onnx || has_fixed_rows(m)));
+}
+
+bool is_batch_dimension(const model *m, const char *name) {
+    const kn_onnx_input *first = m->onnx ? kn_onnx_input_at(m->onnx, 0) : NULL;
+    if (first && first->shape.rank > 0 && first->dim_names[0]) return strcmp(first->dim_names[0], name) == 0;
+    return strcmp(name, "batch") == 0 && !has_dimension(m, name);
+}
+
+bool has_open_shapes(tensors inputs, tensors examples) {
+    for (int i = 0; i < inputs.count; i++)
+        if (kn_shape_size(inputs.at[i].shape) < 0 && !find_tensor(examples, inputs.at[i].name)) return true;
+    return false;
+}
+
+static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, tensors examples) {
+    kn_onnx_options options = KN_ONNX_DEFAULTS;
+    tensors typed = {0};
+    for (int i = 0; i < examples.count; i++) {
+        kn_tensor *example = &examples.at[i];
+        const kn_tensor *input = find_tensor(m->inputs, example->name);
+        if (input && example->data) *example = converted(example, input->dtype);
+        add_tensor(&typed,
+                   (kn_tensor){example->name, input ? input->dtype : example->dtype, example->shape, example->data});
+    }
+    options.dim_count = dim_count;
+    options.dims = dims;
+    options.input_count = typed.count;
+    options.inputs = typed.at;
+    kn_graph *g = kn_onnx_import(m->onnx, &options, &last_error);
+    if (!g && has_open_shapes(m->inputs, examples) && !dim_count && last_error.status == KN_ERROR_INVALID)
+        fail("%s\nOpen dimensions come from --dim NAME=N, or from example inputs with -i FILE.", last_error.message);
+    return keep_graph(g);
+}
+
+kn_graph *make_graph(model *m, strings dims, tensors examples) {
+    kn_onnx_dim *named = NEW(kn_onnx_dim, dims.count), dim;
+    int count = 0;
+    int64_t batch = -1; /* of a model whose batch size is fixed */
+    for (int i = 0; i < dims.count && parse_dimension(dims.at[i], &dim); i++) {
+        int at = 0;
+        while (at < count && strcmp(named[at].name, dim.name) != 0) at++;
+        if (!has_dimension(m, dim.name) && takes_dimension(m, dim.name)) {
+            batch = dim.size;
+        } else if (!m->onnx) {
+            fail("%s has no dimension \"%s\": a .kiln model's shapes are fixed, but for \"batch\"", m->path, dim.name);
+        } else { /* a later size replaces an earlier */
+            named[at] = dim;
+            count += at == count;
+        }
+    }
+    kn_graph *g = m->graph;
+    m->graph = NULL;
+    if (m->onnx) {
+        tensors fitting = {0};
+        for (int i = 0; i < examples.count; i++) {
+            kn_tensor example = examples.at[i];
+            const kn_tensor *input = find_tensor(m->inputs, example.name);
+            if (input && input->shape.rank > 0 && example.shape.rank > 0 && example.shape.dims[0] == batch &&
+                input->shape.dims[0] >= 0 && input->shape.dims[0] != batch) {
+                example.shape.dims[0] = input->shape.dims[0];
+                example.data = NULL;
+            }
+            add_tensor(&fitting, example);
+        }
+        g = import(m, count, named, fitting);
+    }
+    if (!g) g = keep_graph(kn_graph_load(m->path, &last_error));
+    return batch < 0 ? g : keep_graph(kn_graph_with_batch(g, batch, 0, NULL, &last_error));
+}
+
+void require_inputs_known(const kn_graph *g, tensors given) {
+    for (int i = 0; i < given.count; i++)
+        if (!kn_graph_find(g, KN_INPUTS, given.at[i].name))
+            fail("the model has no input \"%s\"; it has %s", given.at[i].name, list_text(graph_names(g, KN_INPUTS)));
+}
+
+kn_graph *graph_from_arguments(const arguments *a, tensors *given) {
+    model m = open_model(a->operands.at[0]);
+    tensors examples = load_tensors(a->inputs, input_names(&m));
+    kn_graph *g = make_graph(&m, a->dims, examples);
+    require_inputs_known(g, examples);
+    if (given) *given = examples;
+    return g;
+}
+
+/* The parameters that will get their values from their initialisers. */
+static strings without_values(const kn_weights *weights, int count, kn_graph *const *graphs) {
+    strings missing = {0};
+    for (int g = 0; g < count; g++) {
+        strings names = graph_names(graphs[g], KN_PARAMETERS);
+        for (int i = 0; i < names.count; i++)
+            if (!kn_weights_find(weights, names.at[i]) && !kn_weights_find(kn_graph_stored(graphs[g]), names.at[i]) &&
+                (g == 0 || !kn_graph_find(graphs[g - 1], KN_PARAMETERS, names.at[i])))
+                add_string(&missing, names.at[i]);
+    }
+    return missing;
+}
+
+int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to) {
+    int copied = 0;
+    strings names = graph_names(g, KN_STATES);
+    for (int i = 0; i < names.count; i++) {
+        const kn_tensor *t = kn_weights_find(from, names.at[i]);
+        if (t) require(kn_weights_set(to, t, &last_error));
+        copied += t != NULL;
+    }
+    return copied;
+}
+
+void store_weights(kn_graph *g, const kn_weights *weights) {
+    kn_weights *all = new_weights(0);
+    const kn_weights *sets[] = {kn_graph_stored(g), weights};
+    for (int s = 0; s < COUNT(sets); s++)
+        for (int i = 0; sets[s] && i < kn_weights_count(sets[s]); i++)
+            require(kn_weights_set(all, kn_weights_at(sets[s], i), &last_error));
+    require(kn_graph_store(g, all, &last_error));
+}
+
+kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs, weight_need need) {
+    kn_weights *weights = new_weights(a->seed);
+    for (int i = 0; i < a->weights.count; i++) {
+        require(kn_weights_load(weights, a->weights.at[i], &last_error));
+        kn_weights *state = new_weights(0);
+        if (kn_checkpoint_load(new_weights(0), state, NULL, a->weights.at[i], NULL))
+            for (int g = 0; g < count; g++) copy_states(graphs[g], state, weights);
+    }
+    strings unused = {0}, missing = without_values(weights, count, graphs);
+    for (int i = 0; i < kn_weights_count(weights); i++) {
+        const char *name = kn_weights_at(weights, i)->name;
+        bool used = false;
+        for (int g = 0; g < count; g++)
+            used |= kn_graph_find(graphs[g], KN_PARAMETERS, name) || kn_graph_find(graphs[g], KN_STATES, name);
+        if (!used) add_string(&unused, name);
+    }
+    if (a->weights.count && unused.count == kn_weights_count(weights))
+        fail("%s holds %s, but the model's parameters are %s", a->weights.at[0], list_text(unused),
+             list_text(graph_names(graphs[0], KN_PARAMETERS)));
+    if (unused.count) note("the model has no parameter %s; ignored", list_text(unused));
+    if (a->weights.count && missing.count && need != SOME_WEIGHTS)
+        fail("%s lacks %s", a->weights.at[a->weights.count - 1], list_text(missing));
+    if (missing.count && (a->weights.count || need == TRAINED_WEIGHTS))
+        note("%s: no values were given, so the initial ones are used", list_text(missing));
+    for (int g = 0; g < count; g++) { /* a file may also hold states, such as batch norm's running statistics */
+        kn_weights *states = new_weights(0);
+        if (copy_states(graphs[g], weights, states)) store_weights(graphs[g], states);
+    }
+    return weights;
+}
+
+kn_compile_options compile_options(const arguments *a) {
+    kn_compile_options options = KN_COMPILE_DEFAULTS;
+    if (a->mode) options.mode = (kn_mode)(a->mode - 1);
+    if (a->matmul) options.matmul = (kn_matmul_choice)(a->matmul - 1);
+    options.cpu = a->cpu;
+    options.cache = !a->no_cache;
+    options.flush_denormals = a->flush_denormals;
+    options.check_finite = a->check_finite;
+    return options;
+}
+
+kn_runner_options runner_options(const arguments *a) {
+    kn_runner_options options = KN_RUNNER_DEFAULTS;
+    options.threads = (int)a->threads;
+    return options;
+}
+
+kn_runner *start_runner(const arguments *a, kn_program *program, kn_weights *weights) {
+    kn_runner_options options = runner_options(a);
+    options.state = new_weights(a->seed);
+    return keep_runner(kn_runner_new_with(program, weights, &options, &last_error));
+}
+
+const void *input_data(const kn_tensor *input, const kn_tensor *given) {
+    if (same_shape(input->shape, given->shape)) return converted(given, input->dtype).data;
+    kn_shape with_rows = input->shape;
+    with_rows.dims[0] = given->shape.dims[0];
+    fail("the input \"%s\" is %s, but its file holds %s%s", input->name, type_text(input->dtype, input->shape),
+         type_text(given->dtype, given->shape),
+         same_shape(with_rows, given->shape)
+             ? format("; if the first axis is the batch, add --dim batch=%lld", (long long)given->shape.dims[0])
+             : "");
+}
+
+void **output_buffers(const kn_program *program, int entry) {
+    int count = kn_program_count(program, entry, KN_OUTPUTS);
+    void **buffers = NEW(void *, count);
+    for (int i = 0; i < count; i++)
+        buffers[i] = allocate(bytes_of(kn_program_tensor(program, entry, KN_OUTPUTS, i)), 1);
+    return buffers;
+}

@@ -1,0 +1,202 @@
+/* Shapes are static, so each batch size is a graph of its own. They are the entries of one program, and so share the
+ * weights and the optimizer's state. */
+#include "frontend/cli/train/train.h"
+#include <inttypes.h>
+
+enum { USUAL_BATCH = 32 };
+static const char *const measures[] = {"kiln.train.loss", "kiln.train.accuracy"};
+
+static strings column_names(const trainer *t, const model *m) {
+    strings names = {0};
+    for (int i = 0; i < m->inputs.count; i++)
+        if (!find_tensor(t->fixed, m->inputs.at[i].name)) add_string(&names, m->inputs.at[i].name);
+    if (t->a->label && !find_tensor(m->inputs, t->a->label)) add_string(&names, t->a->label);
+    return names;
+}
+
+static dataset load_dataset(const trainer *t, const model *m, strings files) {
+    strings names = column_names(t, m);
+    tensors found = load_tensors(files, names);
+    dataset d = {.path = files.at[0]};
+    for (int i = 0; i < names.count; i++) {
+        const kn_tensor *column = find_tensor(found, names.at[i]);
+        if (!column && find_tensor(m->inputs, names.at[i]))
+            fail("%s lacks the input \"%s\"; if it is the same for every batch, give it with -i", d.path, names.at[i]);
+        if (!column) fail("%s lacks the labels \"%s\"", d.path, names.at[i]);
+        if (!column->shape.rank || !column->shape.dims[0])
+            fail("%s: \"%s\" is %s, and so has no rows", d.path, column->name, type_text(column->dtype, column->shape));
+        if (i && column->shape.dims[0] != d.rows)
+            fail("%s: \"%s\" has %" PRId64 " rows, but \"%s\" has %" PRId64, d.path, names.at[0], d.rows, column->name,
+                 column->shape.dims[0]);
+        d.rows = column->shape.dims[0];
+        add_tensor(&d.columns, *column);
+    }
+    if (!d.rows) fail("the model has no input to take the rows of %s", d.path);
+    return d;
+}
+
+static void check_rows_fit(const dataset *d, const kn_tensor *column, const kn_tensor *input) {
+    bool fits = input->shape.rank < 0 || input->shape.rank == column->shape.rank;
+    for (int axis = 1; fits && axis < input->shape.rank; axis++)
+        fits = input->shape.dims[axis] < 0 || input->shape.dims[axis] == column->shape.dims[axis];
+    if (!fits)
+        fail("%s: the rows of \"%s\", %s, do not fit the model's input, %s", d->path, column->name,
+             type_text(column->dtype, column->shape), type_text(input->dtype, input->shape));
+}
+
+/* An open batch dimension is set on import; a fixed one is changed afterwards. */
+static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, int64_t rows) {
+    tensors examples = {0};
+    strings names = {0}, dims = {0};
+    int64_t declared = rows;
+    for (int i = 0; i < t->fixed.count; i++) add_tensor(&examples, t->fixed.at[i]);
+    for (int i = 0; i < d->columns.count; i++) {
+        const kn_tensor *column = &d->columns.at[i], *input = find_tensor(m->inputs, column->name);
+        if (!input) continue;
+        check_rows_fit(d, column, input);
+        if (input->shape.rank > 0 && input->shape.dims[0] >= 0) declared = input->shape.dims[0];
+        add_string(&names, column->name);
+        add_tensor(&examples, (kn_tensor){column->name, column->dtype, column->shape, NULL});
+    }
+    for (int i = t->fixed.count; i < examples.count; i++) examples.at[i].shape.dims[0] = declared;
+    for (int i = 0; i < t->a->dims.count; i++) {
+        kn_onnx_dim dim;
+        if (parse_dimension(t->a->dims.at[i], &dim) && !is_batch_dimension(m, dim.name))
+            add_string(&dims, t->a->dims.at[i]);
+    }
+    kn_graph *g = make_graph(m, dims, examples);
+    require_inputs_known(g, t->fixed);
+    if (declared == rows) return g;
+    g = kn_graph_with_batch(g, rows, names.count, names.at, &last_error);
+    if (!g && last_error.status == KN_ERROR_UNSUPPORTED)
+        fail("%s\n%s can only take whole batches of %" PRId64 " rows; %s has %" PRId64 " rows, in batches of %" PRId64,
+             last_error.message, m->path, declared, d->path, d->rows, d->batch);
+    return keep_graph(g);
+}
+
+/* A model that has its own loss may name its accuracy; else its one matrix of scores is held against its labels. */
+static kn_value find_accuracy(const arguments *a, kn_graph *g, int64_t rows) {
+    kn_value own = kn_graph_find(g, KN_OUTPUTS, "accuracy"), found[2] = {0};
+    if (own && is_float(kn_dtype_of(own))) return kn_mean(own);
+    for (kn_role role = KN_INPUTS; role <= KN_OUTPUTS; role++) {
+        strings names = graph_names(g, role);
+        for (int i = 0; i < names.count; i++) {
+            kn_value x = kn_graph_find(g, role, names.at[i]);
+            bool label = a->label ? strcmp(a->label, names.at[i]) == 0 : kn_shape_of(x).rank == 1;
+            bool scores = is_float(kn_dtype_of(x)) && kn_shape_of(x).rank == 2 && kn_dim(x, 1) > 1;
+            if (kn_dim(x, 0) != rows || !(role == KN_INPUTS ? label && is_integer(kn_dtype_of(x)) : scores)) continue;
+            if (found[role]) return NULL;
+            found[role] = x;
+        }
+    }
+    return found[0] && found[1] ? add_accuracy(LOSS_CROSS_ENTROPY, found[KN_OUTPUTS], found[KN_INPUTS]) : NULL;
+}
+
+static void add_measures(const arguments *a, const dataset *d, step *s, bool trains) {
+    kn_value loss = find_output(s->graph, a->of), accuracy;
+    if (a->loss) {
+        kn_tensor example = *find_tensor(d->columns, a->label);
+        example.shape.dims[0] = s->rows;
+        kn_value label = label_input(a, loss, &example), prediction = loss;
+        loss = add_loss(a, prediction, label);
+        accuracy = add_accuracy(a->loss, prediction, label);
+    } else {
+        if (kn_shape_of(loss).rank > 1)
+            fail("\"%s\" is %s, which is no loss; to add one, give --loss and --label", a->of,
+                 type_text(kn_dtype_of(loss), kn_shape_of(loss)));
+        loss = kn_mean(loss);
+        accuracy = find_accuracy(a, s->graph, s->rows);
+    }
+    kn_output(measures[0], kn_cast(loss, KN_F32));
+    if (accuracy) kn_output(measures[1], kn_cast(accuracy, KN_F32));
+    s->has_accuracy = accuracy != NULL;
+    if (trains) add_optimizer(a, loss);
+}
+
+static void make_graphs(const trainer *t, model *m, dataset *d, int64_t batch) {
+    d->batch = batch;
+    d->steps[0].rows = d->rows >= batch ? batch : 0;
+    d->steps[1].rows = d->rows % batch;
+    for (step *s = d->steps; s < d->steps + 2; s++)
+        if (s->rows) s->graph = graph_for_rows(t, m, d, s->rows);
+}
+
+/* A column gets a buffer that each batch is gathered into. */
+static void bind_step(const trainer *t, const kn_program *program, dataset *d, step *s) {
+    int count = kn_program_count(program, s->entry, KN_INPUTS);
+    s->inputs = NEW(const void *, count);
+    for (int i = 0; i < count; i++) {
+        const kn_tensor *input = kn_program_tensor(program, s->entry, KN_INPUTS, i);
+        kn_tensor *column = (kn_tensor *)find_tensor(d->columns, input->name);
+        if (column) *column = converted(column, input->dtype);
+        s->inputs[i] = column ? allocate(bytes_of(input), 1) : input_data(input, find_tensor(t->fixed, input->name));
+    }
+    s->outputs = output_buffers(program, s->entry);
+    int last = kn_program_count(program, s->entry, KN_OUTPUTS) - 1;
+    s->outputs[last - s->has_accuracy] = &s->loss;
+    if (s->has_accuracy) s->outputs[last] = &s->accuracy;
+}
+
+static int64_t batch_size(const trainer *t) {
+    kn_onnx_dim dim;
+    if (t->a->batch) return t->a->batch;
+    for (int i = t->a->dims.count - 1; i >= 0; i--)
+        if (parse_dimension(t->a->dims.at[i], &dim) && is_batch_dimension(&t->model, dim.name) && dim.size)
+            return dim.size;
+    const kn_tensor *input = find_tensor(t->model.inputs, t->training.columns.at[0].name);
+    return input && input->shape.rank > 0 && input->shape.dims[0] > 1 ? input->shape.dims[0] : USUAL_BATCH;
+}
+
+static void compile_steps(trainer *t) {
+    dataset *sets[] = {&t->training, &t->training, &t->validation, &t->validation};
+    kn_graph *graphs[5] = {t->plain};
+    kn_entry entries[4];
+    int count = 0;
+    for (int i = 0; i < 4; i++)
+        if (sets[i]->steps[i % 2].rows) graphs[++count] = sets[i]->steps[i % 2].graph;
+    kn_weights *weights = load_weights(t->a, count + 1, graphs, SOME_WEIGHTS);
+    for (int i = count = 0; i < 4; i++) {
+        step *s = &sets[i]->steps[i % 2];
+        bool trains = sets[i] == &t->training;
+        if (!s->rows) continue;
+        add_measures(t->a, sets[i], s, trains);
+        s->entry = count;
+        entries[count++] =
+            (kn_entry){format("step%d", i), s->graph, trains ? NULL : measures, trains ? 0 : 1 + s->has_accuracy};
+    }
+    kn_compile_options options = compile_options(t->a);
+    t->program = keep_program(kn_compile_entries(count, entries, &options, &last_error));
+    t->runner = start_runner(t->a, t->program, weights);
+    for (int i = 0; i < 4; i++)
+        if (sets[i]->steps[i % 2].rows) bind_step(t, t->program, sets[i], &sets[i]->steps[i % 2]);
+}
+
+void prepare_trainer(trainer *t, const arguments *a) {
+    *t = (trainer){.a = a, .model = open_model(a->operands.at[0])};
+    t->fixed = load_tensors(a->inputs, input_names(&t->model));
+    t->training = load_dataset(t, &t->model, a->data);
+    int64_t batch = batch_size(t);
+    t->plain = t->model.onnx ? graph_for_rows(t, &t->model, &t->training, batch)
+                             : make_graph(&t->model, (strings){0}, t->fixed);
+    make_graphs(t, &t->model, &t->training, batch);
+    if (a->validate.count) {
+        model other = a->eval_model ? open_model(a->eval_model) : t->model;
+        t->validation = load_dataset(t, &other, a->validate);
+        make_graphs(t, &other, &t->validation, batch);
+    }
+    compile_steps(t);
+}
+
+const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_t first) {
+    const step *s = &d->steps[d->rows - first < d->batch];
+    for (int i = 0; i < kn_program_count(t->program, s->entry, KN_INPUTS); i++) {
+        const kn_tensor *column = find_tensor(d->columns, kn_program_tensor(t->program, s->entry, KN_INPUTS, i)->name);
+        size_t bytes = column ? bytes_of(column) / (size_t)d->rows : 0;
+        for (int64_t row = 0; bytes && row < s->rows; row++)
+            memcpy((char *)s->inputs[i] + (size_t)row * bytes,
+                   (const char *)column->data + (size_t)(order ? order[first + row] : first + row) * bytes, bytes);
+    }
+    if (!kn_run_entry(t->runner, s->entry, s->inputs, s->outputs, &last_error))
+        fail("in a batch of %s: %s", d->path, last_error.message);
+    return s;
+}

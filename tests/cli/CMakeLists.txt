@@ -1,0 +1,5 @@
+foreach(test test_commands test_train_command test_onnx_commands)
+    target_sources(${test} PRIVATE shell.c)
+    add_dependencies(${test} kiln_cli)
+endforeach()
+target_compile_definitions(test_commands PRIVATE C_COMPILER="${CMAKE_C_COMPILER}")

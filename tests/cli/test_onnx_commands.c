@@ -1,0 +1,160 @@
+/* The commands on ONNX models, which are written here field by field, with the numbers of onnx.proto. */
+#include "tests/cli/shell.h"
+#include <stdio.h>
+
+enum { FLOAT = 1, INT64 = 7 };
+
+typedef struct message {
+    size_t size;
+    unsigned char bytes[1024];
+} message;
+
+static void put_varint(message *m, uint64_t value) {
+    for (; value >= 128; value >>= 7) m->bytes[m->size++] = (unsigned char)(value | 128);
+    m->bytes[m->size++] = (unsigned char)value;
+}
+
+static message number(int field, int64_t value) {
+    message m = {0};
+    put_varint(&m, (uint64_t)field << 3);
+    put_varint(&m, (uint64_t)value);
+    return m;
+}
+
+static message bytes(int field, const void *data, size_t size) {
+    message m = {0};
+    put_varint(&m, (uint64_t)field << 3 | 2);
+    put_varint(&m, size);
+    memcpy(m.bytes + m.size, data, size);
+    m.size += size;
+    return m;
+}
+
+static message joined(size_t count, const message *parts) {
+    message m = {0};
+    for (size_t i = 0; i < count; m.size += parts[i++].size) memcpy(m.bytes + m.size, parts[i].bytes, parts[i].size);
+    return m;
+}
+
+#define ALL(...) joined(sizeof((message[]){__VA_ARGS__}) / sizeof(message), (message[]){__VA_ARGS__})
+static message string(int field, const char *text) { return bytes(field, text, strlen(text)); }
+static message nested(int field, message m) { return bytes(field, m.bytes, m.size); }
+static message fixed(int64_t size) { return nested(1, number(1, size)); }
+static message named(const char *name) { return nested(1, string(2, name)); }
+
+static message value(int field, const char *name, int type, message dims) {
+    return nested(field, ALL(string(1, name), nested(2, nested(1, ALL(number(1, type), nested(2, dims))))));
+}
+
+static message node(const char *op, const char *name, const char *a, const char *b, const char *result) {
+    return nested(1, ALL(string(1, a), string(1, b), string(2, result), string(3, name), string(4, op)));
+}
+
+static message matrix(const char *name, int64_t rows, const float *data) {
+    return ALL(number(1, rows), number(1, 2), number(2, FLOAT), string(8, name), bytes(9, data, (size_t)rows * 8));
+}
+
+static void save_message(const char *path, message m) {
+    FILE *file = fopen(path, "wb");
+    assert_int_equal(fwrite(m.bytes, 1, m.size, file), m.size);
+    fclose(file);
+}
+
+static void save_model(const char *path, message graph) {
+    save_message(path, ALL(number(1, 8), nested(7, graph), nested(8, number(2, 17))));
+}
+
+/* y = x W + b, with the names that an exporter leaves. */
+static void save_linear(const char *path, message rows) {
+    save_model(path, ALL(node("MatMul", "/head/MatMul", "x", "onnx::MatMul_7", "product"),
+                         node("Add", "/shift/Add", "product", "b", "y"),
+                         nested(5, matrix("onnx::MatMul_7", 2, (float[]){1, 2, 3, 4})),
+                         nested(5, matrix("b", 1, (float[]){10, 20})), value(11, "x", FLOAT, ALL(rows, fixed(2))),
+                         value(12, "y", FLOAT, ALL(rows, fixed(2)))));
+}
+
+static int set_up(void **state) {
+    if (enter_folder(state)) return -1;
+    save_linear("open.onnx", named("N"));
+    save_linear("one.onnx", fixed(1));
+    save_linear("two.onnx", fixed(2));
+    SAVE("data.safetensors", {"x", KN_F64, KN_SHAPE(3, 2), (double[]){1, 0, 0, 1, 1, 1}},
+         {"t", KN_F32, KN_SHAPE(3, 2), (float[]){8, 22, 13, 24, 14, 20}});
+    return 0;
+}
+
+static void dimensions_come_from_files_or_options(void **state) {
+    (void)state;
+    shell(0, "kiln run open.onnx -i data.safetensors && kiln run one.onnx -i data.safetensors --dim batch=3");
+    assert_string_equal(printed, "y f32[3,2] = [11, 22, 13, 24, 14, 26]\ny f32[3,2] = [11, 22, 13, 24, 14, 26]\n");
+    shell(0, "kiln show open.onnx --dim N=5 --parameters");
+    expect_text(printed, "f32[5,2]");
+    expect_complaint(1, "kiln show open.onnx", "--dim");
+    expect_complaint(1, "kiln show open.onnx --dim M=5", "\"M\"");
+    expect_complaint(1, "kiln run open.onnx --dim N=5 -i data.safetensors", "N");
+    shell(0, "kiln export open.onnx -o net.o --entry small=open.onnx,N=1 --entry large=open.onnx,N=7 && cat net.h");
+    expect_text(printed, "net_large(");
+    expect_tensor("net.weights.safetensors", "b", 0, NUMBERS(10, 20));
+}
+
+static void an_input_may_decide_a_shape(void **state) {
+    (void)state;
+    save_model("reshape.onnx",
+               ALL(node("Reshape", "r", "x", "shape", "y"), value(11, "x", FLOAT, ALL(fixed(3), fixed(2))),
+                   value(11, "shape", INT64, fixed(2)), value(12, "y", FLOAT, ALL(named("a"), named("b")))));
+    SAVE("shape.npy", {"", KN_I32, KN_SHAPE(2), (int32_t[]){1, -1}});
+    shell(0, "kiln run reshape.onnx -i data.safetensors -i shape.npy");
+    assert_string_equal(printed, "y f32[1,6] = [1, 0, 0, 1, 1, 1]\n");
+}
+
+static void patterns_match_node_names(void **state) {
+    (void)state;
+    shell(0, "kiln grad open.onnx --dim N=3 --of y --wrt '/head/*' -o g.kiln && kiln run g.kiln -i data.safetensors");
+    assert_string_equal(printed,
+                        "y f32[3,2] = [11, 22, 13, 24, 14, 26]\ngrad.onnx::MatMul_7 f32[2,2] = [2, 2, 2, 2]\n");
+}
+
+/* y - t is (3, 0), (0, 0) and (0, 6), so one step of rate 1 takes (1, 2) and (0, 2) off the rows of W. */
+static void fine_tunes_and_writes_the_model_back(void **state) {
+    (void)state;
+    shell(0,
+          "for m in open one two; do kiln train $m.onnx --of y --loss mse --label t --data data.safetensors --batch 3 "
+          "--wrt '/head/*' --optimizer sgd --rate 1 -o new-$m.onnx && "
+          "kiln run new-$m.onnx -i data.safetensors $(test $m = open || echo --dim batch=3) -o $m.safetensors || exit; "
+          "done");
+    const char *const results[] = {"open.safetensors", "one.safetensors", "two.safetensors"};
+    for (int i = 0; i < 3; i++) expect_tensor(results[i], "y", 1e-5, NUMBERS(10, 20, 13, 22, 13, 22));
+    shell(0, "kiln train open.onnx --of y --loss mse --label t --data data.safetensors --batch 2 -o a.safetensors && "
+             "kiln train two.onnx --of y --loss mse --label t --data data.safetensors -o b.safetensors && "
+             "cmp a.safetensors b.safetensors");
+}
+
+static void check_gives_a_line_for_each_case(void **state) {
+    (void)state;
+    shell(0, "for d in good wrong odd; do mkdir -p $d/test_data_set_0; cp one.onnx $d/model.onnx; done");
+    save_model("odd/model.onnx",
+               ALL(node("NoSuchOp", "mystery", "x", "x", "y"), value(11, "x", FLOAT, ALL(fixed(1), fixed(2))),
+                   value(12, "y", FLOAT, ALL(fixed(1), fixed(2)))));
+    save_message("good/test_data_set_0/input_0.pb", matrix("x", 1, (float[]){1, 1}));
+    save_message("good/test_data_set_0/output_0.pb", matrix("y", 1, (float[]){14, 26}));
+    shell(0, "cp -r good/test_data_set_0 wrong && cp -r good/test_data_set_0 odd");
+    save_message("wrong/test_data_set_0/output_0.pb", matrix("y", 1, (float[]){14, 27}));
+    shell(0, "kiln check good odd");
+    expect_text(printed, "pass good\nunsupported odd: ");
+    expect_text(printed, "NoSuchOp");
+    shell(1, "kiln check wrong good absent");
+    expect_text(printed, "FAIL wrong: ");
+    expect_text(printed, "\npass good\nFAIL absent: ");
+    expect_complaint(1, "kiln show odd/model.onnx", "mystery");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(dimensions_come_from_files_or_options),
+        cmocka_unit_test(an_input_may_decide_a_shape),
+        cmocka_unit_test(patterns_match_node_names),
+        cmocka_unit_test(fine_tunes_and_writes_the_model_back),
+        cmocka_unit_test(check_gives_a_line_for_each_case),
+    };
+    return cmocka_run_group_tests(tests, set_up, leave_folder);
+}
