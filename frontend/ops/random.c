@@ -43,7 +43,12 @@ static ir_node *uniform_reals(ir_graph *g, kn_dtype dtype, ir_dims shape, double
     if (!isfinite(rounded_to(dtype, lo) + rounded_to(dtype, hi)) || !isfinite(rounded_to(drawn_in(dtype), hi - lo)))
         return ir_fail(g, "the range from %g to %g is too wide for %s", lo, hi, kn_dtype_name(dtype));
     ir_node *x = kn_affine(unit_uniform(g, drawn_in(dtype), shape), hi - lo, lo);
-    return lo == hi ? x : ir_with(IR_MIN, x, fmax(lo, just_below(hi, dtype))); /* rounding could reach hi */
+    if (lo == hi) return x;
+    /* Rounding could reach hi, or go below a lo that the type does not hold. */
+    bool holds_lo = rounded_to(dtype, lo) >= lo;
+    double least = holds_lo ? lo : -just_below(-lo, dtype), greatest = just_below(hi, dtype);
+    if (least > greatest) return ir_fail(g, "no %s lies in the range from %g to %g", kn_dtype_name(dtype), lo, hi);
+    return ir_with(IR_MIN, holds_lo ? x : ir_with(IR_MAX, x, least), greatest);
 }
 
 static ir_node *uniform_integers(ir_graph *g, kn_dtype dtype, ir_dims shape, double lo, double hi) {
