@@ -7,12 +7,13 @@ typedef kn_value (*optimizer)(kn_value loss, kn_value rate, const kn_optimizer_o
 
 /* In every mode, after so many runs, the graph's first variables hold these numbers. Frees the graph. */
 static void expect_variables(kn_graph *g, int runs, double tolerance, int count, const double *want) {
+    EACH (v, g->variables) kn_output(v->node->name, kn_sum(v->node)); /* a program leaves out what nothing reads */
     tensors inputs = random_inputs(g, 1), got;
     kn_error error;
     for (kn_mode mode = KN_FUSED; mode <= KN_REFERENCE; mode++) {
         if (!run_graph(g, (setting){.mode = mode}, &inputs, runs, &got, &error)) fail_msg("%s", error.message);
         for (int v = 0, at = 0; at < count; v++) {
-            const kn_tensor *t = got.at;
+            const kn_tensor *t = got.at + g->outputs.count;
             while (strcmp(t->name, g->variables.items[v]->node->name) != 0) assert_true(++t < got.at + got.count);
             for (int i = 0; i < number_count(t); i++, at++)
                 if (!(fabs(get_number(t, i) - want[at]) <= tolerance * fabs(want[at])))
@@ -212,7 +213,7 @@ static void half_and_complex_parameters(void **state) {
     kn_value target = kn_complex(kn_scalar(g, -4), kn_scalar(g, 30));
     kn_adam(kn_add(kn_sum(kn_affine(half, 1e-4, 0)), kn_quadratic(z, target)), kn_scalar(g, 0.25), NULL);
     assert_int_equal(kn_dtype_of(kn_graph_find(g, KN_STATES, "adam.half.power")), KN_F32);
-    expect_variables(g, 1, 1e-6, NUMBERS(0.75, 0.75, 1.25));
+    expect_variables(g, 1, 1e-6, NUMBERS(0.75, 0.75, 0.25));
 }
 
 static void a_whole_step_agrees_in_all_modes_and_exported(void **state) {

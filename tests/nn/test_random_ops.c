@@ -72,7 +72,7 @@ static void rounding_stays_inside_the_range(void **state) {
                  {KN_F32, 3, 3, 3, 3}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         kn_graph *g = kn_graph_new();
-        kn_value x = kn_uniform(g, cases[i].dtype, KN_SHAPE(4096), cases[i].lo, cases[i].hi);
+        kn_value x = kn_uniform(g, cases[i].dtype, KN_SHAPE(N), cases[i].lo, cases[i].hi);
         expect_values(kn_stack(2, (kn_value[]){kn_min(x), kn_max(x)}, 0), 0,
                       NUMBERS(cases[i].least, cases[i].greatest));
     }
