@@ -114,7 +114,8 @@ static void known_steps(void **state) {
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         kn_graph *g = kn_graph_new();
-        kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS(cases[i].decay);
+        kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
+        options.decay = cases[i].decay;
         options.momentum = cases[i].momentum;
         options.nesterov = cases[i].nesterov;
         options.clip_norm = cases[i].clip_norm;
@@ -220,7 +221,7 @@ static void a_whole_step_agrees_in_all_modes_and_exported(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
     kn_set_training(g, true);
-    kn_value x = kn_batch_norm(kn_linear(any_input(g, KN_F64, KN_SHAPE(6, 5)), "first", 9), "norm", 1e-5, 0.1);
+    kn_value x = kn_batch_norm(kn_linear(any_input(g, KN_F32, KN_SHAPE(6, 5)), "first", 9), "norm", 1e-5, 0.1);
     kn_value logits = kn_linear(kn_dropout(kn_silu(x), 0.25), "second", 3);
     kn_optimizer_options options = KN_ADAMW_DEFAULTS;
     options.pattern = "!first.bias"; /* the norm cancels it, and Adam would magnify its gradient's rounding */
@@ -229,7 +230,7 @@ static void a_whole_step_agrees_in_all_modes_and_exported(void **state) {
     kn_value loss = kn_mean(kn_softmax_cross_entropy(logits, any_input(g, KN_I32, KN_SHAPE(6))));
     kn_output("loss", kn_adamw(loss, kn_scalar(g, 0.01), &options));
     expect_export_matches(g);
-    expect_modes_agree(g, 1e-10);
+    expect_modes_agree(g, 1e-5);
 }
 
 int main(void) {

@@ -154,8 +154,9 @@ static kn_value training(generator *gen, kn_value x) {
                      : kn_mul(x, kn_parameter(name, kn_uniform(gen->graph, gen->real, kn_shape_of(x), -1, 1)));
     char pattern[80];
     snprintf(pattern, sizeof pattern, y->op == IR_MUL ? "%s" : "%s.*", name);
-    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS(0.1 * draw(gen, 2));
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
     int method = draw(gen, 4);
+    options.decay = 0.1 * draw(gen, 2);
     options.name = name;
     options.pattern = pattern;
     options.clip_norm = 0.0137 * draw(gen, 2);

@@ -61,7 +61,7 @@ typedef struct kn_optimizer_options {
     const kn_value *gradients; /* in place of the loss, which may then be NULL: one for each of the list, or NULL */
     int group_count;
     const kn_parameter_group *groups; /* a trained parameter follows the first that names it */
-    double decay;                     /* of the weights */
+    double decay;                     /* of the weights; NaN for 0, or 0.01 in AdamW */
     double clip_norm;                 /* the largest norm of all gradients together; 0 for no limit */
     int64_t accumulate;               /* takes a step on every so many runs, with the mean of their gradients */
     double momentum;                  /* SGD */
@@ -69,17 +69,32 @@ typedef struct kn_optimizer_options {
     double beta1, beta2, eps;         /* Adam and AdamW */
 } kn_optimizer_options;
 typedef kn_optimizer_options kn_sgd_options, kn_adam_options;
-#define KN_OPTIMIZER_DEFAULTS(decay)                                                                                   \
-    {sizeof(kn_optimizer_options), NULL, NULL, 0, NULL, NULL, 0, NULL, decay, 0, 1, 0, false, 0.9, 0.999, 1e-8}
-#define KN_SGD_DEFAULTS KN_OPTIMIZER_DEFAULTS(0)
-#define KN_ADAM_DEFAULTS KN_OPTIMIZER_DEFAULTS(0)
-#define KN_ADAMW_DEFAULTS KN_OPTIMIZER_DEFAULTS(0.01)
+#define KN_OPTIMIZER_DEFAULTS                                                                                          \
+    {sizeof(kn_optimizer_options),                                                                                     \
+     NULL,                                                                                                             \
+     NULL,                                                                                                             \
+     0,                                                                                                                \
+     NULL,                                                                                                             \
+     NULL,                                                                                                             \
+     0,                                                                                                                \
+     NULL,                                                                                                             \
+     __builtin_nan(""),                                                                                                \
+     0,                                                                                                                \
+     1,                                                                                                                \
+     0,                                                                                                                \
+     false,                                                                                                            \
+     0.9,                                                                                                              \
+     0.999,                                                                                                            \
+     1e-8}
+#define KN_SGD_DEFAULTS KN_OPTIMIZER_DEFAULTS
+#define KN_ADAM_DEFAULTS KN_OPTIMIZER_DEFAULTS
+#define KN_ADAMW_DEFAULTS KN_OPTIMIZER_DEFAULTS
 
 /* Stochastic gradient descent, as PyTorch's. With momentum, its state is NAME.PARAMETER.velocity. */
 KN_API kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *options);
 /* Adam, as PyTorch's: the decay is added to the gradient. Its state is NAME.steps, NAME.PARAMETER.mean and .power. */
 KN_API kn_value kn_adam(kn_value loss, kn_value rate, const kn_optimizer_options *options);
-/* Adam, but each step first multiplies the parameter by 1 - rate * decay. The default decay is 0.01. */
+/* Adam, but each step first multiplies the parameter by 1 - rate * decay. */
 KN_API kn_value kn_adamw(kn_value loss, kn_value rate, const kn_optimizer_options *options);
 /* Replaces each of the gradients by itself times min(1, limit / (norm + 1e-6)), and returns the norm: the Euclidean
  * length of all of them together. */

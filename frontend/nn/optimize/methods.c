@@ -54,24 +54,25 @@ kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *given)
     if (!READ_OPTIONS(o, given)) return refuse(rate, OPTIONS_NOT_INITIALISED);
     if (!(o.momentum >= 0)) return refuse(rate, "the momentum must not be negative, but is %g", o.momentum);
     if (o.nesterov && o.momentum == 0) return refuse(rate, "Nesterov's method needs a momentum");
-    return optimize(&(method){"sgd", {o.momentum != 0 ? "velocity" : NULL}, false, sgd_step}, loss, rate, &o);
+    return optimize(&(method){"sgd", {o.momentum != 0 ? "velocity" : NULL}, false, 0, sgd_step}, loss, rate, &o);
 }
 
-static kn_value adam(const char *name, void (*step)(update *), kn_optimizer_options o, kn_value loss, kn_value rate,
+static kn_value adam(const char *name, void (*step)(update *), double decay, kn_value loss, kn_value rate,
                      const kn_optimizer_options *given) {
     if (!begin_optimizer(name, loss, rate)) return refused(loss ? loss : rate);
+    kn_optimizer_options o = KN_ADAM_DEFAULTS;
     if (!READ_OPTIONS(o, given)) return refuse(rate, OPTIONS_NOT_INITIALISED);
     if (!(o.beta1 >= 0 && o.beta1 < 1 && o.beta2 >= 0 && o.beta2 < 1))
         return refuse(rate, "the betas must be in [0, 1), not %g and %g", o.beta1, o.beta2);
     if (!(o.eps > 0)) return refuse(rate, "eps must be positive, not %g", o.eps);
     if (o.momentum != 0 || o.nesterov) return refuse(rate, "momentum and nesterov are options of SGD; set beta1");
-    return optimize(&(method){name, {"mean", "power"}, true, step}, loss, rate, &o);
+    return optimize(&(method){name, {"mean", "power"}, true, decay, step}, loss, rate, &o);
 }
 
 kn_value kn_adam(kn_value loss, kn_value rate, const kn_optimizer_options *options) {
-    return adam("adam", adam_step, (kn_optimizer_options)KN_ADAM_DEFAULTS, loss, rate, options);
+    return adam("adam", adam_step, 0, loss, rate, options);
 }
 
 kn_value kn_adamw(kn_value loss, kn_value rate, const kn_optimizer_options *options) {
-    return adam("adamw", adamw_step, (kn_optimizer_options)KN_ADAMW_DEFAULTS, loss, rate, options);
+    return adam("adamw", adamw_step, 0.01, loss, rate, options);
 }

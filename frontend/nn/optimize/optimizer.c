@@ -42,7 +42,7 @@ static void check_rate(ir_graph *g, const ir_node *rate) {
 }
 
 static void check_decay(ir_graph *g, double decay) {
-    if (!(decay >= 0)) ir_fail(g, "the decay must not be negative, but is %g", decay);
+    if (decay < 0) ir_fail(g, "the decay must not be negative, but is %g", decay);
 }
 
 /* The caller's groups may be of an older, shorter struct. */
@@ -72,7 +72,7 @@ static void check_options(const optimizer *o) {
         if (!group.pattern && !group.count) ir_fail(g, "group %d has neither a pattern nor a list", i);
         if (group.pattern) kn_select_parameters(g, group.pattern, &(int){0});
         if (group.rate) check_rate(g, group.rate);
-        if (!isnan(group.decay)) check_decay(g, group.decay);
+        check_decay(g, group.decay);
     }
 }
 
@@ -185,6 +185,7 @@ static void accumulate(optimizer *o) {
 
 static void step_parameter(const optimizer *o, ir_node *parameter, ir_node *gradient) {
     kn_parameter_group group = group_of(o, parameter);
+    double decay = isnan(group.decay) ? o->options->decay : group.decay;
     kn_dtype real = dtype_part(gradient->dtype);
     int slot_count = 0, parts = real == gradient->dtype ? 1 : 2;
     ir_node *slots[MOST_SLOTS];
@@ -197,7 +198,7 @@ static void step_parameter(const optimizer *o, ir_node *parameter, ir_node *grad
                         .gradient = complex_part(gradient, p),
                         .rate = kn_cast(group.rate ? group.rate : o->rate, real),
                         .steps = o->steps ? ir_cast(o->steps, real) : NULL,
-                        .decay = isnan(group.decay) ? o->options->decay : group.decay};
+                        .decay = isnan(decay) ? o->method->default_decay : decay};
         for (int i = 0; i < slot_count; i++) u[p].slots[i] = complex_part(slots[i], p);
         o->method->step(&u[p]);
     }

@@ -17,6 +17,7 @@ typedef struct method {
     const char *name;
     const char *slots[MOST_SLOTS]; /* its state for each parameter, which starts at zero */
     bool counts_steps;
+    double default_decay;
     void (*step)(update *u); /* replaces the parameter and the slots */
 } method;
 
