@@ -11,7 +11,7 @@ static kn_value batch_norm(op_case *c, bool trains) {
     kn_value x = SHAPED(3, 5, 7), weight = SHAPED(5), bias = SHAPED(5);
     kn_set_training(c->graph, trains);
     if (trains)
-        return kn_add(kn_batch_norm(x, "norm", 0.1, 0.25), kn_batch_norm_with(x, weight, bias, NULL, NULL, 0.1, 0));
+        return kn_batch_norm_with(kn_tanh(kn_batch_norm(x, "norm", 0.1, 0.25)), weight, bias, NULL, NULL, 0.1, 0);
     kn_value mean = operand(c, floating, KN_SHAPE(5), MODERATE, 0);
     return kn_batch_norm_with(x, weight, bias, mean, operand(c, floating, KN_SHAPE(5), ABOVE_ZERO, 0), 0.1, 0.25);
 }
