@@ -188,6 +188,8 @@ static void parse_name(parser *p, ir_node *n) {
     n->name = scan_string(&p->s);
     if (n->op == IR_EXTERN && !is_c_identifier(n->name))
         scan_fail(&p->s, "the name \"%s\" is not a C identifier", n->name);
+    if (n->op == IR_EXTERN && after_prefix(n->name, "cblas_")) /* it would be linked, and called with other arguments */
+        scan_fail(&p->s, "the name \"%s\" belongs to BLAS", n->name);
     if (is_named_source(n->op) &&
         (ir_find_variable(p->graph, n->name) || names_get(&p->graph->inputs_by_name, n->name)))
         scan_fail(&p->s, "\"%s\" is declared already", n->name);

@@ -82,6 +82,7 @@ static void errors_give_line_and_column(void **unused) {
         {X "%y = constant : f32[] [nan:0x1]", "3:28: these are not the bits of a NaN"},
         {X "%y = constant : f32[] stored \"c\"", "3:30: tensor \"c\" is stored, but no `tensors` line"},
         {X "%y = extern \"a.b\"", "3:13: the name \"a.b\" is not a C identifier"},
+        {X "%y = extern \"cblas_sgemm\"", "3:13: the name \"cblas_sgemm\" belongs to BLAS"},
         {X "output \"y\" %x\noutput \"y\" %x", "4:8: there is already an output \"y\""},
         {X "update \"x\" %x", "3:8: \"x\" is not a parameter or a state"},
         {W "update \"w\" %x\nupdate \"w\" %x", "5:8: \"w\" has an update already"},

@@ -5,7 +5,7 @@ static void put_safetensors(const char *header, const void *data, size_t bytes) 
     char file[1024];
     uint64_t length = strlen(header);
     memcpy(file, &length, 8);
-    memcpy(file + 8, header, length);
+    memcpy(file + 8, header, length + 1);
     memcpy(file + 8 + length, data, bytes);
     put_file("t", file, 8 + length + bytes);
 }
@@ -15,7 +15,7 @@ static void put_npy(int version, const char *header, const void *data, size_t by
     size_t length = strlen(header), start = version == 1 ? 10 : 12;
     file[6] = (char)version;
     memcpy(file + 8, &length, start - 8);
-    memcpy(file + start, header, length);
+    memcpy(file + start, header, length + 1);
     memcpy(file + start + length, data, bytes);
     put_file("t.npy", file, start + length + bytes);
 }
