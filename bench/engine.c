@@ -35,11 +35,8 @@ static void *random_buffer(const kn_tensor *t, int classes, uint32_t *state) {
     return data;
 }
 
-engine engine_start(const workload *w, kn_mode mode, kn_matmul_choice matmul) {
-    kn_compile_options options = KN_COMPILE_DEFAULTS;
+engine engine_start(const workload *w, kn_compile_options options) {
     kn_error error;
-    options.mode = mode;
-    options.matmul = matmul;
     double began = now();
     kn_graph *g = kn_graph_new();
     w->build(g);

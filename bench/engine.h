@@ -17,7 +17,7 @@ void require(bool ok, const kn_error *error);
 double median(double *values, int count);
 
 /* The inputs are the same for every engine of a workload. */
-engine engine_start(const workload *w, kn_mode mode, kn_matmul_choice matmul);
+engine engine_start(const workload *w, kn_compile_options options);
 void engine_run(const engine *e);
 /* The mean seconds of a run, over about `seconds`, after one that warms the caches. */
 double engine_time(const engine *e, double seconds);

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #define ROUND_SECONDS 0.03
-#define USAGE "usage: kiln_bench [--show | --blas | --variants | --serve] [WORKLOAD...]\n"
+#define USAGE                                                                                                          \
+    "usage: kiln_bench [--variants | --profile | --blas | --show] [WORKLOAD...]\n"                                     \
+    "KILN_BENCH_CPU=x86-64-v3 compiles for an older CPU.\n"
 
 const workload *find_workload(const char *name) {
     for (int table = 0; table < 2; table++)
@@ -13,6 +15,15 @@ const workload *find_workload(const char *name) {
             if (strcmp(w->name, name) == 0) return w;
     fprintf(stderr, "there is no workload \"%s\"\n" USAGE, name);
     exit(2);
+}
+
+static kn_compile_options chosen = KN_COMPILE_DEFAULTS;
+
+static engine start(const workload *w, kn_mode mode, kn_matmul_choice matmul) {
+    kn_compile_options options = chosen;
+    options.mode = mode;
+    options.matmul = matmul;
+    return engine_start(w, options);
 }
 
 /* Their median times, taken in alternation. */
@@ -24,7 +35,7 @@ static void race(const engine *engines, double *times) {
 }
 
 static void measure(const workload *w) {
-    engine engines[2] = {engine_start(w, KN_FUSED, KN_MATMUL_AUTO), engine_start(w, KN_EAGER, KN_MATMUL_AUTO)};
+    engine engines[2] = {start(w, KN_FUSED, KN_MATMUL_AUTO), start(w, KN_EAGER, KN_MATMUL_AUTO)};
     double times[2], rate, ceiling = w->flops ? peak_flops() : peak_bandwidth((size_t)w->bytes);
     race(engines, times);
     rate = (w->flops + w->bytes) / times[0];
@@ -35,7 +46,7 @@ static void measure(const workload *w) {
 }
 
 static void against_blas(const workload *w) {
-    engine engines[2] = {engine_start(w, KN_FUSED, KN_MATMUL_GENERATED), engine_start(w, KN_FUSED, KN_MATMUL_BLAS)};
+    engine engines[2] = {start(w, KN_FUSED, KN_MATMUL_GENERATED), start(w, KN_FUSED, KN_MATMUL_BLAS)};
     double times[2];
     race(engines, times);
     printf("%-16s generated %11.2f us, OpenBLAS %11.2f us, %5.2fx\n", w->name, 1e6 * times[0], 1e6 * times[1],
@@ -43,11 +54,26 @@ static void against_blas(const workload *w) {
     for (int i = 0; i < 2; i++) engine_free(&engines[i]);
 }
 
+static void profile(const workload *w) {
+    chosen.profile = true;
+    engine e = engine_start(w, chosen);
+    engine_run(&e);
+    kn_runner_clear_profile(e.runner);
+    engine_time(&e, ROUNDS * ROUND_SECONDS);
+    printf("%s:\n%6s %10s %8s %6s\n", w->name, "kernel", "us a call", "GFLOP/s", "GB/s");
+    const kn_kernel_profile *k;
+    for (int i = 0; (k = kn_runner_profile(e.runner, 0, i)); i++) {
+        double each = k->seconds / (double)k->calls;
+        printf("%6d %10.1f %8.1f %6.1f  %s\n", i, 1e6 * each, 1e-9 * k->flops / each, 1e-9 * k->bytes / each, k->ops);
+    }
+    engine_free(&e);
+}
+
 static void show(const workload *w) {
     kn_error error;
     kn_graph *g = kn_graph_new();
     w->build(g);
-    char *kernels = kn_show(g, KN_STAGE_KERNELS, NULL, &error);
+    char *kernels = kn_show(g, KN_STAGE_KERNELS, &chosen, &error);
     require(kernels != NULL, &error);
     printf("%s:\n%s", w->name, kernels);
     kn_free(kernels);
@@ -61,6 +87,8 @@ int main(int argc, char **argv) {
     void (*act)(const workload *) = strcmp(option, "--show") == 0   ? show
                                     : strcmp(option, "--blas") == 0 ? against_blas
                                                                     : measure;
+    if (strcmp(option, "--profile") == 0) act = profile;
+    chosen.cpu = getenv("KILN_BENCH_CPU");
     if (strcmp(option, "--serve") == 0) {
         serve();
         return 0;

@@ -33,7 +33,7 @@ void serve(void) {
         const char *command = strtok(line, " \n"), *argument = strtok(NULL, " \n");
         if (strcmp(command, "load") == 0) {
             engine_free(&e);
-            e = engine_start(find_workload(argument), KN_FUSED, KN_MATMUL_AUTO);
+            e = engine_start(find_workload(argument), (kn_compile_options)KN_COMPILE_DEFAULTS);
             write_case(&e, strtok(NULL, "\n"));
             printf("%.9g\n", e.compile_seconds);
         } else {

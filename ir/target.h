@@ -34,9 +34,9 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 enum {
     CACHE_LINE_BYTES = 64,
     KERNEL_CALL_CYCLES = 60,
-    FORK_JOIN_CYCLES = 5000, /* with the data that then moves between cores */
-    STAGE_CYCLES = 25,       /* entering and leaving a stage's loops, for each tile */
-    HORIZONTAL_CYCLES = 12,  /* combining a vector's lanes */
+    FORK_JOIN_CYCLES = 10000, /* with the data that then moves between cores */
+    STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
+    HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,
     RUN_START_BYTES = 192, /* what the prefetcher loses on each separate run of far memory */
     MOST_TASKS = 64,
