@@ -3,7 +3,6 @@
 
 /* Promotes and broadcasts the operands, which have to have rows. */
 static kn_dtype unify_rows(int count, kn_value *values) {
-    broadcast_together(count, (kn_value[]){values[0], values[count - 1]});
     if (!values[0]->rank && !values[count - 1]->rank) ir_fail(values[0]->graph, "%s has no rows", IR_TYPE(values[0]));
     kn_dtype type = unify_tensors(count, values, AS_FLOAT);
     broadcast_together(count, values);

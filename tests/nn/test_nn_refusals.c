@@ -1,5 +1,6 @@
 /* Each way to misuse a network op or an optimizer gives an error that names the op, the cause and the caller's line. */
 #include "tests/support/expect.h"
+#include <stdlib.h>
 
 static kn_graph *g;
 static kn_conv_options conv;
@@ -220,6 +221,40 @@ static void lists_and_groups(void **state) {
     REFUSED("the rate must be a real scalar", group.pattern = "w", group.rate = w, train_group(&group));
 }
 
+static void *allocate_until(void *left, size_t bytes, size_t alignment) {
+    void *memory;
+    return (*(long *)left)-- == 0 || posix_memalign(&memory, alignment, bytes) ? NULL : memory;
+}
+
+static void release(void *left, void *memory) {
+    (void)left;
+    free(memory);
+}
+
+static void each_failed_allocation_is_an_error(void **state) {
+    (void)state;
+    long left = -1;
+    kn_set_allocator(&(kn_allocator){allocate_until, release, &left});
+    for (long failing = 0; left < 0; failing++) {
+        left = failing;
+        start();
+        kn_set_training(g, true);
+        kn_value x = kn_conv_transpose(kn_input(g, "x", KN_F32, KN_SHAPE(2, 3, 4, 3)), "up", 2, KN_SHAPE(2), NULL);
+        x = kn_dropout(kn_batch_norm(x, "norm", 1e-5, 0.1), 0.5);
+        group.pattern = "*.bias,norm.*";
+        optimizer.group_count = 1;
+        optimizer.groups = &group;
+        optimizer.clip_norm = 1;
+        optimizer.accumulate = 2;
+        kn_adamw(kn_sum(kn_orthogonality(kn_attention(x, x, x, NULL))), rate, &optimizer);
+        kn_error error;
+        assert_int_equal(kn_graph_ok(g, &error), left >= 0);
+        if (g && left < 0) assert_int_equal(error.status, KN_ERROR_MEMORY);
+        kn_graph_free(g);
+    }
+    use_guarded_allocator();
+}
+
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {
@@ -231,6 +266,7 @@ int main(void) {
         cmocka_unit_test(losses),
         cmocka_unit_test(assignments_and_optimizers),
         cmocka_unit_test(lists_and_groups),
+        cmocka_unit_test(each_failed_allocation_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

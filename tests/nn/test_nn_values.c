@@ -118,6 +118,14 @@ static void a_fully_masked_row_is_zeros_with_finite_gradients(void **state) {
                   NUMBERS(0, 6, 0, 0, -2, 2, 0.5, 0.5, 0, 6, 0, 0, -2, 2, 0.5, 0.5, 0, 4, 0, 0, 0, 0, 1, 0));
 }
 
+static void attention_at_the_highest_rank(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value q = any_input(g, KN_F64, KN_SHAPE(2, 1, 1, 2, 1, 4, 3, 2));
+    kn_value k = any_input(g, KN_F64, KN_SHAPE(2, 1, 1, 2, 1, 2, 5, 2));
+    expect_gradients_match(kn_attention(q, k, k, NULL));
+}
+
 static void causal_offsets_of_any_size(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
@@ -315,6 +323,7 @@ int main(void) {
         cmocka_unit_test(rms_norm_gradient_keeps_eps),
         cmocka_unit_test(half_types_round_once),
         cmocka_unit_test(a_fully_masked_row_is_zeros_with_finite_gradients),
+        cmocka_unit_test(attention_at_the_highest_rank),
         cmocka_unit_test(causal_offsets_of_any_size),
         cmocka_unit_test(decoding_from_a_cache_equals_attention_over_the_prefix),
         cmocka_unit_test(rope_turns_its_pairs),

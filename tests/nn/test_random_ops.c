@@ -138,6 +138,20 @@ static void each_iteration_has_a_stream_of_its_own(void **state) {
     expect_modes_agree(g, 0);
 }
 
+static void dropped(const kn_value *in, kn_value *out, void *context) {
+    (void)context;
+    out[0] = kn_dropout(in[0], 0.5);
+}
+
+static void a_checkpoint_replays_its_mask(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_set_training(g, true);
+    kn_value x = given(g, KN_F32, KN_SHAPE(1000), NUMBERS(1)), y;
+    kn_checkpoint(g, dropped, NULL, 1, &x, 1, &y);
+    expect_values(kn_equal(y, kn_grad(kn_sum(y), x)), 0, NUMBERS(1));
+}
+
 static void the_same_draws_in_any_mode_and_on_any_threads(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
@@ -206,6 +220,7 @@ int main(void) {
         cmocka_unit_test(bernoulli_follows_each_probability),
         cmocka_unit_test(calls_runs_and_seeds_have_streams_of_their_own),
         cmocka_unit_test(each_iteration_has_a_stream_of_its_own),
+        cmocka_unit_test(a_checkpoint_replays_its_mask),
         cmocka_unit_test(the_same_draws_in_any_mode_and_on_any_threads),
         cmocka_unit_test(dropout_has_a_mask_for_each_call_which_its_gradient_shares),
         cmocka_unit_test(a_shared_mask_is_constant_along_its_axes_of_one),
