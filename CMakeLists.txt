@@ -81,7 +81,8 @@ add_custom_command(TARGET kiln_runtime_static POST_BUILD VERBATIM
 
 # The pool's threads outlive any caller, so the libraries are never unloaded.
 foreach(library kiln kiln_runtime)
-    target_link_options(${library} PRIVATE LINKER:-z,nodelete)
+    target_link_options(${library} PRIVATE LINKER:-z,nodelete
+                        LINKER:--version-script=${PROJECT_SOURCE_DIR}/frontend/package/exports.map)
     set_target_properties(${library} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 endforeach()
 

@@ -217,6 +217,16 @@ static void parse_options(arguments *a, int argc, char **argv) {
     while (optind < argc) add_string(&a->operands, argv[optind++]);
 }
 
+static void protect_tensor_files(const arguments *a, const char *destination) {
+    const strings lists[] = {a->inputs, a->data, a->validate};
+    for (int list = 0; destination && list < COUNT(lists); list++)
+        for (int i = 0; i < lists[list].count; i++) {
+            const char *path = lists[list].at[i], *equals = strchr(path, '=');
+            if (same_file(destination, path) || (equals && same_file(destination, equals + 1)))
+                fail_usage(a, "%s is an input, and would be replaced; name another file", destination);
+        }
+}
+
 static void check_combination(const arguments *a) {
     int flag = a->command->flag;
     if (!a->operands.count && !a->entries.count) fail_usage(a, "%s is missing", flag == CHECK ? "DIR" : "MODEL");
@@ -246,6 +256,8 @@ arguments parse_arguments(int argc, char **argv) {
     a.command = find_command(argv[1]);
     parse_options(&a, argc - 1, argv + 1);
     check_combination(&a);
+    protect_tensor_files(&a, a.output);
+    protect_tensor_files(&a, a.checkpoint);
     return a;
 }
 

@@ -35,6 +35,8 @@ double seconds_now(void);
 bool ends_with(const char *text, const char *suffix);
 /* Fails now, and not after the work, if the file could not be made. */
 void require_writable(const char *path);
+/* Whether both exist and are one file, by whatever path. */
+bool same_file(const char *a, const char *b);
 /* SplitMix64. */
 uint64_t next_random(uint64_t *state);
 
@@ -92,6 +94,8 @@ void add_tensor(tensors *list, kn_tensor t);
 const kn_tensor *find_tensor(tensors list, const char *name);
 /* From files given as FILE or NAME=FILE, the tensors that have the wanted names, and any that were given a name. */
 tensors load_tensors(strings files, strings wanted);
+/* The same; the files' other tensors are added to `others`. */
+tensors load_all_tensors(strings files, strings wanted, tensors *others);
 
 /* ---- model.c ---- */
 
@@ -112,7 +116,7 @@ bool is_batch_dimension(const model *m, const char *name);
 bool has_open_shapes(tensors inputs, tensors examples);
 void require_inputs_known(const kn_graph *g, tensors given);
 /* For a command that takes MODEL [-i FILE]...; `given` may be NULL. */
-kn_graph *graph_from_arguments(const arguments *a, tensors *given);
+kn_graph *graph_from_arguments(const arguments *a, model *m, tensors *given);
 /* "a, b and c", cut short if there are many. */
 const char *list_text(strings names);
 kn_tensor describe(const kn_graph *g, kn_role role, const char *name);

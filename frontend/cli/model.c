@@ -93,6 +93,33 @@ static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, 
     return keep_graph(g);
 }
 
+static _Noreturn void fail_shape(const kn_tensor *input, const kn_tensor *given) {
+    kn_shape with_rows = input->shape;
+    with_rows.dims[0] = given->shape.dims[0];
+    fail("the input \"%s\" is %s, but its file holds %s%s", input->name, type_text(input->dtype, input->shape),
+         type_text(given->dtype, given->shape),
+         same_shape(with_rows, given->shape)
+             ? format("; if the first axis is the batch, add --dim batch=%lld", (long long)given->shape.dims[0])
+             : "");
+}
+
+/* A model with a fixed batch size is imported with that, and only then given `batch` rows. */
+static tensors with_declared_rows(const model *m, tensors examples, int64_t batch) {
+    tensors fitting = {0};
+    for (int i = 0; i < examples.count; i++) {
+        kn_tensor example = examples.at[i];
+        const kn_tensor *input = find_tensor(m->inputs, example.name);
+        int64_t rows = input && input->shape.rank > 0 && example.shape.rank > 0 ? input->shape.dims[0] : -1;
+        if (rows >= 0 && rows != example.shape.dims[0]) {
+            if (example.shape.dims[0] != batch) fail_shape(input, &example);
+            example.shape.dims[0] = rows;
+            example.data = NULL;
+        }
+        add_tensor(&fitting, example);
+    }
+    return fitting;
+}
+
 kn_graph *make_graph(model *m, strings dims, tensors examples) {
     kn_onnx_dim *named = NEW(kn_onnx_dim, dims.count), dim;
     int count = 0;
@@ -109,22 +136,8 @@ kn_graph *make_graph(model *m, strings dims, tensors examples) {
             count += at == count;
         }
     }
-    kn_graph *g = m->graph;
+    kn_graph *g = m->onnx ? import(m, count, named, with_declared_rows(m, examples, batch)) : m->graph;
     m->graph = NULL;
-    if (m->onnx) {
-        tensors fitting = {0};
-        for (int i = 0; i < examples.count; i++) {
-            kn_tensor example = examples.at[i];
-            const kn_tensor *input = find_tensor(m->inputs, example.name);
-            if (input && input->shape.rank > 0 && example.shape.rank > 0 && example.shape.dims[0] == batch &&
-                input->shape.dims[0] >= 0 && input->shape.dims[0] != batch) {
-                example.shape.dims[0] = input->shape.dims[0];
-                example.data = NULL;
-            }
-            add_tensor(&fitting, example);
-        }
-        g = import(m, count, named, fitting);
-    }
     if (!g) g = keep_graph(kn_graph_load(m->path, &last_error));
     return batch < 0 ? g : keep_graph(kn_graph_with_batch(g, batch, 0, NULL, &last_error));
 }
@@ -135,12 +148,14 @@ void require_inputs_known(const kn_graph *g, tensors given) {
             fail("the model has no input \"%s\"; it has %s", given.at[i].name, list_text(graph_names(g, KN_INPUTS)));
 }
 
-kn_graph *graph_from_arguments(const arguments *a, tensors *given) {
-    model m = open_model(a->operands.at[0]);
-    tensors examples = load_tensors(a->inputs, input_names(&m));
-    kn_graph *g = make_graph(&m, a->dims, examples);
-    require_inputs_known(g, examples);
-    if (given) *given = examples;
+kn_graph *graph_from_arguments(const arguments *a, model *m, tensors *given) {
+    /* An ONNX input that has a default is only an input if it is supplied, so the importer sees every tensor. */
+    tensors others = {0}, named = load_all_tensors(a->inputs, input_names(m), &others), all = named;
+    for (int i = 0; i < others.count; i++)
+        if (!find_tensor(all, others.at[i].name)) add_tensor(&all, others.at[i]);
+    kn_graph *g = make_graph(m, a->dims, all);
+    require_inputs_known(g, named);
+    if (given) *given = all;
     return g;
 }
 
@@ -232,14 +247,8 @@ kn_runner *start_runner(const arguments *a, kn_program *program, kn_weights *wei
 }
 
 const void *input_data(const kn_tensor *input, const kn_tensor *given) {
-    if (same_shape(input->shape, given->shape)) return converted(given, input->dtype).data;
-    kn_shape with_rows = input->shape;
-    with_rows.dims[0] = given->shape.dims[0];
-    fail("the input \"%s\" is %s, but its file holds %s%s", input->name, type_text(input->dtype, input->shape),
-         type_text(given->dtype, given->shape),
-         same_shape(with_rows, given->shape)
-             ? format("; if the first axis is the batch, add --dim batch=%lld", (long long)given->shape.dims[0])
-             : "");
+    if (!same_shape(input->shape, given->shape)) fail_shape(input, given);
+    return converted(given, input->dtype).data;
 }
 
 void **output_buffers(const kn_program *program, int entry) {

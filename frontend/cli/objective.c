@@ -90,5 +90,7 @@ void add_optimizer(const arguments *a, kn_value loss) {
     (a->optimizer == OPTIMIZER_SGD     ? kn_sgd
      : a->optimizer == OPTIMIZER_ADAMW ? kn_adamw
                                        : kn_adam)(loss, rate, &options);
-    require(kn_graph_ok(g, &last_error));
+    if (kn_graph_ok(g, &last_error)) return;
+    fail("%s%s", last_error.message,
+         strstr(last_error.message, "assigned twice") ? "\nThe model has an optimizer already; give one without." : "");
 }

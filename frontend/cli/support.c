@@ -110,6 +110,12 @@ void require_writable(const char *path) {
     if (access(dirname(format("%s", path)), W_OK | X_OK) != 0) fail("cannot write %s: %s", path, strerror(errno));
 }
 
+bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 uint64_t next_random(uint64_t *state) {
     uint64_t x = *state += UINT64_C(0x9e3779b97f4a7c15);
     x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);

@@ -138,7 +138,9 @@ static void add_unnamed(tensors *found, strings wanted, const kn_weights *file, 
     add_tensor(found, t);
 }
 
-tensors load_tensors(strings files, strings wanted) {
+tensors load_tensors(strings files, strings wanted) { return load_all_tensors(files, wanted, &(tensors){0}); }
+
+tensors load_all_tensors(strings files, strings wanted, tensors *others) {
     tensors found = {0};
     kn_weights **unnamed = NEW(kn_weights *, files.count);
     for (int f = 0; f < files.count; f++) {
@@ -154,6 +156,8 @@ tensors load_tensors(strings files, strings wanted) {
         for (int i = 0; i < wanted.count; i++)
             if (kn_weights_find(file, wanted.at[i])) add_once(&found, kn_weights_find(file, wanted.at[i]), path);
         if (found.count == before) unnamed[f] = file;
+        for (int i = 0; !unnamed[f] && i < kn_weights_count(file); i++)
+            if (!find_tensor(found, kn_weights_at(file, i)->name)) add_tensor(others, *kn_weights_at(file, i));
     }
     for (int f = 0; f < files.count; f++)
         if (unnamed[f]) add_unnamed(&found, wanted, unnamed[f], files.at[f]);

@@ -51,6 +51,7 @@ static void bad_usage_is_status_2(void **state) {
         {"kiln train m.kiln --of y --data d --loss mse", "--loss needs --label"},
         {"kiln export m.kiln", "-o is missing"},
         {"kiln export m.kiln -o m.o --entry m.kiln", "NAME=MODEL"},
+        {"kiln run m.kiln -i x=in.safetensors -o ./in.safetensors", "would be replaced"},
         {"kiln check", "DIR is missing"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) expect_complaint(2, cases[i][0], cases[i][1]);
@@ -119,6 +120,8 @@ static void grad_adds_outputs_or_updates(void **state) {
     expect_tensor("out.safetensors", "grad.layer.w", 1e-5, NUMBERS(12, 23));
     expect_tensor("out.safetensors", "grad.layer.b", 1e-5, NUMBERS(12));
     assert_null(strstr(printed, "grad.x"));
+    shell(0, "kiln grad g.kiln --of grad.layer.b --wrt layer.b -o h.kiln && kiln run h.kiln -i doubles.npy");
+    expect_text(printed, "grad.grad.layer.b f32[] = 2\n");
     shell(0,
           "kiln grad m.kiln --of y --wrt 'x,*.b' --weights w.safetensors -o g.kiln && kiln run g.kiln -i doubles.npy");
     expect_text(printed, "grad.x f32[2,2] = [10, 100, 10, 100]\ngrad.layer.b f32[] = 4\n");
@@ -126,6 +129,7 @@ static void grad_adds_outputs_or_updates(void **state) {
     expect_text(printed, "adamw.layer.w.mean");
     assert_null(strstr(printed, "adamw.layer.b"));
     expect_complaint(1, "kiln show s.kiln --dim batch=3", "holds derivatives");
+    expect_complaint(1, "kiln grad s.kiln --of loss --optimizer sgd -o t.kiln", "has an optimizer already");
 }
 
 static void an_exported_step_trains(void **state) {

@@ -89,7 +89,11 @@ static void dimensions_come_from_files_or_options(void **state) {
     assert_string_equal(printed, "y f32[3,2] = [11, 22, 13, 24, 14, 26]\ny f32[3,2] = [11, 22, 13, 24, 14, 26]\n");
     shell(0, "kiln show open.onnx --dim N=5 --parameters");
     expect_text(printed, "f32[5,2]");
-    expect_complaint(1, "kiln show open.onnx", "--dim");
+    shell(0, "kiln show open.onnx --parameters");
+    expect_text(printed, "f32[1,2]");
+    expect_text(complained, "--dim N=");
+    expect_complaint(1, "kiln bench open.onnx", "--dim");
+    expect_complaint(1, "kiln run one.onnx -i data.safetensors", "--dim batch=3");
     expect_complaint(1, "kiln show open.onnx --dim M=5", "\"M\"");
     expect_complaint(1, "kiln run open.onnx --dim N=5 -i data.safetensors", "N");
     shell(0, "kiln export open.onnx -o net.o --entry small=open.onnx,N=1 --entry large=open.onnx,N=7 && cat net.h");
@@ -105,6 +109,17 @@ static void an_input_may_decide_a_shape(void **state) {
     SAVE("shape.npy", {"", KN_I32, KN_SHAPE(2), (int32_t[]){1, -1}});
     shell(0, "kiln run reshape.onnx -i data.safetensors -i shape.npy");
     assert_string_equal(printed, "y f32[1,6] = [1, 0, 0, 1, 1, 1]\n");
+}
+
+static void a_file_overrides_an_inputs_default(void **state) {
+    (void)state;
+    message row = ALL(fixed(1), fixed(2));
+    save_model("default.onnx", ALL(node("Add", "add", "x", "b", "y"), nested(5, matrix("b", 1, (float[]){10, 20})),
+                                   value(11, "x", FLOAT, row), value(11, "b", FLOAT, row), value(12, "y", FLOAT, row)));
+    SAVE("both.safetensors", {"x", KN_F32, KN_SHAPE(1, 2), (float[]){1, 2}},
+         {"b", KN_F32, KN_SHAPE(1, 2), (float[]){3, 4}});
+    shell(0, "kiln run default.onnx -i x=both.safetensors && kiln run default.onnx -i both.safetensors");
+    assert_string_equal(printed, "y f32[1,2] = [11, 22]\ny f32[1,2] = [4, 6]\n");
 }
 
 static void patterns_match_node_names(void **state) {
@@ -155,6 +170,7 @@ int main(void) {
         cmocka_unit_test(patterns_match_node_names),
         cmocka_unit_test(fine_tunes_and_writes_the_model_back),
         cmocka_unit_test(check_gives_a_line_for_each_case),
+        cmocka_unit_test(a_file_overrides_an_inputs_default),
     };
     return cmocka_run_group_tests(tests, set_up, leave_folder);
 }

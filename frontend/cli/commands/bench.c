@@ -105,7 +105,8 @@ int command_bench(const arguments *a) {
     kn_mode mode = options.mode;
     if (a->profile && mode == KN_REFERENCE) fail_usage(a, "the reference mode has no kernels to profile");
     tensors given;
-    kn_graph *g = graph_from_arguments(a, &given);
+    model m = open_model(a->operands.at[0]);
+    kn_graph *g = graph_from_arguments(a, &m, &given);
     const void **inputs = bench_inputs(g, given, a->seed);
     kn_weights *weights = load_weights(a, 1, &g, ALL_OR_NONE);
     engine engines[KN_REFERENCE + 1];

@@ -33,13 +33,18 @@ static void add_gradients(kn_value loss, const char *pattern) {
     if (!names.count && pattern) fail("--wrt leaves nothing to differentiate");
     if (!names.count) fail("the model has no floating parameter; name an input with --wrt");
     kn_grads(loss, names.count, chosen, gradients);
-    for (int i = 0; i < names.count; i++) kn_output(format("grad.%s", names.at[i]), gradients[i]);
+    for (int i = 0; i < names.count; i++) {
+        const char *name = format("grad.%s", names.at[i]);
+        while (kn_graph_find(g, KN_OUTPUTS, name)) name = format("grad.%s", name); /* as for a second derivative */
+        kn_output(name, gradients[i]);
+    }
 }
 
 int command_grad(const arguments *a) {
     if (ends_with(a->output, ".onnx")) fail_usage(a, "grad writes a .kiln model, not ONNX");
     require_writable(a->output);
-    kn_graph *g = graph_from_arguments(a, NULL);
+    model m = open_model(a->operands.at[0]);
+    kn_graph *g = graph_from_arguments(a, &m, NULL);
     if (a->weights.count) store_weights(g, load_weights(a, 1, &g, SOME_WEIGHTS));
     kn_value loss = find_output(g, a->of);
     if (a->loss) {

@@ -41,7 +41,8 @@ static void print_summary(const kn_tensor *t) {
 int command_run(const arguments *a) {
     if (a->output) require_writable(a->output);
     tensors given, results = {0};
-    kn_graph *g = graph_from_arguments(a, &given);
+    model m = open_model(a->operands.at[0]);
+    kn_graph *g = graph_from_arguments(a, &m, &given);
     strings names = graph_names(g, KN_INPUTS);
     const void **inputs = NEW(const void *, names.count);
     for (int i = 0; i < names.count; i++) {

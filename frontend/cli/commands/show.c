@@ -22,11 +22,30 @@ static void print_tensors(const kn_graph *g) {
            bytes);
 }
 
+/* Looking at a model is how one learns what its dimensions are called. */
+static kn_graph *with_ones(model *m) {
+    tensors examples = {0};
+    for (int i = 0; i < m->inputs.count; i++) {
+        kn_tensor example = m->inputs.at[i];
+        for (int d = 0; d < example.shape.rank; d++) {
+            const char *name = kn_onnx_input_at(m->onnx, i)->dim_names[d];
+            if (example.shape.dims[d] >= 0) continue;
+            example.shape.dims[d] = 1;
+            note("axis %d of \"%s\" is open, and taken as 1; set it with %s", d, example.name,
+                 name ? format("--dim %s=N", name) : "-i FILE");
+        }
+        if (example.shape.rank >= 0) add_tensor(&examples, example);
+    }
+    return make_graph(m, (strings){0}, examples);
+}
+
 int command_show(const arguments *a) {
     kn_stage stage = a->stage ? (kn_stage)(a->stage - 1) : KN_STAGE_GRAPH;
     if (a->dot && (a->parameters || stage > KN_STAGE_KERNELS))
         fail_usage(a, "--dot draws the graph and its kernels, and goes with neither --parameters nor a later stage");
-    kn_graph *g = graph_from_arguments(a, NULL);
+    model m = open_model(a->operands.at[0]);
+    bool unsettled = !a->dims.count && !a->inputs.count && has_open_shapes(m.inputs, (tensors){0});
+    kn_graph *g = unsettled ? with_ones(&m) : graph_from_arguments(a, &m, NULL);
     if (a->parameters) print_tensors(g);
     if (a->parameters && !a->stage) return EXIT_SUCCESS;
     kn_compile_options options = compile_options(a);

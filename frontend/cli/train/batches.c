@@ -174,6 +174,9 @@ static void compile_steps(trainer *t) {
 void prepare_trainer(trainer *t, const arguments *a) {
     *t = (trainer){.a = a, .model = open_model(a->operands.at[0])};
     t->fixed = load_tensors(a->inputs, input_names(&t->model));
+    if (find_tensor(t->fixed, a->label)) fail("the labels \"%s\" belong in --data, not in -i", a->label);
+    if (a->label && !a->loss && !find_tensor(t->model.inputs, a->label))
+        fail("the model has no input \"%s\"; to compare \"%s\" with it, give --loss", a->label, a->of);
     t->training = load_dataset(t, &t->model, a->data);
     int64_t batch = batch_size(t);
     t->plain = t->model.onnx ? graph_for_rows(t, &t->model, &t->training, batch)

@@ -169,7 +169,7 @@ static void check_destinations(const arguments *a) {
     if (a->output && ends_with(a->output, ".onnx") && !ends_with(a->operands.at[0], ".onnx"))
         fail_usage(a, "only an ONNX model can be written back as ONNX; name a .safetensors or .kiln file");
     if (a->output && ends_with(a->output, ".npy")) fail_usage(a, "an .npy file has no names; name a .safetensors file");
-    if (a->output && a->checkpoint && strcmp(a->output, a->checkpoint) == 0)
+    if (a->output && a->checkpoint && (strcmp(a->output, a->checkpoint) == 0 || same_file(a->output, a->checkpoint)))
         fail_usage(a, "-o would replace the checkpoint; name another file");
     if (a->output) require_writable(a->output);
     if (a->checkpoint) require_writable(a->checkpoint);
