@@ -111,6 +111,7 @@ enum {
  *                  sequence, constants) to (carries, elements of the stacked results). Only the first `count` elements
  *                  are visited; the others' results are zero.
  *   WHILE          operands: carries, constants. The body gives the next carries for as long as the first is true.
+ *                  With the attribute {bound}, the last carry counts the steps, of which there are at most so many.
  *   COND           operands: a bool, then the arguments of body 0 (true) and of body 1 (false).
  *   EXTERN         calls the C function `name`. Its body only states the types of the arguments and results. */
 typedef enum ir_call_kind {

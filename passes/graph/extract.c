@@ -70,6 +70,16 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
     ir_add_output(g, v->node->name, ir_rewrite(r, v->initial));
 }
 
+/* Only a body may read an argument. */
+static void refuse_escaped_values(ir_graph *g) {
+    ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
+    EACH (n, nodes) {
+        g->origin = n->origin;
+        if (n->op == IR_ARGUMENT) ir_fail(g, "a value from inside its function is used outside; make it a result");
+    }
+    g->origin = NULL;
+}
+
 void extract_graph(ir_graph *g, void *context) {
     const extraction *x = context;
     ir_rewriter r = ir_rewriter_for(g, copy_node, &(extractor){.keeps_taps = x->tap != NULL}, true);
@@ -85,11 +95,15 @@ void extract_graph(ir_graph *g, void *context) {
         if (!value) ir_fail(g, "the graph has no output \"%s\"", x->outputs[i] ? x->outputs[i] : "(null)");
         ir_add_output(g, x->outputs[i], ir_rewrite(&r, value));
     }
-    if (x->outputs) return;
+    if (x->outputs) {
+        refuse_escaped_values(g);
+        return;
+    }
     EACH (output, x->source->outputs) ir_add_output(g, output.name, ir_rewrite(&r, output.value));
     EACH (v, x->source->variables) {
         if (!v->update) continue;
         ir_node *update = ir_rewrite(&r, v->update);
         ir_find_variable(g, ir_rewrite(&r, v->node)->name)->update = update;
     }
+    refuse_escaped_values(g);
 }

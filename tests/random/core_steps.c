@@ -162,7 +162,8 @@ static kn_value gradient(generator *gen, kn_value y) {
                      ? draw_value(gen)
                      : gen->graph->variables.items[draw(gen, gen->graph->variables.count)]->node;
     const ir_node *base = x;
-    while (ir_kind(base) == IR_VIEW) base = base->operands[0];
+    while (ir_kind(base) == IR_VIEW || base->op == IR_CAST || base->op == IR_REAL || base->op == IR_IMAG)
+        base = base->operands[0];
     if (base->op == IR_CONSTANT || x->dtype != gen->real || gen->graph->node_count > 1500) return NULL;
     return kn_tanh(scaled(kn_grad(kn_sum(kn_sin(y)), x), y->size / max64(x->size, 1)));
 }

@@ -105,6 +105,15 @@ static void values_may_not_escape_from_a_body(void **state) {
     }
 }
 
+static void an_output_may_not_come_from_inside_a_body(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value leaked;
+    checkpoint_of(leak_argument, &leaked, doubles(g, NUMBERS(2)));
+    kn_output("y", leaked);
+    expect_run_error(g, "checkpoint: a value from inside its function is used outside");
+}
+
 static void halves_keep_their_type(void **state) {
     (void)state;
     for (kn_dtype half = KN_F16; half <= KN_BF16; half++) {
@@ -180,6 +189,7 @@ int main(void) {
                                        cmocka_unit_test(an_argument_is_not_the_value_that_is_captured),
                                        cmocka_unit_test(an_intermediate_that_a_body_also_computes),
                                        cmocka_unit_test(values_may_not_escape_from_a_body),
+                                       cmocka_unit_test(an_output_may_not_come_from_inside_a_body),
                                        cmocka_unit_test(halves_keep_their_type),
                                        cmocka_unit_test(complex_values_go_both_ways),
                                        cmocka_unit_test(refusals)};
