@@ -1,6 +1,7 @@
 /* From the user's graph to a private one that holds only what one entry computes. Nodes and random streams are
  * numbered by a walk from the outputs, so the order in which C evaluated the arguments does not matter. */
 #include "passes/graph/passes.h"
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct extractor {
@@ -26,14 +27,22 @@ static bool is_tap(const ir_node *n) {
            types->results[0]->dtype == KN_BOOL && types->results[0]->rank == 0;
 }
 
+static void decode_label(char *label, const char *name) {
+    while (*name) {
+        bool escaped = name[0] == '_' && name[1] && name[2];
+        *label++ = (char)(escaped ? strtol((char[]){name[1], name[2], 0}, NULL, 16) : *name);
+        name += escaped ? 3 : 1;
+    }
+}
+
 static ir_node *call_tap(ir_graph *g, const ir_node *tap) {
     ir_node *x = tap->operands[0];
     const char *label = tap->name + strlen(TAP_PREFIX);
-    size_t label_bytes = strlen(label) + 1, bytes = sizeof(tap_record) + label_bytes;
+    size_t bytes = sizeof(tap_record) + strlen(label) + 1;
     tap_record *record = arena_alloc(&g->scratch, bytes);
     *record = (tap_record){.dtype = x->dtype, .rank = x->rank};
     for (int i = 0; i < x->rank; i++) record->dims[i] = x->shape[i];
-    memcpy(record + 1, label, label_bytes);
+    decode_label((char *)(record + 1), label);
     ir_node *operands[] = {x, ir_constant(g, KN_U8, IR_DIMS((int64_t)bytes), record)};
     ir_node *arguments[] = {ir_argument_like(x), ir_argument_like(operands[1])};
     const ir_body *types = ir_add_body(g, 2, arguments, 1, tap->bodies[0]->results);

@@ -8,10 +8,10 @@
 /* The one input of an initialiser's graph. */
 #define SEED_INPUT_NAME "seed"
 
-/* In the user's graph a tap is a CHECK called TAP_REFUSAL, of the bool that an EXTERN called TAP_PREFIX + label gives
- * for the value. Extraction drops both, or calls TAP_SYMBOL with the value and a tap_record, which the label follows.
- */
-#define TAP_PREFIX "tap:"
+/* In the user's graph a tap is a CHECK called TAP_REFUSAL, of the bool that an EXTERN gives for the value. The EXTERN's
+ * name has to be a C identifier: TAP_PREFIX, then the label, with _XX in hex for each byte that is no letter or digit.
+ * Extraction drops both nodes, or calls TAP_SYMBOL with the value and a tap_record, which the label follows. */
+#define TAP_PREFIX "kn_tap_"
 #define TAP_REFUSAL "the tap's callback ended the run"
 #define TAP_SYMBOL "kiln.tap"
 typedef struct tap_record {

@@ -17,7 +17,8 @@ static bool write_down(const kn_tensor *value, void *context) {
 
 /* The graph's input is {1, 2}, and its output's first number is `result`. */
 static void expect_taps(kn_value y, float result, const char *expected) {
-    kn_graph *g = kn_graph_of(kn_output("y", y));
+    kn_graph *g = kn_graph_of(y);
+    if (!kn_graph_count(g, KN_OUTPUTS)) kn_output("y", y);
     for (int i = 0; i < 6; i++) {
         tap_log log = {.calls_left = -1};
         kn_compile_options options = KN_COMPILE_DEFAULTS;
@@ -76,6 +77,18 @@ static void taps_see_values_and_change_none(void **state) {
     expect_taps(kn_add(x, kn_tap(kn_ones(kn_graph_of(x), KN_I8, KN_SHAPE(2)), "one")), 2, "one:i8/1/2=1 ");
     x = new_input();
     expect_refusal(kn_graph_of(kn_tap(x, NULL)), "the label is NULL");
+}
+
+static void a_tap_survives_saving(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_of(kn_output("saved", kn_tap(new_input(), "a_1 \"\xc3\xa9")));
+    char *saved = kn_graph_text(g, NULL);
+    assert_non_null(saved);
+    kn_graph *loaded = kn_graph_parse(saved, strlen(saved), NULL);
+    assert_non_null(loaded);
+    kn_free(saved);
+    kn_graph_free(g);
+    expect_taps(kn_graph_find(loaded, KN_OUTPUTS, "saved"), 1, "a_1 \"\xc3\xa9:f32/1/2=2 ");
 }
 
 static void a_tap_without_a_callback_leaves_nothing(void **state) {
@@ -145,7 +158,8 @@ static void a_drawing_groups_ops_and_keeps_names_inert(void **state) {
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(taps_see_values_and_change_none), cmocka_unit_test(a_tap_without_a_callback_leaves_nothing),
-        cmocka_unit_test(a_profile_counts_work_and_time), cmocka_unit_test(a_drawing_groups_ops_and_keeps_names_inert)};
+        cmocka_unit_test(taps_see_values_and_change_none), cmocka_unit_test(a_tap_survives_saving),
+        cmocka_unit_test(a_tap_without_a_callback_leaves_nothing), cmocka_unit_test(a_profile_counts_work_and_time),
+        cmocka_unit_test(a_drawing_groups_ops_and_keeps_names_inert)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

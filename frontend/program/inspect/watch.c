@@ -3,6 +3,7 @@
 #include "frontend/program/inspect/inspect.h"
 #include "frontend/program/program.h"
 #include "passes/graph/passes.h"
+#include <stdio.h>
 #include <time.h>
 
 static _Thread_local kn_runner *watched;
@@ -34,13 +35,20 @@ int deliver_tap(const void *const *inputs, void *const *outputs) {
     return 0;
 }
 
+static void encode_label(char *name, const char *label) {
+    for (unsigned char c; (c = (unsigned char)*label); label++) {
+        bool plain = (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+        name += plain ? snprintf(name, 2, "%c", c) : snprintf(name, 4, "_%02X", c);
+    }
+}
+
 kn_value kn_tap(kn_value x, const char *label) {
     if (!BEGIN("tap", x)) return refused(x);
     if (!label) return refuse(x, "the label is NULL");
     ir_graph *g = x->graph;
-    char *name = arena_alloc(&g->arena, sizeof TAP_PREFIX + strlen(label));
+    char *name = arena_alloc(&g->arena, sizeof TAP_PREFIX + 3 * strlen(label));
     if (!name) return end_op(ir_fail_memory(g));
-    stpcpy(stpcpy(name, TAP_PREFIX), label);
+    encode_label(stpcpy(name, TAP_PREFIX), label);
     x = settled(x);
     ir_node *value = ir_unary(IR_DETACH, x), *argument = ir_argument_like(x),
             *verdict = ir_full(g, KN_BOOL, IR_NO_DIMS, 1);
