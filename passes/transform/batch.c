@@ -18,6 +18,14 @@ static ir_node *batch_contract(const ir_node *n, ir_node **batches) {
     return ir_contract(operands[0], labels[0], operands[1], labels[1], n->rank + 1);
 }
 
+/* All samples read one table, so its gradient is one table too, and not one for each sample. */
+static ir_node *gather_shared(const ir_node *n, ir_node *indices) {
+    int axis = (int)n->attrs[0];
+    indices = ir_move_axis(indices, 0, axis);
+    ir_node *joined = ir_reshape(indices, ir_dims_with(ir_dims_of(n), axis, indices->shape[axis] * n->shape[axis]));
+    return ir_move_axis(ir_reshape(ir_gather(n->operands[0], joined, axis), ir_dims_of(indices)), axis, 0);
+}
+
 static int batch_attributes(const ir_node *n, int64_t *attrs) {
     int count = 0;
     for (int i = 0; i < n->attr_count; i++) {
@@ -32,6 +40,7 @@ static int batch_attributes(const ir_node *n, int64_t *attrs) {
 static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
     if (n->rank == IR_MAX_RANK) ir_fail(n->graph, "batching %s gives too many axes", IR_TYPE(n));
     if (n->op == IR_CONTRACT) return batch_contract(n, batches);
+    if (n->op == IR_GATHER && !batches[0]) return gather_shared(n, batches[1]);
     if (n->op == IR_BARRIER) return ir_binary(IR_BARRIER, batches[0], batches[1] ? batches[1] : n->operands[1]);
     if (n->op == IR_CHECK)
         return ir_check(or_repeated(batches[0], n->operands[0], size), batches[1] ? batches[1] : n->operands[1],

@@ -1,4 +1,5 @@
 /* Checkpoints, custom gradients and extern ops. */
+#include "tests/support/exported.h"
 #include "tests/transform/pairs.h"
 
 static void block(const kn_value *in, kn_value *out, void *context) {
@@ -173,6 +174,24 @@ static void an_extern_op_can_fail_the_run(void **state) {
     expect_run_error(g, "the extern function failed");
 }
 
+static void an_extern_op_saves_and_exports_by_name(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value x = given(g, KN_F64, KN_SHAPE(1, 2), NUMBERS(2, 3)), n = given(g, KN_I32, KN_SHAPE(1), NUMBERS(2));
+    kn_output("values", vmap_of(call_product, NULL, VALUES(x, n)));
+    expect_export_matches(g);
+    char *text = kn_graph_text(g, NULL);
+    kn_graph_free(g);
+    g = kn_graph_parse(text, strlen(text), NULL);
+    kn_free(text);
+    kn_error error;
+    assert_null(kn_compile(g, NULL, &error));
+    assert_non_null(strstr(error.message, "no function was given for the extern op \"product\""));
+    assert_true(kn_graph_set_extern(g, "product", product, NULL) && kn_graph_set_extern(g, "swap", swap, NULL));
+    x = kn_graph_find(g, KN_INPUTS, "x0");
+    expect_values(kn_grad(kn_sum(kn_graph_find(g, KN_OUTPUTS, "values")), x), 0, NUMBERS(6, 4));
+}
+
 static void sum_for_gradient(const kn_value *in, kn_value *out, void *context) {
     (void)context;
     out[0] = kn_sum(in[2]);
@@ -215,6 +234,7 @@ int main(void) {
                                        cmocka_unit_test(a_custom_gradient_does_not_guess_for_captured_values),
                                        cmocka_unit_test(an_extern_op_is_called_batched_and_differentiated),
                                        cmocka_unit_test(an_extern_op_can_fail_the_run),
+                                       cmocka_unit_test(an_extern_op_saves_and_exports_by_name),
                                        cmocka_unit_test(refusals)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

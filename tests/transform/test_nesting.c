@@ -2,6 +2,7 @@
  * layer. It is compared with the same thing spelled out without control flow or batching, and with differences. */
 #include "tests/support/exported.h"
 #include "tests/transform/pairs.h"
+#include <stdlib.h>
 
 static const char letters[] = "gjJvscwku";
 enum { LETTERS = sizeof letters - 1, BOUND = 2 };
@@ -147,14 +148,68 @@ static void any_three_match_their_plain_form(void **state) {
     if (thorough) check_words(4, false, 29);
 }
 
-static void a_deep_nest_saves_and_exports(void **state) {
+static void a_deep_nest_exports(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
-    kn_value x = given(g, KN_F64, KN_SHAPE(3), NUMBERS(0.4, -0.3, 0.35));
-    kn_value w = any_input(g, KN_F64, KN_SHAPE(3, 3));
-    kn_output("y", apply((nest){"gvwcku", false, w}, x));
+    kn_value x = any_input(g, KN_F64, KN_SHAPE(3));
+    kn_output("y", apply((nest){"gvwcku", false, any_input(g, KN_F64, KN_SHAPE(3, 3))}, x));
     expect_export_matches(g);
     kn_graph_free(g);
+}
+
+/* Bounds and rules have to come back too, so the gradient is taken after loading. */
+static void any_two_survive_as_text(void **state) {
+    (void)state;
+    for (int index = 0; index < LETTERS * LETTERS; index++) {
+        kn_graph *graphs[2] = {graph_of((char[]){letters[index / LETTERS], letters[index % LETTERS], 0}, false)};
+        kn_error error;
+        char *text = kn_graph_text(graphs[0], &error);
+        graphs[1] = text ? kn_graph_parse(text, strlen(text), &error) : NULL;
+        if (!graphs[1]) fail_msg("%s", error.message);
+        tensors results[2];
+        for (int i = 0; i < 2; i++) {
+            kn_value y = kn_graph_find(graphs[i], KN_OUTPUTS, "got0");
+            kn_output("gradient", kn_grad(kn_sum(y), kn_graph_find(graphs[i], KN_INPUTS, "x1")));
+            results[i] = results_of_run(graphs[i], REFERENCE);
+            kn_graph_free(graphs[i]);
+        }
+        assert_true(same_bits(&results[0], &results[1]));
+        for (int i = 0; i < 2; i++) free_tensors(&results[i]);
+        kn_free(text);
+    }
+}
+
+static long allocations_left, allocations_held;
+
+static void *allocate_until_none_left(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    void *memory = allocations_left-- > 0 ? aligned_alloc(alignment, (bytes / alignment + 1) * alignment) : NULL;
+    allocations_held += memory != NULL;
+    return memory;
+}
+
+static void release(void *context, void *memory) {
+    (void)context;
+    allocations_held -= memory != NULL;
+    free(memory);
+}
+
+static void building_survives_any_failed_allocation(void **state) {
+    (void)state;
+    kn_set_allocator(&(kn_allocator){allocate_until_none_left, release, NULL});
+    kn_error error = {.status = KN_ERROR_MEMORY};
+    for (long allowed = 1; error.status != KN_OK; allowed++) {
+        assert_int_equal(error.status, KN_ERROR_MEMORY);
+        allocations_left = allowed;
+        kn_graph *g = kn_graph_new();
+        kn_value x = kn_input(g, "x", KN_F64, KN_SHAPE(3)), w = kn_input(g, "w", KN_F64, KN_SHAPE(3, 3));
+        static const char *const words[] = {"Jvw", "gck", "jsu"};
+        for (int i = 0; i < 3; i++) x = apply((nest){words[i], false, w}, x);
+        if (kn_graph_ok(g, &error)) error.status = KN_OK;
+        kn_graph_free(g);
+        assert_int_equal(allocations_held, 0);
+    }
+    use_guarded_allocator();
 }
 
 int main(int argc, char **argv) {
@@ -162,6 +217,7 @@ int main(int argc, char **argv) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {cmocka_unit_test(any_two_match_differences),
                                        cmocka_unit_test(any_three_match_their_plain_form),
-                                       cmocka_unit_test(a_deep_nest_saves_and_exports)};
+                                       cmocka_unit_test(a_deep_nest_exports), cmocka_unit_test(any_two_survive_as_text),
+                                       cmocka_unit_test(building_survives_any_failed_allocation)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -61,6 +61,22 @@ static void per_sample_gradients_are_batched_kernels(void **state) {
     kn_graph_free(g);
 }
 
+static void embed(const kn_value *in, kn_value *out, void *context) {
+    out[0] = kn_gather(*(kn_value *)context, in[0], 0);
+}
+
+static void samples_share_the_gradient_of_a_shared_table(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value table = any_input(g, KN_F32, KN_SHAPE(1000, 16)), words = any_input(g, KN_I32, KN_SHAPE(64, 3));
+    kn_output("gradient", kn_grad(kn_sum(kn_sin(vmap_of(embed, &table, 1, &words))), table));
+    kn_program *program = kn_compile(g, NULL, NULL);
+    assert_non_null(program);
+    assert_true(kn_program_workspace_bytes(program, 1) < sizeof(float) * 2 * 1000 * 16);
+    kn_program_free(program);
+    kn_graph_free(g);
+}
+
 static void count_and_add(const kn_value *in, kn_value *out, void *context) {
     out[0] = kn_affine(in[0], 1, 1);
     out[1] = kn_add(in[1], kn_mul(in[0], *(kn_value *)context));
@@ -164,6 +180,7 @@ int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {cmocka_unit_test(axes_in_and_out),
                                        cmocka_unit_test(per_sample_gradients_are_batched_kernels),
+                                       cmocka_unit_test(samples_share_the_gradient_of_a_shared_table),
                                        cmocka_unit_test(a_loop_may_batch_some_of_its_carries),
                                        cmocka_unit_test(each_sample_draws_its_own_numbers),
                                        cmocka_unit_test(any_type_and_no_samples),
