@@ -29,7 +29,8 @@ typedef struct custom {
 static void call_gradient(const kn_value *arguments, kn_value *gradients, void *context) {
     const custom *c = context;
     c->gradient(arguments, gradients, c->gradient_context);
-    for (int i = 0; i < c->operand_count; i++) gradients[i] = or_zero(gradients[i], arguments[i]);
+    for (int i = 0; i < c->operand_count; i++)
+        gradients[i] = or_zero(arguments[i]->op == IR_WEAK ? NULL : gradients[i], settled(arguments[i]));
 }
 
 /* The rule as a CALL takes it: the captured values count as operands, and so need gradients too. */

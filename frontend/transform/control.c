@@ -137,7 +137,7 @@ kn_value kn_cond(kn_value predicate, kn_function yes, kn_function no, void *cont
                         : NULL;
     if (!all) return end_several(g, result_count, NULL, results);
     all[0] = truth_of(predicate, "predicate");
-    for (int i = 0; i < count; i++) all[1 + i] = settled(operands[i]);
+    for (int i = 0; i < count; i++) all[1 + i] = operands[i];
     ir_closure closure = open_closure(g, 2);
     if (!build_region(g, yes, context, count, all + 1, result_count, &closure.regions[0]) ||
         !build_region(g, no, context, count, all + 1, result_count, &closure.regions[1]))

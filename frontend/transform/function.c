@@ -41,10 +41,14 @@ ir_closure open_closure(const ir_graph *g, int region_count) {
 
 bool build_region(ir_graph *g, kn_function function, void *context, int operand_count, const kn_value *operands,
                   int result_count, ir_region *region) {
-    kn_value *arguments = new_values(g, operand_count), *results = new_values(g, result_count);
-    if (!arguments || !results) return false;
-    for (int i = 0; i < operand_count; i++) arguments[i] = ir_argument_like(settled(operands[i]));
-    call_user(g, function, context, arguments, result_count, results);
+    kn_value *arguments = new_values(g, operand_count), *shown = new_values(g, operand_count);
+    kn_value *results = new_values(g, result_count);
+    if (!arguments || !shown || !results) return false;
+    for (int i = 0; i < operand_count; i++) {
+        arguments[i] = ir_argument_like(settled(operands[i]));
+        shown[i] = operands[i]->op == IR_WEAK ? operands[i] : arguments[i];
+    }
+    call_user(g, function, context, shown, result_count, results);
     *region = (ir_region){operand_count, result_count, arguments, results, NULL};
     return !ir_failed(g);
 }

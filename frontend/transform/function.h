@@ -17,7 +17,8 @@ bool check_values(ir_graph *g, const char *what, int count, const kn_value *valu
 ir_node *adopted(ir_node *x, ir_node *like);
 /* A closure that starts here: what is built from now on is inside it. */
 ir_closure open_closure(const ir_graph *g, int region_count);
-/* Calls the function on new arguments like the operands. Its results may be C scalars. False after an error. */
+/* Calls the function on new arguments like the operands. A C scalar is passed as it is, so that it keeps its precision,
+ * and results may be C scalars too. False after an error. */
 bool build_region(ir_graph *g, kn_function function, void *context, int operand_count, const kn_value *operands,
                   int result_count, ir_region *region);
 /* Closes the regions, and adds `description` around their bodies, with the captured values after its operands. */

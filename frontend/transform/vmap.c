@@ -58,9 +58,11 @@ kn_value kn_vmap(kn_graph *g, kn_function function, void *context, const kn_vmap
     if (ir_failed(g)) return end_several(g, result_count, NULL, results);
     m.closure = open_closure(g, 1);
     for (int i = 0; i <= count; i++) {
-        ir_node *batch = m.batches[i];
-        arguments[i] = batch ? ir_argument(g, batch->dtype, ir_dims_remove(ir_dims_of(batch), 0))
-                             : ir_fresh(settled(m.options.operands[i]));
+        ir_node *x = m.batches[i] ? m.batches[i] : m.options.operands[i];
+        if (m.batches[i])
+            arguments[i] = ir_argument(g, x->dtype, ir_dims_remove(ir_dims_of(x), 0));
+        else
+            arguments[i] = x->op == IR_WEAK ? x : ir_fresh(x);
     }
     m.closure.counter = arguments[count];
     m.closure.regions[0] = (ir_region){count + 1, result_count, arguments, inner, NULL};

@@ -115,6 +115,32 @@ static void a_custom_gradient_does_not_guess_for_captured_values(void **state) {
     }
 }
 
+static void multiply(const kn_value *in, kn_value *out, void *context) {
+    (void)context;
+    out[0] = kn_mul(in[0], in[1]);
+}
+
+static void multiply_gradient(const kn_value *in, kn_value *out, void *context) {
+    (void)context;
+    for (int i = 0; i < 2; i++) out[i] = kn_mul(in[3], in[1 - i]);
+}
+
+static void a_c_scalar_keeps_its_precision_as_an_operand(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value x = doubles(g, NUMBERS(1)), operands[] = {x, kn_div(kn_scalar(g, 1), kn_scalar(g, 10))}, ys[5];
+    kn_vmap_options options = KN_VMAP_DEFAULTS;
+    options.operand_count = 2;
+    options.operands = operands;
+    options.in_axes = (int[]){0, KN_UNMAPPED};
+    kn_vmap(g, multiply, NULL, &options, &ys[0]);
+    kn_checkpoint(g, multiply, NULL, 2, operands, 1, &ys[1]);
+    kn_cond(x, multiply, multiply, NULL, 2, operands, 1, &ys[2]);
+    kn_custom_gradient(g, multiply, multiply_gradient, NULL, 2, operands, 1, &ys[3]);
+    ys[4] = kn_grad(ys[3], x);
+    expect_values(joined(5, ys), 0, NUMBERS(0.1, 0.1, 0.1, 0.1, 0.1));
+}
+
 /* (x[2], n) to (x[0] * x[1] * n, n + 1); a negative n fails. */
 static int product(const void *const *inputs, void *const *outputs) {
     const double *x = inputs[0];
@@ -232,6 +258,7 @@ int main(void) {
                                        cmocka_unit_test(a_checkpoint_replays_its_draw),
                                        cmocka_unit_test(a_custom_gradient_serves_every_transformation),
                                        cmocka_unit_test(a_custom_gradient_does_not_guess_for_captured_values),
+                                       cmocka_unit_test(a_c_scalar_keeps_its_precision_as_an_operand),
                                        cmocka_unit_test(an_extern_op_is_called_batched_and_differentiated),
                                        cmocka_unit_test(an_extern_op_can_fail_the_run),
                                        cmocka_unit_test(an_extern_op_saves_and_exports_by_name),
