@@ -1,0 +1,2 @@
+add_test(NAME onnx_drawn_cases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/drawn_cases.sh $<TARGET_FILE:kiln_cli> drawn 1 12
+         CONFIGURATIONS long)
