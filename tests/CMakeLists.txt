@@ -29,6 +29,7 @@ foreach(first 1000 11000)
 endforeach()
 
 add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.sh ${PROJECT_SOURCE_DIR})
+add_test(NAME readme COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_readme.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:line_fit>)
 
 # A folder with tests that are more than one C file brings its own rules.
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -50,6 +50,10 @@ class Engine:
         self.process.send_signal(signal.SIGSTOP)
         return float(answer)
 
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
 
 @dataclass
 class Row:
@@ -118,6 +122,8 @@ def main() -> None:
             for name in arguments.workloads:
                 rows.append(measure(name, engines, arguments.rounds, folder))
                 print(rows[-1], flush=True)
+        if len(rows) == 1:
+            print("\nPeak resident MB:", ", ".join(f"{e.name} {e.peak_megabytes():.0f}" for e in engines[:-1]))
     finally:
         for engine in engines:
             engine.process.kill()

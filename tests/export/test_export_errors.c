@@ -121,36 +121,20 @@ static void a_full_disk_replaces_neither_file(void **state) {
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &before), 0);
 }
 
-static long allocations_left, alive;
-
-static void *allocate_until_spent(void *context, size_t bytes, size_t alignment) {
-    (void)context;
-    void *memory = NULL;
-    if (allocations_left-- == 0 || posix_memalign(&memory, alignment, bytes + !bytes) != 0) return NULL;
-    alive++;
-    return memory;
-}
-
-static void release_counted(void *context, void *memory) {
-    (void)context;
-    alive--;
-    free(memory);
-}
-
 static void any_allocation_may_fail(void **state) {
     (void)state;
-    kn_set_allocator(&(kn_allocator){allocate_until_spent, release_counted, NULL});
+    use_guarded_allocator();
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.embed_weights = true;
-    allocations_left = -1;
+
     kn_graph *g = tiny();
-    long of_graph = alive;
+    long of_graph = allocations_alive();
     for (long count = 0;; count++) {
         kn_error error;
-        allocations_left = count;
+        fail_allocation_after(count);
         bool ok = kn_export(g, "old.o", &options, &error);
-        assert_int_equal(alive, of_graph);
-        if (ok && allocations_left >= 0) break;
+        assert_int_equal(allocations_alive(), of_graph);
+        if (ok && !an_allocation_failed()) break;
         if (!ok) assert_int_equal(error.status, KN_ERROR_MEMORY);
     }
     kn_graph_free(g);

@@ -1,22 +1,6 @@
 /* Fails each allocation of saving and loading in turn: the error says so, and nothing leaks or is left on the disk. */
 #include "tests/files/scratch.h"
 
-static long countdown, alive;
-
-static void *allocate(void *context, size_t bytes, size_t alignment) {
-    (void)context;
-    void *memory = NULL;
-    if (countdown-- == 0 || posix_memalign(&memory, alignment, bytes) != 0) return NULL;
-    alive++;
-    return memory;
-}
-
-static void release(void *context, void *memory) {
-    (void)context;
-    alive--;
-    free(memory);
-}
-
 static bool use_every_file(kn_weights *weights, kn_weights *state, kn_graph *caller) {
     static const double data[1000];
     const kn_tensor given[] = {{"w", KN_F64, KN_SHAPE(3), data}, {"z", KN_C128, KN_SHAPE(2), data}};
@@ -40,21 +24,21 @@ static bool use_every_file(kn_weights *weights, kn_weights *state, kn_graph *cal
 
 static void any_allocation_may_fail(void **unused) {
     (void)unused;
-    kn_set_allocator(&(kn_allocator){allocate, release, NULL});
+    use_guarded_allocator();
     long failing = 0;
     for (bool reached = true; reached; failing++) {
-        countdown = -1;
+        fail_allocation_after(-1);
         kn_weights *weights = kn_weights_new(0), *state = kn_weights_new(0);
         kn_graph *caller = kn_graph_new();
-        countdown = failing;
+        fail_allocation_after(failing);
         bool ok = use_every_file(weights, state, caller);
-        reached = countdown < 0;
+        reached = an_allocation_failed();
         if (reached) expect_error(ok, KN_ERROR_MEMORY, "out of memory");
         EXPECT_OK(reached || ok);
         kn_weights_free(weights);
         kn_weights_free(state);
         kn_graph_free(caller);
-        assert_int_equal(alive, 0);
+        assert_int_equal(allocations_alive(), 0);
     }
     assert_true(failing > 50);
     assert_int_equal(files_in("."), 5);

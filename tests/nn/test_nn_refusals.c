@@ -221,22 +221,11 @@ static void lists_and_groups(void **state) {
     REFUSED("the rate must be a real scalar", group.pattern = "w", group.rate = w, train_group(&group));
 }
 
-static void *allocate_until(void *left, size_t bytes, size_t alignment) {
-    void *memory;
-    return (*(long *)left)-- == 0 || posix_memalign(&memory, alignment, bytes) ? NULL : memory;
-}
-
-static void release(void *left, void *memory) {
-    (void)left;
-    free(memory);
-}
-
 static void each_failed_allocation_is_an_error(void **state) {
     (void)state;
-    long left = -1;
-    kn_set_allocator(&(kn_allocator){allocate_until, release, &left});
-    for (long failing = 0; left < 0; failing++) {
-        left = failing;
+    use_guarded_allocator();
+    for (long failing = 0; an_allocation_failed(); failing++) {
+        fail_allocation_after(failing);
         start();
         kn_set_training(g, true);
         kn_value x = kn_conv_transpose(kn_input(g, "x", KN_F32, KN_SHAPE(2, 3, 4, 3)), "up", 2, KN_SHAPE(2), NULL);
@@ -248,7 +237,7 @@ static void each_failed_allocation_is_an_error(void **state) {
         optimizer.accumulate = 2;
         kn_adamw(kn_sum(kn_orthogonality(kn_attention(x, x, x, NULL))), rate, &optimizer);
         kn_error error;
-        assert_int_equal(kn_graph_ok(g, &error), left >= 0);
+        assert_int_equal(kn_graph_ok(g, &error), !an_allocation_failed());
         if (g && left < 0) assert_int_equal(error.status, KN_ERROR_MEMORY);
         kn_graph_free(g);
     }

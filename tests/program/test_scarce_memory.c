@@ -3,22 +3,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-static atomic_long until_failure, alive;
-
-static void *allocate(void *context, size_t bytes, size_t alignment) {
-    (void)context;
-    void *memory = NULL;
-    if (until_failure-- == 0 || posix_memalign(&memory, alignment, bytes) != 0) return NULL;
-    alive++;
-    return memory;
-}
-
-static void release(void *context, void *memory) {
-    (void)context;
-    alive--;
-    free(memory);
-}
-
 static bool go_on(const kn_tensor *value, void *context) {
     (void)value, (void)context;
     return true;
@@ -48,12 +32,12 @@ static bool use_everything(kn_error *error) {
 
 static void a_failed_allocation_is_an_error_and_no_leak(void **state) {
     (void)state;
-    kn_set_allocator(&(kn_allocator){allocate, release, NULL});
-    for (long failing = 0; until_failure <= 0; failing++) {
+    use_guarded_allocator();
+    for (long failing = 0; an_allocation_failed(); failing++) {
         kn_error error = {0};
-        until_failure = failing;
+        fail_allocation_after(failing);
         if (!use_everything(&error)) assert_int_equal(error.status, KN_ERROR_MEMORY);
-        assert_int_equal(alive, 0);
+        assert_int_equal(allocations_alive(), 0);
     }
 }
 

@@ -67,12 +67,16 @@ tensors random_inputs(const kn_graph *g, uint64_t seed) {
 }
 
 enum { CANARY_BYTES = 128, GARBAGE = 0xf7 };
-static atomic_long allocated, released;
+static atomic_long allocated, released, until_failure = -1;
+
+void fail_allocation_after(long count) { until_failure = count; }
+bool an_allocation_failed(void) { return until_failure < 0; }
 
 static void *allocate_guarded(void *context, size_t bytes, size_t alignment) {
     (void)context;
     char *block = NULL;
-    if (posix_memalign((void **)&block, alignment, bytes + 2 * (size_t)CANARY_BYTES) != 0) return NULL;
+    if (until_failure-- == 0 || posix_memalign((void **)&block, alignment, bytes + 2 * (size_t)CANARY_BYTES) != 0)
+        return NULL;
     memset(block, GARBAGE, bytes + 2 * (size_t)CANARY_BYTES);
     memcpy(block, &bytes, sizeof bytes);
     allocated++;

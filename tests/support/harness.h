@@ -39,6 +39,9 @@ tensors random_inputs(const kn_graph *g, uint64_t seed);
 
 /* From now on Kiln's allocations start as garbage and have canaries, which are checked when they are freed. */
 void use_guarded_allocator(void);
+/* Makes one of those allocations fail, after so many more (never, if negative); and tells whether it has. */
+void fail_allocation_after(long count);
+bool an_allocation_failed(void);
 long allocations_so_far(void);
 long allocations_alive(void);
 

@@ -1,0 +1,55 @@
+/* Loops that stop where a mask begins give what the whole loops give. */
+#include "tests/support/expect.h"
+
+static bool stops_at_a_mask(const kn_graph *g) {
+    char *shown = kn_show(g, KN_STAGE_KERNELS, NULL, NULL);
+    bool found = shown && strstr(shown, "up to a mask");
+    kn_free(shown);
+    return found;
+}
+
+static kn_value causal_attention(kn_graph *g, kn_shape queries, kn_shape keys, kn_value position, kn_value *qkv) {
+    kn_attention_options options = KN_ATTENTION_DEFAULTS;
+    options.causal = true;
+    options.position = position;
+    for (int i = 0; i < 3; i++) qkv[i] = any_input(g, KN_F32, i ? keys : queries);
+    return kn_output("y", kn_attention(qkv[0], qkv[1], qkv[2], &options));
+}
+
+static void causal_attention_in_both_directions(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value qkv[3], gradients[3];
+    kn_grads(kn_sum(kn_square(causal_attention(g, KN_SHAPE(1, 2, 397, 8), KN_SHAPE(1, 2, 397, 8), NULL, qkv))), 3, qkv,
+             gradients);
+    for (int i = 0; i < 3; i++) kn_output((const char *[]){"dq", "dk", "dv"}[i], gradients[i]);
+    assert_true(stops_at_a_mask(g));
+    expect_modes_agree(g, 1e-5);
+}
+
+static void a_position_known_only_at_run_time(void **state) {
+    (void)state;
+    static const double positions[] = {-5, 0, 31, 32, 100, 298, 5000};
+    for (size_t i = 0; i < sizeof positions / sizeof *positions; i++) {
+        kn_graph *g = kn_graph_new();
+        kn_value qkv[3], position = given(g, KN_I32, KN_SCALAR, 1, &positions[i]);
+        causal_attention(g, KN_SHAPE(1, 4, i % 2 ? 1 : 3, 16), KN_SHAPE(1, 2, 300, 16), position, qkv);
+        assert_true(stops_at_a_mask(g));
+        expect_modes_agree(g, 1e-5);
+    }
+}
+
+static void a_tail_that_is_seen_is_computed(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value scores = any_input(g, KN_F32, KN_SHAPE(300, 300));
+    kn_output("probabilities", kn_softmax(kn_causal_mask(scores, kn_integer(g, 0)), -1));
+    expect_modes_agree(g, 1e-6);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(causal_attention_in_both_directions),
+                                       cmocka_unit_test(a_position_known_only_at_run_time),
+                                       cmocka_unit_test(a_tail_that_is_seen_is_computed)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
