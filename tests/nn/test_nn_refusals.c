@@ -238,10 +238,9 @@ static void each_failed_allocation_is_an_error(void **state) {
         kn_adamw(kn_sum(kn_orthogonality(kn_attention(x, x, x, NULL))), rate, &optimizer);
         kn_error error;
         assert_int_equal(kn_graph_ok(g, &error), !an_allocation_failed());
-        if (g && left < 0) assert_int_equal(error.status, KN_ERROR_MEMORY);
+        if (g && an_allocation_failed()) assert_int_equal(error.status, KN_ERROR_MEMORY);
         kn_graph_free(g);
     }
-    use_guarded_allocator();
 }
 
 int main(void) {
