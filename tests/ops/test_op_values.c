@@ -118,6 +118,8 @@ static void gradients(void **state) {
     EXACTLY(kn_hessian(kn_sum(kn_square(kn_sub(a, number(a, 1)))), a), 2, 0, 0, 2);
     a = F32(0, 3, 3);
     EXACTLY(kn_grad(kn_add(kn_max(a), kn_sum(kn_add(kn_abs(a), kn_relu(a)))), a), 0, 2.5, 2.5);
+    a = F32(-1, 0, 1, 2);
+    EXACTLY(kn_grad(kn_sum(kn_clamp(a, -1, 1)), a), 0, 1, 0, 0);
     a = F32(0, 2);
     kn_value inverse = kn_reciprocal_or_zero(a);
     EXACTLY(joined(inverse, kn_grad(kn_sum(inverse), a)), 0, 0.5, 0, -0.25);

@@ -143,9 +143,9 @@ KN_API kn_value kn_ge(kn_value a, kn_value b);
 /* `yes` where the condition is not 0, else `no`. The other branch adds nothing to a gradient, even where it is NaN. */
 KN_API kn_value kn_where(kn_value condition, kn_value yes, kn_value no);
 /* x held within lo <= hi, which may be infinite. NaN stays, and so does an integer type if the bounds are whole. The
- * gradient passes at the bounds too. */
+ * gradient at a bound is 0. */
 KN_API kn_value kn_clamp(kn_value x, double lo, double hi);
-/* The same with tensors as bounds; the result is hi wherever hi < lo. */
+/* minimum(maximum(x, lo), hi), for bounds that are tensors. */
 KN_API kn_value kn_clamp_between(kn_value x, kn_value lo, kn_value hi);
 /* A bool scalar: whether everywhere a == b, or both are finite and |a - b| <= absolute + relative * |b|. */
 KN_API kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute);

@@ -53,14 +53,12 @@ kn_value kn_where(kn_value condition, kn_value yes, kn_value no) {
     return end_op(ir_select(all[0], all[1], all[2]));
 }
 
-/* Selects rather than takes a maximum, which would halve the gradient at a bound. */
 kn_value kn_clamp_between(kn_value x, kn_value lo, kn_value hi) {
     if (!BEGIN("clamp", x, lo, hi)) return refused(x);
     kn_value all[] = {x, lo, hi};
     for (int i = 0; i < 3; i++) require_order(all[i]);
     kn_dtype type = unify_elementwise(3, all, AS_NUMBER);
-    x = ir_select(kn_or(kn_lt(all[0], all[1]), kn_isnan(all[1])), all[1], all[0]);
-    return end_as(ir_select(kn_or(kn_gt(x, all[2]), kn_isnan(all[2])), all[2], x), type);
+    return end_as(ir_binary(IR_MIN, ir_binary(IR_MAX, all[0], all[1]), all[2]), type);
 }
 
 kn_value kn_clamp(kn_value x, double lo, double hi) {
@@ -68,7 +66,8 @@ kn_value kn_clamp(kn_value x, double lo, double hi) {
     if (!(lo <= hi)) return refuse(x, "the bounds must have lo <= hi, not lo = %g and hi = %g", lo, hi);
     require_order(x);
     kn_dtype type = unify(1, &x, lo == floor(lo) && hi == floor(hi) ? AS_NUMBER : AS_FLOAT);
-    return end_as(kn_clamp_between(x, ir_like(x, lo), ir_like(x, hi)), type);
+    ir_node *held = kn_clamp_between(ir_unary(IR_DETACH, x), ir_like(x, lo), ir_like(x, hi));
+    return end_as(ir_select(kn_or(kn_le(x, ir_like(x, lo)), kn_ge(x, ir_like(x, hi))), held, x), type);
 }
 
 kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute) {
