@@ -131,9 +131,11 @@ static void call_external(const kn_value *operands, kn_value *results, void *con
     for (int i = 0; i < e->options.result_count; i++) results[i] = ir_result(call, i);
 }
 
-static bool is_identifier(const char *name) {
-    static const char characters[] = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    return name && *name > '9' && !name[strspn(name, characters)];
+static void check_name(ir_graph *g, const char *name) {
+    if (!is_c_identifier(name))
+        ir_fail(g, "the name \"%s\" is not a C identifier", name ? name : "");
+    else if (strncmp(name, "cblas_", strlen("cblas_")) == 0) /* it would be linked, and called with other arguments */
+        ir_fail(g, "the name \"%s\" belongs to OpenBLAS", name);
 }
 
 kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, const kn_extern_options *given,
@@ -144,7 +146,7 @@ kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, c
     if (!begin_several(g, "extern", o->result_count, results)) return refused_in(g);
     if (!initialised) ir_fail(g, OPTIONS_NOT_INITIALISED);
     if (!o->result_types && o->operand_count < 1) ir_fail(g, "with no operand, the types of the results are needed");
-    if (!is_identifier(name)) ir_fail(g, "the name \"%s\" is not a C identifier", name ? name : "");
+    check_name(g, name);
     if (function && !ir_failed(g)) ir_add_extern(g, name, (any_function)function);
     kn_value *values =
         check_values(g, "operand", o->operand_count, o->operands) ? new_values(g, o->result_count) : NULL;

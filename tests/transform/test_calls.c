@@ -233,6 +233,7 @@ static void refusals(void **state) {
                                            "\"product\" already names another function",
                                            "operand 0 is f64[2], but its gradient is f64[]",
                                            "the gradient function is NULL",
+                                           "\"cblas_sgemm\" belongs to OpenBLAS",
                                            "the types of the results are needed"};
     for (int i = 0; i < (int)(sizeof messages / sizeof *messages); i++) {
         kn_graph *g = kn_graph_new();
@@ -246,6 +247,7 @@ static void refusals(void **state) {
         case 5: call_product((kn_value[]){swapped(x, "product"), kn_ones(g, KN_I32, KN_SCALAR)}, &y, NULL); break;
         case 6: kn_custom_gradient(g, identity, sum_for_gradient, NULL, 1, &x, 1, &y); break;
         case 7: kn_custom_gradient(g, identity, NULL, NULL, 1, &x, 1, &y); break;
+        case 8: swapped(x, "cblas_sgemm"); break;
         default: kn_extern(g, "swap", swap, NULL, &y);
         }
         expect_refusal(g, messages[i]);
