@@ -9,7 +9,9 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(kiln_cli PROPERTIES EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(kiln_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(kiln_runtime_static PROPERTIES EXPORT_NAME runtime_static)
-set_target_properties(kiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON) # for an LLVM outside the loader's path
+if(NOT llvm_libfiles MATCHES "^/usr/lib") # the system's own LLVM is on the loader's path, and a package gets no run path
+    set_target_properties(kiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 install(TARGETS kiln kiln_runtime kiln_runtime_static kiln_cli EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 foreach(folder ${public_includes})
     install(DIRECTORY ${folder}/kiln TYPE INCLUDE FILES_MATCHING PATTERN *.h)

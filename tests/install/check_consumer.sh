@@ -16,7 +16,7 @@ build_consumer() {
     out/consumer_jit
     out/consumer_exported
     expect "$(needs out/consumer_exported)" libc
-    expect "$(ninja -C out -n | tail -1)" "ninja: no work to do."
+    expect "$(ninja -C out | tail -1)" "ninja: no work to do."
 }
 
 check_prefix() {
@@ -50,7 +50,9 @@ case $way in
         ;;
     deb)
         cpack --config "$build/CPackConfig.cmake" -B "$work/packages"
-        dpkg-deb --field packages/kiln_*.deb Depends | grep libllvm | grep libopenblas | grep libjansson
+        depends=$(dpkg-deb --field packages/kiln_*.deb Depends)
+        echo "Depends: $depends"
+        [[ $depends == *libllvm* && $depends == *libopenblas* && $depends == *libjansson* ]]
         dpkg-deb --extract packages/kiln_*.deb root
         check_prefix "$work/root/usr"
         ;;
