@@ -26,7 +26,7 @@ double median(double *values, int count) {
 
 static void *random_buffer(const kn_tensor *t, int classes, uint32_t *state) {
     size_t count = (size_t)kn_shape_size(t->shape);
-    void *data = aligned_alloc(64, (count * 4 + 63) / 64 * 64);
+    void *data = aligned_alloc(64, (count * kn_dtype_size(t->dtype) + 63) / 64 * 64);
     for (size_t i = 0; i < count; i++) {
         *state = *state * 1664525 + 1013904223;
         if (t->dtype == KN_I32) ((int32_t *)data)[i] = (int32_t)(*state >> 8) % classes;
@@ -36,10 +36,14 @@ static void *random_buffer(const kn_tensor *t, int classes, uint32_t *state) {
 }
 
 engine engine_start(const workload *w, kn_compile_options options) {
-    kn_error error;
     double began = now();
     kn_graph *g = kn_graph_new();
     w->build(g);
+    return engine_of(g, w->classes, options, began);
+}
+
+engine engine_of(kn_graph *g, int classes, kn_compile_options options, double began) {
+    kn_error error;
     engine e = {.program = kn_compile(g, &options, &error)};
     e.compile_seconds = now() - began;
     kn_graph_free(g);
@@ -47,9 +51,9 @@ engine engine_start(const workload *w, kn_compile_options options) {
     require(e.runner != NULL, &error);
     uint32_t state = 1;
     for (int i = 0; i < kn_program_count(e.program, 0, KN_INPUTS); i++)
-        e.inputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_INPUTS, i), w->classes, &state);
+        e.inputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_INPUTS, i), classes, &state);
     for (int i = 0; i < kn_program_count(e.program, 0, KN_OUTPUTS); i++)
-        e.outputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_OUTPUTS, i), w->classes, &state);
+        e.outputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_OUTPUTS, i), classes, &state);
     return e;
 }
 

@@ -18,6 +18,8 @@ double median(double *values, int count);
 
 /* The inputs are the same for every engine of a workload. */
 engine engine_start(const workload *w, kn_compile_options options);
+/* Takes over a graph whose building started at the time `began`. */
+engine engine_of(kn_graph *g, int classes, kn_compile_options options, double began);
 void engine_run(const engine *e);
 /* The mean seconds of a run, over about `seconds`, after one that warms the caches. */
 double engine_time(const engine *e, double seconds);
@@ -28,4 +30,4 @@ double peak_flops(void);
 double peak_bandwidth(size_t bytes);
 
 /* Answers compare.py on standard input and output. */
-void serve(void);
+void serve(bool from_onnx);

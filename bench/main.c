@@ -89,8 +89,8 @@ int main(int argc, char **argv) {
                                                                     : measure;
     if (strcmp(option, "--profile") == 0) act = profile;
     chosen.cpu = getenv("KILN_BENCH_CPU");
-    if (strcmp(option, "--serve") == 0) {
-        serve();
+    if (strncmp(option, "--serve", 7) == 0) {
+        serve(strcmp(option, "--serve-onnx") == 0);
         return 0;
     }
     if (*option && act == measure && !other_shapes) {

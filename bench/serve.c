@@ -1,6 +1,7 @@
 /* Kiln's side of the comparison with its peers; bench/peers/worker.py is theirs, and describes the commands. On "load"
  * it also writes the inputs, the weights and its own results, which the peers start from and are checked against. */
 #include "engine.h"
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,15 +27,61 @@ static void write_case(const engine *e, const char *path) {
     kn_weights_free(set);
 }
 
-void serve(void) {
+static const kn_tensor *stored(const kn_weights *set, const char *role, int index) {
+    for (int i = 0; i < kn_weights_count(set); i++)
+        if (strncmp(kn_weights_at(set, i)->name, role, strlen(role)) == 0 && index-- == 0) return kn_weights_at(set, i);
+    return NULL;
+}
+
+static void check_output(const kn_tensor *expected, const float *got) {
+    float largest = 0, worst = 0;
+    for (int64_t i = 0; i < kn_shape_size(expected->shape); i++) {
+        float want = ((const float *)expected->data)[i], difference = fabsf(got[i] - want);
+        largest = fmaxf(largest, fabsf(want));
+        worst = difference <= worst || isnan(worst) ? worst : difference;
+    }
+    require(worst <= 1e-4F * largest, &(kn_error){KN_ERROR_RUN, "the imported model gives another result"});
+}
+
+/* The model PATH.onnx, on the inputs in PATH, whose one output it has to reproduce. */
+static engine import_case(const char *path) {
+    char model_path[4200];
+    kn_error error;
+    kn_weights *set = kn_weights_new(0);
+    kn_tensor inputs[MOST_TENSORS];
+    kn_onnx_options options = KN_ONNX_DEFAULTS;
+    options.inputs = inputs;
+    require(kn_weights_load(set, path, &error), &error);
+    for (const kn_tensor *t; (t = stored(set, "input/", options.input_count));)
+        inputs[options.input_count++] = (kn_tensor){t->name + strlen("input/"), t->dtype, t->shape, t->data};
+    snprintf(model_path, sizeof model_path, "%s.onnx", path);
+    double began = now();
+    kn_onnx *model = kn_onnx_open(model_path, &error);
+    kn_graph *g = model ? kn_onnx_import(model, &options, &error) : NULL;
+    require(g != NULL, &error);
+    engine e = engine_of(g, 1, (kn_compile_options)KN_COMPILE_DEFAULTS, began);
+    for (int i = 0; i < options.input_count; i++)
+        for (const kn_tensor *t = inputs; t < inputs + options.input_count; t++)
+            if (strcmp(t->name, kn_program_tensor(e.program, 0, KN_INPUTS, i)->name) == 0)
+                memcpy(e.inputs[i], t->data, (size_t)kn_shape_size(t->shape) * kn_dtype_size(t->dtype));
+    engine_run(&e);
+    check_output(stored(set, "output/", 0), e.outputs[0]);
+    kn_onnx_free(model);
+    kn_weights_free(set);
+    return e;
+}
+
+void serve(bool from_onnx) {
     engine e = {0};
     char line[4096];
     while (fgets(line, sizeof line, stdin)) {
         const char *command = strtok(line, " \n"), *argument = strtok(NULL, " \n");
         if (strcmp(command, "load") == 0) {
             engine_free(&e);
-            e = engine_start(find_workload(argument), (kn_compile_options)KN_COMPILE_DEFAULTS);
-            write_case(&e, strtok(NULL, "\n"));
+            const char *path = strtok(NULL, "\n");
+            e = from_onnx ? import_case(path)
+                          : engine_start(find_workload(argument), (kn_compile_options)KN_COMPILE_DEFAULTS);
+            if (!from_onnx) write_case(&e, path);
             printf("%.9g\n", e.compile_seconds);
         } else {
             printf("%.9g\n", engine_time(&e, strtod(argument, NULL)));

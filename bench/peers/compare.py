@@ -5,6 +5,7 @@ Each engine is a process that is stopped while another is timed, so that no idle
 
 import argparse
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from suite import NAMES
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 PEERS = ["torch", "torch.compile", "jax", "onnxruntime"]
+KILN_FORMS = {"kiln": "--serve", "imported": "--serve-onnx"}  # the second reads the file that ONNX Runtime runs
 ROUND_SECONDS = 0.1
 
 
@@ -33,7 +35,9 @@ class Engine:
             "PYTHONWARNINGS": "ignore",
         }
         command = (
-            [BUILD / "bench/kiln_bench", "--serve"] if name == "kiln" else [sys.executable, HERE / "worker.py", name]
+            [BUILD / "bench/kiln_bench", KILN_FORMS[name]]
+            if name in KILN_FORMS
+            else [sys.executable, HERE / "worker.py", name]
         )
         self.name = name
         self.process = subprocess.Popen(
@@ -70,17 +74,36 @@ class Row:
         return self.first_call["jax"] / self.first_call["kiln"]
 
     def __str__(self) -> str:
-        times = [self.seconds.get(engine) for engine in ["kiln", *PEERS]]
+        times = [self.seconds.get(engine) for engine in [*KILN_FORMS, *PEERS]]
         cells = [f"{1e6 * t:,.{2 if t < 1e-5 else 0}f}" if t else "" for t in times]
         compiling = [f"{1e3 * self.first_call[engine]:,.0f}" for engine in ("kiln", "jax")]
         return "| " + " | ".join([self.name, *cells, f"**{self.ratio:.2f}**", *compiling]) + " |"
 
 
 def measure(name: str, engines: list[Engine], rounds: int, folder: str) -> Row:
-    engines = [e for e in engines if e.name != "onnxruntime" or not name.endswith(("_train", "_grad"))]
+    engines = engines[:-2] if name.endswith(("_train", "_grad")) else engines
     first_call = {e.name: e.ask(f"load {name} {folder}/{name}.safetensors") for e in engines}
     turns = [[e.ask(f"time {ROUND_SECONDS}") for e in engines] for _ in range(rounds + 1)][1:]
     return Row(name, {e.name: statistics.median(turn[i] for turn in turns) for i, e in enumerate(engines)}, first_call)
+
+
+def measure_minilm(engines: list[Engine], rounds: int, folder: str) -> str:
+    import numpy as np
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import save_file
+
+    case = f"{folder}/minilm.safetensors"
+    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), f"{case}.onnx")
+    tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
+    inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
+    output = onnxruntime.InferenceSession(f"{case}.onnx").run(None, inputs)[0]
+    save_file({f"input/{key}": value for key, value in inputs.items()} | {"output/y": output}, case)
+    row = measure("minilm", engines[-2:], rounds, folder)
+    return (
+        f"all-MiniLM-L6-v2 on 128 tokens: Kiln {1e3 * row.seconds['imported']:.1f} ms, ONNX Runtime "
+        f"{1e3 * row.seconds['onnxruntime']:.1f} ms; imported and compiled in {row.first_call['imported']:.2f} s."
+    )
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -110,20 +133,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     lines = [
-        "| Workload | Kiln, µs | PyTorch | torch.compile | JAX | ONNX Runtime | Fastest peer / Kiln "
+        "| Workload | Kiln, µs | Kiln, from ONNX | PyTorch | torch.compile | JAX | ONNX Runtime | Fastest peer / Kiln "
         "| Kiln compiles, ms | JAX's first call, ms |",
-        "| --- |" + " ---: |" * 8,
+        "| --- |" + " ---: |" * 9,
     ]
     print(*lines, sep="\n")
-    engines = [Engine(name) for name in ["kiln", *PEERS]]
+    engines = [Engine(name) for name in ["kiln", *PEERS, "imported"]]
     rows = []
     try:
         with tempfile.TemporaryDirectory() as folder:
             for name in arguments.workloads:
                 rows.append(measure(name, engines, arguments.rounds, folder))
                 print(rows[-1], flush=True)
+            if arguments.workloads == NAMES:
+                print("", measure_minilm(engines, arguments.rounds, folder), sep="\n")
         if len(rows) == 1:
-            print("\nPeak resident MB:", ", ".join(f"{e.name} {e.peak_megabytes():.0f}" for e in engines[:-1]))
+            print("\nPeak resident MB:", ", ".join(f"{e.name} {e.peak_megabytes():.0f}" for e in engines[:-2]))
     finally:
         for engine in engines:
             engine.process.kill()

@@ -105,7 +105,8 @@ def export_onnx(name: str, inputs: Tensors, weights: Tensors, path: str) -> None
 def onnx_step(name: str, inputs: Tensors, weights: Tensors, path: str) -> Step:
     import onnxruntime
 
-    export_onnx(name, inputs, weights, path)
+    if not os.path.exists(path):
+        export_onnx(name, inputs, weights, path)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(path, options)
