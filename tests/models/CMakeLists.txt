@@ -1,0 +1,11 @@
+# Pretrained models, fetched by name from Hugging Face, against the libraries that they were made for.
+function(add_model_test name program)
+    add_test(NAME ${name} COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py $<TARGET_FILE:${program}>
+             CONFIGURATIONS long)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache TIMEOUT 3600)
+endfunction()
+
+add_model_test(minilm kiln_cli)
+if(TARGET language_model)
+    add_model_test(smollm language_model)
+endif()
