@@ -153,4 +153,5 @@ class OtherModels(Case):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # its threads spin, which is slow beside other tests
     unittest.main(verbosity=2)
