@@ -9,9 +9,8 @@
 
 /* Unicode's White_Space; PCRE2's \s also has U+180E. */
 #define SPACE "\\t-\\r\\x{85}\\p{Z}"
-#define WORDS                                                                                                          \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^" SPACE "\\p{L}\\p{N}]+|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]" \
-                                                                                                                   "+"
+static const char WORDS[] = "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^" SPACE "\\p{L}\\p{N}]+"
+                            "|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]+";
 
 enum { MAX_PATTERNS = 4, MAX_TOKENS = 1 << 24, LETTERS = 256 + 68 };
 
