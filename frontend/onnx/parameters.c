@@ -78,13 +78,18 @@ static bool is_mask(const kn_tensor *t) {
     return false;
 }
 
+/* A module's own parameter is called "block.gain"; what an exporter adds is "val_5" or "/block.0/Constant_output_0". */
+static bool is_named_like_a_weight(const char *name) {
+    return strstr(name, "weight") || strstr(name, "bias") || (strchr(name, '.') && !strpbrk(name, "/:"));
+}
+
 static bool is_parameter(const onnx_tensor *t) {
     int64_t size = kn_shape_size(t->tensor.shape);
     if (!t->used || t->unsupported || size == 0) return false;
     if (!dtype_is_float(t->tensor.dtype)) return size > LARGE_TENSOR;
     if (t->used_as_setting) return false;
     if (t->used_as_weight) return true;
-    if (size == 1) return strstr(t->tensor.name, "weight") || strstr(t->tensor.name, "bias");
+    if (size == 1) return is_named_like_a_weight(t->tensor.name);
     return !is_mask(&t->tensor);
 }
 

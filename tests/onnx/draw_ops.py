@@ -364,6 +364,21 @@ def resize(b, op):
     return b(op, x, empty, *b.pick([scales], [empty, [1, 1, b.pick(1, 2, 8), b.pick(2, 4, 16)]]), **options)
 
 
+@draws("GridSample")
+def grid_sample(b, op):
+    mode = b.pick("nearest", *(("linear", "cubic") if b.opset >= 20 else ("bilinear", "bicubic")))
+    options = dict(align_corners=b.ints(0, 1), padding_mode=b.pick("zeros", "border", "reflection"))
+    return b(op, b.floats(2, 2, 3, 4), b.floats(2, 2, 2, 2) * np.float32(0.83) + np.float32(0.01), mode=mode, **options)
+
+
+@draws("AffineGrid Det")
+def matrices(b, op):
+    if op == "Det":
+        return b(op, b.floats(2, 2, 2) + 5 * np.eye(2, dtype=np.float32))
+    sizes = b.ints(2, 3, b.ints(2, 3))
+    return b(op, b.floats(1, len(sizes), len(sizes) + 1), [1, 2, *sizes], align_corners=b.ints(0, 1))
+
+
 @draws("QuantizeLinear DequantizeLinear DynamicQuantizeLinear")
 def quantize(b, op):
     shape = b.pick(*[[], [4], [2, 2]][: 1 + (b.opset >= 13) + (b.opset >= 21)])

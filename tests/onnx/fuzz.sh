@@ -8,7 +8,7 @@ mkdir -p "$work/corpus"
 
 # The importer and the graph builder are instrumented; the rest comes from the ordinary build.
 mapfile -t instrumented < <(find "$source"/{frontend/onnx,ir/graph} -name '*.c'; ls "$source"/runtime/memory.c)
-mapfile -t others < <(find "$1/CMakeFiles/kiln_objects.dir" "$1/CMakeFiles/kiln_runtime_objects.dir" -name '*.o')
+mapfile -t others < <(ninja -C "$1" -t commands kiln | sed -n "s|.* -o \([^ ]*\.o\) .*|$1/\1|p")
 rm -f "$work/rest.a"
 ar qcs "$work/rest.a" "${others[@]}"
 clang-19 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE -DKN_NO_LOCATIONS \

@@ -167,7 +167,7 @@ static ir_node *reverse_sequence(onnx_op *o) {
 }
 
 const onnx_rule onnx_indexed_rules[] = {
-    {"Gather", 1, "XS", AS_GIVEN, gather, 0, "axis"},
+    {"Gather", 1, "WS", AS_GIVEN, gather, 0, "axis"},
     {"GatherElements", 11, "XS", AS_GIVEN, gather_elements, 0, "axis"},
     {"GatherND", 11, "XS", AS_GIVEN, gather_nd, 0, "batch_dims"},
     {"OneHot", 9, "SSS", AS_GIVEN, one_hot, 0, "axis"},

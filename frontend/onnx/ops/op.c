@@ -3,9 +3,9 @@
 
 const onnx_rule *onnx_find_rule(const char *op) {
     static const onnx_rule *const families[] = {
-        onnx_arithmetic_rules, onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,  onnx_indexed_rules,
-        onnx_reduction_rules,  onnx_product_rules,    onnx_window_rules,    onnx_norm_rules,   onnx_attention_rules,
-        onnx_recurrent_rules,  onnx_resize_rules,     onnx_quantized_rules, onnx_control_rules};
+        onnx_arithmetic_rules, onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,    onnx_indexed_rules,
+        onnx_reduction_rules,  onnx_product_rules,    onnx_window_rules,    onnx_norm_rules,     onnx_attention_rules,
+        onnx_recurrent_rules,  onnx_resize_rules,     onnx_quantized_rules, onnx_sampling_rules, onnx_control_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
         for (const onnx_rule *rule = families[i]; rule->name; rule++)
             if (same(rule->name, op)) return rule;
@@ -175,7 +175,6 @@ ir_node *choose(ir_node *condition, ir_node *yes, ir_node *no) {
 }
 
 ir_node *spread(ir_node *part, const ir_node *whole) { return ir_broadcast(part, ir_dims_of(whole)); }
-ir_node *clamped(ir_node *x, double low, double high) { return ir_with(IR_MIN, ir_with(IR_MAX, x, low), high); }
 
 void expect_rank(onnx_op *o, const ir_node *x, int least, int most) {
     if (x->rank < least || x->rank > most)

@@ -42,7 +42,8 @@ typedef struct onnx_rule {
 /* Each ends with a row that has no name. */
 extern const onnx_rule onnx_arithmetic_rules[], onnx_activation_rules[], onnx_source_rules[], onnx_shape_rules[],
     onnx_indexed_rules[], onnx_reduction_rules[], onnx_product_rules[], onnx_window_rules[], onnx_norm_rules[],
-    onnx_attention_rules[], onnx_recurrent_rules[], onnx_resize_rules[], onnx_quantized_rules[], onnx_control_rules[];
+    onnx_attention_rules[], onnx_recurrent_rules[], onnx_resize_rules[], onnx_quantized_rules[], onnx_sampling_rules[],
+    onnx_control_rules[];
 
 const onnx_rule *onnx_find_rule(const char *op);
 const char *onnx_why_no_rule(const char *op);
@@ -110,7 +111,6 @@ ir_node *along(ir_node *vector, int axis, int rank);
 ir_node *choose(ir_node *condition, ir_node *yes, ir_node *no); /* with broadcasting */
 /* `part` broadcast to the shape of `whole`. */
 ir_node *spread(ir_node *part, const ir_node *whole);
-ir_node *clamped(ir_node *x, double low, double high);
 static inline unsigned axes_from(const ir_node *x, int first) { return all_axes(x) & ~((1U << first) - 1); }
 void expect_rank(onnx_op *o, const ir_node *x, int least, int most);
 /* Axes `first` up to `end` as one. */

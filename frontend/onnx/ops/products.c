@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* Matrix products and determinants. */
 #include "frontend/onnx/ops/op.h"
 #include <math.h>
 
@@ -26,7 +26,10 @@ static ir_node *einsum(onnx_op *o) {
     return ir_cast(kn_einsum(equation, o->count, o->in), o->in[0]->dtype);
 }
 
-const onnx_rule onnx_product_rules[] = {{"Einsum", 12, "W*", ON_NUMBERS, einsum, 0, "equation"},
+static ir_node *determinant(onnx_op *o) { return kn_det(o->in[0]); }
+
+const onnx_rule onnx_product_rules[] = {{"Det", 11, "X", ON_FLOATS, determinant, 0, ""},
+                                        {"Einsum", 12, "W*", ON_NUMBERS, einsum, 0, "equation"},
                                         {"Gemm", 7, "WWw", ON_NUMBERS, gemm, 0, "alpha beta transA transB"},
                                         {"MatMul", 1, "WW", ON_NUMBERS, matmul, 0, ""},
                                         {0}};
