@@ -1,5 +1,5 @@
 /* Merges kernels. Each stage tries its producers, largest edge first, then the other readers of its large inputs; a
- * merge stands if it makes no cycle and the estimate falls. Last, runs of small kernels become one without a grid. */
+ * merge stands unless the estimate rises. Last, runs of small kernels become one without a grid. */
 #include "passes/kernel/planner.h"
 #include <stdlib.h>
 
