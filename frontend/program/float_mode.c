@@ -4,7 +4,9 @@
 #include <xmmintrin.h>
 #define FLUSH_BITS UINT64_C(0x8040) /* MXCSR: flush results, and read operands as zero */
 static float_mode current_mode(void) { return _mm_getcsr(); }
-void leave_float_mode(float_mode earlier) { _mm_setcsr((unsigned)earlier); }
+void leave_float_mode(float_mode earlier) {
+    if (earlier != current_mode()) _mm_setcsr((unsigned)earlier); /* writing it is slow */
+}
 #else
 #define FLUSH_BITS (UINT64_C(1) << 24) /* FPCR.FZ */
 static float_mode current_mode(void) {

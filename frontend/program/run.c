@@ -13,7 +13,9 @@ bool runner_call(const kn_runner *runner, entry_function function, const void *c
                runner->prepared ? runner->prepared->data : NULL,
                runner->workspace,
                runner->parallel.workers > 1 ? &runner->parallel : NULL};
+    float_mode caller = enter_float_mode(false); /* kernels that flush set that themselves */
     int failure = function(&f);
+    leave_float_mode(caller);
     return !failure || error_set(error, KN_ERROR_RUN, "%s", runner->program->signature.failures.items[failure - 1]);
 }
 
@@ -76,7 +78,11 @@ bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void
     bool ok = program->code ? runner_call(runner, program->entries[number], inputs, outputs, runner->tables, error)
                             : interpret(runner, entry->graph, inputs, outputs, error);
     if (watched) watch_runner(outer);
-    if (entry->writes_weights) { /* other programs have to prepare again; this one prepares only what it never writes */
+    /* Other programs have to prepare again, also if this state is their weights. This one prepares only what it never
+     * writes. */
+    bool has_state = program->signature.variables[1].count > 0, one_set = runner->sets[0] == runner->sets[1];
+    if (has_state && !one_set) atomic_fetch_add(&runner->sets[1]->version, 1);
+    if (entry->writes_weights || (has_state && one_set)) {
         uint64_t version = atomic_fetch_add(&runner->sets[0]->version, 1) + 1;
         if (runner->prepared) atomic_compare_exchange_strong(&runner->prepared->made_from, &version, version + 1);
     }

@@ -162,6 +162,7 @@ bool kn_runner_reset(kn_runner *runner, kn_error *error) {
         if (ok && !v->stored && (v->initializer || v->has_initializer)) places[v_at] = runner->tables[1][v_at];
     }
     ok = ok && initialize(runner, 1, places, error);
+    atomic_fetch_add(&runner->sets[1]->version, 1);
     kn_free((void *)places);
     return ok;
 }

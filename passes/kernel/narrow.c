@@ -9,6 +9,7 @@
 typedef struct tail_value {
     bool known;
     scalar value;
+    bool masked; /* it is known because of the mask, and is no mere constant */
 } tail_value;
 
 typedef struct search {
@@ -79,7 +80,7 @@ static bool is_mask(const search *x, const stage *s, int axis, const expr *e) {
            same_limit(s, e->operands[1], x->found.stage, first->operands[1]);
 }
 
-static bool holds(tail_value v, double number) { return v.known && v.value.f == number; }
+static bool holds(tail_value v, double number) { return v.known && v.masked && v.value.f == number; }
 
 /* A masked -inf or 0 stays so whatever it meets: that is what skipping a masked term means. */
 static tail_value absorb(const expr *e, const tail_value *in) {
@@ -87,16 +88,16 @@ static tail_value absorb(const expr *e, const tail_value *in) {
     if (e->op == IR_SELECT)
         return in[0].known ? in[in[0].value.u ? 1 : 2] : holds(in[1], 0) && holds(in[2], 0) ? in[1] : (tail_value){0};
     if (e->op == IR_AND && e->dtype == KN_BOOL)
-        return (tail_value){(in[0].known && !in[0].value.u) || (in[1].known && !in[1].value.u), {0}};
+        return (tail_value){(in[0].known && !in[0].value.u) || (in[1].known && !in[1].value.u), {0}, true};
     if (!dtype_is_float(e->dtype)) return (tail_value){0};
     bool zero_product = holds(in[0], 0) || holds(in[1], 0);
     if ((zero_product && (e->op == IR_MUL || e->op == IR_SCALE)) || (holds(in[0], 0) && e->op == IR_DIV))
-        return (tail_value){true, {.f = 0}};
+        return (tail_value){true, {.f = 0}, true};
     if (e->op == IR_FMA && zero_product) return in[2];
     bool hidden =
         holds(in[0], -INFINITY) && (e->op == IR_ADD || e->op == IR_SUB ||
                                     (finite_factor && (e->op == IR_MUL || e->op == IR_FMA || e->op == IR_DIV)));
-    return (tail_value){hidden || (e->op == IR_ADD && holds(in[1], -INFINITY)), {.f = -INFINITY}};
+    return (tail_value){hidden || (e->op == IR_ADD && holds(in[1], -INFINITY)), {.f = -INFINITY}, true};
 }
 
 static tail_value tail_of_stage(const search *x, int at) {
@@ -111,17 +112,19 @@ static tail_value tail_of_stage(const search *x, int at) {
             if (x->kernel->stages.items[i]->accesses.items[0].buffer == read->buffer &&
                 read->buffer->writers.count == 1)
                 *out = x->left[i];
-        if (e.kind == EXPR_CONSTANT) *out = (tail_value){true, e.value};
+        if (e.kind == EXPR_CONSTANT) *out = (tail_value){true, e.value, false};
         if (e.kind != EXPR_OP || e.op == IR_BITCAST) continue;
         kn_dtype from = expr_at(s, e.operands[expr_operand_count(&e) - 1])->dtype;
         if (ir_op_compares(e.op) && is_mask(x, s, x->axis_of[at], &e))
-            *out = (tail_value){true, {0}};
+            *out = (tail_value){true, {0}, true};
         else if (all_known)
-            *out = (tail_value){true, e.op == IR_CAST
-                                          ? scalar_cast(in[0].value, from, e.dtype)
-                                          : reference_scalar(e.op, from, in[0].value, in[1].value, in[2].value)};
+            *out = (tail_value){true,
+                                e.op == IR_CAST ? scalar_cast(in[0].value, from, e.dtype)
+                                                : reference_scalar(e.op, from, in[0].value, in[1].value, in[2].value),
+                                false};
         else
             *out = absorb(&e, in);
+        for (int k = 0; k < expr_operand_count(&e); k++) out->masked |= in[k].masked;
     }
     return values[s->value];
 }
@@ -157,16 +160,22 @@ static bool spread_axis(search *x) {
     return true;
 }
 
+static bool reads_memory(const stage *s, int at, const buffer *memory) {
+    const expr *e = expr_at(s, at);
+    if (e->kind == EXPR_LOAD) return memory_of(s->accesses.items[e->operands[0]].buffer) == memory;
+    for (int k = 0; k < expr_operand_count(e); k++)
+        if ((k == 0 || e->operands[k] != e->operands[k - 1]) && reads_memory(s, e->operands[k], memory)) return true;
+    return false;
+}
+
 static bool tail_is_idle(search *x) {
+    int limit = expr_at(x->found.stage, x->found.comparison)->operands[1];
     bool begun = false;
     EACH (s, x->kernel->stages) {
         int axis = x->axis_of[s_at];
         buffer *result = s->accesses.items[0].buffer;
         begun |= axis >= 0;
-        EACH (read, x->found.stage->accesses) /* the limit must not change under way */
-            if (begun && !read.writes && read.buffer && read.buffer->size == 1 &&
-                memory_of(read.buffer) == memory_of(result) && dtype_is_integer(result->dtype))
-                return false;
+        if (begun && reads_memory(x->found.stage, limit, memory_of(result))) return false; /* it changes under way */
         if (axis < 0) continue;
         if (s->kind > STAGE_CONTRACT) return false;
         tail_value term = tail_of_stage(x, s_at);

@@ -47,9 +47,28 @@ static void a_tail_that_is_seen_is_computed(void **state) {
     expect_modes_agree(g, 1e-6);
 }
 
+static void a_limit_that_the_run_updates(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value x = any_input(g, KN_F32, KN_SHAPE(100)), limit = kn_state("limit", kn_full(g, KN_F32, KN_SCALAR, 90));
+    kn_value seen = kn_lt(kn_arange(g, KN_I32, 0, 100, 1), kn_cast(limit, KN_I32));
+    kn_output("y", kn_sum(kn_mul(kn_softmax(kn_where(seen, kn_tanh(x), kn_scalar(g, -INFINITY)), 0), x)));
+    kn_assign(limit, kn_mul(limit, kn_scalar(g, 0.5)));
+    expect_modes_agree(g, 1e-6);
+}
+
+static void a_plain_zero_is_no_mask(void **state) {
+    (void)state;
+    double values[200] = {[150] = NAN};
+    kn_graph *g = kn_graph_new();
+    kn_value early = kn_cast(kn_lt(kn_arange(g, KN_I32, 0, 200, 1), kn_integer(g, 5)), KN_F32);
+    expect_values(kn_sum(kn_add(early, kn_mul(given_f32(g, 200, values), kn_scalar(g, 0)))), 0, NUMBERS(NAN));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(causal_attention_in_both_directions),
-                                       cmocka_unit_test(a_position_known_only_at_run_time),
-                                       cmocka_unit_test(a_tail_that_is_seen_is_computed)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(causal_attention_in_both_directions), cmocka_unit_test(a_position_known_only_at_run_time),
+        cmocka_unit_test(a_tail_that_is_seen_is_computed), cmocka_unit_test(a_limit_that_the_run_updates),
+        cmocka_unit_test(a_plain_zero_is_no_mask)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -89,6 +89,24 @@ static void programs_share_weights(void **state) {
     kn_runner_free(train);
 }
 
+static void one_runners_state_is_anothers_weights(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value average = kn_state("w", kn_ones(g, KN_F32, KN_SHAPE(256, 256)));
+    kn_assign(average, kn_affine(average, 2, 0));
+    kn_runner *writer = runner_for(g, NULL);
+    g = kn_graph_new();
+    kn_value w = kn_loaded_parameter(g, "w", KN_F32, KN_SHAPE(256, 256));
+    kn_output("y", kn_mean(kn_linear_with(any_input(g, KN_F32, KN_SHAPE(64, 256)), w, NULL)));
+    kn_runner *reader = runner_for(g, kn_runner_state(writer));
+    float first = loss_of(reader);
+    assert_true(kn_run(writer, NULL, NULL, NULL));
+    assert_true(first > 0 && loss_of(reader) == 2 * first);
+    assert_true(kn_runner_reset(writer, NULL) && loss_of(reader) == first);
+    kn_runner_free(reader);
+    kn_runner_free(writer);
+}
+
 static void a_run_allocates_nothing(void **state) {
     (void)state;
     for (int trains = 0; trains < 2; trains++) {
@@ -156,10 +174,15 @@ static void a_bad_label_changes_no_state(void **state) {
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_run_allocates_nothing),      cmocka_unit_test(a_shape_error_names_its_place),
-        cmocka_unit_test(null_handles_are_harmless),    cmocka_unit_test(one_name_is_one_variable),
-        cmocka_unit_test(programs_share_weights),       cmocka_unit_test(initial_values_follow_the_seed_and_the_name),
-        cmocka_unit_test(updates_take_effect_together), cmocka_unit_test(a_bad_label_changes_no_state),
+        cmocka_unit_test(a_run_allocates_nothing),
+        cmocka_unit_test(a_shape_error_names_its_place),
+        cmocka_unit_test(null_handles_are_harmless),
+        cmocka_unit_test(one_name_is_one_variable),
+        cmocka_unit_test(programs_share_weights),
+        cmocka_unit_test(one_runners_state_is_anothers_weights),
+        cmocka_unit_test(initial_values_follow_the_seed_and_the_name),
+        cmocka_unit_test(updates_take_effect_together),
+        cmocka_unit_test(a_bad_label_changes_no_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,5 @@
 /* Subnormals are kept unless the option says otherwise, and the caller's floating-point mode is left alone. */
+#include "frontend/program/float_mode.h"
 #include "tests/program/programs.h"
 #include <float.h>
 
@@ -16,7 +17,10 @@ static void expect_subnormals(kn_mode mode, bool flushed) {
     options.flush_denormals = flushed;
     kn_runner *runner = runner_for(g, options);
     double folded;
-    assert_true(kn_run(runner, (const void *[]){x}, (void *[]){scaled, &folded}, NULL));
+    float_mode own = enter_float_mode(!flushed); /* the caller's mode makes no difference */
+    bool ran = kn_run(runner, (const void *[]){x}, (void *[]){scaled, &folded}, NULL);
+    leave_float_mode(own);
+    assert_true(ran);
     for (int i = 0; i < COUNT; i++) assert_true(scaled[i] == (flushed ? 0 : i % 2 ? 0x1p-130F : 0x1p-110F));
     assert_true(folded == (flushed ? 0 : 0x1p-1040));
     volatile float smallest = FLT_MIN, half = smallest / 2;
