@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 PROGRAM = os.path.abspath(sys.argv.pop(1))
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path(snapshot_download(NAME, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"]))
-TOKENIZER = AutoTokenizer.from_pretrained(FOLDER)
+# This class follows tokenizer.json. AutoTokenizer puts GPT-2's pre-tokenizer in its place, which does not split digits.
+TOKENIZER = PreTrainedTokenizerFast.from_pretrained(FOLDER)
 STORY = "The kiln had been cooling for 36 hours when the potter opened it, and on the top shelf she found " * 4
 
 TEXTS = [
