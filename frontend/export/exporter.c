@@ -1,6 +1,7 @@
 /* The steps of an export, up to the object and the header in memory. */
 #include "frontend/export/exporter.h"
 #include "frontend/options.h"
+#include "passes/graph/passes.h"
 
 enum { LARGEST_OBJECT_DATA = 2000000000 };
 
@@ -32,7 +33,10 @@ static void measure_blocks(exporter *e) {
     make_room(&e->workspace, &s->init);
     make_room(&e->workspace, &s->prepare);
     EACH (entry, s->entries) make_room(&e->workspace, &entry.lowered);
-    EACH (v, s->variables[INSTANCE_WEIGHTS]) e->needs_loading |= !embedded && (v->stored || !v->initializer);
+    EACH (v, s->variables[INSTANCE_WEIGHTS]) {
+        bool given = v->stored || kn_weights_find(e->options.weights, v->tensor.name);
+        e->needs_loading |= !embedded && (given || !v->initializer);
+    }
 }
 
 /* Offsets are signed words, and on any target code reaches its object's data with 32 bits. */
@@ -52,8 +56,19 @@ static void check_address_space(exporter *e) {
                    "the model needs %lld bytes, but a 32-bit target has 2 GiB at most", (long long)bytes);
 }
 
+/* A weight file also holds the model's own states, such as batch norm's statistics; they become the first values. */
+static void take_given_states(exporter *e) {
+    EACH (v, e->signature.variables[INSTANCE_STATE]) {
+        if (!kn_weights_find(e->options.weights, v->tensor.name) || strcmp(v->tensor.name, RANDOM_STATE_NAME) == 0)
+            continue;
+        kn_weights_free(v->stored);
+        v->stored = weights_hold((kn_weights *)e->options.weights);
+    }
+}
+
 static bool run_steps(exporter *e, kn_error *error) {
     driver *d = &e->driver;
+    take_given_states(e);
     choose_names(e);
     measure_blocks(e);
     check_address_space(e);

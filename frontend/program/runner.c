@@ -1,6 +1,7 @@
 /* Making a runner: binding a program's variables to a weight set and a state, and initialising those that are new. */
 #include "frontend/options.h"
 #include "frontend/program/program.h"
+#include "passes/graph/passes.h"
 
 /* Runs the initialisers of the variables that have a pointer in `places`. */
 static bool initialize(const kn_runner *runner, int kind, void **places, kn_error *error) {
@@ -27,12 +28,26 @@ static bool take_stored(kn_weights *set, const program_variable *v, kn_error *er
     return v->placed.frozen ? weights_borrow(set, v->stored, stored, error) : kn_weights_set(set, stored, error);
 }
 
+/* A weight file also holds the model's own states, such as batch norm's statistics. False if it has none for v. */
+static bool take_from_weights(const kn_runner *runner, const program_variable *v, bool *ok, kn_error *error) {
+    kn_weights *weights = runner->sets[0];
+    if (!v->is_state || weights == runner->sets[1] || strcmp(v->tensor.name, RANDOM_STATE_NAME) == 0) return false;
+    pthread_mutex_lock(&weights->lock);
+    const kn_tensor *given = kn_weights_find(weights, v->tensor.name);
+    if (given) *ok = kn_weights_set(runner->sets[1], given, error);
+    pthread_mutex_unlock(&weights->lock);
+    return given != NULL;
+}
+
 static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_error *error) {
     kn_weights *set = runner->sets[kind];
     const signature *s = &runner->program->signature;
     EACH (v, s->variables[kind]) {
         if (kn_weights_find(set, v->tensor.name)) continue;
-        if (v->stored) {
+        bool ok = true;
+        if (take_from_weights(runner, v, &ok, error)) {
+            if (!ok) return false;
+        } else if (v->stored) {
             if (!take_stored(set, v, error)) return false;
         } else if (v->initializer || v->has_initializer) {
             fresh[v_at] = memory_alloc(tensor_bytes(&v->tensor));
@@ -158,6 +173,7 @@ bool kn_runner_reset(kn_runner *runner, kn_error *error) {
     void **places = (void **)memory_zeroed((size_t)s->variables[1].count * sizeof(void *));
     bool ok = places || error_no_memory(error);
     EACH (v, s->variables[1]) {
+        if (ok && take_from_weights(runner, v, &ok, error)) continue;
         if (ok && v->stored) ok = take_stored(runner->sets[1], v, error);
         if (ok && !v->stored && (v->initializer || v->has_initializer)) places[v_at] = runner->tables[1][v_at];
     }

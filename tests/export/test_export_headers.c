@@ -165,11 +165,39 @@ static void the_header_gives_the_link_line(void **state) {
     expect_command("! grep -q blas large.h large.o");
 }
 
+static void given_weights_are_loaded_and_given_states_come_first(void **state) {
+    (void)state;
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    kn_weights *weights = kn_weights_new(0);
+    assert_true(kn_weights_set(weights, &(kn_tensor){"gain", KN_F32, KN_SCALAR, (float[]){3}}, NULL));
+    assert_true(kn_weights_set(weights, &(kn_tensor){"mean", KN_F64, KN_SCALAR, (double[]){5}}, NULL));
+    options.weights = weights;
+    for (int embed = 0; embed < 2; embed++) {
+        kn_graph *g = kn_graph_new();
+        kn_value one = kn_ones(g, KN_F32, KN_SCALAR);
+        kn_output("y", kn_mul(kn_parameter("gain", one), kn_state("mean", one)));
+        options.embed_weights = embed;
+        options.weights_path = embed ? NULL : "apart.safetensors";
+        expect_export(g, embed ? "inside.o" : "apart.o", &options);
+    }
+    kn_weights_free(weights);
+    expect_command("grep -q 'Then load the weights' apart.h && ! grep -q 'apart_init(' apart.h");
+    write_text("user.c", "#include \"inside.h\"\n"
+                         "int main(void) {\n"
+                         "    static _Alignas(INSIDE_ALIGNMENT) char memory[INSIDE_TOTAL_BYTES(1)];\n"
+                         "    inside_instance m = inside_instance_in(memory, NULL);\n"
+                         "    float y;\n"
+                         "    return inside_init(&m, 0) || inside_run(&m, &y) || y != 15;\n"
+                         "}\n");
+    expect_command("cc" STRICT "user.c inside.o -o user && ./user");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(names_stay_inert),
                                        cmocka_unit_test(the_name_comes_from_the_file),
                                        cmocka_unit_test(an_entry_may_have_hundreds_of_arguments),
                                        cmocka_unit_test(objects_are_position_independent_and_show_only_their_names),
+                                       cmocka_unit_test(given_weights_are_loaded_and_given_states_come_first),
                                        cmocka_unit_test(the_header_gives_the_link_line)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

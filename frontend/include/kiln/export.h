@@ -20,7 +20,8 @@ typedef struct kn_export_options {
     /* The C identifier that starts each name in the header; NULL to make one from the file's name. */
     const char *name;
     /* Values for the two options below, converted to each parameter's type. One that the set lacks (or all, for NULL)
-     * has the value that came with its graph, or else its initial value for the set's seed (0 for NULL). */
+     * has the value that came with its graph, or else its initial value for the set's seed (0 for NULL). A
+     * tensor that is named like a state, such as batch norm's running mean, becomes that state's first value. */
     const kn_weights *weights;
     /* Puts the weights in the object, read-only. No entry may then update a parameter. */
     bool embed_weights;

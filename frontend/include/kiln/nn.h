@@ -65,7 +65,8 @@ KN_API kn_value kn_group_norm(kn_value x, const char *name, int64_t groups, doub
 KN_API kn_value kn_group_norm_with(kn_value x, int64_t groups, kn_value weight, kn_value bias, double eps);
 /* Normalises each channel of [batch, channels, ...], with NAME.weight and NAME.bias. A training graph uses the batch's
  * statistics, and moves the states NAME.running_mean and NAME.running_var towards them by `momentum` (PyTorch's is
- * 0.1). Any other graph uses those states, so give its runner the training runner's state. */
+ * 0.1). Any other graph uses those states, so give its runner the training runner's state, or weights that hold them.
+ */
 KN_API kn_value kn_batch_norm(kn_value x, const char *name, double eps, double momentum);
 /* All four are [channels]. Without `mean` and `variance` it always uses the batch's statistics. Training moves them if
  * they are variables and the momentum is not 0, once for each call. */

@@ -65,7 +65,8 @@ typedef struct kn_compile_options {
 typedef struct kn_entry {
     const char *name;
     const kn_graph *graph;
-    /* NULL for all the graph's outputs and its assignments; else only these outputs, and no assignment. */
+    /* NULL for all the graph's outputs and its assignments; else only these outputs, and no assignment. From the same
+     * state, an output has the same random numbers either way. */
     const char *const *outputs;
     int output_count;
 } kn_entry;
@@ -111,7 +112,9 @@ typedef struct kn_runner_options {
 } kn_runner_options;
 #define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, NULL, NULL}
 
-/* Initialises the parameters that `weights` lacks, and checks the others. NULL stands for a new set with seed 0. */
+/* Initialises the parameters that `weights` lacks, and checks the others. NULL stands for a new set with seed 0.
+ * A tensor in it that is named like a state, such as batch norm's running mean, is copied as that state's first value,
+ * unless the options' `state` holds one already. The random counter is never taken from the weights. */
 KN_API kn_runner *kn_runner_new(kn_program *program, kn_weights *weights, kn_error *error);
 KN_API kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,
                                      kn_error *error);
@@ -119,7 +122,7 @@ KN_API void kn_runner_free(kn_runner *runner);
 /* The runner's sets, valid for as long as it is. */
 KN_API kn_weights *kn_runner_weights(const kn_runner *runner);
 KN_API kn_weights *kn_runner_state(const kn_runner *runner);
-/* Sets the state to its initial values again. */
+/* Sets each state to its first value again: the weights' tensor of that name, or else its initial value. */
 KN_API bool kn_runner_reset(kn_runner *runner, kn_error *error);
 
 /* Runs the first entry on the caller's row-major buffers, one for each input and output. They need only the alignment
