@@ -1,16 +1,31 @@
 /* From the user's graph to a private one that holds only what one entry computes. Nodes and random streams are
- * numbered by a walk from the outputs, so the order in which C evaluated the arguments does not matter. */
+ * numbered by a walk from the outputs, so the order in which C evaluated the arguments does not matter. For streams
+ * the walk starts from all outputs and updates, so that an entry with only some of them draws the same numbers. */
 #include "passes/graph/passes.h"
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct extractor {
     ir_node *key; /* of the run, or of the initialiser */
-    int64_t streams;
+    int64_t stream_count;
+    ir_map streams; /* for each node walked, the number of streams before it */
     bool keeps_taps;
 } extractor;
 
 static ir_node *element(ir_node *x, int index) { return ir_reshape(ir_slice(x, 0, index, 1, 1), IR_NO_DIMS); }
+
+static void number_streams(extractor *e, int root_count, ir_node *const *roots) {
+    ir_list nodes = ir_walk(e->streams.arena, root_count, roots, &e->streams);
+    EACH (n, nodes) {
+        if (ir_map_get(&e->streams, n)) continue;
+        for (int b = 0; b < 2 && n->bodies[b]; b++)
+            number_streams(e, n->bodies[b]->result_count, n->bodies[b]->results);
+        int64_t *number = ARENA_NEW(e->streams.arena, int64_t, 1);
+        *number = e->stream_count;
+        e->stream_count += n->op == IR_KEY;
+        ir_map_put(&e->streams, n, number);
+    }
+}
 
 static ir_node *key_of_run(ir_graph *g) {
     ir_node *state = ir_declare(g, IR_STATE, RANDOM_STATE_NAME, KN_U64, 1, (int64_t[]){2});
@@ -60,7 +75,8 @@ static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *des
         return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
     if (old->op != IR_KEY) return NULL;
     if (!e->key) e->key = key_of_run(g);
-    return ir_mix_key(e->key, ir_scalar(g, KN_U64, (scalar){.i = e->streams++}));
+    const int64_t *number = ir_map_get(&e->streams, old);
+    return ir_mix_key(e->key, ir_scalar(g, KN_U64, (scalar){.i = *number}));
 }
 
 static void extract_initial(ir_rewriter *r, const ir_variable *v) {
@@ -76,6 +92,7 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
     ir_node *name = ir_constant(g, KN_U64, IR_DIMS(2), (uint64_t[]){hash, 0});
     ((extractor *)r->context)->key =
         ir_mix_key(element(ir_binary(IR_XOR, name, ir_broadcast(seed, IR_DIMS(2))), 0), seed);
+    number_streams(r->context, 1, &v->initial);
     ir_add_output(g, v->node->name, ir_rewrite(r, v->initial));
 }
 
@@ -91,11 +108,14 @@ static void refuse_escaped_values(ir_graph *g) {
 
 void extract_graph(ir_graph *g, void *context) {
     const extraction *x = context;
-    ir_rewriter r = ir_rewriter_for(g, copy_node, &(extractor){.keeps_taps = x->tap != NULL}, true);
+    extractor e = {.streams = {.arena = &g->scratch}, .keeps_taps = x->tap != NULL};
+    ir_rewriter r = ir_rewriter_for(g, copy_node, &e, true);
     if (x->initial_of) {
         extract_initial(&r, x->initial_of);
         return;
     }
+    ir_list roots = ir_roots(&g->scratch, x->source);
+    number_streams(&e, roots.count, roots.items);
     EACH (input, x->source->inputs) ir_rewrite(&r, input);
     EACH (known, x->source->externs) ir_add_extern(g, known.name, known.function);
     if (x->tap) ir_add_extern(g, TAP_SYMBOL, x->tap);
