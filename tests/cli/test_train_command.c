@@ -155,6 +155,8 @@ static void refuses_bad_data(void **state) {
     expect_complaint(1, BAD "loss --data mislabelled.safetensors", "in a batch of mislabelled.safetensors");
     expect_complaint(1, BAD "loss --data nan.safetensors", "NaN");
     expect_complaint(1, BAD "loss --data few.safetensors --batch 7", "more than one value");
+    expect_text(complained, "8 rows, in batches of 7, which leaves a batch of one row");
+    assert_null(strstr(complained, "whole batches"));
     expect_complaint(1, BAD "loss --data few.safetensors --wrt 'tail.*'", "matches no parameter");
     expect_complaint(1, BAD "logits --data few.safetensors", "--loss and --label");
     expect_complaint(1, BAD "logits --data few.safetensors --loss mse --label y", "do not fit the prediction");

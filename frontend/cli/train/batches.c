@@ -44,6 +44,13 @@ static void check_rows_fit(const dataset *d, const kn_tensor *column, const kn_t
              type_text(column->dtype, column->shape), type_text(input->dtype, input->shape));
 }
 
+static bool can_resize(const kn_graph *g, int64_t rows, strings inputs) {
+    kn_graph *resized = kn_graph_with_batch(g, rows, inputs.count, inputs.at, NULL);
+    bool made = resized != NULL;
+    kn_graph_free(resized);
+    return made;
+}
+
 /* An open batch dimension is set on import; a fixed one is changed afterwards. */
 static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, int64_t rows) {
     tensors examples = {0};
@@ -67,11 +74,13 @@ static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, in
     kn_graph *g = make_graph(m, dims, examples);
     require_inputs_known(g, t->fixed);
     if (declared == rows) return g;
-    g = kn_graph_with_batch(g, rows, names.count, names.at, &last_error);
-    if (!g && last_error.status == KN_ERROR_UNSUPPORTED)
-        fail("%s\n%s can only take whole batches of %" PRId64 " rows; %s has %" PRId64 " rows, in batches of %" PRId64,
-             last_error.message, m->path, declared, d->path, d->rows, d->batch);
-    return keep_graph(g);
+    kn_graph *resized = kn_graph_with_batch(g, rows, names.count, names.at, &last_error);
+    if (resized || last_error.status != KN_ERROR_UNSUPPORTED) return keep_graph(resized);
+    const char *split = format("%s has %" PRId64 " rows, in batches of %" PRId64, d->path, d->rows, d->batch);
+    if (rows == 1 && can_resize(g, declared + 1, names))
+        fail("%s\n%s, which leaves a batch of one row, too few for the statistics in %s; choose another --batch",
+             last_error.message, split, m->path);
+    fail("%s\n%s can only take whole batches of %" PRId64 " rows; %s", last_error.message, m->path, declared, split);
 }
 
 /* A model that has its own loss may name its accuracy; else its one matrix of scores is held against its labels. */
