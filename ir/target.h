@@ -28,9 +28,10 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define L2_CYCLES_PER_BYTE 0.035
 #define L3_CYCLES_PER_BYTE 0.2
 #define MEMORY_CYCLES_PER_BYTE 0.3
-#define HUGE_TEMPORARY_PENALTY 4 /* beyond its time, an intermediate larger than L3 costs the user memory */
-#define TRANSPOSE_CYCLES 0.35    /* an element, through registers */
-#define GATHER_CYCLES 1.0        /* an element at a stride */
+#define HUGE_TEMPORARY_PENALTY 4   /* beyond its time, an intermediate larger than L3 costs the user memory */
+#define LARGE_SCRATCH_PENALTY 0.04 /* and so does scratch, for each worker: per L2 size beyond the first */
+#define TRANSPOSE_CYCLES 0.35      /* an element, through registers */
+#define GATHER_CYCLES 1.0          /* an element at a stride */
 enum {
     CACHE_LINE_BYTES = 64,
     KERNEL_CALL_CYCLES = 60,

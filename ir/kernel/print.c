@@ -69,7 +69,10 @@ static void print_loops(text *out, const stage *s, int indent) {
         text_printf(out, ") ");
     }
     print_access(out, s, &s->accesses.items[0]);
-    text_printf(out, " %s= ", s->kind == STAGE_MAP || s->kind == STAGE_SORT ? "" : ir_ops[s->combine].name);
+    text_printf(out, " %s= ",
+                s->kind == STAGE_MAP || s->kind == STAGE_SORT || (s->kind == STAGE_SCATTER && !s->accumulates)
+                    ? ""
+                    : ir_ops[s->combine].name);
     print_operand(out, s, s->value);
 }
 

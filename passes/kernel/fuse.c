@@ -9,6 +9,7 @@ enum {
     MOST_MERGED_AT_ONCE = 8,
     SMALL_KERNEL_CYCLES = 3000
 };
+#define POSITION_GAIN 4.0  /* the estimate counts a whole cache, of which a run may need any small part */
 #define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
 #define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
 
@@ -94,6 +95,17 @@ static const char *obstacle(const planner *p, kernel_list members) {
     return !members.count ? "other kernels have to run between them" : stages > MOST_STAGES ? "too many stages" : NULL;
 }
 
+/* Whether a product in `k` would stop at a limit that is only known at run time. */
+static bool stops_at_a_position(planner *p, const kernel *k, kernel_list members) {
+    const narrowing *found = find_narrowings(p, k, members);
+    EACH (s, k->stages) {
+        if (s->kind != STAGE_CONTRACT || !found[s_at].stage) continue;
+        EACH (x, found[s_at].stage->accesses)
+            if (x.buffer && x.buffer->size == 1 && dtype_is_integer(x.buffer->dtype)) return true;
+    }
+    return false;
+}
+
 /* Merges two kernels, with any between them, or says why not. */
 static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, double gain) {
     kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
@@ -110,6 +122,7 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, d
         if (k != first) merged = merged_kernel(p, merged, k);
         if (!merged->grid_rank) return "no axis is read where it was written";
     }
+    if (gain == POSITION_GAIN && !stops_at_a_position(p, merged, members)) return "it has no position to stop at";
     choose_tiles(p, merged, members);
     if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0 : merged->cycles > gain * apart)
         return merged->scratch_bytes > p->target->l2_bytes ? "a tile would not fit the cache" : "it would be slower";
@@ -168,6 +181,18 @@ static void merge_around(planner *p, block *b, stage *s, int since) {
     }
 }
 
+/* Attention over a cache can stop at the position only as one kernel, and no merge of two of its stages shows that
+ * gain. So each op is first tried whole, from its first product to its last stage. */
+static void merge_whole_ops(planner *p, block *b, stage_list in_order) {
+    EACH (s, in_order) {
+        if (s->kind != STAGE_CONTRACT || s->kernel->stages.count > 1) continue;
+        stage *last = s;
+        for (int i = s_at + 1; i < in_order.count && i < s_at + 2 * MOST_MERGED_AT_ONCE; i++)
+            if (in_order.items[i]->node && in_order.items[i]->node->origin == s->node->origin) last = in_order.items[i];
+        if (last->kernel != s->kernel) try_merge(p, b, s->kernel, last->kernel, POSITION_GAIN);
+    }
+}
+
 static bool is_one_tile(const kernel *k) {
     return stage_has_loops(k->stages.items[0]) && tile_count(k, false) * tile_count(k, true) == 1;
 }
@@ -207,6 +232,7 @@ void fuse_kernels(planner *p, block *b) {
         give_own_grid(p, k);
         LIST_PUSH(p->arena, in_order, k->stages.items[0]);
     }
+    merge_whole_ops(p, b, in_order);
     int *tried_at = ARENA_NEW(p->arena, int, in_order.count);
     for (int sweep = 0; sweep < 2; sweep++) /* a merge can remove what stood in the way of an earlier one */
         EACH (s, in_order) {

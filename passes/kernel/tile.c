@@ -198,6 +198,8 @@ static double estimate(const model *m) {
     }
     sum.cycles +=
         (sum.revisited_bytes + sum.resident_bytes * tiles) * cycles_per_byte(m->planner->target, sum.resident_bytes);
+    sum.cycles *=
+        1 + LARGE_SCRATCH_PENALTY * fmin(8, fmax(0, sum.scratch_bytes / (double)m->planner->target->l2_bytes - 1));
     k->scratch_bytes = (int64_t)sum.scratch_bytes;
     share_out(k, &sum, counts, even_counts);
     return k->cycles;

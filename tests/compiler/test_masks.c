@@ -33,7 +33,7 @@ static void a_position_known_only_at_run_time(void **state) {
     for (size_t i = 0; i < sizeof positions / sizeof *positions; i++) {
         kn_graph *g = kn_graph_new();
         kn_value qkv[3], position = given(g, KN_I32, KN_SCALAR, 1, &positions[i]);
-        causal_attention(g, KN_SHAPE(1, 4, i % 2 ? 1 : 3, 16), KN_SHAPE(1, 2, 300, 16), position, qkv);
+        causal_attention(g, KN_SHAPE(1, 4, i % 2 ? 1 : 3, 16), KN_SHAPE(1, 2, i == 3 ? 4096 : 300, 16), position, qkv);
         assert_true(stops_at_a_mask(g));
         expect_modes_agree(g, 1e-5);
     }

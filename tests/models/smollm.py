@@ -95,6 +95,13 @@ class Generation(Case):
     def test_prompt_of_several_blocks(self):
         self.check_greedy(self.model, TOKENIZER.encode(STORY), 24, "--model", FOLDER, "--tokens", 24, STORY)
 
+    def test_decode_stops_at_the_position(self):
+        for context in [512, 2048, 8192]:
+            kernels = self.output("--kernels", "--context", context).splitlines()
+            stages = [line for line in kernels if "[attention]" in line and f"<{context}" in line]
+            self.assertEqual(sum("contract" in line for line in stages), 2 * self.model.config.num_hidden_layers)
+            self.assertEqual([line for line in stages if "up to a mask" not in line], [])
+
 
 class OtherModels(Case):
     def setUp(self):

@@ -20,7 +20,7 @@ static void add_derivatives(kn_value loss, int count, const kn_value *xs, const 
     kn_output("sum", loss);
     for (int order = 1; order <= ORDERS; order++) {
         kn_value gradients[MOST_OPERANDS], forward;
-        char name[16];
+        char name[32];
         kn_grads(loss, count, xs, gradients);
         kn_jvp(1, &loss, count, xs, directions, &forward);
         loss = inner_product(gradients[0], directions[0]);
