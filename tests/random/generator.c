@@ -1,7 +1,7 @@
 #include "tests/random/generator.h"
 #include <stdio.h>
 
-static const step_kind *const tables[] = {core_steps, op_steps, nn_steps, transform_steps};
+static const step_kind *const tables[] = {core_steps, op_steps, nn_steps, transform_steps, update_steps};
 
 int draw(generator *gen, int below) { return below > 0 ? (int)(next_random(&gen->state) % (uint64_t)below) : 0; }
 

@@ -23,7 +23,7 @@ typedef struct step_kind {
 } step_kind;
 
 /* Each table ends with a row of zeros. */
-extern const step_kind core_steps[], op_steps[], nn_steps[], transform_steps[];
+extern const step_kind core_steps[], op_steps[], nn_steps[], transform_steps[], update_steps[];
 
 int draw(generator *gen, int below);
 int64_t draw_size(generator *gen);
