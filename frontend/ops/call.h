@@ -64,6 +64,8 @@ static inline kn_dtype real_type(kn_dtype type) { return dtype_part(type & ~WEAK
 void require_matrix(ir_node *x);
 /* Fails the graph if x is complex. */
 void require_order(ir_node *x);
+/* Fails the graph if one of the values is a C integer that would wrap on becoming `type`. */
+void require_scalars_fit(int count, const kn_value *values, kn_dtype type);
 /* Whether x is one real constant, as a C scalar is, and which. */
 bool is_known_number(const ir_node *x, double *value);
 /* The shape that two broadcast to, or false. */

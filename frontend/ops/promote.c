@@ -67,6 +67,19 @@ void require_order(ir_node *x) {
     if (dtype_is_complex(x->dtype)) ir_fail(x->graph, "complex values have no order: %s", IR_TYPE(x));
 }
 
+void require_scalars_fit(int count, const kn_value *values, kn_dtype type) {
+    type &= ~WEAK_TYPES;
+    for (int i = 0; i < count && dtype_is_integer(type); i++) {
+        scalar given;
+        if (values[i]->op != IR_WEAK || values[i]->dtype != KN_I64 || !ir_is_splat(values[i]->operands[0], &given))
+            continue;
+        if (scalar_cast(scalar_cast(given, KN_I64, type), type, KN_I64).i != given.i ||
+            (given.i < 0 && dtype_is_unsigned(type)))
+            ir_fail(values[i]->graph, "the number %" PRId64 " does not fit %s; cast the tensor to a wider type",
+                    given.i, kn_dtype_name(type));
+    }
+}
+
 bool is_known_number(const ir_node *x, double *value) {
     scalar found;
     if (!ir_is_splat(x->op == IR_WEAK ? x->operands[0] : x, &found)) return false;

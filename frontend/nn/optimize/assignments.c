@@ -12,7 +12,7 @@ static kn_value assign_with(const char *name, binary_op op, kn_value variable, k
 static kn_value quotient(kn_value a, kn_value b) {
     kn_value both[] = {a, b};
     if (dtype_is_inexact(a->dtype) || dtype_is_inexact(b->dtype)) return kn_div(a, b);
-    unify(2, both, AS_NUMBER);
+    require_scalars_fit(1, &b, unify(2, both, AS_NUMBER));
     return apply(IR_DIV, both[0], both[1]);
 }
 

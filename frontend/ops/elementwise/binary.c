@@ -12,6 +12,8 @@ typedef struct operands {
     double known_b; /* NaN unless b is a constant */
 } operands;
 
+static ir_node *power(operands o);
+
 static kn_value arithmetic(const char *name, ir_node *(*formula)(operands), type_rule rule, bool ordered, kn_value a,
                            kn_value b) {
     if (!BEGIN(name, a, b)) return refused(a ? a : b);
@@ -20,6 +22,8 @@ static kn_value arithmetic(const char *name, ir_node *(*formula)(operands), type
     is_known_number(b, &known_b);
     for (int i = 0; ordered && i < 2; i++) require_order(both[i]);
     kn_dtype type = unify_elementwise(2, both, rule);
+    if (ordered) require_scalars_fit(2, (kn_value[]){a, b}, type); /* sums and products wrap anyway */
+    if (formula == power) require_scalars_fit(1, &b, type);
     operands o = {both[0], both[1], !dtype_is_complex(a->dtype), !dtype_is_complex(b->dtype), known_b};
     return end_as(formula(o), type);
 }

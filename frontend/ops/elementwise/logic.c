@@ -9,6 +9,7 @@ static kn_value bitwise(const char *name, ir_op op, kn_value a, kn_value b) {
     if (dtype_is_inexact(both[0]->dtype))
         return refuse(a, "a bit op needs bools or integers with a common integer type, not %s and %s", IR_TYPE(a),
                       IR_TYPE(b));
+    if (op == IR_SHL || op == IR_SHR) require_scalars_fit(2, (kn_value[]){a, b}, type);
     return end_as(ir_binary(op, both[0], both[1]), type);
 }
 
@@ -29,7 +30,7 @@ static kn_value compare(const char *name, ir_op op, bool swapped, kn_value a, kn
     if (!BEGIN(name, a, b)) return refused(a ? a : b);
     kn_value both[] = {a, b};
     for (int i = 0; op != IR_EQ && op != IR_NE && i < 2; i++) require_order(both[i]);
-    unify_elementwise(2, both, AS_NUMBER);
+    require_scalars_fit(2, (kn_value[]){a, b}, unify_elementwise(2, both, AS_NUMBER));
     a = both[swapped];
     b = both[!swapped];
     if (!dtype_is_complex(a->dtype)) return end_op(ir_binary(op, a, b));
@@ -58,6 +59,7 @@ kn_value kn_clamp_between(kn_value x, kn_value lo, kn_value hi) {
     kn_value all[] = {x, lo, hi};
     for (int i = 0; i < 3; i++) require_order(all[i]);
     kn_dtype type = unify_elementwise(3, all, AS_NUMBER);
+    require_scalars_fit(3, (kn_value[]){x, lo, hi}, type);
     return end_as(ir_binary(IR_MIN, ir_binary(IR_MAX, all[0], all[1]), all[2]), type);
 }
 
