@@ -22,6 +22,15 @@ static ir_node *pow_partial(ir_node *n, int operand) {
     return unless(flat, mul(n, ir_unary(IR_LOG, a)));
 }
 
+/* a / (a^2 + b^2), in a unit in which the squares neither overflow nor vanish. The unit cancels, so it is detached. */
+static ir_node *over_squared_length(ir_node *a, ir_node *b) {
+    ir_node *larger = ir_unary(IR_DETACH, ir_binary(IR_MAX, ir_unary(IR_ABS, a), ir_unary(IR_ABS, b)));
+    ir_node *unit = ir_select(ir_with(IR_LT, larger, INFINITY), larger, ir_like(a, 1));
+    a = ir_binary(IR_DIV, a, unit);
+    b = ir_binary(IR_DIV, b, unit);
+    return ir_binary(IR_DIV, ir_binary(IR_DIV, a, ir_binary(IR_ADD, mul(a, a), mul(b, b))), unit);
+}
+
 ir_node *times_partial(ir_node *n, int operand, ir_node *t) {
     ir_node *x = n->operands[operand], *other = n->operand_count > 1 ? n->operands[operand == 0] : x;
     switch (n->op) {
@@ -50,9 +59,7 @@ ir_node *times_partial(ir_node *n, int operand, ir_node *t) {
     case IR_REM: /* the whole quotient is exact when taken from the remainder */
         return operand ? scale(t, ir_unary(IR_ROUND, ir_binary(IR_DIV, ir_binary(IR_SUB, n, other), x))) : t;
     case IR_POW: return scale(t, pow_partial(n, operand));
-    case IR_ATAN2:
-        return scale(t,
-                     ir_binary(IR_DIV, operand ? neg(other) : other, ir_binary(IR_ADD, mul(x, x), mul(other, other))));
+    case IR_ATAN2: return scale(t, over_squared_length(operand ? neg(other) : other, x));
     case IR_MAX:
     case IR_MIN:
         return unless(n->op == IR_MAX ? ir_binary(IR_LT, x, other) : ir_binary(IR_LT, other, x),

@@ -180,6 +180,20 @@ static void refusals(void **state) {
     assert_null(kn_grad(NULL, NULL));
 }
 
+static void an_angle_has_derivatives_far_from_length_one(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value y = given_f32(g, NUMBERS(3e20, 3e-25, 1)), x = given_f32(g, NUMBERS(4e20, -4e-25, INFINITY));
+    kn_value dy = kn_narrow(kn_grad(kn_sum(kn_atan2(y, x)), y), 0, 0, 2);
+    kn_value dx = kn_grad(kn_sum(kn_phase(kn_complex(x, y))), x);
+    expect_values(kn_concat(2, (kn_value[]){dy, dx}, 0), 1e-6, NUMBERS(1.6e-21, -1.6e24, -1.2e-21, -1.2e24, 0));
+
+    g = kn_graph_new();
+    kn_value point = doubles(g, NUMBERS(3, 4));
+    expect_values(kn_hessian(kn_atan2(row(point, 0), row(point, 1)), point), 1e-14,
+                  NUMBERS(-24 / 625.0, -7 / 625.0, -7 / 625.0, 24 / 625.0));
+}
+
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {cmocka_unit_test(known_values),
@@ -191,6 +205,7 @@ int main(void) {
                                        cmocka_unit_test(values_may_not_escape_from_a_body),
                                        cmocka_unit_test(an_output_may_not_come_from_inside_a_body),
                                        cmocka_unit_test(halves_keep_their_type),
+                                       cmocka_unit_test(an_angle_has_derivatives_far_from_length_one),
                                        cmocka_unit_test(complex_values_go_both_ways),
                                        cmocka_unit_test(refusals)};
     return cmocka_run_group_tests(tests, NULL, NULL);
