@@ -202,7 +202,8 @@ static void narrow_stages(planner *p, kernel *k) {
     const narrowing *found = find_narrowings(p, k, (kernel_list){&k, 1, 1});
     EACH (s, k->stages) {
         const narrowing *n = &found[s_at];
-        if (!n->stage || s->axes[n->axis].grid >= 0) continue;
+        int grid = n->stage ? s->axes[n->axis].grid : -1;
+        if (!n->stage || (grid >= 0 && k->tile[grid] % narrowing_step(p->target))) continue;
         if (n->limit_axis >= 0 && n->stage->axes[n->limit_axis].grid < 0 &&
             n->stage->axes[n->limit_axis].extent >= s->axes[n->axis].extent)
             continue;

@@ -78,5 +78,5 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
 bool expr_is_frozen(const stage *s, int expr);
 /* Whether a buffer lives and dies within some kernels. */
 bool is_private_to(const buffer *b, kernel_list members);
-/* One for each stage of `k`, in the temporary arena. They hold if the axis is not tiled. */
+/* One for each stage of `k`, in the temporary arena. They hold if tiles start at multiples of the step. */
 narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);

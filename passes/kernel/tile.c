@@ -132,7 +132,8 @@ static void add_traffic(const model *m, const stage *s, const flow *f, const int
     sum->revisited_bytes += (1 - f->far_share) * touched;
     /* Whatever passes between kernels has usually left L1, and shares L2 with other buffers of its size. */
     double first = cycles_per_byte(t, 2 * f->unique_bytes), again = cycles_per_byte(t, f->unique_bytes);
-    if (f->unique_bytes > (double)t->l3_bytes && is_temporary(f->access->buffer)) first *= HUGE_TEMPORARY_PENALTY;
+    if (f->unique_bytes > (double)t->l3_bytes && is_temporary(f->access->buffer))
+        first *= HUGE_TEMPORARY_PENALTY * sqrt(f->unique_bytes / (double)t->l3_bytes);
     double run =
         (double)contiguous_run(s, &f->access->index, extents) * (double)kn_dtype_size(f->access->buffer->dtype);
     double scattered = 1 + RUN_START_BYTES / fmax(run, 32) * (bytes < f->unique_bytes);
@@ -166,10 +167,10 @@ static void share_out(kernel *k, const totals *sum, const double *counts, const 
 /* The mean share of a stage that a triangular mask leaves to do. */
 static double unmasked_share(const model *m, const stage *s, const narrowing *n, const int64_t *extents) {
     int grid = n->stage && n->limit_axis >= 0 ? n->stage->axes[n->limit_axis].grid : -1;
-    if (grid < 0 || extents[n->axis] < s->axes[n->axis].extent) return 1;
-    double step = (double)max64(m->kernel->tile[grid], narrowing_step(m->planner->target));
-    return fmin(1, 1 - 0.5 * ((double)m->kernel->extent[grid] - step) /
-                           (double)max64(extents[n->axis], m->kernel->extent[grid]));
+    int64_t whole = s->axes[n->axis].extent, least = narrowing_step(m->planner->target);
+    if (grid < 0 || (extents[n->axis] < whole && extents[n->axis] % least)) return 1;
+    double step = (double)max64(m->kernel->tile[grid], least);
+    return fmin(1, 1 - 0.5 * ((double)m->kernel->extent[grid] - step) / (double)max64(whole, m->kernel->extent[grid]));
 }
 
 static double estimate(const model *m) {
@@ -225,7 +226,7 @@ static void choose_at_random(const model *m) {
     for (int g = 0; g < k->grid_rank; g++) {
         uint64_t draw = chaos(m->planner->target, salt + (uint64_t)g);
         k->tile[g] = min64(k->extent[g], draw % 4 == 0   ? k->extent[g]
-                                         : draw % 4 == 1 ? m->quantum[g]
+                                         : draw % 4 == 1 ? m->quantum[g] << draw / 4 % 2
                                                          : 1 + (int64_t)(draw / 4 % 7));
     }
     estimate(m);

@@ -72,7 +72,7 @@ static nest nest_for(const task_function *t, const stage *s) {
     return n;
 }
 
-/* How much of a narrowed axis this tile needs: at least one step, so that a row with nothing seen is still computed. */
+/* Where a narrowed axis may end in this tile: at least one step, so that a row with nothing seen is still computed. */
 static lir_value needed_count(const task_function *t, const narrowing *cut, int64_t extent) {
     lir_function *f = t->f;
     nest n = nest_for(t, cut->stage);
@@ -101,8 +101,13 @@ static void start_stream(const task_function *t, nest *n, struct stream stream) 
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
     if (s->fetches.stage) start_stream(t, &n, s->fetches);
-    if (s->narrowing.stage)
-        n.ranges[s->narrowing.axis].count = needed_count(t, &s->narrowing, s->axes[s->narrowing.axis].extent);
+    bool may_be_skipped = s->narrowing.stage && s->axes[s->narrowing.axis].grid >= 0;
+    if (s->narrowing.stage) {
+        range *r = &n.ranges[s->narrowing.axis];
+        lir_value end = needed_count(t, &s->narrowing, s->axes[s->narrowing.axis].extent);
+        r->count = lir_min(t->f, r->count, lir_binary(t->f, LIR_SUB, end, r->start));
+        if (may_be_skipped) lir_if(t->f, lir_binary(t->f, LIR_LT, r->start, end));
+    }
     switch (s->kind) {
     case STAGE_MAP:
     case STAGE_SCATTER: lower_map(&n); break;
@@ -115,6 +120,7 @@ static void lower_stage(const task_function *t, const stage *s) {
     case STAGE_GUARD:
     case STAGE_CONTROL: break; /* the entry runs these */
     }
+    if (may_be_skipped) lir_end(t->f);
 }
 
 /* Neighbouring tiles go to one worker, so the axis that moves through the most memory should change most slowly. */

@@ -65,10 +65,30 @@ static void a_plain_zero_is_no_mask(void **state) {
     expect_values(kn_sum(kn_add(early, kn_mul(given_f32(g, 200, values), kn_scalar(g, 0)))), 0, NUMBERS(NAN));
 }
 
+static void tiles_beyond_the_mask(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value qkv[3], gradients[3], position = given(g, KN_I32, KN_SCALAR, NUMBERS(3));
+    kn_grads(kn_sum(kn_square(causal_attention(g, KN_SHAPE(75, 2), KN_SHAPE(101, 2), position, qkv))), 3, qkv,
+             gradients);
+    for (int i = 0; i < 3; i++) kn_output((const char *[]){"dq", "dk", "dv"}[i], gradients[i]);
+    tensors want = results_of_run(g, REFERENCE);
+    for (uint64_t tiling = 1; tiling <= 12; tiling++) {
+        tensors got = results_of_run(g, (setting){.chaos = tiling});
+        kn_error why;
+        if (!results_agree(&want, &got, 1e-5, &why)) fail_msg("tiling %d: %s", (int)tiling, why.message);
+        free_tensors(&got);
+    }
+    free_tensors(&want);
+    expect_modes_agree(g, 1e-5);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(causal_attention_in_both_directions), cmocka_unit_test(a_position_known_only_at_run_time),
-        cmocka_unit_test(a_tail_that_is_seen_is_computed), cmocka_unit_test(a_limit_that_the_run_updates),
-        cmocka_unit_test(a_plain_zero_is_no_mask)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(causal_attention_in_both_directions),
+                                       cmocka_unit_test(a_position_known_only_at_run_time),
+                                       cmocka_unit_test(a_tail_that_is_seen_is_computed),
+                                       cmocka_unit_test(a_limit_that_the_run_updates),
+                                       cmocka_unit_test(a_plain_zero_is_no_mask),
+                                       cmocka_unit_test(tiles_beyond_the_mask)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
