@@ -123,9 +123,9 @@ static bool list_refusals(const onnx_importer *im, bool brief, char *message, si
 
 static void report_obstacles(const onnx_importer *im) {
     char message[sizeof im->g->error.message - 32];
-    if (im->refusals.count && !list_refusals(im, false, message, sizeof message))
-        list_refusals(im, true, message, sizeof message);
-    if (im->refusals.count) onnx_give_up(im->g, KN_ERROR_UNSUPPORTED, "not supported: %s", message);
+    bool whole = list_refusals(im, false, message, sizeof message) || list_refusals(im, true, message, sizeof message);
+    if (im->refusals.count)
+        onnx_give_up(im->g, KN_ERROR_UNSUPPORTED, "not supported: %s%s", message, whole ? "" : "... and more");
     if (im->open_input.status) onnx_give_up(im->g, im->open_input.status, "%s", im->open_input.message);
 }
 

@@ -169,6 +169,8 @@ static void call_function(onnx_op *o, const onnx_function *function) {
     onnx_importer *im = o->scope->importer;
     onnx_scope inner = {im, .opset = function->opset ? function->opset : o->opset, .depth = o->scope->depth + 1,
                         .arguments = o->attributes};
+    EACH (a, o->attributes) /* its names would have to be looked up in the caller's scope */
+        if (a->graph) unsupported(o, "a graph as a function's attribute");
     if (inner.depth > ONNX_MOST_NESTING) {
         im->nodes_left = 0; /* a function that calls itself twice would be refused 2 to the depth times */
         unsupported(o, "functions nest more than %d deep", ONNX_MOST_NESTING);

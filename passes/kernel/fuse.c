@@ -106,6 +106,17 @@ static bool stops_at_a_position(planner *p, const kernel *k, kernel_list members
     return false;
 }
 
+/* Merging the fill of a border saves no read, so it may not leave tiles that cut across rows of memory. */
+static bool fill_spoils_grid(const kernel *merged, kernel_list members) {
+    EACH (k, members) {
+        const stage *fill = k->stages.items[0];
+        if (k->stages.count > 1 || fill->accesses.count > 1 || merged->grid_rank > 1) continue;
+        EACH (s, merged->stages)
+            if (s->id == fill->id && stage_store(s)->stride[axis_on_grid(s, 0)] == 1) return true;
+    }
+    return false;
+}
+
 /* Merges two kernels, with any between them, or says why not. */
 static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, double gain) {
     kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
@@ -122,6 +133,7 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, d
         if (k != first) merged = merged_kernel(p, merged, k);
         if (!merged->grid_rank) return "no axis is read where it was written";
     }
+    if (fill_spoils_grid(merged, members)) return "only the innermost axis would be left to share";
     if (gain == POSITION_GAIN && !stops_at_a_position(p, merged, members)) return "it has no position to stop at";
     choose_tiles(p, merged, members);
     if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0 : merged->cycles > gain * apart)

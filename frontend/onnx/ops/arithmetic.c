@@ -47,6 +47,7 @@ static ir_node *power(onnx_op *o) {
 
 static ir_node *clip(onnx_op *o) {
     ir_node *x = o->in[0];
+    if (o->opset < 11 && (o->in[1] || o->in[2])) invalid(o, "the bounds are attributes before opset 11");
     if (o->opset < 11)
         return kn_clamp_between(x, ir_like(x, float_attribute(o, "min", -FLT_MAX)),
                                 ir_like(x, float_attribute(o, "max", FLT_MAX)));

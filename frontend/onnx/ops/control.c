@@ -177,6 +177,10 @@ static void scan_one(onnx_op *o, int count, ir_node **in, ir_node **out) {
     int64_t stated = required_int(o, "num_scan_inputs");
     if (stated < 1 || stated > count || count - stated > outputs_of(o))
         invalid(o, "num_scan_inputs does not fit its inputs and outputs");
+    EACH (a, o->attributes)
+        if (!same(a->name, "body") && !same(a->name, "num_scan_inputs") &&
+            same(a->name, "directions") != (o->opset < 9))
+            invalid(o, "attribute %s belongs to another opset", a->name);
     int sequences = (int)stated, carries = count - sequences, stacked = outputs_of(o) - carries;
     for (int i = 0; i < sequences; i++) {
         ir_node *x = in[carries + i];

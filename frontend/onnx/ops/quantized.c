@@ -69,7 +69,8 @@ static ir_node *conv_integer(onnx_op *o) { return integer_conv(o, o->in[0], o->i
 enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
 static ir_node *requantize(onnx_op *o, ir_node *sums, ir_node *a_scale, ir_node *b_scale) {
-    ir_node *factor = kn_div(kn_mul(a_scale, b_scale), per_row(single(o, o->in[Y_SCALE])));
+    ir_node *factor =
+        kn_div(kn_mul(ir_widen(a_scale), ir_widen(b_scale)), ir_widen(per_row(single(o, o->in[Y_SCALE]))));
     ir_node *steps = ir_cast(sums, KN_F32);
     return to_levels(o, kn_mul(steps, spread(factor, steps)), spread(per_row(single(o, o->in[Y_ZERO])), steps),
                      o->in[Y_ZERO]->dtype);

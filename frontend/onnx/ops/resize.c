@@ -14,11 +14,16 @@ static const char *mapping_of(onnx_op *o) {
     return o->opset < 11 ? "asymmetric" : string_attribute(o, "coordinate_transformation_mode", "half_pixel");
 }
 
+/* A scale is an f32, and divides as one: 6 / 1.2f is 5 only in f32. */
+static double unscaled(const stretch *s, double position) {
+    return s->denominator == 1 ? (float)(position / s->numerator) : position * s->denominator / s->numerator;
+}
+
 static double source_position(onnx_op *o, const stretch *s, int64_t index) {
     const char *mapping = mapping_of(o);
     double i = (double)index, last = (double)s->from - 1, steps = (double)s->to - 1;
-    double centre = (i + 0.5) * s->denominator / s->numerator;
-    if (same(mapping, "asymmetric")) return i * s->denominator / s->numerator;
+    double centre = unscaled(s, i + 0.5);
+    if (same(mapping, "asymmetric")) return unscaled(s, i);
     if (same(mapping, "align_corners")) return s->to > 1 ? i * last / steps : 0;
     if (same(mapping, "tf_half_pixel_for_nn")) return centre;
     if (same(mapping, "tf_crop_and_resize"))
@@ -129,6 +134,9 @@ static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *lis
 }
 
 static int read_stretches(onnx_op *o, int *axes, stretch *list) {
+    EACH (a, o->attributes)
+        if (o->opset < 11 && !same(a->name, "mode") && !same(a->name, "scales"))
+            invalid(o, "attribute %s needs opset 11", a->name);
     ir_node *x = o->in[0], *sizes = given(o->in[3]), *scales = given(o->in[o->opset < 11 ? 1 : 2]);
     ir_node *roi = same(mapping_of(o), "tf_crop_and_resize") ? given(o->in[1]) : NULL;
     integers listed = ints_attribute(o, "axes");

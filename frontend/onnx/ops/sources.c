@@ -65,6 +65,9 @@ enum { HANN, HAMMING, BLACKMAN };
 
 static ir_node *cosine_window(onnx_op *o) {
     double terms[][3] = {{0.5, 0.5, 0}, {25. / 46, 21. / 46, 0}, {0.42, 0.5, 0.08}}, *term = terms[o->rule->detail];
+    EACH (a, o->attributes)
+        if (o->opset < 29 && (same(a->name, "alpha") || same(a->name, "beta")))
+            invalid(o, "attribute %s needs opset 29", a->name);
     if (o->rule->detail == HAMMING && o->opset >= 29) {
         term[0] = float_attribute(o, "alpha", 0.54);
         term[1] = float_attribute(o, "beta", 0.46);
