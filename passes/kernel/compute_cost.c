@@ -62,7 +62,8 @@ bool expr_is_frozen(const stage *s, int at) {
 
 /* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
 static double step_cycles(int rows, int vectors) {
-    return fmax(fmax(0.5 * rows * vectors, 0.6 * (rows + vectors)), 4) + 0.1 * vectors + 0.14 * rows + 0.25;
+    double least = fmax(4, rows > 1 ? 1.75 * vectors : 0); /* a panel usually comes from L2 */
+    return fmax(fmax(0.5 * rows * vectors, 0.6 * (rows + vectors)), least) + 0.1 * vectors + 0.14 * rows + 0.25;
 }
 
 static double block_cycles(int rows, int vectors, double depth) {
