@@ -48,7 +48,8 @@ def nearest_pixels():
 
 def half_precision_scales():
     path = parsed(
-        "g (uint8[1,1] a, float16 s, float16 t, uint8 z) => (uint8[1,1] y) { y = QLinearMatMul (a, s, z, a, s, z, t, z) }"
+        "g (uint8[1,1] a, float16 s, float16 t, uint8 z) => (uint8[1,1] y)"
+        "{ y = QLinearMatMul (a, s, z, a, s, z, t, z) }"
     )
     scalars = {"s": np.float16(2e-4), "t": np.float16(1e-5), "z": np.uint8(0)}
     save_file({"a": np.uint8([[200]])} | {name: np.array(value) for name, value in scalars.items()}, "in.safetensors")
