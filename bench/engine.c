@@ -39,14 +39,14 @@ engine engine_start(const workload *w, kn_compile_options options) {
     double began = now();
     kn_graph *g = kn_graph_new();
     w->build(g);
-    return engine_of(g, w->classes, options, began);
+    return engine_of((kn_entry){.name = "main", .graph = g}, w->classes, options, began);
 }
 
-engine engine_of(kn_graph *g, int classes, kn_compile_options options, double began) {
+engine engine_of(kn_entry entry, int classes, kn_compile_options options, double began) {
     kn_error error;
-    engine e = {.program = kn_compile(g, &options, &error)};
+    engine e = {.program = kn_compile_entries(1, &entry, &options, &error)};
     e.compile_seconds = now() - began;
-    kn_graph_free(g);
+    kn_graph_free((kn_graph *)entry.graph);
     e.runner = kn_runner_new(e.program, NULL, &error);
     require(e.runner != NULL, &error);
     uint32_t state = 1;

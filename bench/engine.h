@@ -18,8 +18,8 @@ double median(double *values, int count);
 
 /* The inputs are the same for every engine of a workload. */
 engine engine_start(const workload *w, kn_compile_options options);
-/* Takes over a graph whose building started at the time `began`. */
-engine engine_of(kn_graph *g, int classes, kn_compile_options options, double began);
+/* Takes over the graph, whose building started at the time `began`. */
+engine engine_of(kn_entry entry, int classes, kn_compile_options options, double began);
 void engine_run(const engine *e);
 /* The mean seconds of a run, over about `seconds`, after one that warms the caches. */
 double engine_time(const engine *e, double seconds);

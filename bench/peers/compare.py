@@ -81,8 +81,10 @@ class Row:
 
 
 def measure(name: str, engines: list[Engine], rounds: int, folder: str) -> Row:
-    engines = engines[:-2] if name.endswith(("_train", "_grad")) else engines
-    first_call = {e.name: e.ask(f"load {name} {folder}/{name}.safetensors") for e in engines}
+    idle = "onnxruntime" if name.endswith(("_train", "_grad")) else None
+    case = f"{name} {folder}/{name}.safetensors"
+    first_call = {e.name: e.ask(f"{'export' if e.name == idle else 'load'} {case}") for e in engines}
+    engines = [e for e in engines if e.name != idle]
     turns = [[e.ask(f"time {ROUND_SECONDS}") for e in engines] for _ in range(rounds + 1)][1:]
     return Row(name, {e.name: statistics.median(turn[i] for turn in turns) for i, e in enumerate(engines)}, first_call)
 

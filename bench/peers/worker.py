@@ -2,6 +2,7 @@
 
 load WORKLOAD FILE   builds it on the file's inputs and weights, checks the third run against the file's outputs,
                      and answers with the seconds of the first
+export WORKLOAD FILE only writes FILE.onnx, for a loss that ONNX Runtime will not train
 time SECONDS         answers with the mean seconds of a run, over about that long
 """
 
@@ -30,12 +31,16 @@ def build(engine: str, name: str, inputs: Tensors, weights: Tensors, path: str) 
     return torch_step(name, inputs, weights, compiled=engine == "torch.compile")
 
 
-def load(engine: str, name: str, path: str) -> tuple[Step, float]:
+def read_case(path: str) -> list[Tensors]:
     stored = load_file(path)
-    inputs, weights, outputs = (
+    return [
         {key.partition("/")[2]: value for key, value in stored.items() if key.startswith(role)}
         for role in ("input/", "weight/", "output/")
-    )
+    ]
+
+
+def load(engine: str, name: str, path: str) -> tuple[Step, float]:
+    inputs, weights, outputs = read_case(path)
     step = build(engine, name, inputs, weights, path)
     began = time.perf_counter()
     step()
@@ -65,6 +70,12 @@ def main() -> None:
         command, *arguments = line.rstrip("\n").split(" ", 2)
         if command == "load":
             step, answer = load(sys.argv[1], *arguments)
+        elif command == "export":
+            from with_torch import export_onnx
+
+            inputs, weights, _ = read_case(arguments[1])
+            export_onnx(arguments[0], inputs, weights, arguments[1] + ".onnx")
+            answer = 0
         else:
             answer = mean_seconds(step, float(arguments[0]))
         print(answer, file=answers, flush=True)

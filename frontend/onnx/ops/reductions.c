@@ -80,7 +80,10 @@ static ir_node *negative_log_likelihood(onnx_op *o, ir_node *logs) {
     ir_node *counted = ignore ? ir_binary(IR_NE, labels, ir_like_bits(labels, (uint64_t)ignore->ints.items[0]))
                               : ir_full(o->g, KN_BOOL, ir_dims_of(labels), 1);
     labels = checked_indices(ir_select(counted, labels, ir_like(labels, 0)), logs->shape[1]);
-    ir_node *loss = kn_neg(ir_squeeze(ir_gather(logs, ir_unsqueeze(labels, 1), 1), 1));
+    /* A comparison picks the label's score, so the gradient is elementwise and fuses; a gather's would be a scatter. */
+    ir_node *classes = ir_iota(o->g, ir_index_type(logs->shape[1]), ir_dims_of(logs), 1);
+    ir_node *chosen = apply(IR_EQ, classes, ir_unsqueeze(ir_cast(labels, classes->dtype), 1));
+    ir_node *loss = kn_neg(ir_squeeze(ir_reduce(IR_ADD, ir_select(chosen, logs, ir_like(logs, 0)), 1U << 1), 1));
     ir_node *weight = o->in[2] ? kn_gather(o->in[2], labels, 0) : ir_like(loss, 1), *zero = ir_like(loss, 0);
     loss = ir_select(counted, ir_binary(IR_MUL, loss, weight), zero);
     if (same(reduction, "none")) return loss;
