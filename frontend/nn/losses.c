@@ -76,8 +76,8 @@ kn_value kn_softmax_cross_entropy(kn_value logits, kn_value labels) {
     /* A comparison picks the label's logit, so the gradient is elementwise and fuses. */
     ir_node *x = below_peak(both[0], 1U << last),
             *label = ir_unsqueeze(checked_indices(labels, kn_dim(logits, last)), last);
-    ir_node *picked =
-        ir_select(apply(IR_EQ, ir_iota(x->graph, label->dtype, ir_dims_of(x), last), label), x, ir_like(x, 0));
+    ir_node *classes = ir_iota(x->graph, ir_index_type(kn_dim(x, last)), ir_dims_of(x), last);
+    ir_node *picked = ir_select(apply(IR_EQ, classes, ir_cast(label, classes->dtype)), x, ir_like(x, 0));
     ir_node *total = kn_log(row_sum(kn_exp(x)));
     return end_as(kn_sub(total, row_sum(picked)), type);
 }

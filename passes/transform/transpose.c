@@ -67,17 +67,21 @@ static ir_node *unscatter(const ir_node *n, int operand, ir_node *ct) {
     return ir_select(ir_binary(IR_EQ, ir_gather(last, indices, axis), position), taken, ir_like(taken, 0));
 }
 
+/* Of a permuted operand, such as the weight in x @ transpose(w), the product is laid out like the source. The two
+ * permutations that follow cancel, and the update that reads it needs no transposing. */
 static ir_node *uncontract(const ir_node *n, int operand, ir_node *ct) {
     ir_dims own = ir_contract_labels(n, operand), other = ir_contract_labels(n, !operand), result = {.rank = n->rank};
+    ir_dims order = {.rank = own.rank};
+    const ir_node *x = n->operands[operand];
     int64_t renamed[2 * IR_MAX_RANK], next = own.rank;
     for (int label = 0; label < 2 * IR_MAX_RANK; label++) renamed[label] = -1;
-    for (int d = 0; d < own.rank; d++) renamed[own.at[d]] = d;
+    for (int d = 0; d < own.rank; d++) renamed[own.at[d]] = order.at[d] = x->op == IR_PERMUTE ? x->attrs[d] : d;
     for (int d = 0; d < n->rank; d++) {
         if (renamed[d] < 0) renamed[d] = next++;
         result.at[d] = renamed[d];
     }
     for (int d = 0; d < other.rank; d++) other.at[d] = renamed[other.at[d]];
-    return ir_contract(ct, result, n->operands[!operand], other, own.rank);
+    return ir_permute(ir_contract(ct, result, n->operands[!operand], other, own.rank), order);
 }
 
 ir_node *transpose_linear(ir_node *n, int operand, ir_node *ct) {

@@ -72,29 +72,30 @@ static ir_node *log_cumulative_sum_exp(onnx_op *o) {
 }
 
 /* Scores are [batch, classes, ...] and labels [batch, ...]. */
-static ir_node *negative_log_likelihood(onnx_op *o, ir_node *logs) {
-    const onnx_attribute *ignore = attribute(o, "ignore_index", ATTRIBUTE_INT);
-    const char *reduction = string_attribute(o, "reduction", "mean");
-    ir_node *labels = ir_cast(o->in[1], KN_I64);
-    expect_rank(o, labels, logs->rank - 1, logs->rank - 1);
-    ir_node *counted = ignore ? ir_binary(IR_NE, labels, ir_like_bits(labels, (uint64_t)ignore->ints.items[0]))
-                              : ir_full(o->g, KN_BOOL, ir_dims_of(labels), 1);
-    labels = checked_indices(ir_select(counted, labels, ir_like(labels, 0)), logs->shape[1]);
+static ir_node *negative_log_likelihood(ir_node *logs, ir_node *labels) {
+    labels = checked_indices(labels, logs->shape[1]);
     /* A comparison picks the label's score, so the gradient is elementwise and fuses; a gather's would be a scatter. */
-    ir_node *classes = ir_iota(o->g, ir_index_type(logs->shape[1]), ir_dims_of(logs), 1);
+    ir_node *classes = ir_iota(logs->graph, ir_index_type(logs->shape[1]), ir_dims_of(logs), 1);
     ir_node *chosen = apply(IR_EQ, classes, ir_unsqueeze(ir_cast(labels, classes->dtype), 1));
-    ir_node *loss = kn_neg(ir_squeeze(ir_reduce(IR_ADD, ir_select(chosen, logs, ir_like(logs, 0)), 1U << 1), 1));
-    ir_node *weight = o->in[2] ? kn_gather(o->in[2], labels, 0) : ir_like(loss, 1), *zero = ir_like(loss, 0);
-    loss = ir_select(counted, ir_binary(IR_MUL, loss, weight), zero);
-    if (same(reduction, "none")) return loss;
-    return same(reduction, "sum") ? kn_sum(loss) : kn_div(kn_sum(loss), kn_sum(ir_select(counted, weight, zero)));
+    return kn_neg(ir_squeeze(ir_reduce(IR_ADD, ir_select(chosen, logs, ir_like(logs, 0)), 1U << 1), 1));
 }
 
 static ir_node *loss(onnx_op *o) {
-    expect_rank(o, o->in[0], 2, KN_MAX_RANK);
-    ir_node *logs = o->rule->detail ? kn_log_softmax(o->in[0], 1) : o->in[0];
-    if (o->rule->detail) o->out[1] = ir_cast(logs, o->type);
-    return negative_log_likelihood(o, logs);
+    const onnx_attribute *ignore = attribute(o, "ignore_index", ATTRIBUTE_INT);
+    const char *reduction = string_attribute(o, "reduction", "mean");
+    ir_node *scores = o->in[0], *labels = ir_cast(o->in[1], KN_I64);
+    expect_rank(o, scores, 2, KN_MAX_RANK);
+    expect_rank(o, labels, scores->rank - 1, scores->rank - 1);
+    ir_node *counted = ignore ? ir_binary(IR_NE, labels, ir_like_bits(labels, (uint64_t)ignore->ints.items[0]))
+                              : ir_full(o->g, KN_BOOL, ir_dims_of(labels), 1);
+    labels = ir_select(counted, labels, ir_like(labels, 0));
+    if (o->rule->detail) o->out[1] = ir_cast(kn_log_softmax(scores, 1), o->type);
+    ir_node *each = o->rule->detail ? kn_softmax_cross_entropy(ir_move_axis(scores, 1, scores->rank - 1), labels)
+                                    : negative_log_likelihood(scores, labels);
+    ir_node *weight = o->in[2] ? kn_gather(o->in[2], labels, 0) : ir_like(each, 1), *zero = ir_like(each, 0);
+    each = ir_select(counted, ir_binary(IR_MUL, each, weight), zero);
+    if (same(reduction, "none")) return each;
+    return same(reduction, "sum") ? kn_sum(each) : kn_div(kn_sum(each), kn_sum(ir_select(counted, weight, zero)));
 }
 
 #define REDUCING "axes keepdims noop_with_empty_axes"
