@@ -5,13 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void find_folder(kn_onnx *model, const char *path) {
+static void find_folders(kn_onnx *model, const char *path) {
     char given[PATH_MAX], real[PATH_MAX + 1];
     snprintf(given, sizeof given, "%.*s.", (int)(path_base(path) - path), path);
     if (!realpath(given, real)) return;
     size_t length = strlen(real);
     if (real[length - 1] != '/') memcpy(real + length, "/", 2);
     model->folder = arena_string(&model->arena, real);
+    if (!realpath(path, real)) return;
+    real[path_base(real) - real] = 0;
+    model->target_folder = arena_string(&model->arena, real);
 }
 
 static void read_whole_model(kn_onnx *model) {
@@ -31,7 +34,7 @@ static bool read_guarded(kn_onnx *model, const char *path, void (*read)(kn_onnx 
         model->arena.trap = NULL;
         return false;
     }
-    if (path) find_folder(model, path);
+    if (path) find_folders(model, path);
     read(model);
     model->arena.trap = NULL;
     return true;

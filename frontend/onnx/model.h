@@ -97,8 +97,9 @@ struct kn_onnx {
     arena arena;
     file_contents file;
     wire source;
-    const char *folder; /* canonical, ending in a slash; NULL if the model has none */
-    int64_t opset;      /* of the default domain; 0 if it is not imported */
+    /* Where the model was named, and where it lies if that name is a link. Canonical, ending in a slash; or NULL. */
+    const char *folder, *target_folder;
+    int64_t opset; /* of the default domain; 0 if it is not imported */
     const onnx_graph *graph;
     name_table functions;        /* by the `op` of the nodes that call them */
     LIST(onnx_tensor *) tensors; /* all of them, in the file's order */

@@ -162,6 +162,13 @@ static bool climbs(const char *path) {
     return false;
 }
 
+/* A Hugging Face cache links a model and its data alike into one folder of blobs. Opened by its real name, the model
+ * could read that folder anyway. */
+static bool lies_with_the_model(const kn_onnx *m, const char *real) {
+    const char *beside = m->target_folder ? after_prefix(real, m->target_folder) : NULL;
+    return after_prefix(real, m->folder) || (beside && !strchr(beside, '/'));
+}
+
 /* The name alone is judged first, so that nothing outside is even looked at; then links are resolved. */
 static void locate(kn_onnx *m, const onnx_tensor *t, const storage *s, char real[PATH_MAX]) {
     char joined[PATH_MAX];
@@ -172,7 +179,7 @@ static void locate(kn_onnx *m, const onnx_tensor *t, const storage *s, char real
     if (snprintf(joined, sizeof joined, "%s%s", m->folder, s->location) >= (int)sizeof joined)
         bad_file(m, t, s, KN_ERROR_FORMAT, "the path is too long");
     if (!realpath(joined, real)) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
-    if (strncmp(real, m->folder, strlen(m->folder)) != 0)
+    if (!lies_with_the_model(m, real))
         bad_file(m, t, s, KN_ERROR_FORMAT, "it is a link to a file outside the model's folder");
 }
 

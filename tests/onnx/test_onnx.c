@@ -182,6 +182,28 @@ static void external_data_stays_inside_the_folder(void **unused) {
     file_release(&bytes);
 }
 
+/* The layout of a Hugging Face cache. */
+static void a_linked_model_reads_only_what_lies_beside_its_target(void **unused) {
+    (void)unused;
+    const char *folders[] = {"blobs", "blobs/below", "blobs2", "snapshot"};
+    for (int i = 0; i < COUNT_OF(folders); i++) assert_int_equal(mkdir(folders[i], 0700), 0);
+    copy_file(MODELS "external.onnx", "blobs/model");
+    assert_int_equal(symlink("../blobs/model", "snapshot/m.onnx"), 0);
+    assert_int_equal(symlink("../data", "blobs/link"), 0);
+    const char *outside[] = {"../data", "../blobs2/data", "../blobs/below/data", "../blobs/link"};
+    for (int i = 0; i < COUNT_OF(outside); i++) {
+        assert_int_equal(symlink(outside[i], "snapshot/external.bin"), 0);
+        copy_file(MODELS "external.bin", "snapshot/external.bin");
+        expect_error(kn_onnx_open("snapshot/m.onnx", &why), KN_ERROR_FORMAT, "link to a file outside");
+        assert_int_equal(unlink("snapshot/external.bin"), 0);
+    }
+    copy_file(MODELS "external.bin", "blobs/data");
+    assert_int_equal(symlink("../blobs/data", "snapshot/external.bin"), 0);
+    expect_network(opened("snapshot/m.onnx"), 33, 9);
+    copy_file(MODELS "external.onnx", "snapshot/no_link.onnx");
+    expect_error(kn_onnx_open("snapshot/no_link.onnx", &why), KN_ERROR_FORMAT, "link to a file outside");
+}
+
 static void nesting_is_bounded(void **unused) {
     (void)unused;
     expect_error(kn_onnx_open(MODELS "deep.onnx", &why), KN_ERROR_UNSUPPORTED, "graphs nest more than 24 deep");
@@ -230,6 +252,7 @@ int main(void) {
                                        cmocka_unit_test(trained_weights_are_written_back),
                                        cmocka_unit_test(saving_converts_types_and_keeps_the_rest),
                                        cmocka_unit_test(external_data_stays_inside_the_folder),
+                                       cmocka_unit_test(a_linked_model_reads_only_what_lies_beside_its_target),
                                        cmocka_unit_test(nesting_is_bounded),
                                        cmocka_unit_test(damaged_files_are_errors)};
     return RUN_IN_SCRATCH(tests);
