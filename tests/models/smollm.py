@@ -15,6 +15,9 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+sys.path.append(str(Path(__file__).parent.parent / "pretrained"))
+from peak_memory import expect_peak_within_bound
+
 PROGRAM = os.path.abspath(sys.argv.pop(1))
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path(snapshot_download(NAME, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"]))
@@ -101,6 +104,13 @@ class Generation(Case):
             stages = [line for line in kernels if "[attention]" in line and f"<{context}" in line]
             self.assertEqual(sum("contract" in line for line in stages), 2 * self.model.config.num_hidden_layers)
             self.assertEqual([line for line in stages if "up to a mask" not in line], [])
+
+
+class Memory(Case):
+    def test_peak(self):
+        """The run compiles, and gets no allowance for its workspace or its key/value cache."""
+        command = ["env", f"KILN_CACHE_DIR={self.scratch}", PROGRAM, "--tokens", "4", STORY]
+        expect_peak_within_bound(command, (FOLDER / "model.safetensors").stat().st_size, 0)
 
 
 class OtherModels(Case):

@@ -1,7 +1,7 @@
 """DistilBERT agrees with PyTorch through both ONNX exporters, at other sizes than it was exported with."""
 
 import torch
-from support import EXPORTERS, SENTENCES, expect_close, export_onnx, run_in_folder, run_kiln
+from support import EXPORTERS, SENTENCES, expect_close, expect_small_peak, export_onnx, run_in_folder, run_kiln
 from transformers import AutoModel, AutoTokenizer
 
 NAME = "distilbert/distilbert-base-uncased"
@@ -32,6 +32,7 @@ def main():
     for exporter in EXPORTERS:
         path = export_onnx(model, example, ["hidden"], exporter, f"{exporter}.onnx", {0: "batch", 1: "sequence"})
         expect_close(exporter, run_kiln(path, inputs)["hidden"][tokens], expected, 1e-4)
+        expect_small_peak(path, inputs)
 
 
 if __name__ == "__main__":

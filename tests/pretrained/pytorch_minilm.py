@@ -1,34 +1,13 @@
 """MiniLM's ONNX file has PyTorch's gradients for every weight, and runs in bounded memory."""
 
-import json
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import torch
 from huggingface_hub import hf_hub_download
-from support import KILN, SENTENCES, expect_close, kiln, run_in_folder, run_kiln, save_inputs
+from support import SENTENCES, expect_close, expect_small_peak, kiln, run_in_folder, run_kiln, save_inputs
 from transformers import AutoModel, AutoTokenizer
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-
-# A child's peak starts at its parent's size, so a small process has to stand between this one and kiln.
-PRINT_PEAK_BYTES = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
-
-def check_memory(path, weights, inputs):
-    source = save_inputs(inputs)
-    workspace = json.loads(kiln("bench", path, "-i", source, "--json"))["workspace_bytes"]
-    limit = 2 * sum(weight.nbytes for weight in weights.values()) + workspace + 150e6
-    command = [sys.executable, "-c", PRINT_PEAK_BYTES, KILN, "run", path, "-i", source, "--no-cache"]
-    peak = int(subprocess.check_output(command))
-    print(f"peak memory: {peak / 1e6:.0f} MB, of {limit / 1e6:.0f} MB allowed", flush=True)
-    assert peak < limit
 
 
 def find_gradient(parameter, weights, outputs):
@@ -76,7 +55,7 @@ def main():
     tokenizer = AutoTokenizer.from_pretrained(NAME)
     inputs = dict(tokenizer(SENTENCES, padding=True, return_token_type_ids=True, return_tensors="pt"))
     check_gradients(path, weights, inputs)
-    check_memory(path, weights, inputs)
+    expect_small_peak(path, inputs)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from support import EXPORTERS, expect_close, export_onnx, kiln, run_in_folder, run_kiln
+from support import EXPORTERS, expect_close, expect_small_peak, export_onnx, kiln, run_in_folder, run_kiln
 
 PROGRAM = """
 #include "resnet.h"
@@ -44,6 +44,7 @@ def main():
     for exporter in EXPORTERS:
         path = export_onnx(model, {"image": image}, ["logits"], exporter, f"{exporter}.onnx")
         expect_close(exporter, run_kiln(path, {"image": image})["logits"], expected, 1e-4)
+        expect_small_peak(path, {"image": image})
         expect_close(f"{exporter}, as an object", run_object(path, image), expected, 1e-4)
 
 

@@ -1,5 +1,6 @@
 """What the scripts here share. Each is run as  SCRIPT KILN [FOLDER], and keeps its files if given a FOLDER."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import tempfile
 import warnings
 
 import numpy as np
+import onnx
 import torch
+from peak_memory import expect_peak_within_bound
 from safetensors.numpy import load_file, save_file
 
 KILN = os.path.abspath(sys.argv[1])
@@ -56,3 +59,11 @@ def expect_close(label, actual, expected, tolerance):
     expected = np.asarray(expected)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False, strict=True, err_msg=label)
     print(f"{label}: the largest difference is {np.abs(actual - expected).max():.1e}", flush=True)
+
+
+def expect_small_peak(path, inputs):
+    """Of a run that has to compile."""
+    weights = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in onnx.load(path).graph.initializer)
+    source = save_inputs(inputs)
+    workspace = json.loads(kiln("bench", path, "-i", source, "--json"))["workspace_bytes"]
+    expect_peak_within_bound([KILN, "run", path, "-i", source, "--no-cache"], weights, workspace)
