@@ -93,10 +93,12 @@ static bool make_key(uint8_t *key, const lir_module *m) {
     llvm_blake3_hasher h;
     llvm_blake3_hasher_init(&h);
     unsigned version[3];
+    llvm_enter(); /* dl_iterate_phdr holds a lock too */
     LLVMGetVersion(&version[0], &version[1], &version[2]);
     add_bytes(&h, version, sizeof version);
     bool identified = dl_iterate_phdr(add_build_of, &(build_search){&h, (uintptr_t)make_key}) == 1 &&
                       dl_iterate_phdr(add_build_of, &(build_search){&h, (uintptr_t)LLVMGetVersion}) == 1;
+    llvm_leave();
     add_module(&h, m);
     llvm_blake3_hasher_finalize(&h, key, CACHE_KEY_BYTES);
     return identified;

@@ -1,9 +1,9 @@
 /* Runs LLVM. The loop IR is vectorised already, so a few cheap passes do as well as -O3 in half the time. */
 #include "codegen/llvm.h"
+#include "runtime/host/threads.h"
 #include <llvm-c/Analysis.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <pthread.h>
 #include <string.h>
 
 /* Plain `instcombine`, and `licm` outside `loop-mssa`, end the process. */
@@ -96,7 +96,9 @@ static bool collect(const job *j, code *out, kn_error *error) {
 
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error) {
     job j = {.module = m, .format = format};
+    llvm_enter();
     run_job(&j);
+    llvm_leave();
     return collect(&j, out, error);
 }
 
@@ -130,9 +132,10 @@ bool emit_objects(const lir_module *m, object_set *out, kn_error *error) {
     job jobs[MOST_OBJECTS];
     pthread_t threads[MOST_OBJECTS];
     bool started[MOST_OBJECTS] = {false}, ok = true;
+    llvm_enter(); /* for the threads too */
     for (int i = 0; i < out->count; i++) {
         jobs[i] = (job){.module = m, .parts = out->count > 1 ? parts : NULL, .part = i, .format = CODE_OBJECT};
-        started[i] = i > 0 && pthread_create(&threads[i], NULL, run_job, &jobs[i]) == 0;
+        started[i] = i > 0 && thread_start(&threads[i], run_job, &jobs[i]);
     }
     for (int i = 0; i < out->count; i++) {
         if (started[i])
@@ -141,6 +144,7 @@ bool emit_objects(const lir_module *m, object_set *out, kn_error *error) {
             run_job(&jobs[i]);
         ok &= collect(&jobs[i], &out->objects[i], error);
     }
+    llvm_leave();
     kn_free(parts);
     if (!ok) object_set_free(out);
     return ok;

@@ -28,6 +28,7 @@ static bool list_imports(LLVMBinaryRef binary, arena *a, symbol_list *imports) {
 
 bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error *error) {
     char *message = NULL;
+    llvm_enter();
     LLVMMemoryBufferRef buffer = LLVMCreateMemoryBufferWithMemoryRange(object->bytes, object->size, MODULE_NAME, false);
     LLVMBinaryRef binary = LLVMCreateBinary(buffer, NULL, &message);
     bool ok = binary ? list_imports(binary, a, imports) || error_no_memory(error)
@@ -35,5 +36,6 @@ bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error
     LLVMDisposeMessage(message);
     LLVMDisposeBinary(binary);
     LLVMDisposeMemoryBuffer(buffer);
+    llvm_leave();
     return ok;
 }

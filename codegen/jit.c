@@ -17,9 +17,8 @@ static bool define_symbol(LLVMOrcLLJITRef engine, jit_symbol symbol, kn_error *e
     return ok;
 }
 
-jit *jit_load(const object_set *objects, int symbol_count, const jit_symbol *symbols, kn_error *error) {
+static jit *load(const object_set *objects, int symbol_count, const jit_symbol *symbols, kn_error *error) {
     LLVMOrcLLJITRef engine;
-    llvm_initialize();
     if (!llvm_succeeded(LLVMOrcCreateLLJIT(&engine, NULL), "starting the JIT", error)) return NULL;
     LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(engine), ignore_error, NULL);
     bool ok = true;
@@ -34,12 +33,24 @@ jit *jit_load(const object_set *objects, int symbol_count, const jit_symbol *sym
     return ok ? (jit *)engine : NULL;
 }
 
+jit *jit_load(const object_set *objects, int symbol_count, const jit_symbol *symbols, kn_error *error) {
+    llvm_enter();
+    jit *j = load(objects, symbol_count, symbols, error);
+    llvm_leave();
+    return j;
+}
+
 any_function jit_find(jit *j, const char *name, kn_error *error) {
     LLVMOrcExecutorAddress address = 0;
-    if (!llvm_succeeded(LLVMOrcLLJITLookup((LLVMOrcLLJITRef)j, &address, name), "linking code", error)) return NULL;
-    return (any_function)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): ORC gives addresses as integers
+    llvm_enter();
+    bool ok = llvm_succeeded(LLVMOrcLLJITLookup((LLVMOrcLLJITRef)j, &address, name), "linking code", error);
+    llvm_leave();
+    return ok ? (any_function)(uintptr_t)address : NULL; // NOLINT(performance-no-int-to-ptr): ORC gives integers
 }
 
 void jit_free(jit *j) {
-    if (j) llvm_succeeded(LLVMOrcDisposeLLJIT((LLVMOrcLLJITRef)j), "", NULL);
+    if (!j) return;
+    llvm_enter();
+    llvm_succeeded(LLVMOrcDisposeLLJIT((LLVMOrcLLJITRef)j), "", NULL);
+    llvm_leave();
 }

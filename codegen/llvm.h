@@ -6,7 +6,9 @@
 
 #define MODULE_NAME "kiln.module" /* an ELF object lists it as a symbol without a section */
 
-void llvm_initialize(void);
+/* Around every use of LLVM, which has process-wide locks that a fork must not catch held. */
+void llvm_enter(void);
+void llvm_leave(void);
 /* True if there is no error; else consumes it. */
 bool llvm_succeeded(LLVMErrorRef failure, const char *doing, kn_error *error);
 

@@ -1,8 +1,8 @@
 /* The targets that Kiln knows, and what each can do. */
 #include "codegen/llvm.h"
+#include "runtime/host/threads.h"
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,10 +14,13 @@ static void initialize_once(void) {
     LLVMInitializeAllAsmParsers();
 }
 
-void llvm_initialize(void) {
+void llvm_enter(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    section_enter(SECTION_LOCKS);
     pthread_once(&once, initialize_once);
 }
+
+void llvm_leave(void) { section_leave(SECTION_LOCKS); }
 
 bool llvm_succeeded(LLVMErrorRef failure, const char *doing, kn_error *error) {
     if (!failure) return true;
@@ -167,14 +170,15 @@ bool target_describe(target *t, const char *triple, const char *cpu, kn_error *e
     bool native = cpu ? a == HOST_ARCHITECTURE && strcmp(cpu, "native") == 0 : !triple;
     const struct preset *preset = find_preset(a, native ? NULL : cpu, error);
     if (!preset) return false;
-    llvm_initialize();
     *t = (target){.architecture = a};
     snprintf(t->triple, sizeof t->triple, "%s", platforms[a].triple);
     snprintf(t->cpu, sizeof t->cpu, "%s", preset->cpu);
     snprintf(t->features, sizeof t->features, "%s", preset->features);
     if (native) {
+        llvm_enter();
         copy_message(t->cpu, sizeof t->cpu, LLVMGetHostCPUName());
         copy_message(t->features, sizeof t->features, LLVMGetHostCPUFeatures());
+        llvm_leave();
     }
     describe_machine(t);
     return true;

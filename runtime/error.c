@@ -1,11 +1,10 @@
 #include "runtime/error.h"
-#include <stdarg.h>
-#include <stdio.h>
+#include "runtime/host/locale.h"
 
 static void fill(kn_error *error, kn_status status, const char *format, va_list arguments) {
     if (!error) return;
     kn_error filled = {.status = status}; /* the arguments may quote the old message */
-    vsnprintf(filled.message, sizeof filled.message, format, arguments);
+    plain_format(filled.message, sizeof filled.message, format, arguments);
     *error = filled;
 }
 
@@ -26,3 +25,5 @@ void trap_raise(trap *t, kn_status status, const char *format, ...) {
     va_end(arguments);
     longjmp(t->jump, 1);
 }
+
+void trap_no_memory(trap *t) { trap_raise(t, KN_ERROR_MEMORY, "out of memory"); }

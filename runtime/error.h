@@ -16,3 +16,4 @@ typedef struct trap {
 } trap;
 
 _Noreturn void trap_raise(trap *t, kn_status status, const char *format, ...) PRINTF_LIKE(3);
+_Noreturn void trap_no_memory(trap *t);

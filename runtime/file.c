@@ -1,4 +1,5 @@
 #include "runtime/file.h"
+#include "runtime/host/locale.h"
 #include "runtime/memory.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -26,7 +27,7 @@ const char *path_base(const char *path) {
 
 bool path_ends_in(const char *path, const char *suffix) {
     size_t length = strlen(path), tail = strlen(suffix);
-    return length >= tail && strcasecmp(path + length - tail, suffix) == 0;
+    return length >= tail && same_but_for_case(path + length - tail, suffix);
 }
 
 static bool cannot(const char *verb, const char *path, int number, kn_error *error) {

@@ -37,6 +37,8 @@ uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes) {
     return hash;
 }
 
+bool arenas_allocate_singly;
+
 enum { FIRST_BLOCK_BYTES = 16 << 10, LARGEST_BLOCK_BYTES = 1 << 20 };
 
 typedef struct arena_block {
@@ -46,13 +48,13 @@ typedef struct arena_block {
 } arena_block;
 
 static void *exhausted(arena *a) {
-    if (a->trap) trap_raise(a->trap, KN_ERROR_MEMORY, "out of memory");
+    if (a->trap) trap_no_memory(a->trap);
     return NULL;
 }
 
 static arena_block *add_block(arena *a, size_t bytes) {
     size_t usual = a->blocks ? (size_t)min64(2 * (int64_t)a->blocks->capacity, LARGEST_BLOCK_BYTES) : FIRST_BLOCK_BYTES;
-    size_t capacity = bytes > usual ? bytes : usual;
+    size_t capacity = bytes > usual || arenas_allocate_singly ? bytes : usual;
     arena_block *block = memory_alloc(sizeof *block + capacity);
     if (!block) return NULL;
     /* An oversized block goes second, so that the rest of the current one is still used. */
@@ -65,7 +67,7 @@ void *arena_alloc(arena *a, size_t bytes) {
     if (bytes > SIZE_MAX / 4) return exhausted(a);
     bytes = (bytes + 15) & ~(size_t)15;
     arena_block *block = a->blocks;
-    if (!block || block->capacity - block->used < bytes) block = add_block(a, bytes);
+    if (!block || block->capacity - block->used < bytes || arenas_allocate_singly) block = add_block(a, bytes);
     if (!block) return exhausted(a);
     block->used += bytes;
     return memset(block->data + block->used - bytes, 0, bytes);

@@ -22,6 +22,9 @@ typedef struct arena {
     trap *trap; /* if set, a failed allocation leaves through it instead of returning NULL */
 } arena;
 
+/* For tests: each request to an arena is an allocation of its own, so that it can be failed and has guards. */
+extern bool arenas_allocate_singly;
+
 void *arena_alloc(arena *a, size_t bytes); /* zeroed */
 void *arena_copy(arena *a, const void *data, size_t bytes);
 char *arena_string(arena *a, const char *string);

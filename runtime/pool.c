@@ -1,12 +1,11 @@
 /* The process's one thread pool. Workers spin briefly after a job and then sleep on a futex. Each starts on its own
  * share of the tasks, so the same data returns to the same core, and then helps with the others' shares. */
+#include "runtime/host/threads.h"
 #include "runtime/memory.h"
 #include <fenv.h>
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -98,16 +97,11 @@ static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_helpers); }
 
 /* A helper that cannot be started is no error: the others take its share. */
 static void start_helpers(size_t workers) {
-    if (pool.helpers + 1 >= workers) return;
-    sigset_t all, before; /* the host's signals stay with the host's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    while (pool.helpers + 1 < workers && !pthread_create(&thread, NULL, helper_main, &pool.shares[pool.helpers + 1])) {
+    while (pool.helpers + 1 < workers && thread_start(&thread, helper_main, &pool.shares[pool.helpers + 1])) {
         pthread_detach(thread);
         pool.helpers++;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static void run(const kn_parallel *self, kn_task task, void *data, size_t count) {

@@ -1,12 +1,8 @@
 #include "runtime/text.h"
+#include "runtime/host/locale.h"
 #include "runtime/memory.h"
 #include <errno.h>
-#include <langinfo.h>
-#include <locale.h>
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool reserve(text *t, size_t more) {
@@ -35,36 +31,32 @@ void text_append(text *t, const char *data, size_t bytes) {
 void text_printf(text *t, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int bytes = vsnprintf(NULL, 0, format, arguments);
+    int bytes = plain_format(NULL, 0, format, arguments);
     va_end(arguments);
     if (bytes < 0 || !reserve(t, (size_t)bytes)) return;
     va_start(arguments, format);
-    t->length += (size_t)vsnprintf(t->data + t->length, (size_t)bytes + 1, format, arguments);
+    t->length += (size_t)plain_format(t->data + t->length, (size_t)bytes + 1, format, arguments);
     va_end(arguments);
 }
 
 void text_real(text *t, double value, bool is_double) {
-    char digits[48] = "nan";
-    for (int precision = 6; precision <= 17 && !isnan(value); precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, value);
-        if (is_double ? strtod(digits, NULL) == value : strtof(digits, NULL) == (float)value) break;
+    if (isnan(value)) {
+        text_printf(t, "nan");
+        return;
     }
-    const char *point = nl_langinfo(RADIXCHAR), *found = strstr(digits, point);
-    if (found)
-        text_printf(t, "%.*s.%s", (int)(found - digits), digits, found + strlen(point));
-    else
-        text_printf(t, "%s", digits);
+    size_t start = t->length;
+    for (int precision = 6; precision <= 17; precision++) {
+        t->length = start;
+        text_printf(t, "%.*g", precision, value);
+        if (t->failed || plain_number(t->data + start, NULL, is_double) == (is_double ? value : (float)value)) break;
+    }
 }
 
 bool text_read_real(const char *digits, bool is_double, double *value) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain) return false;
     char *end;
     errno = 0;
-    *value = is_double ? strtod_l(digits, &end, plain) : strtof_l(digits, &end, plain);
-    bool overflows = errno == ERANGE && isinf(*value);
-    freelocale(plain);
-    return end != digits && !*end && !overflows;
+    *value = plain_number(digits, &end, is_double);
+    return end != digits && !*end && !(errno == ERANGE && isinf(*value));
 }
 
 bool text_read_integer(const char *digits, bool *negative, uint64_t *magnitude) {

@@ -178,7 +178,7 @@ static void write_set_up(exporter *e) {
 static void write_argument(exporter *e, const exported_argument *a, const char *before, const char *after) {
     const kn_tensor *t = a->tensor;
     text_printf(&e->header, "%s%s%s *%s%s %s", before, a->is_output ? "" : "const ", c_types[t->dtype], a->name, after,
-                dtype_describe(t->dtype, t->shape.rank, t->shape.dims).text);
+                TENSOR_TYPE(t));
     if (strcmp(a->name, t->name) == 0) return;
     put(e, " ");
     put_literal(e, t->name);
@@ -247,5 +247,5 @@ void write_header(exporter *e) {
     if (!e->options.embed_weights) write_table(e, INSTANCE_WEIGHTS);
     write_table(e, INSTANCE_STATE);
     put(e, "#ifdef __cplusplus\n}\n#endif\n#endif\n");
-    if (e->header.failed) trap_raise(&e->driver.trap, KN_ERROR_MEMORY, "out of memory");
+    if (e->header.failed) trap_no_memory(&e->driver.trap);
 }

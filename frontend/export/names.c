@@ -1,6 +1,7 @@
 /* From a model's names, which may be any bytes, to identifiers that mean nothing else in C or C++. */
 #include "frontend/export/exporter.h"
 #include "runtime/file.h"
+#include "runtime/host/locale.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -20,18 +21,6 @@ static const char reserved_words[] =
 /* What follows NAME_ in each header, whatever the model. */
 static const char *const fixed_functions[] = {"instance", "instance_in",  "init",        "init_weights", "init_state",
                                               "prepare",  "weight_table", "state_table", "status_text"};
-
-/* Not <ctype.h>, which follows the locale. */
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
-static bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-static bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
-static bool is_alphanumeric(char c) { return is_digit(c) || is_upper(c) || is_lower(c); }
-
-static bool is_identifier(const char *name) {
-    for (const char *c = name; *c; c++)
-        if (!is_alphanumeric(*c) && *c != '_') return false;
-    return *name && !is_digit(*name);
-}
 
 static bool is_reserved(const char *name) {
     size_t length = strlen(name);
@@ -56,8 +45,7 @@ const char *prefixed(exporter *e, const char *suffix) { return joined(e, e->name
 
 static char *in_case(exporter *e, const char *name, bool upper) {
     char *copy = arena_string(&e->driver.arena, name);
-    for (char *c = copy; *c; c++)
-        if (upper ? is_lower(*c) : is_upper(*c)) *c ^= 'a' ^ 'A';
+    for (char *c = copy; *c; c++) *c = (upper ? to_upper : to_lower)(*c);
     return copy;
 }
 
@@ -98,7 +86,7 @@ static void name_model(exporter *e) {
     char *stem = arena_string(&e->driver.arena, e->file_name);
     stem[stem_length(stem)] = '\0';
     const char *given = e->options.name;
-    if (given && (!is_identifier(given) || *given == '_' || is_kilns_own(e, given)))
+    if (given && (!is_c_identifier(given) || *given == '_' || is_kilns_own(e, given)))
         trap_raise(&e->driver.trap, KN_ERROR_INVALID,
                    "the name \"%s\" must be a C identifier that starts with a letter, and not with kn_", given);
     e->name = given ? given : words_of(e, stem, "model");
@@ -111,7 +99,7 @@ static void name_externs(exporter *e, name_table *taken) {
     EACH (symbol, e->driver.module.symbols) {
         bool is_extern = strcmp(symbol, "cblas_sgemm") != 0 && strcmp(symbol, "cblas_dgemm") != 0;
         if (!is_extern) continue;
-        if (!is_identifier(symbol) || is_reserved(symbol) || names_get(taken, symbol))
+        if (!is_c_identifier(symbol) || is_reserved(symbol) || names_get(taken, symbol))
             trap_raise(&e->driver.trap, KN_ERROR_INVALID,
                        "the extern op \"%s\" cannot be exported: its name must be a C identifier that the header does "
                        "not use otherwise",

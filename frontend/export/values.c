@@ -16,7 +16,7 @@ static const void *value_of(exporter *e, const program_variable *v) {
     if (v->stored) return converted_value(e, &v->tensor, v->stored);
     if (!v->initializer)
         trap_raise(&e->driver.trap, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing, and has no initialiser",
-                   v->tensor.name, dtype_describe(v->tensor.dtype, v->tensor.shape.rank, v->tensor.shape.dims).text);
+                   v->tensor.name, TENSOR_TYPE(&v->tensor));
     uint64_t seed = given ? given->seed : 0;
     void *data = arena_alloc(&e->driver.temporary, tensor_bytes(&v->tensor));
     if (!reference_run(v->initializer, (const void *[]){&seed}, NULL, &data, e->driver.trap.error))
@@ -31,7 +31,7 @@ void gather_values(exporter *e) {
             trap_raise(&e->driver.trap, KN_ERROR_INVALID,
                        "entry \"%s\" updates the weights, so they cannot be embedded read-only", entry.name);
     e->values = kn_weights_new(0);
-    if (!e->values) trap_raise(&e->driver.trap, KN_ERROR_MEMORY, "out of memory");
+    if (!e->values) trap_no_memory(&e->driver.trap);
     EACH (v, e->signature.variables[INSTANCE_WEIGHTS]) {
         kn_tensor tensor = v->tensor;
         tensor.data = value_of(e, v);

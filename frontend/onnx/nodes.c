@@ -1,7 +1,7 @@
 /* Adds the nodes of an ONNX graph one by one: finds each one's rule or function, checks it against that, and catches
  * its refusal. */
 #include "frontend/onnx/ops/op.h"
-#include <ctype.h>
+#include "runtime/host/locale.h"
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@ void onnx_note_refusal(onnx_importer *im, const char *op, const char *node, cons
     char reason[LONGEST_REASON];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(reason, sizeof reason, format, arguments);
+    plain_format(reason, sizeof reason, format, arguments);
     va_end(arguments);
     EACH (r, im->refusals)
         if (strcmp(r.op, op) == 0 && strcmp(r.reason, reason) == 0) return;
@@ -25,7 +25,7 @@ _Noreturn void onnx_pass_on(ir_graph *g) { longjmp(g->arena.trap->jump, 1); }
 _Noreturn void onnx_give_up(ir_graph *g, kn_status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(g->error.message, sizeof g->error.message, format, arguments);
+    plain_format(g->error.message, sizeof g->error.message, format, arguments);
     va_end(arguments);
     g->error.status = status;
     g->error_origin = g->origin;
@@ -141,7 +141,7 @@ static void check_inputs(onnx_op *o) {
     const char *roles = o->rule->inputs;
     if (o->count && !onnx_input_role(o->rule, o->count - 1)) invalid(o, "it cannot take %d inputs", o->count);
     for (int i = 0; i < (int)strlen(roles); i++)
-        if (isupper((unsigned char)roles[i])) required(o, i);
+        if (is_upper(roles[i])) required(o, i);
     if (o->rule->types == ON_FLOATS && !dtype_is_float(o->in[0]->dtype))
         unsupported(o, "type %s", kn_dtype_name(o->in[0]->dtype));
 }

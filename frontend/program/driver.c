@@ -1,7 +1,6 @@
 /* The pipeline: extract, legalize, simplify, plan, lower. */
 #include "frontend/program/driver.h"
 #include "frontend/options.h"
-#include "frontend/program/float_mode.h"
 #include "frontend/program/inspect/inspect.h"
 #include "passes/graph/passes.h"
 #include <stdio.h>
@@ -27,7 +26,7 @@ static void optimize_graph(ir_graph *g, void *eager) {
 }
 
 static void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
-    if (!g) trap_raise(&d->trap, KN_ERROR_MEMORY, "out of memory");
+    if (!g) trap_no_memory(&d->trap);
     float_mode caller =
         enter_float_mode(d->options.flush_denormals); /* constants fold as the code would compute them */
     ir_guarded(g, pass, context);
@@ -64,12 +63,13 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
         !dims_equal(known->shape.rank, known->shape.dims, n->rank, n->shape))
         trap_raise(&d->trap, KN_ERROR_INVALID, "\"%s\" is the %s %s in entry \"%s\", but the %s %s in another", n->name,
                    ir_ops[n->op].name, IR_TYPE(n), entry->name, v->is_state ? "state" : "parameter",
-                   dtype_describe(known->dtype, known->shape.rank, known->shape.dims).text);
+                   TENSOR_TYPE(known));
     v->placed.frozen &= !used->update;
     entry->writes_weights |= used->update && !v->is_state;
     if (!v->stored && kn_weights_find(source->stored, n->name)) v->stored = weights_hold(source->stored);
     const ir_variable *declared = ir_find_variable(source, n->name);
     if (v->initializer || (declared && !declared->initial)) return;
+    v->has_initializer = true;
     v->initializer = ir_graph_new();
     run_pass(d, v->initializer, extract_graph,
              &(extraction){.source = source, .initial_of = declared ? declared : used});
@@ -151,6 +151,7 @@ static void run_steps(driver *d, int count, const kn_entry *entries) {
 
 bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_error *error) {
     d->signature = s;
+    d->callers_mode = enter_float_mode(false);
     d->trap.error = error;
     d->arena.trap = d->temporary.trap = s->arena.trap = &d->trap;
     d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target};
@@ -161,6 +162,7 @@ bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_
 }
 
 void driver_free(driver *d) {
+    if (d->signature) leave_float_mode(d->callers_mode);
     arena_free(&d->arena);
     arena_free(&d->temporary);
 }
@@ -173,7 +175,6 @@ void signature_drop_graphs(signature *s) {
     }
     for (int kind = 0; kind < 2; kind++)
         EACH (v, s->variables[kind]) {
-            v->has_initializer |= v->initializer != NULL;
             ir_graph_free(v->initializer);
             v->initializer = NULL;
         }

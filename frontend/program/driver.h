@@ -1,6 +1,7 @@
 /* From graphs to a module of loop IR. The JIT, export and kn_show all start here. */
 #pragma once
 #include "codegen/codegen.h"
+#include "frontend/program/float_mode.h"
 #include "kiln/debug.h"
 #include "passes/kernel/planner.h"
 #include "passes/lower/lower.h"
@@ -12,8 +13,8 @@ typedef struct program_variable {
     kn_tensor tensor;
     bool is_state;
     placed_variable placed;
-    ir_graph *initializer; /* from the seed to its first value; NULL if it has to be loaded */
-    bool has_initializer;  /* it had one, before the graphs were dropped */
+    bool has_initializer;  /* false if it has to be loaded */
+    ir_graph *initializer; /* from the seed to its first value; dropped with the other graphs */
     kn_weights *stored;    /* what came with its graph, or NULL */
 } program_variable;
 
@@ -51,6 +52,7 @@ typedef struct driver {
     signature *signature;
     lir_module module;
     /* Private: */
+    float_mode callers_mode;
     trap trap;
     arena arena, temporary;
     name_table variables, placements;
@@ -58,7 +60,8 @@ typedef struct driver {
 
 /* Checks the options and describes the target. NULL for `triple` is this machine. */
 bool driver_init(driver *d, const kn_compile_options *options, const char *triple, kn_error *error);
-/* Fills in the signature and, unless the mode is the reference, the module. */
+/* Fills in the signature and, unless the mode is the reference, the module. From here to driver_free the
+ * thread is in the default floating-point mode. */
 bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_error *error);
 /* Frees the module and the plans. */
 void driver_free(driver *d);

@@ -3,6 +3,7 @@
 #include "frontend/program/inspect/inspect.h"
 #include "frontend/program/program.h"
 #include "ir/reference/reference.h"
+#include "runtime/host/threads.h"
 
 bool runner_call(const kn_runner *runner, entry_function function, const void *const *inputs, void *const *outputs,
                  void **const *tables, kn_error *error) {
@@ -49,11 +50,11 @@ bool runner_refresh(kn_runner *runner, kn_error *error) {
     }
     uint64_t wanted = atomic_load(&runner->sets[0]->version) + 1;
     if (!runner->prepared || atomic_load(&runner->prepared->made_from) == wanted) return true;
-    pthread_mutex_lock(&program->lock);
+    lock_take(&program->lock);
     bool ok = atomic_load(&runner->prepared->made_from) == wanted ||
               runner_call(runner, program->prepare, NULL, NULL, runner->tables, error);
     if (ok) atomic_store(&runner->prepared->made_from, wanted);
-    pthread_mutex_unlock(&program->lock);
+    lock_release(&program->lock);
     return ok;
 }
 

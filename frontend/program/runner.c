@@ -2,6 +2,7 @@
 #include "frontend/options.h"
 #include "frontend/program/program.h"
 #include "passes/graph/passes.h"
+#include "runtime/host/threads.h"
 
 /* Runs the initialisers of the variables that have a pointer in `places`. */
 static bool initialize(const kn_runner *runner, int kind, void **places, kn_error *error) {
@@ -32,10 +33,10 @@ static bool take_stored(kn_weights *set, const program_variable *v, kn_error *er
 static bool take_from_weights(const kn_runner *runner, const program_variable *v, bool *ok, kn_error *error) {
     kn_weights *weights = runner->sets[0];
     if (!v->is_state || weights == runner->sets[1] || strcmp(v->tensor.name, RANDOM_STATE_NAME) == 0) return false;
-    pthread_mutex_lock(&weights->lock);
+    lock_take(&weights->lock);
     const kn_tensor *given = kn_weights_find(weights, v->tensor.name);
     if (given) *ok = kn_weights_set(runner->sets[1], given, error);
-    pthread_mutex_unlock(&weights->lock);
+    lock_release(&weights->lock);
     return given != NULL;
 }
 
@@ -49,13 +50,12 @@ static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_erro
             if (!ok) return false;
         } else if (v->stored) {
             if (!take_stored(set, v, error)) return false;
-        } else if (v->initializer || v->has_initializer) {
+        } else if (v->has_initializer) {
             fresh[v_at] = memory_alloc(tensor_bytes(&v->tensor));
             if (!fresh[v_at]) return error_no_memory(error);
         } else {
             return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing, and has no initialiser",
-                             v->tensor.name,
-                             dtype_describe(v->tensor.dtype, v->tensor.shape.rank, v->tensor.shape.dims).text);
+                             v->tensor.name, TENSOR_TYPE(&v->tensor));
         }
     }
     if (!initialize(runner, kind, fresh, error)) return false;
@@ -73,7 +73,7 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
     const signature *s = &runner->program->signature;
     void **table = runner->tables[kind] = (void **)memory_zeroed((size_t)s->variables[kind].count * sizeof(void *));
     if (!table) return error_no_memory(error);
-    pthread_mutex_lock(&set->lock);
+    lock_take(&set->lock);
     bool ok = add_missing(runner, kind, table, error);
     EACH (v, s->variables[kind]) {
         weight *w = names_get(&set->by_name, v->tensor.name);
@@ -82,14 +82,14 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
         table[v_at] = ok ? (void *)w->tensor.data : NULL;
     }
     runner->bound_moves[kind] = atomic_load(&set->moves);
-    pthread_mutex_unlock(&set->lock);
+    lock_release(&set->lock);
     return ok;
 }
 
 static bool share_prepared(kn_runner *runner, kn_error *error) {
     kn_program *program = runner->program;
     if (!program->signature.prepared_bytes) return true;
-    pthread_mutex_lock(&program->lock);
+    lock_take(&program->lock);
     prepared_block *block = program->prepared;
     while (block && block->weights != runner->sets[0]) block = block->next;
     if (!block && (block = memory_zeroed(BUFFER_ALIGNMENT + (size_t)program->signature.prepared_bytes))) {
@@ -98,21 +98,21 @@ static bool share_prepared(kn_runner *runner, kn_error *error) {
         program->prepared = block;
     }
     if (block) block->runners++;
-    pthread_mutex_unlock(&program->lock);
+    lock_release(&program->lock);
     runner->prepared = block;
     return block ? runner_refresh(runner, error) : error_no_memory(error);
 }
 
 static void release_prepared(const kn_runner *runner) {
     kn_program *program = runner->program;
-    pthread_mutex_lock(&program->lock);
+    lock_take(&program->lock);
     if (--runner->prepared->runners == 0) {
         prepared_block **link = &program->prepared;
         while (*link != runner->prepared) link = &(*link)->next;
         *link = runner->prepared->next;
         kn_free(runner->prepared);
     }
-    pthread_mutex_unlock(&program->lock);
+    lock_release(&program->lock);
 }
 
 static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_options *given, kn_error *error) {
@@ -175,7 +175,7 @@ bool kn_runner_reset(kn_runner *runner, kn_error *error) {
     EACH (v, s->variables[1]) {
         if (ok && take_from_weights(runner, v, &ok, error)) continue;
         if (ok && v->stored) ok = take_stored(runner->sets[1], v, error);
-        if (ok && !v->stored && (v->initializer || v->has_initializer)) places[v_at] = runner->tables[1][v_at];
+        if (ok && !v->stored && v->has_initializer) places[v_at] = runner->tables[1][v_at];
     }
     ok = ok && initialize(runner, 1, places, error);
     atomic_fetch_add(&runner->sets[1]->version, 1);

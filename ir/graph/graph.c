@@ -1,5 +1,6 @@
 #include "ir/graph/graph.h"
 #include "ir/graph/shapes.h"
+#include "runtime/host/locale.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -40,7 +41,7 @@ ir_node *ir_fail(ir_graph *g, const char *format, ...) {
     char message[sizeof g->error.message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    plain_format(message, sizeof message, format, arguments);
     va_end(arguments);
     return fail(g, KN_ERROR_INVALID, message);
 }

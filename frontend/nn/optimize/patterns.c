@@ -1,9 +1,9 @@
 /* Selecting variables by their names. */
 #include "frontend/ops/call.h"
-#include <fnmatch.h>
+#include "runtime/host/locale.h"
 
 /* Imported names may hold brackets, so a name also matches itself. */
-static bool name_fits(const char *name, const char *glob) { return !strcmp(name, glob) || !fnmatch(glob, name, 0); }
+static bool name_fits(const char *name, const char *glob) { return !strcmp(name, glob) || plain_glob_fits(glob, name); }
 
 static bool fits(const ir_node *x, const char *glob) {
     const ir_variable *v = ir_find_variable(x->graph, x->name);

@@ -1,25 +1,25 @@
 /* Activations, softmax and its relatives, and dropout. */
 #include "frontend/onnx/ops/op.h"
+#include "runtime/host/locale.h"
 #include <math.h>
-#include <strings.h>
 
 static double given_or(double value, float fallback) { return isnan(value) ? fallback : value; }
 
 ir_node *onnx_activate(const char *name, ir_node *x, double alpha, double beta) {
-    if (!strcasecmp(name, "Relu")) return kn_relu(x);
-    if (!strcasecmp(name, "Tanh")) return kn_tanh(x);
-    if (!strcasecmp(name, "Sigmoid")) return kn_sigmoid(x);
-    if (!strcasecmp(name, "Softplus")) return kn_softplus(x);
-    if (!strcasecmp(name, "Softsign")) return kn_div(x, ir_with(IR_ADD, kn_abs(x), 1));
-    if (!strcasecmp(name, "Elu")) return kn_elu(x, given_or(alpha, 1));
-    if (!strcasecmp(name, "LeakyRelu")) return kn_leaky_relu(x, given_or(alpha, 0.01F));
-    if (!strcasecmp(name, "HardSigmoid"))
+    if (same_but_for_case(name, "Relu")) return kn_relu(x);
+    if (same_but_for_case(name, "Tanh")) return kn_tanh(x);
+    if (same_but_for_case(name, "Sigmoid")) return kn_sigmoid(x);
+    if (same_but_for_case(name, "Softplus")) return kn_softplus(x);
+    if (same_but_for_case(name, "Softsign")) return kn_div(x, ir_with(IR_ADD, kn_abs(x), 1));
+    if (same_but_for_case(name, "Elu")) return kn_elu(x, given_or(alpha, 1));
+    if (same_but_for_case(name, "LeakyRelu")) return kn_leaky_relu(x, given_or(alpha, 0.01F));
+    if (same_but_for_case(name, "HardSigmoid"))
         return kn_clamp(kn_affine(x, given_or(alpha, 0.2F), given_or(beta, 0.5F)), 0, 1);
-    if (!strcasecmp(name, "ThresholdedRelu"))
+    if (same_but_for_case(name, "ThresholdedRelu"))
         return ir_select(ir_binary(IR_LT, ir_like(x, given_or(alpha, 1)), x), x, ir_like(x, 0));
     if (isnan(alpha) || isnan(beta)) return NULL; /* the last two have no defaults */
-    if (!strcasecmp(name, "Affine")) return kn_affine(x, alpha, beta);
-    return strcasecmp(name, "ScaledTanh") ? NULL : ir_with(IR_MUL, kn_tanh(ir_with(IR_MUL, x, beta)), alpha);
+    if (same_but_for_case(name, "Affine")) return kn_affine(x, alpha, beta);
+    return !same_but_for_case(name, "ScaledTanh") ? NULL : ir_with(IR_MUL, kn_tanh(ir_with(IR_MUL, x, beta)), alpha);
 }
 
 static ir_node *by_name(onnx_op *o) {

@@ -1,5 +1,5 @@
 #include "frontend/onnx/ops/op.h"
-#include <ctype.h>
+#include "runtime/host/locale.h"
 
 const onnx_rule *onnx_find_rule(const char *op) {
     static const onnx_rule *const families[] = {
@@ -32,7 +32,7 @@ const char *onnx_why_no_rule(const char *op) {
 int onnx_input_role(const onnx_rule *rule, int index) {
     int length = (int)strlen(rule->inputs);
     if (length && rule->inputs[length - 1] == '*') index = (int)min64(index, length - 2);
-    return index < length ? tolower((unsigned char)rule->inputs[index]) : 0;
+    return index < length ? to_lower(rule->inputs[index]) : 0;
 }
 
 ir_node *required(onnx_op *o, int index) {

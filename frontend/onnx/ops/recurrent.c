@@ -1,7 +1,7 @@
 /* RNN, GRU and LSTM. The inputs of all steps are projected in one product, and a scan does the rest. */
 #include "frontend/onnx/ops/op.h"
+#include "runtime/host/locale.h"
 #include <math.h>
-#include <strings.h>
 
 enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES };
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* each is its number of gates */
@@ -92,7 +92,7 @@ static void read_activations(onnx_op *o, int each, int directions, activation *l
     for (int i = 0, alphas = 0, betas = 0; i < each * directions; i++) {
         list[i] = (activation){names ? names->strings.items[i] : defaults[each == 1 ? 1 : i % each], NAN, NAN};
         for (int j = 0; j < COUNT_OF(with_numbers); j++) {
-            if (strcasecmp(list[i].name, with_numbers[j]) != 0) continue;
+            if (!same_but_for_case(list[i].name, with_numbers[j])) continue;
             list[i].alpha = next_number(o, "activation_alpha", &alphas);
             if (j < WITH_BETA) list[i].beta = next_number(o, "activation_beta", &betas);
         }
