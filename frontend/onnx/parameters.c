@@ -29,6 +29,13 @@ static onnx_tensor *find(const visible *v, const char *name) {
     return NULL;
 }
 
+/* As are the ones that a mask is cut from. */
+static bool is_uniform(const onnx_tensor *t) {
+    size_t bytes = t->unsupported || t->used_as_setting ? 0 : tensor_bytes(&t->tensor);
+    size_t element = kn_dtype_size(t->tensor.dtype);
+    return bytes && memcmp(t->tensor.data, (const char *)t->tensor.data + element, bytes - element) == 0;
+}
+
 static void note_uses(survey *s, const onnx_graph *g, visible *v, int depth);
 
 static void note_node(survey *s, const onnx_node *n, visible *v, int depth) {
@@ -41,7 +48,7 @@ static void note_node(survey *s, const onnx_node *n, visible *v, int depth) {
         if (!t) continue;
         int role = rule ? onnx_input_role(rule, name_at) : 0;
         t->used_as_weight |= role == 'w';
-        t->used_as_setting |= role == 's';
+        t->used_as_setting |= role == 's' || (strcmp(n->op, "Trilu") == 0 && is_uniform(t));
         t->used = true;
         if (*n->name) LIST_PUSH(a, t->users, n->name);
         if (strcmp(n->op, "Identity") == 0 && n->outputs.count) names_put(a, &v->tensors, n->outputs.items[0], t);

@@ -124,3 +124,5 @@ ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer);
 ir_node *onnx_activate(const char *name, ir_node *x, double alpha, double beta);
 /* The op's convolution of x with a weight, without bias. */
 ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight);
+/* weights @ v as kn_attention, if the weights are a softmax of causally masked scores; else NULL. */
+ir_node *onnx_causal_attention(ir_node *weights, ir_node *v);

@@ -2,7 +2,10 @@
 #include "frontend/onnx/ops/op.h"
 #include <math.h>
 
-static ir_node *matmul(onnx_op *o) { return kn_matmul(o->in[0], o->in[1]); }
+static ir_node *matmul(onnx_op *o) {
+    ir_node *attention = onnx_causal_attention(o->in[0], o->in[1]);
+    return attention ? attention : kn_matmul(o->in[0], o->in[1]);
+}
 
 static ir_node *scaled(onnx_op *o, ir_node *x, const char *name) {
     double factor = float_attribute(o, name, 1);

@@ -1,0 +1,158 @@
+/* Exporters spell causal attention as MatMul(Softmax(MatMul(q, k) + mask), v). If the mask is provably a triangle, this
+ * builds the library's attention instead, which skips the hidden half and never stores the scores. */
+#include "frontend/onnx/ops/op.h"
+#include "ir/reference/reference.h"
+#include <float.h>
+
+enum { MOST_MASK_NODES = 64, LARGEST_SIDE = 1 << 28 }; /* sums of a few positions then fit an i32 */
+
+/* What a value is at each (query, key) of the scores. */
+typedef struct form {
+    enum { UNKNOWN, UNIFORM, POSITION, TRIANGLE } kind;
+    scalar seen, hidden; /* UNIFORM: the same. TRIANGLE: where key <= query + offset, and elsewhere */
+    int64_t query, key;  /* POSITION: their coefficients */
+    int64_t offset;
+} form;
+
+/* The strides of the query and the key in a node; 0 if it does not depend on one. */
+typedef struct strides {
+    int64_t query, key;
+} strides;
+
+typedef struct mask_search {
+    int64_t queries, keys;
+    int nodes_left;
+} mask_search;
+
+static form form_of(mask_search *s, const ir_node *n, strides at);
+
+static form of_constant(const mask_search *s, const ir_node *n, strides at) {
+    if (at.key != 1 || at.query != s->keys || n->size != s->queries * s->keys) return (form){0};
+    form f = {TRIANGLE, scalar_load(n->dtype, n->data, 0), scalar_load(n->dtype, n->data, s->keys - 1), .offset = 0};
+    while (f.offset + 1 < s->keys && scalar_load(n->dtype, n->data, f.offset + 1).u == f.seen.u) f.offset++;
+    for (int64_t query = 0; query < s->queries; query++)
+        for (int64_t key = 0; key < s->keys; key++)
+            if (scalar_load(n->dtype, n->data, query * s->keys + key).u !=
+                (key <= query + f.offset ? f.seen : f.hidden).u)
+                return (form){0};
+    if (f.seen.u == f.hidden.u) f.kind = UNIFORM;
+    return f;
+}
+
+/* The stride, in a broadcast's operand, of the axis that has this stride and extent; -1 if there is no such axis. */
+static int64_t stride_before(const ir_node *n, int64_t stride, int64_t extent) {
+    int64_t after = 1, before = 1;
+    for (int d = n->rank - 1; d >= 0 && stride; after *= n->shape[d], before *= n->operands[0]->shape[d], d--)
+        if (after == stride && n->shape[d] == extent) return n->operands[0]->shape[d] == 1 ? 0 : before;
+    return stride ? -1 : 0;
+}
+
+static form of_positions(const ir_node *n, form a, form b) {
+    form *sides[] = {&a, &b};
+    for (int i = 0; i < 2; i++) {
+        if (sides[i]->kind == UNIFORM) sides[i]->offset = sides[i]->seen.i;
+        if (sides[i]->kind == TRIANGLE || sides[i]->offset > LARGEST_SIDE || sides[i]->offset < -LARGEST_SIDE)
+            return (form){0};
+    }
+    form sum = {POSITION, .query = a.query + b.query, .key = a.key + b.key, .offset = a.offset + b.offset};
+    if (n->op == IR_ADD && sum.query + sum.key == 1) return sum;
+    bool strict = n->op == IR_LT;
+    if (!strict && n->op != IR_LE) return (form){0};
+    if (a.key && b.query) return (form){TRIANGLE, {.u = 1}, {.u = 0}, .offset = b.offset - a.offset - strict};
+    if (a.query && b.key) return (form){TRIANGLE, {.u = 0}, {.u = 1}, .offset = a.offset - b.offset - !strict};
+    return (form){0};
+}
+
+static scalar one_element(const ir_node *n, scalar a, scalar b, scalar c) {
+    kn_dtype from = n->operands[n->operand_count - 1]->dtype;
+    if (n->op == IR_SELECT) return a.u ? b : c;
+    return n->op == IR_CAST ? scalar_cast(a, from, n->dtype) : reference_scalar(n->op, from, a, b, c);
+}
+
+static form of_elementwise(mask_search *s, const ir_node *n, strides at) {
+    form in[3] = {{0}}, out = {.kind = UNIFORM};
+    for (int i = 0; i < n->operand_count; i++) {
+        in[i] = form_of(s, n->operands[i], at);
+        if (in[i].kind == UNKNOWN || (in[i].kind == TRIANGLE && out.kind == TRIANGLE && in[i].offset != out.offset))
+            return (form){0};
+        if (in[i].kind == TRIANGLE) out = in[i];
+    }
+    if (in[0].kind == POSITION || in[1].kind == POSITION || in[2].kind == POSITION)
+        return n->operand_count == 2 ? of_positions(n, in[0], in[1]) : (form){0};
+    out.seen = one_element(n, in[0].seen, in[1].seen, in[2].seen);
+    out.hidden = one_element(n, in[0].hidden, in[1].hidden, in[2].hidden);
+    return out;
+}
+
+static form form_of(mask_search *s, const ir_node *n, strides at) {
+    scalar value;
+    if (s->nodes_left-- <= 0 || dtype_is_complex(n->dtype) || n->op == IR_BITCAST) return (form){0};
+    if (ir_is_splat(n, &value)) return (form){.kind = UNIFORM, .seen = value, .hidden = value};
+    if (n->op == IR_CONSTANT) return of_constant(s, n, at);
+    if (n->op == IR_IOTA && (n->dtype == KN_I32 || n->dtype == KN_I64) && at.query + at.key == 1 &&
+        n->size == (at.query ? s->queries : s->keys))
+        return (form){POSITION, .query = at.query, .key = at.key};
+    if (n->op == IR_RESHAPE) return form_of(s, n->operands[0], at);
+    if (ir_kind(n) == IR_ELEMENTWISE) return of_elementwise(s, n, at);
+    if (n->op != IR_BROADCAST) return (form){0};
+    at = (strides){stride_before(n, at.query, s->queries), stride_before(n, at.key, s->keys)};
+    return at.query < 0 || at.key < 0 ? (form){0} : form_of(s, n->operands[0], at);
+}
+
+static form form_of_mask(const ir_node *mask) {
+    mask_search s = {mask->shape[mask->rank - 2], mask->shape[mask->rank - 1], MOST_MASK_NODES};
+    bool fits = min64(s.queries, s.keys) > 1 && max64(s.queries, s.keys) < LARGEST_SIDE;
+    return fits ? form_of(&s, mask, (strides){s.keys, 1}) : (form){0};
+}
+
+/* Exporters hide a score with -inf or with the type's lowest number. */
+static bool hides(scalar value, kn_dtype dtype) { return value.f <= (dtype == KN_F32 ? -FLT_MAX : -DBL_MAX); }
+
+/* The scores, if x is scores with all keys beyond query + *offset hidden; else NULL. */
+static ir_node *under_causal_mask(const ir_node *x, int64_t *offset) {
+    for (int side = 0; side < 2 && (x->op == IR_ADD || x->op == IR_SELECT); side++) {
+        form mask = form_of_mask(x->operands[x->op == IR_ADD ? !side : 0]);
+        scalar fill;
+        *offset = mask.offset;
+        if (mask.kind != TRIANGLE || mask.offset < 0) continue; /* each query has to see a key */
+        if (x->op == IR_ADD && mask.seen.f == 0 && hides(mask.hidden, x->dtype)) return x->operands[side];
+        if (x->op == IR_SELECT && mask.seen.u == !side && mask.hidden.u == (uint64_t)side &&
+            ir_is_splat(x->operands[2 - side], &fill) && hides(fill, x->dtype))
+            return x->operands[1 + side];
+    }
+    return NULL;
+}
+
+/* Equal computations are one node, so building an op again shows whether a node is that op. */
+static ir_node *under_softmax(ir_node *weights) {
+    static const ir_op path[] = {IR_MUL, IR_EXP, IR_SUB};
+    ir_node *x = weights;
+    for (int i = 0; i < 3; x = x->operands[0], i++)
+        if (x->op != path[i]) return NULL;
+    return kn_softmax(x, -1) == weights ? x : NULL;
+}
+
+static bool same_batch(const ir_node *a, const ir_node *b) {
+    return a->dtype == b->dtype && dims_equal(a->rank - 2, a->shape, b->rank - 2, b->shape);
+}
+
+ir_node *onnx_causal_attention(ir_node *weights, ir_node *v) {
+    kn_attention_options options = KN_ATTENTION_DEFAULTS;
+    int64_t offset = 0;
+    scalar factor = {.f = 1};
+    ir_node *masked = weights->rank >= 2 && v->rank >= 2 && weights->size && v->size ? under_softmax(weights) : NULL;
+    ir_node *scores = masked ? under_causal_mask(masked, &offset) : NULL;
+    if (!scores || !same_batch(scores, v) || kn_dim(scores, -1) != kn_dim(v, -2)) return NULL;
+    if ((scores->op == IR_MUL || scores->op == IR_DIV) && ir_is_splat(scores->operands[1], &factor)) {
+        if (scores->op == IR_DIV) factor.f = 1 / factor.f;
+        scores = scores->operands[0];
+    }
+    if (scores->op != IR_CONTRACT || !(factor.f > 0 && factor.f <= 1)) return NULL;
+    ir_node *q = scores->operands[0], *k = scores->operands[1];
+    if (!same_batch(q, v) || !same_batch(k, v) || kn_dim(q, -1) != kn_dim(k, -2) || kn_matmul(q, k) != scores)
+        return NULL;
+    options.causal = true;
+    options.scale = factor.f;
+    options.position = offset ? ir_scalar(q->graph, KN_I64, (scalar){.i = offset}) : NULL;
+    return kn_attention(q, kn_transpose(k, -1, -2), v, &options);
+}
