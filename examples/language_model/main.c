@@ -4,6 +4,7 @@
 #include "progress.h"
 #include "tokenizer.h"
 #include <getopt.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -102,6 +103,9 @@ static kn_runner *start(const settings *s, const llama *model) {
     kn_program_free(program);
     kn_graph_free(prefill);
     kn_graph_free(decode);
+#ifdef __GLIBC__
+    malloc_trim(0); /* what the compiler has freed */
+#endif
     return runner;
 }
 

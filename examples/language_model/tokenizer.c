@@ -139,6 +139,7 @@ tokenizer *tokenizer_load(const char *folder) {
     t->merges = allocate(t->merge_count, sizeof *t->merges);
     for (size_t i = 0; i < t->merge_count; i++) t->merges[i] = read_merge(t, json_array_get(merges, i), (int32_t)i);
     qsort(t->merges, t->merge_count, sizeof *t->merges, compare_pairs);
+    json_object_del(json_object_get(t->file, "model"), "merges"); /* as JSON, they take far more memory */
     return t;
 }
 
