@@ -17,7 +17,7 @@ static bool have_both(const kn_slot *table, const kn_weights *set, kn_error *err
     return (table && set) || error_set(error, KN_ERROR_INVALID, "the table or the weight set is NULL");
 }
 
-bool kn_block_fill(void *block, const kn_slot *table, const kn_weights *from, kn_error *error) {
+bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error) {
     if (!have_both(table, from, error)) return false;
     for (int copying = 0; copying < 2; copying++)
         for (const kn_slot *slot = table; slot->name; slot++) {
@@ -32,7 +32,7 @@ bool kn_block_fill(void *block, const kn_slot *table, const kn_weights *from, kn
     return true;
 }
 
-bool kn_block_copy(const void *block, const kn_slot *table, kn_weights *to, kn_error *error) {
+bool kn_block_to_weights(const void *block, const kn_slot *table, kn_weights *to, kn_error *error) {
     if (!have_both(table, to, error)) return false;
     for (const kn_slot *slot = table; slot->name; slot++) {
         kn_tensor t;
@@ -43,8 +43,8 @@ bool kn_block_copy(const void *block, const kn_slot *table, kn_weights *to, kn_e
 
 bool kn_block_load(void *block, const kn_slot *table, const char *path, kn_error *error) {
     kn_weights *set = kn_weights_new(0);
-    bool ok =
-        set ? kn_weights_load(set, path, error) && kn_block_fill(block, table, set, error) : error_no_memory(error);
+    bool ok = set ? kn_weights_load(set, path, error) && kn_block_from_weights(block, table, set, error)
+                  : error_no_memory(error);
     kn_weights_free(set);
     return ok;
 }

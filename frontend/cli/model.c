@@ -165,7 +165,7 @@ static strings without_values(const kn_weights *weights, int count, kn_graph *co
     for (int g = 0; g < count; g++) {
         strings names = graph_names(graphs[g], KN_PARAMETERS);
         for (int i = 0; i < names.count; i++)
-            if (!kn_weights_find(weights, names.at[i]) && !kn_weights_find(kn_graph_stored(graphs[g]), names.at[i]) &&
+            if (!kn_weights_find(weights, names.at[i]) && !kn_weights_find(kn_graph_weights(graphs[g]), names.at[i]) &&
                 (g == 0 || !kn_graph_find(graphs[g - 1], KN_PARAMETERS, names.at[i])))
                 add_string(&missing, names.at[i]);
     }
@@ -185,11 +185,11 @@ int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to) {
 
 void store_weights(kn_graph *g, const kn_weights *weights) {
     kn_weights *all = new_weights(0);
-    const kn_weights *sets[] = {kn_graph_stored(g), weights};
+    const kn_weights *sets[] = {kn_graph_weights(g), weights};
     for (int s = 0; s < COUNT(sets); s++)
         for (int i = 0; sets[s] && i < kn_weights_count(sets[s]); i++)
             require(kn_weights_set(all, kn_weights_at(sets[s], i), &last_error));
-    require(kn_graph_store(g, all, &last_error));
+    require(kn_graph_set_weights(g, all, &last_error));
 }
 
 kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs, weight_need need) {

@@ -16,9 +16,9 @@ static kn_weights *successor_of(kn_weights *stored, kn_error *error) {
     return ok ? copy : NULL;
 }
 
-const kn_weights *kn_graph_stored(const kn_graph *graph) { return graph ? graph->stored : NULL; }
+const kn_weights *kn_graph_weights(const kn_graph *graph) { return graph ? graph->stored : NULL; }
 
-bool kn_graph_store(kn_graph *g, const kn_weights *weights, kn_error *error) {
+bool kn_graph_set_weights(kn_graph *g, const kn_weights *weights, kn_error *error) {
     if (!kn_graph_ok(g, error)) return false;
     if (!weights) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
     kn_weights *stored = successor_of(g->stored, error);

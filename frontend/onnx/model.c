@@ -63,8 +63,8 @@ kn_onnx *kn_onnx_open(const char *path, kn_error *error) {
     return NULL;
 }
 
-kn_onnx *kn_onnx_parse(const void *bytes, size_t size, kn_error *error) {
-    if (bytes) return load(NULL, (wire){bytes, (const uint8_t *)bytes + size}, read_whole_model, error);
+kn_onnx *kn_onnx_parse(const void *data, size_t bytes, kn_error *error) {
+    if (data) return load(NULL, (wire){data, (const uint8_t *)data + bytes}, read_whole_model, error);
     error_set(error, KN_ERROR_INVALID, "kn_onnx_parse needs the model's bytes");
     return NULL;
 }

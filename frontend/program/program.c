@@ -82,7 +82,7 @@ kn_program *kn_compile_entries(int count, const kn_entry *entries, const kn_comp
 }
 
 kn_program *kn_compile(const kn_graph *graph, const kn_compile_options *options, kn_error *error) {
-    return kn_compile_entries(1, &(kn_entry){.name = "main", .graph = graph}, options, error);
+    return kn_compile_entries(1, &(kn_entry){.name = "run", .graph = graph}, options, error);
 }
 
 void kn_program_free(kn_program *program) {

@@ -65,7 +65,7 @@ static void entries_share_weights_and_resume_from_files(void **state) {
     expect_block_holds(m.state, mlp_state_table, kn_runner_state(trainer));
 
     kn_weights *copied = kn_weights_new(0);
-    assert_true(kn_block_copy(m.weights, mlp_weight_table, copied, NULL));
+    assert_true(kn_block_to_weights(m.weights, mlp_weight_table, copied, NULL));
     kn_runner *predictor = jit_of(kn_graph_of(kn_output("logits", small_mlp(kn_graph_new(), 1))), copied);
     assert_true(kn_run(predictor, (const void *[]){x}, (void *[]){logits[0]}, NULL));
     assert_int_equal(mlp_predict(&m, x, logits[1]), 0);
@@ -158,12 +158,12 @@ static void a_misshapen_tensor_leaves_the_block_alone(void **state) {
     kn_weights *set = kn_weights_new(0);
     assert_true(kn_weights_set(set, &(kn_tensor){"a", KN_F64, KN_SHAPE(1), (double[]){1}}, NULL));
     assert_true(kn_weights_set(set, &(kn_tensor){"b", KN_F32, KN_SHAPE(3), block}, NULL));
-    assert_false(kn_block_fill(block, table, set, &error));
+    assert_false(kn_block_from_weights(block, table, set, &error));
     assert_true(strstr(error.message, "\"b\"") && block[0] == 7);
-    assert_false(kn_block_fill(NULL, table, set, NULL) || kn_block_fill(block, NULL, set, NULL));
-    assert_false(kn_block_fill(block, (kn_slot[]){{"a", "f33", 1, {1}, 0, 4}, {0}}, set, NULL));
+    assert_false(kn_block_from_weights(NULL, table, set, NULL) || kn_block_from_weights(block, NULL, set, NULL));
+    assert_false(kn_block_from_weights(block, (kn_slot[]){{"a", "f33", 1, {1}, 0, 4}, {0}}, set, NULL));
     assert_true(kn_weights_set(set, &(kn_tensor){"b", KN_I8, KN_SHAPE(2), (int8_t[]){-2, 3}}, NULL));
-    assert_true(kn_block_fill(block, table, set, NULL) && block[0] == 1 && block[1] == -2 && block[2] == 3);
+    assert_true(kn_block_from_weights(block, table, set, NULL) && block[0] == 1 && block[1] == -2 && block[2] == 3);
     kn_weights_free(set);
 }
 

@@ -10,7 +10,7 @@ static kn_graph *affine_graph(void) {
     kn_output("z", kn_neg(x));
     kn_weights *set = kn_weights_new(0);
     EXPECT_OK(kn_weights_set(set, &(kn_tensor){"w", KN_F32, KN_SHAPE(2), (float[]){2, 3}}, &why) &&
-              kn_graph_store(g, set, &why));
+              kn_graph_set_weights(g, set, &why));
     kn_weights_free(set);
     return g;
 }
@@ -34,7 +34,7 @@ static void variables_are_shared_within_a_scope(void **unused) {
     kn_graph_free(callee);
     assert_ptr_equal(y, outputs[0]);
     assert_int_equal(kn_graph_count(g, KN_PARAMETERS), 4);
-    expect_tensor(kn_graph_stored(g), (kn_tensor){"twice.w", KN_F32, KN_SHAPE(2), (float[]){2, 3}});
+    expect_tensor(kn_graph_weights(g), (kn_tensor){"twice.w", KN_F32, KN_SHAPE(2), (float[]){2, 3}});
     expect_values(kn_add(y, outputs[1]), 0, NUMBERS(15 - 7, 67 - 22));
 }
 
@@ -45,9 +45,9 @@ static void training_the_caller_leaves_the_stored_weights(void **unused) {
     kn_runner *runner = runner_for(g, FUSED, NULL, NULL);
     EXPECT_OK(kn_run(runner, NULL, NULL, &why));
     expect_tensor(kn_runner_weights(runner), (kn_tensor){"w", KN_F32, KN_SHAPE(2), (float[]){1.5F, 2.5F}});
-    expect_tensor(kn_graph_stored(callee), (kn_tensor){"w", KN_F32, KN_SHAPE(2), (float[]){2, 3}});
-    EXPECT_OK(kn_graph_store(callee, kn_runner_weights(runner), &why));
-    expect_same_sets(kn_graph_stored(callee), kn_runner_weights(runner));
+    expect_tensor(kn_graph_weights(callee), (kn_tensor){"w", KN_F32, KN_SHAPE(2), (float[]){2, 3}});
+    EXPECT_OK(kn_graph_set_weights(callee, kn_runner_weights(runner), &why));
+    expect_same_sets(kn_graph_weights(callee), kn_runner_weights(runner));
     kn_runner_free(runner);
     kn_graph_free(callee);
 }

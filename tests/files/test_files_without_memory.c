@@ -9,7 +9,7 @@ static bool use_every_file(kn_weights *weights, kn_weights *state, kn_graph *cal
     bool ok = sample && kn_tensors_save(2, given, "t", &why) && kn_weights_load(weights, "t", &why) &&
               kn_tensors_save(1, given, "t.npy", &why) && kn_weights_load_as(state, "s", "t.npy", &why) &&
               kn_weights_set_metadata(weights, "k", "v", &why) && kn_checkpoint_save(weights, state, NULL, "c", &why) &&
-              kn_checkpoint_load(weights, state, NULL, "c", &why) && kn_graph_store(sample, weights, &why);
+              kn_checkpoint_load(weights, state, NULL, "c", &why) && kn_graph_set_weights(sample, weights, &why);
     if (ok) {
         kn_call(caller, sample, 1, (kn_value[]){kn_input(caller, "x", KN_F32, KN_SHAPE(2, 3))}, NULL);
         kn_output("large", kn_constant(caller, KN_F64, KN_SHAPE(COUNT_OF(data)), data));

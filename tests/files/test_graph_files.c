@@ -147,16 +147,16 @@ static void save_with_tensors(const char *path, float step) {
                           kn_sum(kn_constant(g, KN_F32, KN_SHAPE(100), steps))));
     kn_weights *set = kn_weights_new(0);
     EXPECT_OK(kn_weights_set(set, &(kn_tensor){"w", KN_BF16, KN_SHAPE(1), (uint16_t[]){0}}, &why));
-    expect_error(kn_graph_store(g, set, &why), KN_ERROR_INVALID, "\"w\" is bf16[1]");
+    expect_error(kn_graph_set_weights(g, set, &why), KN_ERROR_INVALID, "\"w\" is bf16[1]");
     EXPECT_OK(kn_weights_set(set, &(kn_tensor){"w", KN_BF16, KN_SHAPE(2), (uint16_t[]){0x3fc0, 0x4000}}, &why));
-    EXPECT_OK(kn_graph_store(g, set, &why) && kn_graph_save(g, path, &why));
+    EXPECT_OK(kn_graph_set_weights(g, set, &why) && kn_graph_save(g, path, &why));
     kn_weights_free(set);
     kn_graph_free(g);
 }
 
 static void expect_sum(const char *path, double sum) {
     kn_graph *g = loaded_graph(path);
-    assert_int_equal(kn_weights_count(kn_graph_stored(g)), 1);
+    assert_int_equal(kn_weights_count(kn_graph_weights(g)), 1);
     tensors results = results_of_run(g, REFERENCE);
     assert_true(get_number(&results.at[0], 0) == sum);
     free_tensors(&results);
@@ -180,7 +180,7 @@ static void the_tensor_file_is_found_again(void **unused) {
 
     kn_graph *g = loaded_graph("link.kiln");
     kn_weights *weights = loaded_set("moved/renamed.kiln.safetensors");
-    expect_same_sets(weights, kn_graph_stored(g));
+    expect_same_sets(weights, kn_graph_weights(g));
     EXPECT_OK(kn_graph_save(g, "link.kiln", &why));
     expect_sum("moved/renamed.kiln", 103.5);
     assert_int_equal(files_in("moved"), 2);

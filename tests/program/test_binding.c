@@ -28,7 +28,7 @@ static int set_up(void **state) {
     kn_value first = kn_input(g, "a", KN_F32, KN_SHAPE(2, 3));
     kn_output("total", kn_sum(kn_output("y", kn_sub(kn_input(g, "b", KN_F32, KN_SHAPE(2, 3)), first))));
     runner = runner_for(g, OPTIONS);
-    binding = kn_binding_new(runner, "main", NULL);
+    binding = kn_binding_new(runner, "run", NULL);
     kn_graph_free(g);
     memset(y, 0, sizeof y);
     return !binding;

@@ -109,7 +109,7 @@ kn_program *compile_as(const kn_graph *g, setting how, kn_error *error) {
     driver d;
     if (!driver_init(&d, &options, NULL, error)) return NULL;
     d.target.chaos = how.chaos;
-    return program_compile(&d, 1, &(kn_entry){.name = "main", .graph = g}, error);
+    return program_compile(&d, 1, &(kn_entry){.name = "run", .graph = g}, error);
 }
 
 static void copy_set(const kn_weights *set, tensors *results) {

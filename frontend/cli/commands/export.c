@@ -70,7 +70,7 @@ static bool has_values(const arguments *a, int count, kn_graph *const *graphs) {
     bool any = a->weights.count > 0;
     for (int i = 0; i < count; i++) {
         strings names = graph_names(graphs[i], KN_PARAMETERS);
-        for (int p = 0; p < names.count; p++) any |= kn_weights_find(kn_graph_stored(graphs[i]), names.at[p]) != NULL;
+        for (int p = 0; p < names.count; p++) any |= kn_weights_find(kn_graph_weights(graphs[i]), names.at[p]) != NULL;
     }
     return any;
 }

@@ -16,7 +16,7 @@ typedef struct kn_onnx kn_onnx;
  * changed in place until kn_onnx_free. Any number of threads may then import or save it at once. */
 KN_API kn_onnx *kn_onnx_open(const char *path, kn_error *error);
 /* The same for a model without external data, in memory that stays unchanged until kn_onnx_free. */
-KN_API kn_onnx *kn_onnx_parse(const void *bytes, size_t size, kn_error *error);
+KN_API kn_onnx *kn_onnx_parse(const void *data, size_t bytes, kn_error *error);
 /* Graphs imported from the model stay valid. */
 KN_API void kn_onnx_free(kn_onnx *model);
 

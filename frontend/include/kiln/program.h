@@ -71,7 +71,7 @@ typedef struct kn_entry {
     int output_count;
 } kn_entry;
 
-/* A program with one entry, "main". The first program that calls OpenBLAS sets it to one thread, process-wide. */
+/* A program with one entry, "run". The first program that calls OpenBLAS sets it to one thread, process-wide. */
 KN_API kn_program *kn_compile(const kn_graph *graph, const kn_compile_options *options, kn_error *error);
 KN_API kn_program *kn_compile_entries(int count, const kn_entry *entries, const kn_compile_options *options,
                                       kn_error *error);

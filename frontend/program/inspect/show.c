@@ -7,7 +7,7 @@ static bool show_compiled(text *out, driver *d, const kn_graph *graph, kn_stage 
     code emitted = {0};
     d->prefix = "entry.";
     if (d->options.mode == KN_REFERENCE) d->options.mode = KN_FUSED;
-    bool ok = driver_run(d, &s, 1, &(kn_entry){.name = "main", .graph = graph}, error);
+    bool ok = driver_run(d, &s, 1, &(kn_entry){.name = "run", .graph = graph}, error);
     if (ok && stage == KN_STAGE_SIMPLIFIED) ir_print(out, s.entries.items[0].graph);
     if (ok && stage == KN_STAGE_KERNELS) print_plan(out, s.entries.items[0].plan);
     if (ok && stage == KN_STAGE_LOOPS) lir_print(out, &d->module);
