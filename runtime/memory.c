@@ -65,7 +65,7 @@ static arena_block *add_block(arena *a, size_t bytes) {
 
 void *arena_alloc(arena *a, size_t bytes) {
     if (bytes > SIZE_MAX / 4) return exhausted(a);
-    bytes = (bytes + 15) & ~(size_t)15;
+    if (!arenas_allocate_singly) bytes = (bytes + 15) & ~(size_t)15;
     arena_block *block = a->blocks;
     if (!block || block->capacity - block->used < bytes || arenas_allocate_singly) block = add_block(a, bytes);
     if (!block) return exhausted(a);

@@ -11,7 +11,3 @@ add_executable(convert_tensors convert.c)
 target_link_libraries(convert_tensors PRIVATE kiln)
 add_test(NAME tensor_file_peers COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/peers.py $<TARGET_FILE:convert_tensors>
          CONFIGURATIONS long)
-
-# Only compiled here; the file says how to link and run it.
-add_library(fuzz_files OBJECT fuzz_files.c)
-target_link_libraries(fuzz_files PRIVATE kiln_objects)
