@@ -1,8 +1,7 @@
-/* From a parsed model to a graph: the inputs and their shapes, the outputs, and the one message for all refusals. */
+/* From a parsed model to a graph: the inputs and their shapes, and the outputs. */
 #include "frontend/onnx/importer.h"
 #include "runtime/weights.h"
 #include <inttypes.h>
-#include <stdio.h>
 
 static const kn_tensor *example_of(const onnx_importer *im, const char *name) {
     for (int i = 0; i < im->options.input_count; i++)
@@ -96,39 +95,6 @@ static ir_node *add_input(onnx_importer *im, const name_table *sizes, const onnx
     return x;
 }
 
-static bool same_refusal(onnx_refusal a, onnx_refusal b, bool by_reason) {
-    return strcmp(a.op, b.op) == 0 && (!by_reason || strcmp(a.reason, b.reason) == 0);
-}
-
-/* One entry for each op and reason; or, in brief, for each op, with the end of the node's name. False if it is too
- * long. */
-static bool list_refusals(const onnx_importer *im, bool brief, char *message, size_t size) {
-    enum { BRIEF_NAME = 24 };
-    size_t length = 0;
-    EACH (r, im->refusals) {
-        bool listed = false;
-        for (int i = 0; i < r_at && !listed; i++) listed = same_refusal(r, im->refusals.items[i], !brief);
-        if (listed) continue;
-        const char *gap = length ? "; " : "";
-        size_t cut = brief && r.node && strlen(r.node) > BRIEF_NAME ? strlen(r.node) - BRIEF_NAME : 0;
-        if (r.node)
-            length += (size_t)snprintf(message + length, size - length, "%s%s (node \"%s%s\")%s%s", gap, r.op,
-                                       cut ? "..." : "", r.node + cut, brief ? "" : ": ", brief ? "" : r.reason);
-        else
-            length += (size_t)snprintf(message + length, size - length, "%s%s %s", gap, r.op, r.reason);
-        if (length >= size) return false;
-    }
-    return true;
-}
-
-static void report_obstacles(const onnx_importer *im) {
-    char message[sizeof im->g->error.message - 32];
-    bool whole = list_refusals(im, false, message, sizeof message) || list_refusals(im, true, message, sizeof message);
-    if (im->refusals.count)
-        onnx_give_up(im->g, KN_ERROR_UNSUPPORTED, "not supported: %s%s", message, whole ? "" : "... and more");
-    if (im->open_input.status) onnx_give_up(im->g, im->open_input.status, "%s", im->open_input.message);
-}
-
 static void import(ir_graph *g, void *context) {
     onnx_importer *im = context;
     const onnx_graph *graph = im->model->graph;
@@ -141,7 +107,8 @@ static void import(ir_graph *g, void *context) {
             onnx_bind(&scope, input->declared.name, add_input(im, &sizes, input));
     ir_node **outputs = onnx_add_graph(&scope, graph);
     g->origin = NULL;
-    report_obstacles(im);
+    onnx_report_refusals(im);
+    if (im->open_input.status) onnx_give_up(g, im->open_input.status, "%s", im->open_input.message);
     if (!graph->outputs.count) onnx_give_up(g, KN_ERROR_FORMAT, "the model has no outputs");
     EACH (output, graph->outputs) {
         ir_node *y = outputs[output_at];

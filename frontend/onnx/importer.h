@@ -47,6 +47,8 @@ void onnx_bind(onnx_scope *scope, const char *name, ir_node *value);
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph);
 
 void onnx_note_refusal(onnx_importer *im, const char *op, const char *node, const char *format, ...) PRINTF_LIKE(4);
+/* If there are any, leaves with one message for all. */
+void onnx_report_refusals(const onnx_importer *im);
 /* Leave the node in progress: as valid but unsupported, or as wrong. An empty reason adds no refusal to the list. */
 _Noreturn void onnx_give_up(ir_graph *g, kn_status status, const char *format, ...) PRINTF_LIKE(3);
 /* Runs `step` and catches its failure, which is then in g->error for the caller to clear or to pass on. */

@@ -1,53 +1,6 @@
 /* Adds the nodes of an ONNX graph one by one: finds each one's rule or function, checks it against that, and catches
  * its refusal. */
 #include "frontend/onnx/ops/op.h"
-#include "runtime/host/locale.h"
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-
-enum { MOST_REFUSALS = 4096, LONGEST_REASON = 300 };
-
-void onnx_note_refusal(onnx_importer *im, const char *op, const char *node, const char *format, ...) {
-    char reason[LONGEST_REASON];
-    va_list arguments;
-    va_start(arguments, format);
-    plain_format(reason, sizeof reason, format, arguments);
-    va_end(arguments);
-    EACH (r, im->refusals)
-        if (strcmp(r.op, op) == 0 && strcmp(r.reason, reason) == 0) return;
-    if (im->refusals.count < MOST_REFUSALS)
-        LIST_PUSH(im->arena, im->refusals, ((onnx_refusal){op, node, arena_string(im->arena, reason)}));
-}
-
-_Noreturn void onnx_pass_on(ir_graph *g) { longjmp(g->arena.trap->jump, 1); }
-
-_Noreturn void onnx_give_up(ir_graph *g, kn_status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    plain_format(g->error.message, sizeof g->error.message, format, arguments);
-    va_end(arguments);
-    g->error.status = status;
-    g->error_origin = g->origin;
-    onnx_pass_on(g);
-}
-
-bool onnx_attempt(ir_graph *g, void (*step)(void *context), void *context) {
-    trap t = {.error = &g->error};
-    const ir_graph *before = &(ir_graph){.arena.trap = g->arena.trap,
-                                         .origin = g->origin,
-                                         .scope = g->scope,
-                                         .call_depth = g->call_depth,
-                                         .body_depth = g->body_depth};
-    g->arena.trap = g->scratch.trap = &t;
-    if (!setjmp(t.jump)) step(context);
-    g->arena.trap = g->scratch.trap = before->arena.trap;
-    g->origin = before->origin;
-    g->scope = before->scope;
-    g->call_depth = before->call_depth;
-    g->body_depth = before->body_depth;
-    return !ir_failed(g);
-}
 
 /* ---- Names ---- */
 
@@ -84,7 +37,7 @@ static ir_node *add_initializer(onnx_importer *im, const onnx_tensor *t) {
     return x;
 }
 
-/* ---- What can be checked without values ---- */
+/* ---- Attributes ---- */
 
 static const onnx_attribute *attribute_in(onnx_attributes list, const char *name) {
     EACH (a, list)
@@ -108,50 +61,14 @@ static onnx_attributes attributes_of(const onnx_scope *scope, const onnx_node *n
     return list;
 }
 
-/* What follows `word` in a list of words that `separators` part, or NULL. The list ends at `end`. */
-static const char *after_word(const char *list, const char *end, const char *word, const char *enders,
-                              const char *separators) {
-    for (const char *at = list; at < end; at += strcspn(at, separators) + 1)
-        if (strcspn(at, enders) == strlen(word) && strncmp(at, word, strlen(word)) == 0) return at + strlen(word);
-    return NULL;
-}
-
-static void check_attribute(onnx_op *o, const onnx_attribute *a) {
-    const char *known = o->rule->attributes, *lacking = NULL;
-    const char *rest = after_word(known, known + strlen(known), a->name, " =:", " ");
-    if (!rest) unsupported(o, "attribute %s", a->name);
-    EACH (value, a->strings)
-        if (*rest == '=' && !after_word(rest + 1, rest + strcspn(rest, " "), value, " |", " |"))
-            unsupported(o, "%s \"%s\"", a->name, value);
-    if (*rest == ':' && a->ints.count && a->ints.items[0]) onnx_dtype(a->ints.items[0], &lacking);
-    if (a->tensor) lacking = a->tensor->unsupported;
-    if (lacking) unsupported(o, "type %s", lacking);
-}
-
-static void check_form(onnx_op *o) {
-    if (!o->rule) unsupported(o, "%s", onnx_why_no_rule(o->node->op));
-    if (o->opset < o->rule->since || o->opset > ONNX_NEWEST_OPSET)
-        unsupported(o, "opset %" PRId64 " is outside %d to %d", o->opset, o->rule->since, ONNX_NEWEST_OPSET);
-    EACH (a, o->attributes) check_attribute(o, a);
-}
-
 /* ---- Adding ---- */
-
-static void check_inputs(onnx_op *o) {
-    const char *roles = o->rule->inputs;
-    if (o->count && !onnx_input_role(o->rule, o->count - 1)) invalid(o, "it cannot take %d inputs", o->count);
-    for (int i = 0; i < (int)strlen(roles); i++)
-        if (is_upper(roles[i])) required(o, i);
-    if (o->rule->types == ON_FLOATS && !dtype_is_float(o->in[0]->dtype))
-        unsupported(o, "type %s", kn_dtype_name(o->in[0]->dtype));
-}
 
 static void apply_rule(onnx_op *o) {
     ir_graph *g = o->g;
     g->scope = o->node->name;
     g->call_depth = 0;
     begin_in(g, o->node->op);
-    check_inputs(o);
+    onnx_check_inputs(o);
     kn_dtype narrow = o->in[0] ? o->in[0]->dtype : KN_F32;
     o->type = narrow;
     bool widens = o->rule->types != AS_GIVEN;
@@ -191,7 +108,7 @@ static void add_or_refuse(void *context) {
         return;
     }
     o->rule = onnx_find_rule(o->node->op);
-    check_form(o);
+    onnx_check_form(o);
     for (int i = 0; i < o->count; i++)
         if (o->in[i] == &o->g->poison) onnx_give_up(o->g, KN_ERROR_UNSUPPORTED, "%s", "");
     apply_rule(o);

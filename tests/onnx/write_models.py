@@ -143,6 +143,38 @@ def refused():
     return model_of(nodes, [value("x", T.FLOAT, [4]), value("target", T.INT64, [2])], [value("y", T.FLOAT, None)])
 
 
+def write_refusals(folder):
+    """Models of nodes that are each refused."""
+
+    def write(name, opset, *forms):
+        nodes = [node(op, ["x"], [f"y{i}"], **options) for i, (op, options) in enumerate(forms)]
+        ends = [value("x", T.FLOAT, [4])], [value("y0", T.FLOAT, None)]
+        onnx.save(model_of(nodes, *ends, opset=opset), folder / f"{name}.onnx")
+
+    path = "/model/decoder/layers.11/cross_attention/projection/"
+    for count in (22, 60, 120, 160):
+        write(f"unknown_{count}", 18, *((f"UnheardOf{i:03}", dict(name=f"{path}é_{i:03}")) for i in range(count)))
+    write("odd_8", 8, ("Scan", dict(scan_input_axes=[1])), ("Scan", dict(directions=[0, -1])))
+    write("odd_10", 10, ("Resize", dict(nearest_mode="ceil")), ("Upsample", dict(scales=[2.0])), ("TopK", dict(k=1)))
+    write(
+        "odd_24",
+        24,
+        ("Clip", dict(min=0.0)),
+        ("Pad", dict(value=1.0)),
+        ("HammingWindow", dict(alpha=0.5)),
+        ("Scan", dict(directions=[1])),
+        ("Scan", dict(scan_input_directions=[2])),
+        ("Scan", dict(scan_output_directions=[1, 10])),
+        ("TopK", dict(sorted=2)),
+        ("MaxPool", dict(storage_order=2)),
+        ("LpNormalization", dict(p=3)),
+        ("Attention", dict(qk_matmul_output_mode=4)),
+        ("Cast", dict(round_mode="sideways")),
+    )
+    ends = [value("x", T.FLOAT, [])], [value("y", T.FLOAT, None)]
+    onnx.save(model_of([node("Clip", ["x", "x"], ["y"])], *ends, opset=10), folder / "early_clip.onnx")
+
+
 def write_external(folder):
     for name, location in (
         ("external", "external.bin"),
@@ -179,9 +211,13 @@ def write_committed(folder):
     write_case(folder / "network", network(), feeds, [y])
     write_case(folder / "wrong", network(), feeds, [y * np.float32([[1], [1.002]])])
     write_case(folder / "refused", refused(), {"x": np.ones(4, np.float32), "target": np.int64([2, 2])}, [])
+    empty = {"x": np.zeros((1, 0, 2, 2), np.float32)}
+    lrn = model_of([node("LRN", ["x"], ["y"], size=3)], [value("x", T.FLOAT, None)], [value("y", T.FLOAT, None)])
+    write_case(folder / "no_channels", lrn, empty, run(lrn, empty))
     reshape = refused()
     del reshape.graph.node[:-1]
     onnx.save(reshape, folder / "reshape.onnx")
+    write_refusals(folder)
     write_external(folder)
     write_nesting(folder)
 

@@ -51,7 +51,6 @@ static ir_node *clip(onnx_op *o) {
     if (o->opset < 11)
         return kn_clamp_between(x, ir_like(x, float_attribute(o, "min", -FLT_MAX)),
                                 ir_like(x, float_attribute(o, "max", FLT_MAX)));
-    if (o->attributes.count) invalid(o, "the bounds are inputs from opset 11 on");
     return kn_clamp_between(x, o->in[1] ? lone(o, o->in[1]) : ir_like(x, -INFINITY),
                             o->in[2] ? lone(o, o->in[2]) : ir_like(x, INFINITY));
 }
@@ -127,10 +126,10 @@ const onnx_rule onnx_arithmetic_rules[] = {
     {"BitwiseNot", 18, "X", AS_GIVEN, unary, IR_NOT, ""},
     {"BitwiseOr", 18, "XX", AS_GIVEN, binary, IR_OR, ""},
     {"BitwiseXor", 18, "XX", AS_GIVEN, binary, IR_XOR, ""},
-    {"Cast", 6, "X", AS_GIVEN, cast, 0, "to: saturate round_mode"},
-    {"CastLike", 15, "XX", AS_GIVEN, cast_like, 0, "saturate round_mode"},
+    {"Cast", 6, "X", AS_GIVEN, cast, 0, "to: saturate? round_mode=up|down|nearest"},
+    {"CastLike", 15, "XX", AS_GIVEN, cast_like, 0, "saturate? round_mode=up|down|nearest"},
     {"Ceil", 6, "X", ON_FLOATS, unary, IR_CEIL, ""},
-    {"Clip", 6, "Xss", ON_NUMBERS, clip, 0, "min max"},
+    {"Clip", 6, "Xss", ON_NUMBERS, clip, 0, "<11 min max"},
     {"Cos", 7, "X", ON_FLOATS, unary, IR_COS, ""},
     {"Cosh", 9, "X", ON_FLOATS, hyperbolic_cosine, 0, ""},
     {"Div", 7, "XX", ON_NUMBERS, binary, IR_DIV, ""},
@@ -141,7 +140,7 @@ const onnx_rule onnx_arithmetic_rules[] = {
     {"Floor", 6, "X", ON_FLOATS, unary, IR_FLOOR, ""},
     {"Greater", 7, "XX", ON_NUMBERS, swapped, IR_LT, ""},
     {"GreaterOrEqual", 12, "XX", ON_NUMBERS, swapped, IR_LE, ""},
-    {"IsInf", 10, "X", ON_FLOATS, is_infinite, 0, "detect_negative detect_positive"},
+    {"IsInf", 10, "X", ON_FLOATS, is_infinite, 0, "detect_negative? detect_positive?"},
     {"IsNaN", 9, "X", ON_FLOATS, is_nan, 0, ""},
     {"Less", 7, "XX", ON_NUMBERS, binary, IR_LT, ""},
     {"LessOrEqual", 12, "XX", ON_NUMBERS, binary, IR_LE, ""},
@@ -150,7 +149,7 @@ const onnx_rule onnx_arithmetic_rules[] = {
     {"Max", 6, "X*", ON_NUMBERS, variadic, IR_MAX, ""},
     {"Mean", 6, "X*", ON_FLOATS, mean, IR_ADD, ""},
     {"Min", 6, "X*", ON_NUMBERS, variadic, IR_MIN, ""},
-    {"Mod", 10, "XX", ON_NUMBERS, modulo, 0, "fmod"},
+    {"Mod", 10, "XX", ON_NUMBERS, modulo, 0, "fmod?"},
     {"Mul", 7, "XX", ON_NUMBERS, binary, IR_MUL, ""},
     {"Neg", 6, "X", ON_NUMBERS, unary, IR_NEG, ""},
     {"Not", 1, "X", AS_GIVEN, unary, IR_NOT, ""},

@@ -14,6 +14,13 @@ static ir_node *like_input(onnx_op *o, ir_node *y) {
 }
 static ir_node *both(ir_node *a, ir_node *b) { return a ? apply(IR_AND, a, b) : b; }
 
+/* -1 for no limit. */
+static int64_t window_size(onnx_op *o, const char *name) {
+    int64_t size = modest(o, int_attribute(o, name, -1));
+    if (size < -1) unsupported(o, "%s %" PRId64, name, size);
+    return size;
+}
+
 /* Which keys each query sees for their positions alone; NULL for all. */
 static ir_node *visible_keys(onnx_op *o, int64_t queries, int64_t keys, bool causal) {
     ir_node *key = ir_iota(o->g, KN_I64, IR_DIMS(1, 1, 1, keys), 3),
@@ -26,8 +33,8 @@ static ir_node *visible_keys(onnx_op *o, int64_t queries, int64_t keys, bool cau
         query = apply(IR_ADD, query, ir_with(IR_SUB, valid, (double)queries));
         seen = apply(IR_LT, key, valid);
     }
-    int64_t left = modest(o, int_attribute(o, "left_window_size", -1));
-    int64_t right = causal ? 0 : modest(o, int_attribute(o, "right_window_size", -1));
+    int64_t left = window_size(o, "left_window_size"), right = window_size(o, "right_window_size");
+    if (causal) right = 0;
     if (left >= 0) seen = both(seen, apply(IR_LE, ir_with(IR_SUB, query, (double)left), key));
     return right < 0 ? seen : both(seen, apply(IR_LE, key, ir_with(IR_ADD, query, (double)right)));
 }
@@ -61,7 +68,7 @@ static ir_node *attend_in_steps(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, 
     steps[2] = scores;
     ir_node *blind = ir_with(IR_EQ, ir_reduce(IR_MAX, scores, 1U << 3), -INFINITY), *zero = ir_like(scores, 0);
     steps[3] = choose(blind, zero, kn_softmax(choose(blind, zero, scores), 3));
-    o->out[3] = ir_cast(steps[choice_attribute(o, "qk_matmul_output_mode", 0, 3)], o->type);
+    o->out[3] = ir_cast(steps[int_attribute(o, "qk_matmul_output_mode", 0)], o->type);
     return kn_matmul(steps[3], for_each_head(o, v, q->shape[1]));
 }
 
@@ -75,6 +82,7 @@ static ir_node *attention(onnx_op *o) {
     }
     ir_node *k = ir_cast(o->out[K], q->dtype), *v = ir_cast(o->out[V], q->dtype);
     bool causal = flag_attribute(o, "is_causal", false);
+    if (float_attribute(o, "softcap", 0) < 0) unsupported(o, "a negative softcap");
     bool in_steps = wants_output(o, 3) || float_attribute(o, "softcap", 0) > 0;
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
     options.causal = causal && !in_steps && !o->in[PAST_K] && !o->in[VALID_KEYS];
@@ -109,7 +117,7 @@ static ir_node *rotary_embedding(onnx_op *o) {
 
 const onnx_rule onnx_attention_rules[] = {
     {"Attention", 23, "XXXsxxs", AS_GIVEN, attention, 0,
-     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision: left_window_size "
-     "right_window_size"},
-    {"RotaryEmbedding", 23, "XSSs", ON_FLOATS, rotary_embedding, 0, "interleaved num_heads rotary_embedding_dim"},
+     "is_causal? kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap softmax_precision: "
+     "left_window_size right_window_size"},
+    {"RotaryEmbedding", 23, "XSSs", ON_FLOATS, rotary_embedding, 0, "interleaved? num_heads rotary_embedding_dim"},
     {0}};

@@ -177,10 +177,6 @@ static void scan_one(onnx_op *o, int count, ir_node **in, ir_node **out) {
     int64_t stated = required_int(o, "num_scan_inputs");
     if (stated < 1 || stated > count || count - stated > outputs_of(o))
         invalid(o, "num_scan_inputs does not fit its inputs and outputs");
-    EACH (a, o->attributes)
-        if (!same(a->name, "body") && !same(a->name, "num_scan_inputs") &&
-            same(a->name, "directions") != (o->opset < 9))
-            invalid(o, "attribute %s belongs to another opset", a->name);
     int sequences = (int)stated, carries = count - sequences, stacked = outputs_of(o) - carries;
     for (int i = 0; i < sequences; i++) {
         ir_node *x = in[carries + i];
@@ -216,5 +212,6 @@ const onnx_rule onnx_control_rules[] = {
     {"If", 1, "S", AS_GIVEN, branch, 0, "then_branch else_branch"},
     {"Loop", 1, "ssx*", AS_GIVEN, loop, 0, "body"},
     {"Scan", 8, "x*", AS_GIVEN, scan, 0,
-     "body num_scan_inputs directions scan_input_axes scan_input_directions scan_output_axes scan_output_directions"},
+     "body num_scan_inputs <9 directions? >=9 scan_input_axes scan_input_directions? scan_output_axes "
+     "scan_output_directions?"},
     {0}};

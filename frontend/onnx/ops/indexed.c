@@ -72,7 +72,9 @@ static ir_node *in_three(ir_node *x, int first, int end) {
 
 static ir_node *gather_nd(onnx_op *o) {
     ir_node *x = o->in[0];
-    int batch = choice_attribute(o, "batch_dims", 0, x->rank - 1);
+    int64_t stated = int_attribute(o, "batch_dims", 0);
+    if (stated < 0 || stated >= x->rank) unsupported(o, "batch_dims %" PRId64, stated);
+    int batch = (int)stated;
     ir_node *flat = tuple_positions(o, x, o->in[1], batch);
     if (!dims_equal(batch, x->shape, batch, flat->shape))
         invalid(o, "the batch dimensions of %s and %s differ", IR_TYPE(x), IR_TYPE(o->in[1]));
@@ -159,7 +161,8 @@ static ir_node *top_k(onnx_op *o) {
 
 static ir_node *reverse_sequence(onnx_op *o) {
     ir_node *x = o->in[0];
-    int batch = choice_attribute(o, "batch_axis", 1, 1), time = choice_attribute(o, "time_axis", 0, 1);
+    int batch = flag_attribute(o, "batch_axis", true), time = flag_attribute(o, "time_axis", false);
+    if (batch == time) invalid(o, "batch_axis and time_axis are the same");
     expect_rank(o, x, 2, KN_MAX_RANK);
     ir_node *at = ir_iota(o->g, KN_I64, ir_dims_of(x), time), *length = spread(along(o->in[1], batch, x->rank), x);
     at = ir_select(ir_binary(IR_LT, at, length), ir_binary(IR_SUB, ir_with(IR_SUB, length, 1), at), at);
@@ -171,10 +174,10 @@ const onnx_rule onnx_indexed_rules[] = {
     {"GatherElements", 11, "XS", AS_GIVEN, gather_elements, 0, "axis"},
     {"GatherND", 11, "XS", AS_GIVEN, gather_nd, 0, "batch_dims"},
     {"OneHot", 9, "SSS", AS_GIVEN, one_hot, 0, "axis"},
-    {"ReverseSequence", 10, "XS", AS_GIVEN, reverse_sequence, 0, "batch_axis time_axis"},
+    {"ReverseSequence", 10, "XS", AS_GIVEN, reverse_sequence, 0, "batch_axis? time_axis?"},
     {"Scatter", 9, "XSX", AS_GIVEN, scatter_elements, 0, "axis"},
     {"ScatterElements", 11, "XSX", AS_GIVEN, scatter_elements, 0, "axis reduction=none|add|mul|max|min"},
     {"ScatterND", 11, "XSX", AS_GIVEN, scatter_nd, 0, "reduction=none|add|mul|max|min"},
     {"TensorScatter", 24, "XXs", AS_GIVEN, tensor_scatter, 0, "axis mode=linear|circular"},
-    {"TopK", 1, "Xs", AS_GIVEN, top_k, 0, "axis k largest sorted"},
+    {"TopK", 1, "Xs", AS_GIVEN, top_k, 0, "axis largest? sorted? <10 k"},
     {0}};

@@ -92,7 +92,6 @@ static ir_node *lp_norm(onnx_op *o) {
     ir_node *x = o->in[0];
     unsigned axes = 1U << axis_in(o, int_attribute(o, "axis", -1), x->rank);
     int64_t p = int_attribute(o, "p", 2);
-    if (p != 1 && p != 2) unsupported(o, "p %" PRId64, p);
     ir_node *total = ir_reduce(IR_ADD, p == 1 ? kn_abs(x) : kn_square(x), axes);
     return choose(ir_with(IR_EQ, total, 0), ir_like(x, 0), kn_div(x, p == 1 ? total : kn_sqrt(total)));
 }
@@ -100,6 +99,7 @@ static ir_node *lp_norm(onnx_op *o) {
 static ir_node *local_response_norm(onnx_op *o) {
     ir_node *x = o->in[0];
     int64_t size = modest(o, required_int(o, "size"));
+    if (x->size == 0) return x;
     ir_node *near = ir_window(ir_pad_zeros(kn_square(x), 1, (size - 1) / 2, size / 2), 1, size, 1, 1);
     ir_node *total = ir_squeeze(ir_reduce(IR_ADD, near, 1U << x->rank), x->rank);
     total = kn_affine(total, float_attribute(o, "alpha", 1e-4) / (double)size, float_attribute(o, "bias", 1));
@@ -107,12 +107,12 @@ static ir_node *local_response_norm(onnx_op *o) {
 }
 
 const onnx_rule onnx_norm_rules[] = {
-    {"BatchNormalization", 7, "XWWSS", AS_GIVEN, batch_norm, 0, "epsilon momentum spatial training_mode"},
+    {"BatchNormalization", 7, "XWWSS", AS_GIVEN, batch_norm, 0, "epsilon momentum spatial? training_mode?"},
     {"GroupNormalization", 18, "XWW", ON_FLOATS, group_norm, 0, "epsilon num_groups stash_type:"},
     {"InstanceNormalization", 6, "XWW", ON_FLOATS, instance_norm, 0, "epsilon"},
     {"LRN", 1, "X", ON_FLOATS, local_response_norm, 0, "alpha beta bias size"},
     {"LayerNormalization", 17, "XWw", ON_FLOATS, layer_norm, 0, "axis epsilon stash_type:"},
-    {"LpNormalization", 1, "X", ON_FLOATS, lp_norm, 0, "axis p"},
+    {"LpNormalization", 1, "X", ON_FLOATS, lp_norm, 0, "axis p=1|2"},
     {"MeanVarianceNormalization", 9, "X", ON_FLOATS, mean_variance_norm, 0, "axes epsilon"},
     {"RMSNormalization", 23, "XW", AS_GIVEN, rms_norm, 0, "axis epsilon stash_type:"},
     {0}};

@@ -1,39 +1,5 @@
+/* What ops are written with: their operands and attributes, and small steps of building. */
 #include "frontend/onnx/ops/op.h"
-#include "runtime/host/locale.h"
-
-const onnx_rule *onnx_find_rule(const char *op) {
-    static const onnx_rule *const families[] = {
-        onnx_arithmetic_rules, onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,    onnx_indexed_rules,
-        onnx_reduction_rules,  onnx_product_rules,    onnx_window_rules,    onnx_norm_rules,     onnx_attention_rules,
-        onnx_recurrent_rules,  onnx_resize_rules,     onnx_quantized_rules, onnx_sampling_rules, onnx_control_rules};
-    for (int i = 0; i < COUNT_OF(families); i++)
-        for (const onnx_rule *rule = families[i]; rule->name; rule++)
-            if (same(rule->name, op)) return rule;
-    return NULL;
-}
-
-const char *onnx_why_no_rule(const char *op) {
-    static const char *const reasons[][2] = {{"Sequence", "sequences"},
-                                             {"Optional", "optional values"},
-                                             {"String", "strings"},
-                                             {"Regex", "strings"},
-                                             {"Random", "random numbers"},
-                                             {"Bernoulli", "random numbers"},
-                                             {"Multinomial", "random numbers"},
-                                             {"NonZero", "data-dependent shape"},
-                                             {"NonMaxSuppression", "data-dependent shape"},
-                                             {"Unique", "data-dependent shape"},
-                                             {"Compress", "data-dependent shape"}};
-    for (int i = 0; i < COUNT_OF(reasons); i++)
-        if (strstr(op, reasons[i][0]) && !strchr(op, '.')) return reasons[i][1];
-    return "unknown op";
-}
-
-int onnx_input_role(const onnx_rule *rule, int index) {
-    int length = (int)strlen(rule->inputs);
-    if (length && rule->inputs[length - 1] == '*') index = (int)min64(index, length - 2);
-    return index < length ? to_lower(rule->inputs[index]) : 0;
-}
 
 ir_node *required(onnx_op *o, int index) {
     if (!o->in[index]) invalid(o, "input %d is missing", index + 1);
@@ -74,13 +40,7 @@ int64_t int_attribute(onnx_op *o, const char *name, int64_t fallback) {
 
 int64_t required_int(onnx_op *o, const char *name) { return required_attribute(o, name, ATTRIBUTE_INT)->ints.items[0]; }
 
-int choice_attribute(onnx_op *o, const char *name, int fallback, int most) {
-    int64_t value = int_attribute(o, name, fallback);
-    if (value < 0 || value > most) unsupported(o, "%s %" PRId64, name, value);
-    return (int)value;
-}
-
-bool flag_attribute(onnx_op *o, const char *name, bool fallback) { return choice_attribute(o, name, fallback, 1); }
+bool flag_attribute(onnx_op *o, const char *name, bool fallback) { return int_attribute(o, name, fallback) != 0; }
 
 double float_attribute(onnx_op *o, const char *name, double fallback) {
     const onnx_attribute *a = attribute(o, name, ATTRIBUTE_FLOAT);

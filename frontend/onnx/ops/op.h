@@ -33,7 +33,8 @@ typedef struct onnx_rule {
     onnx_typing types;
     ir_node *(*add)(onnx_op *o);
     int detail; /* tells apart ops that share a function */
-    /* The names that it knows, between spaces. "name=a|b" lists a string's values, and "name:" is an element type. */
+    /* The names that it knows, between spaces. "name=a|b" lists the values that it may have, "name?" is 0 or 1, and
+     * "name:" is an element type. The names after "<11" or ">=11" belong to those opsets only. */
     const char *attributes;
 } onnx_rule;
 
@@ -46,9 +47,11 @@ extern const onnx_rule onnx_arithmetic_rules[], onnx_activation_rules[], onnx_so
     onnx_control_rules[];
 
 const onnx_rule *onnx_find_rule(const char *op);
-const char *onnx_why_no_rule(const char *op);
 /* 'x', 'w' or 's'; 0 past the last input. */
 int onnx_input_role(const onnx_rule *rule, int index);
+/* Refuses what can be judged without the operands: the op, its opset and its attributes. */
+void onnx_check_form(onnx_op *o);
+void onnx_check_inputs(onnx_op *o);
 
 /* The model is valid, but Kiln cannot do it; the model is wrong. */
 #define unsupported(o, ...) onnx_give_up((o)->g, KN_ERROR_UNSUPPORTED, __VA_ARGS__)
@@ -71,8 +74,7 @@ const onnx_attribute *attribute(onnx_op *o, const char *name, onnx_attribute_typ
 const onnx_attribute *required_attribute(onnx_op *o, const char *name, onnx_attribute_type type);
 int64_t int_attribute(onnx_op *o, const char *name, int64_t fallback);
 int64_t required_int(onnx_op *o, const char *name);
-/* An integer from 0 to `most`; any other is refused. */
-int choice_attribute(onnx_op *o, const char *name, int fallback, int most);
+/* For an attribute that its rule marks with "?". */
 bool flag_attribute(onnx_op *o, const char *name, bool fallback);
 double float_attribute(onnx_op *o, const char *name, double fallback);
 const char *string_attribute(onnx_op *o, const char *name, const char *fallback);

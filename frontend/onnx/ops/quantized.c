@@ -4,9 +4,10 @@
 /* A scale or zero point for the whole of x, for each index of an axis, or for each block along it. */
 static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
     int64_t block = modest(o, int_attribute(o, "block_size", 0));
+    if (block < 0) unsupported(o, "block_size %" PRId64, block);
     if (given->size == 1) return spread(lone(o, given), x);
     int axis = axis_in(o, int_attribute(o, "axis", 1), x->rank);
-    if (block <= 0) return spread(along(given, axis, x->rank), x);
+    if (block == 0) return spread(along(given, axis, x->rank), x);
     expect_rank(o, given, x->rank, x->rank);
     if (given->shape[axis] != ceil_div(x->shape[axis], block))
         invalid(o, "%s does not have one value for each block of %" PRId64 " in %s", IR_TYPE(given), block, IR_TYPE(x));
@@ -95,5 +96,5 @@ const onnx_rule onnx_quantized_rules[] = {
     {"MatMulInteger", 10, "XWss", AS_GIVEN, matmul_integer, 0, ""},
     {"QLinearConv", 10, "XSSWSSSSw", AS_GIVEN, quantized_conv, 0, SLIDING " group"},
     {"QLinearMatMul", 10, "XSSWSSSS", AS_GIVEN, quantized_matmul, 0, ""},
-    {"QuantizeLinear", 10, "XSs", AS_GIVEN, quantize, 0, "axis block_size output_dtype: precision: saturate"},
+    {"QuantizeLinear", 10, "XSs", AS_GIVEN, quantize, 0, "axis block_size output_dtype: precision: saturate?"},
     {0}};

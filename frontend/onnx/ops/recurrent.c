@@ -163,10 +163,10 @@ static ir_node *recurrent(onnx_op *o) {
 }
 
 #define RECURRING                                                                                                      \
-    "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout"
+    "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout?"
 
 const onnx_rule onnx_recurrent_rules[] = {
     {"GRU", 7, "XWWwss", ON_FLOATS, recurrent, GRU, RECURRING " linear_before_reset"},
-    {"LSTM", 7, "XWWwsssw", ON_FLOATS, recurrent, LSTM, RECURRING " input_forget"},
+    {"LSTM", 7, "XWWwsssw", ON_FLOATS, recurrent, LSTM, RECURRING " input_forget?"},
     {"RNN", 7, "XWWwss", ON_FLOATS, recurrent, RNN, RECURRING},
     {0}};

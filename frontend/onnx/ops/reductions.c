@@ -98,13 +98,13 @@ static ir_node *loss(onnx_op *o) {
     return same(reduction, "sum") ? kn_sum(each) : kn_div(kn_sum(each), kn_sum(ir_select(counted, weight, zero)));
 }
 
-#define REDUCING "axes keepdims noop_with_empty_axes"
+#define REDUCING "axes keepdims? noop_with_empty_axes?"
 
 const onnx_rule onnx_reduction_rules[] = {
-    {"ArgMax", 1, "X", ON_NUMBERS, position_of_extreme, IR_MAX, "axis keepdims select_last_index"},
-    {"ArgMin", 1, "X", ON_NUMBERS, position_of_extreme, IR_MIN, "axis keepdims select_last_index"},
-    {"CumProd", 26, "XS", ON_NUMBERS, cumulate, IR_MUL, "exclusive reverse"},
-    {"CumSum", 11, "XS", ON_NUMBERS, cumulate, IR_ADD, "exclusive reverse"},
+    {"ArgMax", 1, "X", ON_NUMBERS, position_of_extreme, IR_MAX, "axis keepdims? select_last_index?"},
+    {"ArgMin", 1, "X", ON_NUMBERS, position_of_extreme, IR_MIN, "axis keepdims? select_last_index?"},
+    {"CumProd", 26, "XS", ON_NUMBERS, cumulate, IR_MUL, "exclusive? reverse?"},
+    {"CumSum", 11, "XS", ON_NUMBERS, cumulate, IR_ADD, "exclusive? reverse?"},
     {"LogCumSumExp", 29, "X", ON_FLOATS, log_cumulative_sum_exp, 0, "axis"},
     {"NegativeLogLikelihoodLoss", 12, "XSs", ON_FLOATS, loss, 0, "ignore_index reduction=none|sum|mean"},
     {"ReduceL1", 1, "Xs", ON_NUMBERS, reduce, L1, REDUCING},

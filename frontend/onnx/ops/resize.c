@@ -134,9 +134,6 @@ static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *lis
 }
 
 static int read_stretches(onnx_op *o, int *axes, stretch *list) {
-    EACH (a, o->attributes)
-        if (o->opset < 11 && !same(a->name, "mode") && !same(a->name, "scales"))
-            invalid(o, "attribute %s needs opset 11", a->name);
     ir_node *x = o->in[0], *sizes = given(o->in[3]), *scales = given(o->in[o->opset < 11 ? 1 : 2]);
     ir_node *roi = same(mapping_of(o), "tf_crop_and_resize") ? given(o->in[1]) : NULL;
     integers listed = ints_attribute(o, "axes");
@@ -185,10 +182,10 @@ static ir_node *upsample(onnx_op *o) {
 
 const onnx_rule onnx_resize_rules[] = {
     {"Resize", 10, "Xsss", ON_NUMBERS, resize, 0,
-     "antialias axes cubic_coeff_a exclude_outside extrapolation_value mode=nearest|linear|cubic "
+     "mode=nearest|linear|cubic >=11 antialias? axes cubic_coeff_a exclude_outside? extrapolation_value "
      "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
      "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
      "tf_half_pixel_for_nn|tf_crop_and_resize"},
-    {"Upsample", 7, "Xs", ON_NUMBERS, upsample, 0, "mode=nearest|linear scales"},
+    {"Upsample", 7, "Xs", ON_NUMBERS, upsample, 0, "mode=nearest|linear <9 scales"},
     {0}};

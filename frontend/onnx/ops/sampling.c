@@ -95,7 +95,7 @@ static ir_node *grid_sample(onnx_op *o) {
 }
 
 const onnx_rule onnx_sampling_rules[] = {
-    {"AffineGrid", 20, "XS", ON_FLOATS, affine_grid, 0, "align_corners"},
+    {"AffineGrid", 20, "XS", ON_FLOATS, affine_grid, 0, "align_corners?"},
     {"GridSample", 16, "XX", ON_FLOATS, grid_sample, 0,
-     "align_corners mode=nearest|linear|cubic|bilinear|bicubic padding_mode=zeros|border|reflection"},
+     "align_corners? mode=nearest|linear|cubic|bilinear|bicubic padding_mode=zeros|border|reflection"},
     {0}};

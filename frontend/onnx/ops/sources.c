@@ -65,9 +65,6 @@ enum { HANN, HAMMING, BLACKMAN };
 
 static ir_node *cosine_window(onnx_op *o) {
     double terms[][3] = {{0.5, 0.5, 0}, {25. / 46, 21. / 46, 0}, {0.42, 0.5, 0.08}}, *term = terms[o->rule->detail];
-    EACH (a, o->attributes)
-        if (o->opset < 29 && (same(a->name, "alpha") || same(a->name, "beta")))
-            invalid(o, "attribute %s needs opset 29", a->name);
     if (o->rule->detail == HAMMING && o->opset >= 29) {
         term[0] = float_attribute(o, "alpha", 0.54);
         term[1] = float_attribute(o, "beta", 0.46);
@@ -81,12 +78,12 @@ static ir_node *cosine_window(onnx_op *o) {
 }
 
 const onnx_rule onnx_source_rules[] = {
-    {"BlackmanWindow", 17, "S", AS_GIVEN, cosine_window, BLACKMAN, "output_datatype: periodic"},
+    {"BlackmanWindow", 17, "S", AS_GIVEN, cosine_window, BLACKMAN, "output_datatype: periodic?"},
     {"Constant", 1, "", AS_GIVEN, constant, 0, "value value_float value_floats value_int value_ints"},
     {"ConstantOfShape", 9, "S", AS_GIVEN, constant_of_shape, 0, "value"},
     {"EyeLike", 9, "X", AS_GIVEN, eye_like, 0, "dtype: k"},
-    {"HammingWindow", 17, "S", AS_GIVEN, cosine_window, HAMMING, "output_datatype: periodic alpha beta"},
-    {"HannWindow", 17, "S", AS_GIVEN, cosine_window, HANN, "output_datatype: periodic"},
+    {"HammingWindow", 17, "S", AS_GIVEN, cosine_window, HAMMING, "output_datatype: periodic? >=29 alpha beta"},
+    {"HannWindow", 17, "S", AS_GIVEN, cosine_window, HANN, "output_datatype: periodic?"},
     {"Range", 11, "SSS", ON_NUMBERS, range, 0, "stash_type:"},
     {"Shape", 1, "X", AS_GIVEN, shape, 0, "start end"},
     {"Size", 1, "X", AS_GIVEN, size, 0, ""},

@@ -197,13 +197,13 @@ static ir_node *global_pool(onnx_op *o) {
 }
 
 const onnx_rule onnx_window_rules[] = {
-    {"AveragePool", 7, "X", ON_FLOATS, average_pool, 0, SLIDING " ceil_mode count_include_pad"},
+    {"AveragePool", 7, "X", ON_FLOATS, average_pool, 0, SLIDING " ceil_mode? count_include_pad?"},
     {"CausalConvWithState", 27, "XWws", ON_FLOATS, causal_conv, 0, "activation=none|silu|swish dilation"},
     {"Conv", 1, "XWw", ON_FLOATS, conv, 0, SLIDING " group"},
     {"ConvTranspose", 1, "XWw", ON_FLOATS, conv_transpose, 0, SLIDING " group output_padding output_shape"},
     {"GlobalAveragePool", 1, "X", ON_FLOATS, global_pool, IR_ADD, ""},
     {"GlobalLpPool", 2, "X", ON_FLOATS, global_pool, IR_POW, "p"},
     {"GlobalMaxPool", 1, "X", ON_FLOATS, global_pool, IR_MAX, ""},
-    {"LpPool", 2, "X", ON_FLOATS, lp_pool, 0, SLIDING " ceil_mode p"},
-    {"MaxPool", 1, "X", ON_NUMBERS, max_pool, 0, SLIDING " ceil_mode storage_order"},
+    {"LpPool", 2, "X", ON_FLOATS, lp_pool, 0, SLIDING " ceil_mode? p"},
+    {"MaxPool", 1, "X", ON_NUMBERS, max_pool, 0, SLIDING " ceil_mode? storage_order?"},
     {0}};

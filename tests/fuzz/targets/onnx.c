@@ -44,9 +44,10 @@ static void add_families(const onnx_rule *rules, word_family *families) {
     text words[3] = {0};
     for (const onnx_rule *rule = rules; rule->name; rule++) {
         text_printf(&words[0], "%s ", rule->name);
-        for (const char *at = rule->attributes; *at; at += strspn(at, ":=| ")) {
-            int length = (int)strcspn(at, ":=| ");
-            text_printf(&words[at > rule->attributes && at[-1] != ' ' ? 2 : 1], "%.*s ", length, at);
+        for (const char *at = rule->attributes; *at; at += strspn(at, "?:=| ")) {
+            int length = (int)strcspn(at, *at == '>' ? " " : "?:=| ");
+            bool is_opset = *at == '<' || *at == '>';
+            if (!is_opset) text_printf(&words[at > rule->attributes && at[-1] != ' ' ? 2 : 1], "%.*s ", length, at);
             at += length;
         }
     }
