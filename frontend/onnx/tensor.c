@@ -1,14 +1,10 @@
 /* TensorProtos. The elements are copied once, to aligned memory, from whichever of the encodings holds them. */
-#include "frontend/onnx/model.h"
+#include "frontend/onnx/external.h"
 #include "runtime/weights.h"
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 kn_dtype onnx_dtype(int64_t code, const char **unsupported) {
@@ -50,8 +46,7 @@ kn_dtype onnx_dtype(int64_t code, const char **unsupported) {
 /* Where the elements are. */
 typedef struct storage {
     wire raw;
-    const char *location;
-    int64_t offset, length;
+    onnx_external external;
 } storage;
 
 static _Noreturn void bad_tensor(kn_onnx *m, const onnx_tensor *t, const char *what) {
@@ -67,7 +62,7 @@ static int64_t read_count(kn_onnx *m, const onnx_tensor *t, const char *digits) 
     return count;
 }
 
-static void read_entry(kn_onnx *m, const onnx_tensor *t, wire message, storage *s) {
+static void read_entry(kn_onnx *m, const onnx_tensor *t, wire message, onnx_external *s) {
     const char *key = "", *value = "";
     for (wire_field f; wire_next(m->arena.trap, &message, &f);) {
         if (f.number == ENTRY_KEY) key = onnx_read_string(m, &f);
@@ -80,7 +75,7 @@ static void read_entry(kn_onnx *m, const onnx_tensor *t, wire message, storage *
 
 static storage read_description(kn_onnx *m, onnx_tensor *t) {
     trap *exit = m->arena.trap;
-    storage s = {.length = -1};
+    storage s = {.external.length = -1};
     int64_t code = 0;
     kn_shape *shape = &t->tensor.shape;
     const char *odd = NULL;
@@ -90,7 +85,7 @@ static storage read_description(kn_onnx *m, onnx_tensor *t) {
         if (f.number == TENSOR_SEGMENT) odd = "segmented";
         if (f.number == TENSOR_NAME) t->tensor.name = onnx_read_string(m, &f);
         if (f.number == TENSOR_RAW) s.raw = wire_bytes(exit, &f);
-        if (f.number == TENSOR_EXTERNAL) read_entry(m, t, wire_bytes(exit, &f), &s);
+        if (f.number == TENSOR_EXTERNAL) read_entry(m, t, wire_bytes(exit, &f), &s.external);
         if (f.number == TENSOR_LOCATION) t->external = wire_value(exit, &f, WIRE_VARINT) == 1;
         if (f.number != TENSOR_DIMS) continue;
         for (wire dims = wire_repeated(exit, &f, WIRE_VARINT); wire_size(dims);) {
@@ -151,56 +146,12 @@ static void read_listed(kn_onnx *m, onnx_tensor *t) {
     if (count < size) bad_tensor(m, t, "has fewer elements than its shape needs");
 }
 
-static _Noreturn void bad_file(kn_onnx *m, const onnx_tensor *t, const storage *s, kn_status status, const char *what) {
-    trap_raise(m->arena.trap, status, "the external data \"%s\" of tensor \"%s\": %s", s->location, t->tensor.name,
-               what);
-}
-
-static bool climbs(const char *path) {
-    for (const char *at = path; (at = strstr(at, "..")); at += 2)
-        if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/')) return true;
-    return false;
-}
-
-/* A Hugging Face cache links a model and its data alike into one folder of blobs. Opened by its real name, the model
- * could read that folder anyway. */
-static bool lies_with_the_model(const kn_onnx *m, const char *real) {
-    const char *beside = m->target_folder ? after_prefix(real, m->target_folder) : NULL;
-    return after_prefix(real, m->folder) || (beside && !strchr(beside, '/'));
-}
-
-/* The name alone is judged first, so that nothing outside is even looked at; then links are resolved. */
-static void locate(kn_onnx *m, const onnx_tensor *t, const storage *s, char real[PATH_MAX]) {
-    char joined[PATH_MAX];
-    if (!s->location) bad_tensor(m, t, "is external, but names no file");
-    if (!m->folder) bad_file(m, t, s, KN_ERROR_UNSUPPORTED, "the model was not read from a folder");
-    if (*s->location == '/' || climbs(s->location))
-        bad_file(m, t, s, KN_ERROR_FORMAT, "it is outside the model's folder");
-    if (snprintf(joined, sizeof joined, "%s%s", m->folder, s->location) >= (int)sizeof joined)
-        bad_file(m, t, s, KN_ERROR_FORMAT, "the path is too long");
-    if (!realpath(joined, real)) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
-    if (!lies_with_the_model(m, real))
-        bad_file(m, t, s, KN_ERROR_FORMAT, "it is a link to a file outside the model's folder");
-}
-
-static void read_external(kn_onnx *m, onnx_tensor *t, const storage *s) {
+static void read_external(kn_onnx *m, onnx_tensor *t, const onnx_external *part) {
     char path[PATH_MAX];
-    struct stat file;
-    int64_t size = (int64_t)tensor_bytes(&t->tensor), done = 0;
-    locate(m, t, s, path);
-    if (s->length >= 0 && s->length != size) bad_file(m, t, s, KN_ERROR_FORMAT, "the length does not fit the shape");
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) bad_file(m, t, s, KN_ERROR_IO, "it is not a plain file");
-    if (s->offset > file.st_size - size) bad_file(m, t, s, KN_ERROR_FORMAT, "the file is too short");
+    if (!part->location) bad_tensor(m, t, "is external, but names no file");
+    onnx_find_external(m, t, part, path);
     allocate(m, t);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor < 0) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
-    while (done < size) {
-        ssize_t count = pread(descriptor, (char *)t->owned + done, (size_t)(size - done), s->offset + done);
-        if (count == 0 || (count < 0 && errno != EINTR)) break;
-        done += max64(0, count);
-    }
-    close(descriptor);
-    if (done < size) bad_file(m, t, s, KN_ERROR_IO, "it could not be read");
+    onnx_read_external(m, t, part, path);
 }
 
 onnx_tensor *onnx_read_tensor(kn_onnx *m, wire message) {
@@ -210,7 +161,7 @@ onnx_tensor *onnx_read_tensor(kn_onnx *m, wire message) {
     storage s = read_description(m, t);
     if (t->unsupported) return t;
     if (t->external)
-        read_external(m, t, &s);
+        read_external(m, t, &s.external);
     else if (wire_size(s.raw))
         read_raw(m, t, s.raw);
     else

@@ -54,8 +54,14 @@ static void attributes_fit_their_opset_and_their_values(void **unused) {
     expect_import_error(MODELS "early_clip.onnx", KN_ERROR_FORMAT, "the bounds are attributes before opset 11");
 }
 
+static void an_empty_input_is_not_refused(void **unused) {
+    (void)unused;
+    EXPECT_OK(kn_onnx_check(MODELS "no_channels", NULL, NULL, &why) == KN_ONNX_PASS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_long_list_gets_briefer_but_keeps_every_op),
-                                       cmocka_unit_test(attributes_fit_their_opset_and_their_values)};
+                                       cmocka_unit_test(attributes_fit_their_opset_and_their_values),
+                                       cmocka_unit_test(an_empty_input_is_not_refused)};
     return RUN_IN_SCRATCH(tests);
 }

@@ -53,7 +53,7 @@ static ir_node *whole_mask(onnx_op *o, int64_t queries, int64_t keys, bool causa
 static ir_node *for_each_head(onnx_op *o, ir_node *x, int64_t heads) {
     if (x->shape[1] < 1 || heads % x->shape[1])
         invalid(o, "%" PRId64 " heads cannot share those of %s", heads, IR_TYPE(x));
-    return merge_axes(ir_broadcast(ir_unsqueeze(x, 2), ir_dims_insert(ir_dims_of(x), 2, heads / x->shape[1])), 1, 3);
+    return repeat_each(x, 1, heads / x->shape[1]);
 }
 
 /* Step by step, for a cap on the scores or for the output that shows them. */

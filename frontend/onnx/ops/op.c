@@ -151,6 +151,11 @@ ir_node *merge_axes(ir_node *x, int first, int end) {
     return ir_reshape(x, ir_dims_insert(shape, first, dims_size(end - first, x->shape + first)));
 }
 
+ir_node *repeat_each(ir_node *x, int axis, int64_t times) {
+    ir_node *copies = ir_broadcast(ir_unsqueeze(x, axis + 1), ir_dims_insert(ir_dims_of(x), axis + 1, times));
+    return merge_axes(copies, axis, axis + 2);
+}
+
 ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer) {
     if (outer < 1 || x->shape[axis] % outer)
         invalid(o, "axis %d of %s does not divide into %" PRId64 " parts", axis, IR_TYPE(x), outer);

@@ -117,6 +117,8 @@ static inline unsigned axes_from(const ir_node *x, int first) { return all_axes(
 void expect_rank(onnx_op *o, const ir_node *x, int least, int most);
 /* Axes `first` up to `end` as one. */
 ir_node *merge_axes(ir_node *x, int first, int end);
+/* Each slice along an axis `times` in a row. */
+ir_node *repeat_each(ir_node *x, int axis, int64_t times);
 /* One axis as `outer` parts. */
 ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer);
 

@@ -11,8 +11,7 @@ static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
     expect_rank(o, given, x->rank, x->rank);
     if (given->shape[axis] != ceil_div(x->shape[axis], block))
         invalid(o, "%s does not have one value for each block of %" PRId64 " in %s", IR_TYPE(given), block, IR_TYPE(x));
-    ir_node *blocks = ir_broadcast(ir_unsqueeze(given, axis + 1), ir_dims_insert(ir_dims_of(given), axis + 1, block));
-    return spread(ir_slice(merge_axes(blocks, axis, axis + 2), axis, 0, x->shape[axis], 1), x);
+    return spread(ir_slice(repeat_each(given, axis, block), axis, 0, x->shape[axis], 1), x);
 }
 
 /* The cast saturates. */

@@ -52,9 +52,7 @@ static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
         indices[i] = inside(s, rounded(o, s, source_position(o, s, i)));
         repeats_each = repeats_each && indices[i] == i / repeats;
     }
-    if (!repeats_each) return kn_gather(x, index_list(o, s->to, indices), axis);
-    return merge_axes(ir_broadcast(ir_unsqueeze(x, axis + 1), ir_dims_insert(ir_dims_of(x), axis + 1, repeats)), axis,
-                      axis + 2);
+    return repeats_each ? repeat_each(x, axis, repeats) : kn_gather(x, index_list(o, s->to, indices), axis);
 }
 
 static double cubic_weight(double t, double a) {

@@ -1,0 +1,63 @@
+#include "frontend/onnx/external.h"
+#include "runtime/weights.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static _Noreturn void bad_file(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, kn_status status,
+                               const char *what) {
+    trap_raise(m->arena.trap, status, "the external data \"%s\" of tensor \"%s\": %s", s->location, t->tensor.name,
+               what);
+}
+
+static bool climbs(const char *path) {
+    for (const char *at = path; (at = strstr(at, "..")); at += 2)
+        if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/')) return true;
+    return false;
+}
+
+/* A Hugging Face cache links a model and its data alike into one folder of blobs. Opened by its real name, the model
+ * could read that folder anyway. */
+static bool lies_with_the_model(const kn_onnx *m, const char *real) {
+    const char *beside = m->target_folder ? after_prefix(real, m->target_folder) : NULL;
+    return after_prefix(real, m->folder) || (beside && !strchr(beside, '/'));
+}
+
+/* The name alone is judged first, so that nothing outside is even looked at; then links are resolved. */
+static void locate(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, char real[PATH_MAX]) {
+    char joined[PATH_MAX];
+    if (!m->folder) bad_file(m, t, s, KN_ERROR_UNSUPPORTED, "the model was not read from a folder");
+    if (*s->location == '/' || climbs(s->location))
+        bad_file(m, t, s, KN_ERROR_FORMAT, "it is outside the model's folder");
+    if (snprintf(joined, sizeof joined, "%s%s", m->folder, s->location) >= (int)sizeof joined)
+        bad_file(m, t, s, KN_ERROR_FORMAT, "the path is too long");
+    if (!realpath(joined, real)) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
+    if (!lies_with_the_model(m, real))
+        bad_file(m, t, s, KN_ERROR_FORMAT, "it is a link to a file outside the model's folder");
+}
+
+void onnx_find_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, char path[PATH_MAX]) {
+    struct stat file;
+    int64_t size = (int64_t)tensor_bytes(&t->tensor);
+    locate(m, t, s, path);
+    if (s->length >= 0 && s->length != size) bad_file(m, t, s, KN_ERROR_FORMAT, "the length does not fit the shape");
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) bad_file(m, t, s, KN_ERROR_IO, "it is not a plain file");
+    if (s->offset > file.st_size - size) bad_file(m, t, s, KN_ERROR_FORMAT, "the file is too short");
+}
+
+void onnx_read_external(kn_onnx *m, onnx_tensor *t, const onnx_external *s, const char *path) {
+    int64_t size = (int64_t)tensor_bytes(&t->tensor), done = 0;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (descriptor < 0) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
+    while (done < size) {
+        ssize_t count = pread(descriptor, (char *)t->owned + done, (size_t)(size - done), s->offset + done);
+        if (count == 0 || (count < 0 && errno != EINTR)) break;
+        done += max64(0, count);
+    }
+    close(descriptor);
+    if (done < size) bad_file(m, t, s, KN_ERROR_IO, "it could not be read");
+}
