@@ -15,19 +15,29 @@ static const char reserved_words[] =
     " new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires"
     " restrict return short signed sizeof static static_assert static_cast struct switch template this thread_local"
     " throw true try typedef typeid typename typeof typeof_unqual union unsigned using virtual void volatile while xor"
-    " xor_eq complex errno i386 imaginary linux math_errhandling noreturn offsetof sa_handler sa_sigaction st_atime"
-    " st_ctime st_mtime stderr stdin stdout unix kn_parallel kn_slot kn_task ";
+    " xor_eq complex d_fileno errno h_addr h_errno i386 ifa_broadaddr ifa_dstaddr ifc_buf ifc_req ifr_addr"
+    " ifr_bandwidth ifr_broadaddr ifr_data ifr_dstaddr ifr_flags ifr_hwaddr ifr_ifindex ifr_map ifr_metric ifr_mtu"
+    " ifr_name ifr_netmask ifr_newname ifr_qlen ifr_slave imaginary linux math_errhandling noreturn offsetof s6_addr"
+    " s6_addr16 s6_addr32 sa_handler sa_sigaction si_addr si_addr_lsb si_arch si_band si_call_addr si_fd si_int"
+    " si_lower si_overrun si_pid si_pkey si_ptr si_status si_stime si_syscall si_timerid si_uid si_upper si_utime"
+    " si_value sigev_notify_attributes sigev_notify_function st_atime st_ctime st_mtime stderr stdin stdout unix"
+    " kn_parallel kn_slot kn_task ";
 
 /* What follows NAME_ in each header, whatever the model. */
 static const char *const fixed_functions[] = {"instance", "instance_in",  "init",        "init_weights", "init_state",
                                               "prepare",  "weight_table", "state_table", "status_text"};
+static const char *const fixed_macros[] = {"ALIGNMENT",      "WEIGHTS_BYTES",   "STATE_BYTES",
+                                           "PREPARED_BYTES", "WORKSPACE_BYTES", "TOTAL_BYTES",
+                                           "WRONG_CPU",      "BAD_BLOCK",       "NULL_BUFFER"};
 
-static bool is_reserved(const char *name) {
+static bool is_among(const char *words, const char *name) {
     size_t length = strlen(name);
-    for (const char *at = reserved_words; (at = strstr(at, name)); at++)
+    for (const char *at = words; (at = strstr(at, name)); at++)
         if (at[-1] == ' ' && at[length] == ' ') return true;
     return false;
 }
+
+static bool is_reserved(const char *name) { return is_among(reserved_words, name); }
 
 static bool looks_like_type(const char *name) {
     const char *last = strrchr(name, '_');
@@ -94,12 +104,20 @@ static void name_model(exporter *e) {
     e->macro = in_case(e, e->name, true);
 }
 
+/* Whether it may mean something to the compiler, to the headers that the header includes, or to Kiln. */
+static bool is_taken_globally(exporter *e, const char *name) {
+    const char *last = strrchr(name, '_');
+    bool like_a_limit = last && is_among(" _C _MAX _MIN _WIDTH ", last) && strcmp(name, in_case(e, name, true)) == 0;
+    return is_reserved(name) || looks_like_type(name) || like_a_limit || is_among(" NULL main std ", name) ||
+           (name[0] == '_' && (name[1] == '_' || is_upper(name[1]))) || is_kilns_own(e, name) ||
+           after_prefix(name, "KILN_");
+}
+
 /* An extern op's name is a symbol that the user defines, so it cannot be changed. */
 static void name_externs(exporter *e, name_table *taken) {
     EACH (symbol, e->driver.module.symbols) {
-        bool is_extern = strcmp(symbol, "cblas_sgemm") != 0 && strcmp(symbol, "cblas_dgemm") != 0;
-        if (!is_extern) continue;
-        if (!is_c_identifier(symbol) || is_reserved(symbol) || names_get(taken, symbol))
+        if (after_prefix(symbol, "cblas_")) continue;
+        if (!is_c_identifier(symbol) || is_taken_globally(e, symbol) || names_get(taken, symbol))
             trap_raise(&e->driver.trap, KN_ERROR_INVALID,
                        "the extern op \"%s\" cannot be exported: its name must be a C identifier that the header does "
                        "not use otherwise",
@@ -132,6 +150,7 @@ void choose_names(exporter *e) {
     name_table taken = {0};
     name_model(e);
     for (int i = 0; i < COUNT_OF(fixed_functions); i++) claim(e, &taken, prefixed(e, fixed_functions[i]));
+    for (int i = 0; i < COUNT_OF(fixed_macros); i++) claim(e, &taken, joined(e, e->macro, fixed_macros[i]));
     name_externs(e, &taken);
     for (int i = 0; i < e->signature.entries.count; i++) {
         exported_entry entry = {.source = &e->signature.entries.items[i]};

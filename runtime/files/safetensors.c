@@ -1,6 +1,7 @@
 /* safetensors: the header's length in 8 bytes, a JSON header, and little-endian tensors that fill the rest exactly. */
 #include "runtime/files/formats.h"
 #include "runtime/text.h"
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -131,8 +132,10 @@ bool safetensors_read(kn_weights *file, kn_error *error) {
         return MALFORMED(error, "the file is cut short: it has %zu bytes, and its header claims %" PRIu64,
                          file->file.size, length);
     json_error_t why;
+    errno = 0; /* Jansson reports most failures of malloc as bad syntax, or not at all */
     json_t *header = json_loadb(file->file.data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &why);
-    if (!header && json_error_code(&why) == json_error_out_of_memory) return error_no_memory(error);
+    if (!header && (errno == ENOMEM || json_error_code(&why) == json_error_out_of_memory))
+        return error_no_memory(error);
     if (!header) return MALFORMED(error, "the header is not valid JSON, at byte %d: %s", why.position, why.text);
     extent *extents = memory_alloc(2 * json_object_size(header) * sizeof *extents); /* as listed, and sorted */
     bool ok = (extents || error_no_memory(error)) &&
@@ -146,8 +149,9 @@ bool safetensors_read(kn_weights *file, kn_error *error) {
 
 /* Takes over `value`, which may be NULL. */
 static bool put(json_t *object, const char *key, json_t *value, kn_error *error) {
-    return json_object_set_new(object, key, value) == 0 ||
-           error_set(error, KN_ERROR_INVALID, "\"%s\" cannot be written: names and metadata have to be UTF-8", key);
+    if (json_object_set_new(object, key, value) == 0) return true;
+    if (errno == ENOMEM) return error_no_memory(error); /* write_set has cleared it */
+    return error_set(error, KN_ERROR_INVALID, "\"%s\" cannot be written: names and metadata have to be UTF-8", key);
 }
 
 static json_t *describe(const kn_tensor *t, int64_t begin) {
@@ -200,6 +204,7 @@ static int append_json(const char *part, size_t bytes, void *out) {
 }
 
 static bool write_set(file_writer *w, const kn_weights *set, kn_error *error) {
+    errno = 0;
     json_t *header = json_object();
     text out = {0};
     bool ok = (header || error_no_memory(error)) && describe_metadata(header, set, error) &&

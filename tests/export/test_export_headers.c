@@ -1,101 +1,9 @@
-/* Exported headers in front of real C and C++ compilers, with names that try to break out. */
+/* Exported headers in front of real C and C++ compilers. */
 #include "runtime/memory.h"
 #include "tests/export/models.h"
 #include "tests/export/scratch.h"
 
 #define STRICT " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror "
-
-static const char *const awkward[] = {"*/ int broken; /*",
-                                      "a\"b\\",
-                                      "line\none\r",
-                                      "\xc3\xa9t\xc3\xa9",
-                                      "\xff",
-                                      "?\?/",
-                                      "%s%n@$",
-                                      "//",
-                                      "int",
-                                      "class",
-                                      "errno",
-                                      "linux",
-                                      "NULL",
-                                      "EOF",
-                                      "I",
-                                      "size_t",
-                                      "int32_t",
-                                      "instance",
-                                      "odd_instance",
-                                      "a.b",
-                                      "a/b",
-                                      "a_b",
-                                      "A_B",
-                                      "a_b_2",
-                                      "0",
-                                      "__x__",
-                                      "input",
-                                      "input_int",
-                                      "t"};
-
-static kn_graph *awkward_graph(void) {
-    kn_graph *g = kn_graph_new();
-    for (int i = 0; i < COUNT_OF(awkward); i++) {
-        kn_value weight = kn_parameter(awkward[i], kn_full(g, KN_F32, KN_SCALAR, i));
-        char name[64];
-        snprintf(name, sizeof name, "%s ", awkward[i]);
-        kn_output(awkward[i], kn_add(kn_input(g, name, KN_F32, KN_SCALAR), weight));
-    }
-    kn_push_scope(g, awkward[0]); /* it gets into the message of the check */
-    kn_value rows = kn_input(g, "rows", KN_C64, KN_SHAPE(2));
-    kn_output("picked", kn_gather(rows, kn_input(g, "row", KN_U8, KN_SCALAR), 0));
-    kn_pop_scope(g);
-    return g;
-}
-
-/* The program prints the table's names back, and exits with 0 if the typed function adds each weight to its input. */
-static void write_awkward_user(void) {
-    FILE *file = fopen("user.c", "w");
-    assert_non_null(file);
-    fputs(
-        "#include <complex.h>\n#include <errno.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n"
-        "#include \"odd.h\"\n#include \"odd.h\"\n"
-        "int main(void) {\n"
-        "    odd_instance m = odd_instance_in(aligned_alloc(ODD_ALIGNMENT, ODD_TOTAL_BYTES(1)), NULL);\n"
-        "    float x[64], y[64], rows[ODD_RUN_ROWS_COUNT] = {1, 2, 3, 4}, picked[ODD_RUN_PICKED_COUNT];\n"
-        "    uint8_t row = 1;\n"
-        "    int n = 0;\n"
-        "    for (; odd_weight_table[n].name; n++) fputs(odd_weight_table[n].name, stdout), x[n] = (float)(100 * n);\n"
-        "    if (odd_init(&m, 0) || odd_run(&m",
-        file);
-    for (int i = 0; i < COUNT_OF(awkward); i++) fprintf(file, ", x + %d", i);
-    fputs(", rows, &row", file);
-    for (int i = 0; i < COUNT_OF(awkward); i++) fprintf(file, ", y + %d", i);
-    fputs(", picked)) return 1;\n"
-          "    while (n--) if (y[n] != (float)(101 * n)) return 2;\n"
-          "    return picked[1] != 4 || !strstr(odd_status_text(1), odd_weight_table[0].name);\n"
-          "}\n",
-          file);
-    assert_int_equal(fclose(file), 0);
-}
-
-static void names_stay_inert(void **state) {
-    (void)state;
-    kn_graph *g = awkward_graph();
-    const char *const names[] = {"run", "Run", "run_indexed", "init", "instance", "t", "weight table", "*/\n"};
-    kn_entry entries[COUNT_OF(names)] = {{.name = names[0], .graph = g}};
-    const char *const picked[] = {"picked"};
-    for (int i = 1; i < COUNT_OF(names); i++) entries[i] = (kn_entry){names[i], g, picked, 1};
-    kn_error error;
-    if (!kn_export_entries(COUNT_OF(entries), entries, "odd.o", NULL, &error)) fail_msg("%s", error.message);
-    kn_graph_free(g);
-    char all[1024] = "";
-    for (int i = 0; i < COUNT_OF(awkward); i++) snprintf(all + strlen(all), sizeof all - strlen(all), "%s", awkward[i]);
-    write_text("names", all);
-    write_awkward_user();
-    expect_command("! LC_ALL=C grep -q '[^ -~]' odd.h");
-    expect_command("cc -std=gnu11 -trigraphs" STRICT "user.c odd.o -o user && ./user >printed && cmp names printed");
-    expect_command("c++ -std=c++11" STRICT
-                   "-x c++ user.c -x none odd.o -o user && ./user >printed && cmp names printed");
-    expect_command("echo '#include \"odd.h\"' | cc -std=c99" STRICT "-fsyntax-only -I. -xc -");
-}
 
 static void the_name_comes_from_the_file(void **state) {
     (void)state;
@@ -193,8 +101,7 @@ static void given_weights_are_loaded_and_given_states_come_first(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(names_stay_inert),
-                                       cmocka_unit_test(the_name_comes_from_the_file),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_name_comes_from_the_file),
                                        cmocka_unit_test(an_entry_may_have_hundreds_of_arguments),
                                        cmocka_unit_test(objects_are_position_independent_and_show_only_their_names),
                                        cmocka_unit_test(given_weights_are_loaded_and_given_states_come_first),

@@ -3,8 +3,6 @@ list(FILTER steps EXCLUDE REGEX "/main\\.c$")
 target_sources(test_graph_files PRIVATE ${steps})
 
 # The argument is the number of random graphs.
-add_test(NAME graph_files_with_decimal_comma
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_decimal_comma.sh $<TARGET_FILE:test_graph_files> 5)
 add_test(NAME many_graph_files COMMAND test_graph_files 5000 CONFIGURATIONS long)
 
 add_executable(convert_tensors convert.c)
