@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "A tensor graph compiler" LANGUAGES C)
 
 option(KILN_DEVELOP "Build the tests, examples and benchmarks, with warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_MPI "Build the module for `mpirun kiln train`, if MPI is found" ${PROJECT_IS_TOP_LEVEL})
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -87,11 +88,24 @@ foreach(library kiln kiln_runtime)
 endforeach()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS frontend/cli/*.c)
+list(FILTER cli_sources EXCLUDE REGEX "/frontend/cli/mpi/")
 add_executable(kiln_cli ${cli_sources})
 target_compile_definitions(kiln_cli PRIVATE KN_NO_LOCATIONS KILN_VERSION="${PROJECT_VERSION}")
 target_include_directories(kiln_cli PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(kiln_cli PRIVATE kiln m)
+target_link_libraries(kiln_cli PRIVATE kiln m ${CMAKE_DL_LIBS})
 set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
+
+# The program loads this module when mpirun has started it. Nothing else knows of MPI.
+if(KILN_MPI)
+    find_package(MPI QUIET COMPONENTS C)
+endif()
+if(KILN_MPI AND MPI_C_FOUND)
+    add_library(kiln_mpi MODULE frontend/cli/mpi/transport.c)
+    target_compile_definitions(kiln_mpi PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+    target_include_directories(kiln_mpi PRIVATE ${PROJECT_SOURCE_DIR})
+    target_link_libraries(kiln_mpi PRIVATE MPI::MPI_C)
+    set_target_properties(kiln_mpi PROPERTIES PREFIX "" OUTPUT_NAME kiln-mpi)
+endif()
 
 # A project gets the same names from FetchContent as from find_package.
 add_library(kiln::kiln ALIAS kiln)

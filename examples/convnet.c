@@ -55,7 +55,7 @@ static void train(kn_weights *weights, kn_weights *state, dataset *data) {
     kn_parameter_group undecayed = KN_GROUP_DEFAULTS;
     undecayed.pattern = "*.bias,*.norm.weight";
     undecayed.decay = 0;
-    kn_optimizer_options options = KN_ADAMW_DEFAULTS;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
     options.group_count = 1;
     options.groups = &undecayed;
     kn_output("loss", kn_adamw(loss, kn_affine(taken, -2e-3 / steps, 2e-3), &options));

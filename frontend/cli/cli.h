@@ -14,6 +14,8 @@ enum { EXIT_USAGE = 2 };
 
 _Noreturn void fail(const char *format, ...) PRINTF_LIKE(1);
 void note(const char *format, ...) PRINTF_LIKE(1);
+/* From now on, a rank other than 0 prints nothing but its failure, with its number. */
+void speak_as_rank(int rank);
 /* For library calls to fill in, and for `require` to report. */
 extern kn_error last_error;
 void require(bool ok);

@@ -80,8 +80,8 @@ const char *wrt_pattern(const arguments *a) {
 
 void add_optimizer(const arguments *a, kn_value loss) {
     kn_graph *g = kn_graph_of(loss);
-    kn_optimizer_options options = KN_SGD_DEFAULTS;
-    if (a->optimizer == OPTIMIZER_ADAMW) options = (kn_optimizer_options)KN_ADAMW_DEFAULTS;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
+
     options.pattern = wrt_pattern(a);
     if (!isnan(a->momentum)) options.momentum = a->momentum;
     if (!isnan(a->decay)) options.decay = a->decay;

@@ -9,11 +9,20 @@
 
 kn_error last_error;
 
-static void say(const char *format, va_list values) {
+static int speaker;
+
+void speak_as_rank(int rank) {
+    speaker = rank;
+    if (rank && !freopen("/dev/null", "w", stdout)) fail("cannot open /dev/null: %s", strerror(errno));
+}
+
+static void say(const char *form, va_list values) {
+    char *text = NULL, rank[32] = "";
+    if (speaker) snprintf(rank, sizeof rank, "rank %d: ", speaker);
     fflush(stdout);
-    fputs("kiln: ", stderr);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
+    if (vasprintf(&text, form, values) < 0) text = NULL;
+    fprintf(stderr, "kiln: %s%s\n", rank, text ? text : "out of memory"); /* at once, or ranks' lines would mix */
+    free(text);
 }
 
 void fail(const char *format, ...) {
@@ -27,7 +36,7 @@ void fail(const char *format, ...) {
 void note(const char *format, ...) {
     va_list values;
     va_start(values, format);
-    say(format, values);
+    if (!speaker) say(format, values);
     va_end(values);
 }
 

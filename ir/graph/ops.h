@@ -83,6 +83,7 @@ enum {
     X(WEAK,      "weak",      VIEW, 1, T_ANY, 0) /* a C scalar, which adopts the type of what it meets */ \
     X(FRESH,     "fresh",     VIEW, 1, T_ANY, 0) /* the same value as a node of its own; {unique number} */ \
     X(DETACH,    "detach",    VIEW, 1, T_REAL, 0) /* no derivative passes */ \
+    X(RANK_MEAN, "rank_mean", VIEW, 1, T_FLOAT, 0) /* the same value, but where a step is split; `name` orders it */ \
     X(BARRIER,   "barrier",   VIEW, 2, T_REAL, 0) /* the first operand, hidden from merging until the second is due */ \
     X(CHECK,     "check",     VIEW, 2, T_REAL, 0) /* the first operand; the run fails with `name` unless the second */ \
     X(CONCAT,   "concat",   STRUCTURED, -1, T_REAL, 0) /* {axis} */ \

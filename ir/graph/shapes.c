@@ -108,6 +108,7 @@ static bool infer_view(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_WINDOW: return infer_window(g, n, shape);
     case IR_SKEW: return skew_fits(n) || malformed(g, n);
     case IR_CHECK: return (n->name && n->operands[1]->dtype == KN_BOOL && n->operands[1]->rank == 0) || malformed(g, n);
+    case IR_RANK_MEAN: return (n->name && n->attr_count == 0) || malformed(g, n);
     default: return n->attr_count == (n->op == IR_FRESH) || malformed(g, n);
     }
 }

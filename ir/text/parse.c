@@ -184,7 +184,7 @@ static const ir_body *parse_body(parser *p, int depth) {
 static bool is_named_source(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
 
 static void parse_name(parser *p, ir_node *n) {
-    if (!is_named_source(n->op) && n->op != IR_CHECK && n->op != IR_EXTERN) return;
+    if (!is_named_source(n->op) && n->op != IR_CHECK && n->op != IR_RANK_MEAN && n->op != IR_EXTERN) return;
     n->name = scan_string(&p->s);
     if (n->op == IR_EXTERN && !is_c_identifier(n->name))
         scan_fail(&p->s, "the name \"%s\" is not a C identifier", n->name);

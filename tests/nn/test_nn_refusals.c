@@ -13,7 +13,7 @@ static void start(void) {
     g = kn_graph_new();
     conv = (kn_conv_options)KN_CONV_DEFAULTS;
     attention = (kn_attention_options)KN_ATTENTION_DEFAULTS;
-    optimizer = (kn_optimizer_options)KN_SGD_DEFAULTS;
+    optimizer = (kn_optimizer_options)KN_OPTIMIZER_DEFAULTS;
     group = (kn_parameter_group)KN_GROUP_DEFAULTS;
     w = kn_parameter("w", kn_ones(g, KN_F32, KN_SHAPE(3)));
     loss = kn_sum(w);
@@ -193,7 +193,7 @@ static void assignments_and_optimizers(void **state) {
 }
 
 static void train_list(int count, const kn_value *parameters, const kn_value *gradients) {
-    optimizer.count = count;
+    optimizer.parameter_count = count;
     optimizer.parameters = parameters;
     optimizer.gradients = gradients;
     kn_sgd(loss, rate, &optimizer);

@@ -135,12 +135,12 @@ static void lists_patterns_and_groups(void **state) {
     kn_parameter_group groups[] = {KN_GROUP_DEFAULTS, KN_GROUP_DEFAULTS};
     groups[0].pattern = "*.bias";
     groups[0].decay = 0;
-    groups[1].count = 2;
+    groups[1].parameter_count = 2;
     groups[1].parameters = p + 1;
     groups[1].rate = kn_scalar(g, 0.25);
-    kn_optimizer_options options = KN_SGD_DEFAULTS;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
     options.pattern = "a.*";
-    options.count = 2;
+    options.parameter_count = 2;
     options.parameters = p + 2;
     options.group_count = 2;
     options.groups = groups;
@@ -154,17 +154,33 @@ static void two_optimizers_keep_their_state_apart(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
     kn_value a = parameter(g, "critic.w", 5), b = parameter(g, "actor.w", 5), loss = kn_sub(a, b);
-    kn_optimizer_options options = KN_ADAM_DEFAULTS;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
     options.pattern = "critic.*";
     kn_adam(loss, kn_scalar(g, 1), &options);
     options.pattern = "actor.*";
     options.name = "second";
     kn_adam(loss, kn_scalar(g, 0.5), &options);
-    static const char *const names[] = {"adam.steps",   "adam.critic.w.mean",  "adam.critic.w.power",
-                                        "second.steps", "second.actor.w.mean", "second.actor.w.power"};
+    static const char *const names[] = {"adam.critic.w.steps",  "adam.critic.w.mean",  "adam.critic.w.power",
+                                        "second.actor.w.steps", "second.actor.w.mean", "second.actor.w.power"};
     assert_int_equal(kn_graph_count(g, KN_STATES), COUNT_OF(names));
     for (int i = 0; i < COUNT_OF(names); i++) assert_non_null(kn_graph_find(g, KN_STATES, names[i]));
     expect_variables(g, 2, 1e-7, NUMBERS(3, 6));
+}
+
+/* Each first step has the length of the rate; with a shared count, the second optimizer's would be shorter. */
+static void optimizers_in_two_entries_count_their_own_steps(void **state) {
+    (void)state;
+    kn_graph *graphs[] = {kn_graph_new(), kn_graph_new()};
+    kn_adam(parameter(graphs[0], "critic", 5), kn_scalar(graphs[0], 1), NULL);
+    kn_adam(parameter(graphs[1], "actor", 5), kn_scalar(graphs[1], 1), NULL);
+    kn_entry entries[] = {{.name = "critic", .graph = graphs[0]}, {.name = "actor", .graph = graphs[1]}};
+    kn_program *program = kn_compile_entries(2, entries, NULL, NULL);
+    kn_runner *runner = kn_runner_new(program, NULL, NULL);
+    for (int run = 0; run < 6; run++) assert_true(kn_run_entry(runner, run == 5, NULL, NULL, NULL));
+    assert_float_equal(get_number(kn_weights_find(kn_runner_weights(runner), "actor"), 0), 4, 1e-6);
+    kn_runner_free(runner);
+    kn_program_free(program);
+    for (int i = 0; i < 2; i++) kn_graph_free(graphs[i]);
 }
 
 static void gradients_stand_in_for_a_loss_and_the_rate_follows_a_schedule(void **state) {
@@ -172,8 +188,8 @@ static void gradients_stand_in_for_a_loss_and_the_rate_follows_a_schedule(void *
     kn_graph *g = kn_graph_new();
     kn_value p[] = {parameter(g, "a", 0), parameter(g, "b", 1)}, rate = kn_state("rate", kn_scalar(g, 1));
     kn_mul_assign(rate, kn_scalar(g, 0.5));
-    kn_optimizer_options options = KN_SGD_DEFAULTS;
-    options.count = 2;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
+    options.parameter_count = 2;
     options.parameters = p;
     options.gradients = (kn_value[]){kn_scalar(g, 0.1), NULL};
     assert_ptr_equal(kn_sgd(NULL, rate, &options), rate);
@@ -187,7 +203,7 @@ static void accumulation_steps_with_the_clipped_mean(void **state) {
     for (int runs = 2; runs <= 6; runs++) {
         kn_graph *g = kn_graph_new();
         kn_value w = parameter(g, "w", 0), n = kn_add_assign(kn_state("n", kn_integer(g, 0)), kn_integer(g, 1));
-        kn_optimizer_options options = KN_SGD_DEFAULTS;
+        kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
         options.accumulate = 3;
         options.momentum = 0.5;
         options.clip_norm = 4;
@@ -223,7 +239,7 @@ static void a_whole_step_agrees_in_all_modes_and_exported(void **state) {
     kn_set_training(g, true);
     kn_value x = kn_batch_norm(kn_linear(any_input(g, KN_F32, KN_SHAPE(6, 5)), "first", 9), "norm", 1e-5, 0.1);
     kn_value logits = kn_linear(kn_dropout(kn_silu(x), 0.25), "second", 3);
-    kn_optimizer_options options = KN_ADAMW_DEFAULTS;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
     options.pattern = "!first.bias"; /* the norm cancels it, and Adam would magnify its gradient's rounding */
     options.accumulate = 2;
     options.clip_norm = 0.1;
@@ -242,6 +258,7 @@ int main(void) {
         cmocka_unit_test(known_steps),
         cmocka_unit_test(lists_patterns_and_groups),
         cmocka_unit_test(two_optimizers_keep_their_state_apart),
+        cmocka_unit_test(optimizers_in_two_entries_count_their_own_steps),
         cmocka_unit_test(gradients_stand_in_for_a_loss_and_the_rate_follows_a_schedule),
         cmocka_unit_test(accumulation_steps_with_the_clipped_mean),
         cmocka_unit_test(clipping_takes_all_gradients_together),

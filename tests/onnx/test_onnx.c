@@ -135,7 +135,7 @@ static void trained_weights_are_written_back(void **unused) {
     for (int i = 0; i < 2; i++) {
         kn_onnx *model = opened(sources[i]);
         kn_graph *g = import_with(model, "batch", 2, NULL);
-        kn_optimizer_options options = KN_SGD_DEFAULTS;
+        kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
         options.pattern = "/fc/*";
         kn_sgd(kn_sum(kn_graph_find(g, KN_OUTPUTS, "y")), kn_scalar(g, 0.5), &options);
         kn_runner *runner = runner_for(g, FUSED, NULL, NULL);

@@ -116,8 +116,8 @@ static void add_measures(const arguments *a, const dataset *d, step *s, bool tra
         loss = kn_mean(loss);
         accuracy = find_accuracy(a, s->graph, s->rows);
     }
-    kn_output(measures[0], kn_cast(loss, KN_F32));
-    if (accuracy) kn_output(measures[1], kn_cast(accuracy, KN_F32));
+    kn_output(measures[0], kn_mean_across_ranks(kn_cast(loss, KN_F32), measures[0]));
+    if (accuracy) kn_output(measures[1], kn_mean_across_ranks(kn_cast(accuracy, KN_F32), measures[1]));
     s->has_accuracy = accuracy != NULL;
     if (trains) add_optimizer(a, loss);
 }
@@ -131,19 +131,36 @@ static void make_graphs(const trainer *t, model *m, dataset *d, int64_t batch) {
 }
 
 /* A column gets a buffer that each batch is gathered into. */
-static void bind_step(const trainer *t, const kn_program *program, dataset *d, step *s) {
-    int count = kn_program_count(program, s->entry, KN_INPUTS);
-    s->inputs = NEW(const void *, count);
-    for (int i = 0; i < count; i++) {
-        const kn_tensor *input = kn_program_tensor(program, s->entry, KN_INPUTS, i);
+static void bind_step(const trainer *t, dataset *d, step *s) {
+    int inputs = kn_program_count(t->program, s->entry, KN_INPUTS);
+    s->inputs = NEW(const void *, inputs);
+    for (int i = s == &t->update; i < inputs; i++) {
+        const kn_tensor *input = kn_program_tensor(t->program, s->entry, KN_INPUTS, i);
         kn_tensor *column = (kn_tensor *)find_tensor(d->columns, input->name);
+        if (column && s == &t->update) fail("the update reads \"%s\", which differs between ranks", input->name);
         if (column) *column = converted(column, input->dtype);
         s->inputs[i] = column ? allocate(bytes_of(input), 1) : input_data(input, find_tensor(t->fixed, input->name));
     }
-    s->outputs = output_buffers(program, s->entry);
-    int last = kn_program_count(program, s->entry, KN_OUTPUTS) - 1;
-    s->outputs[last - s->has_accuracy] = &s->loss;
-    if (s->has_accuracy) s->outputs[last] = &s->accuracy;
+    s->outputs = output_buffers(t->program, s->entry);
+    for (int i = 0; i < kn_program_count(t->program, s->entry, KN_OUTPUTS); i++) {
+        const char *name = kn_program_tensor(t->program, s->entry, KN_OUTPUTS, i)->name;
+        if (strcmp(name, measures[0]) == 0) s->outputs[i] = &s->loss;
+        if (strcmp(name, measures[1]) == 0) s->outputs[i] = &s->accuracy;
+    }
+}
+
+static void bind_update(trainer *t) {
+    bind_step(t, &t->training, &t->update);
+    t->exchanged = *kn_program_tensor(t->program, t->update.entry, KN_INPUTS, 0);
+    t->exchanged.shape.dims[0]++;
+    t->update.inputs[0] = t->exchanged.data = allocate(bytes_of(&t->exchanged), 1);
+    for (step *s = t->training.steps; s < t->training.steps + 2; s++)
+        if (s->rows) s->outputs[kn_program_count(t->program, s->entry, KN_OUTPUTS) - 1] = (void *)t->exchanged.data;
+}
+
+static void split_for_ranks(trainer *t, step *s) {
+    if (!t->update.graph) t->update.graph = keep_graph(kn_step_update(s->graph, &last_error));
+    s->graph = keep_graph(kn_step_gradients(s->graph, (double)s->rows, &last_error));
 }
 
 static int64_t batch_size(const trainer *t) {
@@ -159,7 +176,7 @@ static int64_t batch_size(const trainer *t) {
 static void compile_steps(trainer *t) {
     dataset *sets[] = {&t->training, &t->training, &t->validation, &t->validation};
     kn_graph *graphs[5] = {t->plain};
-    kn_entry entries[4];
+    kn_entry entries[5];
     int count = 0;
     for (int i = 0; i < 4; i++)
         if (sets[i]->steps[i % 2].rows) graphs[++count] = sets[i]->steps[i % 2].graph;
@@ -169,19 +186,23 @@ static void compile_steps(trainer *t) {
         bool trains = sets[i] == &t->training;
         if (!s->rows) continue;
         add_measures(t->a, sets[i], s, trains);
+        if (trains && t->ranks.transport) split_for_ranks(t, s);
         s->entry = count;
         entries[count++] =
             (kn_entry){format("step%d", i), s->graph, trains ? NULL : measures, trains ? 0 : 1 + s->has_accuracy};
     }
+    t->update.entry = count;
+    if (t->update.graph) entries[count++] = (kn_entry){.name = "update", .graph = t->update.graph};
     kn_compile_options options = compile_options(t->a);
     t->program = keep_program(kn_compile_entries(count, entries, &options, &last_error));
     t->runner = start_runner(t->a, t->program, weights);
     for (int i = 0; i < 4; i++)
-        if (sets[i]->steps[i % 2].rows) bind_step(t, t->program, sets[i], &sets[i]->steps[i % 2]);
+        if (sets[i]->steps[i % 2].rows) bind_step(t, sets[i], &sets[i]->steps[i % 2]);
+    if (t->update.graph) bind_update(t);
 }
 
-void prepare_trainer(trainer *t, const arguments *a) {
-    *t = (trainer){.a = a, .model = open_model(a->operands.at[0])};
+void prepare_trainer(trainer *t, const arguments *a, ranks r) {
+    *t = (trainer){.a = a, .ranks = r, .model = open_model(a->operands.at[0])};
     t->fixed = load_tensors(a->inputs, input_names(&t->model));
     if (find_tensor(t->fixed, a->label)) fail("the labels \"%s\" belong in --data, not in -i", a->label);
     if (a->label && !a->loss && !find_tensor(t->model.inputs, a->label))
@@ -211,4 +232,23 @@ const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_
     if (!kn_run_entry(t->runner, s->entry, s->inputs, s->outputs, &last_error))
         fail("in a batch of %s: %s", d->path, last_error.message);
     return s;
+}
+
+const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bool *stop) {
+    dataset *d = &t->training;
+    if (!t->ranks.transport) return run_batch(t, d, order, first);
+    int64_t own = first + t->ranks.own * d->batch, all = t->ranks.count * d->batch;
+    int64_t last = number_count(&t->exchanged) - 1;
+    if (own < d->rows) {
+        run_batch(t, d, order, own);
+    } else { /* it still counts a run, as it would after resuming from rank 0's checkpoint */
+        memset((void *)t->exchanged.data, 0, bytes_of(&t->exchanged));
+        shift_random_state(t, 0, 1);
+    }
+    set_number(t->exchanged.dtype, (void *)t->exchanged.data, last, *stop);
+    sum_over_ranks(&t->ranks, &t->exchanged);
+    *stop = get_number(&t->exchanged, last) != 0;
+    require(kn_run_entry(t->runner, t->update.entry, t->update.inputs, t->update.outputs, &last_error));
+    t->update.rows = d->rows - first < all ? d->rows - first : all;
+    return &t->update;
 }

@@ -19,9 +19,10 @@ static void ask_to_stop(int number) { stop_signal = number; }
 typedef struct session {
     trainer t;
     kn_progress progress; /* its loss is the mean over the current epoch so far, or over the last */
-    int64_t steps_per_epoch, last_step, *order;
+    int64_t rows_per_step, steps_per_epoch, last_step, *order;
     double saved_at, shown_at;
-    bool on_terminal;
+    const char *checkpoint; /* NULL on all ranks but the first */
+    bool on_terminal, stopping;
 } session;
 
 static void shuffle(int64_t *order, int64_t count, uint64_t seed, int64_t epoch) {
@@ -34,18 +35,20 @@ static void shuffle(int64_t *order, int64_t count, uint64_t seed, int64_t epoch)
     }
 }
 
-/* What has to stay the same for a checkpoint to make sense. The rate and the number of epochs may change. */
-static const char *settings_text(const trainer *t) {
+/* What has to stay the same for a checkpoint to make sense. The rate and the number of epochs may change, and
+ * so may the number of ranks, if their batches add up to the same. */
+static const char *settings_text(const session *s) {
     static const char *const optimizers[] = {"adam", "sgd", "adam", "adamw"};
     static const char *const losses[] = {"", " --loss cross_entropy", " --loss bce", " --loss mse"};
-    const arguments *a = t->a;
+    const arguments *a = s->t.a;
     return format("--of %s%s --wrt %s --optimizer %s --batch %" PRId64 " --seed %" PRIu64 " on %" PRId64 " rows", a->of,
-                  losses[a->loss], a->wrt.count ? wrt_pattern(a) : "*", optimizers[a->optimizer], t->training.batch,
-                  a->seed, t->training.rows);
+                  losses[a->loss], a->wrt.count ? wrt_pattern(a) : "*", optimizers[a->optimizer], s->rows_per_step,
+                  a->seed, s->t.training.rows);
 }
 
 static void resume(session *s) {
-    const char *path = s->t.a->checkpoint, *settings = settings_text(&s->t);
+    const arguments *a = s->t.a;
+    const char *path = s->checkpoint, *settings = settings_text(s);
     kn_weights *weights = kn_runner_weights(s->t.runner);
     if (path && access(path, F_OK) == 0) {
         kn_weights *saved = new_weights(0);
@@ -53,13 +56,17 @@ static void resume(session *s) {
         const char *earlier = kn_weights_metadata(saved, SETTINGS_KEY);
         if (earlier && strcmp(earlier, settings) != 0)
             fail("%s is from training with\n  %s\nand cannot be resumed with\n  %s\n"
-                 "To start afresh from its weights, give it as --weights and name another checkpoint.",
-                 path, earlier, settings);
+                 "%sTo start afresh from its weights, give it as --weights and name another checkpoint.",
+                 path, earlier, settings, s->t.ranks.count > 1 ? "(--batch is that of all ranks together.) " : "");
         require(kn_checkpoint_load(weights, kn_runner_state(s->t.runner), &s->progress, path, &last_error));
         if (s->progress.step < 0) fail("%s has a negative number of steps", path);
         printf("resuming from %s after %" PRId64 " steps\n", path, s->progress.step);
     }
     require(kn_weights_set_metadata(weights, SETTINGS_KEY, settings, &last_error));
+    start_from_first_rank(&s->t,
+                          format("%s for %" PRId64 " steps, --rate %g --momentum %g --decay %g --clip %g", settings,
+                                 s->last_step, a->rate, a->momentum, a->decay, a->clip),
+                          &s->progress);
 }
 
 /* The loss is from before its step, so the last step alone can ruin the weights unnoticed. */
@@ -74,7 +81,7 @@ static void require_numbers(const session *s) {
 }
 
 static void save_checkpoint(session *s) {
-    const char *path = s->t.a->checkpoint;
+    const char *path = s->checkpoint;
     if (path || s->progress.step == s->last_step) require_numbers(s);
     s->progress.epoch = s->progress.step / s->steps_per_epoch;
     if (path)
@@ -87,7 +94,7 @@ static void print_validation(session *s) {
     dataset *d = &s->t.validation;
     /* Random ops count the runs; putting that back keeps training the same with and without validation. */
     kn_weights *state = kn_runner_state(s->t.runner), *before = new_weights(0);
-    const kn_tensor *counter = kn_weights_find(state, "random.state");
+    const kn_tensor *counter = kn_weights_find(state, RANDOM_STATE);
     if (counter) require(kn_weights_set(before, counter, &last_error));
     double loss = 0, accuracy = 0;
     bool has_accuracy = true;
@@ -105,7 +112,8 @@ static void print_validation(session *s) {
 static void show_progress(session *s, int64_t epoch) {
     enum { WIDTH = 30 };
     double now = seconds_now();
-    if (now - s->shown_at < (s->on_terminal ? SECONDS_BETWEEN_REDRAWS : SECONDS_BETWEEN_LOG_LINES)) return;
+    if (s->t.ranks.own || now - s->shown_at < (s->on_terminal ? SECONDS_BETWEEN_REDRAWS : SECONDS_BETWEEN_LOG_LINES))
+        return;
     s->shown_at = now;
     int64_t done = s->progress.step - epoch * s->steps_per_epoch;
     char bar[WIDTH + 1] = {0};
@@ -119,8 +127,9 @@ static void clear_progress(const session *s) {
 }
 
 static void take_step(session *s) {
-    int64_t first = s->progress.step % s->steps_per_epoch * s->t.training.batch;
-    const step *done = run_batch(&s->t, &s->t.training, s->order, first);
+    int64_t first = s->progress.step % s->steps_per_epoch * s->rows_per_step;
+    s->stopping = stop_signal != 0;
+    const step *done = train_on_batches(&s->t, s->order, first, &s->stopping);
     s->progress.step++;
     if (!isfinite(done->loss)) {
         clear_progress(s);
@@ -134,14 +143,14 @@ static void run_epoch(session *s) {
     int64_t epoch = s->progress.step / s->steps_per_epoch, end = (epoch + 1) * s->steps_per_epoch;
     double began = s->shown_at = seconds_now();
     shuffle(s->order, s->t.training.rows, s->t.a->seed, epoch);
-    while (s->progress.step < end && s->progress.step < s->last_step && !stop_signal) {
+    while (s->progress.step < end && s->progress.step < s->last_step && !s->stopping) {
         take_step(s);
         show_progress(s, epoch);
-        if (s->t.a->checkpoint && seconds_now() - s->saved_at > SECONDS_BETWEEN_CHECKPOINTS) save_checkpoint(s);
+        if (s->checkpoint && seconds_now() - s->saved_at > SECONDS_BETWEEN_CHECKPOINTS) save_checkpoint(s);
     }
     clear_progress(s);
     save_checkpoint(s);
-    if (stop_signal) return;
+    if (s->stopping || s->t.ranks.own) return;
     printf("epoch %" PRId64 "/%" PRId64, epoch + 1, (s->last_step - 1) / s->steps_per_epoch + 1);
     if (s->progress.step < end)
         printf(", step %" PRId64 "/%" PRId64, s->progress.step % s->steps_per_epoch, s->steps_per_epoch);
@@ -176,12 +185,19 @@ static void check_destinations(const arguments *a) {
     if (!a->output && !a->checkpoint) note("without -o or --checkpoint, the result is not kept");
 }
 
-int command_train(const arguments *a) {
-    check_destinations(a);
-    session s = {.progress = KN_PROGRESS_DEFAULTS, .on_terminal = isatty(STDERR_FILENO)};
-    prepare_trainer(&s.t, a);
+int command_train(const arguments *given) {
+    ranks r = join_ranks();
+    arguments own = *given;
+    const arguments *a = &own;
+    if (!own.threads) own.threads = kn_available_cores() > r.sharers ? kn_available_cores() / r.sharers : 1;
+    if (!r.own) check_destinations(a);
+    session s = {.progress = KN_PROGRESS_DEFAULTS,
+                 .checkpoint = r.own ? NULL : a->checkpoint,
+                 .on_terminal = !r.own && isatty(STDERR_FILENO)};
+    prepare_trainer(&s.t, a, r);
     s.order = NEW(int64_t, s.t.training.rows);
-    s.steps_per_epoch = (s.t.training.rows - 1) / s.t.training.batch + 1;
+    s.rows_per_step = s.t.training.batch * r.count;
+    s.steps_per_epoch = (s.t.training.rows - 1) / s.rows_per_step + 1;
     s.last_step = (a->epochs ? a->epochs : 1) * s.steps_per_epoch;
     if (a->steps && (!a->epochs || a->steps < s.last_step)) s.last_step = a->steps;
     resume(&s);
@@ -190,11 +206,11 @@ int command_train(const arguments *a) {
     if (a->checkpoint) sigaction(SIGINT, &once, NULL);
     if (a->checkpoint) sigaction(SIGTERM, &once, NULL);
     if (s.progress.step >= s.last_step) puts("no steps are left to take; --epochs counts from the very start");
-    while (s.progress.step < s.last_step && !stop_signal) run_epoch(&s);
-    if (stop_signal) {
+    while (s.progress.step < s.last_step && !s.stopping) run_epoch(&s);
+    if (s.stopping)
         note("stopped after %" PRId64 " steps; the same command resumes from %s", s.progress.step, a->checkpoint);
-        raise(stop_signal);
-    }
-    if (a->output) save_result(&s.t, a->output);
-    return EXIT_SUCCESS;
+    if (a->output && !r.own && !s.stopping) save_result(&s.t, a->output);
+    leave_ranks(&r);
+    if (s.stopping && stop_signal) raise(stop_signal);
+    return s.stopping ? EXIT_FAILURE : EXIT_SUCCESS;
 }

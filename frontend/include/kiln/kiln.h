@@ -4,6 +4,7 @@
 
 #include "kiln/batch.h"
 #include "kiln/binding.h"
+#include "kiln/data_parallel.h"
 #include "kiln/debug.h"
 #include "kiln/export.h"
 #include "kiln/files.h"

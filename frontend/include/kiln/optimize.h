@@ -45,7 +45,7 @@ KN_API const kn_value *kn_select_parameters(kn_graph *graph, const char *pattern
 typedef struct kn_parameter_group {
     size_t size;
     const char *pattern;
-    int count;
+    int parameter_count;
     const kn_value *parameters;
     kn_value rate; /* NULL for the optimizer's */
     double decay;  /* NaN for the optimizer's */
@@ -56,7 +56,7 @@ typedef struct kn_optimizer_options {
     size_t size;
     const char *name;    /* the prefix of its state; NULL for "sgd", "adam" or "adamw" */
     const char *pattern; /* trains the parameters that fit it and those of the list; with neither, all */
-    int count;
+    int parameter_count;
     const kn_value *parameters;
     const kn_value *gradients; /* in place of the loss, which may then be NULL: one for each of the list, or NULL */
     int group_count;
@@ -68,7 +68,6 @@ typedef struct kn_optimizer_options {
     bool nesterov;                    /* SGD */
     double beta1, beta2, eps;         /* Adam and AdamW */
 } kn_optimizer_options;
-typedef kn_optimizer_options kn_sgd_options, kn_adam_options;
 #define KN_OPTIMIZER_DEFAULTS                                                                                          \
     {sizeof(kn_optimizer_options),                                                                                     \
      NULL,                                                                                                             \
@@ -86,13 +85,11 @@ typedef kn_optimizer_options kn_sgd_options, kn_adam_options;
      0.9,                                                                                                              \
      0.999,                                                                                                            \
      1e-8}
-#define KN_SGD_DEFAULTS KN_OPTIMIZER_DEFAULTS
-#define KN_ADAM_DEFAULTS KN_OPTIMIZER_DEFAULTS
-#define KN_ADAMW_DEFAULTS KN_OPTIMIZER_DEFAULTS
 
 /* Stochastic gradient descent, as PyTorch's. With momentum, its state is NAME.PARAMETER.velocity. */
 KN_API kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *options);
-/* Adam, as PyTorch's: the decay is added to the gradient. Its state is NAME.steps, NAME.PARAMETER.mean and .power. */
+/* Adam, as PyTorch's: the decay is added to the gradient. Its state is NAME.PARAMETER.mean and .power, and one count,
+ * NAME.PARAMETER.steps of the parameter whose name sorts first. So optimizers of different parameters share nothing. */
 KN_API kn_value kn_adam(kn_value loss, kn_value rate, const kn_optimizer_options *options);
 /* Adam, but each step first multiplies the parameter by 1 - rate * decay. */
 KN_API kn_value kn_adamw(kn_value loss, kn_value rate, const kn_optimizer_options *options);

@@ -50,7 +50,7 @@ static bool begin_optimizer(const char *name, kn_value loss, kn_value rate) {
 
 kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *given) {
     if (!begin_optimizer("sgd", loss, rate)) return refused(loss ? loss : rate);
-    kn_optimizer_options o = KN_SGD_DEFAULTS;
+    kn_optimizer_options o = KN_OPTIMIZER_DEFAULTS;
     if (!READ_OPTIONS(o, given)) return refuse(rate, OPTIONS_NOT_INITIALISED);
     if (!(o.momentum >= 0)) return refuse(rate, "the momentum must not be negative, but is %g", o.momentum);
     if (o.nesterov && o.momentum == 0) return refuse(rate, "Nesterov's method needs a momentum");
@@ -60,7 +60,7 @@ kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *given)
 static kn_value adam(const char *name, void (*step)(update *), double decay, kn_value loss, kn_value rate,
                      const kn_optimizer_options *given) {
     if (!begin_optimizer(name, loss, rate)) return refused(loss ? loss : rate);
-    kn_optimizer_options o = KN_ADAM_DEFAULTS;
+    kn_optimizer_options o = KN_OPTIMIZER_DEFAULTS;
     if (!READ_OPTIONS(o, given)) return refuse(rate, OPTIONS_NOT_INITIALISED);
     if (!(o.beta1 >= 0 && o.beta1 < 1 && o.beta2 >= 0 && o.beta2 < 1))
         return refuse(rate, "the betas must be in [0, 1), not %g and %g", o.beta1, o.beta2);

@@ -59,17 +59,17 @@ static void check_options(const optimizer *o) {
     const kn_optimizer_options *options = o->options;
     check_rate(g, o->rate);
     check_decay(g, options->decay);
-    check_list(g, options->count, options->parameters);
+    check_list(g, options->parameter_count, options->parameters);
     if (!(options->clip_norm >= 0)) ir_fail(g, "clip_norm must not be negative, but is %g", options->clip_norm);
     if (options->accumulate < 1) ir_fail(g, "accumulate must be at least 1, not %" PRId64, options->accumulate);
-    if (options->gradients && (options->pattern || !options->count))
+    if (options->gradients && (options->pattern || !options->parameter_count))
         ir_fail(g, "gradients need a list of their parameters, and no pattern");
     if (options->group_count < 0 || (options->group_count && !options->groups))
         ir_fail(g, "a list of %d groups is missing", options->group_count);
     for (int i = 0; i < options->group_count && !ir_failed(g); i++) {
         kn_parameter_group group = group_at(o, i);
-        check_list(g, group.count, group.parameters);
-        if (!group.pattern && !group.count) ir_fail(g, "group %d has neither a pattern nor a list", i);
+        check_list(g, group.parameter_count, group.parameters);
+        if (!group.pattern && !group.parameter_count) ir_fail(g, "group %d has neither a pattern nor a list", i);
         if (group.pattern) kn_select_parameters(g, group.pattern, &(int){0});
         if (group.rate) check_rate(g, group.rate);
         check_decay(g, group.decay);
@@ -79,7 +79,8 @@ static void check_options(const optimizer *o) {
 static kn_parameter_group group_of(const optimizer *o, ir_node *parameter) {
     for (int i = 0; i < o->options->group_count; i++) {
         kn_parameter_group group = group_at(o, i);
-        if (is_listed(parameter, group.count, group.parameters) || kn_matches(parameter, group.pattern)) return group;
+        if (is_listed(parameter, group.parameter_count, group.parameters) || kn_matches(parameter, group.pattern))
+            return group;
     }
     return (kn_parameter_group)KN_GROUP_DEFAULTS;
 }
@@ -88,10 +89,11 @@ static void select_parameters(optimizer *o) {
     const kn_optimizer_options *options = o->options;
     int count = 0;
     const kn_value *matching =
-        options->pattern || !options->count ? kn_select_parameters(o->graph, options->pattern, &count) : NULL;
-    for (int i = 0; i < options->count; i++) o->parameters[o->count++] = options->parameters[i];
+        options->pattern || !options->parameter_count ? kn_select_parameters(o->graph, options->pattern, &count) : NULL;
+    for (int i = 0; i < options->parameter_count; i++) o->parameters[o->count++] = options->parameters[i];
     for (int i = 0; i < count; i++)
-        if (dtype_is_inexact(matching[i]->dtype) && !is_listed(matching[i], options->count, options->parameters))
+        if (dtype_is_inexact(matching[i]->dtype) &&
+            !is_listed(matching[i], options->parameter_count, options->parameters))
             o->parameters[o->count++] = matching[i];
 }
 
@@ -123,7 +125,7 @@ static void find_gradients(optimizer *o, kn_value loss) {
     for (int i = 0; i < count; i++) {
         if (!o->gradients[i]) continue;
         o->parameters[o->count] = o->parameters[i];
-        o->gradients[o->count++] = ir_widen(o->gradients[i]);
+        o->gradients[o->count++] = kn_mean_across_ranks(ir_widen(o->gradients[i]), o->parameters[i]->name);
     }
     if (!o->count) ir_fail(g, "the loss depends on no parameter that is to be trained");
 }
@@ -160,8 +162,12 @@ static ir_node *state(const optimizer *o, const char *name, const char *suffix, 
     return declare_variable(IR_STATE, name, ir_like(like, 0));
 }
 
-static ir_node *counter(const optimizer *o, const char *name) {
-    return state(o, name, NULL, ir_full(o->graph, KN_I64, IR_NO_DIMS, 0));
+/* Named after a parameter, so that optimizers of other parameters, in other graphs too, count for themselves. */
+static ir_node *counter(const optimizer *o, const char *suffix) {
+    const char *first = o->parameters[0]->name;
+    for (int i = 1; i < o->count; i++)
+        if (strcmp(o->parameters[i]->name, first) < 0) first = o->parameters[i]->name;
+    return state(o, first, suffix, ir_full(o->graph, KN_I64, IR_NO_DIMS, 0));
 }
 
 static void assign_if_due(const optimizer *o, ir_node *variable, ir_node *value) {

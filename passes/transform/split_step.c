@@ -1,0 +1,140 @@
+/* Cuts a training step at its RANK_MEAN nodes, into what comes before the ranks' exchange and what comes after. The
+ * buffer between them holds each value times the rank's weight, and then the weight, so one sum gives all the means. */
+#include "passes/transform/split_step.h"
+#include "ir/graph/build.h"
+#include "ir/graph/walk.h"
+#include <stdlib.h>
+#include <string.h>
+
+#define BUFFER_NAME "gradients"
+
+enum { AFTER_MEAN = 1, OF_ONE_RANK = 2 }; /* the second: it reads an input or draws a random number */
+
+typedef struct cut {
+    ir_graph *g;
+    ir_map flags;
+    ir_list means; /* in the order of the buffer */
+    kn_dtype dtype;
+} cut;
+
+static int flags_of(const cut *c, const ir_node *n) { return *(const int *)ir_map_get(&c->flags, n); }
+
+static int by_name(const void *a, const void *b) {
+    const ir_node *x = *(ir_node *const *)a, *y = *(ir_node *const *)b;
+    return x->name != y->name ? strcmp(x->name, y->name) : x->id - y->id;
+}
+
+static cut find_cut(ir_graph *g) {
+    cut c = {g, {.arena = &g->scratch}, .dtype = KN_F32};
+    ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
+    EACH (n, nodes) {
+        int flags = n->op == IR_INPUT || n->op == IR_KEY ? OF_ONE_RANK : 0;
+        for (int i = 0; i < n->operand_count; i++) flags |= flags_of(&c, n->operands[i]);
+        if (n->op == IR_RANK_MEAN) {
+            if (flags & AFTER_MEAN)
+                ir_fail(g, "the mean of \"%s\" needs another mean, and so a second exchange", n->name);
+            flags = AFTER_MEAN;
+            if (n->dtype == KN_F64) c.dtype = KN_F64;
+            LIST_PUSH(&g->scratch, c.means, n);
+        }
+        ir_map_put(&c.flags, n, arena_copy(&g->scratch, &flags, sizeof flags));
+    }
+    if (!c.means.count) ir_fail(g, "the graph is no training step: it has no optimizer and no kn_mean_across_ranks");
+    qsort((void *)c.means.items, (size_t)c.means.count, sizeof(ir_node *), by_name);
+    return c;
+}
+
+/* What depends on variables alone, such as a count of steps, comes last too: both halves may read the old value. */
+static bool is_assigned_first(const cut *c, const ir_variable *v) {
+    return v->update && flags_of(c, v->update) == OF_ONE_RANK;
+}
+
+static ir_list second_half(const cut *c) {
+    ir_graph *g = c->g;
+    ir_list roots = {0};
+    ir_map means = {.arena = &g->scratch};
+    EACH (mean, c->means) ir_map_put(&means, mean, mean);
+    EACH (output, g->outputs)
+        if (flags_of(c, output.value) & AFTER_MEAN) LIST_PUSH(&g->scratch, roots, output.value);
+    EACH (v, g->variables)
+        if (v->update && !is_assigned_first(c, v)) LIST_PUSH(&g->scratch, roots, v->update);
+    return ir_walk(&g->scratch, roots.count, roots.items, &means);
+}
+
+static void check_cut(const cut *c) {
+    ir_graph *g = c->g;
+    if (names_get(&g->outputs_by_name, BUFFER_NAME) || names_get(&g->inputs_by_name, BUFFER_NAME))
+        ir_fail(g, "the name \"" BUFFER_NAME "\" is needed for the buffer");
+    EACH (v, g->variables)
+        if (v->node->op == IR_PARAMETER && is_assigned_first(c, v))
+            ir_fail(g, "\"%s\" is updated from one rank's data; pass its gradient through kn_mean_across_ranks",
+                    v->node->name);
+    ir_list nodes = second_half(c);
+    EACH (n, nodes) {
+        bool is_variable = n->op == IR_PARAMETER || n->op == IR_STATE;
+        if (n->op == IR_KEY) ir_fail(g, "the update draws random numbers, which would differ between ranks");
+        if (n->op == IR_INPUT && n->size > 1)
+            ir_fail(g, "the update reads the input \"%s\", which is no scalar and would differ between ranks", n->name);
+        if (is_variable && is_assigned_first(c, ir_find_variable(g, n->name)))
+            ir_fail(g, "the update reads \"%s\", which each rank sets from its own data", n->name);
+    }
+}
+
+static void keep_first_half(const cut *c, double weight) {
+    ir_graph *g = c->g;
+    ir_node **parts = ir_nodes(g, c->means.count + 1);
+    EACH (mean, c->means) {
+        g->origin = mean->origin;
+        parts[mean_at] = ir_with(IR_MUL, ir_cast(ir_reshape(mean->operands[0], IR_DIMS(mean->size)), c->dtype), weight);
+    }
+    parts[c->means.count] = ir_full(g, c->dtype, IR_DIMS(1), weight);
+    ir_add_output(g, BUFFER_NAME, ir_concat(c->means.count + 1, parts, 0));
+}
+
+static void keep_second_half(const cut *c, ir_list read) {
+    ir_graph *g = c->g;
+    ir_list inputs = g->inputs;
+    int64_t size = 0, start = 0;
+    EACH (mean, c->means) size += mean->size;
+    g->inputs = (ir_list){0};
+    g->inputs_by_name = (name_table){0};
+    g->origin = c->means.items[0]->origin;
+    ir_node *buffer = ir_declare(g, IR_INPUT, BUFFER_NAME, c->dtype, 1, (int64_t[]){size + 1});
+    EACH (input, inputs)
+        EACH (n, read)
+            if (n == input) ir_declare(g, IR_INPUT, n->name, n->dtype, n->rank, n->shape);
+    ir_node *total = ir_reshape(ir_slice(buffer, 0, size, 1, 1), IR_NO_DIMS);
+    total = ir_check(total, ir_binary(IR_LT, ir_like(total, 0), total),
+                     "the buffer's last element, the ranks' total weight, is not positive");
+    ir_node *share = ir_binary(IR_DIV, ir_like(total, 1), total);
+    ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
+    EACH (mean, c->means) {
+        ir_node *sum = ir_reshape(ir_slice(buffer, 0, start, mean->size, 1), ir_dims_of(mean));
+        ir_map_put(&r.map, mean, ir_cast(ir_binary(IR_MUL, sum, ir_broadcast(share, ir_dims_of(mean))), mean->dtype));
+        start += mean->size;
+    }
+    for (int i = 0; i < g->outputs.count; i++) g->outputs.items[i].value = ir_rewrite(&r, g->outputs.items[i].value);
+    EACH (v, g->variables)
+        if (v->update) v->update = ir_rewrite(&r, v->update);
+}
+
+void split_step(ir_graph *g, void *context) {
+    const step_half *half = context;
+    cut c = find_cut(g);
+    check_cut(&c);
+    ir_list read = second_half(&c);
+    const ir_output *outputs = g->outputs.items;
+    int output_count = g->outputs.count;
+    memset(&g->outputs, 0, sizeof g->outputs);
+    g->outputs_by_name = (name_table){0};
+    for (int i = 0; i < output_count; i++)
+        if ((bool)(flags_of(&c, outputs[i].value) & AFTER_MEAN) == half->second)
+            ir_add_output(g, outputs[i].name, outputs[i].value);
+    EACH (v, g->variables)
+        if (is_assigned_first(&c, v) == half->second) v->update = NULL;
+    if (half->second)
+        keep_second_half(&c, read);
+    else
+        keep_first_half(&c, half->weight);
+    g->origin = NULL;
+}

@@ -1,0 +1,10 @@
+#pragma once
+#include "ir/graph/graph.h"
+
+typedef struct step_half {
+    bool second;
+    double weight; /* for the first */
+} step_half;
+
+/* For ir_guarded, with a step_half: turns a private copy of a step into that half. */
+void split_step(ir_graph *g, void *half);

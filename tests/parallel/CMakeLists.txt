@@ -1,0 +1,5 @@
+add_executable(mpi_training mpi_training.c ../cli/shell.c)
+target_link_libraries(mpi_training PRIVATE test_support)
+target_compile_definitions(mpi_training PRIVATE BUILD_DIR="${PROJECT_BINARY_DIR}")
+add_test(NAME mpi_training COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in_loopback.sh $<TARGET_FILE:mpi_training> CONFIGURATIONS long)
+set_tests_properties(mpi_training PROPERTIES TIMEOUT 600 RUN_SERIAL ON)

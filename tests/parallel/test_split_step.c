@@ -1,0 +1,180 @@
+/* A step split for several ranks, with the ranks played by runners of this process. */
+#include "tests/support/expect.h"
+
+enum { ROWS = 7, WIDTH = 3, STEPS = 6, MOST_NUMBERS = 128 };
+
+typedef kn_value (*optimizer)(kn_value loss, kn_value rate, const kn_optimizer_options *options);
+typedef struct recipe {
+    optimizer optimize;
+    kn_dtype dtype;
+    double clip_norm;
+    int64_t accumulate;
+    bool complex_gain;
+} recipe;
+
+/* Its rate is an input times a schedule that follows a counter. */
+static kn_graph *step_for(const recipe *r, int64_t rows) {
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_cast(kn_input(g, "x", KN_F64, KN_SHAPE(rows, WIDTH)), r->dtype);
+    kn_value rate = kn_input(g, "rate", KN_F32, KN_SCALAR), taken = kn_state("taken", kn_ones(g, KN_F32, KN_SCALAR));
+    kn_value y = kn_linear(kn_tanh(kn_linear(x, "hidden", 4)), "head", WIDTH);
+    if (r->complex_gain) y = kn_mul(y, kn_parameter("gain", kn_normal(g, KN_C64, KN_SHAPE(WIDTH), 0, 1)));
+    kn_value loss = kn_mean(kn_mse(y, kn_square(x)));
+    kn_output("loss", kn_mean_across_ranks(kn_cast(loss, KN_F32), "loss"));
+    kn_add_assign(taken, kn_scalar(g, 1));
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
+    options.clip_norm = r->clip_norm;
+    options.accumulate = r->accumulate;
+    r->optimize(loss, kn_div(rate, taken), &options);
+    return g;
+}
+
+static kn_runner *runner_of(int count, kn_graph **graphs, kn_mode mode) {
+    kn_error error = {0};
+    kn_entry entries[] = {{.name = "first", .graph = graphs[0]}, {.name = "second", .graph = graphs[count - 1]}};
+    kn_compile_options options = KN_COMPILE_DEFAULTS;
+    options.mode = mode;
+    kn_program *program = kn_compile_entries(count, entries, &options, &error);
+    kn_runner *runner = kn_runner_new(program, NULL, &error);
+    if (!runner) fail_msg("%s", error.message);
+    kn_program_free(program);
+    for (int i = 0; i < count; i++) kn_graph_free(graphs[i]);
+    return runner;
+}
+
+/* By way of text, since a saved step has to split too. */
+static kn_runner *rank_for(const recipe *r, int64_t rows, kn_mode mode, kn_tensor *buffer) {
+    kn_graph *built = step_for(r, rows);
+    char *text = kn_graph_text(built, NULL);
+    assert_non_null(text);
+    kn_graph *step = kn_graph_parse(text, strlen(text), NULL);
+    kn_graph *halves[] = {kn_step_gradients(step, (double)rows, NULL), kn_step_update(step, NULL)};
+    kn_value flat = kn_graph_find(halves[0], KN_OUTPUTS, "gradients");
+    assert_in_range(kn_dim(flat, 0), 1, MOST_NUMBERS);
+    assert_int_equal(kn_dtype_of(flat), r->dtype);
+    assert_int_equal(kn_graph_count(halves[1], KN_INPUTS), 2);
+    *buffer = (kn_tensor){"", r->dtype, kn_shape_of(flat), buffer->data};
+    kn_free(text);
+    kn_graph_free(built);
+    kn_graph_free(step);
+    return runner_of(2, halves, mode);
+}
+
+static void expect_close(const kn_weights *want, const kn_weights *got, double tolerance) {
+    assert_int_equal(kn_weights_count(want), kn_weights_count(got));
+    for (int i = 0; i < kn_weights_count(want); i++) {
+        const kn_tensor *a = kn_weights_at(want, i), *b = kn_weights_find(got, a->name);
+        for (int64_t at = 0; at < number_count(a); at++)
+            if (!(fabs(get_number(a, at) - get_number(b, at)) <= tolerance))
+                fail_msg("%s: %.17g and %.17g", a->name, get_number(a, at), get_number(b, at));
+    }
+}
+
+static void expect_ranks_match_one(const recipe *r, kn_mode mode) {
+    const int64_t shares[] = {5, ROWS - 5};
+    double x[ROWS][WIDTH], flat[2][MOST_NUMBERS];
+    float rate = 0.1F, whole_loss, loss;
+    kn_tensor buffers[] = {{.data = flat[0]}, {.data = flat[1]}};
+    kn_runner *whole = runner_of(1, (kn_graph *[]){step_for(r, ROWS)}, KN_REFERENCE);
+    kn_runner *ranks[] = {rank_for(r, shares[0], mode, &buffers[0]), rank_for(r, shares[1], mode, &buffers[1])};
+    uint64_t seed = 1;
+    for (int step = 0; step < STEPS; step++) {
+        for (int i = 0; i < ROWS * WIDTH; i++) x[i / WIDTH][i % WIDTH] = 2 * next_unit(&seed) - 1;
+        assert_true(kn_run(whole, (const void *[]){x, &rate}, (void *[]){&whole_loss}, NULL));
+        for (int i = 0; i < 2; i++)
+            assert_true(kn_run(ranks[i], (const void *[]){x[i * shares[0]], &rate}, (void *[]){flat[i]}, NULL));
+        for (int64_t at = 0; at < number_count(buffers); at++)
+            set_number(buffers, at, get_number(&buffers[0], at) + get_number(&buffers[1], at));
+        for (int i = 0; i < 2; i++)
+            assert_true(kn_run_entry(ranks[i], 1, (const void *[]){flat[0], &rate}, (void *[]){&loss}, NULL));
+        assert_float_equal(loss, whole_loss, 1e-6);
+    }
+    double tolerance = r->dtype == KN_F64 ? 1e-13 : 2e-6;
+    expect_close(kn_runner_weights(whole), kn_runner_weights(ranks[0]), tolerance);
+    expect_close(kn_runner_state(whole), kn_runner_state(ranks[0]), tolerance);
+    expect_close(kn_runner_weights(ranks[0]), kn_runner_weights(ranks[1]), 0);
+    kn_error error = {0};
+    memset(flat, 0, sizeof flat);
+    assert_false(kn_run_entry(ranks[0], 1, (const void *[]){flat[0], &rate}, (void *[]){&loss}, &error));
+    assert_non_null(strstr(error.message, "total weight"));
+    expect_close(kn_runner_weights(ranks[0]), kn_runner_weights(ranks[1]), 0);
+    kn_runner_free(whole);
+    for (int i = 0; i < 2; i++) kn_runner_free(ranks[i]);
+}
+
+static void ranks_with_unequal_rows_match_the_whole_batch(void **state) {
+    (void)state;
+    const recipe recipes[] = {
+        {kn_sgd, KN_F32, 0, 1, false}, {kn_adam, KN_F64, 0.05, 1, false}, {kn_adamw, KN_F32, 0.5, 2, true}};
+    for (int i = 0; i < 3; i++)
+        for (kn_mode mode = KN_FUSED; mode <= KN_REFERENCE; mode++) expect_ranks_match_one(&recipes[i], mode);
+}
+
+static void a_rank_keeps_its_own_statistics(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_set_training(g, true);
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2, 1));
+    kn_sgd(kn_output("loss", kn_sum(kn_dropout(kn_batch_norm(x, "norm", 1e-5, 0.5), 0.5))), kn_scalar(g, 1), NULL);
+    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, 1, NULL), kn_step_update(g, NULL)}, KN_FUSED);
+    float loss, flat[3];
+    assert_true(kn_run(rank, (const void *[]){(float[]){2, 6}}, (void *[]){&loss, flat}, NULL));
+    assert_true(get_number(kn_weights_find(kn_runner_state(rank), "norm.running_mean"), 0) == 2 && flat[2] == 1);
+    assert_true(get_number(kn_weights_find(kn_runner_weights(rank), "norm.bias"), 0) == 0);
+    kn_runner_free(rank);
+    kn_graph_free(g);
+}
+
+static void expect_no_split(kn_graph *g, const char *part) {
+    for (int half = 0; half < 2; half++) {
+        kn_error error = {0};
+        assert_null(half ? kn_step_update(g, &error) : kn_step_gradients(g, 1, &error));
+        if (!strstr(error.message, part)) fail_msg("%s", error.message);
+    }
+    kn_graph_free(g);
+}
+
+static void steps_that_would_drift_apart_are_refused(void **state) {
+    (void)state;
+    static const char *const complaints[] = {"no training step",        "\"v\" is updated from one rank's data",
+                                             "random numbers",          "reads the input \"x\"",
+                                             "reads \"seen\"",          "second exchange",
+                                             "is needed for the buffer"};
+    for (int i = 0; i < 7; i++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2)), zeros = kn_zeros_like(x), w = kn_parameter("w", zeros);
+        kn_value mean = kn_mean_across_ranks(x, "x"), seen = kn_state("seen", zeros);
+        kn_value changes[] = {x,
+                              mean,
+                              kn_add(mean, kn_uniform(g, KN_F32, KN_SHAPE(2), 0, 1)),
+                              kn_add(mean, x),
+                              kn_add(mean, seen),
+                              kn_mean_across_ranks(kn_mul(mean, x), "again"),
+                              mean};
+        kn_add_assign(seen, x);
+        kn_sub_assign(w, changes[i]);
+        if (i == 1) kn_sub_assign(kn_parameter("v", zeros), x);
+        if (i == 6) kn_output("gradients", x);
+        expect_no_split(g, complaints[i]);
+    }
+    kn_error error = {0};
+    kn_graph *g = step_for(&(recipe){kn_sgd, KN_F32, 0, 1, false}, 1);
+    assert_null(kn_step_gradients(g, 0, &error));
+    assert_non_null(strstr(error.message, "weight must be positive"));
+    kn_mean_across_ranks(kn_integer(g, 1), "count");
+    expect_refusal(g, "is not floating");
+}
+
+static void an_unsplit_mean_is_its_value(void **state) {
+    (void)state;
+    kn_value x = given_f32(kn_graph_new(), NUMBERS(1, -2));
+    expect_values(kn_grad(kn_sum(kn_square(kn_mean_across_ranks(x, "x"))), x), 0, NUMBERS(2, -4));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(ranks_with_unequal_rows_match_the_whole_batch),
+                                       cmocka_unit_test(a_rank_keeps_its_own_statistics),
+                                       cmocka_unit_test(steps_that_would_drift_apart_are_refused),
+                                       cmocka_unit_test(an_unsplit_mean_is_its_value)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
