@@ -20,7 +20,7 @@ kn_graph *training_step(void) {
     kn_parameter_group biases = KN_GROUP_DEFAULTS;
     biases.pattern = "*.bias,!features.*";
     biases.decay = 0;
-    kn_optimizer_options options = KN_ADAMW_DEFAULTS;
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
     options.pattern = "head.*,features.conv.weight";
     options.group_count = 1;
     options.groups = &biases;
