@@ -12,8 +12,9 @@ extern "C" {
 
 typedef struct kn_onnx kn_onnx;
 
-/* Reads a model, and its external data files, which have to lie inside the model's folder. The files must not be
- * changed in place until kn_onnx_free. Any number of threads may then import or save it at once. */
+/* Reads a model, and its external data files, which have to lie inside the model's folder, or beside its target if it
+ * is a link. The files must not be changed in place until kn_onnx_free. Any number of threads may then import or save
+ * it at once. */
 KN_API kn_onnx *kn_onnx_open(const char *path, kn_error *error);
 /* The same for a model without external data, in memory that stays unchanged until kn_onnx_free. */
 KN_API kn_onnx *kn_onnx_parse(const void *data, size_t bytes, kn_error *error);
