@@ -25,9 +25,11 @@ void engine_run(const engine *e);
 double engine_time(const engine *e, double seconds);
 void engine_free(engine *e);
 
-/* What all cores reach, in operations or bytes a second: multiply-adds in registers; a copy within so many bytes. */
+/* What all cores reach, in operations or bytes a second: multiply-adds in registers; a copy within so many bytes;
+ * reading so many, in the number of streams that is fastest. */
 double peak_flops(void);
 double peak_bandwidth(size_t bytes);
+double peak_reading(size_t bytes);
 
 /* Answers compare.py on standard input and output. */
 void serve(bool from_onnx);

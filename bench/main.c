@@ -7,6 +7,7 @@
 #define ROUND_SECONDS 0.03
 #define USAGE                                                                                                          \
     "usage: kiln_bench [--variants | --profile | --blas | --show] [WORKLOAD...]\n"                                     \
+    "       kiln_bench --read BYTES\n"                                                                                 \
     "KILN_BENCH_CPU=x86-64-v3 compiles for an older CPU.\n"
 
 const workload *find_workload(const char *name) {
@@ -91,6 +92,10 @@ int main(int argc, char **argv) {
     chosen.cpu = getenv("KILN_BENCH_CPU");
     if (strncmp(option, "--serve", 7) == 0) {
         serve(strcmp(option, "--serve-onnx") == 0);
+        return 0;
+    }
+    if (strcmp(option, "--read") == 0 && argc == 3) {
+        printf("%.1f GB/s\n", 1e-9 * peak_reading(strtoull(argv[2], NULL, 10)));
         return 0;
     }
     if (*option && act == measure && !other_shapes) {

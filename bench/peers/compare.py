@@ -5,16 +5,18 @@ Each engine is a process that is stopped while another is timed, so that no idle
 
 import argparse
 import os
-import shutil
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 from suite import NAMES
 
 HERE = Path(__file__).resolve().parent
@@ -89,23 +91,25 @@ def measure(name: str, engines: list[Engine], rounds: int, folder: str) -> Row:
     return Row(name, {e.name: statistics.median(turn[i] for turn in turns) for i, e in enumerate(engines)}, first_call)
 
 
-def measure_minilm(engines: list[Engine], rounds: int, folder: str) -> str:
-    import numpy as np
+def measure_pretrained(engines: list[Engine], rounds: int, folder: str) -> Iterator[str]:
     import onnxruntime
-    from huggingface_hub import hf_hub_download
+    from pretrained import MODELS
     from safetensors.numpy import save_file
 
-    case = f"{folder}/minilm.safetensors"
-    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), f"{case}.onnx")
-    tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
-    inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
-    output = onnxruntime.InferenceSession(f"{case}.onnx").run(None, inputs)[0]
-    save_file({f"input/{key}": value for key, value in inputs.items()} | {"output/y": output}, case)
-    row = measure("minilm", engines[-2:], rounds, folder)
-    return (
-        f"all-MiniLM-L6-v2 on 128 tokens: Kiln {1e3 * row.seconds['imported']:.1f} ms, ONNX Runtime "
-        f"{1e3 * row.seconds['onnxruntime']:.1f} ms; imported and compiled in {row.first_call['imported']:.2f} s."
-    )
+    for number, (title, write) in enumerate(MODELS.items()):
+        case = f"{folder}/model{number}.safetensors"
+        inputs = write(f"{case}.onnx")
+        output = onnxruntime.InferenceSession(f"{case}.onnx").run(None, inputs)[0]
+        save_file({f"input/{key}": value for key, value in inputs.items()} | {"output/y": output}, case)
+        row = measure(f"model{number}", engines[-2:], rounds, folder)
+        files = [f"--input={key}={case}.{key}.npy" for key in inputs]
+        for key, value in inputs.items():
+            np.save(f"{case}.{key}.npy", value)
+        began = time.perf_counter()
+        subprocess.run([BUILD / "kiln", "run", f"{case}.onnx", "--no-cache", *files], check=True, capture_output=True)
+        whole = time.perf_counter() - began
+        times = f"Kiln {1e3 * row.seconds['imported']:.1f} ms, ONNX Runtime {1e3 * row.seconds['onnxruntime']:.1f} ms"
+        yield f"{title}: {times}; `kiln run --no-cache` takes {whole:.2f} s in all."
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -148,7 +152,7 @@ def main() -> None:
                 rows.append(measure(name, engines, arguments.rounds, folder))
                 print(rows[-1], flush=True)
             if arguments.workloads == NAMES:
-                print("", measure_minilm(engines, arguments.rounds, folder), sep="\n")
+                print("", *measure_pretrained(engines, arguments.rounds, folder), sep="\n")
         if len(rows) == 1:
             print("\nPeak resident MB:", ", ".join(f"{e.name} {e.peak_megabytes():.0f}" for e in engines[:-2]))
     finally:

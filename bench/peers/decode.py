@@ -17,7 +17,8 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build/examples/language_model/language_model"
+BUILD = Path(__file__).resolve().parents[2] / "build"
+PROGRAM = BUILD / "examples/language_model/language_model"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS, ROUNDS = 48, 3
 CORES = len(os.sched_getaffinity(0))
@@ -88,14 +89,19 @@ def main() -> None:
         "PyTorch, bf16": pytorch(folder, torch.bfloat16),
         "PyTorch, f32": pytorch(folder, torch.float32),
     }
+    size = os.path.getsize(f"{folder}/model.safetensors")
+    reading = [str(BUILD / "bench/kiln_bench"), "--read", str(size)]
     with tempfile.TemporaryDirectory() as scratch:
         if shutil.which("llama-bench"):
             engines["llama.cpp"] = llama_cpp(folder, f"{scratch}/model.gguf")
-        turns = [[rate() for rate in engines.values()] for _ in range(ROUNDS)]
-    rates = [statistics.median(column) for column in zip(*turns, strict=True)]
-    streamed = rates[0] * os.path.getsize(f"{folder}/model.safetensors") / 1e9
+        turns = [[number_from(reading, r"([\d.]+)"), *(rate() for rate in engines.values())] for _ in range(ROUNDS)]
+    ceiling, *rates = (statistics.median(column) for column in zip(*turns, strict=True))
+    streamed = rates[0] * size / 1e9
     listed = ", ".join(f"{name} {rate:.1f}" for name, rate in zip(engines, rates, strict=True))
-    print(f"SmolLM2-135M, decoded tokens a second: {listed}. Kiln reads {streamed:.1f} GB/s of weights.")
+    print(f"SmolLM2-135M, decoded tokens a second: {listed}.")
+    print(
+        f"Kiln reads {streamed:.1f} GB/s of weights, {streamed / ceiling:.0%} of the {ceiling:.1f} that memory gives."
+    )
 
 
 if __name__ == "__main__":
