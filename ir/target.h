@@ -34,6 +34,8 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define GATHER_CYCLES 1.0          /* an element at a stride */
 enum {
     CACHE_LINE_BYTES = 64,
+    PAGE_BYTES = 4096,
+    PAGES_READ_AHEAD = 4, /* at once; in bench/peers/decode.py, 10% faster than one, and 8 gains nothing */
     KERNEL_CALL_CYCLES = 60,
     FORK_JOIN_CYCLES = 10000, /* with the data that then moves between cores */
     STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */

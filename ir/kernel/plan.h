@@ -153,6 +153,7 @@ struct stage {
         const stage *stage;
         int access;
     } fetches;              /* the access, of any stage of the kernel, whose next tile this one prefetches */
+    int reads_ahead;        /* an access that is prefetched a fixed distance on, or 0 */
     int64_t partial_stride; /* between the tasks' copies of its result, if they each have one */
     control *control;
     buffer_list waits; /* not read, but to be complete first */

@@ -1,5 +1,5 @@
 /* A kernel of several passes over a tile would wait for memory in some and leave it idle in the others. So each of its
- * slowest passes fetches, as it goes, the next tile of one large buffer. */
+ * slowest passes fetches, as it goes, the next tile of one large buffer. A product with one row fetches its weights. */
 #include "passes/kernel/planner.h"
 
 static int64_t elements_in_tile(const kernel *k, const stage *s) {
@@ -26,7 +26,8 @@ static bool is_fetched(const kernel *k, const buffer *b) {
 static stage *slowest_free_pass(const kernel *k, int64_t elements, int *passes) {
     stage *slowest = NULL;
     EACH (s, k->stages) {
-        if (s->kind > STAGE_REDUCE || s->vector_axis < 0 || s->narrowing.stage || elements_in_tile(k, s) != elements)
+        if (s->kind > STAGE_REDUCE || s->vector_axis < 0 || s->narrowing.stage || s->reads_ahead ||
+            elements_in_tile(k, s) != elements)
             continue;
         ++*passes;
         if (!s->fetches.stage && (!slowest || s->cycles > slowest->cycles)) slowest = s;
@@ -34,7 +35,18 @@ static stage *slowest_free_pass(const kernel *k, int64_t elements, int *passes) 
     return slowest;
 }
 
+/* It uses each weight once, straight from memory, and the CPU's own prefetcher stops at each page. */
+static void read_weights_ahead(const target *t, stage *s) {
+    if (s->kind != STAGE_REDUCE || s->vector_axis < 0 || s->axes[s->vector_axis].kind != AXIS_REDUCED) return;
+    EACH (x, s->accesses)
+        if (x.buffer && !x.writes && x.buffer->frozen && x.index.stride[s->vector_axis] == 1 &&
+            buffer_bytes(x.buffer) >= t->l2_bytes / 8)
+            s->reads_ahead = x_at;
+}
+
 void assign_streams(const target *t, kernel *k) {
+    EACH (s, k->stages)
+        if (t->vector_bytes) read_weights_ahead(t, s);
     for (int writes = 0; writes < 2 && k->grid_rank && t->vector_bytes; writes++)
         EACH (s, k->stages)
             EACH (x, s->accesses) {

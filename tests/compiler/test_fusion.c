@@ -29,6 +29,16 @@ static void output_gradients(kn_value y, int count, const kn_value *xs) {
 
 static const kn_shape rows[] = {{2, {2048, 768}}, {2, {3, 10}}, {2, {37, 250}}, {3, {8, 197, 64}}};
 
+static void one_row_times_large_weights_reads_ahead(void **state) {
+    (void)state;
+    for (int large = 0; large < 2; large++) {
+        kn_graph *g = kn_graph_new();
+        kn_output("y", kn_linear(input(g, KN_SHAPE(1, large ? 1001 : 16)), "layer", 300));
+        assert_int_equal(shows(g, KN_STAGE_LLVM, NULL, "llvm.prefetch"), large);
+        expect_modes_agree(g, 1e-5);
+    }
+}
+
 static void softmax_is_one_kernel(void **state) {
     (void)state;
     for (int i = 0; i < 4; i++) {
@@ -156,6 +166,7 @@ static void a_refused_merge_says_why(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_row_times_large_weights_reads_ahead),
         cmocka_unit_test(softmax_is_one_kernel),
         cmocka_unit_test(bias_gelu_and_residual_are_one_kernel),
         cmocka_unit_test(layer_norm_backward_is_at_most_two_kernels),
