@@ -33,6 +33,15 @@ void expr_dependence(const stage *s, unsigned *masks) {
     }
 }
 
+bool *exprs_under(arena *a, const stage *s, int root) {
+    bool *under = ARENA_NEW(a, bool, root + 1);
+    under[root] = true;
+    for (int i = root; i >= 0; i--)
+        for (int k = 0; under[i] && k < expr_operand_count(&s->exprs.items[i]); k++)
+            under[s->exprs.items[i].operands[k]] = true;
+    return under;
+}
+
 void split_axis(stage *s, int a, int64_t inner) {
     assert(s->axis_count < MAX_AXES && s->axes[a].extent % inner == 0);
     int added = s->axis_count++;

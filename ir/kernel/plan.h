@@ -202,6 +202,8 @@ static inline const stage_access *stored_factor(const stage *s) { return plain_l
 /* For each expression, the loop axes that it varies with, as bits. */
 void expr_dependence(const stage *s, unsigned *masks);
 unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks);
+/* For each expression up to `root`, whether that is made from it. Operands are shared, so never walk them as a tree. */
+bool *exprs_under(arena *a, const stage *s, int root);
 /* Axis `a` keeps the outer part, and a new last axis takes the `inner` part. */
 void split_axis(stage *s, int a, int64_t inner);
 bool can_join_axes(const stage *s, int outer, int inner);

@@ -48,15 +48,15 @@ int vector_axis(const planner *p, const stage *s, const int64_t *extents, double
     return best_axis;
 }
 
-bool expr_is_frozen(const stage *s, int at) {
-    const expr *e = &s->exprs.items[at];
-    if (e->kind == EXPR_LOAD) {
-        const stage_access *x = plain_load(s, at);
-        return x && x->buffer->frozen;
+bool expr_is_frozen(const planner *p, const stage *s, int root) {
+    const stage_access *x = plain_load(s, root);
+    if (x) return x->buffer->frozen;
+    const bool *under = exprs_under(p->temporary, s, root);
+    for (int i = 0; i <= root; i++) {
+        expr_kind kind = s->exprs.items[i].kind;
+        if (!under[i] || kind == EXPR_CONSTANT || kind == EXPR_OP) continue;
+        if (!(x = plain_load(s, i)) || !x->buffer->frozen) return false;
     }
-    if (e->kind == EXPR_INDEX) return false;
-    for (int k = 0; k < expr_operand_count(e); k++)
-        if ((k == 0 || e->operands[k] != e->operands[k - 1]) && !expr_is_frozen(s, e->operands[k])) return false;
     return true;
 }
 
@@ -138,7 +138,7 @@ static double packing_cycles(const planner *p, const stage *s, const int64_t *ex
     bool contiguous = x && x->index.stride[r->column_axis] == 1;
     bool thin =
         gap > (int64_t)r->lanes * r->vectors && gap * s->element_bytes * extents[innermost] > p->target->l1_bytes;
-    bool frozen = can_prepare_for(p, s) && expr_is_frozen(s, stage_factor(s, 1));
+    bool frozen = can_prepare_for(p, s) && expr_is_frozen(p, s, stage_factor(s, 1));
     r->panel_stride = frozen && (!contiguous || (thin && rows > 2));
     r->packs = !r->panel_stride && (!contiguous || (thin && rows >= 4 * r->rows));
     if (!r->packs) return 0;

@@ -49,16 +49,13 @@ static void localize(kernel *k) {
 static void keep_only(planner *p, stage *s, int root) {
     int *renamed = ARENA_NEW(p->temporary, int, root + 1), count = 0;
     const stage whole = *s;
-    renamed[root] = 1;
-    for (int i = root; i >= 0; i--)
-        for (int k = 0; renamed[i] && k < expr_operand_count(&s->exprs.items[i]); k++)
-            renamed[s->exprs.items[i].operands[k]] = 1;
+    const bool *under = exprs_under(p->temporary, s, root);
     s->exprs.items = ARENA_NEW(p->temporary, expr, root + 1);
     s->accesses.items = ARENA_NEW(p->temporary, stage_access, root + 2);
     s->accesses.count = 1;
     for (int i = 0; i <= root; i++) {
         expr e = whole.exprs.items[i];
-        if (!renamed[i]) continue;
+        if (!under[i]) continue;
         for (int k = 0; k < expr_operand_count(&e); k++) e.operands[k] = renamed[e.operands[k]];
         if (e.kind == EXPR_LOAD) {
             s->accesses.items[s->accesses.count] = whole.accesses.items[e.operands[0]];

@@ -56,7 +56,8 @@ static double tiled_cycles(const product *p, int a, int side) {
                                    : 0.5);
     if (p->draft->windowed >> a & 1) cycles *= 2;
     const stage_access *x = plain_load(s, stage_factor(s, side));
-    if (expr_is_frozen(s, stage_factor(s, side))) /* a second copy of large weights has to earn its memory */
+    /* A second copy of large weights has to earn its memory. */
+    if (expr_is_frozen(p->draft->region->planner, s, stage_factor(s, side)))
         cycles +=
             rows <= 2 && factor_size > LARGEST_SECOND_COPY && !(x && x->index.stride[a] == 1) ? 0.1 * factor_size : 0;
     else if (!x || x->index.stride[a] != 1)
@@ -87,7 +88,7 @@ static bool wants_blas(const product *p, int column_axis) {
     if (planner->matmul == MATMUL_BLAS) return true;
     double rows = extent_of(s, p->outputs & ~p->sides[1]);
     return fmin(fmin(rows, (double)s->axes[column_axis].extent), extent_of(s, p->reduced)) >=
-           BLAS_SMALLEST_SIDE * (1 + expr_is_frozen(s, stage_factor(s, 1)));
+           BLAS_SMALLEST_SIDE * (1 + expr_is_frozen(planner, s, stage_factor(s, 1)));
 }
 
 int orient_product(draft *d, bool row_major) {

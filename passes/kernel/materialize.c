@@ -14,6 +14,7 @@ typedef struct demand {
     int depth, *stage_size;
     const ir_origin *call;
     bool repeated; /* elements are read more than once */
+    bool crossed;  /* one stage reads it at several indices */
     bool product;  /* by a contraction, which wants memory */
     bool forced, at_run_time;
 } demand;
@@ -38,6 +39,7 @@ static void offer(chooser *c, const ir_node *n, demand more) {
         return;
     }
     d->repeated |= more.repeated || more.indexing != d->indexing;
+    d->crossed |= more.crossed || (more.indexing != d->indexing && more.stage_size == d->stage_size);
     d->product |= more.product;
     d->at_run_time |= more.at_run_time;
     d->forced |= more.forced || (c->region->planner->eager && more.call != d->call);
@@ -54,7 +56,7 @@ static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *
     if (info->destination || too_large || (!is_inlinable(n) && ir_kind(n) != IR_VIEW)) return d->forced = true;
     if (ir_kind(n) == IR_VIEW) return false;
     if (c->region->planner->eager && d->call != n->origin) return d->forced = true;
-    if (d->product && (info->frozen || n->op == IR_CAST)) return d->forced; /* packing computes it */
+    if (d->product && ((info->frozen && !d->crossed) || n->op == IR_CAST)) return d->forced; /* packing computes it */
     d->forced |= d->product;
     return d->forced || d->repeated || (info->frozen && d->at_run_time);
 }

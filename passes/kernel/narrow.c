@@ -44,32 +44,38 @@ static int counted_axis(const stage *s, int at) {
 }
 
 /* Whether two expressions, perhaps of different stages, are the same for every index. Loads have to be of scalars. */
-static bool same_uniform(const stage *s, int at, const stage *t, int other) {
-    const expr *a = expr_at(s, at), *b = expr_at(t, other);
-    if (a->kind != b->kind || a->op != b->op || a->dtype != b->dtype || a->value.u != b->value.u ||
-        a->kind == EXPR_INDEX)
-        return false;
-    if (a->kind == EXPR_LOAD)
-        return s->accesses.items[a->operands[0]].buffer == t->accesses.items[b->operands[0]].buffer &&
-               s->accesses.items[a->operands[0]].buffer->size == 1;
-    for (int k = 0; k < expr_operand_count(a); k++)
-        if ((k == 0 || a->operands[k] != a->operands[k - 1]) && !same_uniform(s, a->operands[k], t, b->operands[k]))
+static bool same_uniform(arena *scratch, const stage *s, int root, const stage *t, int other) {
+    const expr **twin = ARENA_NEW(scratch, const expr *, root + 1); /* in t, of each expression under the root */
+    twin[root] = expr_at(t, other);
+    for (int i = root; i >= 0; i--) {
+        const expr *a = expr_at(s, i), *b = twin[i];
+        if (!b) continue;
+        if (a->kind != b->kind || a->op != b->op || a->dtype != b->dtype || a->value.u != b->value.u ||
+            a->kind == EXPR_INDEX)
             return false;
+        const buffer *read = a->kind == EXPR_LOAD ? s->accesses.items[a->operands[0]].buffer : NULL;
+        if (read && (read != t->accesses.items[b->operands[0]].buffer || read->size != 1)) return false;
+        for (int k = 0; k < expr_operand_count(a); k++) { /* a stage has each expression once */
+            const expr **slot = &twin[a->operands[k]], *operand = expr_at(t, b->operands[k]);
+            if (*slot && *slot != operand) return false;
+            *slot = operand;
+        }
+    }
     return true;
 }
 
 /* Whether two limits are the same, and of the form: a uniform value, an axis, or an axis plus or minus a uniform value.
  * The axes must be one grid axis, or else both whole and equally long, so that they reach the same last index. */
-static bool same_limit(const stage *s, int at, const stage *t, int other) {
+static bool same_limit(arena *scratch, const stage *s, int at, const stage *t, int other) {
     int a = counted_axis(s, at), b = counted_axis(t, other);
     if (a >= 0 && b >= 0) return s->axes[a].grid == t->axes[b].grid && s->axes[a].extent == t->axes[b].extent;
-    if (same_uniform(s, at, t, other)) return true;
+    if (same_uniform(scratch, s, at, t, other)) return true;
     const expr *x = expr_at(s, at), *y = expr_at(t, other);
     if (x->kind != EXPR_OP || y->kind != EXPR_OP || x->op != y->op || (x->op != IR_ADD && x->op != IR_SUB))
         return false;
     for (int side = 0; side < (x->op == IR_ADD ? 2 : 1); side++)
-        if (same_uniform(s, x->operands[!side], t, y->operands[!side]) && counted_axis(s, x->operands[side]) >= 0 &&
-            same_limit(s, x->operands[side], t, y->operands[side]))
+        if (same_uniform(scratch, s, x->operands[!side], t, y->operands[!side]) &&
+            counted_axis(s, x->operands[side]) >= 0 && same_limit(scratch, s, x->operands[side], t, y->operands[side]))
             return true;
     return false;
 }
@@ -77,7 +83,7 @@ static bool same_limit(const stage *s, int at, const stage *t, int other) {
 static bool is_mask(const search *x, const stage *s, int axis, const expr *e) {
     const expr *first = expr_at(x->found.stage, x->found.comparison);
     return e->op == first->op && counted_axis(s, e->operands[0]) == axis &&
-           same_limit(s, e->operands[1], x->found.stage, first->operands[1]);
+           same_limit(x->planner->temporary, s, e->operands[1], x->found.stage, first->operands[1]);
 }
 
 static bool holds(tail_value v, double number) { return v.known && v.masked && v.value.f == number; }
@@ -160,11 +166,13 @@ static bool spread_axis(search *x) {
     return true;
 }
 
-static bool reads_memory(const stage *s, int at, const buffer *memory) {
-    const expr *e = expr_at(s, at);
-    if (e->kind == EXPR_LOAD) return memory_of(s->accesses.items[e->operands[0]].buffer) == memory;
-    for (int k = 0; k < expr_operand_count(e); k++)
-        if ((k == 0 || e->operands[k] != e->operands[k - 1]) && reads_memory(s, e->operands[k], memory)) return true;
+static bool reads_memory(arena *scratch, const stage *s, int root, const buffer *memory) {
+    const bool *under = exprs_under(scratch, s, root);
+    for (int i = 0; i <= root; i++) {
+        const expr *e = expr_at(s, i);
+        if (under[i] && e->kind == EXPR_LOAD && memory_of(s->accesses.items[e->operands[0]].buffer) == memory)
+            return true;
+    }
     return false;
 }
 
@@ -175,7 +183,8 @@ static bool tail_is_idle(search *x) {
         int axis = x->axis_of[s_at];
         buffer *result = s->accesses.items[0].buffer;
         begun |= axis >= 0;
-        if (begun && reads_memory(x->found.stage, limit, memory_of(result))) return false; /* it changes under way */
+        if (begun && reads_memory(x->planner->temporary, x->found.stage, limit, memory_of(result)))
+            return false; /* the limit changes under way */
         if (axis < 0) continue;
         if (s->kind > STAGE_CONTRACT) return false;
         tail_value term = tail_of_stage(x, s_at);
@@ -183,8 +192,8 @@ static bool tail_is_idle(search *x) {
                     holds(term, ir_identity(s->combine, result->dtype).f);
         if (s->kind == STAGE_MAP) x->left[s_at] = term;
         if (s->axes[axis].kind == AXIS_OUTPUT && is_private_to(result, x->members)) continue;
-        bool starts_cleared =
-            false; /* a result that leaves the kernel has its tail only if it accumulates over tiles */
+        /* A result that leaves the kernel has its tail only if it accumulates over tiles. */
+        bool starts_cleared = false;
         for (int a = 0; a < s->axis_count; a++)
             starts_cleared |= s->axes[a].kind == AXIS_REDUCED && s->axes[a].grid >= 0;
         if (!idle || (s->axes[axis].kind == AXIS_OUTPUT && !starts_cleared)) return false;
@@ -197,7 +206,7 @@ static void try_mask(search *x, int at, int comparison, narrowing *all) {
     const expr *e = expr_at(s, comparison);
     int axis = e->kind == EXPR_OP && (e->op == IR_LE || e->op == IR_LT) ? counted_axis(s, e->operands[0]) : -1;
     if (axis < 0 || s->axes[axis].extent <= narrowing_step(x->planner->target) ||
-        !same_limit(s, e->operands[1], s, e->operands[1]))
+        !same_limit(x->planner->temporary, s, e->operands[1], s, e->operands[1]))
         return;
     unsigned *masks = ARENA_NEW(x->planner->temporary, unsigned, s->exprs.count), varies;
     expr_dependence(s, masks);

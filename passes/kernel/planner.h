@@ -75,7 +75,7 @@ bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x);
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen);
 /* Whether all that an expression reads is the same in every run. */
-bool expr_is_frozen(const stage *s, int expr);
+bool expr_is_frozen(const planner *p, const stage *s, int root);
 /* Whether a buffer lives and dies within some kernels. */
 bool is_private_to(const buffer *b, kernel_list members);
 /* One for each stage of `k`, in the temporary arena. They hold if tiles start at multiples of the step. */

@@ -54,8 +54,42 @@ static void a_gradient_through_2000_layers(void **state) {
     expect_it_compiles(g);
 }
 
+/* The product's factor is one expression with 2^40 paths through it. */
+static void weights_that_are_used_twice_at_each_of_40_steps(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value w = kn_parameter("w", kn_uniform(g, KN_F64, KN_SHAPE(16, 16), -1, 1));
+    for (int i = 0; i < 40; i++) w = kn_sub(kn_cos(w), kn_abs(w));
+    kn_output("y", kn_matmul(any_input(g, KN_F64, KN_SHAPE(8, 16)), w));
+    expect_it_compiles(g);
+}
+
+/* Each step reads the last at two indices, which no expression should spell out. */
+static void weights_that_meet_their_transpose_at_each_of_40_steps(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value w = kn_parameter("w", kn_uniform(g, KN_F64, KN_SHAPE(16, 16), -1, 1));
+    for (int i = 0; i < 40; i++) w = kn_maximum(w, kn_transpose(w, 0, 1));
+    kn_output("y", kn_matmul(any_input(g, KN_F64, KN_SHAPE(8, 16)), w));
+    expect_it_compiles(g);
+}
+
+static void a_mask_whose_limit_is_used_twice_at_each_of_40_steps(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value limit = kn_parameter("limit", kn_full(g, KN_I32, KN_SCALAR, 20));
+    for (int i = 0; i < 40; i++) limit = kn_maximum(limit, kn_neg(limit));
+    kn_value w = kn_parameter("w", kn_uniform(g, KN_F64, KN_SHAPE(64, 1), -1, 1));
+    kn_value kept = kn_le(kn_unsqueeze(kn_arange(g, KN_I32, 0, 64, 1), 1), limit);
+    kn_output("y", kn_matmul(any_input(g, KN_F64, KN_SHAPE(1, 64)), kn_where(kept, w, kn_scalar(g, 0))));
+    expect_it_compiles(g);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_chain_of_100000_ops),
-                                       cmocka_unit_test(a_gradient_through_2000_layers)};
+                                       cmocka_unit_test(a_gradient_through_2000_layers),
+                                       cmocka_unit_test(weights_that_are_used_twice_at_each_of_40_steps),
+                                       cmocka_unit_test(weights_that_meet_their_transpose_at_each_of_40_steps),
+                                       cmocka_unit_test(a_mask_whose_limit_is_used_twice_at_each_of_40_steps)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
