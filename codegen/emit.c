@@ -1,5 +1,6 @@
 /* Runs LLVM. The loop IR is vectorised already, so a few cheap passes do as well as -O3 in half the time. */
 #include "codegen/llvm.h"
+#include "runtime/host/room.h"
 #include "runtime/host/threads.h"
 #include <llvm-c/Analysis.h>
 #include <llvm-c/TargetMachine.h>
@@ -94,18 +95,32 @@ static bool collect(const job *j, code *out, kn_error *error) {
     return !j->error.status;
 }
 
+static int64_t effort(const lir_function *f) {
+    int64_t count = FUNCTION_OVERHEAD;
+    EACH (x, f->code) count += x.op != LIR_CONSTANT;
+    return count;
+}
+
+/* LLVM aborts if an allocation fails. It holds the whole module, and much more for the function that it is compiling.
+ * The figures are about twice those seen on x86-64. */
+static bool llvm_has_room(const lir_module *m, kn_error *error) {
+    enum { FIXED_BYTES = 32 << 20, HELD_BYTES = 1024, WORKING_BYTES = 4096 /* an instruction */, DATA_COPIES = 4 };
+    int64_t total = 0, largest = 0;
+    EACH (f, m->functions) {
+        total += effort(f);
+        largest = max64(largest, effort(f));
+    }
+    return process_has_room(FIXED_BYTES + total * HELD_BYTES + largest * WORKING_BYTES + m->data_bytes * DATA_COPIES,
+                            "LLVM", error);
+}
+
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error) {
+    if (!llvm_has_room(m, error)) return false;
     job j = {.module = m, .format = format};
     llvm_enter();
     run_job(&j);
     llvm_leave();
     return collect(&j, out, error);
-}
-
-static int64_t effort(const lir_function *f) {
-    int64_t count = FUNCTION_OVERHEAD;
-    EACH (x, f->code) count += x.op != LIR_CONSTANT;
-    return count;
 }
 
 /* Large functions first, each to the part that has least so far. Returns the number of parts. */
@@ -126,6 +141,7 @@ static int share_functions(const lir_module *m, int *parts) {
 }
 
 bool emit_objects(const lir_module *m, object_set *out, kn_error *error) {
+    if (!llvm_has_room(m, error)) return false;
     int *parts = memory_zeroed((size_t)m->functions.count * sizeof *parts);
     if (!parts) return error_no_memory(error);
     *out = (object_set){.count = share_functions(m, parts)};

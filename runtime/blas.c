@@ -1,4 +1,5 @@
 #include "runtime/blas.h"
+#include "runtime/host/room.h"
 #include "runtime/host/threads.h"
 #include <cblas.h>
 #include <string.h>
@@ -36,6 +37,12 @@ static void configure(void) {
     openblas_set_num_threads(1);
     is_serial = openblas_get_parallel() == OPENBLAS_SEQUENTIAL;
     section_leave(SECTION_BLAS);
+}
+
+bool blas_has_room(size_t callers, kn_error *error) {
+    enum { BUFFER_BYTES = 130 << 20 };
+    return process_can_map((int64_t)(is_serial ? 1 : callers) * BUFFER_BYTES,
+                           "OpenBLAS (which the generated matmul does without)", error);
 }
 
 any_function blas_function(const char *symbol) {

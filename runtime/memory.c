@@ -1,4 +1,5 @@
 #include "runtime/memory.h"
+#include "runtime/host/room.h"
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,10 @@ void *memory_alloc(size_t bytes) {
 void *memory_zeroed(size_t bytes) {
     void *memory = memory_alloc(bytes);
     return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+bool memory_has_room(int64_t bytes, const char *what, kn_error *error) {
+    return custom.allocate || process_has_room(bytes, what, error);
 }
 
 void kn_free(void *memory) {
@@ -55,8 +60,14 @@ static void *exhausted(arena *a) {
 static arena_block *add_block(arena *a, size_t bytes) {
     size_t usual = a->blocks ? (size_t)min64(2 * (int64_t)a->blocks->capacity, LARGEST_BLOCK_BYTES) : FIRST_BLOCK_BYTES;
     size_t capacity = bytes > usual || arenas_allocate_singly ? bytes : usual;
+    if (a->bounded && a->trap && a->bytes + capacity > LARGEST_WORKING_BYTES)
+        trap_raise(a->trap, KN_ERROR_MEMORY, "the model takes more than %zu GiB of working memory",
+                   LARGEST_WORKING_BYTES >> 30);
+    if (a->trap && bytes > WORTH_ASKING_BYTES && !memory_has_room((int64_t)bytes, "one allocation", a->trap->error))
+        longjmp(a->trap->jump, 1);
     arena_block *block = memory_alloc(sizeof *block + capacity);
     if (!block) return NULL;
+    a->bytes += capacity;
     /* An oversized block goes second, so that the rest of the current one is still used. */
     arena_block **link = bytes > usual && a->blocks ? &a->blocks->next : &a->blocks;
     *block = (arena_block){.next = *link, .capacity = capacity};
@@ -93,11 +104,13 @@ void arena_reset(arena *a) {
     free_blocks(a->blocks->next);
     a->blocks->next = NULL;
     a->blocks->used = 0;
+    a->bytes = a->blocks->capacity;
 }
 
 void arena_free(arena *a) {
     free_blocks(a->blocks);
     a->blocks = NULL;
+    a->bytes = 0;
 }
 
 bool list_grow(arena *a, void *items_field, int *capacity, size_t item_bytes) {

@@ -13,13 +13,24 @@ static inline int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a,
 /* Aligned to BUFFER_ALIGNMENT; freed with kn_free. NULL only on failure, even for 0 bytes. */
 void *memory_alloc(size_t bytes);
 void *memory_zeroed(size_t bytes);
+enum { WORTH_ASKING_BYTES = 16 << 20 };
+/* process_has_room, for what memory_alloc will be asked. A user's allocator answers for itself. */
+bool memory_has_room(int64_t bytes, const char *what, kn_error *error);
+
+/* Of an input, output, variable or intermediate that is stored. Sums over a graph's tensors then cannot overflow. */
+#define LARGEST_TENSOR_BYTES (INT64_C(1) << 40)
 
 #define HASH_START UINT64_C(0xcbf29ce484222325)
 uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes);
 
+/* A pass frees nothing, so this also bounds the time that a small file can make it take. */
+#define LARGEST_WORKING_BYTES ((size_t)1 << 31)
+
 typedef struct arena {
     struct arena_block *blocks;
-    trap *trap; /* if set, a failed allocation leaves through it instead of returning NULL */
+    trap *trap;   /* if set, a failed allocation leaves through it instead of returning NULL */
+    bool bounded; /* by LARGEST_WORKING_BYTES: it holds a pass's notes, and no weights */
+    size_t bytes;
 } arena;
 
 /* For tests: each request to an arena is an allocation of its own, so that it can be failed and has guards. */

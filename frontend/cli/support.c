@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <libgen.h>
 #include <stdarg.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -85,9 +87,25 @@ void release_all(void) {
     }
 }
 
+/* A model may name any size, and Linux would lend the memory and kill the process later. */
+static void require_room(size_t bytes) {
+    enum { WORTH_ASKING = 1 << 20 };
+    static size_t taken;
+    struct sysinfo machine;
+    struct rlimit limit;
+    taken += bytes;
+    if (bytes < WORTH_ASKING || sysinfo(&machine) != 0 || getrlimit(RLIMIT_AS, &limit) != 0) return;
+    size_t room = (machine.totalram + machine.totalswap) * machine.mem_unit;
+    if (limit.rlim_cur < room) room = limit.rlim_cur;
+    if (taken > room)
+        fail("out of memory: the inputs and outputs need at least %zu MiB, and this process has room for %zu",
+             taken >> 20, room >> 20);
+}
+
 void *allocate(size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) fail("out of memory");
+    require_room(bytes);
     char *memory = keep(MEMORY, calloc(bytes + 64, 1));
     return memory + -(uintptr_t)memory % 64;
 }

@@ -128,7 +128,8 @@ static kn_weights *open_tensors(const char *path, const char *name, uint64_t dig
         snprintf(recorded, sizeof recorded, "%.*s%s", (int)(path_base(graph_path) - graph_path), graph_path, name);
         const char *const candidates[] = {paths.pending, digest ? paths.usual : recorded, recorded};
         for (int i = 0; i < COUNT_OF(candidates); i++) {
-            if (access(candidates[i], F_OK) != 0) continue;
+            struct stat status;
+            if (stat(candidates[i], &status) != 0 || !S_ISREG(status.st_mode)) continue; /* a pipe would block */
             kn_weights *file = open_matching(candidates[i], digest ? paths.digest : NULL, error);
             if (file || error->status == KN_ERROR_MEMORY) return file;
             any = true;

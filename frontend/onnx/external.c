@@ -40,6 +40,23 @@ static void locate(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, cha
         bad_file(m, t, s, KN_ERROR_FORMAT, "it is a link to a file outside the model's folder");
 }
 
+/* Tensors may share bytes, as tied weights do, but each gets a copy. */
+static void count_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, const struct stat *file) {
+    enum { MOST_USES = 8, FREE_BYTES = 64 << 20 };
+    char identity[48];
+    snprintf(identity, sizeof identity, "%llx:%llx", (unsigned long long)file->st_dev,
+             (unsigned long long)file->st_ino);
+    if (!names_get(&m->external_files, identity)) {
+        names_put(&m->arena, &m->external_files, arena_string(&m->arena, identity), m);
+        m->external_bytes += min64(file->st_size, LARGEST_TENSOR_BYTES);
+    }
+    int64_t size = (int64_t)tensor_bytes(&t->tensor);
+    if (((m->copied_bytes += size) - FREE_BYTES) / MOST_USES > m->external_bytes)
+        bad_file(m, t, s, KN_ERROR_UNSUPPORTED, "the tensors take the same bytes too often");
+    if (size > WORTH_ASKING_BYTES && !memory_has_room(size, "an external tensor", m->arena.trap->error))
+        longjmp(m->arena.trap->jump, 1);
+}
+
 void onnx_find_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, char path[PATH_MAX]) {
     struct stat file;
     int64_t size = (int64_t)tensor_bytes(&t->tensor);
@@ -47,6 +64,7 @@ void onnx_find_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s
     if (s->length >= 0 && s->length != size) bad_file(m, t, s, KN_ERROR_FORMAT, "the length does not fit the shape");
     if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) bad_file(m, t, s, KN_ERROR_IO, "it is not a plain file");
     if (s->offset > file.st_size - size) bad_file(m, t, s, KN_ERROR_FORMAT, "the file is too short");
+    count_external(m, t, s, &file);
 }
 
 void onnx_read_external(kn_onnx *m, onnx_tensor *t, const onnx_external *s, const char *path) {

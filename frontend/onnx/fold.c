@@ -2,9 +2,10 @@
  * an op asks for a value. */
 #include "frontend/onnx/ops/op.h"
 #include "ir/reference/reference.h"
+#include <math.h>
 #include <stdio.h>
 
-enum { LARGEST_FOLDED = 1 << 22, LARGEST_PEEKED = 1 << 16, MOST_FOLDED_BYTES = 1 << 29 };
+enum { LARGEST_FOLDED = 1 << 22, LARGEST_PEEKED = 1 << 16, MOST_ASSUMPTIONS = 4096 };
 
 /* The worst thing that a node depends on. */
 typedef enum source { FROM_CONSTANTS, FROM_EXAMPLES, FROM_RUN } source;
@@ -45,14 +46,32 @@ static origin origin_of(onnx_importer *im, ir_node *x) {
     return *(const origin *)ir_map_get(&im->origins, x);
 }
 
+void will_compute(onnx_op *o, double count) {
+    onnx_importer *im = o->scope->importer;
+    if (!(count <= (double)(ONNX_MOST_COMPUTED - im->computed)))
+        unsupported(o, "more than %d numbers have to be computed at import", ONNX_MOST_COMPUTED);
+    im->computed += (int64_t)count;
+}
+
+static double steps_of(const ir_node *n) {
+    double size = (double)n->size;
+    if (n->op == IR_CONTRACT) {
+        ir_dims labels = ir_contract_labels(n, 0);
+        for (int d = 0; d < labels.rank; d++) size *= labels.at[d] < n->rank ? 1 : (double)n->operands[0]->shape[d];
+        return fmax(size, (double)n->size);
+    }
+    if (n->op == IR_ARGSORT) return size * log2(2 + (double)n->shape[n->rank - 1]);
+    if (n->op == IR_REDUCE || n->op == IR_SCATTER) return size + (double)n->operands[n->operand_count - 1]->size;
+    return size;
+}
+
 static const void *compute(onnx_op *o, const ir_node *n) {
     onnx_importer *im = o->scope->importer;
     if (n->op == IR_CONSTANT || n->op == IR_PARAMETER || n->op == IR_INPUT) return source_data(im, n);
     const void **operands = ARENA_NEW(im->arena, const void *, n->operand_count);
     for (int i = 0; i < n->operand_count; i++) operands[i] = ir_map_get(&im->values, n->operands[i]);
     if (n->op == IR_CHECK && !*(const bool *)operands[1]) invalid(o, "%s", n->name);
-    im->folded_bytes += (int64_t)ir_bytes(n);
-    if (im->folded_bytes > MOST_FOLDED_BYTES) unsupported(o, "too much has to be computed at import");
+    will_compute(o, steps_of(n));
     void *result = arena_alloc(im->arena, ir_bytes(n));
     reference_node(n, operands, result);
     return result;
@@ -81,6 +100,8 @@ static void assume(onnx_op *o, ir_node *x, const void *data, const ir_node *caus
     ir_node *holds = ir_binary(IR_EQ, ir_widen(x), ir_widen(ir_constant(o->g, x->dtype, ir_dims_of(x), data)));
     EACH (earlier, im->assumptions)
         if (earlier.holds == holds) return;
+    if (im->assumptions.count == MOST_ASSUMPTIONS)
+        unsupported(o, "more than %d shapes or settings depend on inputs or parameters", MOST_ASSUMPTIONS);
     LIST_PUSH(im->arena, im->assumptions, ((onnx_assumption){holds, arena_string(im->arena, message)}));
 }
 

@@ -5,7 +5,13 @@
 #include "frontend/ops/call.h"
 #include "ir/graph/walk.h"
 
-enum { ONNX_MOST_NODES = 1 << 20 }; /* with function calls and unrolled loops written out */
+/* With function calls and unrolled loops written out. The bytes are beyond those that the file's nesting explains. */
+enum { ONNX_MOST_NODES = 1 << 20, ONNX_MOST_REPEATED_MIB = 256 };
+enum { ONNX_MOST_COMPUTED = 1 << 25 }; /* numbers worked out at import, or terms of their sums */
+
+static inline int64_t onnx_most_bytes(const kn_onnx *model) {
+    return (int64_t)wire_size(model->source) * ONNX_MOST_NESTING + ((int64_t)ONNX_MOST_REPEATED_MIB << 20);
+}
 
 typedef struct onnx_refusal {
     const char *op, *node, *reason; /* no node for the model's own inputs and tensors */
@@ -27,7 +33,7 @@ typedef struct onnx_importer {
     kn_error open_input;    /* reported only if nothing is refused, since settling it would not be enough */
     ir_map examples;        /* from inputs to their data */
     ir_map origins, values; /* fold.c's */
-    int64_t folded_bytes;
+    int64_t computed, bytes;
     int nodes_left;
 } onnx_importer;
 

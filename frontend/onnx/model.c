@@ -30,6 +30,7 @@ static void read_lone_tensor(kn_onnx *model) { onnx_read_tensor(model, model->so
 static bool read_guarded(kn_onnx *model, const char *path, void (*read)(kn_onnx *), kn_error *error) {
     trap t = {.error = error};
     model->arena.trap = &t;
+    model->arena.bounded = true;
     if (setjmp(t.jump)) {
         model->arena.trap = NULL;
         return false;

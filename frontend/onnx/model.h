@@ -85,6 +85,7 @@ typedef struct onnx_graph {
     name_table initializers_by_name;
     LIST(const onnx_value *) inputs, outputs;
     bool has_sparse;
+    int64_t bytes; /* in the file */
 } onnx_graph;
 
 typedef struct onnx_function {
@@ -105,6 +106,8 @@ struct kn_onnx {
     LIST(onnx_tensor *) tensors; /* all of them, in the file's order */
     LIST(const onnx_value *) inputs;
     kn_weights *stored;
+    name_table external_files; /* by device and inode, each counted once in external_bytes */
+    int64_t external_bytes, copied_bytes;
 };
 
 /* Kiln's type for a TensorProto.DataType. If it has none, `unsupported` gets the type's name; otherwise NULL. */

@@ -145,6 +145,10 @@ static void add_node(onnx_scope *scope, const onnx_node *n) {
 
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
     onnx_importer *im = scope->importer;
+    if ((im->bytes += graph->bytes) > onnx_most_bytes(im->model))
+        onnx_give_up(im->g, KN_ERROR_MEMORY,
+                     "with its functions and loops written out, the model grows by more than %d MiB",
+                     ONNX_MOST_REPEATED_MIB);
     if (graph->has_sparse) onnx_note_refusal(im, "initialiser", NULL, "type sparse tensor");
     EACH (t, graph->initializers)
         if (!names_get(&scope->values, t->tensor.name) && (t->used || scope->depth))

@@ -19,6 +19,7 @@ typedef struct survey {
     kn_onnx *model;
     LIST(onnx_tensor *) initializers; /* outer ones first, so that they get a name that several have */
     int nodes_left;                   /* functions can call each other exponentially often */
+    int64_t bytes_left;
 } survey;
 
 static onnx_tensor *find(const visible *v, const char *name) {
@@ -61,6 +62,7 @@ static void note_node(survey *s, const onnx_node *n, visible *v, int depth) {
 }
 
 static void note_uses(survey *s, const onnx_graph *g, visible *v, int depth) {
+    if ((s->bytes_left -= g->bytes) < 0) return;
     EACH (t, g->initializers) {
         names_put(&s->model->arena, &v->tensors, t->tensor.name, t);
         LIST_PUSH(&s->model->arena, s->initializers, t);
@@ -101,7 +103,7 @@ static bool is_parameter(const onnx_tensor *t) {
 }
 
 void onnx_choose_parameters(kn_onnx *model) {
-    survey s = {.model = model, .nodes_left = ONNX_MOST_NODES};
+    survey s = {.model = model, .nodes_left = ONNX_MOST_NODES, .bytes_left = onnx_most_bytes(model)};
     note_uses(&s, model->graph, &(visible){0}, 0);
     EACH (t, s.initializers) {
         if (kn_weights_find(model->stored, t->tensor.name) || !is_parameter(t)) continue;

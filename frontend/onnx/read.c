@@ -1,5 +1,6 @@
 /* From the bytes of a ModelProto to its graphs, nodes and attributes. The numbers are those of onnx.proto's fields. */
 #include "frontend/onnx/model.h"
+#include "ir/graph/graph.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -154,12 +155,16 @@ static const onnx_graph *read_graph(kn_onnx *m, wire message, int depth) {
     if (depth > ONNX_MOST_NESTING)
         trap_raise(m->arena.trap, KN_ERROR_UNSUPPORTED, "graphs nest more than %d deep", ONNX_MOST_NESTING);
     onnx_graph *g = ARENA_NEW(&m->arena, onnx_graph, 1);
+    g->bytes = (int64_t)wire_size(message);
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) LIST_PUSH(&m->arena, g->nodes, read_node(m, bytes_of(m, &f), depth));
         if (f.number == 5) read_initializer(m, bytes_of(m, &f), g);
         if (f.number == 11) LIST_PUSH(&m->arena, g->inputs, read_value(m, bytes_of(m, &f)));
         if (f.number == 12) LIST_PUSH(&m->arena, g->outputs, read_value(m, bytes_of(m, &f)));
         if (f.number == 15) g->has_sparse = true;
+        if (g->inputs.count > IR_MAX_ARGUMENTS || g->outputs.count > IR_MAX_ARGUMENTS)
+            trap_raise(m->arena.trap, KN_ERROR_UNSUPPORTED, "a graph has more than %d inputs or outputs",
+                       IR_MAX_ARGUMENTS);
     }
     return g;
 }
@@ -177,6 +182,7 @@ static void read_opset(kn_onnx *m, wire message, int64_t *default_version) {
 static void read_function(kn_onnx *m, wire message) {
     onnx_function *function = ARENA_NEW(&m->arena, onnx_function, 1);
     onnx_graph *body = &function->body;
+    body->bytes = (int64_t)wire_size(message);
     const char *name = "", *domain = "", *overload = "";
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) name = name_of(m, &f);

@@ -54,6 +54,16 @@ static program_variable *add_variable(driver *d, const ir_node *n) {
     return v;
 }
 
+/* Each initialiser is a graph of its own, so what many variables share is copied for each. */
+static void count_initializer(driver *d, const ir_graph *source, const ir_graph *initializer) {
+    enum { USUAL_BYTES = 64 << 10, MOST_REPEATED_MIB = 256 };
+    if (initializer->arena.bytes > USUAL_BYTES) d->initializer_bytes += initializer->arena.bytes;
+    if (d->initializer_bytes >
+        2 * source->arena.bytes * (size_t)d->signature->entries.count + ((size_t)MOST_REPEATED_MIB << 20))
+        trap_raise(&d->trap, KN_ERROR_UNSUPPORTED, "the initialisers repeat more than %d MiB of nodes and constants",
+                   MOST_REPEATED_MIB);
+}
+
 static void note_variable(driver *d, program_entry *entry, const ir_graph *source, const ir_variable *used) {
     const ir_node *n = used->node;
     program_variable *v = names_get(&d->variables, n->name);
@@ -73,6 +83,7 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
     v->initializer = ir_graph_new();
     run_pass(d, v->initializer, extract_graph,
              &(extraction){.source = source, .initial_of = declared ? declared : used});
+    count_initializer(d, source, v->initializer);
 }
 
 static void add_entry(driver *d, const kn_entry *given) {
@@ -154,10 +165,12 @@ bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_
     d->callers_mode = enter_float_mode(false);
     d->trap.error = error;
     d->arena.trap = d->temporary.trap = s->arena.trap = &d->trap;
+    d->arena.bounded = d->temporary.bounded = true;
     d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target};
     if (setjmp(d->trap.jump)) return false;
     run_steps(d, count, entries);
     s->arena.trap = NULL;
+    d->arena.bounded = d->temporary.bounded = false; /* an export goes on to put weights there */
     return true;
 }
 

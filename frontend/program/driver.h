@@ -56,6 +56,7 @@ typedef struct driver {
     trap trap;
     arena arena, temporary;
     name_table variables, placements;
+    size_t initializer_bytes;
 } driver;
 
 /* Checks the options and describes the target. NULL for `triple` is this machine. */

@@ -43,6 +43,7 @@ static bool load_code(kn_program *program, const driver *d, kn_error *error) {
     if (!symbols || !program->entries) return error_no_memory(error);
     object_set objects;
     if (!resolve_symbols(d, symbols, error) || !get_objects(program, d, &objects, error)) return false;
+    EACH (name, d->module.symbols) program->calls_blas |= blas_function(name) != NULL;
     program->code = jit_load(&objects, d->module.symbols.count, symbols, error);
     object_set_free(&objects);
     bool ok = program->code && find_entry(program, "init", &program->init, error) &&

@@ -15,7 +15,7 @@ typedef struct prepared_block {
 struct kn_program {
     signature signature;
     atomic_int holders;
-    bool was_cached, flush_denormals;
+    bool was_cached, calls_blas, flush_denormals;
     kn_tap_function tap;
     void *tap_context;
     jit *code; /* NULL in the reference mode */

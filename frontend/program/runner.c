@@ -115,6 +115,25 @@ static void release_prepared(const kn_runner *runner) {
     lock_release(&program->lock);
 }
 
+/* Asked before anything is allocated, since a graph from a file may have any size. */
+static bool has_room(const kn_runner *runner, kn_error *error) {
+    const signature *s = &runner->program->signature;
+    int64_t bytes = (int64_t)signature_workspace_bytes(s, runner->parallel.workers) + s->prepared_bytes;
+    for (int kind = 0; kind < 2; kind++) {
+        lock_take(&runner->sets[kind]->lock);
+        EACH (v, s->variables[kind])
+            if (v->has_initializer && !v->stored && !kn_weights_find(runner->sets[kind], v->tensor.name))
+                bytes += (int64_t)tensor_bytes(&v->tensor);
+        lock_release(&runner->sets[kind]->lock);
+    }
+    return memory_has_room(bytes, "the runner", error);
+}
+
+/* Initialisers may call OpenBLAS too, so this is asked both before and after the variables are made. */
+static bool blas_is_ready(const kn_runner *runner, kn_error *error) {
+    return !runner->program->calls_blas || blas_has_room(runner->parallel.workers, error);
+}
+
 static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_options *given, kn_error *error) {
     kn_runner_options options = KN_RUNNER_DEFAULTS;
     if (!READ_OPTIONS(options, given)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
@@ -125,12 +144,15 @@ static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_optio
     runner->sets[0] = weights ? weights_hold(weights) : kn_weights_new(0);
     if (!runner->sets[0]) return error_no_memory(error);
     runner->sets[1] = options.state ? weights_hold(options.state) : kn_weights_new(runner->sets[0]->seed);
+    if (!runner->sets[1]) return error_no_memory(error);
+    if (!has_room(runner, error)) return false;
     runner->workspace = memory_alloc(signature_workspace_bytes(&runner->program->signature, runner->parallel.workers));
-    if (!runner->sets[1] || !runner->workspace) return error_no_memory(error);
+    if (!runner->workspace) return error_no_memory(error);
     size_t profile_bytes = (size_t)runner->program->signature.timed.count * sizeof(kn_kernel_profile);
     if (profile_bytes && !(runner->profile = memory_alloc(profile_bytes))) return error_no_memory(error);
     kn_runner_clear_profile(runner);
-    return bind_variables(runner, 0, error) && bind_variables(runner, 1, error) && share_prepared(runner, error);
+    return blas_is_ready(runner, error) && bind_variables(runner, 0, error) && bind_variables(runner, 1, error) &&
+           share_prepared(runner, error) && blas_is_ready(runner, error);
 }
 
 kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,

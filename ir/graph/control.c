@@ -56,12 +56,14 @@ static bool check_while(ir_graph *g, const ir_node *n) {
     const ir_body *body = n->bodies[0];
     if (body->result_count < 1 || body->result_count > body->argument_count || !is_scalar(body->results[0], KN_BOOL))
         return malformed(g, n);
+    if (n->attr_count > 1 || (n->attr_count && n->attrs[0] < 0)) return malformed(g, n);
     return takes(g, n, body, 0) && same_types(g, "carry", body->result_count, body->arguments, body->results);
 }
 
 static bool check_cond(ir_graph *g, const ir_node *n) {
     const ir_body *yes = n->bodies[0], *no = n->bodies[1];
-    if (!no || n->operand_count < 1 || !is_scalar(n->operands[0], KN_BOOL) || yes->result_count != no->result_count)
+    if (!no || n->attr_count || n->operand_count < 1 || !is_scalar(n->operands[0], KN_BOOL) ||
+        yes->result_count != no->result_count)
         return malformed(g, n);
     return takes(g, n, yes, 1) && takes(g, n, no, 1) &&
            same_types(g, "result", yes->result_count, yes->results, no->results);
@@ -90,7 +92,7 @@ bool ir_infer_control(ir_graph *g, ir_node *n, int64_t *shape) {
     if (n->op == IR_SCAN) return check_scan(g, n);
     if (n->op == IR_WHILE) return check_while(g, n);
     if (n->op == IR_COND) return check_cond(g, n);
-    return n->name ? takes(g, n, n->bodies[0], 0) : malformed(g, n);
+    return n->name && !n->attr_count ? takes(g, n, n->bodies[0], 0) : malformed(g, n);
 }
 
 void ir_check_body(ir_graph *g, void *context) {
@@ -106,6 +108,8 @@ void ir_check_body(ir_graph *g, void *context) {
             ir_fail(g, "a body's result is not a value of its graph");
     ir_list nodes = ir_walk(&g->scratch, body->result_count, body->results, NULL);
     body->nesting = 1;
+    body->size = nodes.count;
+    body->full_size = ir_check_full_size(g, nodes);
     EACH (n, nodes) {
         if (ir_kind(n) == IR_SOURCE && n->op != IR_CONSTANT && n->op != IR_IOTA && !ir_map_get(&own, n))
             ir_fail(g, "a body uses the outer %s %s, which is not among its arguments", ir_ops[n->op].name, IR_TYPE(n));

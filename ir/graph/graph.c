@@ -10,6 +10,7 @@ ir_graph *ir_graph_new(void) {
     ir_graph *g = memory_zeroed(sizeof *g);
     if (!g) return NULL;
     g->scope = "";
+    g->scratch.bounded = true;
     g->poison = (ir_node){.op = IR_ARGUMENT,
                           .dtype = KN_F32,
                           .shape = no_numbers,
@@ -224,19 +225,28 @@ static bool record_source(ir_graph *g, ir_node *n) {
     if (n->op == IR_INPUT)
         return LIST_PUSH(&g->arena, g->inputs, n) && names_put(&g->arena, &g->inputs_by_name, n->name, n);
     ir_variable *v = arena_copy(&g->arena, &(ir_variable){.node = n}, sizeof *v);
-    return v && LIST_PUSH(&g->arena, g->variables, v) && names_put(&g->arena, &g->variables_by_name, n->name, v);
+    ir_list *of_its_kind = n->op == IR_STATE ? &g->states : &g->parameters;
+    return v && LIST_PUSH(&g->arena, *of_its_kind, n) && LIST_PUSH(&g->arena, g->variables, v) &&
+           names_put(&g->arena, &g->variables_by_name, n->name, v);
+}
+
+static bool can_be_stored(ir_graph *g, const char *name, const ir_node *n) {
+    return (int64_t)ir_bytes(n) <= LARGEST_TENSOR_BYTES ||
+           IR_REFUSE(g, "\"%s\" is %s, and a tensor may have at most 1 TiB", name, IR_TYPE(n));
 }
 
 ir_node *ir_declare(ir_graph *g, ir_op op, const char *name, kn_dtype dtype, int rank, const int64_t *shape) {
     if (!name || !*name) return ir_fail(g, "the %s needs a name", ir_ops[op].name);
     if (rank > KN_MAX_RANK) return ir_fail(g, "\"%s\" has more than %d dimensions", name, KN_MAX_RANK);
     ir_node *n = ir_add(g, &(ir_node){.op = op, .name = name, .dtype = dtype, .rank = rank, .shape = shape});
-    if (ir_failed(g)) return n;
+    if (ir_failed(g) || !can_be_stored(g, name, n)) return &g->poison;
     ir_variable *variable = ir_find_variable(g, name);
     ir_node *old = variable ? variable->node : names_get(&g->inputs_by_name, name);
     if (old && old != n)
         return ir_fail(g, "\"%s\" is already the %s %s, not the %s %s", name, ir_ops[old->op].name, IR_TYPE(old),
                        ir_ops[op].name, IR_TYPE(n));
+    if (!old && op == IR_INPUT && g->inputs.count == IR_MAX_ARGUMENTS)
+        return ir_fail(g, "the graph has more than %d inputs", IR_MAX_ARGUMENTS);
     return old || record_source(g, n) ? n : ir_fail_memory(g);
 }
 
@@ -245,9 +255,11 @@ void ir_add_output(ir_graph *g, const char *name, ir_node *value) {
         ir_fail(g, "an output needs a name");
     else if (names_get(&g->outputs_by_name, name))
         ir_fail(g, "there is already an output \"%s\"", name);
+    else if (g->outputs.count == IR_MAX_ARGUMENTS)
+        ir_fail(g, "the graph has more than %d outputs", IR_MAX_ARGUMENTS);
     else if (value->rank > KN_MAX_RANK)
         ir_fail(g, "output \"%s\" has more than %d dimensions", name, KN_MAX_RANK);
-    if (ir_failed(g)) return;
+    if (ir_failed(g) || !can_be_stored(g, name, value)) return;
     ir_output output = {arena_string(&g->arena, name), value};
     if (!output.name || !LIST_PUSH(&g->arena, g->outputs, output) ||
         !names_put(&g->arena, &g->outputs_by_name, output.name, value))

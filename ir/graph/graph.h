@@ -6,8 +6,9 @@
 #include "runtime/names.h"
 
 enum {
-    IR_MAX_RANK = 16, /* windows and batching add axes to the KN_MAX_RANK that users see */
-    IR_MAX_NODES = 1 << 23,
+    IR_MAX_RANK = 16,           /* windows and batching add axes to the KN_MAX_RANK that users see */
+    IR_MAX_NODES = 1 << 21,     /* also with each use of a body written out */
+    IR_MAX_ARGUMENTS = 1 << 14, /* inputs, and outputs: callers search them by name */
     IR_MAX_NESTING = 32
 };
 
@@ -29,6 +30,8 @@ typedef struct ir_body {
     int argument_count, result_count;
     ir_node **arguments, **results;
     int id, nesting;
+    int size;          /* its own nodes */
+    int64_t full_size; /* with each use of an inner body written out, as compiling does */
 } ir_body;
 
 struct kn_node {
@@ -73,8 +76,9 @@ struct kn_graph {
     ir_node **buckets;
     int bucket_count, node_count, origin_count, serial;
     bool has_control; /* a loop or branch was added at some time */
+    int piece_depth;  /* of the simplifier's recursion */
 
-    ir_list inputs;
+    ir_list inputs, parameters, states;
     LIST(ir_variable *) variables;
     LIST(ir_output) outputs;
     LIST(ir_extern) externs;

@@ -44,6 +44,14 @@ ir_list ir_walk(arena *a, int root_count, ir_node *const *roots, const ir_map *k
     return order;
 }
 
+int64_t ir_check_full_size(ir_graph *g, ir_list nodes) {
+    int64_t size = nodes.count;
+    EACH (n, nodes)
+        for (int b = 0; b < 2 && n->bodies[b]; b++) size += n->bodies[b]->full_size;
+    if (size > IR_MAX_NODES) ir_fail(g, "with its bodies written out, the graph has more than %d nodes", IR_MAX_NODES);
+    return size;
+}
+
 ir_list ir_roots(arena *a, const ir_graph *g) {
     ir_list roots = {0};
     EACH (output, g->outputs) LIST_PUSH(a, roots, output.value);

@@ -87,9 +87,17 @@ static void *run_control(interpreter *it, int level, const ir_node *n, void **op
     return (void *)results;
 }
 
+static void require_room(interpreter *it, ir_list nodes) {
+    int64_t bytes = 0;
+    EACH (n, nodes) bytes += min64((int64_t)ir_bytes(n), LARGEST_TENSOR_BYTES);
+    if (bytes >= WORTH_ASKING_BYTES && !memory_has_room(bytes, "the reference mode", it->trap.error))
+        longjmp(it->trap.jump, 1);
+}
+
 static void evaluate(interpreter *it, int level, ir_map *values, int count, ir_node *const *roots) {
     arena *a = &it->levels[level];
     ir_list order = ir_walk(a, count, roots, values);
+    require_room(it, order);
     EACH (n, order) {
         void **operands = ARENA_NEW(a, void *, n->operand_count), *value;
         for (int i = 0; i < n->operand_count; i++) operands[i] = ir_map_get(values, n->operands[i]);

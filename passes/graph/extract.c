@@ -96,10 +96,10 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
     ir_add_output(g, v->node->name, ir_rewrite(r, v->initial));
 }
 
-/* Only a body may read an argument. */
-static void refuse_escaped_values(ir_graph *g) {
+static void check_extracted(ir_graph *g) {
     ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
-    EACH (n, nodes) {
+    ir_check_full_size(g, nodes);
+    EACH (n, nodes) { /* only a body may read an argument */
         g->origin = n->origin;
         if (n->op == IR_ARGUMENT) ir_fail(g, "a value from inside its function is used outside; make it a result");
     }
@@ -112,6 +112,7 @@ void extract_graph(ir_graph *g, void *context) {
     ir_rewriter r = ir_rewriter_for(g, copy_node, &e, true);
     if (x->initial_of) {
         extract_initial(&r, x->initial_of);
+        check_extracted(g);
         return;
     }
     ir_list roots = ir_roots(&g->scratch, x->source);
@@ -125,7 +126,7 @@ void extract_graph(ir_graph *g, void *context) {
         ir_add_output(g, x->outputs[i], ir_rewrite(&r, value));
     }
     if (x->outputs) {
-        refuse_escaped_values(g);
+        check_extracted(g);
         return;
     }
     EACH (output, x->source->outputs) ir_add_output(g, output.name, ir_rewrite(&r, output.value));
@@ -134,5 +135,5 @@ void extract_graph(ir_graph *g, void *context) {
         ir_node *update = ir_rewrite(&r, v->update);
         ir_find_variable(g, ir_rewrite(&r, v->node)->name)->update = update;
     }
-    refuse_escaped_values(g);
+    check_extracted(g);
 }

@@ -5,6 +5,8 @@
 #include <math.h>
 
 enum { LARGEST_FOLD = 1 << 14, LARGEST_FOLDED_PRODUCT = 1 << 10 }; /* elements: the interpreter is slow */
+/* Past this much memory for the pass, only values of a few elements are folded; the program computes the others. */
+enum { MOST_FOLDING_BYTES = 128 << 20, LARGEST_LATE_FOLD = 16 };
 
 static ir_node *simplify(ir_node *n);
 
@@ -34,6 +36,7 @@ static const void *constant_data(const ir_node *x) {
 
 static ir_node *fold(ir_node *n) {
     int64_t limit = n->op == IR_CONTRACT ? LARGEST_FOLDED_PRODUCT : LARGEST_FOLD;
+    if (n->graph->scratch.bytes > MOST_FOLDING_BYTES) limit = LARGEST_LATE_FOLD;
     if (n->size > limit || n->op == IR_BROADCAST || n->op == IR_CHECK) return NULL;
     for (int i = 0; i < n->operand_count; i++) {
         const ir_node *x = n->operands[i];
@@ -136,11 +139,18 @@ static ir_node *slice_of(const ir_node *n, ir_node *x, int shifted_axis, int64_t
 }
 
 static ir_node *slice_of_piece(const ir_node *n, const ir_node *concat) {
+    enum { DEEPEST_PIECE = 64 }; /* of concatenations within each other, each of which recurses */
+    ir_graph *g = n->graph;
     int axis = (int)concat->attrs[0];
     int64_t first = n->attrs[axis], last = first + n->attrs[n->rank + axis] * (n->shape[axis] - 1), start = 0;
-    for (int i = 0; i < concat->operand_count; start += concat->operands[i++]->shape[axis])
-        if (min64(first, last) >= start && max64(first, last) < start + concat->operands[i]->shape[axis])
-            return slice_of(n, concat->operands[i], axis, start);
+    for (int i = 0; i < concat->operand_count && g->piece_depth < DEEPEST_PIECE;
+         start += concat->operands[i++]->shape[axis]) {
+        if (min64(first, last) < start || max64(first, last) >= start + concat->operands[i]->shape[axis]) continue;
+        g->piece_depth++;
+        ir_node *piece = slice_of(n, concat->operands[i], axis, start);
+        g->piece_depth--;
+        return piece;
+    }
     return NULL;
 }
 

@@ -89,9 +89,17 @@ static bool is_read_at_run_time(const planner *p, const buffer *b) {
     return false;
 }
 
+static _Noreturn void too_large(const planner *p, const buffer *b) {
+    const ir_node *n = b->writers.count ? b->writers.items[0]->node : NULL;
+    ir_locate(p->arena->trap->error, KN_ERROR_UNSUPPORTED, n ? n->origin : NULL,
+              "a value of more than 1 TiB would have to be stored");
+    longjmp(p->arena->trap->jump, 1);
+}
+
 void plan_memory(planner *p) {
     arena_reset(p->temporary);
     EACH (b, p->plan->buffers) {
+        if (b->size > LARGEST_TENSOR_BYTES / (int64_t)kn_dtype_size(b->dtype)) too_large(p, b);
         if (!b->frozen || b->at.storage != STORAGE_WORKSPACE || !is_read_at_run_time(p, b)) continue;
         b->at = (location){STORAGE_PREPARED, 0, p->prepared_bytes};
         p->prepared_bytes += room_for(b);

@@ -1,5 +1,6 @@
 /* safetensors: the header's length in 8 bytes, a JSON header, and little-endian tensors that fill the rest exactly. */
 #include "runtime/files/formats.h"
+#include "runtime/host/room.h"
 #include "runtime/text.h"
 #include <errno.h>
 #include <inttypes.h>
@@ -12,6 +13,8 @@
 #define COMPLEX_KEY OWN_PREFIX "complex128."
 
 enum { LENGTH_BYTES = 8, LARGEST_HEADER_BYTES = 100000000 /* as in the reference implementation */ };
+/* A tensor takes about ten values. Jansson takes up to VALUE_BYTES for each, and copies a string several times. */
+enum { MOST_VALUES = 1 << 21, VALUE_BYTES = 256, STRING_COPIES = 5 };
 
 static const char *const type_names[DTYPE_COUNT] = {"BOOL", "I8",  "I16",  "I32", "I64", "U8",  "U16", "U32",
                                                     "U64",  "F16", "BF16", "F32", "F64", "C64", "F64"};
@@ -120,6 +123,23 @@ static bool read_tensors(kn_weights *file, json_t *header, size_t start, extent 
     return true;
 }
 
+/* Each value but the outermost follows a comma or an opening bracket. */
+static int64_t count_values(const char *json, size_t length) {
+    int64_t count = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < length; i++) {
+        if (json[i] == '"') in_string = !in_string;
+        count += !in_string && (json[i] == ',' || json[i] == '[' || json[i] == '{');
+        i += in_string && json[i] == '\\';
+    }
+    return count;
+}
+
+static bool within_limit(int64_t values, kn_error *error) {
+    return values <= MOST_VALUES ||
+           error_set(error, KN_ERROR_UNSUPPORTED, "the header has more than %d JSON values", MOST_VALUES);
+}
+
 bool safetensors_read(kn_weights *file, kn_error *error) {
     uint64_t length;
     if (file->file.size < LENGTH_BYTES)
@@ -131,6 +151,10 @@ bool safetensors_read(kn_weights *file, kn_error *error) {
     if (length > file->file.size - LENGTH_BYTES)
         return MALFORMED(error, "the file is cut short: it has %zu bytes, and its header claims %" PRIu64,
                          file->file.size, length);
+    int64_t values = count_values(file->file.data + LENGTH_BYTES, length);
+    if (!within_limit(values, error) ||
+        !process_has_room(values * VALUE_BYTES + (int64_t)length * STRING_COPIES, "the header", error))
+        return false;
     json_error_t why;
     errno = 0; /* Jansson reports most failures of malloc as bad syntax, or not at all */
     json_t *header = json_loadb(file->file.data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &why);
@@ -213,7 +237,7 @@ static bool write_set(file_writer *w, const kn_weights *set, kn_error *error) {
     json_decref(header);
     while (ok && !out.failed && (LENGTH_BYTES + out.length) % BUFFER_ALIGNMENT) text_append(&out, " ", 1);
     uint64_t length = out.length;
-    ok = ok && (!out.failed || error_no_memory(error)) &&
+    ok = ok && (!out.failed || error_no_memory(error)) && within_limit(count_values(out.data, length), error) &&
          (length <= LARGEST_HEADER_BYTES ||
           error_set(error, KN_ERROR_UNSUPPORTED, "the header would have more than %d bytes", LARGEST_HEADER_BYTES));
     if (ok) {

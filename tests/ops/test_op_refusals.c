@@ -78,7 +78,7 @@ static void sources_and_shapes(void **state) {
     REFUSED(kn_split(F(5), 0, 2, NULL, (kn_value[2]){0}), "split: axis 0 of f32[5] has no 2 equal parts");
     REFUSED(kn_split(F(5), 0, 2, (int64_t[]){2, 2}, (kn_value[2]){0}), "do not add up to axis 0 of f32[5]");
     REFUSED(kn_tile(F(5), KN_SHAPE(-1)), "tile: cannot repeat f32[5] -1 times");
-    REFUSED(kn_tile(F(huge), KN_SHAPE(huge)), "overflows");
+    REFUSED(kn_tile(kn_zeros(g, KN_F32, KN_SHAPE(huge)), KN_SHAPE(huge)), "overflows");
     REFUSED(kn_tril(F(5), 0), "tril: f32[5] is not a matrix or a batch of them");
 }
 

@@ -65,6 +65,7 @@ kn_dtype type_attribute(onnx_op *o, const char *name, kn_dtype fallback) {
 
 static const void *converted(onnx_op *o, ir_node *x, kn_dtype dtype) {
     const void *data = required_data(o, x);
+    will_compute(o, (double)x->size);
     int64_t *copy = SCRATCH(o, int64_t, modest(o, x->size));
     dtype_convert(copy, dtype, data, x->dtype, x->size);
     return copy;

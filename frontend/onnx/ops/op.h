@@ -90,6 +90,8 @@ const void *constant_data(onnx_op *o, ir_node *x);
 bool can_be_known(onnx_op *o, ir_node *x);
 /* The elements of x, if need be from example inputs, to which the graph is then specialised; or a refusal. */
 const void *required_data(onnx_op *o, ir_node *x);
+/* Counts numbers that are about to be worked out at import, and refuses too many. */
+void will_compute(onnx_op *o, double count);
 integers integers_of(onnx_op *o, ir_node *x); /* absent for NULL */
 const double *reals_of(onnx_op *o, ir_node *x);
 int64_t integer_of(onnx_op *o, ir_node *x);

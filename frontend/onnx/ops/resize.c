@@ -2,7 +2,7 @@
 #include "frontend/onnx/ops/op.h"
 #include <math.h>
 
-enum { MOST_TAPS = 1 << 24 };
+enum { TAP_COST = 4 }; /* in numbers, for will_compute: an index and a weight, and the graph's copy of each */
 
 /* The scale is a fraction, so that positions are exact where sizes were given. */
 typedef struct stretch {
@@ -46,6 +46,7 @@ static double rounded(onnx_op *o, const stretch *s, double position) {
 }
 
 static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
+    will_compute(o, TAP_COST * (double)s->to);
     int64_t *indices = SCRATCH(o, int64_t, s->to), repeats = s->to / s->from;
     bool repeats_each = s->to % s->from == 0;
     for (int64_t i = 0; i < s->to; i++) {
@@ -62,7 +63,7 @@ static double cubic_weight(double t, double a) {
 static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, bool cubic) {
     double narrowing = flag_attribute(o, "antialias", false) ? fmin(1, s->numerator / s->denominator) : 1;
     double reach = ceil((cubic ? 2 : 1) / narrowing), a = float_attribute(o, "cubic_coeff_a", -0.75);
-    if (!(2 * reach * (double)s->to <= MOST_TAPS)) unsupported(o, "more than %d taps", MOST_TAPS);
+    will_compute(o, TAP_COST * 2 * reach * (double)s->to);
     bool excludes = flag_attribute(o, "exclude_outside", false);
     int64_t taps = 2 * (int64_t)reach, *indices = SCRATCH(o, int64_t, taps * s->to);
     double *weights = SCRATCH(o, double, taps * s->to);
@@ -83,6 +84,7 @@ static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, 
 }
 
 static ir_node *extrapolate(onnx_op *o, ir_node *y, int axis, const stretch *s) {
+    will_compute(o, TAP_COST * (double)s->to);
     bool *outside = SCRATCH(o, bool, s->to);
     for (int64_t i = 0; i < s->to; i++) {
         double position = source_position(o, s, i);
@@ -160,7 +162,6 @@ static ir_node *resize(onnx_op *o) {
     if (!same(mode, "nearest") && !dtype_is_float(x->dtype)) unsupported(o, "interpolation of integers");
     for (int i = count - 1; i >= 0; i--) {
         const stretch *s = &list[i];
-        if (s->to > MOST_TAPS) unsupported(o, "a size of %" PRId64, s->to);
         if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
         if (s->to == s->from && s->numerator == s->denominator && s->roi_start == 0 && s->roi_end == 1) continue;
         if (s->to == 0)

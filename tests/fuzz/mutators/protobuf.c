@@ -130,6 +130,30 @@ static void put_changed(mutator *m, text *out, const field *x) {
     }
 }
 
+static bool is_dimension(const mutator *m, const field *x) {
+    return x->parent == PLAIN && x->f.type == WIRE_VARINT && m->fields[x->outer].parent == SHAPE;
+}
+
+/* Writes the fields of the message that `outer` holds, from `*next` on. Shapes stay consistent if a size changes in all
+ * of them, so `size` replaces each dimension that equals the chosen field, unless it is NULL. */
+static void put_fields(mutator *m, text *out, int outer, int *next, const field *chosen, const int64_t *size) {
+    while (*next < m->count && m->fields[*next].outer == outer) {
+        const field *x = &m->fields[(*next)++];
+        bool has_fields = *next < m->count && m->fields[*next].outer == *next - 1;
+        text inner = {0};
+        if (has_fields) put_fields(m, &inner, *next - 1, next, chosen, size);
+        if (size && is_dimension(m, x) && x->f.value == chosen->f.value)
+            put_integer(out, x->f.number, *size);
+        else if (x == chosen)
+            put_changed(m, out, x);
+        else if (has_fields)
+            put_message(out, x->f.number, &inner);
+        else
+            put_wire(out, x->f.whole);
+        kn_free(inner.data);
+    }
+}
+
 size_t mutate_model(uint8_t *data, size_t bytes, size_t room, const word_family *families, uint64_t *state) {
     static mutator m;
     m.state = state;
@@ -137,20 +161,11 @@ size_t mutate_model(uint8_t *data, size_t bytes, size_t room, const word_family 
     m.count = 0;
     if (!is_well_formed(&m, (wire){data, data + bytes})) return LLVMFuzzerMutate(data, bytes, room);
     const field *x = pick(&m);
-    text changed = {0};
-    text_append(&changed, "", 0);
-    put_changed(&m, &changed, x);
-    for (; x->outer >= 0; x = &m.fields[x->outer]) {
-        const wire_field *outer = &m.fields[x->outer].f;
-        text message = {0};
-        put_wire(&message, (wire){outer->payload.at, x->f.whole.at});
-        text_append(&message, changed.data, changed.length);
-        put_wire(&message, (wire){x->f.whole.end, outer->payload.end});
-        changed.length = 0;
-        put_message(&changed, outer->number, &message);
-    }
-    bytes =
-        splice(data, bytes, room, (size_t)(x->f.whole.at - data), wire_size(x->f.whole), changed.data, changed.length);
-    kn_free(changed.data);
+    int64_t size = mutate_number((int64_t)x->f.value, state);
+    text model = {0};
+    text_append(&model, "", 0);
+    put_fields(&m, &model, -1, &(int){0}, x, is_dimension(&m, x) && below(state, 4) ? &size : NULL);
+    bytes = splice(data, bytes, room, 0, bytes, model.data, model.length);
+    kn_free(model.data);
     return bytes;
 }

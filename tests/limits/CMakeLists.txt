@@ -1,0 +1,7 @@
+foreach(test test_graph_limits test_onnx_limits test_tensor_file_limits test_whole_outputs)
+    target_sources(${test} PRIVATE ../cli/shell.c confined.c)
+    if(KILN_SANITIZE)
+        target_compile_definitions(${test} PRIVATE SANITIZED)
+    endif()
+    add_dependencies(${test} kiln_cli)
+endforeach()
