@@ -12,13 +12,14 @@ typedef struct target {
     int vector_bytes; /* 0 without SIMD */
     int vector_registers;
     bool has_fma, has_f64, has_rounding, has_f16_conversion;
-    bool has_avx512;                      /* and with it, instructions that shorten some elementary functions */
+    bool has_avx512;                      /* and with it, masks that cost next to nothing */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
     bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */
     /* For tests. If not 0, it seeds tiles and blocks of a few elements, and kernels merge whatever that costs. */
     uint64_t chaos;
 } target;
 
+static inline kn_dtype target_index_type(const target *t) { return t->pointer_bytes == 8 ? KN_I64 : KN_I32; }
 static inline int target_lanes(const target *t, size_t element_bytes) {
     return (size_t)t->vector_bytes > element_bytes ? (int)((size_t)t->vector_bytes / element_bytes) : 1;
 }
@@ -32,6 +33,11 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define LARGE_SCRATCH_PENALTY 0.04 /* and so does scratch, for each worker: per L2 size beyond the first */
 #define TRANSPOSE_CYCLES 0.35      /* an element, through registers */
 #define GATHER_CYCLES 1.0          /* an element at a stride */
+#define BLAS_CYCLES 0.55           /* a vector's multiply-add */
+/* A merged kernel stands if its estimate is at most this many times that of its parts. */
+#define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
+#define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
+#define POSITION_GAIN 4.0  /* the estimate counts a whole cache, of which a run may need any small part */
 enum {
     CACHE_LINE_BYTES = 64,
     PAGE_BYTES = 4096,
@@ -41,7 +47,13 @@ enum {
     STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
     HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,
-    RUN_START_BYTES = 192, /* what the prefetcher loses on each separate run of far memory */
+    SORT_PASSES = 100,            /* a sort costs as much as so many maps of its keys */
+    SMALL_KERNEL_CYCLES = 3000,   /* up to here, a kernel of one tile joins any neighbour */
+    CYCLES_WORTH_REPEATING = 3,   /* a vector's arithmetic, against storing it for several readers */
+    CYCLES_WORTH_SAVING = 12,     /* the same, against stacking it for a scan's backward pass: a division or more */
+    CHEAP_STAGE_CYCLES = 8,       /* up to here, a reduction waits on its sums, and so takes several vectors a step */
+    CYCLES_THAT_HIDE_A_MASK = 16, /* from here on, a masked loop replaces a loop and its tail */
+    RUN_START_BYTES = 192,        /* what the prefetcher loses on each separate run of far memory */
     MOST_TASKS = 64,
     MOST_PARTIALS = 8,                /* copies of a result whose reduction is shared among tasks */
     TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */

@@ -1,3 +1,4 @@
+/* The kiln program: parses the arguments, runs one command and gives its exit status. */
 #include "frontend/cli/cli.h"
 #include <errno.h>
 #include <signal.h>

@@ -1,3 +1,4 @@
+/* Parameters, shapes and complex forms that several layers use. */
 #include "frontend/nn/layer.h"
 #include <math.h>
 
@@ -41,10 +42,6 @@ ir_node *interleave(ir_node *first, ir_node *second) {
     int rank = first->rank;
     ir_node *pairs = ir_concat(2, (kn_value[]){ir_unsqueeze(first, rank), ir_unsqueeze(second, rank)}, rank);
     return ir_reshape(pairs, ir_dims_with(ir_dims_of(first), rank - 1, 2 * kn_dim(first, -1)));
-}
-
-ir_node *complex_part(ir_node *x, int part) {
-    return dtype_is_complex(x->dtype) ? ir_unary(part ? IR_IMAG : IR_REAL, x) : x;
 }
 
 ir_node *bilinear(real_product product, ir_node *a, ir_node *b, const void *context) {

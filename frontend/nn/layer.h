@@ -22,10 +22,6 @@ ir_node *split_groups(ir_node *x, int axis, int64_t groups);
 /* Joins `first` and `second`, both [..., n], to [..., 2n], taking from each in turn. */
 ir_node *interleave(ir_node *first, ir_node *second);
 
-/* ---- Values that may be complex ---- */
-
-/* Part 0 is the real one, and of a real value, that value. */
-ir_node *complex_part(ir_node *x, int part);
 /* Extends a product of real values, linear in each, to complex ones. */
 typedef ir_node *(*real_product)(ir_node *a, ir_node *b, const void *context);
 ir_node *bilinear(real_product product, ir_node *a, ir_node *b, const void *context);

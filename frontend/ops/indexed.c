@@ -3,6 +3,21 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+ir_node *checked_below(ir_node *indices, int64_t size, const char *message) {
+    if (!dtype_is_integer(indices->dtype))
+        return ir_fail(indices->graph, "indices must be integers, not %s", IR_TYPE(indices));
+    indices = settled(indices);
+    indices = ir_cast(indices, promote_types(indices->dtype, ir_index_type(size)) == KN_I32 ? KN_I32 : KN_I64);
+    ir_node *unsigned_index = ir_cast(indices, indices->dtype == KN_I32 ? KN_U32 : KN_U64);
+    return ir_check(indices, ir_binary(IR_LT, unsigned_index, ir_like_bits(unsigned_index, (uint64_t)size)), message);
+}
+
+ir_node *checked_indices(ir_node *indices, int64_t size) {
+    char message[80];
+    snprintf(message, sizeof message, "an index is out of range for an axis of size %" PRId64, size);
+    return checked_below(indices, size, message);
+}
+
 kn_value kn_gather(kn_value x, kn_value indices, int axis) {
     if (!BEGIN("gather", x, indices)) return refused(x);
     axis = axis_of(x, axis);

@@ -1,7 +1,6 @@
-/* Type promotion, which follows JAX's table with 64-bit types on, and broadcasting. */
+/* Type promotion, which follows JAX's table with 64-bit types on, and C scalars, which adopt a type. */
 #include "frontend/ops/call.h"
 #include <inttypes.h>
-#include <stdio.h>
 
 static kn_dtype larger(kn_dtype a, kn_dtype b) { return a > b ? a : b; }
 
@@ -59,10 +58,6 @@ kn_dtype unify_tensors(int count, kn_value *values, type_rule rule) {
     return unify(count, values, rule) & ~WEAK_TYPES;
 }
 
-void require_matrix(ir_node *x) {
-    if (x->rank < 2) ir_fail(x->graph, "%s is not a matrix or a batch of them", IR_TYPE(x));
-}
-
 void require_order(ir_node *x) {
     if (dtype_is_complex(x->dtype)) ir_fail(x->graph, "complex values have no order: %s", IR_TYPE(x));
 }
@@ -85,69 +80,4 @@ bool is_known_number(const ir_node *x, double *value) {
     if (!ir_is_splat(x->op == IR_WEAK ? x->operands[0] : x, &found)) return false;
     *value = scalar_cast(found, x->dtype, KN_F64).f;
     return true;
-}
-
-bool broadcast_dims(ir_dims a, ir_dims b, ir_dims *both) {
-    ir_dims result = a.rank > b.rank ? a : b;
-    for (int back = 1; back <= a.rank && back <= b.rank; back++) {
-        int64_t x = a.at[a.rank - back], y = b.at[b.rank - back];
-        if (x != y && x != 1 && y != 1) return false;
-        result.at[result.rank - back] = x == 1 ? y : x;
-    }
-    *both = result;
-    return true;
-}
-
-ir_dims common_shape(int count, const kn_value *values) {
-    ir_dims shape = IR_NO_DIMS;
-    for (int i = 0; i < count; i++) {
-        for (int j = 0; j < i; j++)
-            if (!broadcast_dims(ir_dims_of(values[j]), ir_dims_of(values[i]), &(ir_dims){0}))
-                ir_fail(values[i]->graph, "shapes do not broadcast: %s and %s", IR_TYPE(values[j]), IR_TYPE(values[i]));
-        broadcast_dims(shape, ir_dims_of(values[i]), &shape);
-    }
-    return shape;
-}
-
-void broadcast_together(int count, kn_value *values) {
-    ir_dims shape = common_shape(count, values);
-    for (int i = 0; i < count; i++) values[i] = ir_broadcast(values[i], shape);
-}
-
-ir_node *apply(ir_op op, ir_node *a, ir_node *b) {
-    kn_value both[] = {a, b};
-    broadcast_together(2, both);
-    return ir_binary(op, both[0], both[1]);
-}
-
-int axis_of(ir_node *x, int64_t axis) {
-    if (axis >= -x->rank && axis < x->rank) return (int)(axis < 0 ? axis + x->rank : axis);
-    ir_fail(x->graph, "axis %" PRId64 " is out of range for %s", axis, IR_TYPE(x));
-    return 0;
-}
-
-unsigned axes_of(ir_node *x, kn_shape axes) {
-    unsigned mask = 0;
-    if (axes.rank < 0 || axes.rank > KN_MAX_RANK) ir_fail(x->graph, "a list of %d axes is out of range", axes.rank);
-    for (int i = 0; i < axes.rank && !ir_failed(x->graph); i++) {
-        int axis = axis_of(x, axes.dims[i]);
-        if (mask >> axis & 1) ir_fail(x->graph, "axis %d of %s is listed twice", axis, IR_TYPE(x));
-        mask |= 1U << axis;
-    }
-    return mask;
-}
-
-ir_node *checked_below(ir_node *indices, int64_t size, const char *message) {
-    if (!dtype_is_integer(indices->dtype))
-        return ir_fail(indices->graph, "indices must be integers, not %s", IR_TYPE(indices));
-    indices = settled(indices);
-    indices = ir_cast(indices, promote_types(indices->dtype, ir_index_type(size)) == KN_I32 ? KN_I32 : KN_I64);
-    ir_node *unsigned_index = ir_cast(indices, indices->dtype == KN_I32 ? KN_U32 : KN_U64);
-    return ir_check(indices, ir_binary(IR_LT, unsigned_index, ir_like_bits(unsigned_index, (uint64_t)size)), message);
-}
-
-ir_node *checked_indices(ir_node *indices, int64_t size) {
-    char message[80];
-    snprintf(message, sizeof message, "an index is out of range for an axis of size %" PRId64, size);
-    return checked_below(indices, size, message);
 }

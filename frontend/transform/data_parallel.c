@@ -1,6 +1,6 @@
 /* The two halves of a data-parallel step. */
 #include "frontend/files/graft.h"
-#include "frontend/nn/layer.h"
+#include "frontend/ops/elementwise/complex.h"
 #include "passes/transform/split_step.h"
 #include <float.h>
 

@@ -1,3 +1,4 @@
+/* From a user's function to a control op, and the bracket of an op with several results. */
 #include "frontend/transform/function.h"
 
 bool begin_several(ir_graph *g, const char *name, int count, kn_value *results) {

@@ -1,3 +1,4 @@
+/* Each builder describes one node, or a few, to ir_add, which checks and interns them. */
 #include "ir/graph/build.h"
 #include <math.h>
 

@@ -1,3 +1,4 @@
+/* From the regions that callbacks built to bodies that read only their arguments, and the outer values to pass in. */
 #include "ir/graph/closure.h"
 #include "ir/graph/build.h"
 #include "ir/graph/walk.h"

@@ -1,3 +1,4 @@
+/* The table of primitives, as data. */
 #include "ir/graph/ops.h"
 #include "runtime/dtype.h"
 

@@ -1,3 +1,4 @@
+/* From a node's description to its type and shape, or an error; control.c has the ops with bodies. */
 #include "ir/graph/shapes.h"
 #include <inttypes.h>
 #include <string.h>

@@ -11,7 +11,7 @@ const stage_access *plain_load(const stage *s, int at) {
     return load;
 }
 
-int narrow_factor(const stage *s) {
+int unwidened_factor(const stage *s) {
     const expr *e = &s->exprs.items[stage_factor(s, 1)];
     bool widens = e->kind == EXPR_OP && e->op == IR_CAST && dtype_is_half(s->exprs.items[e->operands[0]].dtype);
     return widens ? e->operands[0] : stage_factor(s, 1);

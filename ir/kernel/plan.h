@@ -196,8 +196,8 @@ static inline int stage_factor(const stage *s, int side) { return s->exprs.items
 const stage_access *plain_load(const stage *s, int expr);
 
 /* A vector factor without its widening from f16 or bf16, if it has one; and the access, if that is a plain load. */
-int narrow_factor(const stage *s);
-static inline const stage_access *stored_factor(const stage *s) { return plain_load(s, narrow_factor(s)); }
+int unwidened_factor(const stage *s);
+static inline const stage_access *stored_factor(const stage *s) { return plain_load(s, unwidened_factor(s)); }
 
 /* For each expression, the loop axes that it varies with, as bits. */
 void expr_dependence(const stage *s, unsigned *masks);

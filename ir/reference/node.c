@@ -1,3 +1,4 @@
+/* One node without a body, from its operands' row-major data to its own. */
 #include "ir/reference/reference.h"
 #include <assert.h>
 #include <math.h>

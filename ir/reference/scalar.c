@@ -1,3 +1,4 @@
+/* One element of an elementwise op: floats in double, integers in 64 bits. */
 #include "ir/reference/reference.h"
 #include <assert.h>
 #include <math.h>

@@ -1,3 +1,4 @@
+/* From the bytes of .kiln text, which need no terminator, to words, strings and numbers. */
 #include "ir/text/scanner.h"
 #include "runtime/text.h"
 #include <inttypes.h>

@@ -1,17 +1,15 @@
 /* Tidies loops and branches, from the outside in. Differentiation repeats a scan to add results to it, so a scan that
  * another one contains is dropped first. Then each control op keeps only what its used results need, and a loop
  * hands its invariant work to the code around it. */
+#include "passes/graph/bodies.h"
 #include "passes/graph/passes.h"
-#include "passes/transform/transform.h"
 
 static ir_node **tidy_region(ir_graph *g, int count, ir_node *const *roots);
 
 typedef enum role { CARRY, SEQUENCE, CONSTANT } role;
 
 static role role_of(const ir_node *n, int argument) {
-    int carries = carry_count(n);
-    if (argument < carries) return CARRY;
-    return n->op == IR_SCAN && argument < carries + n->attrs[IR_SCAN_SEQUENCES] ? SEQUENCE : CONSTANT;
+    return argument < carry_count(n) ? CARRY : is_sequence(n, argument) ? SEQUENCE : CONSTANT;
 }
 
 /* The argument of `large` that stands for one of `small`: the same node if there is one, else the next alike. */

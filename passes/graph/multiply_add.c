@@ -4,7 +4,7 @@
 
 typedef struct usage {
     ir_map seen, shared;
-    bool within_calls;
+    bool within_ops;
 } usage;
 
 static void note_use(usage *u, ir_node *n) { ir_map_put(ir_map_get(&u->seen, n) ? &u->shared : &u->seen, n, n); }
@@ -23,8 +23,7 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     if ((n->op != IR_ADD && n->op != IR_SUB) || !dtype_is_float(n->dtype)) return NULL;
     for (int side = 0; side < 2; side++) {
         const ir_node *product = n->operands[side], *before = old->operands[side];
-        if (product->op != IR_MUL || ir_map_get(&u->shared, before) ||
-            (u->within_calls && before->origin != old->origin))
+        if (product->op != IR_MUL || ir_map_get(&u->shared, before) || (u->within_ops && before->origin != old->origin))
             continue;
         ir_node *operands[] = {product->operands[0], product->operands[1], n->operands[!side]};
         if (n->op == IR_SUB) operands[side ? 1 : 2] = ir_unary(IR_NEG, operands[side ? 1 : 2]);
@@ -33,8 +32,8 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     return NULL;
 }
 
-void fuse_multiply_adds(ir_graph *g, void *within_calls) {
-    usage u = {{.arena = &g->scratch}, {.arena = &g->scratch}, *(bool *)within_calls};
+void fuse_multiply_adds(ir_graph *g, void *within_ops) {
+    usage u = {{.arena = &g->scratch}, {.arena = &g->scratch}, *(bool *)within_ops};
     ir_list roots = ir_roots(&g->scratch, g);
     count_uses(&u, roots.count, roots.items);
     ir_rewrite_graph(g, rule, &u);

@@ -39,5 +39,5 @@ void legalize_graph(ir_graph *g, void *unused);
 void simplify_graph(ir_graph *g, void *unused);
 /* Merges repeated scans, drops what loops and branches compute in vain, and lifts invariants out of loops. */
 void tidy_control(ir_graph *g, void *unused);
-/* Forms fused multiply-adds; with `*(bool *)within_calls`, only inside one public op. */
-void fuse_multiply_adds(ir_graph *g, void *within_calls);
+/* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
+void fuse_multiply_adds(ir_graph *g, void *within_ops);

@@ -11,19 +11,6 @@ static double iterations(const stage *s, const int64_t *extents, unsigned axes) 
     return count;
 }
 
-static bool can_prepare_for(const planner *p, const stage *s) {
-    return s->block != &p->plan->prepare && !p->only_output;
-}
-
-bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x) {
-    double elements = 1;
-    for (int a = 0; a < s->axis_count; a++) {
-        if (x->index.stride[a] && s->axes[a].kind == AXIS_DYNAMIC) return false;
-        if (x->index.stride[a]) elements *= (double)s->axes[a].extent;
-    }
-    return x->buffer && x->buffer->frozen && !x->writes && elements <= LARGEST_SECOND_COPY && can_prepare_for(p, s);
-}
-
 int vector_axis(const planner *p, const stage *s, const int64_t *extents, double *cycles) {
     const target *t = p->target;
     int lanes = target_lanes(t, (size_t)s->element_bytes), best_axis = -1;
@@ -46,18 +33,6 @@ int vector_axis(const planner *p, const stage *s, const int64_t *extents, double
     }
     if (cycles) *cycles = best;
     return best_axis;
-}
-
-bool expr_is_frozen(const planner *p, const stage *s, int root) {
-    const stage_access *x = plain_load(s, root);
-    if (x) return x->buffer->frozen;
-    const bool *under = exprs_under(p->temporary, s, root);
-    for (int i = 0; i <= root; i++) {
-        expr_kind kind = s->exprs.items[i].kind;
-        if (!under[i] || kind == EXPR_CONSTANT || kind == EXPR_OP) continue;
-        if (!(x = plain_load(s, i)) || !x->buffer->frozen) return false;
-    }
-    return true;
 }
 
 /* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
@@ -138,7 +113,7 @@ static double packing_cycles(const planner *p, const stage *s, const int64_t *ex
     bool contiguous = x && x->index.stride[r->column_axis] == 1;
     bool thin =
         gap > (int64_t)r->lanes * r->vectors && gap * s->element_bytes * extents[innermost] > p->target->l1_bytes;
-    bool frozen = can_prepare_for(p, s) && expr_is_frozen(p, s, stage_factor(s, 1));
+    bool frozen = can_be_packed_ahead(p, s);
     r->panel_stride = frozen && (!contiguous || (thin && rows > 2));
     r->packs = !r->panel_stride && (!contiguous || (thin && rows >= 4 * r->rows));
     if (!r->packs) return 0;
@@ -179,11 +154,11 @@ double stage_cycles(const planner *p, const stage *s, const int64_t *extents, co
     double cycles;
     if (s->kind != STAGE_CONTRACT) {
         vector_axis(p, s, extents, &cycles);
-        return s->kind == STAGE_SORT ? 100 * cycles : cycles;
+        return s->kind == STAGE_SORT ? SORT_PASSES * cycles : cycles;
     }
     if (!s->prefers_blas) return choose_register_tile(p, s, extents, masks, &(register_tile){0});
     double packed =
         iterations(s, extents, masks[stage_factor(s, 0)]) + iterations(s, extents, masks[stage_factor(s, 1)]);
-    return iterations(s, extents, ~0U) * 0.55 / target_lanes(p->target, (size_t)s->element_bytes) +
+    return iterations(s, extents, ~0U) * BLAS_CYCLES / target_lanes(p->target, (size_t)s->element_bytes) +
            packed * TRANSPOSE_CYCLES + BLAS_CALL_CYCLES;
 }

@@ -7,11 +7,10 @@ enum {
     FARTHEST_MERGE = 512, /* positions apart; it keeps the work linear in the size of the graph */
     RECENT_READERS = 4,
     MOST_MERGED_AT_ONCE = 8,
-    SMALL_KERNEL_CYCLES = 3000
+    MOST_CANDIDATES = 16
 };
-#define POSITION_GAIN 4.0  /* the estimate counts a whole cache, of which a run may need any small part */
-#define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
-#define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
+
+typedef enum merge_reason { WITH_PRODUCER, WITH_SIBLING, TO_STOP_AT_A_POSITION } merge_reason;
 
 static void give_own_grid(planner *p, kernel *k) {
     stage *s = k->stages.items[0];
@@ -26,7 +25,7 @@ static void give_own_grid(planner *p, kernel *k) {
     choose_tiles(p, k, (kernel_list){&k, 1, 1});
 }
 
-static bool in_one_call(const planner *p, const kernel *a, const kernel *b) {
+static bool in_one_op(const planner *p, const kernel *a, const kernel *b) {
     return !p->eager || a->stages.items[0]->node->origin == b->stages.items[0]->node->origin;
 }
 
@@ -89,7 +88,7 @@ static const char *obstacle(const planner *p, kernel_list members) {
     int stages = 0;
     EACH (k, members) {
         if (!can_share_a_grid(k)) return "a kernel has no grid to share";
-        if (!in_one_call(p, members.items[0], k)) return "eager mode keeps ops apart";
+        if (!in_one_op(p, members.items[0], k)) return "eager mode keeps ops apart";
         stages += k->stages.count;
     }
     return !members.count ? "other kernels have to run between them" : stages > MOST_STAGES ? "too many stages" : NULL;
@@ -118,7 +117,7 @@ static bool fill_spoils_grid(const kernel *merged, kernel_list members) {
 }
 
 /* Merges two kernels, with any between them, or says why not. */
-static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, double gain) {
+static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, merge_reason reason) {
     kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
     const char *refusal = obstacle(p, (kernel_list){(kernel *[]){first, second}, 2, 2});
     if (refusal) return refusal;
@@ -134,8 +133,10 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, d
         if (!merged->grid_rank) return "no axis is read where it was written";
     }
     if (fill_spoils_grid(merged, members)) return "only the innermost axis would be left to share";
-    if (gain == POSITION_GAIN && !stops_at_a_position(p, merged, members)) return "it has no position to stop at";
+    if (reason == TO_STOP_AT_A_POSITION && !stops_at_a_position(p, merged, members))
+        return "it has no position to stop at";
     choose_tiles(p, merged, members);
+    double gain = reason == WITH_PRODUCER ? PRODUCER_GAIN : reason == WITH_SIBLING ? SIBLING_GAIN : POSITION_GAIN;
     if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0 : merged->cycles > gain * apart)
         return merged->scratch_bytes > p->target->l2_bytes ? "a tile would not fit the cache" : "it would be slower";
     commit(p, b, members, merged);
@@ -146,8 +147,6 @@ typedef struct candidate {
     stage *stage;
     int64_t bytes; /* negative for a fellow reader */
 } candidate;
-
-enum { MOST_CANDIDATES = 16 };
 
 static int add_candidate(candidate *list, int count, const stage *s, candidate c) {
     if (c.stage->block != s->block || c.stage->kernel == s->kernel || count == MOST_CANDIDATES) return count;
@@ -186,7 +185,7 @@ static void merge_around(planner *p, block *b, stage *s, int since) {
         for (int i = 0, count = find_candidates(p, s, list); i < count && !merged; i++) {
             kernel *other = list[i].stage->kernel;
             if (other->changed_at < since && s->kernel->changed_at < since) continue;
-            const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? SIBLING_GAIN : PRODUCER_GAIN);
+            const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? WITH_SIBLING : WITH_PRODUCER);
             merged = !refusal;
             if (refusal && list[i].bytes >= 0) s->kernel->refusal = refusal;
         }
@@ -201,7 +200,7 @@ static void merge_whole_ops(planner *p, block *b, stage_list in_order) {
         stage *last = s;
         for (int i = s_at + 1; i < in_order.count && i < s_at + 2 * MOST_MERGED_AT_ONCE; i++)
             if (in_order.items[i]->node && in_order.items[i]->node->origin == s->node->origin) last = in_order.items[i];
-        if (last->kernel != s->kernel) try_merge(p, b, s->kernel, last->kernel, POSITION_GAIN);
+        if (last->kernel != s->kernel) try_merge(p, b, s->kernel, last->kernel, TO_STOP_AT_A_POSITION);
     }
 }
 
@@ -228,7 +227,7 @@ static void join_small_kernels(planner *p, block *b) {
             continue;
         }
         while (k->grid_rank) drop_grid_axis(k, 0);
-        if (run && in_one_call(p, run, k) && run->stages.count + k->stages.count <= MOST_TINY_STAGES &&
+        if (run && in_one_op(p, run, k) && run->stages.count + k->stages.count <= MOST_TINY_STAGES &&
             joins_run(run, k)) {
             run->cycles += k->cycles - KERNEL_CALL_CYCLES;
             absorb(p, b, run, k);

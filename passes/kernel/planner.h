@@ -35,12 +35,14 @@ stage *add_copy(planner *p, block *b, const ir_node *node, buffer *to, buffer *f
 /* A number that the target's chaos and `salt` decide. */
 uint64_t chaos(const target *t, uint64_t salt);
 
+/* ---- The steps, in order ---- */
+
 void build_stages(planner *p, const ir_graph *g);
 /* Gives each stage a kernel of its own, in a valid order, and lets updates write in place where that is safe. */
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);
 void finish_kernels(planner *p, block *b);
-void assign_streams(const target *t, kernel *k);
+void assign_streams(const target *t, kernel *k); /* the last part of finishing a kernel */
 void plan_memory(planner *p);
 
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */
@@ -69,14 +71,23 @@ void choose_tiles(planner *p, kernel *k, kernel_list members);
 double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks);
 /* The axis of a map or reduction that vectors run along, or -1 for scalar code. */
 int vector_axis(const planner *p, const stage *s, const int64_t *extents, double *cycles);
-/* Whether `prepare` could give this read a copy of its own, in any order: it is frozen, and small. */
-bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x);
 /* Returns the cycles of one tile. */
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen);
-/* Whether all that an expression reads is the same in every run. */
-bool expr_is_frozen(const planner *p, const stage *s, int root);
 /* Whether a buffer lives and dies within some kernels. */
 bool is_private_to(const buffer *b, kernel_list members);
 /* One for each stage of `k`, in the temporary arena. They hold if tiles start at multiples of the step. */
 narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);
+
+/* ---- Prepared copies of weights ---- */
+
+/* Whether all that an expression reads is the same in every run. */
+bool expr_is_frozen(const planner *p, const stage *s, int root);
+/* Whether `prepare` could give this read a copy of its own, in any order: it is frozen, and small. */
+bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x);
+/* Makes that copy, contiguous along the stage's vector axis. */
+void use_prepared_copy(planner *p, stage *s, stage_access *x);
+/* Whether `prepare` could pack this product's vector factor. */
+bool can_be_packed_ahead(const planner *p, const stage *s);
+/* Packs it as [batch][panel][depth][column]. `axes` are those that the factor varies with. */
+void use_prepared_panels(planner *p, stage *s, unsigned axes);

@@ -167,7 +167,7 @@ static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, 
 }
 
 static lir_function *begin_task(lir_module *m) {
-    kn_dtype index = m->target->pointer_bytes == 8 ? KN_I64 : KN_I32;
+    kn_dtype index = target_index_type(m->target);
     return lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, index, index});
 }
 

@@ -2,8 +2,6 @@
 #include "passes/lower/nest.h"
 #include <stdlib.h>
 
-enum { CYCLES_THAT_HIDE_A_MASK = 16 };
-
 void bind_axis(nest *n, int axis, lir_value index) {
     n->index[axis] = index;
     for (int e = 0; e < n->stage->exprs.count; e++)

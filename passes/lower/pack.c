@@ -7,7 +7,7 @@ enum { MOST_LANES = 16 };
 /* void (to, from, to_stride, from_stride, count): `lanes` rows of `count` elements, a multiple of `lanes`, become
  * `count` rows of `lanes`. One copy serves the whole module. */
 static int transposer(lir_module *m, kn_dtype dtype, int lanes) {
-    kn_dtype index = m->target->pointer_bytes == 8 ? KN_I64 : KN_I32;
+    kn_dtype index = target_index_type(m->target);
     lir_function *f =
         lir_begin(m, m->temporary, NULL, LIR_VOID, 5, (kn_dtype[]){LIR_POINTER, LIR_POINTER, index, index, index});
     enum { TO = 1, FROM, TO_STRIDE, FROM_STRIDE, COUNT };

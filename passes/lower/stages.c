@@ -1,8 +1,6 @@
-/* The loops of maps, reductions, running sums and sorts. */
+/* The loops of maps, scatters, reductions and running sums. */
 #include "ir/graph/build.h"
 #include "passes/lower/nest.h"
-
-enum { CHEAP_STAGE_CYCLES = 8 };
 
 /* Enough lanes for the axis, up to `vectors` machine vectors, whose dependent operations then overlap. */
 static int lanes_along(const nest *n, int axis, int vectors) {

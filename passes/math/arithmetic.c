@@ -1,4 +1,5 @@
-/* The primitives whose meaning differs from the bare instruction only at the edges: NaN, zero divisors, long shifts. */
+/* From an elementwise primitive to instructions. Spelled out here are those whose meaning differs from the bare
+ * instruction only at the edges: NaN, zero divisors, long shifts. */
 #include "passes/math/math.h"
 #include <assert.h>
 
@@ -66,7 +67,8 @@ lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value 
     bool is_float = dtype_is_float(lir_dtype(f, a));
     switch (op) {
     case IR_NEG: return negate(f, a);
-    case IR_ABS: return is_float ? lir_unary(f, LIR_ABS, a) : dtype_is_signed(result) ? lir_max(f, a, negate(f, a)) : a;
+    case IR_ABS:
+        return is_float ? lir_unary(f, LIR_ABS, a) : dtype_is_signed(lir_dtype(f, a)) ? lir_max(f, a, negate(f, a)) : a;
     case IR_RELU: return lir_max(f, number_like(f, a, 0), a);
     case IR_NOT: return lir_with(f, LIR_XOR, a, -1);
     case IR_SQRT: return expand_sqrt(f, a);

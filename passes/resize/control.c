@@ -1,5 +1,6 @@
 /* Resizing ops that have bodies. Where the rows are in the arguments and results is found by going over the bodies
  * until nothing changes: a loop's first carry may be zeros, and only get rows from what the loop adds to it. */
+#include "passes/graph/bodies.h"
 #include "passes/resize/resize.h"
 
 typedef struct signature {
@@ -39,14 +40,6 @@ static const ir_body *resize_body(resizer *r, const ir_body *body, signature *kn
     return s.again ? NULL : ir_add_body(r->into, body->argument_count, arguments, body->result_count, made);
 }
 
-static int carries_of(const ir_node *n) {
-    return n->op == IR_SCAN ? (int)n->attrs[IR_SCAN_CARRIES] : n->op == IR_WHILE ? n->bodies[0]->result_count : 0;
-}
-
-static bool is_sequence(const ir_node *n, int argument) {
-    return n->op == IR_SCAN && argument >= carries_of(n) && argument < carries_of(n) + n->attrs[IR_SCAN_SEQUENCES];
-}
-
 static row_digit shifted(row_digit digit, int axes) {
     return digit.inner ? (row_digit){digit.axis + axes, digit.inner} : NO_ROWS;
 }
@@ -61,7 +54,7 @@ static void resize_bodies(resizer *r, const ir_node *n, signature *known, const 
     do {
         known->changed = false;
         bodies[0] = resize_body(r, n->bodies[0], known, known->results, results);
-        for (int i = 0; i < carries_of(n); i++) unite(known, &known->arguments[i], &known->results[i]);
+        for (int i = 0; i < carry_count(n); i++) unite(known, &known->arguments[i], &known->results[i]);
         for (int i = 0; i < result_count; i++) unite(known, &known->results[i], &known->results[result_count + i]);
         if (n->bodies[1] && !known->changed)
             bodies[1] = resize_body(r, n->bodies[1], known, n->op == IR_CALL ? known->arguments : known->results, NULL);
@@ -71,7 +64,7 @@ static void resize_bodies(resizer *r, const ir_node *n, signature *known, const 
 resized resize_control(resize_scope *s, const ir_node *n) {
     ir_graph *g = s->r->into;
     int argument_count = n->bodies[0]->argument_count, result_count = n->bodies[0]->result_count;
-    int lead = n->operand_count - argument_count;
+    int lead = leading_operands(n);
     signature known = {.arguments = ARENA_NEW(&g->scratch, row_digit, argument_count + 2 * result_count)};
     known.results = known.arguments + argument_count;
     for (int i = 0; i < argument_count; i++) {
@@ -90,7 +83,7 @@ resized resize_control(resize_scope *s, const ir_node *n) {
     ir_node *control = ir_add(g, &described);
     for (int i = 0; i < result_count; i++) {
         results[i].node = ir_result(control, i);
-        results[i].digit = shifted(known.results[i], n->op == IR_SCAN && i >= carries_of(n));
+        results[i].digit = shifted(known.results[i], n->op == IR_SCAN && i >= carry_count(n));
     }
     return (resized){.node = control, .results = results};
 }

@@ -130,7 +130,7 @@ static ir_node *batch_uneven_scan(ir_node *n, const ir_body *body, const control
 
 static ir_node **batch_scan(ir_node *n, const control_marks *marks, const ir_body *body, ir_list operands) {
     int carries = carry_count(n);
-    for (int i = carries; i < carries + n->attrs[IR_SCAN_SEQUENCES]; i++)
+    for (int i = carries; i < stepping_count(n); i++)
         if (marks->arguments[i]) operands.items[1 + i] = ir_move_axis(operands.items[1 + i], 0, 1);
     ir_node **results = results_of(operands.items[0]->rank ? batch_uneven_scan(n, body, marks, operands)
                                                            : rebuild_control(n, operands, body, NULL, NULL));

@@ -1,9 +1,8 @@
 /* Reverse derivatives of control ops. Branches and checkpoints compute their bodies again; a scan stacks what its
  * backward body needs, and a second scan consumes that in the opposite direction. */
+#include "ir/target.h"
 #include "passes/transform/transform.h"
 #include <string.h>
-
-enum { COST_WORTH_SAVING = 12 }; /* a division or a transcendental function, against a store and a load */
 
 /* A body's derivative, not yet closed: it uses the body's own nodes and new arguments for the cotangents. */
 typedef struct pullback {
@@ -104,12 +103,11 @@ static void feed(scan_parts *s, ir_node *outer, ir_node *inner) {
 static ir_list find_saved(const ir_node *n, ir_list backward_results) {
     ir_graph *g = n->graph;
     const ir_body *body = n->bodies[0];
-    int stepping = carry_count(n) + (int)n->attrs[IR_SCAN_SEQUENCES];
-    dependence d = find_dependence(g, false, stepping, body->arguments, body->result_count, body->results);
+    dependence d = find_dependence(g, false, stepping_count(n), body->arguments, body->result_count, body->results);
     ir_map worthwhile = {.arena = &g->scratch};
     for (int i = 0; i < carry_count(n); i++) ir_map_put(&worthwhile, body->arguments[i], g);
     EACH (x, d.nodes)
-        if (varies(&d, x) && (x->op == IR_CONTRACT || x->op == IR_REDUCE || ir_ops[x->op].cost >= COST_WORTH_SAVING))
+        if (varies(&d, x) && (x->op == IR_CONTRACT || x->op == IR_REDUCE || ir_ops[x->op].cost >= CYCLES_WORTH_SAVING))
             ir_map_put(&worthwhile, x, g);
     ir_list backward = ir_walk(&g->scratch, backward_results.count, backward_results.items, &worthwhile), saved = {0};
     EACH (x, backward)
@@ -142,7 +140,7 @@ static void feed_saved(const ir_node *n, scan_parts *s) {
 static ir_node **reverse_scan(ir_node *n, const control_marks *marks, ir_node *const *cotangents) {
     ir_graph *g = n->graph;
     const ir_body *body = n->bodies[0];
-    int carries = carry_count(n), constants = carries + (int)n->attrs[IR_SCAN_SEQUENCES];
+    int carries = carry_count(n), constants = stepping_count(n);
     ir_node *const *outer = n->operands + 1, **wanted = ir_nodes(g, body->result_count);
     for (int i = 0; i < body->result_count; i++)
         wanted[i] = i < carries && marks->arguments[i] ? or_zero(cotangents[i], outer[i]) : cotangents[i];
@@ -151,7 +149,7 @@ static ir_node **reverse_scan(ir_node *n, const control_marks *marks, ir_node *c
     int *position = ARENA_NEW(&g->scratch, int, body->argument_count);
     push_node(&s.operands, n->operands[0]);
     for (int i = 0; i < body->argument_count; i++) { /* carried: the carries' cotangents, the constants' totals */
-        if (!p.gradients[i] || (i >= carries && i < constants)) continue;
+        if (!p.gradients[i] || is_sequence(n, i)) continue;
         ir_node *total = i < carries ? NULL : ir_argument_like(outer[i]);
         feed(&s, total ? ir_like(total, 0) : wanted[i], total ? total : p.cotangents[i]);
         position[i] = s.results.count;

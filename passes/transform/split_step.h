@@ -1,3 +1,4 @@
+/* Cutting a training step in two for data-parallel training. */
 #pragma once
 #include "ir/graph/graph.h"
 

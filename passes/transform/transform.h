@@ -1,8 +1,7 @@
 /* Transformations from graph to graph. They add nodes to the graph that they are given, and run inside ir_guarded.
  * NULL stands for a zero tangent or cotangent throughout. */
 #pragma once
-#include "ir/graph/build.h"
-#include "ir/graph/walk.h"
+#include "passes/graph/bodies.h"
 
 /* Values, each with a companion: its tangent, its cotangent or its batch. */
 typedef struct paired {
@@ -22,7 +21,7 @@ ir_node *jacobian(ir_node *y, ir_node *x);
 /* What a custom rule gives for a captured value whose gradient it does not know. To need it is an error. */
 ir_node *missing_gradient(ir_node *x);
 
-/* ---- Shared by the three ---- */
+/* ---- Shared by differentiation and batching ---- */
 
 /* Which nodes vary with some sources. For derivatives, only floating and complex values can. */
 typedef struct dependence {
@@ -38,19 +37,8 @@ typedef struct control_marks {
 dependence find_dependence(ir_graph *g, bool for_derivative, int source_count, ir_node *const *sources,
                            int output_count, ir_node *const *outputs);
 static inline bool varies(const dependence *d, const ir_node *n) { return ir_map_get(&d->marks, n) != NULL; }
-/* How many operands come before the body's arguments: a scan's count, a cond's predicate. */
-static inline int leading_operands(const ir_node *n) { return n->op == IR_SCAN || n->op == IR_COND; }
-int carry_count(const ir_node *control);
-/* Whether n, or a node of its first body or of a branch, at any depth, passes the test. */
-bool holds_node(const ir_node *n, bool (*test)(const ir_node *));
 /* Fails if a custom rule lacks the gradient of an operand that varies. */
 void check_rule(const ir_node *call, const control_marks *marks);
-ir_node **results_of(ir_node *control);
-/* A control op like `n`, around other bodies and operands. */
-ir_node *rebuild_control(const ir_node *n, ir_list operands, const ir_body *first, const ir_body *second,
-                         const int64_t *attrs);
-const ir_body *body_of(ir_graph *g, ir_list arguments, ir_list results);
-static inline void push_node(ir_list *list, ir_node *n) { LIST_PUSH(&n->graph->scratch, *list, n); }
 static inline ir_node *or_zero(ir_node *value, ir_node *like) { return value ? value : ir_like(like, 0); }
 
 /* t times the derivative of an elementwise op in one operand; the same rule serves both directions. */

@@ -1,6 +1,5 @@
 /* Timing a model. The modes take turns, round by round, so that a busy moment of the machine costs each the same. */
 #include "frontend/cli/cli.h"
-#include <inttypes.h>
 
 enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 15 };
 #define ROUND_SECONDS 0.02

@@ -1,3 +1,4 @@
+/* `kiln check`: runs ONNX test-case folders, and prints a verdict for each. */
 #include "frontend/cli/cli.h"
 
 int command_check(const arguments *a) {

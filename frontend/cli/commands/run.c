@@ -1,3 +1,4 @@
+/* `kiln run`: from a model and input files to a summary of each output, and to an output file. */
 #include "frontend/cli/cli.h"
 #include <inttypes.h>
 #include <math.h>

@@ -1,3 +1,4 @@
+/* `kiln show`: prints a model's tensors, or one stage of its compilation. */
 #include "frontend/cli/cli.h"
 #include <inttypes.h>
 

@@ -1,3 +1,4 @@
+/* The transport on MPI: the only file that includes or links it. */
 #include "frontend/cli/mpi/transport.h"
 #include <mpi.h>
 #include <sched.h>

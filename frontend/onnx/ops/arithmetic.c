@@ -165,6 +165,6 @@ const onnx_rule onnx_arithmetic_rules[] = {
     {"Sub", 7, "XX", ON_NUMBERS, binary, IR_SUB, ""},
     {"Sum", 6, "X*", ON_FLOATS, variadic, IR_ADD, ""},
     {"Tan", 7, "X", ON_FLOATS, tangent, 0, ""},
-    {"Where", 9, "XXX", AS_GIVEN, where, 0, ""},
+    {"Where", 9, "SXX", AS_GIVEN, where, 0, ""},
     {"Xor", 7, "XX", AS_GIVEN, binary, IR_XOR, ""},
     {0}};

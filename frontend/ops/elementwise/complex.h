@@ -7,6 +7,11 @@ static inline ir_node *real_part(ir_node *z) { return ir_unary(IR_REAL, z); }
 static inline ir_node *imaginary_part(ir_node *z) { return ir_unary(IR_IMAG, z); }
 static inline ir_node *from_parts(ir_node *re, ir_node *im) { return ir_binary(IR_COMPLEX, re, im); }
 
+/* Part 0 is the real one, and of a real value, that value. */
+static inline ir_node *complex_part(ir_node *x, int part) {
+    return dtype_is_complex(x->dtype) ? ir_unary(part ? IR_IMAG : IR_REAL, x) : x;
+}
+
 /* A binary primitive between each part of z and a real value; z may be real too. */
 ir_node *with_each_part(ir_op op, ir_node *z, ir_node *real);
 /* |z|^2; z may be real too. */

@@ -1,3 +1,4 @@
+/* The formulas for complex values, arranged so that they overflow no earlier than their results. */
 #include "frontend/ops/elementwise/complex.h"
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Builds a stage's expressions by pulling an index through the nodes that are not stored. Every view maps affine
  * indices to affine indices except a reshape; there an axis is split until it does, or failing that the operand is
  * stored row-major, where any reshape is free. */
-#include "passes/kernel/stages.h"
+#include "passes/kernel/stages/stages.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,7 +44,7 @@ void start_exprs(draft *d) {
     }
 }
 
-int add_expr(draft *d, expr e) {
+static int add_expr(draft *d, expr e) {
     EACH (old, d->stage.exprs)
         if (old.kind == e.kind && old.op == e.op && old.dtype == e.dtype && old.value.u == e.value.u &&
             memcmp(old.operands, e.operands, sizeof e.operands) == 0)
@@ -191,7 +191,7 @@ static int express_view(draft *d, const ir_node *n, const affine *index) {
     return express(d, x, from);
 }
 
-int express_own(draft *d, const ir_node *n, const affine *index) {
+static int express_computed(draft *d, const ir_node *n, const affine *index) {
     if (n->op == IR_IOTA) return add_read(d, NULL, n->dtype, index);
     if (n->op == IR_CONSTANT && n->size == 1)
         return add_expr(d,
@@ -208,7 +208,7 @@ int express(draft *d, const ir_node *n, const affine *index) {
         if (known.node == n && known.index == index) return known.expr;
     const stored_value *value = info_of(d->region, n)->value;
     if (!value && n->op == IR_CONCAT) value = store_node(d->region, n); /* it was only expected inside another */
-    int e = value ? load(d, n, value, flat_index(n, index)) : express_own(d, n, index);
+    int e = value ? load(d, n, value, flat_index(n, index)) : express_computed(d, n, index);
     LIST_PUSH(scratch(d), d->memo, ((struct remembered){n, index, e}));
     return e;
 }

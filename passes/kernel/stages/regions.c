@@ -1,6 +1,7 @@
 /* Turns the graph, and each body in it, into a block of stages: binds the sources, gives the results their
  * destinations, and stores the chosen nodes in order. A loop's carries are variables that its body updates. */
-#include "passes/kernel/stages.h"
+#include "passes/graph/bodies.h"
+#include "passes/kernel/stages/stages.h"
 
 /* A value that a region has to leave in `to`: at once, or for an update when the region ends. */
 typedef struct delivery {
@@ -35,17 +36,13 @@ static buffer *slice_of(planner *p, control *c, buffer *sequence, const ir_node 
     return slice;
 }
 
-static int carries_of(const ir_node *n) {
-    return n->op == IR_SCAN ? (int)n->attrs[IR_SCAN_CARRIES] : n->op == IR_WHILE ? n->bodies[0]->result_count : 0;
-}
-
 static block *build_body(region *outer, const ir_node *n, const ir_body *body, control *c) {
     planner *p = outer->planner;
     region *r = new_region(p, ARENA_NEW(p->arena, block, 1), body->result_count, body->results);
-    int lead = n->operand_count - body->argument_count, carries = carries_of(n);
+    int lead = leading_operands(n), carries = carry_count(n);
     for (int i = 0; i < body->argument_count; i++) {
         buffer *given = c->operands.items[lead + i];
-        if (i >= carries && n->op == IR_SCAN && i < carries + n->attrs[IR_SCAN_SEQUENCES])
+        if (is_sequence(n, i))
             bind_source(r, body->arguments[i], whole_buffer(r, slice_of(p, c, given, body->arguments[i])));
         else
             bind_source(r, body->arguments[i],
@@ -84,7 +81,7 @@ static buffer *result_buffer(region *r, const ir_node *n, int index) {
     scalar count;
     bool may_stop_early =
         n->op == IR_SCAN && !(ir_is_splat(n->operands[0], &count) && count.i >= n->attrs[IR_SCAN_LENGTH]);
-    if (may_stop_early && index >= carries_of(n) && b->size) fill_with_zeros(r, n, b);
+    if (may_stop_early && index >= carry_count(n) && b->size) fill_with_zeros(r, n, b);
     return b;
 }
 
@@ -92,9 +89,8 @@ static void build_control(region *r, const ir_node *n) {
     planner *p = r->planner;
     control *c = ARENA_NEW(p->arena, control, 1);
     stage s = {.kind = STAGE_CONTROL, .node = n, .control = c};
-    int lead = n->operand_count - n->bodies[0]->argument_count, carries = carries_of(n);
-    int flat_operands = n->op == IR_EXTERN ? n->operand_count
-                                           : lead + carries + (n->op == IR_SCAN ? (int)n->attrs[IR_SCAN_SEQUENCES] : 0);
+    int lead = leading_operands(n), carries = carry_count(n);
+    int flat_operands = n->op == IR_EXTERN ? n->operand_count : lead + stepping_count(n);
     for (int i = 0; i < n->bodies[0]->result_count; i++) {
         buffer *b = result_buffer(r, n, i);
         LIST_PUSH(p->arena, c->results, b);

@@ -1,11 +1,10 @@
 /* Decides which nodes are stored. Views never are. An elementwise node is computed inside its reader if it has one
  * reader that takes each element once, or if it is cheaper to compute again than to store. */
-#include "passes/kernel/stages.h"
+#include "passes/kernel/stages/stages.h"
 
 enum {
     LARGEST_EXPRESSION = 160, /* nodes in one stage */
-    DEEPEST_EXPRESSION = 96,  /* building one recurses this deep */
-    CHEAP_CYCLES = 3
+    DEEPEST_EXPRESSION = 96   /* building one recurses this deep */
 };
 
 /* How a node's readers take it. */
@@ -92,7 +91,8 @@ static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
         a->cycles = (int)min64(a->cycles + operand->cycles, 1000);
         a->large_loads = n->op == IR_BROADCAST ? 0 : (int)min64(a->large_loads + operand->large_loads, 1000);
     }
-    if (info->stored && !a->demand.forced && a->cycles <= CHEAP_CYCLES && a->large_loads <= 1 && n->op != IR_BITCAST)
+    if (info->stored && !a->demand.forced && a->cycles <= CYCLES_WORTH_REPEATING && a->large_loads <= 1 &&
+        n->op != IR_BITCAST)
         info->stored = false;
     if (!info->stored && (ir_kind(n) != IR_SOURCE || n->op == IR_IOTA)) return;
     a->cycles = 0;

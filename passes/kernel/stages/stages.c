@@ -1,5 +1,5 @@
 /* Turns each stored node into its stages and its buffer. */
-#include "passes/kernel/stages.h"
+#include "passes/kernel/stages/stages.h"
 
 static block *block_for(region *r, const ir_node *n) {
     return info_of(r, n)->frozen ? &r->planner->plan->prepare : r->block;
@@ -34,13 +34,6 @@ stored_value *constant_value(region *r, const ir_node *n) {
 }
 
 static bool is_row_major(const stored_value *value) { return value->run_count <= 1; }
-
-static int logical_order(const draft *d, int *order) {
-    int count = 0;
-    for (int a = 0; a < d->loop_count; a++)
-        if (d->stage.axes[a].kind != AXIS_REDUCED) order[count++] = a;
-    return count;
-}
 
 /* Ends a draft whose result fills `b`, with the stored axes in the given order. */
 static stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, const int *order) {

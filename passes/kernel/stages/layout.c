@@ -1,14 +1,19 @@
 /* Chooses the order of a stage's result in memory. A product puts its vector axis innermost, and maps and reductions
  * follow what they read, so a good layout (channels last, for convolutions) carries on from layer to layer. */
-#include "passes/kernel/stages.h"
+#include "passes/kernel/stages/stages.h"
 #include <math.h>
 #include <stdlib.h>
 
-int follow_operands(const draft *d, int *order) {
-    const stage *s = &d->stage;
+int logical_order(const draft *d, int *order) {
     int count = 0;
     for (int a = 0; a < d->loop_count; a++)
-        if (s->axes[a].kind != AXIS_REDUCED) order[count++] = a;
+        if (d->stage.axes[a].kind != AXIS_REDUCED) order[count++] = a;
+    return count;
+}
+
+int follow_operands(const draft *d, int *order) {
+    const stage *s = &d->stage;
+    int count = logical_order(d, order);
     const stage_access *leader = NULL;
     for (int i = 1; i < s->accesses.count; i++) {
         const stage_access *x = &s->accesses.items[i];

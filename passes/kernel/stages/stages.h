@@ -1,4 +1,5 @@
-/* What the files that turn nodes into stages share. */
+/* The first step of planning: from the nodes of a simplified graph to stages and their buffers. regions.c goes through
+ * the graph and its bodies, and this header is what the other files do for it. */
 #pragma once
 #include "passes/kernel/planner.h"
 
@@ -46,7 +47,7 @@ typedef struct draft {
     int dimension_of[MAX_AXES];
     affine *index;     /* of each dimension */
     unsigned windowed; /* axes that slide a window */
-    bool again;        /* an axis was split or a node stored: the expressions have to be built anew */
+    bool again;        /* an axis was split, so the expressions have to be built anew */
     LIST(struct remembered {
         const ir_node *node;
         const affine *index;
@@ -61,15 +62,14 @@ void add_dimension(draft *d, int64_t extent, axis_kind kind);
 void start_exprs(draft *d);
 /* The element of `n` at an index for each of its axes: loaded if stored, else computed. */
 int express(draft *d, const ir_node *n, const affine *index);
-/* Computed, even though it is to be stored. */
-int express_own(draft *d, const ir_node *n, const affine *index);
-int add_expr(draft *d, expr e);
 /* An index along `extent` elements that an expression gives. */
 affine dynamic_index(draft *d, int expr, int64_t extent);
 /* The sum of index[d] * strides[d]. */
 affine weighted_sum(int rank, const affine *index, const int64_t *strides);
 
-/* Orders the stored axes of a map or reduction like those of its main operand; `order` lists them outermost first. */
+/* Lists the axes that are not reduced, outermost first, and returns their number. */
+int logical_order(const draft *d, int *order);
+/* The same, ordered like those of the main operand of a map or reduction. */
 int follow_operands(const draft *d, int *order);
 /* Decides whether a product runs in register tiles, and along which axis; -1 if it is better as a plain reduction. */
 int orient_product(draft *d, bool row_major);
