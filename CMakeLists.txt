@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
-project(kiln VERSION 0.1.0 DESCRIPTION "A tensor graph compiler" LANGUAGES C)
+# The version is written once, in kiln/runtime.h.
+set(version_header ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include/kiln/runtime.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_header})
+file(STRINGS ${version_header} version_lines REGEX "^#define KN_VERSION_(MAJOR|MINOR|PATCH) ")
+string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
+list(JOIN version . version)
+project(kiln VERSION ${version} DESCRIPTION "A tensor graph compiler" LANGUAGES C)
 
 option(KILN_DEVELOP "Build the tests, examples and benchmarks, with warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})

@@ -197,7 +197,7 @@ static void depthwise(kn_graph *g) {
 }
 
 static void resnet_infer(kn_graph *g) {
-    kn_conv_options pool = KN_CONV_DEFAULTS;
+    kn_pool_options pool = KN_POOL_DEFAULTS;
     pool.stride = KN_SHAPE(2);
     pool.padding = KN_SHAPE(1);
     kn_value x =

@@ -45,7 +45,7 @@ typedef struct jit jit;
 
 typedef struct jit_symbol {
     const char *name;
-    any_function function;
+    uintptr_t address;
 } jit_symbol;
 
 /* Links the objects against `symbols` and the C library. They may be freed afterwards. */

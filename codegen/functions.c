@@ -39,6 +39,11 @@ static LLVMValueRef declare_function(const translator *t, int number) {
     return function;
 }
 
+static LLVMValueRef declare_datum(const translator *t, const char *symbol) {
+    LLVMValueRef known = LLVMGetNamedGlobal(t->module, symbol);
+    return known ? known : LLVMAddGlobal(t->module, llvm_type(t, LIR_POINTER, 1), symbol);
+}
+
 static LLVMValueRef call(const translator *t, const lir_instruction *x) {
     LLVMValueRef arguments[MOST_ARGUMENTS], callee = t->values[x->operands[0]];
     LLVMTypeRef types[MOST_ARGUMENTS];
@@ -124,6 +129,7 @@ static LLVMValueRef translate_instruction(const translator *t, const lir_instruc
         return LLVMConstGEP2(llvm_type(t, KN_U8, 1), t->data,
                              (LLVMValueRef[]){LLVMConstInt(llvm_type(t, KN_I64, 1), x->number.u, false)}, 1);
     case LIR_ADDRESS: return declare_function(t, (int)x->number.i);
+    case LIR_SYMBOL: return declare_datum(t, t->source->symbols.items[x->number.i]);
     case LIR_CALL:
     case LIR_CALL_SYMBOL: return call(t, x);
     case LIR_FOR:

@@ -8,9 +8,8 @@ static void ignore_error(void *context, LLVMErrorRef failure) { /* the lookup re
 }
 
 static bool define_symbol(LLVMOrcLLJITRef engine, jit_symbol symbol, kn_error *error) {
-    LLVMOrcCSymbolMapPair pair = {
-        LLVMOrcLLJITMangleAndIntern(engine, symbol.name),
-        {(uintptr_t)symbol.function, {LLVMJITSymbolGenericFlagsExported | LLVMJITSymbolGenericFlagsCallable, 0}}};
+    LLVMOrcCSymbolMapPair pair = {LLVMOrcLLJITMangleAndIntern(engine, symbol.name),
+                                  {symbol.address, {LLVMJITSymbolGenericFlagsExported, 0}}};
     LLVMOrcMaterializationUnitRef unit = LLVMOrcAbsoluteSymbols(&pair, 1);
     bool ok = llvm_succeeded(LLVMOrcJITDylibDefine(LLVMOrcLLJITGetMainJITDylib(engine), unit), symbol.name, error);
     if (!ok) LLVMOrcDisposeMaterializationUnit(unit);

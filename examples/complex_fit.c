@@ -49,7 +49,7 @@ static double compare(const kn_runner *runner, const char *name, const float com
 }
 
 int main(void) {
-    kn_error error;
+    kn_error error = {0};
     kn_graph *g = training_step();
     kn_program *program = kn_compile(g, NULL, &error);
     kn_runner *runner = kn_runner_new(program, NULL, &error);

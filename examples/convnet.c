@@ -32,18 +32,16 @@ static kn_value classifier(kn_graph *g, int batch) {
     return kn_linear(kn_dropout(kn_relu(kn_linear(x, "hidden", 128)), 0.2), "logits", CLASSES);
 }
 
-static kn_runner *start(kn_graph *g, kn_weights *weights, kn_weights *state) {
-    kn_runner_options options = KN_RUNNER_DEFAULTS;
-    options.state = state;
+static kn_runner *start(kn_graph *g, kn_weights *weights) {
     kn_program *program = kn_compile(g, NULL, &error);
-    kn_runner *runner = kn_runner_new_with(program, weights, &options, &error);
+    kn_runner *runner = kn_runner_new(program, weights, &error);
     check(runner != NULL);
     kn_program_free(program);
     kn_graph_free(g);
     return runner;
 }
 
-static void train(kn_weights *weights, kn_weights *state, dataset *data) {
+static void train(kn_weights *weights, dataset *data) {
     int batches = data->count / BATCH, steps = EPOCHS * batches;
     kn_graph *g = kn_graph_new();
     kn_set_training(g, true);
@@ -60,7 +58,7 @@ static void train(kn_weights *weights, kn_weights *state, dataset *data) {
     options.groups = &undecayed;
     kn_output("loss", kn_adamw(loss, kn_affine(taken, -2e-3 / steps, 2e-3), &options));
 
-    kn_runner *runner = start(g, weights, state);
+    kn_runner *runner = start(g, weights);
     double began = seconds();
     for (int done = 0; done < steps; done++) {
         size_t first = (size_t)(done % batches) * BATCH;
@@ -75,11 +73,11 @@ static void train(kn_weights *weights, kn_weights *state, dataset *data) {
 }
 
 /* Over the whole batches of the data. */
-static double accuracy(kn_weights *weights, kn_weights *state, const dataset *data) {
+static double accuracy(kn_weights *weights, const dataset *data) {
     kn_graph *g = kn_graph_new();
     kn_value guess = kn_argmax_over(classifier(g, TEST_BATCH), KN_AXES(1), false);
     kn_output("right", kn_sum(kn_eq(guess, kn_input(g, "labels", KN_U8, KN_SHAPE(TEST_BATCH)))));
-    kn_runner *runner = start(g, weights, state);
+    kn_runner *runner = start(g, weights);
     int64_t seen = 0, total = 0, right;
     for (; seen + TEST_BATCH <= data->count; seen += TEST_BATCH, total += right)
         check(kn_run(runner, (const void *[]){data->images + seen * PIXELS, data->labels + seen}, (void *[]){&right},
@@ -95,10 +93,9 @@ int main(int argc, char **argv) {
         fprintf(stderr, "it needs at least %d pictures for training and %d for testing\n", BATCH, TEST_BATCH);
         return 1;
     }
-    kn_weights *weights = kn_weights_new(1), *state = kn_weights_new(1);
-    train(weights, state, &training);
-    printf("test accuracy: %.4f\n", accuracy(weights, state, &test));
-    kn_weights_free(state);
+    kn_weights *weights = kn_weights_new(1);
+    train(weights, &training);
+    printf("test accuracy: %.4f\n", accuracy(weights, &test));
     kn_weights_free(weights);
     dataset_free(&training);
     dataset_free(&test);

@@ -7,7 +7,12 @@ kn_graph *kn_graph_new(void) { return ir_graph_new(); }
 void kn_graph_free(kn_graph *graph) { ir_graph_free(graph); }
 
 bool kn_graph_ok(const kn_graph *graph, kn_error *error) {
-    return graph ? ir_graph_ok(graph, error) : error_set(error, KN_ERROR_INVALID, "the graph is NULL");
+    return graph ? ir_graph_ok(graph, error) : error_null_handle(error, "graph");
+}
+
+kn_value kn_fail(kn_graph *g, const char *message) {
+    if (!begin_in(g, "fail")) return refused_in(g);
+    return refuse(&g->poison, "%s", message && *message ? message : "no reason was given");
 }
 
 void kn_push_scope(kn_graph *g, const char *name) {
@@ -33,6 +38,10 @@ void kn_set_training(kn_graph *graph, bool training) {
 kn_graph *kn_graph_of(kn_value x) { return x ? x->graph : NULL; }
 kn_dtype kn_dtype_of(kn_value x) { return x ? x->dtype : KN_F32; }
 kn_shape kn_shape_of(kn_value x) { return x ? ir_describe(NULL, x).shape : KN_SCALAR; }
+
+const char *kn_name_of(kn_value x) { return x && ir_kind(x) == IR_SOURCE ? x->name : NULL; }
+
+bool kn_is_trained(kn_value x) { return x && x->op == IR_PARAMETER && !ir_find_variable(x->graph, x->name)->untrained; }
 
 int64_t kn_dim(kn_value x, int axis) {
     return x && axis >= -x->rank && axis < x->rank ? x->shape[axis < 0 ? axis + x->rank : axis] : 0;
@@ -61,19 +70,35 @@ static void check_initializer(ir_graph *g, void *initial) {
                     n->name ? n->name : "of a body");
 }
 
-ir_node *declare_variable(ir_op op, const char *full_name, ir_node *initial) {
+static ir_node *declare_initialized(ir_op op, bool untrained, const char *full_name, ir_node *initial) {
     ir_graph *g = initial->graph;
     initial = settled(initial);
     ir_node *n = declare(g, op, full_name, initial->dtype, ir_dims_of(initial));
     if (!ir_guarded(g, check_initializer, initial)) return &g->poison;
     ir_variable *v = ir_find_variable(g, full_name);
+    if (v->initial && v->untrained != untrained)
+        return ir_fail(g, "\"%s\" is declared both as a trained parameter and as an untrained one", full_name);
     if (!v->initial) v->initial = initial;
+    v->untrained |= untrained;
     return n;
+}
+
+ir_node *declare_variable(ir_op op, const char *full_name, ir_node *initial) {
+    return declare_initialized(op, false, full_name, initial);
+}
+
+ir_node *declare_untrained(const char *full_name, ir_node *initial) {
+    return declare_initialized(IR_PARAMETER, true, full_name, initial);
 }
 
 kn_value kn_parameter(const char *name, kn_value initial) {
     if (!BEGIN("parameter", initial)) return refused(initial);
     return end_op(declare_variable(IR_PARAMETER, scoped_name(initial->graph, name, NULL), initial));
+}
+
+kn_value kn_untrained_parameter(const char *name, kn_value initial) {
+    if (!BEGIN("untrained_parameter", initial)) return refused(initial);
+    return end_op(declare_untrained(scoped_name(initial->graph, name, NULL), initial));
 }
 
 kn_value kn_state(const char *name, kn_value initial) {

@@ -14,7 +14,8 @@ static bool describe_slot(const void *block, const kn_slot *slot, kn_tensor *t, 
 }
 
 static bool have_both(const kn_slot *table, const kn_weights *set, kn_error *error) {
-    return (table && set) || error_set(error, KN_ERROR_INVALID, "the table or the weight set is NULL");
+    if (!set) return error_null_handle(error, "set");
+    return table || error_set(error, KN_ERROR_INVALID, "the table is NULL");
 }
 
 bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error) {

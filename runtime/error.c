@@ -1,5 +1,6 @@
 #include "runtime/error.h"
 #include "runtime/host/locale.h"
+#include <string.h>
 
 static void fill(kn_error *error, kn_status status, const char *format, va_list arguments) {
     if (!error) return;
@@ -17,6 +18,17 @@ bool error_set(kn_error *error, kn_status status, const char *format, ...) {
 }
 
 bool error_no_memory(kn_error *error) { return error_set(error, KN_ERROR_MEMORY, "out of memory"); }
+
+/* A caller may not have initialised the struct, so the message is checked too. */
+static bool holds_failure(const kn_error *error) {
+    return error && error->status > KN_OK && error->status <= KN_ERROR_RUN && error->message[0] &&
+           memchr(error->message, 0, sizeof error->message);
+}
+
+bool error_null_handle(kn_error *error, const char *what) {
+    if (!holds_failure(error)) error_set(error, KN_ERROR_INVALID, "the %s is NULL", what);
+    return false;
+}
 
 void trap_raise(trap *t, kn_status status, const char *format, ...) {
     va_list arguments;

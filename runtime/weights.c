@@ -120,7 +120,7 @@ bool tensor_check(const kn_tensor *tensor, kn_error *error) {
 }
 
 bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error) {
-    if (!weights) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
+    if (!weights) return error_null_handle(error, "set");
     if (!tensor_check(tensor, error)) return false;
     int64_t size = kn_shape_size(tensor->shape);
     weight *w = names_get(&weights->by_name, tensor->name);
@@ -173,7 +173,8 @@ bool weights_put_metadata(kn_weights *weights, const char *key, const char *valu
 }
 
 bool kn_weights_set_metadata(kn_weights *weights, const char *key, const char *value, kn_error *error) {
-    if (!weights || !key || !value) return error_set(error, KN_ERROR_INVALID, "the set, the key or the value is NULL");
+    if (!weights) return error_null_handle(error, "set");
+    if (!key || !value) return error_set(error, KN_ERROR_INVALID, "the key or the value is NULL");
     if (after_prefix(key, OWN_PREFIX))
         return error_set(error, KN_ERROR_INVALID,
                          "the key \"%s\" starts with \"" OWN_PREFIX "\", as only Kiln's own may", key);

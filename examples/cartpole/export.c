@@ -74,7 +74,7 @@ int main(int argc, char **argv) {
                                 {"gradient", g, (const char *[]){"cost", "gradient"}, 2},
                                 {"curvature", g, (const char *[]){"curvature"}, 1},
                                 {"path", g, (const char *[]){"path"}, 1}};
-    kn_error error;
+    kn_error error = {0};
     bool ok = kn_export_entries(4, entries, argv[1], NULL, &error);
     if (!ok) fprintf(stderr, "%s\n", error.message);
     kn_graph_free(g);

@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     kn_compile_options compile = classifier_options();
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.compile = &compile;
-    kn_error error;
+    kn_error error = {0};
     bool ok = kn_export_entries(ENTRY_COUNT, entries, argv[1], &options, &error);
     if (!ok) fprintf(stderr, "%s\n", error.message);
     for (int i = 0; i < ENTRY_COUNT; i++) kn_graph_free(graphs[i]);

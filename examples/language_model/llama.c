@@ -58,7 +58,7 @@ llama llama_load(const char *folder, int context) {
     read_end_tokens(&m, json_object_get(config, "eos_token_id"));
     json_decref(config);
     char *path = text_of("%s/model.safetensors", folder);
-    kn_error error;
+    kn_error error = {0};
     if (!kn_weights_load(m.weights, path, &error)) fail("%s", error.message);
     free(path);
     return m;

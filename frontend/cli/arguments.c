@@ -56,7 +56,8 @@ static const option options[] = {
     {"data", 0, TRAIN, LIST, AT(data), "[NAME=]FILE", "the inputs and labels, one row for each sample"},
     {"loss", 0, GRAD | TRAIN, WORD, AT(loss), "cross_entropy|bce|mse", "add this loss; the first two take logits"},
     {"label", 0, GRAD | TRAIN, TEXT, AT(label), "NAME", "what the prediction is compared with"},
-    {"wrt", 0, GRAD, LIST, AT(wrt), "PATTERN,...", "inputs and parameters, as globs (default: every parameter)"},
+    {"wrt", 0, GRAD, LIST, AT(wrt), "PATTERN,...",
+     "inputs and parameters, as globs (default: every trained parameter)"},
     {"wrt", 0, TRAIN, LIST, AT(wrt), "PATTERN,...", "the parameters to train, as globs (default: all)"},
     {"optimizer", 0, GRAD, WORD, AT(optimizer), "sgd|adam|adamw", "add its updates instead of the gradients"},
     {"optimizer", 0, TRAIN, WORD, AT(optimizer), "sgd|adam|adamw", "(default: adam)"},
@@ -72,15 +73,18 @@ static const option options[] = {
      "validate with this form of the model, say without dropout"},
     {"checkpoint", 0, TRAIN, TEXT, AT(checkpoint), "FILE", "save progress here, and resume from it if it exists"},
     {"entry", 0, EXPORT, LIST, AT(entries), "NAME=MODEL[,DIM=N]...", "a further function over the same weights"},
+    {"name", 0, EXPORT, TEXT, AT(name), "PREFIX", "starts each name in the header (default: from the object's)"},
     {"target", 0, EXPORT, TEXT, AT(target), "TRIPLE", "such as aarch64-linux-gnu, wasm32 or thumbv7em-none-eabihf"},
     {"embed-weights", 0, EXPORT, FLAG, AT(embed_weights), NULL, "put the weights in the object, read-only"},
+    {"data-parallel", 0, EXPORT, FLAG, AT(data_parallel), NULL,
+     "split MODEL, a training step, into gradients and update"},
     {"profile", 0, BENCH, FLAG, AT(profile), NULL, "list each kernel's ops, time, GFLOP/s and GB/s"},
     {"json", 0, BENCH, FLAG, AT(json), NULL, "print one JSON object"},
     {"stage", 0, SHOW, WORD, AT(stage), "graph|simplified|kernels|loops|llvm|asm", "(default: graph)"},
     {"dot", 0, SHOW, FLAG, AT(dot), NULL, "draw the graph with its fusion groups, for Graphviz"},
     {"parameters", 0, SHOW, FLAG, AT(parameters), NULL, "list the inputs, outputs, parameters and states"},
-    {"weights", 0, ALL, LIST, AT(weights), "FILE", "values for the parameters: safetensors or a checkpoint"},
-    {"dim", 0, ALL, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
+    {"weights", 0, ALL & ~CHECK, LIST, AT(weights), "FILE", "values for the parameters: safetensors or a checkpoint"},
+    {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
     {"threads", 0, ALL, POSITIVE, AT(threads), "N", "(default: the available cores)"},
     {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
@@ -116,7 +120,7 @@ static _Noreturn void print_help(const command *c) {
 }
 
 static _Noreturn void print_version(void) {
-    puts("kiln " KILN_VERSION);
+    printf("kiln %s\n", kn_version());
     exit(EXIT_SUCCESS);
 }
 
@@ -193,6 +197,15 @@ static const command *find_command(const char *name) {
     fail_usage(&(arguments){0}, "there is no command \"%s\"", name);
 }
 
+/* getopt_long also takes abbreviations, which a later option could make ambiguous. */
+static bool is_spelled_out(const struct option *known, const char *word) {
+    if (strncmp(word, "--", 2) != 0) return true;
+    size_t length = strcspn(word + 2, "=");
+    for (; known->name; known++)
+        if (strlen(known->name) == length && strncmp(known->name, word + 2, length) == 0) return true;
+    return false;
+}
+
 static void parse_options(arguments *a, int argc, char **argv) {
     struct option known[OPTION_COUNT + 3] = {{"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}};
     const option *by_code[FIRST_CODE + OPTION_COUNT] = {0};
@@ -205,6 +218,7 @@ static void parse_options(arguments *a, int argc, char **argv) {
     }
     /* The leading "-" hands over operands where they stand, whatever POSIXLY_CORRECT says. */
     for (int code, at = 1; (code = getopt_long(argc, argv, "-:hi:o:", known, NULL)) != -1; at = optind) {
+        if (!is_spelled_out(known, argv[at])) fail_usage(a, "%s has no option %s", a->command->name, argv[at]);
         if (code == 'h') print_help(a->command);
         if (code == 'V') print_version();
         if (code == ':') fail_usage(a, "%s needs a value", argv[at]);
@@ -238,14 +252,13 @@ static void check_combination(const arguments *a) {
     if (flag & (GRAD | TRAIN) && !a->of) fail_usage(a, "--of is missing");
     if (flag & (GRAD | EXPORT) && !a->output) fail_usage(a, "-o is missing");
     if (flag == TRAIN && !a->data.count) fail_usage(a, "--data is missing");
+    if (a->data_parallel && !a->operands.count) fail_usage(a, "--data-parallel needs a MODEL");
     if (a->loss && !a->label) fail_usage(a, "--loss needs --label");
     if (a->eval_model && !a->validate.count) fail_usage(a, "--eval-model needs --validate");
     if (flag == GRAD && a->label && !a->loss) fail_usage(a, "--label needs --loss");
     if (flag == GRAD && !a->optimizer && !(isnan(a->rate) && isnan(a->decay) && isnan(a->clip)))
         fail_usage(a, "--rate, --decay and --clip need --optimizer");
     if (!isnan(a->momentum) && a->optimizer != OPTIMIZER_SGD) fail_usage(a, "--momentum needs --optimizer sgd");
-    if (flag == CHECK && (a->weights.count || a->dims.count))
-        fail_usage(a, "a test case brings its own weights and dimensions");
 }
 
 arguments parse_arguments(int argc, char **argv) {

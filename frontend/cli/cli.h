@@ -56,12 +56,12 @@ enum { LOSS_CROSS_ENTROPY = 1, LOSS_BCE, LOSS_MSE };
 typedef struct arguments {
     const struct command *command;
     strings operands, inputs, weights, dims, entries, wrt, data, validate;
-    const char *output, *of, *label, *checkpoint, *eval_model, *target, *cpu;
+    const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
     int optimizer, loss, stage, mode, matmul;
     double rate, momentum, decay, clip;    /* NaN if unset */
     int64_t batch, epochs, steps, threads; /* 0 if unset */
     uint64_t seed;
-    bool embed_weights, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
+    bool embed_weights, data_parallel, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
 } arguments;
 
 /* Ends the process after --help, --version or bad usage. */

@@ -183,23 +183,11 @@ int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to) {
     return copied;
 }
 
-void store_weights(kn_graph *g, const kn_weights *weights) {
-    kn_weights *all = new_weights(0);
-    const kn_weights *sets[] = {kn_graph_weights(g), weights};
-    for (int s = 0; s < COUNT(sets); s++)
-        for (int i = 0; sets[s] && i < kn_weights_count(sets[s]); i++)
-            require(kn_weights_set(all, kn_weights_at(sets[s], i), &last_error));
-    require(kn_graph_set_weights(g, all, &last_error));
-}
+void store_weights(kn_graph *g, const kn_weights *weights) { require(kn_graph_set_weights(g, weights, &last_error)); }
 
 kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs, weight_need need) {
     kn_weights *weights = new_weights(a->seed);
-    for (int i = 0; i < a->weights.count; i++) {
-        require(kn_weights_load(weights, a->weights.at[i], &last_error));
-        kn_weights *state = new_weights(0);
-        if (kn_checkpoint_load(new_weights(0), state, NULL, a->weights.at[i], NULL))
-            for (int g = 0; g < count; g++) copy_states(graphs[g], state, weights);
-    }
+    for (int i = 0; i < a->weights.count; i++) require(kn_weights_load(weights, a->weights.at[i], &last_error));
     strings unused = {0}, missing = without_values(weights, count, graphs);
     for (int i = 0; i < kn_weights_count(weights); i++) {
         const char *name = kn_weights_at(weights, i)->name;
@@ -216,7 +204,7 @@ kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs,
         fail("%s lacks %s", a->weights.at[a->weights.count - 1], list_text(missing));
     if (missing.count && (a->weights.count || need == TRAINED_WEIGHTS))
         note("%s: no values were given, so the initial ones are used", list_text(missing));
-    for (int g = 0; g < count; g++) { /* a file may also hold states, such as batch norm's running statistics */
+    for (int g = 0; g < count; g++) { /* a file may also give states their first values */
         kn_weights *states = new_weights(0);
         if (copy_states(graphs[g], weights, states)) store_weights(graphs[g], states);
     }

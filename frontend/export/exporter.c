@@ -1,13 +1,12 @@
 /* The steps of an export, up to the object and the header in memory. */
 #include "frontend/export/exporter.h"
 #include "frontend/options.h"
-#include "passes/graph/passes.h"
 
 enum { LARGEST_OBJECT_DATA = 2000000000 };
 
 bool exporter_init(exporter *e, const kn_export_options *options, kn_error *error) {
     *e = (exporter){.options = KN_EXPORT_DEFAULTS};
-    if (!READ_OPTIONS(e->options, options)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(e->options, options)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
     driver *d = &e->driver;
     if (!driver_init(d, e->options.compile, e->options.target, error)) return false;
     if (d->options.mode == KN_REFERENCE)
@@ -56,19 +55,8 @@ static void check_address_space(exporter *e) {
                    "the model needs %lld bytes, but a 32-bit target has 2 GiB at most", (long long)bytes);
 }
 
-/* A weight file also holds the model's own states, such as batch norm's statistics; they become the first values. */
-static void take_given_states(exporter *e) {
-    EACH (v, e->signature.variables[INSTANCE_STATE]) {
-        if (!kn_weights_find(e->options.weights, v->tensor.name) || strcmp(v->tensor.name, RANDOM_STATE_NAME) == 0)
-            continue;
-        kn_weights_free(v->stored);
-        v->stored = weights_hold((kn_weights *)e->options.weights);
-    }
-}
-
 static bool run_steps(exporter *e, kn_error *error) {
     driver *d = &e->driver;
-    take_given_states(e);
     choose_names(e);
     measure_blocks(e);
     check_address_space(e);

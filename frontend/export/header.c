@@ -213,8 +213,10 @@ static void write_entry(exporter *e, const exported_entry *entry) {
 
 static void write_externs(exporter *e) {
     if (!e->externs.count) return;
-    put(e, "/* ---- For you to define. Each returns 0, or anything else to end the run with an error. ---- */\n\n");
-    EACH (name, e->externs) text_printf(&e->header, "int %s(const void *const *inputs, void *const *outputs);\n", name);
+    put(e,
+        "/* ---- For you to define. The context is NULL. Each returns 0, or anything else to end the run. ---- */\n\n");
+    EACH (name, e->externs)
+        text_printf(&e->header, "int %s(const void *const *inputs, void *const *outputs, void *context);\n", name);
     put(e, "\n");
 }
 

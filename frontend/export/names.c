@@ -146,6 +146,16 @@ static void name_arguments(exporter *e, exported_entry *entry, const char *funct
     }
 }
 
+static const char *function_of(exporter *e, const char *entry) {
+    const char *suffix = in_case(e, words_of(e, entry, "entry"), false);
+    for (int i = 0; i < COUNT_OF(fixed_functions); i++)
+        if (strcmp(suffix, fixed_functions[i]) == 0)
+            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+                       "entry \"%s\" cannot be exported: the header has a %s of its own; rename the entry", entry,
+                       prefixed(e, suffix));
+    return prefixed(e, suffix);
+}
+
 void choose_names(exporter *e) {
     name_table taken = {0};
     name_model(e);
@@ -154,8 +164,7 @@ void choose_names(exporter *e) {
     name_externs(e, &taken);
     for (int i = 0; i < e->signature.entries.count; i++) {
         exported_entry entry = {.source = &e->signature.entries.items[i]};
-        const char *function =
-            claim(e, &taken, prefixed(e, in_case(e, words_of(e, entry.source->name, "entry"), false)));
+        const char *function = claim(e, &taken, function_of(e, entry.source->name));
         name_arguments(e, &entry, function, &taken);
         entry.typed = entry.arguments.count <= MOST_TYPED_ARGUMENTS ? function : NULL;
         entry.indexed = claim(e, &taken, joined(e, function, "indexed"));

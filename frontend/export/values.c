@@ -14,6 +14,9 @@ static const void *value_of(exporter *e, const program_variable *v) {
     const kn_weights *given = e->options.weights;
     if (kn_weights_find(given, v->tensor.name)) return converted_value(e, &v->tensor, given);
     if (v->stored) return converted_value(e, &v->tensor, v->stored);
+    if (kn_weights_count(given))
+        trap_raise(&e->driver.trap, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing from the weights", v->tensor.name,
+                   TENSOR_TYPE(&v->tensor));
     if (!v->initializer)
         trap_raise(&e->driver.trap, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing, and has no initialiser",
                    v->tensor.name, TENSOR_TYPE(&v->tensor));

@@ -20,13 +20,17 @@ const kn_weights *kn_graph_weights(const kn_graph *graph) { return graph ? graph
 
 bool kn_graph_set_weights(kn_graph *g, const kn_weights *weights, kn_error *error) {
     if (!kn_graph_ok(g, error)) return false;
-    if (!weights) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
+    if (!weights) return error_null_handle(error, "set");
     kn_weights *stored = successor_of(g->stored, error);
-    bool ok = stored != NULL;
+    bool ok = stored != NULL, matched = false;
     EACH (v, g->variables) {
         const kn_tensor *given = kn_weights_find(weights, v->node->name), wanted = ir_describe(v->node->name, v->node);
         ok = ok && (!given || (tensor_fits(given, &wanted, error) && kn_weights_set(stored, given, error)));
+        matched |= given != NULL;
     }
+    if (ok && !matched)
+        ok = error_set(error, KN_ERROR_INVALID, "none of the set's %d tensors is named like a variable of the graph",
+                       kn_weights_count(weights));
     kn_weights_free(ok ? g->stored : stored);
     if (ok) g->stored = stored;
     return ok;
@@ -39,15 +43,15 @@ static bool has_extern(const ir_graph *g, const char *name) {
     return false;
 }
 
-bool kn_graph_set_extern(kn_graph *g, const char *name, kn_extern_function function, kn_error *error) {
+bool kn_graph_set_extern(kn_graph *g, const char *name, kn_extern_function function, void *context, kn_error *error) {
     if (!kn_graph_ok(g, error)) return false;
     if (!name || !function) return error_set(error, KN_ERROR_INVALID, "the name or the function is NULL");
-    any_function known = ir_find_extern(g, name);
+    const ir_extern *known = ir_find_extern(g, name);
     if (known)
-        return known == (any_function)function ||
-               error_set(error, KN_ERROR_INVALID, "the extern op \"%s\" has another function already", name);
+        return (known->function == (any_function)function && known->context == context) ||
+               error_set(error, KN_ERROR_INVALID, "the extern op \"%s\" has another function or context already", name);
     if (!has_extern(g, name)) return error_set(error, KN_ERROR_INVALID, "the graph has no extern op \"%s\"", name);
-    ir_add_extern(g, name, (any_function)function);
+    ir_add_extern(g, (ir_extern){name, (any_function)function, context});
     return ir_graph_ok(g, error);
 }
 
@@ -76,6 +80,7 @@ static void move_definitions(ir_rewriter *r, const ir_graph *source) {
     EACH (v, source->variables) {
         ir_variable *own = moved(r, v);
         if (v->initial && !own->initial) own->initial = ir_rewrite(r, v->initial);
+        own->untrained |= v->untrained;
         if (own->aliases.count) continue;
         EACH (alias, v->aliases) LIST_PUSH(&g->arena, own->aliases, *alias ? scoped_name(g, alias, NULL) : "");
     }
@@ -87,6 +92,7 @@ static void copy_all(ir_graph *g, void *context) {
     EACH (input, source->inputs) ir_rewrite(&r, input);
     EACH (v, source->variables) ir_rewrite(&r, v->node);
     EACH (output, source->outputs) ir_add_output(g, output.name, ir_rewrite(&r, output.value));
+    EACH (known, source->externs) ir_add_extern(g, known);
     move_definitions(&r, source);
     if (source->stored) g->stored = weights_hold(source->stored);
 }
@@ -141,7 +147,7 @@ static void apply_graph(ir_graph *g, void *context) {
         const ir_node *n = v->node;
         ir_map_put(&r.map, n, ir_declare(g, n->op, scoped_name(g, n->name, NULL), n->dtype, n->rank, n->shape));
     }
-    EACH (known, callee->externs) ir_add_extern(g, known.name, known.function);
+    EACH (known, callee->externs) ir_add_extern(g, known);
     EACH (output, callee->outputs) {
         ir_node *value = ir_rewrite(&r, output.value);
         if (a->outputs) a->outputs[output_at] = value;
@@ -154,7 +160,7 @@ static void apply_graph(ir_graph *g, void *context) {
 kn_value kn_call(kn_graph *g, const kn_graph *callee, int input_count, const kn_value *inputs, kn_value *outputs) {
     application a = {callee, inputs, outputs, NULL};
     bool begun = begin_in(g, "call");
-    kn_error why;
+    kn_error why = {0};
     if (begun && !kn_graph_ok(callee, &why))
         ir_fail(g, "the called graph is not sound: %s", why.message);
     else if (begun && (callee == g || !callee->outputs.count))

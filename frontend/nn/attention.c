@@ -130,12 +130,13 @@ static void check_mask(const ir_node *mask, const ir_node *q, int64_t keys) {
 kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attention_options *given) {
     if (!BEGIN("attention", q, k, v)) return refused(q);
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
-    if (!READ_OPTIONS(options, given)) return refuse(q, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(options, given)) return refuse(q, "%s", OPTIONS_FAULT(given));
     if (!shapes_fit(q, k, v))
         return refuse(q,
                       "q %s, k %s and v %s are not [..., heads, queries, d], [..., groups, keys, d] and [..., groups, "
                       "keys, dv] with groups dividing heads",
                       IR_TYPE(q), IR_TYPE(k), IR_TYPE(v));
+    if (!isfinite(options.scale)) return refuse(q, "the scale must be finite, not %g", options.scale);
     if (options.position && !options.causal) return refuse(q, "a position needs the option causal");
     if (options.position && options.position->graph != q->graph)
         return refuse(q, "the position belongs to another graph");
@@ -144,7 +145,7 @@ kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attention_opt
     kn_value in[] = {q, k, v, options.mask, NULL};
     kn_dtype type = unify_reals(3, in);
     int64_t groups = q->rank > 2 ? kn_dim(k, -3) : 1;
-    in[Q] = ir_with(IR_MUL, in[Q], isnan(options.scale) ? 1 / sqrt((double)max64(1, kn_dim(q, -1))) : options.scale);
+    in[Q] = ir_with(IR_MUL, in[Q], options.scale == 0 ? 1 / sqrt((double)max64(1, kn_dim(q, -1))) : options.scale);
     in[Q] = q->rank > 2 ? by_groups(in[Q], groups) : ir_unsqueeze(in[Q], 0);
     if (in[MASK]) in[MASK] = by_groups(in[MASK]->dtype == KN_BOOL ? in[MASK] : kn_cast(in[MASK], in[Q]->dtype), groups);
     attention a = {in[MASK] ? 4 : 3, in[MASK] != NULL, options.position != NULL, options.causal};

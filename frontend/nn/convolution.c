@@ -13,20 +13,20 @@ static void read_list(ir_node *x, const char *name, kn_shape given, int axes, in
     }
 }
 
-kn_conv_options conv_options_from(ir_node *x, const kn_conv_options *given) {
+static kn_conv_options conv_options_from(ir_node *x, const kn_conv_options *given) {
     kn_conv_options options = KN_CONV_DEFAULTS;
-    if (!READ_OPTIONS(options, given)) ir_fail(x->graph, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(options, given)) ir_fail(x->graph, "%s", OPTIONS_FAULT(given));
     return options;
 }
 
-bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, bool pooling, geometry *g) {
+bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, geometry *g) {
     kn_conv_options options = conv_options_from(x, given);
     if (x->rank < 3 || x->rank > 2 + MOST_SPATIAL_AXES)
         ir_fail(x->graph, "the input %s is not [batch, channels, 1 to 3 axes]", IR_TYPE(x));
     if (ir_failed(x->graph)) return false;
     *g = (geometry){.axes = x->rank - 2, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = options.groups};
     read_list(x, "kernel", kernel, g->axes, 1, g->kernel);
-    read_list(x, "stride", pooling && !options.stride.rank ? kernel : options.stride, g->axes, 1, g->stride);
+    read_list(x, "stride", options.stride, g->axes, 1, g->stride);
     read_list(x, "dilation", options.dilation, g->axes, 1, g->dilation);
     read_list(x, "padding", options.padding, g->axes, 0, g->before);
     read_list(x, "padding", options.padding, g->axes, 0, g->after);
@@ -173,7 +173,7 @@ static kn_value end_convolution(kn_value x, kn_value weight, kn_value bias, cons
 kn_value kn_conv_with(kn_value x, kn_value weight, kn_value bias, const kn_conv_options *options) {
     if (!BEGIN("conv", x, weight, OPTIONAL(bias, x))) return refused(x);
     geometry g;
-    if (!read_geometry(x, kernel_of(x, weight), options, false, &g)) return end_op(x);
+    if (!read_geometry(x, kernel_of(x, weight), options, &g)) return end_op(x);
     if (weight->shape[1] != x->shape[1] / g.groups || weight->shape[0] % g.groups)
         return refuse(
             x,
@@ -190,7 +190,7 @@ static bool read_transposed(ir_node *x, kn_shape kernel, const kn_conv_options *
     int64_t added[MOST_SPATIAL_AXES] = {0};
     options.output_padding.rank = 0;
     options.size = sizeof options;
-    if (!read_geometry(x, kernel, &options, false, g)) return false;
+    if (!read_geometry(x, kernel, &options, g)) return false;
     read_list(x, "output padding", extra, g->axes, 0, added);
     for (int d = 0; d < g->axes && !ir_failed(x->graph); d++) {
         sizes[d] = span_of(g, d, x->shape[2 + d]) - 2 * g->before[d] + added[d];
@@ -230,7 +230,7 @@ kn_value kn_conv(kn_value x, const char *name, int64_t channels, kn_shape kernel
     if (!BEGIN("conv", x)) return refused(x);
     geometry g;
     kn_value made[2];
-    if (!read_geometry(x, kernel, options, false, &g)) return end_op(x);
+    if (!read_geometry(x, kernel, options, &g)) return end_op(x);
     make_parameters(x, name, &g, channels, false, made);
     return end_op(kn_conv_with(x, made[0], made[1], options));
 }

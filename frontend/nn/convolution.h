@@ -11,10 +11,8 @@ typedef struct geometry {
     int64_t groups;
 } geometry;
 
-/* The defaults, with what the caller gave laid over them. */
-kn_conv_options conv_options_from(ir_node *x, const kn_conv_options *given);
 /* False, with the graph failed, if the options do not fit x. */
-bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *options, bool pooling, geometry *result);
+bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *options, geometry *result);
 /* Pads the last axes and slides over them; the offsets within a window are added as further axes. */
 ir_node *windows_of(ir_node *x, const geometry *g, double padding);
 /* With weight [out, in / groups, kernel...], both of one type, which is not f16, bf16 or bool. */

@@ -9,6 +9,22 @@ static kn_dtype unify_rows(int count, kn_value *values) {
     return type;
 }
 
+/* Whether x has to be repeated along some axis to meet `other`. */
+static bool is_stretched(const ir_node *x, const ir_node *other) {
+    for (int d = 1; d <= other->rank; d++)
+        if (other->shape[other->rank - d] != 1 && (d > x->rank || x->shape[x->rank - d] == 1)) return true;
+    return false;
+}
+
+/* The same for a prediction and its target. */
+static kn_dtype unify_pair(kn_value *both) {
+    if (is_stretched(both[0], both[1]) && is_stretched(both[1], both[0]))
+        ir_fail(both[0]->graph,
+                "%s and %s would both be stretched, which compares each row with every other; reshape one",
+                IR_TYPE(both[0]), IR_TYPE(both[1]));
+    return unify_rows(2, both);
+}
+
 static ir_node *row_sum(ir_node *x) { return kn_sum_over(x, KN_AXES(-1), false); }
 
 /* From 0, so that a loss of nothing is not -0. */
@@ -29,14 +45,14 @@ static ir_node *one_minus(ir_node *x) { return ir_binary(IR_SUB, ir_like(x, 1), 
 kn_value kn_quadratic(kn_value a, kn_value b) {
     if (!BEGIN("quadratic", a, b)) return refused(a);
     kn_value both[] = {a, b};
-    kn_dtype type = unify_rows(2, both);
+    kn_dtype type = unify_pair(both);
     return end_as(ir_with(IR_MUL, row_sum(squared_magnitude(kn_sub(both[0], both[1]))), 0.5), dtype_part(type));
 }
 
 kn_value kn_mse(kn_value a, kn_value b) {
     if (!BEGIN("mse", a, b)) return refused(a);
     kn_value both[] = {a, b};
-    kn_dtype type = unify_rows(2, both);
+    kn_dtype type = unify_pair(both);
     return end_as(kn_mean_over(squared_magnitude(kn_sub(both[0], both[1])), KN_AXES(-1), false), dtype_part(type));
 }
 
@@ -44,7 +60,7 @@ kn_value kn_binary_cross_entropy(kn_value p, kn_value target, double eps) {
     if (!BEGIN("binary_cross_entropy", p, target)) return refused(p);
     if (!(eps >= 0)) return refuse(p, "eps must not be negative, but is %g", eps);
     kn_value both[] = {p, target};
-    kn_dtype type = unify_rows(2, both);
+    kn_dtype type = unify_pair(both);
     p = both[0];
     /* 1 - p comes first, or an eps below the rounding of 1 would be lost at p = 1. */
     ir_node *hit = kn_log(ir_with(IR_ADD, p, eps)), *miss = kn_log(ir_with(IR_ADD, one_minus(p), eps));
@@ -55,7 +71,7 @@ kn_value kn_sigmoid_cross_entropy(kn_value logits, kn_value target) {
     if (!BEGIN("sigmoid_cross_entropy", logits, target)) return refused(logits);
     kn_value both[] = {logits, target};
     unify_reals(2, (kn_value[]){logits, target});
-    kn_dtype type = unify_rows(2, both);
+    kn_dtype type = unify_pair(both);
     ir_node *negative, *tail = ir_unary(IR_LOG1P, exp_of_negated_size(both[0], &negative));
     return end_as(row_sum(kn_add(weighted(ir_select(negative, kn_neg(both[1]), one_minus(both[1])), both[0]), tail)),
                   type);

@@ -143,8 +143,8 @@ kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value
 
 /* Small steps would be lost in f16 or bf16. */
 static ir_node *running_statistic(ir_node *x, const char *name, const char *suffix, double initial) {
-    return declare_variable(IR_STATE, scoped_name(x->graph, name, suffix),
-                            ir_full(x->graph, x->dtype == KN_F64 ? KN_F64 : KN_F32, IR_DIMS(kn_dim(x, 1)), initial));
+    return declare_untrained(scoped_name(x->graph, name, suffix),
+                             ir_full(x->graph, x->dtype == KN_F64 ? KN_F64 : KN_F32, IR_DIMS(kn_dim(x, 1)), initial));
 }
 
 kn_value kn_batch_norm(kn_value x, const char *name, double eps, double momentum) {

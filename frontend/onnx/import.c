@@ -122,8 +122,12 @@ static void import(ir_graph *g, void *context) {
 
 kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error) {
     onnx_importer im = {.model = model, .options = KN_ONNX_DEFAULTS, .nodes_left = ONNX_MOST_NODES};
-    if (!model || !READ_OPTIONS(im.options, options)) {
-        error_set(error, KN_ERROR_INVALID, model ? OPTIONS_NOT_INITIALISED : "kn_onnx_import needs a model");
+    if (!model) {
+        error_null_handle(error, "model");
+        return NULL;
+    }
+    if (!READ_OPTIONS(im.options, options)) {
+        error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
         return NULL;
     }
     ir_graph *g = im.g = ir_graph_new();

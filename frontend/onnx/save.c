@@ -157,7 +157,8 @@ static bool save(saver *s, const kn_onnx *model, const kn_weights *weights, cons
 }
 
 bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error) {
-    if (!model || !path) return error_set(error, KN_ERROR_INVALID, "kn_onnx_save needs a model and a path");
+    if (!model) return error_null_handle(error, "model");
+    if (!path) return error_set(error, KN_ERROR_INVALID, "the path is NULL");
     trap t = {.error = error};
     saver s = {.arena.trap = &t};
     bool saved = save(&s, model, weights, path, error);

@@ -48,21 +48,25 @@ kn_value kn_located(kn_value x, const char *file, int line) {
 
 void call_user(ir_graph *g, kn_function function, void *context, const kn_value *arguments, int result_count,
                kn_value *results) {
+    enum { GUARD_SLOTS = 16 }; /* take what a function writes beyond its count */
     ir_origin *origin = g->origin;
     int depth = g->call_depth;
-    for (int i = 0; i < result_count; i++) results[i] = NULL;
+    kn_value *written = new_values(g, (int)min64((int64_t)result_count + GUARD_SLOTS, INT32_MAX));
     if (!function) ir_fail(g, "the function is NULL");
     g->call_depth = 0;
     g->body_depth++;
     if (g->body_depth > IR_MAX_NESTING) ir_fail(g, "functions nest more than %d deep", IR_MAX_NESTING);
-    if (function && !ir_failed(g)) function(arguments, results, context);
+    if (function && !ir_failed(g)) function(arguments, written, context);
     g->body_depth--;
     g->call_depth = depth;
     g->origin = origin;
+    for (int i = 0; written && i < GUARD_SLOTS; i++)
+        if (written[result_count + i])
+            ir_fail(g, "the function set result %d, but was declared to have only %d", result_count + i, result_count);
     for (int i = 0; i < result_count; i++) {
-        if (!results[i] || results[i]->graph != g)
+        if (!written || !written[i] || written[i]->graph != g)
             ir_fail(g, "the function did not set result %d to a value of this graph", i);
-        if (ir_failed(g)) results[i] = &g->poison;
+        results[i] = written && !ir_failed(g) ? written[i] : &g->poison;
     }
 }
 

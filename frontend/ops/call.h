@@ -37,6 +37,8 @@ kn_value *new_values(ir_graph *g, int count);
 const char *scoped_name(ir_graph *g, const char *name, const char *suffix);
 /* A parameter or state with its full name. */
 ir_node *declare_variable(ir_op op, const char *full_name, ir_node *initial);
+/* The same for a parameter that optimizers leave alone. */
+ir_node *declare_untrained(const char *full_name, ir_node *initial);
 
 /* ---- Types and shapes ---- */
 

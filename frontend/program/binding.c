@@ -38,7 +38,10 @@ static bool list_arguments(kn_binding *b) {
 }
 
 kn_binding *kn_binding_new(kn_runner *runner, const char *entry, kn_error *error) {
-    if (!runner) return NULL;
+    if (!runner) {
+        error_null_handle(error, "runner");
+        return NULL;
+    }
     int number = entry ? kn_program_entry(runner->program, entry) : 0;
     if (number < 0) {
         error_set(error, KN_ERROR_INVALID, "the program has no entry \"%s\"", entry);
@@ -117,8 +120,9 @@ static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, co
 }
 
 bool kn_bind(kn_binding *b, kn_role role, const kn_tensor *tensor, kn_error *error) {
-    if (b && !tensor) return error_set(error, KN_ERROR_INVALID, "the tensor is NULL");
-    return b && bind_strided(b, role, tensor, NULL, error);
+    if (!b) return error_null_handle(error, "binding");
+    if (!tensor) return error_set(error, KN_ERROR_INVALID, "the tensor is NULL");
+    return bind_strided(b, role, tensor, NULL, error);
 }
 
 /* ---- DLPack. The layout of its DLTensor and the numbers of its enums are its ABI. ---- */
@@ -142,7 +146,7 @@ static int dl_code(kn_dtype dtype) {
 }
 
 bool kn_bind_dlpack(kn_binding *b, kn_role role, const char *name, const void *given, kn_error *error) {
-    if (!b) return false;
+    if (!b) return error_null_handle(error, "binding");
     if (!name || !given) return error_set(error, KN_ERROR_INVALID, "the name or the tensor is NULL");
     dl_tensor dl;
     memcpy(&dl, given, sizeof dl);
@@ -204,7 +208,8 @@ static void copy_arguments(const argument *first, const argument *end, bool outw
 }
 
 bool kn_binding_run(kn_binding *b, kn_error *error) {
-    if (!b || (!b->checked && !check_arguments(b, error))) return false;
+    if (!b) return error_null_handle(error, "binding");
+    if (!b->checked && !check_arguments(b, error)) return false;
     b->checked = true;
     const argument *outputs = b->arguments + b->input_count;
     copy_arguments(b->arguments, outputs, false);

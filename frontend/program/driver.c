@@ -7,7 +7,7 @@
 
 bool driver_init(driver *d, const kn_compile_options *options, const char *triple, kn_error *error) {
     *d = (driver){.options = KN_COMPILE_DEFAULTS};
-    if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
     if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED)
         return error_set(error, KN_ERROR_INVALID, "the mode or the matmul option is out of range");
     if (!target_describe(&d->target, triple, d->options.cpu, error)) return false;
@@ -86,14 +86,41 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
     count_initializer(d, source, v->initializer);
 }
 
-static void add_entry(driver *d, const kn_entry *given) {
-    signature *s = d->signature;
-    if (!given->graph) trap_raise(&d->trap, KN_ERROR_INVALID, "the graph is NULL");
-    if (!ir_graph_ok(given->graph, d->trap.error)) longjmp(d->trap.jump, 1);
+static bool has_effect(const ir_graph *g) {
+    EACH (v, g->variables)
+        if (v->update) return true;
+    return g->outputs.count > 0;
+}
+
+/* The entries are linked together, so a name has one meaning in all. */
+static void check_externs(driver *d, const ir_graph *g, const program_entry *other) {
+    EACH (own, g->externs) {
+        const ir_extern *known = ir_find_extern(other->graph, own.name);
+        if (known && (known->function != own.function || known->context != own.context))
+            trap_raise(&d->trap, KN_ERROR_INVALID,
+                       "the extern op \"%s\" has another function or context in entry \"%s\"", own.name, other->name);
+    }
+}
+
+static void check_entry(driver *d, const kn_entry *given) {
+    if (!kn_graph_ok(given->graph, d->trap.error)) longjmp(d->trap.jump, 1);
     if (!given->name || !*given->name) trap_raise(&d->trap, KN_ERROR_INVALID, "an entry needs a name");
-    EACH (other, s->entries)
+    if (given->outputs && given->output_count <= 0)
+        trap_raise(&d->trap, KN_ERROR_INVALID, "entry \"%s\" lists outputs, but its output_count is %d", given->name,
+                   given->output_count);
+    if (!has_effect(given->graph))
+        trap_raise(&d->trap, KN_ERROR_INVALID, "entry \"%s\" has no output and no assignment; see kn_output",
+                   given->name);
+    EACH (other, d->signature->entries) {
         if (strcmp(other.name, given->name) == 0)
             trap_raise(&d->trap, KN_ERROR_INVALID, "two entries are called \"%s\"", given->name);
+        if (d->in_process) check_externs(d, given->graph, &other);
+    }
+}
+
+static void add_entry(driver *d, const kn_entry *given) {
+    signature *s = d->signature;
+    check_entry(d, given);
     LIST_PUSH(&s->arena, s->entries, ((program_entry){.name = arena_string(&s->arena, given->name)}));
     program_entry *entry = &s->entries.items[s->entries.count - 1];
     ir_graph *g = entry->graph = ir_graph_new();
@@ -130,7 +157,8 @@ static void generate(driver *d) {
                  .eager = d->options.mode == KN_EAGER,
                  .matmul = (matmul_choice)d->options.matmul,
                  .variables = &d->placements};
-    lowering l = {.module = &d->module, .times_kernels = d->in_process && d->options.profile};
+    lowering l = {
+        .module = &d->module, .passes_contexts = d->in_process, .times_kernels = d->in_process && d->options.profile};
     LIST(entry_part) prepare = {0}, init = {0};
     for (int i = 0; i < s->entries.count; i++) {
         program_entry *entry = &s->entries.items[i];

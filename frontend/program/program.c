@@ -7,14 +7,26 @@
 
 #define ENTRY_PREFIX "kiln.entry."
 
-static bool resolve_symbols(const driver *d, jit_symbol *symbols, kn_error *error) {
-    EACH (name, d->module.symbols) {
-        any_function function = strcmp(name, CLOCK_SYMBOL) == 0 ? (any_function)clock_kernel : NULL;
-        EACH (entry, d->signature->entries)
-            if (!function) function = ir_find_extern(entry.graph, name);
-        symbols[name_at] = (jit_symbol){name, function ? function : blas_function(name)};
-        if (!symbols[name_at].function)
+static const ir_extern *find_extern(const signature *s, const char *name) {
+    const ir_extern *found = NULL;
+    EACH (entry, s->entries)
+        if (!found) found = ir_find_extern(entry.graph, name);
+    return found;
+}
+
+/* `contexts` has a place for each symbol, and lasts as long as the code. */
+static bool resolve_symbols(const driver *d, jit_symbol *symbols, void **contexts, kn_error *error) {
+    EACH (symbol, d->module.symbols) {
+        bool is_context = strncmp(symbol, CONTEXT_PREFIX, strlen(CONTEXT_PREFIX)) == 0;
+        const char *name = is_context ? symbol + strlen(CONTEXT_PREFIX) : symbol;
+        const ir_extern *given = find_extern(d->signature, name);
+        any_function function = given                             ? given->function
+                                : strcmp(name, CLOCK_SYMBOL) == 0 ? (any_function)clock_kernel
+                                                                  : blas_function(name);
+        if (!function)
             return error_set(error, KN_ERROR_INVALID, "no function was given for the extern op \"%s\"", name);
+        contexts[symbol_at] = given ? given->context : NULL;
+        symbols[symbol_at] = (jit_symbol){symbol, is_context ? (uintptr_t)&contexts[symbol_at] : (uintptr_t)function};
     }
     return true;
 }
@@ -39,10 +51,11 @@ static bool get_objects(kn_program *program, const driver *d, object_set *object
 static bool load_code(kn_program *program, const driver *d, kn_error *error) {
     signature *s = &program->signature;
     jit_symbol *symbols = ARENA_NEW(&s->arena, jit_symbol, d->module.symbols.count);
+    void **contexts = ARENA_NEW(&s->arena, void *, d->module.symbols.count);
     program->entries = ARENA_NEW(&s->arena, entry_function, s->entries.count);
-    if (!symbols || !program->entries) return error_no_memory(error);
+    if (!symbols || !contexts || !program->entries) return error_no_memory(error);
     object_set objects;
-    if (!resolve_symbols(d, symbols, error) || !get_objects(program, d, &objects, error)) return false;
+    if (!resolve_symbols(d, symbols, contexts, error) || !get_objects(program, d, &objects, error)) return false;
     EACH (name, d->module.symbols) program->calls_blas |= blas_function(name) != NULL;
     program->code = jit_load(&objects, d->module.symbols.count, symbols, error);
     object_set_free(&objects);
@@ -105,6 +118,10 @@ int kn_program_entry(const kn_program *program, const char *name) {
     return -1;
 }
 
+const char *kn_program_entry_name(const kn_program *program, int entry) {
+    return entry_at(program, entry) ? entry_at(program, entry)->name : NULL;
+}
+
 int kn_program_count(const kn_program *program, int entry, kn_role role) {
     const program_entry *e = entry_at(program, entry);
     if (role == KN_INPUTS || role == KN_OUTPUTS) return !e ? 0 : role == KN_INPUTS ? e->inputs.count : e->outputs.count;
@@ -116,6 +133,12 @@ const kn_tensor *kn_program_tensor(const kn_program *program, int entry, kn_role
     if (role == KN_INPUTS) return &entry_at(program, entry)->inputs.items[index];
     if (role == KN_OUTPUTS) return &entry_at(program, entry)->outputs.items[index];
     return &program->signature.variables[role == KN_STATES].items[index]->tensor;
+}
+
+int kn_program_find(const kn_program *program, int entry, kn_role role, const char *name) {
+    for (int i = 0; name && i < kn_program_count(program, entry, role); i++)
+        if (strcmp(kn_program_tensor(program, entry, role, i)->name, name) == 0) return i;
+    return -1;
 }
 
 int kn_program_kernels(const kn_program *program, int entry) {

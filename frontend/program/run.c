@@ -66,7 +66,7 @@ static bool has_buffers(tensor_list tensors, const void *const *buffers, const c
 }
 
 bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void *const *outputs, kn_error *error) {
-    if (!runner) return error_set(error, KN_ERROR_INVALID, "the runner is NULL");
+    if (!runner) return error_null_handle(error, "runner");
     const kn_program *program = runner->program;
     if (number < 0 || number >= program->signature.entries.count)
         return error_set(error, KN_ERROR_INVALID, "the program has no entry %d", number);

@@ -1,7 +1,6 @@
 /* Making a runner: binding a program's variables to a weight set and a state, and initialising those that are new. */
 #include "frontend/options.h"
 #include "frontend/program/program.h"
-#include "passes/graph/passes.h"
 #include "runtime/host/threads.h"
 
 /* Runs the initialisers of the variables that have a pointer in `places`. */
@@ -29,26 +28,12 @@ static bool take_stored(kn_weights *set, const program_variable *v, kn_error *er
     return v->placed.frozen ? weights_borrow(set, v->stored, stored, error) : kn_weights_set(set, stored, error);
 }
 
-/* A weight file also holds the model's own states, such as batch norm's statistics. False if it has none for v. */
-static bool take_from_weights(const kn_runner *runner, const program_variable *v, bool *ok, kn_error *error) {
-    kn_weights *weights = runner->sets[0];
-    if (!v->is_state || weights == runner->sets[1] || strcmp(v->tensor.name, RANDOM_STATE_NAME) == 0) return false;
-    lock_take(&weights->lock);
-    const kn_tensor *given = kn_weights_find(weights, v->tensor.name);
-    if (given) *ok = kn_weights_set(runner->sets[1], given, error);
-    lock_release(&weights->lock);
-    return given != NULL;
-}
-
 static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_error *error) {
     kn_weights *set = runner->sets[kind];
     const signature *s = &runner->program->signature;
     EACH (v, s->variables[kind]) {
         if (kn_weights_find(set, v->tensor.name)) continue;
-        bool ok = true;
-        if (take_from_weights(runner, v, &ok, error)) {
-            if (!ok) return false;
-        } else if (v->stored) {
+        if (v->stored) {
             if (!take_stored(set, v, error)) return false;
         } else if (v->has_initializer) {
             fresh[v_at] = memory_alloc(tensor_bytes(&v->tensor));
@@ -134,15 +119,28 @@ static bool blas_is_ready(const kn_runner *runner, kn_error *error) {
     return !runner->program->calls_blas || blas_has_room(runner->parallel.workers, error);
 }
 
+/* Checked before anything is added, so that a refusal leaves the set as it was. */
+static bool has_all_weights(const kn_runner *runner, kn_error *error) {
+    kn_weights *set = runner->sets[0];
+    const kn_tensor *missing = NULL;
+    lock_take(&set->lock);
+    EACH (v, runner->program->signature.variables[0])
+        if (!missing && !v->stored && !kn_weights_find(set, v->tensor.name)) missing = &v->tensor;
+    lock_release(&set->lock);
+    return !missing || error_set(error, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing from the weights",
+                                 missing->name, TENSOR_TYPE(missing));
+}
+
 static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_options *given, kn_error *error) {
     kn_runner_options options = KN_RUNNER_DEFAULTS;
-    if (!READ_OPTIONS(options, given)) return error_set(error, KN_ERROR_INVALID, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(options, given)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(given));
     if (options.threads < 0 || (options.parallel && (!options.parallel->run || !options.parallel->workers)))
         return error_set(error, KN_ERROR_INVALID,
                          "the number of threads is negative, or the parallel-for is incomplete");
     runner->parallel = options.parallel ? *options.parallel : kn_thread_pool(options.threads);
     runner->sets[0] = weights ? weights_hold(weights) : kn_weights_new(0);
     if (!runner->sets[0]) return error_no_memory(error);
+    if (options.require_weights && !has_all_weights(runner, error)) return false;
     runner->sets[1] = options.state ? weights_hold(options.state) : kn_weights_new(runner->sets[0]->seed);
     if (!runner->sets[1]) return error_no_memory(error);
     if (!has_room(runner, error)) return false;
@@ -159,7 +157,8 @@ kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn
                               kn_error *error) {
     kn_runner *runner = program ? memory_zeroed(sizeof *runner) : NULL;
     if (!runner) {
-        if (program) error_no_memory(error); /* without a program, the error that kn_compile left stands */
+        if (program) error_no_memory(error);
+        if (!program) error_null_handle(error, "program");
         return NULL;
     }
     atomic_fetch_add(&program->holders, 1);
@@ -190,12 +189,11 @@ kn_weights *kn_runner_weights(const kn_runner *runner) { return runner ? runner-
 kn_weights *kn_runner_state(const kn_runner *runner) { return runner ? runner->sets[1] : NULL; }
 
 bool kn_runner_reset(kn_runner *runner, kn_error *error) {
-    if (!runner) return error_set(error, KN_ERROR_INVALID, "the runner is NULL");
+    if (!runner) return error_null_handle(error, "runner");
     const signature *s = &runner->program->signature;
     void **places = (void **)memory_zeroed((size_t)s->variables[1].count * sizeof(void *));
     bool ok = places || error_no_memory(error);
     EACH (v, s->variables[1]) {
-        if (ok && take_from_weights(runner, v, &ok, error)) continue;
         if (ok && v->stored) ok = take_stored(runner->sets[1], v, error);
         if (ok && !v->stored && v->has_initializer) places[v_at] = runner->tables[1][v_at];
     }

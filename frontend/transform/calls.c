@@ -138,20 +138,20 @@ static void check_name(ir_graph *g, const char *name) {
         ir_fail(g, "the name \"%s\" belongs to OpenBLAS", name);
 }
 
-kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, const kn_extern_options *given,
-                   kn_value *results) {
+kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, void *context,
+                   const kn_extern_options *given, kn_value *results) {
     external e = {g, name, KN_EXTERN_DEFAULTS};
     const kn_extern_options *o = &e.options;
     bool initialised = READ_OPTIONS(e.options, given);
     if (!begin_several(g, "extern", o->result_count, results)) return refused_in(g);
-    if (!initialised) ir_fail(g, OPTIONS_NOT_INITIALISED);
+    if (!initialised) ir_fail(g, "%s", OPTIONS_FAULT(given));
     if (!o->result_types && o->operand_count < 1) ir_fail(g, "with no operand, the types of the results are needed");
     check_name(g, name);
-    if (function && !ir_failed(g)) ir_add_extern(g, name, (any_function)function);
+    if (function && !ir_failed(g)) ir_add_extern(g, (ir_extern){name, (any_function)function, context});
     kn_value *values =
         check_values(g, "operand", o->operand_count, o->operands) ? new_values(g, o->result_count) : NULL;
     if (values && o->gradient) {
-        custom c = {call_external,    o->gradient,     &e,          o->context,
+        custom c = {call_external,    o->gradient,     &e,          o->gradient_context,
                     o->operand_count, o->result_count, o->operands, .call = NULL};
         return end_control(add_custom(g, &c), 0, o->result_count, results);
     }

@@ -55,7 +55,8 @@ kn_value kn_scan(kn_graph *g, kn_function step, void *context, const kn_scan_opt
     bool initialised = READ_OPTIONS(o, given);
     if (!initialised || o.carry_count < 0 || o.stacked_count < 0 || o.carry_count + o.stacked_count < 1) {
         if (!begin_in(g, "scan")) return refused_in(g);
-        return refuse(&g->poison, initialised ? "a scan needs a carry or a stacked result" : OPTIONS_NOT_INITIALISED);
+        return refuse(&g->poison, "%s",
+                      initialised ? "a scan needs a carry or a stacked result" : OPTIONS_FAULT(given));
     }
     if (!begin_several(g, "scan", o.carry_count + o.stacked_count, results)) return refused_in(g);
     return end_control(add_scan(g, step, context, &o), 0, o.carry_count + o.stacked_count, results);
@@ -110,7 +111,7 @@ kn_value kn_while(kn_graph *g, kn_function condition, kn_function step, void *co
     bool initialised = READ_OPTIONS(o, given);
     if (!initialised || o.carry_count < 1) {
         if (!begin_in(g, "while")) return refused_in(g);
-        return refuse(&g->poison, initialised ? "a while loop needs a carry" : OPTIONS_NOT_INITIALISED);
+        return refuse(&g->poison, "%s", initialised ? "a while loop needs a carry" : OPTIONS_FAULT(given));
     }
     if (!begin_several(g, "while", o.carry_count, results)) return refused_in(g);
     return end_control(add_while(g, condition, step, context, &o), 1, o.carry_count, results);

@@ -49,7 +49,7 @@ kn_value kn_vmap(kn_graph *g, kn_function function, void *context, const kn_vmap
     bool initialised = READ_OPTIONS(m.options, given);
     int count = m.options.operand_count, result_count = m.options.result_count;
     if (!begin_several(g, "vmap", result_count, results)) return refused_in(g);
-    if (!initialised) ir_fail(g, OPTIONS_NOT_INITIALISED);
+    if (!initialised) ir_fail(g, "%s", OPTIONS_FAULT(given));
     check_values(g, "operand", count, m.options.operands);
     kn_value *arguments = new_values(g, count + 1), *inner = new_values(g, result_count);
     m.batches = new_values(g, count + 1);

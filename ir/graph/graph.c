@@ -266,18 +266,19 @@ void ir_add_output(ir_graph *g, const char *name, ir_node *value) {
         ir_fail_memory(g);
 }
 
-any_function ir_find_extern(const ir_graph *g, const char *name) {
-    EACH (known, g->externs)
-        if (strcmp(known.name, name) == 0) return known.function;
+const ir_extern *ir_find_extern(const ir_graph *g, const char *name) {
+    for (int i = 0; i < g->externs.count; i++)
+        if (strcmp(g->externs.items[i].name, name) == 0) return &g->externs.items[i];
     return NULL;
 }
 
-void ir_add_extern(ir_graph *g, const char *name, any_function function) {
-    any_function known = ir_find_extern(g, name);
-    if (known && known != function) ir_fail(g, "\"%s\" already names another function", name);
+void ir_add_extern(ir_graph *g, ir_extern given) {
+    const ir_extern *known = ir_find_extern(g, given.name);
+    if (known && (known->function != given.function || known->context != given.context))
+        ir_fail(g, "\"%s\" already names another function or context", given.name);
     if (known) return;
-    ir_extern added = {arena_string(&g->arena, name), function};
-    if (!added.name || !LIST_PUSH(&g->arena, g->externs, added)) ir_fail_memory(g);
+    given.name = arena_string(&g->arena, given.name);
+    if (!given.name || !LIST_PUSH(&g->arena, g->externs, given)) ir_fail_memory(g);
 }
 
 kn_tensor ir_describe(const char *name, const ir_node *n) {

@@ -57,6 +57,7 @@ typedef struct ir_variable {
     ir_node *node;              /* a PARAMETER or STATE */
     ir_node *initial;           /* NULL if it has to be loaded */
     ir_node *update;            /* what replaces it when the run ends, or NULL */
+    bool untrained;             /* a parameter that optimizers leave alone */
     LIST(const char *) aliases; /* further names that a pattern may match, such as an imported node's */
 } ir_variable;
 
@@ -68,6 +69,7 @@ typedef struct ir_output {
 typedef struct ir_extern {
     const char *name;
     any_function function;
+    void *context;
 } ir_extern;
 
 struct kn_graph {
@@ -131,8 +133,9 @@ ir_node *ir_declare(ir_graph *g, ir_op op, const char *name, kn_dtype dtype, int
 ir_variable *ir_find_variable(const ir_graph *g, const char *name);
 void ir_add_output(ir_graph *g, const char *name, ir_node *value);
 /* Says which function an EXTERN's name stands for in this process. */
-void ir_add_extern(ir_graph *g, const char *name, any_function function);
-any_function ir_find_extern(const ir_graph *g, const char *name);
+void ir_add_extern(ir_graph *g, ir_extern given);
+/* NULL if none was given. Valid until the next is added. */
+const ir_extern *ir_find_extern(const ir_graph *g, const char *name);
 
 #define IR_TYPE(node) (dtype_describe((node)->dtype, (node)->rank, (node)->shape).text)
 static inline size_t ir_bytes(const ir_node *n) { return (size_t)n->size * kn_dtype_size(n->dtype); }

@@ -147,6 +147,10 @@ static void print_variable_facts(printer *p, const ir_variable *v) {
         print_string(p, "stored", name);
         text_printf(p->out, "\n");
     }
+    if (v->untrained) {
+        print_string(p, "untrained", name);
+        text_printf(p->out, "\n");
+    }
     if (!v->aliases.count) return;
     print_string(p, "alias", name);
     EACH (alias, v->aliases) print_string(p, "", alias);

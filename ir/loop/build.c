@@ -262,11 +262,19 @@ lir_value lir_call(lir_function *f, lir_value callee, kn_dtype returns, int coun
     return emit_listed(f, (lir_instruction){.op = LIR_CALL, .dtype = returns, .operands = {callee}}, count, arguments);
 }
 
-lir_value lir_call_symbol(lir_function *f, const char *symbol, kn_dtype returns, int count,
-                          const lir_value *arguments) {
-    lir_module *m = f->module;
+static int symbol_number(lir_module *m, const char *symbol) {
     int at = 0;
     while (at < m->symbols.count && strcmp(m->symbols.items[at], symbol) != 0) at++;
-    if (at == m->symbols.count) LIST_PUSH(m->arena, m->symbols, symbol);
+    if (at == m->symbols.count) LIST_PUSH(m->arena, m->symbols, arena_string(m->arena, symbol));
+    return at;
+}
+
+lir_value lir_symbol(lir_function *f, const char *symbol) {
+    return lir_pointer(f, LIR_SYMBOL, symbol_number(f->module, symbol));
+}
+
+lir_value lir_call_symbol(lir_function *f, const char *symbol, kn_dtype returns, int count,
+                          const lir_value *arguments) {
+    int at = symbol_number(f->module, symbol);
     return emit_listed(f, (lir_instruction){.op = LIR_CALL_SYMBOL, .dtype = returns, .number.i = at}, count, arguments);
 }

@@ -32,6 +32,7 @@
     X(STACK, "stack") /* `number` bytes for the length of the call */ \
     X(DATA, "data") /* the module's read-only data, from byte `number` */ \
     X(ADDRESS, "address") /* of function `number` */ \
+    X(SYMBOL, "symbol") /* the address of the module's outside symbol `number`, which is data */ \
     X(VARIABLE, "variable") X(GET, "get") X(SET, "set") \
     X(FOR, "for") /* its value goes from a start to below an end, in steps of `number` */ \
     X(LOOP, "loop") X(WHILE, "while") /* leaves the innermost LOOP unless true */ \
@@ -128,6 +129,7 @@ lir_value lir_load(lir_function *f, lir_value pointer, kn_dtype dtype, int lanes
 void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value active);
 void lir_prefetch(lir_function *f, lir_value pointer); /* into L2; any address will do */
 lir_value lir_pointer(lir_function *f, lir_op stack_data_or_address, int64_t number);
+lir_value lir_symbol(lir_function *f, const char *symbol);
 
 lir_value lir_variable(lir_function *f, lir_value initial);
 lir_value lir_get(lir_function *f, lir_value variable);

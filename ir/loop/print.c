@@ -24,7 +24,7 @@ static void print_instruction(text *out, const lir_function *f, lir_value v) {
     text_printf(out, "%s%s", x->dtype == LIR_VOID ? "" : " = ", op_names[x->op]);
     for (int i = 0; i < 3; i++)
         if (x->operands[i]) print_value(out, f, x->operands[i]);
-    if (x->op == LIR_CALL_SYMBOL)
+    if (x->op == LIR_CALL_SYMBOL || x->op == LIR_SYMBOL)
         text_printf(out, " %s", f->module->symbols.items[x->number.i]);
     else if (x->number.i || x->op == LIR_ADDRESS)
         text_printf(out, " #%" PRId64, x->number.i);

@@ -9,7 +9,7 @@ typedef struct interpreter {
     arena levels[IR_MAX_NESTING + 1]; /* one for each depth of nesting, emptied whenever a body starts */
 } interpreter;
 
-typedef int (*extern_function)(const void *const *inputs, void *const *outputs);
+typedef int (*extern_function)(const void *const *inputs, void *const *outputs, void *context);
 
 static void evaluate(interpreter *it, int level, ir_map *values, int count, ir_node *const *roots);
 
@@ -57,9 +57,10 @@ static void run_scan(interpreter *it, int level, const ir_node *n, void **operan
 }
 
 static void run_extern(interpreter *it, const ir_node *n, void **operands, void *const *results) {
-    extern_function function = (extern_function)ir_find_extern(it->graph, n->name);
-    if (!function) fail(it, n, "no function was given for the extern op");
-    if (function((const void *const *)operands, results) != 0) fail(it, n, "the extern function failed");
+    const ir_extern *given = ir_find_extern(it->graph, n->name);
+    if (!given) fail(it, n, "no function was given for the extern op");
+    if (((extern_function)given->function)((const void *const *)operands, results, given->context) != 0)
+        fail(it, n, "the extern function failed");
 }
 
 /* A control op's value is the array of its results' data. */

@@ -303,6 +303,12 @@ static void parse_stored(parser *p) {
     check_graph(p, p->s.token);
 }
 
+static void parse_untrained(parser *p) {
+    ir_variable *v = parse_variable(p);
+    if (v->node->op != IR_PARAMETER) scan_fail(&p->s, "\"%s\" is not a parameter", v->node->name);
+    v->untrained = true;
+}
+
 static void parse_aliases(parser *p) {
     ir_graph *g = p->graph;
     ir_variable *v = parse_variable(p);
@@ -322,10 +328,12 @@ static void parse_binding(parser *p) {
         parse_assignment(p, true);
     else if (scan_keyword(&p->s, "stored"))
         parse_stored(p);
+    else if (scan_keyword(&p->s, "untrained"))
+        parse_untrained(p);
     else if (scan_keyword(&p->s, "alias"))
         parse_aliases(p);
     else
-        scan_expected(&p->s, "a definition, 'output', 'update', 'initial', 'stored', 'alias' or 'end'");
+        scan_expected(&p->s, "a definition, 'output', 'update', 'initial', 'stored', 'untrained', 'alias' or 'end'");
     scan_line_end(&p->s);
 }
 

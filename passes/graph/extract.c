@@ -118,8 +118,8 @@ void extract_graph(ir_graph *g, void *context) {
     ir_list roots = ir_roots(&g->scratch, x->source);
     number_streams(&e, roots.count, roots.items);
     EACH (input, x->source->inputs) ir_rewrite(&r, input);
-    EACH (known, x->source->externs) ir_add_extern(g, known.name, known.function);
-    if (x->tap) ir_add_extern(g, TAP_SYMBOL, x->tap);
+    EACH (known, x->source->externs) ir_add_extern(g, known);
+    if (x->tap) ir_add_extern(g, (ir_extern){TAP_SYMBOL, x->tap, NULL});
     for (int i = 0; x->outputs && i < x->output_count; i++) {
         ir_node *value = x->outputs[i] ? names_get(&x->source->outputs_by_name, x->outputs[i]) : NULL;
         if (!value) ir_fail(g, "the graph has no output \"%s\"", x->outputs[i] ? x->outputs[i] : "(null)");

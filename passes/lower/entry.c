@@ -4,6 +4,7 @@
  * All of it works on a context on the stack: an array of pointers that starts as a copy of the frame. */
 #include "passes/lower/lower.h"
 #include "runtime/frame.h"
+#include <string.h>
 
 enum {
     CONTEXT_SELF = FRAME_FIELDS, /* so that the context's own slots form one more table */
@@ -154,6 +155,14 @@ static void run_scan(schedule *s, const ir_node *n, const control *c) {
     lir_end(f);
 }
 
+static lir_value extern_context(const schedule *s, const char *name) {
+    lir_function *f = s->f;
+    if (!s->lowering->passes_contexts) return lir_constant(f, LIR_POINTER, (scalar){0});
+    char *symbol = arena_alloc(f->arena, sizeof CONTEXT_PREFIX + strlen(name));
+    stpcpy(stpcpy(symbol, CONTEXT_PREFIX), name);
+    return lir_load(f, lir_symbol(f, symbol), LIR_POINTER, 1, 0);
+}
+
 static void run_extern(schedule *s, const ir_node *n, const control *c) {
     lir_function *f = s->f;
     int inputs = c->operands.count, count = inputs + c->results.count;
@@ -163,8 +172,8 @@ static void run_extern(schedule *s, const ir_node *n, const control *c) {
         lir_store(f, lir_at(f, table, i, LIR_POINTER), pointer, 0);
     }
     s->most_arguments = (int)max64(s->most_arguments, count);
-    lir_value status =
-        lir_call_symbol(f, n->name, KN_I32, 2, (lir_value[]){table, lir_at(f, table, inputs, LIR_POINTER)});
+    lir_value outputs = lir_at(f, table, inputs, LIR_POINTER), context = extern_context(s, n->name);
+    lir_value status = lir_call_symbol(f, n->name, KN_I32, 3, (lir_value[]){table, outputs, context});
     fail_if(s, lir_with(f, LIR_NE, status, 0), n, "the extern function failed");
 }
 

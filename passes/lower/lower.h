@@ -10,9 +10,13 @@ typedef struct lowering {
     /* If set, each kernel is added to `timed`, and runs between calls of CLOCK_SYMBOL: with -1, then its position. */
     bool times_kernels;
     kernel_list timed;
+    /* If set, an extern op is given the pointer at the symbol CONTEXT_PREFIX + its name, and else NULL. So the code is
+     * the same for any context, and can be cached. */
+    bool passes_contexts;
 } lowering;
 
 #define CLOCK_SYMBOL "kiln.clock" /* void (int) */
+#define CONTEXT_PREFIX "kiln.context."
 
 /* A block of a plan. If `only_if_present` is set, it runs only when the pointer for that location is not NULL. */
 typedef struct entry_part {

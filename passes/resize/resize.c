@@ -41,6 +41,7 @@ static void copy_variables(resize_scope *s, const ir_graph *source) {
         put_resized(s, n, (resized){.node = ir_declare(g, n->op, n->name, n->dtype, n->rank, n->shape)});
         ir_variable *copy = ir_find_variable(g, n->name);
         if (v->initial) copy->initial = copy_of(s, v->initial);
+        copy->untrained = v->untrained;
         EACH (alias, v->aliases) LIST_PUSH(&g->arena, copy->aliases, ir_string(g, alias));
     }
 }
@@ -78,7 +79,7 @@ void resize_batch(ir_graph *g, void *context) {
     ir_list stand_ins = {0}, batches = {0}, roots = ir_roots(&g->scratch, source);
     g->serial = source->serial; /* nodes keep their unique numbers */
     g->training = source->training;
-    EACH (known, source->externs) ir_add_extern(g, known.name, known.function);
+    EACH (known, source->externs) ir_add_extern(g, known);
     EACH (input, source->inputs) {
         resized made = {.digit = {0, r.from != r.to && has_rows(request, input)}};
         made.node =

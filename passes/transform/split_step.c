@@ -66,7 +66,7 @@ static void check_cut(const cut *c) {
     if (names_get(&g->outputs_by_name, BUFFER_NAME) || names_get(&g->inputs_by_name, BUFFER_NAME))
         ir_fail(g, "the name \"" BUFFER_NAME "\" is needed for the buffer");
     EACH (v, g->variables)
-        if (v->node->op == IR_PARAMETER && is_assigned_first(c, v))
+        if (v->node->op == IR_PARAMETER && !v->untrained && is_assigned_first(c, v))
             ir_fail(g, "\"%s\" is updated from one rank's data; pass its gradient through kn_mean_across_ranks",
                     v->node->name);
     ir_list nodes = second_half(c);

@@ -1,5 +1,6 @@
 /* A checkpoint is a safetensors file: the weights under their names, the state under a prefix, the rest as metadata. */
 #include "runtime/files/formats.h"
+#include "runtime/sized.h"
 #include "runtime/text.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,10 +15,13 @@ static const char *const counter_keys[COUNTER_COUNT] = {OWN_PREFIX "step", OWN_P
 
 static bool check_arguments(const kn_weights *weights, const kn_weights *state, const kn_progress *progress,
                             kn_error *error) {
-    if (!weights || weights == state)
-        return error_set(error, KN_ERROR_INVALID, "the weights are NULL, or the same set as the state");
-    return !progress || progress->size >= offsetof(kn_progress, loss) + sizeof progress->loss ||
-           error_set(error, KN_ERROR_INVALID, "the progress must start from KN_PROGRESS_DEFAULTS");
+    if (!weights) return error_null_handle(error, "set");
+    if (weights == state) return error_set(error, KN_ERROR_INVALID, "the weights are the same set as the state");
+    if (!progress || progress->size == sizeof *progress) return true;
+    return error_set(error, KN_ERROR_INVALID, "%s",
+                     is_from_later_version(progress->size, sizeof *progress)
+                         ? "the progress has fields that this library lacks: the program was built against a newer Kiln"
+                         : "the progress must start from KN_PROGRESS_DEFAULTS");
 }
 
 static bool put_numbers(kn_weights *view, const uint64_t *counters, double loss, kn_error *error) {

@@ -102,7 +102,7 @@ bool transfer_apply(const transfer *t, kn_error *error) {
 }
 
 static bool load(transfer t, const char *path, kn_error *error) {
-    if (!t.to) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
+    if (!t.to) return error_null_handle(error, "set");
     t.file = tensor_file_read(path, error);
     bool ok = t.file && (transfer_check(&t, error) || blame_file(path, error)) && transfer_apply(&t, error);
     kn_weights_free(t.file);
@@ -114,11 +114,15 @@ bool kn_weights_load(kn_weights *weights, const char *path, kn_error *error) {
 }
 
 bool kn_weights_restore(kn_weights *weights, const char *path, kn_error *error) {
+    if (weights && !weights->list.count)
+        return error_set(error, KN_ERROR_INVALID,
+                         "the set is empty, so nothing would be restored; give a runner's set, or use kn_weights_load");
     return load((transfer){.to = weights, .needs_all = true, .only_known = true}, path, error);
 }
 
 bool kn_weights_load_as(kn_weights *weights, const char *name, const char *path, kn_error *error) {
-    if (!weights || !name) return error_set(error, KN_ERROR_INVALID, "the set or the name is NULL");
+    if (!weights) return error_null_handle(error, "set");
+    if (!name) return error_set(error, KN_ERROR_INVALID, "the name is NULL");
     kn_weights *file = tensor_file_read(path, error);
     if (!file) return false;
     const kn_tensor *t = file->list.count == 1 ? kn_weights_at(file, 0) : kn_weights_find(file, name);

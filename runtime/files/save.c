@@ -16,7 +16,7 @@ bool add_view(kn_weights *view, const char *prefix, const kn_tensor *tensor, kn_
 }
 
 bool kn_weights_save(const kn_weights *weights, const char *path, kn_error *error) {
-    if (!weights) return error_set(error, KN_ERROR_INVALID, "the set is NULL");
+    if (!weights) return error_null_handle(error, "set");
     if (!path || !path_ends_in(path, ".npy")) return safetensors_save(weights, path, error);
     if (weights->list.count != 1)
         return error_set(error, KN_ERROR_INVALID, "%s: an .npy file holds one tensor, not %d; use .safetensors", path,

@@ -30,6 +30,7 @@ static void help_and_version(void **state) {
     shell(
         0,
         "for c in run grad train export bench show check; do kiln $c --help | grep \"^usage: kiln $c \" || exit; done");
+    shell(1, "kiln check --help | grep -e --weights -e --dim");
     shell(0, "kiln help train");
     expect_text(printed, "--checkpoint FILE");
 }
@@ -53,6 +54,11 @@ static void bad_usage_is_status_2(void **state) {
         {"kiln export m.kiln -o m.o --entry m.kiln", "NAME=MODEL"},
         {"kiln run m.kiln -i x=in.safetensors -o ./in.safetensors", "would be replaced"},
         {"kiln check", "DIR is missing"},
+        {"kiln check cases --weights w.safetensors", "no option --weights"},
+        {"kiln run m.kiln --thread 2", "no option --thread"},
+        {"kiln run m.kiln --out=o.npy", "no option --out=o.npy"},
+        {"kiln run m.kiln --out", "no option --out"},
+        {"kiln run m.kiln --hel", "no option --hel"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) expect_complaint(2, cases[i][0], cases[i][1]);
 }
@@ -132,6 +138,30 @@ static void grad_adds_outputs_or_updates(void **state) {
     expect_complaint(1, "kiln grad s.kiln --of loss --optimizer sgd -o t.kiln", "has an optimizer already");
 }
 
+/* Two ranks with the same rows take the step that one would. */
+static void a_step_is_exported_in_halves(void **state) {
+    (void)state;
+    FILE *file = fopen("ranks.c", "w");
+    fputs("#include \"halves.h\"\n#include <stdio.h>\n#include <stdlib.h>\n"
+          "int main(void) {\n"
+          "    halves_instance net = halves_instance_in(aligned_alloc(64, HALVES_TOTAL_BYTES(1)), NULL);\n"
+          "    float x[] = {1, 2, 3, 4}, y[4], loss, sum[HALVES_UPDATE_GRADIENTS_COUNT] = {0};\n"
+          "    int status = halves_init(&net, 0) || halves_gradients(&net, x, y, &loss, sum);\n"
+          "    for (size_t i = 0; i < HALVES_UPDATE_GRADIENTS_COUNT; i++) sum[i] *= 2;\n"
+          "    status = status || halves_update(&net, sum) || halves_predict(&net, x, y, &loss);\n"
+          "    printf(\"%g %g\", y[0], y[1]);\n"
+          "    return status;\n"
+          "}\n",
+          file);
+    fclose(file);
+    shell(0, "kiln grad m.kiln --of loss --optimizer sgd --rate 0.125 -o step.kiln && "
+             "kiln export step.kiln --data-parallel --entry predict=m.kiln,batch=1 --matmul generated -o halves.o "
+             ">/dev/null && ! grep halves_run halves.h && " C_COMPILER " ranks.c halves.o -o ranks && ./ranks");
+    assert_string_equal(printed, "0 -2.25");
+    expect_complaint(1, "kiln export m.kiln --data-parallel -o none.o", "no training step");
+    expect_complaint(2, "kiln export --entry a=m.kiln --data-parallel -o none.o", "needs a MODEL");
+}
+
 static void an_exported_step_trains(void **state) {
     (void)state;
     FILE *file = fopen("main.c", "w");
@@ -150,6 +180,7 @@ static void an_exported_step_trains(void **state) {
           "kiln export step.kiln --entry predict=m.kiln,batch=1 --matmul generated -o net.o >/dev/null && " C_COMPILER
           " main.c net.o -o main && ./main");
     assert_string_equal(printed, "0 -2.25"); /* w = (2, 2) - (12, 23) / 8 and b = 1 - 12 / 8 */
+    shell(0, "kiln export m.kiln --name=dense -o n.o && grep -q '^int dense_run(' n.h");
     shell(0, "kiln export m.kiln --weights w.safetensors -o w.o");
     expect_tensor("w.weights.safetensors", "layer.w", 0, NUMBERS(10, 100));
     shell(0, "kiln export m.kiln --weights w.safetensors --embed-weights --target wasm32 -o e.o && head -c 4 e.o | "
@@ -198,6 +229,7 @@ int main(void) {
         cmocka_unit_test(inputs_are_converted_unless_values_would_be_lost),
         cmocka_unit_test(grad_adds_outputs_or_updates),
         cmocka_unit_test(an_exported_step_trains),
+        cmocka_unit_test(a_step_is_exported_in_halves),
         cmocka_unit_test(bench_prints_json),
         cmocka_unit_test(show_prints_each_stage),
     };

@@ -102,6 +102,9 @@ static void resumes_to_the_same_bits(void **state) {
     expect_complaint(1, TRAIN "--epochs 5 --checkpoint saved --seed 3", "cannot be resumed");
     expect_complaint(1, "head -c 200 saved >cut; " TRAIN "--checkpoint cut", "cut");
 
+    shell(0,
+          "kiln grad net.kiln --of loss -o g.kiln && grep -q grad.norm.bias g.kiln && ! grep grad.norm.running g.kiln");
+
     /* Both files carry batch norm's statistics to the model's other form. */
     shell(0, "kiln run predict.kiln -i few.safetensors --weights saved -o a.safetensors && "
              "kiln run predict.kiln -i few.safetensors --weights whole.safetensors -o b.safetensors && "

@@ -246,7 +246,8 @@ static bool call_loaded(const void *unused, uint64_t *digest, kn_error *error) {
 
 static bool parse(const void *source, uint64_t *digest, kn_error *error) {
     kn_graph *g = kn_graph_parse(source, strlen(source), error);
-    bool ok = g && kn_graph_set_extern(g, "negate", negate, error) && digest_text(digest, kn_graph_text(g, error));
+    bool ok =
+        g && kn_graph_set_extern(g, "negate", negate, NULL, error) && digest_text(digest, kn_graph_text(g, error));
     kn_graph_free(g);
     return ok;
 }

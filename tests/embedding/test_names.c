@@ -85,7 +85,7 @@ static void write_awkward_user(void) {
 static void in_an_exported_header(void **state) {
     (void)state;
     kn_graph *g = awkward_graph();
-    const char *const names[] = {"run", "Run", "run_indexed", "init", "instance", "t", "weight table", "*/\n"};
+    const char *const names[] = {"run", "Run", "run_indexed", "init 2", "t", "weight tables", "*/\n"};
     kn_entry entries[COUNT_OF(names)] = {{.name = names[0], .graph = g}};
     const char *const picked[] = {"picked"};
     for (int i = 1; i < COUNT_OF(names); i++) entries[i] = (kn_entry){names[i], g, picked, 1};
@@ -166,7 +166,7 @@ static void an_extern_op_with_a_taken_name_is_refused(void **state) {
         kn_extern_options call = KN_EXTERN_DEFAULTS;
         call.operand_count = 1;
         call.operands = &x;
-        kn_output("y", kn_extern(g, taken[i], NULL, &call, &y));
+        kn_output("y", kn_extern(g, taken[i], NULL, NULL, &call, &y));
         kn_error error;
         if (kn_export(g, "net.o", NULL, &error)) fail_msg("\"%s\" was exported", taken[i]);
         assert_int_equal(error.status, KN_ERROR_INVALID);

@@ -30,7 +30,8 @@ kn_graph *training_step(void) {
     return g;
 }
 
-int negate(const void *const *inputs, void *const *outputs) {
+int negate(const void *const *inputs, void *const *outputs, void *context) {
+    (void)context;
     for (int i = 0; i < 3; i++) ((float *)outputs[0])[i] = -((const float *)inputs[0])[i];
     return 0;
 }
@@ -61,7 +62,7 @@ kn_graph *transformations(void) {
     call.operand_count = 1;
     call.operands = &w;
     call.gradient = negated_cotangent;
-    kn_value outside = kn_tap(kn_extern(g, "negate", negate, &call, &result), "negated");
+    kn_value outside = kn_tap(kn_extern(g, "negate", negate, NULL, &call, &result), "negated");
     kn_value custom = kn_custom_gradient(g, scale, negated_cotangent, number(w, 2), 1, &outside, 1, &result);
     kn_output("slope", kn_grad(kn_sum(kn_mul(kn_output("custom", custom), kn_stop_gradient(w))), w));
     kn_value own = kn_distinct(w);

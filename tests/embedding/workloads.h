@@ -20,7 +20,7 @@ kn_graph *wide_layers(void);
 kn_graph *tiny_model(int variant);
 
 /* The function of the extern op "negate", on f32[3]. */
-int negate(const void *const *inputs, void *const *outputs);
+int negate(const void *const *inputs, void *const *outputs, void *context);
 
 void digest_bytes(uint64_t *digest, const void *data, size_t bytes);
 void digest_set(uint64_t *digest, const kn_weights *set);

@@ -191,7 +191,8 @@ static void threads_are_optional(void **state) {
     kn_free(m.weights);
 }
 
-int halve(const void *const *inputs, void *const *outputs) {
+int halve(const void *const *inputs, void *const *outputs, void *context) {
+    assert_null(context);
     const float *x = inputs[0];
     for (int i = 0; i < 3; i++) ((float *)outputs[0])[i] = x[i] / 2;
     return x[0] < 0;

@@ -43,6 +43,6 @@ static inline kn_graph *with_extern(kn_extern_function halve) {
     kn_extern_options options = KN_EXTERN_DEFAULTS;
     options.operand_count = 1;
     options.operands = &picked;
-    kn_output("y", kn_affine(kn_extern(g, "halve", halve, &options, &result), 1, 1));
+    kn_output("y", kn_affine(kn_extern(g, "halve", halve, NULL, &options, &result), 1, 1));
     return g;
 }

@@ -75,7 +75,7 @@ static void bad_models(void **state) {
         kn_extern_options call = KN_EXTERN_DEFAULTS;
         call.operand_count = 1;
         call.operands = &x;
-        kn_output("z", kn_extern(g, *name, NULL, &call, &result));
+        kn_output("z", kn_extern(g, *name, NULL, NULL, &call, &result));
         expect_failure(g, "old.o", NULL, "cannot be exported");
     }
     options.target = "wasm32";

@@ -73,7 +73,7 @@ static void the_header_gives_the_link_line(void **state) {
     expect_command("! grep -q blas large.h large.o");
 }
 
-static void given_weights_are_loaded_and_given_states_come_first(void **state) {
+static void given_weights_are_loaded_and_stored_states_come_first(void **state) {
     (void)state;
     kn_export_options options = KN_EXPORT_DEFAULTS;
     kn_weights *weights = kn_weights_new(0);
@@ -84,6 +84,7 @@ static void given_weights_are_loaded_and_given_states_come_first(void **state) {
         kn_graph *g = kn_graph_new();
         kn_value one = kn_ones(g, KN_F32, KN_SCALAR);
         kn_output("y", kn_mul(kn_parameter("gain", one), kn_state("mean", one)));
+        assert_true(kn_graph_set_weights(g, weights, NULL));
         options.embed_weights = embed;
         options.weights_path = embed ? NULL : "apart.safetensors";
         expect_export(g, embed ? "inside.o" : "apart.o", &options);
@@ -104,7 +105,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_name_comes_from_the_file),
                                        cmocka_unit_test(an_entry_may_have_hundreds_of_arguments),
                                        cmocka_unit_test(objects_are_position_independent_and_show_only_their_names),
-                                       cmocka_unit_test(given_weights_are_loaded_and_given_states_come_first),
+                                       cmocka_unit_test(given_weights_are_loaded_and_stored_states_come_first),
                                        cmocka_unit_test(the_header_gives_the_link_line)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

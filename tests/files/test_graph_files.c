@@ -48,7 +48,8 @@ static void random_graphs_come_back_the_same(void **unused) {
     for (uint64_t seed = 0; seed < graph_count; seed++) {
         kn_graph *g = generate_graph(seed, UINT32_MAX, &(kn_dtype){0}), *back = round_trip(g);
         EACH (known, g->externs)
-            kn_graph_set_extern(back, known.name, (kn_extern_function)known.function, NULL); /* if live */
+            kn_graph_set_extern(back, known.name, (kn_extern_function)known.function, known.context,
+                                NULL); /* if live */
         expect_same_stage(g, back, KN_STAGE_LOOPS, seed % 2 ? KN_EAGER : KN_FUSED);
         expect_same_results(g, back, seed % 20 ? REFERENCE : FUSED);
         kn_graph_free(g);
@@ -115,7 +116,8 @@ static void a_training_step_comes_back_the_same(void **unused) {
     kn_graph_free(back);
 }
 
-static int triple(const void *const *inputs, void *const *outputs) {
+static int triple(const void *const *inputs, void *const *outputs, void *context) {
+    (void)context;
     *(float *)outputs[0] = 3 * *(const float *)inputs[0];
     return 0;
 }
@@ -127,11 +129,11 @@ static void an_extern_op_is_bound_after_loading(void **unused) {
     kn_extern_options options = KN_EXTERN_DEFAULTS;
     options.operand_count = 1;
     options.operands = &x;
-    kn_output("y", kn_extern(g, "triple", triple, &options, &y));
+    kn_output("y", kn_extern(g, "triple", triple, NULL, &options, &y));
     kn_graph *back = round_trip(g), *caller = kn_graph_new();
     expect_error(kn_compile(back, NULL, &why), KN_ERROR_INVALID, "\"triple\"");
-    expect_error(kn_graph_set_extern(back, "treble", triple, &why), KN_ERROR_INVALID, "no extern op \"treble\"");
-    EXPECT_OK(kn_graph_set_extern(back, "triple", triple, &why));
+    expect_error(kn_graph_set_extern(back, "treble", triple, NULL, &why), KN_ERROR_INVALID, "no extern op \"treble\"");
+    EXPECT_OK(kn_graph_set_extern(back, "triple", triple, NULL, &why));
     expect_values(kn_call(caller, back, 1, (kn_value[]){given(caller, KN_F32, KN_SCALAR, NUMBERS(2))}, NULL), 0,
                   NUMBERS(6));
     kn_graph_free(g);

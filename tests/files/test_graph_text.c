@@ -54,7 +54,8 @@ static void errors_give_line_and_column(void **unused) {
         {"\xef\xbb\xbf"
          "kiln one",
          "1:6: 'one' is not an integer"},
-        {X, "3:1: expected a definition, 'output', 'update', 'initial', 'stored', 'alias' or 'end', but the text ends"},
+        {X, "3:1: expected a definition, 'output', 'update', 'initial', 'stored', 'untrained', 'alias' or 'end', but"},
+        {X "%s = state \"s\" : f32[]\nuntrained \"s\"", "4:11: \"s\" is not a parameter"},
         {X "end\nend", "4:1: expected nothing after 'end'"},
         {X "%y = frobnicate %x", "3:6: there is no op 'frobnicate'"},
         {X "%y = add %x %z", "3:13: %z is not defined yet"},

@@ -31,6 +31,7 @@ check_prefix() {
         cc "my project/jit.c" $(pkg-config --cflags --libs kiln) -o jit
         cc "my project/exported.c" -Iout/kiln_models/affine out/kiln_models/affine/affine.o \
             $(pkg-config --cflags --libs kiln-runtime) -o exported
+        printf 'extern "C" {\n#include <kiln/kiln.h>\n}\n' | c++ -x c++ -fsyntax-only $(pkg-config --cflags kiln) -
         echo '#include <kiln/kiln.h>' | c++ -x c++ -fsyntax-only $(pkg-config --cflags kiln) -
     }
     ./jit

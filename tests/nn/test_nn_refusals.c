@@ -4,6 +4,7 @@
 
 static kn_graph *g;
 static kn_conv_options conv;
+static kn_pool_options pool;
 static kn_attention_options attention;
 static kn_optimizer_options optimizer;
 static kn_parameter_group group;
@@ -12,6 +13,7 @@ static kn_value w, loss, rate;
 static void start(void) {
     g = kn_graph_new();
     conv = (kn_conv_options)KN_CONV_DEFAULTS;
+    pool = (kn_pool_options)KN_POOL_DEFAULTS;
     attention = (kn_attention_options)KN_ATTENTION_DEFAULTS;
     optimizer = (kn_optimizer_options)KN_OPTIMIZER_DEFAULTS;
     group = (kn_parameter_group)KN_GROUP_DEFAULTS;
@@ -126,8 +128,8 @@ static void convolution_and_pooling(void **state) {
     REFUSED("conv: 3 channels are not divisible by 2 groups", conv.groups = 2, kn_conv(X(1, 4, 5), "c", 3, two, &conv));
     REFUSED("conv: a kernel of 3 with dilation 1 is larger than axis 2 of its padded input f32[1,1,2]",
             kn_conv(X(1, 1, 2), "c", 1, three, NULL));
-    REFUSED("max_pool: a kernel of 3 with dilation 2 is larger", conv.dilation = two,
-            kn_max_pool(X(1, 1, 4), three, &conv));
+    REFUSED("max_pool: a kernel of 3 with dilation 2 is larger", pool.dilation = two,
+            kn_max_pool(X(1, 1, 4), three, &pool));
     REFUSED("conv: the input f32[4,4] is not [batch, channels, 1 to 3 axes]", kn_conv(X(4, 4), "c", 1, two, NULL));
     REFUSED("conv: the weight f32[1,1,2,2] and the input f32[1,1,4] differ in rank",
             kn_conv_with(X(1, 1, 4), X(1, 1, 2, 2), NULL, NULL));
@@ -148,8 +150,8 @@ static void convolution_and_pooling(void **state) {
             kn_conv_transpose_with(X(1, 2, 4), X(1, 2, 2), NULL, NULL));
     REFUSED("the bias f32[2] does not fit the weight f32[2,3,2]",
             kn_conv_transpose_with(X(1, 2, 4), X(2, 3, 2), X(2), NULL));
-    REFUSED("avg_pool: a padding of 2 fills a whole window of 2", conv.padding = two,
-            kn_avg_pool(X(1, 1, 4), two, &conv));
+    REFUSED("avg_pool: a padding of 2 fills a whole window of 2", pool.padding = two,
+            kn_avg_pool(X(1, 1, 4), two, &pool));
     REFUSED("max_pool: complex values have no order", kn_max_pool(OF(KN_C64, 1, 1, 4), two, NULL));
     REFUSED("must start from their KN_..._DEFAULTS", conv.size = 0, kn_conv_transpose(X(1, 1, 4), "c", 1, two, &conv));
 }
@@ -209,13 +211,16 @@ static void lists_and_groups(void **state) {
     (void)state;
     REFUSED("a list of 2 parameters is missing", train_list(2, NULL, NULL));
     REFUSED("value 1 of the list is not a parameter of this graph", train_list(2, (kn_value[]){w, loss}, NULL));
+    REFUSED("\"u\" is an untrained parameter", train_list(1, (kn_value[]){kn_untrained_parameter("u", rate)}, NULL));
+    REFUSED("sgd: the options have fields that this library lacks", optimizer.size += 8,
+            kn_sgd(loss, rate, &optimizer));
     REFUSED("\"w\" is listed twice", train_list(2, (kn_value[]){w, w}, NULL));
     REFUSED("\"n\" is i64[], and so cannot be trained",
             train_list(1, (kn_value[]){kn_parameter("n", kn_integer(g, 1))}, NULL));
     REFUSED("gradients need a list of their parameters", train_list(0, NULL, &w));
     REFUSED("the gradient f32[] does not fit \"w\", which is f32[3]", train_list(1, &w, &loss));
     REFUSED("a list of 1 groups is missing", train_group(NULL));
-    REFUSED("a group must start from KN_GROUP_DEFAULTS", group.size = 0, train_group(&group));
+    REFUSED("group 0: the options must start from", group.size = 0, train_group(&group));
     REFUSED("group 0 has neither a pattern nor a list", train_group(&group));
     REFUSED("sgd: the pattern \"*.bias\" matches no parameter", group.pattern = "*.bias", train_group(&group));
     REFUSED("the rate must be a real scalar", group.pattern = "w", group.rate = w, train_group(&group));

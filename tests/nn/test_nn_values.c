@@ -206,9 +206,9 @@ static void conv_gradient_covers_the_unread_tail(void **state) {
 static void pools_and_padding(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
-    kn_conv_options padded = KN_CONV_DEFAULTS;
+    kn_pool_options padded = KN_POOL_DEFAULTS;
     padded.padding = KN_SHAPE(1);
-    kn_conv_options excluding = padded;
+    kn_pool_options excluding = padded;
     excluding.exclude_padding = true;
     kn_value x = SHAPED(KN_SHAPE(1, 1, 4), -1, -2, -4, -6), two = SHAPED(KN_SHAPE(1, 1, 4), 5, 5, NAN, 1);
     expect_values(ALL(kn_max_pool(kn_pad(x, 2, 1, 1, 0), KN_SHAPE(2), NULL), kn_max_pool(x, KN_SHAPE(2), &padded),
@@ -276,11 +276,11 @@ static void layers_have_pytorchs_names_and_layouts(void **state) {
     expect_variable(g, KN_PARAMETERS, "conv.weight", KN_F16, KN_SHAPE(6, 2, 3, 2));
     expect_variable(g, KN_PARAMETERS, "up.weight", KN_F16, KN_SHAPE(6, 4, 2, 2));
     expect_variable(g, KN_PARAMETERS, "up.bias", KN_F16, KN_SHAPE(8));
-    expect_variable(g, KN_STATES, "batch.running_var", KN_F32, KN_SHAPE(6));
+    expect_variable(g, KN_PARAMETERS, "batch.running_var", KN_F32, KN_SHAPE(6));
     expect_variable(g, KN_PARAMETERS, "group.bias", KN_F16, KN_SHAPE(8));
     expect_variable(g, KN_PARAMETERS, "rms.weight", KN_F16, KN_SHAPE(5));
     expect_variable(g, KN_PARAMETERS, "head.weight", KN_C64, KN_SHAPE(3, 5));
-    assert_int_equal(kn_graph_count(g, KN_PARAMETERS), 13);
+    assert_int_equal(kn_graph_count(g, KN_PARAMETERS), 15);
     expect_modes_agree(g, 1e-2);
 }
 
@@ -288,8 +288,6 @@ static void layers_have_pytorchs_names_and_layouts(void **state) {
 static void batch_norm_hands_its_statistics_to_evaluation(void **state) {
     (void)state;
     kn_weights *weights = kn_weights_new(0);
-    kn_runner_options options = KN_RUNNER_DEFAULTS;
-    options.state = kn_weights_new(0);
     const float batch[] = {1, 3}, want[2][2] = {{-1, 1}, {-0.5F / sqrtf(1.75F), 1.5F / sqrtf(1.75F)}};
     for (int evaluating = 0; evaluating < 2; evaluating++) {
         kn_graph *g = kn_graph_new();
@@ -298,7 +296,7 @@ static void batch_norm_hands_its_statistics_to_evaluation(void **state) {
         kn_batch_norm(x, "norm", 1e-12, 0.5);
         kn_output("y", kn_batch_norm(x, "norm", 1e-12, 0.5));
         kn_program *program = kn_compile(g, NULL, NULL);
-        kn_runner *runner = kn_runner_new_with(program, weights, &options, NULL);
+        kn_runner *runner = kn_runner_new(program, weights, NULL);
         float y[2];
         assert_true(kn_run(runner, (const void *[]){batch}, (void *[]){y}, NULL));
         for (int i = 0; i < 2; i++) assert_float_equal(y[i], want[evaluating][i], 1e-6);
@@ -306,7 +304,6 @@ static void batch_norm_hands_its_statistics_to_evaluation(void **state) {
         kn_program_free(program);
         kn_graph_free(g);
     }
-    kn_weights_free(options.state);
     kn_weights_free(weights);
 }
 

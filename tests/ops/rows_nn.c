@@ -26,6 +26,7 @@ static kn_value attention(op_case *c, kn_shape queries, kn_shape keys, kn_dtype 
     return kn_attention(WITH_SHAPE(queries), WITH_SHAPE(keys), WITH_SHAPE(values), &options);
 }
 
+#define POOL(...) (&(kn_pool_options){.size = sizeof(kn_pool_options), __VA_ARGS__})
 #define CONV(...) (&(kn_conv_options){.size = sizeof(kn_conv_options), __VA_ARGS__})
 #define ROW_SHAPED SHAPED(LAST_DIM)
 #define LABELS kn_squeeze(INDICES(resized(c, c->shape.rank - 1, 1), LAST_DIM), -1)
@@ -35,7 +36,7 @@ static kn_value attention(op_case *c, kn_shape queries, kn_shape keys, kn_dtype 
 static kn_value trained(op_case *c, kn_value (*optimizer)(kn_value, kn_value, const kn_optimizer_options *)) {
     kn_value w = kn_parameter("w", kn_ones(c->graph, c->dtype, c->shape)), gradient = kn_sub(w, A);
     kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
-    options.count = 1;
+    options.parameter_count = 1;
     options.parameters = &w;
     options.gradients = &gradient;
     options.clip_norm = 5;
@@ -81,8 +82,8 @@ static kn_value trained(op_case *c, kn_value (*optimizer)(kn_value, kn_value, co
     X(conv_transpose1d, T_ANY, OWN_SHAPES, kn_conv_transpose_with(SHAPED(2, 3, 7), SHAPED(3, 5, 4), SHAPED(5), CONV(.stride = KN_SHAPE(3), .padding = KN_SHAPE(1), .output_padding = KN_SHAPE(2), .groups = 1))) \
     X(conv_transpose2d, T_ANY, OWN_SHAPES, kn_conv_transpose_with(SHAPED(1, 4, 3, 2), SHAPED(4, 3, 2, 3), NULL, CONV(.stride = KN_SHAPE(2, 1), .dilation = KN_SHAPE(1, 2), .output_padding = KN_SHAPE(1), .groups = 2))) \
     X(conv_transpose3d, T_ANY, OWN_SHAPES, kn_conv_transpose_with(SHAPED(1, 2, 2, 1, 3), SHAPED(2, 1, 1, 2, 2), NULL, CONV(.stride = KN_SHAPE(2), .groups = 1))) \
-    X(max_pool, T_REAL, OWN_SHAPES, kn_max_pool(SHAPED(2, 3, 5, 7), KN_SHAPE(2, 3), CONV(.stride = KN_SHAPE(2), .padding = KN_SHAPE(1), .groups = 1))) \
-    X(avg_pool, T_ANY, OWN_SHAPES, kn_avg_pool(SHAPED(1, 2, 3, 4, 5), KN_SHAPE(2), CONV(.padding = KN_SHAPE(1, 0, 1), .groups = 1, .exclude_padding = true))) \
+    X(max_pool, T_REAL, OWN_SHAPES, kn_max_pool(SHAPED(2, 3, 5, 7), KN_SHAPE(2, 3), POOL(.stride = KN_SHAPE(2), .padding = KN_SHAPE(1)))) \
+    X(avg_pool, T_ANY, OWN_SHAPES, kn_avg_pool(SHAPED(1, 2, 3, 4, 5), KN_SHAPE(2), POOL(.padding = KN_SHAPE(1, 0, 1), .exclude_padding = true))) \
     X(quadratic, T_ANY, VECTOR, kn_quadratic(A, B)) \
     X(mse, T_ANY, VECTOR, kn_mse(A, B)) \
     X(binary_cross_entropy, T_ANY, VECTOR, kn_binary_cross_entropy(FRACTION, FRACTION, 0.01)) \

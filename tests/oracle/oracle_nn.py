@@ -179,14 +179,14 @@ def add_convolution(axes):
         f"max_pool {kernel} {dilated}",
         REAL,
         [x],
-        lambda x: kn.max_pool(x, kernel, options("kn_conv_options", **dilated)),
+        lambda x: kn.max_pool(x, kernel, options("kn_pool_options", **dilated)),
         lambda x: getattr(F, f"max_pool{axes}d")(x, kernel, **dilated),
     )
     case(
         f"avg_pool {kernel} {window}",
         ANY,
         [x],
-        lambda x: kn.avg_pool(x, kernel, options("kn_conv_options", exclude_padding=exclude, **window)),
+        lambda x: kn.avg_pool(x, kernel, options("kn_pool_options", exclude_padding=exclude, **window)),
         by_parts(lambda x: getattr(F, f"avg_pool{axes}d")(x, kernel, count_include_pad=not exclude, **window)),
     )
 
@@ -324,7 +324,7 @@ def check_running_statistics(mode):
     x, layer = draw((4, 3, 5, 2), np.float64), torch.nn.BatchNorm2d(3, momentum=0.3).double()
     with Graph() as g:
         kn.batch_norm(training(g.input(x)), "norm", 1e-5, 0.3)
-        got = g.run([kn.graph_find(g, kn.STATES, f"norm.running_{name}") for name in ("mean", "var")], mode, 4)
+        got = g.run([kn.graph_find(g, kn.PARAMETERS, f"norm.running_{name}") for name in ("mean", "var")], mode, 4)
     for _ in range(3):
         layer(exact(x))
     return differences(f"running statistics, {mode}", got, [layer.running_mean, layer.running_var], np.float64)

@@ -119,8 +119,30 @@ static void a_rank_keeps_its_own_statistics(void **state) {
     kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, 1, NULL), kn_step_update(g, NULL)}, KN_FUSED);
     float loss, flat[3];
     assert_true(kn_run(rank, (const void *[]){(float[]){2, 6}}, (void *[]){&loss, flat}, NULL));
-    assert_true(get_number(kn_weights_find(kn_runner_state(rank), "norm.running_mean"), 0) == 2 && flat[2] == 1);
+    assert_true(get_number(kn_weights_find(kn_runner_weights(rank), "norm.running_mean"), 0) == 2 && flat[2] == 1);
     assert_true(get_number(kn_weights_find(kn_runner_weights(rank), "norm.bias"), 0) == 0);
+    kn_runner_free(rank);
+    kn_graph_free(g);
+}
+
+static int scale_by(const void *const *inputs, void *const *outputs, void *factor) {
+    *(float *)outputs[0] = *(const float *)inputs[0] * *(float *)factor;
+    return 0;
+}
+
+static void the_halves_keep_extern_functions(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SCALAR), y;
+    float factor = 3, flat[2];
+    kn_extern_options call = KN_EXTERN_DEFAULTS;
+    call.operand_count = 1;
+    call.operands = &x;
+    kn_extern(g, "scale_by", scale_by, &factor, &call, &y);
+    kn_sgd(kn_mul(y, kn_parameter("w", kn_ones(g, KN_F32, KN_SCALAR))), kn_scalar(g, 1), NULL);
+    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, 1, NULL), kn_step_update(g, NULL)}, KN_FUSED);
+    assert_true(kn_run(rank, (const void *[]){&(float){2}}, (void *[]){flat}, NULL));
+    assert_true(flat[0] == 6 && flat[1] == 1);
     kn_runner_free(rank);
     kn_graph_free(g);
 }
@@ -172,9 +194,9 @@ static void an_unsplit_mean_is_its_value(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(ranks_with_unequal_rows_match_the_whole_batch),
-                                       cmocka_unit_test(a_rank_keeps_its_own_statistics),
-                                       cmocka_unit_test(steps_that_would_drift_apart_are_refused),
-                                       cmocka_unit_test(an_unsplit_mean_is_its_value)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranks_with_unequal_rows_match_the_whole_batch),
+        cmocka_unit_test(a_rank_keeps_its_own_statistics), cmocka_unit_test(the_halves_keep_extern_functions),
+        cmocka_unit_test(steps_that_would_drift_apart_are_refused), cmocka_unit_test(an_unsplit_mean_is_its_value)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@
 #define OPTIONS ((kn_compile_options)KN_COMPILE_DEFAULTS)
 
 static inline kn_runner *runner_for(const kn_graph *g, kn_compile_options options) {
-    kn_error error;
+    kn_error error = {0};
     kn_program *program = kn_compile(g, &options, &error);
     kn_runner *runner = kn_runner_new(program, NULL, &error);
     if (!runner) fail_msg("%s", error.message);

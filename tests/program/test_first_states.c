@@ -3,19 +3,23 @@
 
 static const kn_mode modes[] = {KN_REFERENCE, KN_EAGER, KN_FUSED};
 
-static kn_program *counter(kn_mode mode) {
-    kn_graph *g = kn_graph_new();
-    kn_output("y", kn_add_assign(kn_state("count", kn_zeros(g, KN_F32, KN_SCALAR)), kn_scalar(g, 1)));
-    kn_program *program = compile_as(g, (setting){.mode = mode}, NULL);
-    assert_non_null(program);
-    kn_graph_free(g);
-    return program;
-}
-
 static kn_weights *set_with_count(kn_shape shape, const double *values) {
     kn_weights *set = kn_weights_new(0);
     assert_true(kn_weights_set(set, &(kn_tensor){"count", KN_F64, shape, values}, NULL));
     return set;
+}
+
+/* The graph brings a first value of 40. */
+static kn_program *counter(kn_mode mode) {
+    kn_graph *g = kn_graph_new();
+    kn_output("y", kn_add_assign(kn_state("count", kn_zeros(g, KN_F32, KN_SCALAR)), kn_scalar(g, 1)));
+    kn_weights *first = set_with_count(KN_SCALAR, (double[]){40});
+    assert_true(kn_graph_set_weights(g, first, NULL));
+    kn_weights_free(first);
+    kn_program *program = compile_as(g, (setting){.mode = mode}, NULL);
+    assert_non_null(program);
+    kn_graph_free(g);
+    return program;
 }
 
 static int next_count(kn_runner *runner) {
@@ -24,11 +28,11 @@ static int next_count(kn_runner *runner) {
     return (int)y;
 }
 
-static void weights_give_states_their_first_values(void **state) {
+static void states_start_from_their_set_or_the_graph(void **state) {
     (void)state;
     for (int m = 0; m < COUNT_OF(modes); m++) {
         kn_program *program = counter(modes[m]);
-        kn_weights *weights = set_with_count(KN_SCALAR, (double[]){40});
+        kn_weights *weights = set_with_count(KN_SCALAR, (double[]){10}); /* never a state */
         kn_runner *runner = kn_runner_new(program, weights, NULL);
         assert_int_equal(next_count(runner), 41);
         assert_int_equal(next_count(runner), 42);
@@ -53,10 +57,11 @@ static void a_first_value_must_have_the_shape(void **state) {
     (void)state;
     kn_error error;
     kn_program *program = counter(KN_REFERENCE);
-    kn_weights *weights = set_with_count(KN_SHAPE(2), (double[]){1, 2});
-    assert_null(kn_runner_new(program, weights, &error));
+    kn_runner_options options = KN_RUNNER_DEFAULTS;
+    options.state = set_with_count(KN_SHAPE(2), (double[]){1, 2});
+    assert_null(kn_runner_new_with(program, NULL, &options, &error));
     expect_part(error.message, "\"count\"");
-    kn_weights_free(weights);
+    kn_weights_free(options.state);
     kn_program_free(program);
 }
 
@@ -85,7 +90,7 @@ static void some_outputs_draw_what_all_do(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(weights_give_states_their_first_values),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(states_start_from_their_set_or_the_graph),
                                        cmocka_unit_test(a_first_value_must_have_the_shape),
                                        cmocka_unit_test(some_outputs_draw_what_all_do)};
     return cmocka_run_group_tests(tests, NULL, NULL);

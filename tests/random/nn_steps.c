@@ -107,8 +107,8 @@ static kn_conv_options draw_geometry(generator *gen, kn_value x, kn_shape *kerne
 static kn_value pool(generator *gen, kn_value x) {
     if (x->rank < 3 || x->rank > 5 || !x->size) return NULL;
     kn_shape kernel;
-    kn_conv_options options = draw_geometry(gen, x, &kernel);
-    options.exclude_padding = draw(gen, 2);
+    kn_conv_options window = draw_geometry(gen, x, &kernel);
+    kn_pool_options options = {sizeof options, draw(gen, 2), window.stride, window.padding, window.dilation};
     if (draw(gen, 2)) return kn_avg_pool(x, kernel, &options);
     return kn_max_pool(kn_add(x, fresh_input(gen, gen->real, kn_shape_of(x))), kernel, &options); /* no ties */
 }

@@ -112,7 +112,8 @@ static kn_value custom_gradient(generator *gen, kn_value x) {
     return kn_custom_gradient(gen->graph, product_of_sine, made_up_gradient, NULL, 2, operands, 1, &x);
 }
 
-static int reverse_doubles(const void *const *inputs, void *const *outputs) {
+static int reverse_doubles(const void *const *inputs, void *const *outputs, void *context) {
+    (void)context;
     const double *x = inputs[0];
     int64_t count = *(const int64_t *)inputs[1];
     for (int64_t i = 0; i < count; i++) ((double *)outputs[0])[i] = x[count - 1 - i];
@@ -130,7 +131,7 @@ static kn_value extern_op(generator *gen, kn_value x) {
     options.operand_count = 2;
     options.operands = operands;
     options.gradient = reverse_cotangent;
-    kn_extern(gen->graph, "reverse_doubles", reverse_doubles, &options, &y);
+    kn_extern(gen->graph, "reverse_doubles", reverse_doubles, NULL, &options, &y);
     return kn_cast(kn_reshape(y, kn_shape_of(x)), gen->real);
 }
 

@@ -49,8 +49,9 @@ static jit *load(exporter *e, const kn_graph *g, kn_error *error) {
     jit_symbol symbols[MOST_TENSORS];
     int count = 0;
     EACH (name, e->imports) {
-        any_function function = blas_function(name) ? blas_function(name) : ir_find_extern(g, name);
-        if (function) symbols[count++] = (jit_symbol){name, function};
+        const ir_extern *given = ir_find_extern(g, name);
+        any_function function = given ? given->function : blas_function(name);
+        if (function) symbols[count++] = (jit_symbol){name, (uintptr_t)function};
     }
     return jit_load(&(object_set){1, {e->object}}, count, symbols, error);
 }

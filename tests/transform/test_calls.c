@@ -142,7 +142,8 @@ static void a_c_scalar_keeps_its_precision_as_an_operand(void **state) {
 }
 
 /* (x[2], n) to (x[0] * x[1] * n, n + 1); a negative n fails. */
-static int product(const void *const *inputs, void *const *outputs) {
+static int product(const void *const *inputs, void *const *outputs, void *context) {
+    (void)context;
     const double *x = inputs[0];
     int32_t n = *(const int32_t *)inputs[1];
     *(double *)outputs[0] = x[0] * x[1] * n;
@@ -150,7 +151,8 @@ static int product(const void *const *inputs, void *const *outputs) {
     return n < 0;
 }
 
-static int swap(const void *const *inputs, void *const *outputs) {
+static int swap(const void *const *inputs, void *const *outputs, void *context) {
+    (void)context;
     for (int i = 0; i < 2; i++) ((double *)outputs[0])[i] = ((const double *)inputs[0])[1 - i];
     return 0;
 }
@@ -159,7 +161,7 @@ static kn_value swapped(kn_value x, const char *name) {
     kn_extern_options options = KN_EXTERN_DEFAULTS;
     options.operand_count = 1;
     options.operands = &x;
-    return kn_extern(kn_graph_of(x), name, swap, &options, &x);
+    return kn_extern(kn_graph_of(x), name, swap, NULL, &options, &x);
 }
 
 static void product_gradient(const kn_value *in, kn_value *out, void *context) {
@@ -175,7 +177,7 @@ static void call_product(const kn_value *in, kn_value *out, void *context) {
     options.operands = in;
     options.result_types = (kn_tensor[]){{.dtype = KN_F64}, {.dtype = KN_I32}};
     options.gradient = product_gradient;
-    kn_extern(kn_graph_of(in[0]), "product", product, &options, results);
+    kn_extern(kn_graph_of(in[0]), "product", product, NULL, &options, results);
     out[0] = joined(2, results);
 }
 
@@ -213,7 +215,8 @@ static void an_extern_op_saves_and_exports_by_name(void **state) {
     kn_error error;
     assert_null(kn_compile(g, NULL, &error));
     assert_non_null(strstr(error.message, "no function was given for the extern op \"product\""));
-    assert_true(kn_graph_set_extern(g, "product", product, NULL) && kn_graph_set_extern(g, "swap", swap, NULL));
+    assert_true(kn_graph_set_extern(g, "product", product, NULL, NULL) &&
+                kn_graph_set_extern(g, "swap", swap, NULL, NULL));
     x = kn_graph_find(g, KN_INPUTS, "x0");
     expect_values(kn_grad(kn_sum(kn_graph_find(g, KN_OUTPUTS, "values")), x), 0, NUMBERS(6, 4));
 }
@@ -248,7 +251,7 @@ static void refusals(void **state) {
         case 6: kn_custom_gradient(g, identity, sum_for_gradient, NULL, 1, &x, 1, &y); break;
         case 7: kn_custom_gradient(g, identity, NULL, NULL, 1, &x, 1, &y); break;
         case 8: swapped(x, "cblas_sgemm"); break;
-        default: kn_extern(g, "swap", swap, NULL, &y);
+        default: kn_extern(g, "swap", swap, NULL, NULL, &y);
         }
         expect_refusal(g, messages[i]);
     }

@@ -85,7 +85,7 @@ static int gather_requests(const arguments *a, entry_request *requests) {
         if (own_entry && strcmp(request.path, a->operands.at[0]) == 0 && !a->dims.count && !a->inputs.count)
             own_entry = !has_open_shapes(open_model(request.path).inputs, (tensors){0});
     }
-    if (own_entry) requests[count++] = (entry_request){"run", a->operands.at[0], {0}};
+    if (own_entry || a->data_parallel) requests[count++] = (entry_request){"run", a->operands.at[0], {0}};
     for (int i = 0; i < a->entries.count; i++) requests[count++] = parse_entry(a, a->entries.at[i]);
     return count;
 }
@@ -96,16 +96,21 @@ int command_export(const arguments *a) {
     int count = gather_requests(a, requests);
     require_writable(a->output);
     kn_graph **graphs = entry_graphs(a, count, requests);
-    kn_entry *entries = NEW(kn_entry, count);
+    kn_entry *entries = NEW(kn_entry, count + 1);
     for (int i = 0; i < count; i++) entries[i] = (kn_entry){requests[i].name, graphs[i], NULL, 0};
     kn_compile_options compile = compile_options(a);
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.compile = &compile;
+    options.name = a->name;
     options.target = a->target;
     options.embed_weights = a->embed_weights;
     options.weights = load_weights(a, count, graphs, a->embed_weights ? TRAINED_WEIGHTS : ALL_OR_NONE);
     if (!a->embed_weights && has_values(a, count, graphs))
         options.weights_path = format("%.*s.weights.safetensors", (int)strlen(a->output) - 2, a->output);
+    if (a->data_parallel) { /* only now, so that the halves have the states that --weights gave the step */
+        entries[0] = (kn_entry){"gradients", keep_graph(kn_step_gradients(graphs[0], 1, &last_error)), NULL, 0};
+        entries[count++] = (kn_entry){"update", keep_graph(kn_step_update(graphs[0], &last_error)), NULL, 0};
+    }
     require(kn_export_entries(count, entries, a->output, &options, &last_error));
     printf("wrote %s and %.*s.h\n", a->output, (int)strlen(a->output) - 2, a->output);
     if (options.weights_path) printf("wrote the weights to %s\n", options.weights_path);

@@ -23,6 +23,7 @@ static void add_gradients(kn_value loss, const char *pattern) {
         for (int i = 0; i < all.count; i++) {
             kn_value x = kn_graph_find(g, role, all.at[i]);
             if (!is_float(kn_dtype_of(x)) && !is_complex(kn_dtype_of(x))) continue;
+            if (!pattern && !kn_is_trained(x)) continue;
             candidates[count++] = x;
             if (pattern && !kn_matches(x, pattern)) continue;
             chosen[names.count] = x;

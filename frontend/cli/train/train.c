@@ -160,7 +160,7 @@ static void run_epoch(session *s) {
     fflush(stdout);
 }
 
-/* The model's own states go with its weights, as batch norm's statistics must; the optimizer's do not. */
+/* The model's own states go with its weights, for --weights to start from; the optimizer's do not. */
 static void save_result(const trainer *t, const char *path) {
     kn_weights *weights = kn_runner_weights(t->runner);
     copy_states(t->plain, kn_runner_state(t->runner), weights);

@@ -10,13 +10,13 @@ extern "C" {
 
 typedef struct kn_binding kn_binding;
 
-/* An entry (NULL: the first) with nothing bound yet. The runner has to outlive it. Given NULL for a runner, or later
- * for a binding, these functions fail and leave the earlier error as it is. */
+/* An entry (NULL: the first) with nothing bound yet. The runner has to outlive it. */
 KN_API kn_binding *kn_binding_new(kn_runner *runner, const char *entry, kn_error *error);
 KN_API void kn_binding_free(kn_binding *binding);
 
 /* Binds the input or output that has the tensor's name, type and shape; `role` is KN_INPUTS or KN_OUTPUTS. Each run
- * uses the memory as it then is. Binding a name again replaces it, and a failure leaves it as it was. */
+ * uses the memory as it then is, and writes through an output's `data` although that is const. Binding a name again
+ * replaces it, and a failure leaves it as it was. */
 KN_API bool kn_bind(kn_binding *binding, kn_role role, const kn_tensor *tensor, kn_error *error);
 /* The same for a `DLTensor *` of dlpack.h, in CPU memory. The struct is not kept and no deleter is called. Data that is
  * not row-major, or not aligned to its elements, is copied in before each run or out after it. */

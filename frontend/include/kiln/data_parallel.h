@@ -22,7 +22,7 @@ KN_API kn_graph *kn_step_gradients(const kn_graph *step, double weight, kn_error
 /* The second half. Its inputs are "gradients", the sum of all ranks' buffers, and then those scalar inputs of the step
  * that it reads, such as the rate, which all ranks have to give alike. It has the remaining outputs and assignments.
  *
- * Both functions refuse a step after which the ranks' weights could differ, or that needs a second exchange. */
+ * Both functions refuse a step after which the ranks' trained weights could differ, or that needs a second exchange. */
 KN_API kn_graph *kn_step_update(const kn_graph *step, kn_error *error);
 
 #ifdef __cplusplus

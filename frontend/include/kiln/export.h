@@ -19,9 +19,9 @@ typedef struct kn_export_options {
     const char *target;
     /* The C identifier that starts each name in the header; NULL to make one from the file's name. */
     const char *name;
-    /* Values for the two options below, converted to each parameter's type. One that the set lacks (or all, for NULL)
-     * has the value that came with its graph, or else its initial value for the set's seed (0 for NULL). A
-     * tensor that is named like a state, such as batch norm's running mean, becomes that state's first value. */
+    /* Values for the two options below, converted to each parameter's type. One that the set lacks has the value that
+     * came with its graph. Failing that it is an error, unless the set is empty or NULL: then it has its initial value
+     * for the set's seed (0 for NULL). */
     const kn_weights *weights;
     /* Puts the weights in the object, read-only. No entry may then update a parameter. */
     bool embed_weights;
@@ -33,7 +33,8 @@ typedef struct kn_export_options {
 /* Writes the object to `path`, such as "out/model.o", and its header beside it, "out/model.h". The graph becomes the
  * function model_run. Each file is replaced atomically, and only once all are complete. */
 KN_API bool kn_export(const kn_graph *graph, const char *path, const kn_export_options *options, kn_error *error);
-/* The same with a function model_ENTRY for each entry. They share one set of weights and one state. */
+/* The same with a function model_ENTRY for each entry. They share one set of weights and one state. No entry may be
+ * called like a function that every header has, such as init or prepare. */
 KN_API bool kn_export_entries(int count, const kn_entry *entries, const char *path, const kn_export_options *options,
                               kn_error *error);
 

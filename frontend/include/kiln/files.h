@@ -20,15 +20,16 @@ KN_API char *kn_graph_text(const kn_graph *graph, kn_error *error);
 KN_API kn_graph *kn_graph_parse(const char *text, size_t bytes, kn_error *error);
 
 /* The values that came with a loaded or imported graph, or NULL. A runner takes from them, before it would run an
- * initialiser, each variable that its own sets lack. Valid until the graph is freed or given other stored weights. */
+ * initialiser, each variable that its own sets lack. Valid until the graph is freed or given others. */
 KN_API const kn_weights *kn_graph_weights(const kn_graph *graph);
 /* Stores copies of those tensors of the set that are named like variables of the graph, in place of any that it had.
- * A shape that does not fit is an error, which changes nothing and does not stick. */
+ * A shape that does not fit, or no name that matches, is an error, which changes nothing and does not stick. */
 KN_API bool kn_graph_set_weights(kn_graph *graph, const kn_weights *weights, kn_error *error);
 
-/* A file holds only the name of an extern op. This gives the function, as kn_extern took it. False if the graph has no
- * such op or it has another function; the error does not stick. */
-KN_API bool kn_graph_set_extern(kn_graph *graph, const char *name, kn_extern_function function, kn_error *error);
+/* A file holds only the name of an extern op. This gives the function and its context, as kn_extern took them. False if
+ * the graph has no such op or it has others already; the error does not stick. */
+KN_API bool kn_graph_set_extern(kn_graph *graph, const char *name, kn_extern_function function, void *context,
+                                kn_error *error);
 
 /* Applies another graph to values of this one: `inputs` has one for each of the callee's inputs, of its type and shape.
  * Returns the first output, and writes all to `outputs` unless that is NULL. The callee's variables become this

@@ -1,7 +1,7 @@
 /* Neural network ops. A layer that takes a name makes its own parameters, of the input's type if that is floating or
  * complex and else f32, with PyTorch's names, layouts and initialisers. Its `_with` form takes them as values, and NULL
- * for one that is optional. Unless a comment says otherwise, integers count as floats and complex values are refused.
- */
+ * for one that is optional. Using a layer's name again, in the same scope, ties the weights of the two. Unless a
+ * comment says otherwise, integers count as floats and complex values are refused. */
 #ifndef KILN_NN_H
 #define KILN_NN_H
 
@@ -64,9 +64,8 @@ KN_API kn_value kn_group_norm(kn_value x, const char *name, int64_t groups, doub
 /* `weight` and `bias` are [channels]. */
 KN_API kn_value kn_group_norm_with(kn_value x, int64_t groups, kn_value weight, kn_value bias, double eps);
 /* Normalises each channel of [batch, channels, ...], with NAME.weight and NAME.bias. A training graph uses the batch's
- * statistics, and moves the states NAME.running_mean and NAME.running_var towards them by `momentum` (PyTorch's is
- * 0.1). Any other graph uses those states, so give its runner the training runner's state, or weights that hold them.
- */
+ * statistics, and moves the untrained parameters NAME.running_mean and NAME.running_var towards them by `momentum`
+ * (PyTorch's is 0.1). Any other graph uses those two, which are saved, loaded and shared with the other weights. */
 KN_API kn_value kn_batch_norm(kn_value x, const char *name, double eps, double momentum);
 /* All four are [channels]. Without `mean` and `variance` it always uses the batch's statistics. Training moves them if
  * they are variables and the momentum is not 0, once for each call. */
@@ -95,10 +94,10 @@ typedef struct kn_attention_options {
     size_t size;
     bool causal;       /* query i sees keys up to i + position */
     kn_value mask;     /* broadcast to [..., heads, queries, keys]: bool (true is seen), or added to the scores */
-    double scale;      /* of the scores; NaN stands for 1 / sqrt(d) */
+    double scale;      /* of the scores; 0 stands for 1 / sqrt(d) */
     kn_value position; /* of the first query among the keys, as in a cache: an integer scalar, or NULL for 0 */
 } kn_attention_options;
-#define KN_ATTENTION_DEFAULTS {sizeof(kn_attention_options), false, NULL, __builtin_nan(""), NULL}
+#define KN_ATTENTION_DEFAULTS {sizeof(kn_attention_options), false, NULL, 0, NULL}
 
 /* softmax(q k' * scale) v, for q [..., heads, queries, d], k [..., groups, keys, d] and v [..., groups, keys, dv],
  * where groups divides heads. A query that sees no key gives zeros. Neither direction stores all the scores. Keep the
@@ -107,17 +106,18 @@ KN_API kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attent
 
 /* ---- Convolution and pooling, on [batch, channels, 1 to 3 axes]. Convolutions take any type. ---- */
 
+// clang-format off
 /* Each list has a number for each spatial axis, or one for all, or none for the default. */
 typedef struct kn_conv_options {
     size_t size;
-    kn_shape stride;   /* default 1; for pooling, the kernel's size */
+    kn_shape stride;   /* default 1 */
     kn_shape padding;  /* on both sides; default 0 */
     kn_shape dilation; /* default 1 */
     int64_t groups;
     kn_shape output_padding; /* conv_transpose: added at the end of each axis; less than the stride or the dilation */
-    bool exclude_padding;    /* avg_pool: leaves the padding out of the count */
 } kn_conv_options;
-#define KN_CONV_DEFAULTS {sizeof(kn_conv_options), {0, {0}}, {0, {0}}, {0, {0}}, 1, {0, {0}}, false}
+#define KN_CONV_DEFAULTS {sizeof(kn_conv_options), {0, {0}}, {0, {0}}, {0, {0}}, 1, {0, {0}}}
+// clang-format on
 
 /* With NAME.weight [channels, in / groups, kernel...] and NAME.bias [channels]. */
 KN_API kn_value kn_conv(kn_value x, const char *name, int64_t channels, kn_shape kernel,
@@ -130,14 +130,28 @@ KN_API kn_value kn_conv_transpose(kn_value x, const char *name, int64_t channels
 /* The transpose of kn_conv_with in its input, plus `bias`. An axis of n becomes
  * (n - 1) * stride + (kernel - 1) * dilation + 1 - 2 * padding + output_padding. */
 KN_API kn_value kn_conv_transpose_with(kn_value x, kn_value weight, kn_value bias, const kn_conv_options *options);
+
+// clang-format off
+/* The lists are as in kn_conv_options. */
+typedef struct kn_pool_options {
+    size_t size;
+    bool exclude_padding; /* avg_pool: leaves the padding out of the count */
+    kn_shape stride;      /* default: the kernel's size */
+    kn_shape padding;     /* on both sides; default 0 */
+    kn_shape dilation;    /* default 1 */
+} kn_pool_options;
+#define KN_POOL_DEFAULTS {sizeof(kn_pool_options), false, {0, {0}}, {0, {0}}, {0, {0}}}
+// clang-format on
+
 /* The largest of each window, of any real type; padding is never it. Ties share the gradient equally. */
-KN_API kn_value kn_max_pool(kn_value x, kn_shape kernel, const kn_conv_options *options);
+KN_API kn_value kn_max_pool(kn_value x, kn_shape kernel, const kn_pool_options *options);
 /* The mean of each window, in which padding counts as zeros; complex too. */
-KN_API kn_value kn_avg_pool(kn_value x, kn_shape kernel, const kn_conv_options *options);
+KN_API kn_value kn_avg_pool(kn_value x, kn_shape kernel, const kn_pool_options *options);
 
 /* ---- Losses and measures: one value for each row, that is, without the last axis. Complex too. ---- */
 
-/* Half the sum of |a - b| squared; real. */
+/* Half the sum of |a - b| squared; real. Here and in the next three, one operand may broadcast to the other, but a pair
+ * such as [4, 1] and [4], which would compare each row with every other, is refused. */
 KN_API kn_value kn_quadratic(kn_value a, kn_value b);
 /* The mean of |a - b| squared; real. */
 KN_API kn_value kn_mse(kn_value a, kn_value b);

@@ -35,8 +35,8 @@ KN_API kn_value kn_min_assign(kn_value variable, kn_value value);
  * model. A pattern is a list of shell globs with commas between them, in which * also crosses dots. A glob that starts
  * with ! takes away from those before it, or from everything if it is the first: "encoder.*,!*.bias". */
 KN_API bool kn_matches(kn_value x, const char *pattern);
-/* The parameters that fit the pattern, or all for NULL, in the order in which they were made. The graph owns the
- * array. A glob that matches no parameter is an error; after an error the result is NULL and the count 0. */
+/* The trained parameters that fit the pattern, or all for NULL, in the order in which they were made. The graph owns
+ * the array. A glob that matches none is an error; after an error the result is NULL and the count 0. */
 KN_API const kn_value *kn_select_parameters(kn_graph *graph, const char *pattern, int *count);
 
 /* ---- Optimizers. They return the loss, or the rate if there is none. NULL options are the defaults. ---- */

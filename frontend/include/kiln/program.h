@@ -66,7 +66,8 @@ typedef struct kn_entry {
     const char *name;
     const kn_graph *graph;
     /* NULL for all the graph's outputs and its assignments; else only these outputs, and no assignment. From the same
-     * state, an output has the same random numbers either way. */
+     * state, an output has the same random numbers either way. The entry still takes all the graph's inputs, and a
+     * training graph's dropout stays on. */
     const char *const *outputs;
     int output_count;
 } kn_entry;
@@ -80,10 +81,14 @@ KN_API void kn_program_free(kn_program *program);
 
 /* The number of the entry called `name`, or -1. */
 KN_API int kn_program_entry(const kn_program *program, const char *name);
+/* NULL past the end. */
+KN_API const char *kn_program_entry_name(const kn_program *program, int entry);
 /* Parameters and states belong to the whole program, so `entry` only matters for inputs and outputs. */
 KN_API int kn_program_count(const kn_program *program, int entry, kn_role role);
 /* A name, type and shape, with no data; NULL past the end. */
 KN_API const kn_tensor *kn_program_tensor(const kn_program *program, int entry, kn_role role, int index);
+/* The index of the one called `name`, or -1. For an input or an output, that is its place among kn_run's buffers. */
+KN_API int kn_program_find(const kn_program *program, int entry, kn_role role, const char *name);
 /* How many kernels the entry has; one in a loop counts once. */
 KN_API int kn_program_kernels(const kn_program *program, int entry);
 /* The workspace that a runner with so many threads allocates. */
@@ -106,15 +111,15 @@ KN_API char *kn_show(const kn_graph *graph, kn_stage stage, const kn_compile_opt
 
 typedef struct kn_runner_options {
     size_t size;
-    int threads;                 /* of Kiln's pool; 0 for the available cores */
+    int threads;          /* of Kiln's pool; 0 for the available cores */
+    bool require_weights; /* a parameter that neither the set nor the graph has is an error, and not initialised */
     const kn_parallel *parallel; /* the caller's own parallel-for, instead of the pool; it is copied */
     kn_weights *state;           /* to share with other runners, or to resume from; NULL for a fresh one */
 } kn_runner_options;
-#define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, NULL, NULL}
+#define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, false, NULL, NULL}
 
 /* Initialises the parameters that `weights` lacks, and checks the others. NULL stands for a new set with seed 0.
- * A tensor in it that is named like a state, such as batch norm's running mean, is copied as that state's first value,
- * unless the options' `state` holds one already. The random counter is never taken from the weights. */
+ * With weights from a file, the option `require_weights` catches a name that does not match. */
 KN_API kn_runner *kn_runner_new(kn_program *program, kn_weights *weights, kn_error *error);
 KN_API kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,
                                      kn_error *error);
@@ -122,12 +127,13 @@ KN_API void kn_runner_free(kn_runner *runner);
 /* The runner's sets, valid for as long as it is. */
 KN_API kn_weights *kn_runner_weights(const kn_runner *runner);
 KN_API kn_weights *kn_runner_state(const kn_runner *runner);
-/* Sets each state to its first value again: the weights' tensor of that name, or else its initial value. */
+/* Sets each state to its first value again: the one that came with the graph, or else its initial value. */
 KN_API bool kn_runner_reset(kn_runner *runner, kn_error *error);
 
 /* Runs the first entry on the caller's row-major buffers, one for each input and output. They need only the alignment
- * of an element, and no output may overlap another buffer. It allocates and copies nothing; with one thread and no
- * OpenBLAS, and unless the weights have changed, it takes no lock and makes no system call. */
+ * of an element, and no output may overlap another buffer. Their types and sizes cannot be checked: an i64 times a
+ * float scalar is f64, for one, which kn_program_tensor tells and kn_bind checks. It allocates and copies nothing; with
+ * one thread and no OpenBLAS, and unless the weights have changed, it takes no lock and makes no system call. */
 KN_API bool kn_run(kn_runner *runner, const void *const *inputs, void *const *outputs, kn_error *error);
 KN_API bool kn_run_entry(kn_runner *runner, int entry, const void *const *inputs, void *const *outputs,
                          kn_error *error);

@@ -33,8 +33,9 @@ KN_API kn_value kn_stop_gradient(kn_value x);
 
 /* ---- Functions ---- */
 
-/* Builds a part of a graph: reads `arguments`, and any other value of the graph, and fills in `results`. It is called
- * while the graph is built, never at run time. It may not assign or make outputs, and only its results may leave it. */
+/* Builds a part of a graph: reads `arguments`, and any other value of the graph, and fills in `results`, as many as the
+ * op was told. It is called while the graph is built, never at run time. It may not assign or make outputs, and only
+ * its results may leave it. */
 typedef void (*kn_function)(const kn_value *arguments, kn_value *results, void *context);
 
 /* An axis of kn_vmap that is not there: all samples share the value. */
@@ -74,11 +75,11 @@ typedef struct kn_scan_options {
     int sequence_count;
     const kn_value *sequences; /* visited along their first axis */
     int stacked_count;         /* results of each step, beyond the carries */
-    int64_t length;            /* needed if there is no sequence */
-    kn_value steps;            /* an integer scalar: visit only so many elements; the others' results are 0 */
     bool reverse;
+    int64_t length; /* needed if there is no sequence */
+    kn_value steps; /* an integer scalar: visit only so many elements; the others' results are 0 */
 } kn_scan_options;
-#define KN_SCAN_DEFAULTS {sizeof(kn_scan_options), 0, NULL, 0, NULL, 0, -1, NULL, false}
+#define KN_SCAN_DEFAULTS {sizeof(kn_scan_options), 0, NULL, 0, NULL, 0, false, -1, NULL}
 
 /* A loop. `step` is called once, here, to map (carries, an element of each sequence) to (carries, further results).
  * `results` gets the last carries, then the further results stacked along a new first axis. */
@@ -106,7 +107,7 @@ KN_API kn_value kn_cond(kn_value predicate, kn_function yes, kn_function no, voi
 
 /* Gets row-major buffers, fills in every output and returns 0; anything else makes the run fail. Its outputs must
  * depend on its inputs alone, because calls may be merged, repeated or dropped. */
-typedef int (*kn_extern_function)(const void *const *inputs, void *const *outputs);
+typedef int (*kn_extern_function)(const void *const *inputs, void *const *outputs, void *context);
 
 typedef struct kn_extern_options {
     size_t size;
@@ -115,13 +116,14 @@ typedef struct kn_extern_options {
     int result_count;
     const kn_tensor *result_types; /* a type and shape for each; NULL for those of the first operand */
     kn_function gradient;          /* as for kn_custom_gradient; NULL if the op has no derivative */
-    void *context;                 /* for `gradient` */
+    void *gradient_context;
 } kn_extern_options;
 #define KN_EXTERN_DEFAULTS {sizeof(kn_extern_options), 0, NULL, 1, NULL, NULL, NULL}
 
 /* An op that calls a C function. `name` is a C identifier, which an exported object leaves as an undefined symbol.
- * `function` may be NULL if the graph is only saved or exported. */
-KN_API kn_value kn_extern(kn_graph *graph, const char *name, kn_extern_function function,
+ * `function` may be NULL if the graph is only saved or exported. Each call gets `context`, which has to outlive the
+ * programs; in an exported object it gets NULL. Within a program, a name has one function and one context. */
+KN_API kn_value kn_extern(kn_graph *graph, const char *name, kn_extern_function function, void *context,
                           const kn_extern_options *options, kn_value *results);
 
 #ifdef __cplusplus

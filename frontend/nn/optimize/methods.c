@@ -51,7 +51,7 @@ static bool begin_optimizer(const char *name, kn_value loss, kn_value rate) {
 kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *given) {
     if (!begin_optimizer("sgd", loss, rate)) return refused(loss ? loss : rate);
     kn_optimizer_options o = KN_OPTIMIZER_DEFAULTS;
-    if (!READ_OPTIONS(o, given)) return refuse(rate, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(o, given)) return refuse(rate, "%s", OPTIONS_FAULT(given));
     if (!(o.momentum >= 0)) return refuse(rate, "the momentum must not be negative, but is %g", o.momentum);
     if (o.nesterov && o.momentum == 0) return refuse(rate, "Nesterov's method needs a momentum");
     return optimize(&(method){"sgd", {o.momentum != 0 ? "velocity" : NULL}, false, 0, sgd_step}, loss, rate, &o);
@@ -61,7 +61,7 @@ static kn_value adam(const char *name, void (*step)(update *), double decay, kn_
                      const kn_optimizer_options *given) {
     if (!begin_optimizer(name, loss, rate)) return refused(loss ? loss : rate);
     kn_optimizer_options o = KN_OPTIMIZER_DEFAULTS;
-    if (!READ_OPTIONS(o, given)) return refuse(rate, OPTIONS_NOT_INITIALISED);
+    if (!READ_OPTIONS(o, given)) return refuse(rate, "%s", OPTIONS_FAULT(given));
     if (!(o.beta1 >= 0 && o.beta1 < 1 && o.beta2 >= 0 && o.beta2 < 1))
         return refuse(rate, "the betas must be in [0, 1), not %g and %g", o.beta1, o.beta2);
     if (!(o.eps > 0)) return refuse(rate, "eps must be positive, not %g", o.eps);

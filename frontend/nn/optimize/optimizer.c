@@ -28,6 +28,8 @@ static void check_list(ir_graph *g, int count, const kn_value *list) {
     for (int i = 0; i < count && !ir_failed(g); i++) {
         if (!list[i] || list[i]->graph != g || list[i]->op != IR_PARAMETER)
             ir_fail(g, "value %d of the list is not a parameter of this graph", i);
+        else if (!kn_is_trained(list[i]))
+            ir_fail(g, "\"%s\" is an untrained parameter", list[i]->name);
         else if (!dtype_is_inexact(list[i]->dtype))
             ir_fail(g, "\"%s\" is %s, and so cannot be trained", list[i]->name, IR_TYPE(list[i]));
         else if (is_listed(list[i], i, list))
@@ -50,7 +52,7 @@ static kn_parameter_group group_at(const optimizer *o, int index) {
     const kn_parameter_group *first = o->options->groups;
     const kn_parameter_group *given = (const void *)((const char *)first + (size_t)index * first->size);
     kn_parameter_group group = KN_GROUP_DEFAULTS;
-    if (!READ_OPTIONS(group, given)) ir_fail(o->graph, "a group must start from KN_GROUP_DEFAULTS");
+    if (!READ_OPTIONS(group, given)) ir_fail(o->graph, "group %d: %s", index, OPTIONS_FAULT(given));
     return group;
 }
 

@@ -35,7 +35,7 @@ bool kn_matches(kn_value x, const char *pattern) {
 
 static bool fits_a_parameter(const ir_graph *g, const char *glob) {
     EACH (v, g->variables)
-        if (v->node->op == IR_PARAMETER && fits(v->node, glob)) return true;
+        if (kn_is_trained(v->node) && fits(v->node, glob)) return true;
     return false;
 }
 
@@ -46,11 +46,11 @@ const kn_value *kn_select_parameters(kn_graph *g, const char *pattern, int *coun
     int selected = 0;
     if (!count) ir_fail(g, "the count is NULL");
     for (const char *rest = pattern, *glob; (glob = next_glob(g, &rest));)
-        if (*glob != '!' && !fits_a_parameter(g, glob)) ir_fail(g, "the pattern \"%s\" matches no parameter", glob);
+        if (*glob != '!' && !fits_a_parameter(g, glob))
+            ir_fail(g, "the pattern \"%s\" matches no parameter that is trained", glob);
     EACH (v, g->variables)
-        if (found && v->node->op == IR_PARAMETER && (!pattern || kn_matches(v->node, pattern)))
-            found[selected++] = v->node;
-    if (pattern && !selected) ir_fail(g, "the pattern \"%s\" matches no parameter", pattern);
+        if (found && kn_is_trained(v->node) && (!pattern || kn_matches(v->node, pattern))) found[selected++] = v->node;
+    if (pattern && !selected) ir_fail(g, "the pattern \"%s\" matches no parameter that is trained", pattern);
     end_op(&g->poison);
     if (ir_failed(g)) return NULL;
     *count = selected;

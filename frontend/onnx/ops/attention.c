@@ -56,7 +56,7 @@ static ir_node *for_each_head(onnx_op *o, ir_node *x, int64_t heads) {
     return repeat_each(x, 1, heads / x->shape[1]);
 }
 
-/* Step by step, for a cap on the scores or for the output that shows them. */
+/* Step by step, for a cap on the scores, the output that shows them, or a scale that kn_attention does not take. */
 static ir_node *attend_in_steps(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, ir_node *mask, double scale) {
     double cap = float_attribute(o, "softcap", 0);
     ir_node *steps[4];
@@ -83,12 +83,12 @@ static ir_node *attention(onnx_op *o) {
     ir_node *k = ir_cast(o->out[K], q->dtype), *v = ir_cast(o->out[V], q->dtype);
     bool causal = flag_attribute(o, "is_causal", false);
     if (float_attribute(o, "softcap", 0) < 0) unsupported(o, "a negative softcap");
-    bool in_steps = wants_output(o, 3) || float_attribute(o, "softcap", 0) > 0;
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
-    options.causal = causal && !in_steps && !o->in[PAST_K] && !o->in[VALID_KEYS];
-    options.mask = whole_mask(o, q->shape[2], k->shape[2], causal && !options.causal);
     options.scale =
         attribute(o, "scale", ATTRIBUTE_FLOAT) ? float_attribute(o, "scale", 1) : 1 / sqrt((double)q->shape[3]);
+    bool in_steps = wants_output(o, 3) || float_attribute(o, "softcap", 0) > 0 || !isnormal(options.scale);
+    options.causal = causal && !in_steps && !o->in[PAST_K] && !o->in[VALID_KEYS];
+    options.mask = whole_mask(o, q->shape[2], k->shape[2], causal && !options.causal);
     ir_node *y = in_steps ? attend_in_steps(o, q, k, v, options.mask, options.scale) : kn_attention(q, k, v, &options);
     return ir_cast(like_input(o, y), o->type);
 }

@@ -104,8 +104,8 @@ static void loop_counted(void *op) {
     int64_t trips =
         o->in[GOES_ON] && !integer_of(o, o->in[GOES_ON]) ? 0 : modest(o, max64(0, integer_of(o, o->in[TRIPS])));
     ir_node *iterations = ir_iota(o->g, KN_I64, IR_DIMS(trips), 0);
-    kn_scan_options options = {sizeof options, carries, o->in + CARRIES, 1, &iterations, outputs_of(o) - carries, trips,
-                               NULL,           false};
+    kn_scan_options options = {sizeof options,          carries, o->in + CARRIES, 1,   &iterations,
+                               outputs_of(o) - carries, false,   trips,           NULL};
     kn_scan(o->g, counted_step, o, &options, o->out);
 }
 
@@ -183,7 +183,7 @@ static void scan_one(onnx_op *o, int count, ir_node **in, ir_node **out) {
         x = ir_move_axis(x, axis_in(o, listed(o, "scan_input_axes", i), x->rank), 0);
         in[carries + i] = listed(o, o->opset < 9 ? "directions" : "scan_input_directions", i) ? ir_flip(x, 0) : x;
     }
-    kn_scan_options options = {sizeof options, carries, in, sequences, in + carries, stacked, -1, NULL, false};
+    kn_scan_options options = {sizeof options, carries, in, sequences, in + carries, stacked, false, -1, NULL};
     kn_scan(o->g, scan_step, o, &options, out);
     for (int i = 0; i < stacked; i++) {
         ir_node *y = listed(o, "scan_output_directions", i) ? ir_flip(out[carries + i], 0) : out[carries + i];
@@ -204,7 +204,7 @@ static ir_node *scan(onnx_op *o) {
         return o->out[0];
     }
     if (o->in[0]) unsupported(o, "sequence_lens");
-    kn_scan_options samples = {sizeof samples, 0, NULL, o->count - 1, o->in + 1, outputs_of(o), -1, NULL, false};
+    kn_scan_options samples = {sizeof samples, 0, NULL, o->count - 1, o->in + 1, outputs_of(o), false, -1, NULL};
     return kn_scan(o->g, scan_sample, o, &samples, o->out);
 }
 

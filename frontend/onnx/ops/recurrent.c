@@ -132,7 +132,7 @@ static void run_direction(cell c, int d, int directions, bool reverse, kn_value 
         if (!carries[i]) carries[i] = ir_full(o->g, x->dtype, IR_DIMS(batch, c.hidden), 0);
     }
     kn_scan_options options = {sizeof options, c.states, carries, o->in[LENGTHS] ? 2 : 1, sequences, 1,
-                               steps,          NULL,     reverse};
+                               reverse,        steps,    NULL};
     kn_scan(o->g, step, &c, &options, results);
 }
 

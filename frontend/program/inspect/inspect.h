@@ -25,4 +25,4 @@ kn_runner *watch_runner(kn_runner *runner);
 /* CLOCK_SYMBOL */
 void clock_kernel(int ended);
 /* TAP_SYMBOL */
-int deliver_tap(const void *const *inputs, void *const *outputs);
+int deliver_tap(const void *const *inputs, void *const *outputs, void *context);

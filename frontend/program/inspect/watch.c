@@ -25,7 +25,8 @@ void clock_kernel(int ended) {
     watched->kernel_began = now;
 }
 
-int deliver_tap(const void *const *inputs, void *const *outputs) {
+int deliver_tap(const void *const *inputs, void *const *outputs, void *context) {
+    (void)context;
     tap_record record;
     memcpy(&record, inputs[1], sizeof record);
     kn_tensor value = {

@@ -6,13 +6,35 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define KN_VERSION_MAJOR 0
+#define KN_VERSION_MINOR 1
+#define KN_VERSION_PATCH 0
+
+#ifdef __GNUC__
 #define KN_API __attribute__((visibility("default")))
+#else
+#define KN_API
+#endif
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* ---- Errors. A function that takes a kn_error fills it in when it fails; the pointer may be NULL. ---- */
+/* ---- Versions ----
+ *
+ * A later version may add values to any enum, and fields to the end of a struct that starts with its `size`. Start such
+ * a struct from its KN_..._DEFAULTS; a library refuses one that is larger than it knows. kn_entry, kn_tensor, kn_slot,
+ * kn_parallel, kn_allocator and kn_onnx_dim never grow. */
+
+/* "MAJOR.MINOR.PATCH" of the library that is running, which may be later than the headers'. */
+KN_API const char *kn_version(void);
+
+/* ---- Errors ----
+ *
+ * A function that takes a kn_error fills it in when it fails; the pointer may be NULL. Start with
+ * `kn_error error = {0};`. Given NULL for a graph, program, runner, binding, model or set that it needs, such a
+ * function fails. It then keeps the error if that holds a failure already, and else says that the handle is NULL. So
+ * calls chain, and kn_runner_new(kn_compile(kn_graph_load(path, &e), NULL, &e), NULL, &e) reports a missing file. */
 
 typedef enum kn_status {
     KN_OK,
@@ -144,7 +166,8 @@ KN_API const char *kn_weights_metadata_key(const kn_weights *weights, int index)
  * the file, without folder and extension. Of a checkpoint, only the weights are taken. */
 KN_API bool kn_weights_load(kn_weights *weights, const char *path, kn_error *error);
 /* The same, but the file must hold each tensor that the set has, in its shape, and its others are ignored. With a
- * runner's set, this names a parameter that the file lacks instead of leaving it at its initial value. */
+ * runner's set, this names a parameter that the file lacks instead of leaving it at its initial value. An empty set is
+ * an error, since nothing would be loaded. */
 KN_API bool kn_weights_restore(kn_weights *weights, const char *path, kn_error *error);
 /* Loads one tensor as `name`: the file's only one, or else the one that has this name. */
 KN_API bool kn_weights_load_as(kn_weights *weights, const char *name, const char *path, kn_error *error);
@@ -172,8 +195,10 @@ KN_API bool kn_checkpoint_load(kn_weights *weights, kn_weights *state, kn_progre
 
 #ifdef __cplusplus
 }
+extern "C++" { /* the includer may have put this header inside extern "C" */
 template <typename... T> inline kn_shape kn_make_shape(T... dims) {
     return kn_shape{static_cast<int>(sizeof...(T)), {static_cast<int64_t>(dims)...}};
+}
 }
 #define KN_SHAPE(...) kn_make_shape(__VA_ARGS__)
 #define KN_SCALAR kn_make_shape()

@@ -6,7 +6,7 @@ int main(int argc, char **argv) {
     kn_value scale = kn_parameter("scale", kn_full(g, KN_F32, KN_SCALAR, 2));
     kn_output("y", kn_add(kn_mul(kn_input(g, "x", KN_F32, KN_SHAPE(3)), scale), kn_scalar(g, 1)));
 
-    kn_error error;
+    kn_error error = {0};
     float x[] = {1, 2, 3}, y[3];
     kn_program *program = kn_compile(g, NULL, &error);
     kn_runner *runner = kn_runner_new(program, NULL, &error);
