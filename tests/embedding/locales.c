@@ -50,7 +50,7 @@ static void write_imported(void) {
     file_contents file = get_file(MODELS_DIR "opset_9/model.onnx");
     char *name = memmem(file.data, file.size, attribute, strlen(attribute));
     assert_non_null(name);
-    memcpy(name + 2, "HARDSIGMOID", strlen(attribute) - 2);
+    for (size_t i = 2; i < strlen(attribute); i++) name[i] &= ~0x20;
     kn_onnx *model = kn_onnx_parse(file.data, file.size, &why);
     kn_graph *g = model ? kn_onnx_import(model, NULL, &why) : NULL;
     EXPECT_OK(g && kn_onnx_save(model, NULL, "saved.onnx", &why));

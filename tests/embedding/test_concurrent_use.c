@@ -129,6 +129,30 @@ static void with_programs_and_weights_in_common(void **state) {
     kn_graph_free(stateful);
 }
 
+/* Each of the programs brings a parameter that the set lacks, while others are already running on it. */
+static bool add_and_interpret(void *weights, uint64_t *digest, kn_error *error) {
+    static atomic_int serial;
+    bool ok = true;
+    for (int i = 0; ok && i < 20; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "w%d", serial++);
+        kn_graph *g = kn_graph_new();
+        kn_output("y", kn_neg(kn_parameter(name, kn_ones(g, KN_F32, KN_SCALAR))));
+        kn_program *program = compile_as(g, REFERENCE, error);
+        ok = digest_program(digest, program, weights, error);
+        kn_program_free(program);
+        kn_graph_free(g);
+    }
+    return ok;
+}
+
+static void with_a_set_that_grows(void **state) {
+    (void)state;
+    kn_weights *weights = kn_weights_new(0);
+    expect_agreement(add_and_interpret, weights);
+    kn_weights_free(weights);
+}
+
 static bool import_and_train(void *model, uint64_t *digest, kn_error *error) {
     kn_onnx_options options = KN_ONNX_DEFAULTS;
     options.input_count = 1;
@@ -188,6 +212,7 @@ int main(void) {
                                        cmocka_unit_test(with_one_cache),
                                        cmocka_unit_test(with_one_graph),
                                        cmocka_unit_test(with_programs_and_weights_in_common),
+                                       cmocka_unit_test(with_a_set_that_grows),
                                        cmocka_unit_test(with_one_onnx_model),
                                        cmocka_unit_test(with_one_tensor_file)};
     return cmocka_run_group_tests(tests, set_up, leave_scratch);
