@@ -171,10 +171,3 @@ void file_abandon(file_writer *w) {
     w->descriptor = -1;
     w->named = false;
 }
-
-bool file_replace(const char *path, const void *data, size_t bytes, kn_error *error) {
-    file_writer w;
-    if (!file_create(&w, path, error)) return false;
-    file_write(&w, data, bytes);
-    return file_commit(&w, error);
-}

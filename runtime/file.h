@@ -32,8 +32,6 @@ bool file_flush(file_writer *w, kn_error *error);
 bool file_commit(file_writer *w, kn_error *error);
 /* Does nothing after a commit or a failed file_create. */
 void file_abandon(file_writer *w);
-/* Create, write and commit. */
-bool file_replace(const char *path, const void *data, size_t bytes, kn_error *error);
 
 /* What follows the last slash. */
 const char *path_base(const char *path);

@@ -1,5 +1,6 @@
 /* Resuming from a checkpoint, and saves that are cut off. */
 #include "tests/files/scratch.h"
+#include "tests/support/replace.h"
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
 /* The disk cache: what hits, what misses, and what damage costs. */
-#include "runtime/file.h"
 #include "tests/program/programs.h"
+#include "tests/support/replace.h"
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>

@@ -1,5 +1,5 @@
 /* How many cores the process may really use. */
-#include "runtime/cores.h"
+#include "runtime/host/cores.h"
 #include "runtime/memory.h"
 #include <limits.h>
 #include <sched.h>
