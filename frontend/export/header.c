@@ -50,7 +50,7 @@ static void write_linking(exporter *e) {
                             : " * The object needs no symbol from outside.");
     EACH (symbol, e->imports) {
         text_printf(&e->header, "%s %s", symbol_at && symbol_at % 6 == 0 ? "\n *    " : "", symbol);
-        blas |= strncmp(symbol, "cblas_", strlen("cblas_")) == 0;
+        blas |= after_prefix(symbol, "cblas_") != NULL;
     }
     put(e, "\n * Link with: cc main.c ");
     put_file_name(e, e->file_name);

@@ -79,8 +79,7 @@ static bool fits(const kn_binding *b, const argument *a, const kn_tensor *given,
         return error_set(error, KN_ERROR_INVALID, "%s \"%s\" was given no valid type or shape", role_of(b, a), t->name);
     if (given->dtype != t->dtype || !dims_equal(given->shape.rank, given->shape.dims, t->shape.rank, t->shape.dims))
         return error_set(error, KN_ERROR_INVALID, "%s \"%s\" is %s, but was given %s", role_of(b, a), t->name,
-                         dtype_describe(t->dtype, t->shape.rank, t->shape.dims).text,
-                         dtype_describe(given->dtype, given->shape.rank, given->shape.dims).text);
+                         TENSOR_TYPE(t), TENSOR_TYPE(given));
     return given->data || !tensor_bytes(t) ||
            error_set(error, KN_ERROR_INVALID, "the buffer for %s \"%s\" is NULL", role_of(b, a), t->name);
 }

@@ -28,12 +28,19 @@ bool program_interpret(const kn_program *program, const ir_graph *g, const void 
     return ok;
 }
 
+/* Another thread may be making a runner, and so adding to the set. */
+static void *data_of(kn_weights *set, const char *name) {
+    lock_take(&set->lock);
+    void *data = (void *)kn_weights_find(set, name)->data;
+    lock_release(&set->lock);
+    return data;
+}
+
 static bool interpret(const kn_runner *runner, const ir_graph *g, const void *const *inputs, void *const *outputs,
                       kn_error *error) {
     void **variables = (void **)memory_alloc((size_t)g->variables.count * sizeof(void *));
     if (!variables) return error_no_memory(error);
-    EACH (v, g->variables)
-        variables[v_at] = (void *)kn_weights_find(runner->sets[v->node->op == IR_STATE], v->node->name)->data;
+    EACH (v, g->variables) variables[v_at] = data_of(runner->sets[v->node->op == IR_STATE], v->node->name);
     bool ok = program_interpret(runner->program, g, inputs, variables, outputs, error);
     kn_free((void *)variables);
     return ok;
@@ -45,7 +52,7 @@ bool runner_refresh(kn_runner *runner, kn_error *error) {
         uint64_t moves = atomic_load(&runner->sets[kind]->moves);
         if (moves == runner->bound_moves[kind]) continue;
         EACH (v, program->signature.variables[kind])
-            runner->tables[kind][v_at] = (void *)kn_weights_find(runner->sets[kind], v->tensor.name)->data;
+            runner->tables[kind][v_at] = data_of(runner->sets[kind], v->tensor.name);
         runner->bound_moves[kind] = moves;
     }
     uint64_t wanted = atomic_load(&runner->sets[0]->version) + 1;

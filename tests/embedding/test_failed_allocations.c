@@ -70,6 +70,13 @@ static bool resize(const void *g, uint64_t *digest, kn_error *error) {
     return resized && digest_built(digest, resized, error);
 }
 
+static bool split(const void *step, uint64_t *digest, kn_error *error) {
+    kn_graph *first = kn_step_gradients(step, 4, error);
+    if (!first || !digest_built(digest, first, error)) return false;
+    kn_graph *second = kn_step_update(step, error);
+    return second && digest_built(digest, second, error);
+}
+
 static void transformations_and_optimizers(void **state) {
     (void)state;
     survives("building", build_models, NULL);
@@ -77,6 +84,8 @@ static void transformations_and_optimizers(void **state) {
     survives("resizing", resize, g);
     survives("resizing from one row", resize, one_row);
     kn_graph_free(one_row);
+    kn_graph_free(g);
+    survives("splitting a step", split, g = training_step());
     kn_graph_free(g);
 }
 
@@ -98,9 +107,21 @@ static bool compile_and_run(const void *context, uint64_t *digest, kn_error *err
     return digest_graph(digest, c->graph, &c->options, error);
 }
 
+/* Too large to run often, but planned with narrowed loops, packed weights and partial sums. */
+static kn_graph *long_sequences(void) {
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_linear(kn_input(g, "x", KN_F32, KN_SHAPE(1, 4, 512, 64)), "projection", 64);
+    kn_attention_options causal = KN_ATTENTION_DEFAULTS;
+    causal.causal = true;
+    kn_output("y", kn_sum(kn_attention(x, x, x, &causal)));
+    kn_output("total", kn_sum(kn_input(g, "many", KN_F32, KN_SHAPE(1 << 22))));
+    return g;
+}
+
 static void every_pass(void **state) {
     (void)state;
-    kn_graph *const graphs[] = {wide_layers(), classifier(true), assorted_stages(), training_step(), transformations()};
+    kn_graph *const graphs[] = {wide_layers(),   classifier(true),  assorted_stages(),
+                                training_step(), transformations(), long_sequences()};
     for (int i = 0; i < COUNT_OF(graphs); i++) {
         compilation c = {graphs[i], KN_COMPILE_DEFAULTS, KN_STAGE_LOOPS};
         if (!i) c.options.matmul = KN_MATMUL_BLAS;
@@ -109,7 +130,7 @@ static void every_pass(void **state) {
         for (c.stage = KN_STAGE_GRAPH; (deep || !i) && c.stage <= KN_STAGE_DOT; c.stage++)
             if (!i || c.stage < KN_STAGE_LLVM || c.stage == KN_STAGE_DOT) expect_failures_survived("stages", show, &c);
         c.options.mode = KN_REFERENCE;
-        if (i) expect_failures_survived("reference", compile_and_run, &c);
+        if (i && i < COUNT_OF(graphs) - 1) expect_failures_survived("reference", compile_and_run, &c);
         kn_graph_free(graphs[i]);
     }
 }
@@ -189,6 +210,22 @@ static bool digest_file(uint64_t *digest, const char *path, kn_error *error) {
     return true;
 }
 
+/* It has a parameter and a state that came with it, a parameter to initialise, and a symbol to import. */
+static kn_graph *exported_model(void) {
+    kn_graph *g = kn_graph_load(SOURCE_DIR "/tests/files/sample.kiln", &why);
+    kn_value bias = kn_parameter("bias", kn_ones(g, KN_F32, KN_SHAPE(3)));
+    kn_extern_options call = KN_EXTERN_DEFAULTS;
+    call.operand_count = 1;
+    call.operands = &bias;
+    kn_output("negated", kn_extern(g, "negate", NULL, NULL, &call, (kn_value[1]){0}));
+    kn_weights *weights = kn_weights_new(0);
+    EXPECT_OK(kn_weights_set(weights, &(kn_tensor){"w", KN_F32, KN_SHAPE(3), (float[]){1, 2, 3}}, &why) &&
+              kn_weights_set(weights, &(kn_tensor){"runs", KN_F32, KN_SCALAR, (float[]){4}}, &why) &&
+              kn_graph_set_weights(g, weights, &why));
+    kn_weights_free(weights);
+    return g;
+}
+
 static bool export(const void *g, uint64_t *digest, kn_error *error) {
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.embed_weights = true;
@@ -209,7 +246,7 @@ static bool use_tensor_files(const void *unused, uint64_t *digest, kn_error *err
     bool ok = ((weights && state) || error_no_memory(error)) && kn_tensors_save(2, given, "t", error) &&
               kn_weights_load(weights, "t", error) && kn_weights_restore(weights, "t", error) &&
               kn_tensors_save(1, given, "t.npy", error) && kn_weights_load_as(state, "s", "t.npy", error) &&
-              kn_weights_set_metadata(weights, "k", "v", error) &&
+              kn_weights_load(state, "columns.npy", error) && kn_weights_set_metadata(weights, "k", "v", error) &&
               kn_checkpoint_save(weights, state, NULL, "c", error) &&
               kn_checkpoint_load(weights, state, NULL, "c", error) && kn_block_load(block, table, "t", error) &&
               kn_block_to_weights(block, table, state, error) && kn_block_save(block, table, "b", error) &&
@@ -254,6 +291,9 @@ static bool parse(const void *source, uint64_t *digest, kn_error *error) {
 
 static void files_and_exports(void **state) {
     (void)state;
+    static const char by_columns[] =
+        "\x93NUMPY\1\0\x3a\0{'descr': '|u1', 'fortran_order': True, 'shape': (2, 2)} \nabcd";
+    put_file("columns.npy", by_columns, sizeof by_columns - 1);
     survives("tensor files", use_tensor_files, NULL);
     survives("graph files", call_loaded, NULL);
     kn_graph *g = transformations();
@@ -261,7 +301,7 @@ static void files_and_exports(void **state) {
     survives("graph text", parse, source);
     kn_free(source);
     kn_graph_free(g);
-    EXPECT_OK(g = kn_graph_load("g.kiln", &why));
+    g = exported_model();
     survives("export", export, g);
     kn_graph_free(g);
 }
@@ -284,9 +324,45 @@ static bool save_and_check(const void *unused, uint64_t *digest, kn_error *error
     return ok;
 }
 
+/* The nodes' names and the stored weights pass through each step, until training needs copies of the weights. */
+static bool fine_tune(const void *unused, uint64_t *digest, kn_error *error) {
+    (void)unused;
+    kn_onnx *model = kn_onnx_open(MODELS_DIR "network/model.onnx", error);
+    kn_onnx_options shapes = KN_ONNX_DEFAULTS;
+    shapes.input_count = 1;
+    shapes.inputs = &(kn_tensor){"x", KN_F32, KN_SHAPE(2, 3), NULL};
+    kn_graph *imported = model ? kn_onnx_import(model, &shapes, error) : NULL;
+    kn_graph *resized = imported ? kn_graph_with_batch(imported, 4, 0, NULL, error) : NULL;
+    kn_graph *loaded = resized && kn_graph_save(resized, "net.kiln", error) ? kn_graph_load("net.kiln", error) : NULL;
+    kn_graph *g = kn_graph_new();
+    kn_weights *weights = kn_weights_new(0);
+    bool ok =
+        loaded && ((g && weights) || error_no_memory(error)) && kn_weights_load(weights, "net.kiln.safetensors", error);
+    if (ok) {
+        kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(4, 3));
+        kn_sgd(kn_output("loss", kn_sum(kn_call(g, loaded, 1, &x, NULL))), kn_scalar(g, 0.125), NULL);
+    }
+    kn_program *program = ok ? compile_as(g, REFERENCE, error) : NULL;
+    ok = digest_program(digest, program, weights, error);
+    kn_program_free(program);
+    kn_weights_free(weights);
+    kn_graph *const graphs[] = {imported, resized, loaded, g};
+    for (int i = 0; i < COUNT_OF(graphs); i++) kn_graph_free(graphs[i]);
+    kn_onnx_free(model);
+    return ok;
+}
+
+static bool be_refused(const void *path, uint64_t *digest, kn_error *error) {
+    if (import(path, digest, error)) return error_set(error, KN_ERROR_RUN, "the model was imported");
+    digest_bytes(digest, error->message, strlen(error->message));
+    return error->status == KN_ERROR_UNSUPPORTED;
+}
+
 static void onnx_models(void **state) {
     (void)state;
     survives("ONNX cases", save_and_check, NULL);
+    survives("fine-tuning", fine_tune, NULL);
+    survives("refusals", be_refused, MODELS_DIR "refused/model.onnx");
     survives("opset 11", import, MODELS_DIR "opset_11/model.onnx");
     if (!deep) return;
     survives("opset 9", import, MODELS_DIR "opset_9/model.onnx");
