@@ -71,12 +71,7 @@ _Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LI
 /* Reads NAME=N. False if the text has another form. */
 bool parse_dimension(const char *text, kn_onnx_dim *dimension);
 
-/* ---- tensors.c ---- */
-
-typedef struct tensors {
-    int count;
-    kn_tensor *at;
-} tensors;
+/* ---- elements.c ---- */
 
 static inline bool is_integer(kn_dtype t) { return t >= KN_I8 && t <= KN_U64; }
 static inline bool is_float(kn_dtype t) { return t >= KN_F16 && t <= KN_F64; }
@@ -91,6 +86,14 @@ long double get_number(const kn_tensor *t, int64_t index);
 void set_number(kn_dtype dtype, void *data, int64_t index, long double value);
 /* The same values in another type. Floats may round; a value that an integer type cannot hold is an error. */
 kn_tensor converted(const kn_tensor *t, kn_dtype dtype);
+
+/* ---- tensors.c ---- */
+
+typedef struct tensors {
+    int count;
+    kn_tensor *at;
+} tensors;
+
 void add_string(strings *list, const char *string);
 void add_tensor(tensors *list, kn_tensor t);
 const kn_tensor *find_tensor(tensors list, const char *name);
@@ -123,6 +126,15 @@ kn_graph *graph_from_arguments(const arguments *a, model *m, tensors *given);
 const char *list_text(strings names);
 kn_tensor describe(const kn_graph *g, kn_role role, const char *name);
 strings graph_names(const kn_graph *g, kn_role role);
+kn_compile_options compile_options(const arguments *a);
+kn_runner_options runner_options(const arguments *a);
+kn_runner *start_runner(const arguments *a, kn_program *program, kn_weights *weights);
+/* The given data for an input, converted to its type. */
+const void *input_data(const kn_tensor *input, const kn_tensor *given);
+void **output_buffers(const kn_program *program, int entry);
+
+/* ---- weights.c ---- */
+
 typedef enum weight_need {
     SOME_WEIGHTS,   /* the files may leave parameters to their initialisers */
     ALL_OR_NONE,    /* if there are files, they may not */
@@ -134,12 +146,6 @@ kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs,
 void store_weights(kn_graph *g, const kn_weights *weights);
 /* Copies the tensors that are named like the graph's states, and says how many there were. */
 int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to);
-kn_compile_options compile_options(const arguments *a);
-kn_runner_options runner_options(const arguments *a);
-kn_runner *start_runner(const arguments *a, kn_program *program, kn_weights *weights);
-/* The given data for an input, converted to its type. */
-const void *input_data(const kn_tensor *input, const kn_tensor *given);
-void **output_buffers(const kn_program *program, int entry);
 
 /* ---- objective.c: losses and optimizers, added to a loaded graph ---- */
 

@@ -85,6 +85,7 @@ static inline unsigned all_axes(const ir_node *x) { return (1U << x->rank) - 1; 
 ir_node *reduced_shape(ir_node *reduced, unsigned axes, bool keep);
 /* With the axes kept; x is floating or complex. */
 ir_node *mean_of(ir_node *x, unsigned axes);
+ir_node *log_sum_exp(ir_node *x, unsigned axes);
 /* ir_contract, on values that may be complex too, or one real and one complex of the same precision. */
 ir_node *contract_values(ir_node *a, ir_dims a_labels, ir_node *b, ir_dims b_labels, int rank);
 /* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */

@@ -83,7 +83,7 @@ static ir_node *spread(ir_node *x, unsigned axes, int64_t lost) {
 static ir_node *population_variance(ir_node *x, unsigned axes) { return spread(x, axes, 0); }
 static ir_node *sample_variance(ir_node *x, unsigned axes) { return spread(x, axes, 1); }
 
-static ir_node *logsumexp(ir_node *x, unsigned axes) {
+ir_node *log_sum_exp(ir_node *x, unsigned axes) {
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT);
     ir_node *peak = ir_unary(IR_DETACH, ir_reduce(IR_MAX, kn_real(x), axes));
     peak = ir_select(kn_isinf(peak), ir_like(peak, 0), peak);
@@ -106,7 +106,7 @@ kn_value kn_min_over(kn_value x, kn_shape axes, bool keep) { return reduction("m
 kn_value kn_argmax_over(kn_value x, kn_shape axes, bool keep) { return reduction("argmax", argmax, x, axes, keep); }
 kn_value kn_argmin_over(kn_value x, kn_shape axes, bool keep) { return reduction("argmin", argmin, x, axes, keep); }
 kn_value kn_logsumexp_over(kn_value x, kn_shape axes, bool keep) {
-    return reduction("logsumexp", logsumexp, x, axes, keep);
+    return reduction("logsumexp", log_sum_exp, x, axes, keep);
 }
 kn_value kn_any_over(kn_value x, kn_shape axes, bool keep) { return reduction("any", any, x, axes, keep); }
 kn_value kn_all_over(kn_value x, kn_shape axes, bool keep) { return reduction("all", all, x, axes, keep); }

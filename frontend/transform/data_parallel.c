@@ -1,5 +1,5 @@
 /* The two halves of a data-parallel step. */
-#include "frontend/files/graft.h"
+#include "frontend/graph/graft.h"
 #include "frontend/ops/elementwise/complex.h"
 #include "passes/transform/split_step.h"
 #include <float.h>

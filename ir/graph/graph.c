@@ -1,3 +1,4 @@
+/* A graph's nodes, which ir_add checks and interns, and what it records beside them: its error, origins and names. */
 #include "ir/graph/graph.h"
 #include "ir/graph/shapes.h"
 #include "runtime/host/locale.h"

@@ -21,7 +21,8 @@ enum {
     T_ANY = T_REAL | T_COMPLEX
 };
 
-/* X(enumerator, name, class, operands (-1: any number), types of the data operands, rough cycles per vector) */
+/* X(enumerator, name, class, operands (-1: any number), types of the data operands, rough cycles per vector)
+ * Files know an op by its name, so rows may move; but EQ to LE stay together, and RESULT last. */
 // clang-format off
 #define IR_OPS(X) \
     X(INPUT,     "input",     SOURCE, 0, T_ANY, 0) /* name */ \
@@ -137,3 +138,11 @@ extern const ir_op_info ir_ops[IR_OP_COUNT];
 /* The T_ flag that a type belongs to. */
 int ir_type_class(kn_dtype dtype);
 static inline bool ir_op_compares(ir_op op) { return op >= IR_EQ && op <= IR_LE; }
+/* The sources that ir_declare makes, and that are known by their names. */
+static inline bool ir_op_is_declared(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
+/* Its one attribute only keeps it apart from others, and is not written to files. */
+static inline bool ir_op_is_numbered(ir_op op) { return op == IR_ARGUMENT || op == IR_FRESH || op == IR_KEY; }
+/* The views whose shape does not follow from their operand and attributes. */
+static inline bool ir_op_is_given_shape(ir_op op) {
+    return op == IR_RESHAPE || op == IR_BROADCAST || op == IR_SLICE || op == IR_SKEW;
+}

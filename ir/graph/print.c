@@ -1,3 +1,4 @@
+/* From a graph to .kiln text (see docs/formats.md), or to a shorter form for reading. */
 #include "ir/graph/print.h"
 #include "ir/graph/walk.h"
 #include "runtime/files/formats.h"
@@ -37,7 +38,7 @@ static void print_string(printer *p, const char *before, const char *string) {
 }
 
 static void print_attributes(printer *p, const ir_node *n) {
-    if (n->op == IR_ARGUMENT || n->op == IR_FRESH || n->op == IR_KEY || !n->attr_count) return;
+    if (ir_op_is_numbered(n->op) || !n->attr_count) return;
     for (int i = 0; i < n->attr_count; i++) {
         text_printf(p->out, i ? " " : " {");
         if (n->op == IR_REDUCE && i == 0)

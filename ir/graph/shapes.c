@@ -28,8 +28,7 @@ static bool steps_inside(int64_t start, int64_t step, int64_t count, int64_t siz
 }
 
 static bool infer_source(ir_graph *g, const ir_node *n) {
-    bool named = n->op == IR_INPUT || n->op == IR_PARAMETER || n->op == IR_STATE;
-    if (named != (n->name != NULL) || n->attr_count != (n->op == IR_ARGUMENT || n->op == IR_KEY) ||
+    if (ir_op_is_declared(n->op) != (n->name != NULL) || n->attr_count != ir_op_is_numbered(n->op) ||
         (n->op == IR_IOTA && (n->rank != 1 || (n->dtype != KN_I32 && n->dtype != KN_I64))) ||
         (n->op == IR_KEY && (n->rank != 0 || n->dtype != KN_U64)))
         return IR_REFUSE(g, "malformed %s", ir_ops[n->op].name);
@@ -204,8 +203,7 @@ static bool check_operands(ir_graph *g, const ir_node *n) {
 static bool infer_plain(ir_graph *g, ir_node *n, int64_t *shape) {
     const ir_op_info *info = &ir_ops[n->op];
     const ir_node *typed = info->kind == IR_SOURCE ? n : n->operands[n->op == IR_SELECT];
-    bool shape_given = n->op == IR_RESHAPE || n->op == IR_BROADCAST || n->op == IR_SLICE || n->op == IR_SKEW;
-    const ir_node *shaped = shape_given ? n : typed;
+    const ir_node *shaped = ir_op_is_given_shape(n->op) ? n : typed;
     if (!within(shaped->rank, 0, IR_MAX_RANK)) return IR_REFUSE(g, "a rank of %d is out of range", shaped->rank);
     if (!(ir_type_class(typed->dtype) & info->types))
         return IR_REFUSE(g, "%s is not defined for %s", info->name, IR_TYPE(typed));

@@ -1,3 +1,4 @@
+/* Maps of nodes, the walk that orders them, and the rewriter that copies them through a rule. */
 #include "ir/graph/walk.h"
 
 static struct ir_map_slot *slot_of(const ir_map *map, const ir_node *key) {
@@ -66,7 +67,7 @@ ir_rewriter ir_rewriter_for(ir_graph *into, ir_rule rule, void *context, bool en
     return (ir_rewriter){into, {.arena = &into->scratch}, rule, context, enters_bodies, false, NULL};
 }
 
-const ir_body *ir_rewrite_body(ir_rewriter *r, const ir_body *body) {
+static const ir_body *rewrite_body(ir_rewriter *r, const ir_body *body) {
     ir_node **arguments = ir_nodes(r->into, body->argument_count), **results = ir_nodes(r->into, body->result_count);
     for (int i = 0; i < body->argument_count; i++) arguments[i] = ir_rewrite(r, body->arguments[i]);
     for (int i = 0; i < body->result_count; i++) results[i] = ir_rewrite(r, body->results[i]);
@@ -88,10 +89,10 @@ static ir_node *rewrite_node(ir_rewriter *r, const ir_node *old) {
     for (int i = 0; i < old->operand_count; i++) operands[i] = ir_map_get(&r->map, old->operands[i]);
     described.operands = operands;
     for (int b = 0; b < 2 && old->bodies[b] && r->enters_bodies; b++)
-        described.bodies[b] = ir_rewrite_body(r, old->bodies[b]);
+        described.bodies[b] = rewrite_body(r, old->bodies[b]);
     /* Unique numbers are unique within a graph, so they are given afresh, and in walk order, in another. */
     int64_t serial = 0;
-    if (old->graph != g && (old->op == IR_ARGUMENT || old->op == IR_FRESH || old->op == IR_KEY)) {
+    if (old->graph != g && ir_op_is_numbered(old->op)) {
         serial = ++g->serial;
         described.attrs = &serial;
     }

@@ -41,7 +41,6 @@ struct ir_rewriter {
 
 ir_rewriter ir_rewriter_for(ir_graph *into, ir_rule rule, void *context, bool enters_bodies);
 ir_node *ir_rewrite(ir_rewriter *r, ir_node *root);
-const ir_body *ir_rewrite_body(ir_rewriter *r, const ir_body *body);
 /* Replaces a graph's outputs and updates by their rewritten forms, bodies included. */
 void ir_rewrite_graph(ir_graph *g, ir_rule rule, void *context);
 /* The results of a body applied to `arguments`, as ordinary nodes. */

@@ -1,3 +1,4 @@
+/* Appends instructions to a function, spreading scalars over lanes and folding index arithmetic on the way. */
 #include "ir/loop/loop.h"
 #include <assert.h>
 #include <string.h>
@@ -136,9 +137,7 @@ lir_value lir_max(lir_function *f, lir_value a, lir_value b) {
 }
 
 lir_value lir_multiply_add(lir_function *f, lir_value a, lir_value b, lir_value c) {
-    kn_dtype dtype = lir_dtype(f, a);
-    const target *t = f->module->target;
-    if (t->has_fma && (dtype == KN_F32 || (dtype == KN_F64 && t->has_f64))) return lanewise(f, LIR_FMA, dtype, a, b, c);
+    if (lir_is_fused(f, a)) return lanewise(f, LIR_FMA, lir_dtype(f, a), a, b, c);
     return lir_binary(f, LIR_ADD, lir_binary(f, LIR_MUL, a, b), c);
 }
 
@@ -253,6 +252,11 @@ void lir_if(lir_function *f, lir_value condition) { open_construct(f, LIR_IF, co
 void lir_while(lir_function *f, lir_value condition) { statement(f, LIR_WHILE, condition, 0, 0); }
 void lir_else(lir_function *f) { statement(f, LIR_ELSE, 0, 0, 0); }
 void lir_return(lir_function *f, lir_value value) { statement(f, LIR_RETURN, value, 0, 0); }
+
+void lir_rarely_if(lir_function *f, lir_value condition) {
+    lir_if(f, condition);
+    f->code.items[f->code.count - 1].number.i = 1;
+}
 
 void lir_end(lir_function *f) {
     if (f->open.items[--f->open.count]) statement(f, LIR_END, 0, 0, 0);

@@ -27,7 +27,7 @@
     X(LOAD, "load") /* pointer, how many lanes (none: all); the other lanes are 0 and touch no memory */ \
     X(STORE, "store") /* pointer, how many lanes, value */ \
     X(GATHER, "gather") X(SCATTER, "scatter") /* the same, from a vector of pointers */ \
-    X(PREFETCH, "prefetch") \
+    X(PREFETCH, "prefetch") /* `number` is LLVM's locality, from 0 to 3 */ \
     X(FLOAT_MODE, "float_mode") X(SET_FLOAT_MODE, "set_float_mode") /* a u64 control register; given 8 spare bytes */ \
     X(STACK, "stack") /* `number` bytes for the length of the call */ \
     X(DATA, "data") /* the module's read-only data, from byte `number` */ \
@@ -36,7 +36,7 @@
     X(VARIABLE, "variable") X(GET, "get") X(SET, "set") \
     X(FOR, "for") /* its value goes from a start to below an end, in steps of `number` */ \
     X(LOOP, "loop") X(WHILE, "while") /* leaves the innermost LOOP unless true */ \
-    X(IF, "if") X(ELSE, "else") X(END, "end") \
+    X(IF, "if") X(ELSE, "else") X(END, "end") /* an IF's `number` is 1 if it is rarely true */ \
     X(CALL, "call") /* the pointer operand, with the listed arguments */ \
     X(CALL_SYMBOL, "call_symbol") /* the module's outside symbol `number` */ \
     X(RETURN, "return")
@@ -45,6 +45,7 @@
 #define LIR_ENUMERATOR(id, name) LIR_##id,
 typedef enum lir_op { LIR_OPS(LIR_ENUMERATOR) } lir_op;
 
+/* It tells a reader of the printed IR what a FOR is for, and changes no code. */
 typedef enum lir_loop_kind { LIR_PARALLEL, LIR_REDUCTION, LIR_VECTOR, LIR_SERIAL } lir_loop_kind;
 
 typedef int lir_value; /* the position of an instruction; 0 is none */
@@ -95,9 +96,13 @@ int64_t lir_add_data(lir_module *m, const void *bytes, int64_t size, int64_t ali
 
 static inline kn_dtype lir_dtype(const lir_function *f, lir_value v) { return f->code.items[v].dtype; }
 static inline int lir_lanes(const lir_function *f, lir_value v) { return f->code.items[v].lanes; }
-static inline kn_dtype lir_index_type(const lir_function *f) {
-    return f->module->target->pointer_bytes == 8 ? KN_I64 : KN_I32;
+static inline kn_dtype lir_index_type(const lir_function *f) { return target_index_type(f->module->target); }
+/* Whether lir_multiply_add rounds once for the type of x. */
+static inline bool lir_is_fused(const lir_function *f, lir_value x) {
+    const target *t = f->module->target;
+    return t->has_fma && (lir_dtype(f, x) == KN_F32 || (lir_dtype(f, x) == KN_F64 && t->has_f64));
 }
+/* Whether v is an integer constant, and which. */
 bool lir_is_integer(const lir_function *f, lir_value v, int64_t *value);
 
 lir_value lir_emit(lir_function *f, lir_instruction instruction);
@@ -135,10 +140,11 @@ lir_value lir_variable(lir_function *f, lir_value initial);
 lir_value lir_get(lir_function *f, lir_value variable);
 void lir_set(lir_function *f, lir_value variable, lir_value value);
 
-/* Each of these three is closed by lir_end. A FOR of one known step is no loop at all. */
+/* Each of the first four is closed by lir_end. A FOR of one known step is no loop at all. */
 lir_value lir_for(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step);
 void lir_loop(lir_function *f);
 void lir_if(lir_function *f, lir_value condition);
+void lir_rarely_if(lir_function *f, lir_value condition);
 void lir_while(lir_function *f, lir_value condition);
 void lir_else(lir_function *f);
 void lir_end(lir_function *f);

@@ -14,7 +14,7 @@ typedef struct named_value {
 
 typedef struct parser {
     scanner s;
-    const ir_source *source;
+    const ir_text *source;
     ir_graph *graph;
     kn_weights *tensors;
     name_table values, origins;
@@ -74,7 +74,7 @@ static ir_op parse_op(parser *p) {
 
 static void parse_attributes(parser *p, ir_node *n) {
     LIST(int64_t) attrs = {0};
-    if (n->op == IR_ARGUMENT || n->op == IR_FRESH || n->op == IR_KEY)
+    if (ir_op_is_numbered(n->op))
         LIST_PUSH(p->s.arena, attrs, ++p->graph->serial);
     else if (scan_accept(&p->s, '{'))
         for (; !scan_accept(&p->s, '}'); scan_accept(&p->s, ','))
@@ -181,30 +181,27 @@ static const ir_body *parse_body(parser *p, int depth) {
     return body;
 }
 
-static bool is_named_source(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
-
 static void parse_name(parser *p, ir_node *n) {
-    if (!is_named_source(n->op) && n->op != IR_CHECK && n->op != IR_RANK_MEAN && n->op != IR_EXTERN) return;
+    if (!ir_op_is_declared(n->op) && n->op != IR_CHECK && n->op != IR_RANK_MEAN && n->op != IR_EXTERN) return;
     n->name = scan_string(&p->s);
     if (n->op == IR_EXTERN && !is_c_identifier(n->name))
         scan_fail(&p->s, "the name \"%s\" is not a C identifier", n->name);
     if (n->op == IR_EXTERN && after_prefix(n->name, "cblas_")) /* it would be linked, and called with other arguments */
         scan_fail(&p->s, "the name \"%s\" belongs to BLAS", n->name);
-    if (is_named_source(n->op) &&
+    if (ir_op_is_declared(n->op) &&
         (ir_find_variable(p->graph, n->name) || names_get(&p->graph->inputs_by_name, n->name)))
         scan_fail(&p->s, "\"%s\" is declared already", n->name);
 }
 
 static bool needs_type(ir_op op) {
-    return ir_ops[op].kind == IR_SOURCE || op == IR_CAST || op == IR_BITCAST || op == IR_RESHAPE ||
-           op == IR_BROADCAST || op == IR_SLICE || op == IR_SKEW;
+    return ir_ops[op].kind == IR_SOURCE || op == IR_CAST || op == IR_BITCAST || ir_op_is_given_shape(op);
 }
 
 static void add_node(parser *p, const statement *st) {
     ir_graph *g = p->graph;
     const ir_node *given = &st->node;
     g->origin = st->origin;
-    ir_node *n = is_named_source(given->op)
+    ir_node *n = ir_op_is_declared(given->op)
                      ? ir_declare(g, given->op, given->name, given->dtype, given->rank, given->shape)
                      : ir_add(g, given);
     check_graph(p, st->at_op);
@@ -218,7 +215,7 @@ static void add_node(parser *p, const statement *st) {
     }
     st->value->node = n;
     if (n->op == IR_ARGUMENT) st->value->argument = n;
-    if (is_named_source(n->op)) st->value->named_source = n;
+    if (ir_op_is_declared(n->op)) st->value->named_source = n;
 }
 
 static void parse_node(parser *p, int depth) {
@@ -372,7 +369,7 @@ static bool parse_guarded(parser *p) {
     return true;
 }
 
-ir_graph *ir_parse(const ir_source *source, kn_error *error) {
+ir_graph *ir_parse(const ir_text *source, kn_error *error) {
     arena scratch = {.trap = &(trap){.error = error}};
     parser p = {.s = {.path = source->path, .arena = &scratch}, .source = source, .graph = ir_graph_new()};
     bool ok = p.graph ? parse_guarded(&p) : error_no_memory(error);

@@ -71,8 +71,7 @@ static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *des
     extractor *e = r->context;
     if (e->keeps_taps && is_tap(old)) return call_tap(g, described);
     if (!e->keeps_taps && old->op == IR_CHECK && strcmp(old->name, TAP_REFUSAL) == 0) return described->operands[0];
-    if (old->op == IR_PARAMETER || old->op == IR_STATE || old->op == IR_INPUT)
-        return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
+    if (ir_op_is_declared(old->op)) return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
     if (old->op != IR_KEY) return NULL;
     if (!e->key) e->key = key_of_run(g);
     const int64_t *number = ir_map_get(&e->streams, old);

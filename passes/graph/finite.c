@@ -51,11 +51,10 @@ static ir_node *holds(ir_node *x, int fault) {
 }
 
 static ir_node *check_source(ir_node *x, facts *known) {
-    bool given = x->op == IR_INPUT || x->op == IR_PARAMETER || x->op == IR_STATE;
     known->received[FAULT_INFINITY] = holds(x, FAULT_INFINITY);
-    if (x->op != IR_CONSTANT)
-        known->received[FAULT_NAN] = holds(x, FAULT_NAN); /* ops select NaN outside their domain */
-    if (!given) return x;
+    /* A constant NaN is what an op selects outside its domain, so that op is to blame. */
+    if (x->op != IR_CONSTANT) known->received[FAULT_NAN] = holds(x, FAULT_NAN);
+    if (!ir_op_is_declared(x->op)) return x;
     kn_error message;
     error_set(&message, KN_ERROR_RUN, "the %s \"%s\" holds NaN", ir_ops[x->op].name, x->name);
     return ir_check(x, ir_unary(IR_NOT, known->received[FAULT_NAN]), message.message);

@@ -54,10 +54,6 @@ static inline double rounding_shift(const lir_function *f, lir_value x) {
 static inline lir_value plus(lir_function *f, lir_value a, lir_value b) { return lir_binary(f, LIR_ADD, a, b); }
 static inline lir_value minus(lir_function *f, lir_value a, lir_value b) { return lir_binary(f, LIR_SUB, a, b); }
 static inline lir_value times(lir_function *f, lir_value a, lir_value b) { return lir_binary(f, LIR_MUL, a, b); }
-/* Whether lir_multiply_add rounds once. */
-static inline bool is_fused(const lir_function *f, lir_value x) {
-    return f->module->target->has_fma && (!is_double(f, x) || f->module->target->has_f64);
-}
 lir_value has_sign_bit(lir_function *f, lir_value x);
 lir_value negate_if(lir_function *f, lir_value condition, lir_value x);
 

@@ -39,7 +39,7 @@ lir_value expand_fmod(lir_function *f, lir_value a, lir_value b) {
     lir_value quotient = expand_rounding(f, IR_TRUNC, lir_binary(f, LIR_DIV, size, divisor));
     lir_value negated = lir_unary(f, LIR_NEG, quotient);
     int exact_bits = mantissa_bits(f, a); /* of a quotient whose product with the divisor loses nothing */
-    if (is_fused(f, a)) {
+    if (lir_is_fused(f, a)) {
         rest = lir_multiply_add(f, negated, divisor, size);
     } else {
         pair halves = split_in_halves(f, divisor);

@@ -36,7 +36,7 @@ pair exact_sum(lir_function *f, lir_value larger, lir_value smaller) {
 
 pair exact_product(lir_function *f, lir_value a, lir_value b) {
     lir_value product = times(f, a, b), error = lir_unary(f, LIR_NEG, product);
-    if (is_fused(f, a)) return (pair){product, lir_multiply_add(f, a, b, error)};
+    if (lir_is_fused(f, a)) return (pair){product, lir_multiply_add(f, a, b, error)};
     pair x = split_in_halves(f, a), y = split_in_halves(f, b);
     error = lir_multiply_add(f, x.high, y.low, lir_multiply_add(f, x.high, y.high, error));
     return (pair){product, lir_multiply_add(f, x.low, y.low, lir_multiply_add(f, x.low, y.high, error))};
@@ -71,8 +71,7 @@ static lir_value call_shared(lir_function *f, rare_path *path, lir_value a, lir_
 lir_value unless_rare(lir_function *f, lir_value usual, lir_value is_rare, rare_path *path, lir_value a, lir_value b) {
     int lanes = lir_lanes(f, usual);
     lir_value result = lir_variable(f, usual);
-    lir_if(f, lir_any(f, is_rare));
-    f->code.items[f->code.count - 1].number.i = 1; /* marks the IF as rarely true */
+    lir_rarely_if(f, lir_any(f, is_rare));
     lir_value rare = call_shared(f, path, lir_splat(f, a, lanes), lir_splat(f, b, lanes));
     lir_set(f, result, lanes == 1 ? rare : lir_select(f, is_rare, rare, usual));
     lir_end(f);

@@ -95,14 +95,14 @@ static lir_value sine_of_huge(lir_function *f, lir_value x, lir_value phase) {
 /* ---- Other arguments: n times the parts of pi/2, subtracted in turn ---- */
 
 static double largest_moderate(const lir_function *f, lir_value x) {
-    if (is_double(f, x)) return is_fused(f, x) ? 0x1p36 : 0x1p22;
-    return is_fused(f, x) ? 0x1p15 : 0x1p12;
+    if (is_double(f, x)) return lir_is_fused(f, x) ? 0x1p36 : 0x1p22;
+    return lir_is_fused(f, x) ? 0x1p15 : 0x1p12;
 }
 
 static lir_value subtract_quarter_turns(lir_function *f, lir_value x, lir_value n) {
-    const double *parts = (is_fused(f, x) ? HALF_PI_PARTS : HALF_PI_SHORT_PARTS)[is_double(f, x)].terms;
+    const double *parts = (lir_is_fused(f, x) ? HALF_PI_PARTS : HALF_PI_SHORT_PARTS)[is_double(f, x)].terms;
     lir_value r = scaled_add(f, n, -parts[1], scaled_add(f, n, -parts[0], x));
-    if (is_fused(f, x)) return scaled_add(f, n, -parts[2], r);
+    if (lir_is_fused(f, x)) return scaled_add(f, n, -parts[2], r);
     pair sum = exact_sum(f, r, lir_with(f, LIR_MUL, n, -parts[2]));
     return plus(f, sum.high, scaled_add(f, n, -parts[3], sum.low));
 }

@@ -1,3 +1,4 @@
+/* `kiln export`: from one model or several to an object file, its header and perhaps a weights file. */
 #include "frontend/cli/cli.h"
 
 typedef struct entry_request {

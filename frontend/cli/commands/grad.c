@@ -1,3 +1,4 @@
+/* `kiln grad`: from a model to a .kiln model that also has gradients, or an optimizer's updates. */
 #include "frontend/cli/cli.h"
 
 /* Each glob has to match something, since a typing mistake would otherwise leave gradients out unnoticed. */
@@ -18,10 +19,11 @@ static void add_gradients(kn_value loss, const char *pattern) {
     int most = kn_graph_count(g, KN_INPUTS) + kn_graph_count(g, KN_PARAMETERS), count = 0;
     kn_value *candidates = NEW(kn_value, most), *chosen = NEW(kn_value, most), *gradients = NEW(kn_value, most);
     strings names = {0};
-    for (kn_role role = pattern ? KN_INPUTS : KN_PARAMETERS; role <= KN_PARAMETERS; role += KN_PARAMETERS) {
-        strings all = graph_names(g, role);
+    const kn_role roles[] = {KN_INPUTS, KN_PARAMETERS};
+    for (int r = pattern ? 0 : 1; r < COUNT(roles); r++) { /* an input only by a pattern */
+        strings all = graph_names(g, roles[r]);
         for (int i = 0; i < all.count; i++) {
-            kn_value x = kn_graph_find(g, role, all.at[i]);
+            kn_value x = kn_graph_find(g, roles[r], all.at[i]);
             if (!is_float(kn_dtype_of(x)) && !is_complex(kn_dtype_of(x))) continue;
             if (!pattern && !kn_is_trained(x)) continue;
             candidates[count++] = x;

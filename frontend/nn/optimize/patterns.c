@@ -26,7 +26,7 @@ static const char *next_glob(ir_graph *g, const char **pattern) {
 }
 
 bool kn_matches(kn_value x, const char *pattern) {
-    if (!x || !pattern || (x->op != IR_INPUT && x->op != IR_PARAMETER && x->op != IR_STATE)) return false;
+    if (!x || !pattern || !ir_op_is_declared(x->op)) return false;
     bool matches = *pattern == '!';
     for (const char *glob; (glob = next_glob(x->graph, &pattern));)
         if (fits(x, glob + (*glob == '!'))) matches = *glob != '!';

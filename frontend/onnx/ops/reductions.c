@@ -4,12 +4,6 @@
 
 enum { L1 = IR_OP_COUNT, L2, LOG_SUM, LOG_SUM_EXP, MEAN, SUM_SQUARE }; /* the others go by their primitive */
 
-static ir_node *log_sum_exp(ir_node *x, unsigned axes) {
-    ir_node *peak = ir_unary(IR_DETACH, ir_reduce(IR_MAX, x, axes));
-    peak = ir_select(kn_isinf(peak), ir_like(peak, 0), peak);
-    return kn_add(kn_log(ir_reduce(IR_ADD, kn_exp(kn_sub(x, peak)), axes)), peak);
-}
-
 static ir_node *reduce_as(int kind, ir_node *x, unsigned axes) {
     ir_node *real = dtype_is_float(x->dtype) ? x : ir_cast(x, KN_F64);
     switch (kind) {

@@ -172,6 +172,6 @@ void build_stages(planner *p, const ir_graph *g) {
         if (v->update) LIST_PUSH(p->arena, deliveries, ((delivery){v->update, b, true}));
     }
     EACH (n, r->nodes)
-        if (ir_kind(n) == IR_SOURCE && n->name) bind_source(r, n, whole_buffer(r, names_get(&sources, n->name)));
+        if (ir_op_is_declared(n->op)) bind_source(r, n, whole_buffer(r, names_get(&sources, n->name)));
     build_region(r, deliveries);
 }

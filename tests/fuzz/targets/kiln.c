@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     size_t length = text_length(data, bytes);
     if (length < bytes) tensor_file = as_file(data + length + 1, bytes - length - 1);
     kn_error error = {0};
-    ir_source source = {"fuzz.kiln", (const char *)data, length, length < bytes ? open_tensors : NULL};
+    ir_text source = {"fuzz.kiln", (const char *)data, length, length < bytes ? open_tensors : NULL};
     kn_graph *g = ir_parse(&source, &error);
     if (g)
         use_graph(g, data, bytes);

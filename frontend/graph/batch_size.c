@@ -1,3 +1,4 @@
+/* From a finished graph to a new one with another batch size; passes/resize/ does the work. */
 #include "kiln/batch.h"
 #include "passes/resize/resize.h"
 #include "runtime/weights.h"

@@ -1,64 +1,14 @@
-/* Moving a whole graph into another, with its variables, and giving a graph stored weights and functions. */
-#include "frontend/files/graft.h"
+/* Moving a whole graph into another, with its variables: into an empty one to copy it, or into a caller's. */
+#include "frontend/graph/graft.h"
+#include "frontend/graph/attach.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/walk.h"
 #include "runtime/weights.h"
 
-/* Programs, weight sets and other graphs may hold a graph's stored set, and then it must not change. */
-static kn_weights *successor_of(kn_weights *stored, kn_error *error) {
-    kn_weights *copy = kn_weights_new(0);
-    bool ok = copy || error_no_memory(error);
-    for (int i = 0; ok && i < kn_weights_count(stored); i++) {
-        const char *name = kn_weights_at(stored, i)->name;
-        ok = weights_share(copy, name, stored, name, error);
-    }
-    if (!ok) kn_weights_free(copy);
-    return ok ? copy : NULL;
-}
-
-const kn_weights *kn_graph_weights(const kn_graph *graph) { return graph ? graph->stored : NULL; }
-
-bool kn_graph_set_weights(kn_graph *g, const kn_weights *weights, kn_error *error) {
-    if (!kn_graph_ok(g, error)) return false;
-    if (!weights) return error_null_handle(error, "set");
-    kn_weights *stored = successor_of(g->stored, error);
-    bool ok = stored != NULL, matched = false;
-    EACH (v, g->variables) {
-        const kn_tensor *given = kn_weights_find(weights, v->node->name), wanted = ir_describe(v->node->name, v->node);
-        ok = ok && (!given || (tensor_fits(given, &wanted, error) && kn_weights_set(stored, given, error)));
-        matched |= given != NULL;
-    }
-    if (ok && !matched)
-        ok = error_set(error, KN_ERROR_INVALID, "none of the set's %d tensors is named like a variable of the graph",
-                       kn_weights_count(weights));
-    kn_weights_free(ok ? g->stored : stored);
-    if (ok) g->stored = stored;
-    return ok;
-}
-
-static bool has_extern(const ir_graph *g, const char *name) {
-    for (int i = 0; i < g->bucket_count; i++)
-        for (const ir_node *n = g->buckets[i]; n; n = n->next_in_bucket)
-            if (n->op == IR_EXTERN && strcmp(n->name, name) == 0) return true;
-    return false;
-}
-
-bool kn_graph_set_extern(kn_graph *g, const char *name, kn_extern_function function, void *context, kn_error *error) {
-    if (!kn_graph_ok(g, error)) return false;
-    if (!name || !function) return error_set(error, KN_ERROR_INVALID, "the name or the function is NULL");
-    const ir_extern *known = ir_find_extern(g, name);
-    if (known)
-        return (known->function == (any_function)function && known->context == context) ||
-               error_set(error, KN_ERROR_INVALID, "the extern op \"%s\" has another function or context already", name);
-    if (!has_extern(g, name)) return error_set(error, KN_ERROR_INVALID, "the graph has no extern op \"%s\"", name);
-    ir_add_extern(g, (ir_extern){name, (any_function)function, context});
-    return ir_graph_ok(g, error);
-}
-
 static ir_node *declare_source(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     (void)described;
-    bool named = ir_kind(old) == IR_SOURCE && old->name;
-    return named ? ir_declare(r->into, old->op, old->name, old->dtype, old->rank, old->shape) : NULL;
+    return ir_op_is_declared(old->op) ? ir_declare(r->into, old->op, old->name, old->dtype, old->rank, old->shape)
+                                      : NULL;
 }
 
 /* The variable's counterpart in the other graph. */
@@ -125,7 +75,7 @@ static ir_node *checked_input(ir_graph *g, const ir_node *input, ir_node *x) {
 static void move_stored(ir_rewriter *r, const ir_graph *callee) {
     ir_graph *g = r->into;
     if (!g->stored || atomic_load(&g->stored->holders) > 1) {
-        kn_weights *stored = successor_of(g->stored, NULL);
+        kn_weights *stored = stored_successor(g->stored, NULL);
         if (!stored) ir_fail_memory(g);
         kn_weights_free(g->stored);
         g->stored = stored;

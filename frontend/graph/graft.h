@@ -1,3 +1,4 @@
+/* Copying a whole graph, for whatever saves or cuts one. */
 #pragma once
 #include "ir/graph/graph.h"
 

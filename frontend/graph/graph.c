@@ -65,7 +65,7 @@ kn_value kn_loaded_parameter(kn_graph *g, const char *name, kn_dtype dtype, kn_s
 static void check_initializer(ir_graph *g, void *initial) {
     ir_list nodes = ir_walk(&g->scratch, 1, (ir_node *[]){initial}, NULL);
     EACH (n, nodes)
-        if (ir_kind(n) == IR_SOURCE && (n->name || n->op == IR_ARGUMENT))
+        if (ir_op_is_declared(n->op) || n->op == IR_ARGUMENT)
             ir_fail(g, "an initial value may not depend on the %s \"%s\"", ir_ops[n->op].name,
                     n->name ? n->name : "of a body");
 }

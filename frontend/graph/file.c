@@ -3,7 +3,7 @@
  *
  * Two files cannot be replaced in one step. So the tensors first go to a name that ends in their digest, then the text
  * is replaced, and only then do they take their usual name. Loading tries both names. */
-#include "frontend/files/graft.h"
+#include "frontend/graph/graft.h"
 #include "ir/graph/print.h"
 #include "ir/text/parse.h"
 #include "kiln/files.h"
@@ -143,13 +143,13 @@ static kn_weights *open_tensors(const char *path, const char *name, uint64_t dig
 kn_graph *kn_graph_load(const char *path, kn_error *error) {
     file_contents contents;
     if (!file_read(path, &contents, error)) return NULL;
-    ir_graph *g = ir_parse(&(ir_source){path, contents.data, contents.size, open_tensors}, error);
+    ir_graph *g = ir_parse(&(ir_text){path, contents.data, contents.size, open_tensors}, error);
     file_release(&contents);
     return g;
 }
 
 kn_graph *kn_graph_parse(const char *source, size_t bytes, kn_error *error) {
-    if (source) return ir_parse(&(ir_source){.text = source, .bytes = bytes}, error);
+    if (source) return ir_parse(&(ir_text){.text = source, .bytes = bytes}, error);
     error_set(error, KN_ERROR_INVALID, "the text is NULL");
     return NULL;
 }
