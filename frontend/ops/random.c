@@ -40,7 +40,8 @@ static double rounded_to(kn_dtype dtype, double x) {
 }
 
 static ir_node *uniform_reals(ir_graph *g, kn_dtype dtype, ir_dims shape, double lo, double hi) {
-    if (!isfinite(rounded_to(dtype, lo) + rounded_to(dtype, hi)) || !isfinite(rounded_to(drawn_in(dtype), hi - lo)))
+    if (!isfinite(rounded_to(dtype, lo)) || !isfinite(rounded_to(dtype, hi)) ||
+        !isfinite(rounded_to(drawn_in(dtype), hi - lo)))
         return ir_fail(g, "the range from %g to %g is too wide for %s", lo, hi, kn_dtype_name(dtype));
     ir_node *x = kn_affine(unit_uniform(g, drawn_in(dtype), shape), hi - lo, lo);
     if (lo == hi) return x;

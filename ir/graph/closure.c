@@ -81,6 +81,7 @@ static void enclose(ir_graph *g, const ir_closure *closure, const ir_region *reg
         if (n->id <= closure->last_outer_id || ir_kind(n) == IR_SOURCE || ir_map_get(&varying, n) ||
             ir_is_splat(n, &(scalar){0}))
             continue;
+        if (n->op == IR_EXTERN) continue; /* it equals no later node, and is looked up to be given its function */
         ir_node **link = link_to(n);
         if (*link) *link = n->next_in_bucket;
     }

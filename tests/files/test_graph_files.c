@@ -140,6 +140,24 @@ static void an_extern_op_is_bound_after_loading(void **unused) {
     kn_graph_free(back);
 }
 
+static void triple_a_constant(const kn_value *in, kn_value *out, void *g) {
+    (void)in;
+    kn_extern_options options = KN_EXTERN_DEFAULTS;
+    options.operand_count = 1;
+    options.operands = (kn_value[]){kn_full(g, KN_F32, KN_SCALAR, 2)};
+    kn_extern(g, "triple", NULL, NULL, &options, out);
+}
+
+/* It reads nothing from around the branch, so closing the body does not build it again. */
+static void an_extern_op_in_a_branch_is_bound_later(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value y;
+    kn_cond(given(g, KN_BOOL, KN_SCALAR, NUMBERS(1)), triple_a_constant, triple_a_constant, g, 0, NULL, 1, &y);
+    EXPECT_OK(kn_graph_set_extern(g, "triple", triple, NULL, &why));
+    expect_values(y, 0, NUMBERS(6));
+}
+
 /* y = sum(w) + the sum of 100 constants that are all `step`; w is stored as bf16 {1.5, 2}. */
 static void save_with_tensors(const char *path, float step) {
     float steps[100];
@@ -211,9 +229,13 @@ static void a_pair_from_two_saves_is_noticed(void **unused) {
 int main(int argc, char **argv) {
     if (argc > 1) graph_count = strtoull(argv[1], NULL, 10);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(random_graphs_come_back_the_same),    cmocka_unit_test(constants_keep_every_bit),
-        cmocka_unit_test(a_training_step_comes_back_the_same), cmocka_unit_test(an_extern_op_is_bound_after_loading),
-        cmocka_unit_test(the_tensor_file_is_found_again),      cmocka_unit_test(a_pair_from_two_saves_is_noticed),
+        cmocka_unit_test(random_graphs_come_back_the_same),
+        cmocka_unit_test(constants_keep_every_bit),
+        cmocka_unit_test(a_training_step_comes_back_the_same),
+        cmocka_unit_test(an_extern_op_is_bound_after_loading),
+        cmocka_unit_test(an_extern_op_in_a_branch_is_bound_later),
+        cmocka_unit_test(the_tensor_file_is_found_again),
+        cmocka_unit_test(a_pair_from_two_saves_is_noticed),
     };
     return RUN_IN_SCRATCH(tests);
 }

@@ -67,6 +67,7 @@ static void rounding_stays_inside_the_range(void **state) {
                  {KN_BF16, -2, -1, -2, -1 - 0x1p-7},
                  {KN_F32, 1e7, 1e7 + 4, 1e7, 1e7 + 3},
                  {KN_BF16, 1.001, 1.02, 1 + 0x1p-7, 1 + 0x1p-6},
+                 {KN_F64, 0x1p1023, 0x1.0000000000004p1023, 0x1p1023, 0x1.0000000000003p1023},
                  {KN_U8, 0, 256, 0, 255},
                  {KN_BOOL, 0, 2, 0, 1},
                  {KN_F32, 3, 3, 3, 3}};
