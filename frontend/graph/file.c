@@ -4,8 +4,8 @@
  * Two files cannot be replaced in one step. So the tensors first go to a name that ends in their digest, then the text
  * is replaced, and only then do they take their usual name. Loading tries both names. */
 #include "frontend/graph/graft.h"
-#include "ir/graph/print.h"
 #include "ir/text/parse.h"
+#include "ir/text/print.h"
 #include "kiln/files.h"
 #include "runtime/files/formats.h"
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* A plan as text: kernels with their grids, and each stage as an assignment over its axes. */
-#include "ir/graph/print.h"
+#include "ir/text/print.h"
 #include "ir/kernel/plan.h"
 #include <inttypes.h>
 

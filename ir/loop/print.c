@@ -1,5 +1,5 @@
 /* The loop IR as indented text, with constants written where they are used. */
-#include "ir/graph/print.h"
+#include "ir/text/print.h"
 #include "ir/loop/loop.h"
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 /* ir_add and ir_add_body check every node and body, so the parser checks only what ties them to the graph. Its memory
  * grows with the text that it has read, never with a size that the text claims. */
 #include "ir/text/parse.h"
-#include "ir/graph/print.h"
+#include "ir/text/print.h"
 #include "ir/text/scanner.h"
 #include "runtime/weights.h"
 #include <limits.h>

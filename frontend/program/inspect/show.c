@@ -1,6 +1,6 @@
 /* Each stage of compilation as text. */
 #include "frontend/program/inspect/inspect.h"
-#include "ir/graph/print.h"
+#include "ir/text/print.h"
 
 static bool show_compiled(text *out, driver *d, const kn_graph *graph, kn_stage stage, kn_error *error) {
     signature s = {0};

@@ -1,5 +1,5 @@
 /* From a graph to .kiln text (see docs/formats.md), or to a shorter form for reading. */
-#include "ir/graph/print.h"
+#include "ir/text/print.h"
 #include "ir/graph/walk.h"
 #include "runtime/files/formats.h"
 #include <inttypes.h>
