@@ -90,8 +90,6 @@ ir_node *log_sum_exp(ir_node *x, unsigned axes);
 ir_node *contract_values(ir_node *a, ir_dims a_labels, ir_node *b, ir_dims b_labels, int rank);
 /* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */
 ir_node *checked_indices(ir_node *indices, int64_t size);
-/* The same, with what the failed run should say. */
-ir_node *checked_below(ir_node *indices, int64_t size, const char *message);
 
 /* ---- Composites with a reverse rule of their own ---- */
 

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-ir_node *checked_below(ir_node *indices, int64_t size, const char *message) {
+/* checked_indices, with what the failed run should say. */
+static ir_node *checked_below(ir_node *indices, int64_t size, const char *message) {
     if (!dtype_is_integer(indices->dtype))
         return ir_fail(indices->graph, "indices must be integers, not %s", IR_TYPE(indices));
     indices = settled(indices);
