@@ -29,7 +29,7 @@ find "$root/tests/fuzz/findings" -type f | while read -r file; do cp "$file" "se
 export OPENBLAS_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=malloc_context_size=8:quarantine_size_mb=64
 for target in "${targets[@]}"; do
     length=(-seed=1 "-runs=${short_runs[$target]}" "fresh/$target")
-    [[ -z $seconds ]] || length=("-max_total_time=$seconds" "corpus/$target")
+    [[ -z $seconds ]] || length=("-max_total_time=$seconds" -entropic_scale_per_exec_time=1 "corpus/$target")
     echo "Fuzzing $target; the log is $PWD/$target.log"
     "$build/tests/fuzz/fuzz_$target" -max_len=4096 -timeout=25 -malloc_limit_mb=128 -rss_limit_mb=2048 \
         -artifact_prefix="$PWD/$target-" "${length[@]}" "seeds/$target" 2>"$target.log" ||

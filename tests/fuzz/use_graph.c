@@ -1,5 +1,5 @@
 /* What is done with a graph that has loaded. */
-#include "frontend/program/driver.h"
+#include "frontend/export/exporter.h"
 #include "ir/graph/walk.h"
 #include "tests/fuzz/fuzz.h"
 #include <string.h>
@@ -18,16 +18,21 @@ typedef struct way {
     change change;
     setting how;
     bool stops_before_llvm; /* which takes most of the time, and is not instrumented */
+    bool checks_finite;
+    const char *export_target;
 } way;
 
-static const way ways[] = {{AS_IT_IS, {.mode = KN_FUSED}, false},
-                           {AS_IT_IS, {.mode = KN_FUSED, .cpu = OLDEST_CPU, .chaos = 1}, false},
-                           {AS_IT_IS, {.mode = KN_EAGER, .matmul = KN_MATMUL_BLAS}, false},
-                           {AS_IT_IS, {.mode = KN_REFERENCE}, false},
-                           {AS_IT_IS, {.mode = KN_FUSED}, true},
-                           {AS_IT_IS, {.mode = KN_FUSED, .matmul = KN_MATMUL_BLAS}, true},
-                           {DIFFERENTIATED, {.mode = KN_FUSED}, true},
-                           {RESIZED, {.mode = KN_FUSED}, true}};
+static const way ways[] = {{.how = {.mode = KN_FUSED}},
+                           {.how = {.mode = KN_FUSED, .cpu = OLDEST_CPU, .chaos = 1}},
+                           {.how = {.mode = KN_EAGER, .matmul = KN_MATMUL_BLAS}},
+                           {.how = {.mode = KN_REFERENCE}},
+                           {.export_target = "thumbv7em-none-eabihf"},
+                           {.export_target = "wasm32"},
+                           {.stops_before_llvm = true},
+                           {.stops_before_llvm = true, .checks_finite = true},
+                           {.stops_before_llvm = true, .how = {.matmul = KN_MATMUL_BLAS}},
+                           {.stops_before_llvm = true, .change = DIFFERENTIATED},
+                           {.stops_before_llvm = true, .change = RESIZED}};
 
 bool takes_every_way;
 
@@ -71,9 +76,10 @@ static bool run(const kn_graph *g, setting how, kn_error *error) {
     return ok;
 }
 
-static bool lower(const kn_graph *g, setting how, kn_error *error) {
+static bool lower(const kn_graph *g, way w, kn_error *error) {
     kn_compile_options options = KN_COMPILE_DEFAULTS;
-    options.matmul = how.matmul;
+    options.matmul = w.how.matmul;
+    options.check_finite = w.checks_finite;
     driver d;
     signature s = {0};
     if (!driver_init(&d, &options, NULL, error)) return false;
@@ -83,8 +89,18 @@ static bool lower(const kn_graph *g, setting how, kn_error *error) {
     return ok;
 }
 
+static bool export_for(const kn_graph *g, const char *triple, kn_error *error) {
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.target = triple;
+    exporter e;
+    bool ok = exporter_init(&e, &options, error) && exporter_run(&e, 1, &(kn_entry){.name = "run", .graph = g}, "m.o", error);
+    exporter_free(&e);
+    return ok;
+}
+
 static bool compile(const kn_graph *g, way w, kn_error *error) {
-    if (w.stops_before_llvm && !takes_every_way) return lower(g, w.how, error);
+    if (w.stops_before_llvm) return lower(g, w, error);
+    if (w.export_target) return export_for(g, w.export_target, error);
     if (is_small(g)) return run(g, w.how, error);
     w.how.chaos = 0;
     kn_program *program = compile_as(g, w.how, error);
