@@ -151,8 +151,12 @@ void require_inputs_known(const kn_graph *g, tensors given) {
 kn_graph *graph_from_arguments(const arguments *a, model *m, tensors *given) {
     /* An ONNX input that has a default is only an input if it is supplied, so the importer sees every tensor. */
     tensors others = {0}, named = load_all_tensors(a->inputs, input_names(m), &others), all = named;
-    for (int i = 0; i < others.count; i++)
-        if (!find_tensor(all, others.at[i].name)) add_tensor(&all, others.at[i]);
+    kn_weights *seen = new_weights(0); /* only their names, since a file may have too many for a search */
+    for (int i = 0; i < others.count; i++) {
+        const char *name = others.at[i].name;
+        if (!find_tensor(named, name) && !kn_weights_find(seen, name)) add_tensor(&all, others.at[i]);
+        require(kn_weights_set(seen, &(kn_tensor){name, KN_U8, KN_SHAPE(0), NULL}, &last_error));
+    }
     kn_graph *g = make_graph(m, a->dims, all);
     require_inputs_known(g, named);
     if (given) *given = all;

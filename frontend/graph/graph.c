@@ -145,23 +145,16 @@ kn_value kn_assign(kn_value variable, kn_value value) {
     return end_op(value);
 }
 
-static const ir_node *variable_at(const kn_graph *g, kn_role role, int index, int *count) {
-    *count = 0;
-    EACH (v, g->variables)
-        if ((v->node->op == IR_STATE) == (role == KN_STATES) && (*count)++ == index) return v->node;
-    return NULL;
-}
-
 int kn_graph_count(const kn_graph *g, kn_role role) {
-    int count = !g ? 0 : role == KN_INPUTS ? g->inputs.count : g->outputs.count;
-    if (g && role >= KN_PARAMETERS) variable_at(g, role, -1, &count);
-    return count;
+    if (!g) return 0;
+    if (role >= KN_PARAMETERS) return (role == KN_STATES ? g->states : g->parameters).count;
+    return role == KN_INPUTS ? g->inputs.count : g->outputs.count;
 }
 
 const char *kn_graph_name(const kn_graph *g, kn_role role, int index) {
     if (index < 0 || index >= kn_graph_count(g, role)) return NULL;
     if (role == KN_OUTPUTS) return g->outputs.items[index].name;
-    return (role == KN_INPUTS ? g->inputs.items[index] : variable_at(g, role, index, &(int){0}))->name;
+    return (role == KN_INPUTS ? g->inputs : role == KN_STATES ? g->states : g->parameters).items[index]->name;
 }
 
 kn_value kn_graph_find(const kn_graph *g, kn_role role, const char *name) {

@@ -14,7 +14,8 @@ static bool is_scalar(const ir_node *n, kn_dtype dtype) { return n->rank == 0 &&
 
 static bool takes(ir_graph *g, const ir_node *n, const ir_body *body, int first) {
     if (body->argument_count != n->operand_count - first) return malformed(g, n);
-    return same_types(g, "argument", body->argument_count, n->operands + first, body->arguments);
+    return !body->argument_count ||
+           same_types(g, "argument", body->argument_count, n->operands + first, body->arguments);
 }
 
 static bool check_call(ir_graph *g, const ir_node *n) {

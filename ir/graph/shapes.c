@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define FAR (INT64_C(1) << 48) /* beyond any dimension */
+#define MOST_TERMS 0x1p56      /* so that counts of a product's steps and bytes cannot overflow */
 
 static bool malformed(ir_graph *g, const ir_node *n) {
     return IR_REFUSE(g, "the attributes or shape of %s do not fit its operand %s", ir_ops[n->op].name,
@@ -160,6 +161,7 @@ static bool infer_contract(ir_graph *g, ir_node *n, int64_t *shape) {
     if (a->dtype != b->dtype) return disagree(g, "types differ", a, b);
     n->rank = (int)n->attrs[0];
     int64_t sizes[2 * IR_MAX_RANK] = {0};
+    double terms = 1;
     uint64_t on[2] = {0, 0}, on_result = (UINT64_C(1) << n->rank) - 1;
     for (int i = 0; i < a->rank + b->rank; i++) {
         int side = i >= a->rank;
@@ -168,9 +170,11 @@ static bool infer_contract(ir_graph *g, ir_node *n, int64_t *shape) {
         if (side && on[0] >> label & 1 && sizes[label] != size)
             return IR_REFUSE(g, "%s dimensions differ: %s x %s", label < n->rank ? "batch" : "inner", IR_TYPE(a),
                              IR_TYPE(b));
+        if (!(side && on[0] >> label & 1)) terms *= (double)size;
         on[side] |= UINT64_C(1) << label;
         sizes[label] = size;
     }
+    if (terms > MOST_TERMS) return disagree(g, "the product has more than 2^56 terms", a, b);
     memcpy(shape, sizes, (size_t)n->rank * sizeof *shape);
     return (!(on_result & ~(on[0] | on[1])) && !((on[0] ^ on[1]) & ~on_result)) || malformed(g, n);
 }

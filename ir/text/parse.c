@@ -18,7 +18,8 @@ typedef struct parser {
     ir_graph *graph;
     kn_weights *tensors;
     name_table values, origins;
-    text data; /* of the constant being read */
+    text data;      /* of the constant being read */
+    int body_nodes; /* bodies can share nodes, and each is checked in full */
 } parser;
 
 /* A node's line, as far as it has been read. */
@@ -177,6 +178,8 @@ static const ir_body *parse_body(parser *p, int depth) {
             arguments = scan_keyword(&p->s, "for") ? parse_values(p, NULL) : (ir_list){0};
     scan_line_end(&p->s);
     const ir_body *body = ir_add_body(p->graph, arguments.count, arguments.items, results.count, results.items);
+    if (body && (p->body_nodes += body->size) > IR_MAX_NODES)
+        ir_fail(p->graph, "the bodies have more than %d nodes", IR_MAX_NODES);
     check_graph(p, at);
     return body;
 }

@@ -93,7 +93,8 @@ static bool export_for(const kn_graph *g, const char *triple, kn_error *error) {
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.target = triple;
     exporter e;
-    bool ok = exporter_init(&e, &options, error) && exporter_run(&e, 1, &(kn_entry){.name = "run", .graph = g}, "m.o", error);
+    bool ok =
+        exporter_init(&e, &options, error) && exporter_run(&e, 1, &(kn_entry){.name = "run", .graph = g}, "m.o", error);
     exporter_free(&e);
     return ok;
 }

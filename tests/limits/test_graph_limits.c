@@ -63,6 +63,9 @@ static void huge_intermediates(void **unused) {
     (void)unused;
     GRAPH(ONES("1099511627776") RUNNING_SUM);
     expect_refused("run m.kiln", "m.kiln:4: cumsum: a value of more than 1 TiB would have to be stored");
+    GRAPH("%%a = reshape %%one : f32[1,1]\n%%b = broadcast %%a : f32[1048576,1048576]\n%%x = contract %%b %%b {2 0 2 2 "
+          "1}\n");
+    expect_refused("run m.kiln", "the product has more than 2^56 terms");
     GRAPH(ONES("1000000000") RUNNING_SUM);
     expect_refused("run m.kiln", "the runner needs 3815 MiB");
     expect_refused("run m.kiln --mode reference", "the reference mode needs 7630 MiB");
@@ -117,6 +120,10 @@ static void nodes_that_many_share(void **unused) {
     (void)unused;
     enum { MANY = 20000 };
     text t = {0};
+    put_chain(&t, "argument : f32[]", "sin", MANY);
+    for (int i = 0; i < MANY; i++) text_printf(&t, "%%c%d = call %%0 {0}\nbody\nreturn %%%d for %%0\n", i, MANY);
+    end_graph(&t, "");
+    expect_refused("show m.kiln", "the bodies have more than 2097152 nodes");
     put_chain(&t, "constant : f32[] [1]", "sin", MANY);
     for (int i = 0; i < MANY; i++)
         text_printf(&t, "%%w%d = state \"w%d\" : f32[]\ninitial \"w%d\" %%%d\nupdate \"w%d\" %%0\n", i, i, i, MANY, i);

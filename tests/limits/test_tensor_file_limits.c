@@ -74,6 +74,7 @@ static void many_tensors(void **unused) {
     text_printf(&header, ",\"x\":{\"dtype\":\"F32\",\"shape\":[0],\"data_offsets\":[0,0]}}");
     write_safetensors(0, &header);
     expect_refused(AS_WEIGHTS, "and 99993 more, but the model's parameters are \"w\"");
+    expect_refused("run m.kiln -i t", "the input \"x\" is f32[2,3], but its file holds f32[0]");
 }
 
 static void expect_npy_refused(uint32_t claimed, const char *shape, const char *part) {
