@@ -17,7 +17,7 @@ int main(int argc, char **argv) {
     kn_adam(loss, kn_scalar(step, 0.01), NULL);
 
     kn_error error = {0};
-    kn_graph *gradients = kn_step_gradients(step, 1, &error), *update = kn_step_update(step, &error);
+    kn_graph *gradients = kn_step_gradients(step, NULL, &error), *update = kn_step_update(step, &error);
     kn_entry entries[] = {{.name = "gradients", .graph = gradients}, {.name = "update", .graph = update}};
     bool ok = kn_export_entries(2, entries, argv[1], NULL, &error);
     if (!ok) fprintf(stderr, "%s\n", error.message);

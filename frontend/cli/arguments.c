@@ -53,6 +53,7 @@ static const option options[] = {
      "the weights (.safetensors), or the model with them (.onnx, .kiln)"},
     {"output", 'o', EXPORT, TEXT, AT(output), "NAME.o", "the object; the header is NAME.h"},
     {"of", 0, GRAD | TRAIN, TEXT, AT(of), "OUTPUT", "the loss; with --loss, the prediction"},
+    {"of", 0, EXPORT, TEXT, AT(of), "OUTPUT", "with --data-parallel: the loss, whose form says how ranks combine"},
     {"data", 0, TRAIN, LIST, AT(data), "[NAME=]FILE", "the inputs and labels, one row for each sample"},
     {"loss", 0, GRAD | TRAIN, WORD, AT(loss), "cross_entropy|bce|mse", "add this loss; the first two take logits"},
     {"label", 0, GRAD | TRAIN, TEXT, AT(label), "NAME", "what the prediction is compared with"},
@@ -253,6 +254,7 @@ static void check_combination(const arguments *a) {
     if (flag & (GRAD | EXPORT) && !a->output) fail_usage(a, "-o is missing");
     if (flag == TRAIN && !a->data.count) fail_usage(a, "--data is missing");
     if (a->data_parallel && !a->operands.count) fail_usage(a, "--data-parallel needs a MODEL");
+    if (flag == EXPORT && a->of && !a->data_parallel) fail_usage(a, "--of needs --data-parallel");
     if (a->loss && !a->label) fail_usage(a, "--loss needs --label");
     if (a->eval_model && !a->validate.count) fail_usage(a, "--eval-model needs --validate");
     if (flag == GRAD && a->label && !a->loss) fail_usage(a, "--label needs --loss");

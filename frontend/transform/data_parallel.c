@@ -29,10 +29,17 @@ static kn_graph *half_of(const kn_graph *step, step_half half, kn_error *error) 
     return NULL;
 }
 
-kn_graph *kn_step_gradients(const kn_graph *step, double weight, kn_error *error) {
-    if (weight >= FLT_MIN && weight <= FLT_MAX) return half_of(step, (step_half){false, weight}, error);
-    error_set(error, KN_ERROR_INVALID, "a rank's weight must be positive and finite, not %g", weight);
+kn_graph *kn_step_gradients(const kn_graph *step, const kn_split_options *given, kn_error *error) {
+    kn_split_options options = KN_SPLIT_DEFAULTS;
+    if (!READ_OPTIONS(options, given))
+        error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(given));
+    else if (!(options.weight >= FLT_MIN && options.weight <= FLT_MAX))
+        error_set(error, KN_ERROR_INVALID, "a rank's weight must be positive and finite, not %g", options.weight);
+    else
+        return half_of(step, (step_half){false, options.weight, options.loss}, error);
     return NULL;
 }
 
-kn_graph *kn_step_update(const kn_graph *step, kn_error *error) { return half_of(step, (step_half){true, 0}, error); }
+kn_graph *kn_step_update(const kn_graph *step, kn_error *error) {
+    return half_of(step, (step_half){.second = true}, error);
+}

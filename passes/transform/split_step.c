@@ -1,5 +1,6 @@
 /* Cuts a training step at its RANK_MEAN nodes, into what comes before the ranks' exchange and what comes after. The
- * buffer between them holds each value times the rank's weight, and then the weight, so one sum gives all the means. */
+ * buffer between them holds each value times the rank's weight, and then the weight, so one sum gives all the means.
+ * A total weight of 0 leaves the sums undivided. */
 #include "passes/transform/split_step.h"
 #include "ir/graph/build.h"
 #include "ir/graph/walk.h"
@@ -80,14 +81,65 @@ static void check_cut(const cut *c) {
     }
 }
 
-static void keep_first_half(const cut *c, double weight) {
+/* Looks through what only moves, casts or negates a single number. */
+static ir_node *origin_of_number(ir_node *x) {
+    while ((ir_kind(x) == IR_VIEW || x->op == IR_CAST || x->op == IR_NEG) && x->operands[0]->size == 1)
+        x = x->operands[0];
+    return x;
+}
+
+static bool is_sum(const ir_node *x) { return x->op == IR_REDUCE && x->attrs[0] == IR_ADD && x->size == 1; }
+
+/* The builder leaves out a sum of one term; all that shows is that a scalar comes from a value with axes. */
+static bool is_total(const ir_node *x, const ir_node *quotient) { return is_sum(x) || (x->rank && !quotient->rank); }
+
+/* Whether x is that op, with a second operand that is the same on all ranks. */
+static bool has_common_side(const cut *c, const ir_node *x, ir_op op) {
+    return x->op == op && !flags_of(c, x->operands[1]);
+}
+
+static bool reads_a_parameter(ir_node *x) {
+    ir_list nodes = ir_walk(&x->graph->scratch, 1, &x, NULL);
+    EACH (n, nodes)
+        if (n->op == IR_PARAMETER && !ir_find_variable(n->graph, n->name)->untrained) return true;
+    return false;
+}
+
+/* What a rank multiplies its values by, and what it adds to the total weight. */
+typedef struct weighting {
+    ir_node *factor, *weight;
+} weighting;
+
+static weighting weighting_for(const cut *c, const step_half *half) {
+    ir_graph *g = c->g;
+    ir_node *given = ir_full(g, c->dtype, IR_NO_DIMS, half->weight);
+    ir_node *loss = half->loss ? names_get(&g->outputs_by_name, half->loss) : given;
+    if (!loss) ir_fail(g, "the graph has no output \"%s\"", half->loss);
+    if (loss->size != 1) ir_fail(g, "the loss \"%s\" is %s, not one number", half->loss, IR_TYPE(loss));
+    loss = origin_of_number(loss);
+    /* A sum of terms that were each divided by a number is a mean. */
+    if (is_sum(loss) && !has_common_side(c, loss->operands[0], IR_DIV))
+        return (weighting){ir_like(given, 1), ir_like(given, 0)};
+    if (loss->op != IR_DIV || !is_total(origin_of_number(loss->operands[0]), loss)) return (weighting){given, given};
+    ir_node *divisor = loss->operands[1], *count = origin_of_number(divisor);
+    if (has_common_side(c, count, IR_MAX) || has_common_side(c, count, IR_ADD))
+        count = origin_of_number(count->operands[0]); /* kept above 0 */
+    if (!is_total(count, loss) || flags_of(c, count) != OF_ONE_RANK || reads_a_parameter(count))
+        return (weighting){given, given};
+    return (weighting){ir_cast(ir_reshape(divisor, IR_NO_DIMS), c->dtype),
+                       ir_cast(ir_reshape(count, IR_NO_DIMS), c->dtype)};
+}
+
+/* With a factor of 0, a rank adds 0 even though its loss is 0 / 0. */
+static void keep_first_half(const cut *c, weighting w) {
     ir_graph *g = c->g;
     ir_node **parts = ir_nodes(g, c->means.count + 1);
     EACH (mean, c->means) {
         g->origin = mean->origin;
-        parts[mean_at] = ir_with(IR_MUL, ir_cast(ir_reshape(mean->operands[0], IR_DIMS(mean->size)), c->dtype), weight);
+        ir_node *flat = ir_cast(ir_reshape(mean->operands[0], IR_DIMS(mean->size)), c->dtype);
+        parts[mean_at] = ir_binary(IR_SCALE, ir_broadcast(w.factor, ir_dims_of(flat)), flat);
     }
-    parts[c->means.count] = ir_full(g, c->dtype, IR_DIMS(1), weight);
+    parts[c->means.count] = ir_reshape(w.weight, IR_DIMS(1));
     ir_add_output(g, BUFFER_NAME, ir_concat(c->means.count + 1, parts, 0));
 }
 
@@ -104,8 +156,7 @@ static void keep_second_half(const cut *c, ir_list read) {
         EACH (n, read)
             if (n == input) ir_declare(g, IR_INPUT, n->name, n->dtype, n->rank, n->shape);
     ir_node *total = ir_reshape(ir_slice(buffer, 0, size, 1, 1), IR_NO_DIMS);
-    total = ir_check(total, ir_binary(IR_LT, ir_like(total, 0), total),
-                     "the buffer's last element, the ranks' total weight, is not positive");
+    total = ir_select(ir_with(IR_EQ, total, 0), ir_like(total, 1), total);
     ir_node *share = ir_binary(IR_DIV, ir_like(total, 1), total);
     ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
     EACH (mean, c->means) {
@@ -123,6 +174,7 @@ void split_step(ir_graph *g, void *context) {
     cut c = find_cut(g);
     check_cut(&c);
     ir_list read = second_half(&c);
+    weighting w = weighting_for(&c, half);
     const ir_output *outputs = g->outputs.items;
     int output_count = g->outputs.count;
     memset(&g->outputs, 0, sizeof g->outputs);
@@ -135,6 +187,6 @@ void split_step(ir_graph *g, void *context) {
     if (half->second)
         keep_second_half(&c, read);
     else
-        keep_first_half(&c, half->weight);
+        keep_first_half(&c, w);
     g->origin = NULL;
 }

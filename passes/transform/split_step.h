@@ -4,7 +4,8 @@
 
 typedef struct step_half {
     bool second;
-    double weight; /* for the first */
+    double weight; /* with the loss, for the first; see kn_split_options */
+    const char *loss;
 } step_half;
 
 /* For ir_guarded, with a step_half: turns a private copy of a step into that half. */

@@ -71,7 +71,7 @@ static bool resize(const void *g, uint64_t *digest, kn_error *error) {
 }
 
 static bool split(const void *step, uint64_t *digest, kn_error *error) {
-    kn_graph *first = kn_step_gradients(step, 4, error);
+    kn_graph *first = kn_step_gradients(step, NULL, error);
     if (!first || !digest_built(digest, first, error)) return false;
     kn_graph *second = kn_step_update(step, error);
     return second && digest_built(digest, second, error);

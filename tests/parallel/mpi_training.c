@@ -71,6 +71,21 @@ static void ranks_match_one_with_all_their_rows(void **state) {
     }
 }
 
+/* Only rows of class 1 count, so with two rows each, a rank often has none that does. */
+static void a_model_may_bring_a_loss_that_is_no_plain_mean(void **state) {
+    (void)state;
+    for (int sums = 0; sums < 2; sums++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(4, 2)), y = kn_input(g, "y", KN_F32, KN_SHAPE(4));
+        kn_value total = kn_sum(kn_mul(kn_mse(kn_linear(x, "copy", 2), x), y));
+        kn_output("loss", sums ? total : kn_div(total, kn_maximum(kn_sum(y), kn_scalar(g, 1))));
+        save_graph(g, "own.kiln");
+#define OWN "kiln train own.kiln --of loss --data data.safetensors --optimizer sgd --rate 0.1 "
+        shell(0, OWN "--batch 4 -o one.safetensors && mpirun -n 2 " OWN "--batch 2 -o all.safetensors");
+        assert_true(largest_difference("one.safetensors", "all.safetensors") < 2e-5);
+    }
+}
+
 /* Each rank works in a folder of its own, as on machines that share no disk. */
 #define APART(options)                                                                                                 \
     "mpirun -n 2 sh -c 'cd rank$OMPI_COMM_WORLD_RANK && echo $$ >pid && exec " TRAIN                                   \
@@ -136,6 +151,11 @@ static void ranks_that_disagree_are_stopped(void **state) {
     (void)state;
     shell(0, "! mpirun -n 1 " TRAIN "net.kiln -o never.safetensors : -n 1 " TRAIN "net.kiln --epochs 2");
     expect_text(complained, "rank 1: this rank has");
+    shell(0, "! mpirun -n 1 " TRAIN "net.kiln : -n 1 " TRAIN "noisy.kiln");
+    expect_text(complained, "a model with the digest");
+    shell(0, "mkdir stale && cp net.kiln stale && { head -c -1 data.safetensors; printf x; } >stale/data.safetensors");
+    shell(0, "! mpirun -n 1 " TRAIN "net.kiln : -n 1 -wdir stale " TRAIN "net.kiln");
+    expect_text(complained, "data with the digest");
     shell(0, "! mpirun -n 2 " TRAIN "net.kiln -o no/such/folder.safetensors");
     expect_text(complained, "cannot write");
     shell(1, "test -e never.safetensors");
@@ -154,6 +174,7 @@ static void an_exported_step_trains_on_two_ranks(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(ranks_match_one_with_all_their_rows),
                                        cmocka_unit_test(a_restart_resumes_after_a_rank_was_killed),
+                                       cmocka_unit_test(a_model_may_bring_a_loss_that_is_no_plain_mean),
                                        cmocka_unit_test(one_process_resumes_what_two_began),
                                        cmocka_unit_test(ranks_draw_masks_of_their_own),
                                        cmocka_unit_test(ranks_that_disagree_are_stopped),

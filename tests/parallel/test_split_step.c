@@ -4,13 +4,26 @@
 enum { ROWS = 7, WIDTH = 3, STEPS = 6, MOST_NUMBERS = 128 };
 
 typedef kn_value (*optimizer)(kn_value loss, kn_value rate, const kn_optimizer_options *options);
+typedef enum reduction { MEAN, SUM, DIVIDED_FIRST, OF_SOME_ROWS, OF_AT_LEAST_ONE } reduction;
 typedef struct recipe {
     optimizer optimize;
     kn_dtype dtype;
     double clip_norm;
     int64_t accumulate;
     bool complex_gain;
+    reduction reduction;
 } recipe;
+
+/* The rows that count are those whose first number is above 0.2; on some steps the smaller rank has none. */
+static kn_value reduced(reduction how, kn_value losses, kn_value x) {
+    kn_graph *g = kn_graph_of(x);
+    if (how == MEAN) return kn_mean(losses);
+    if (how == SUM) return kn_sum(losses);
+    if (how == DIVIDED_FIRST) return kn_sum(kn_div(losses, kn_integer(g, kn_dim(x, 0))));
+    kn_value counts = kn_cast(kn_gt(kn_squeeze(kn_narrow(x, 1, 0, 1), 1), kn_scalar(g, 0.2)), kn_dtype_of(x));
+    kn_value count = how == OF_SOME_ROWS ? kn_sum(counts) : kn_maximum(kn_sum(counts), kn_scalar(g, 1));
+    return kn_div(kn_sum(kn_mul(losses, counts)), count);
+}
 
 /* Its rate is an input times a schedule that follows a counter. */
 static kn_graph *step_for(const recipe *r, int64_t rows) {
@@ -19,7 +32,7 @@ static kn_graph *step_for(const recipe *r, int64_t rows) {
     kn_value rate = kn_input(g, "rate", KN_F32, KN_SCALAR), taken = kn_state("taken", kn_ones(g, KN_F32, KN_SCALAR));
     kn_value y = kn_linear(kn_tanh(kn_linear(x, "hidden", 4)), "head", WIDTH);
     if (r->complex_gain) y = kn_mul(y, kn_parameter("gain", kn_normal(g, KN_C64, KN_SHAPE(WIDTH), 0, 1)));
-    kn_value loss = kn_mean(kn_mse(y, kn_square(x)));
+    kn_value loss = reduced(r->reduction, kn_mse(y, kn_square(x)), x);
     kn_output("loss", kn_mean_across_ranks(kn_cast(loss, KN_F32), "loss"));
     kn_add_assign(taken, kn_scalar(g, 1));
     kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
@@ -48,7 +61,8 @@ static kn_runner *rank_for(const recipe *r, int64_t rows, kn_mode mode, kn_tenso
     char *text = kn_graph_text(built, NULL);
     assert_non_null(text);
     kn_graph *step = kn_graph_parse(text, strlen(text), NULL);
-    kn_graph *halves[] = {kn_step_gradients(step, (double)rows, NULL), kn_step_update(step, NULL)};
+    kn_split_options options = {sizeof options, (double)rows, "loss"};
+    kn_graph *halves[] = {kn_step_gradients(step, &options, NULL), kn_step_update(step, NULL)};
     kn_value flat = kn_graph_find(halves[0], KN_OUTPUTS, "gradients");
     assert_in_range(kn_dim(flat, 0), 1, MOST_NUMBERS);
     assert_int_equal(kn_dtype_of(flat), r->dtype);
@@ -70,8 +84,8 @@ static void expect_close(const kn_weights *want, const kn_weights *got, double t
     }
 }
 
-static void expect_ranks_match_one(const recipe *r, kn_mode mode) {
-    const int64_t shares[] = {5, ROWS - 5};
+static void expect_ranks_match_one(const recipe *r, kn_mode mode, int64_t first_share) {
+    const int64_t shares[] = {first_share, ROWS - first_share};
     double x[ROWS][WIDTH], flat[2][MOST_NUMBERS];
     float rate = 0.1F, whole_loss, loss;
     kn_tensor buffers[] = {{.data = flat[0]}, {.data = flat[1]}};
@@ -80,6 +94,8 @@ static void expect_ranks_match_one(const recipe *r, kn_mode mode) {
     uint64_t seed = 1;
     for (int step = 0; step < STEPS; step++) {
         for (int i = 0; i < ROWS * WIDTH; i++) x[i / WIDTH][i % WIDTH] = 2 * next_unit(&seed) - 1;
+        x[0][0] = 0.5;
+        if (step % 2) x[5][0] = x[6][0] = 0;
         assert_true(kn_run(whole, (const void *[]){x, &rate}, (void *[]){&whole_loss}, NULL));
         for (int i = 0; i < 2; i++)
             assert_true(kn_run(ranks[i], (const void *[]){x[i * shares[0]], &rate}, (void *[]){flat[i]}, NULL));
@@ -87,16 +103,11 @@ static void expect_ranks_match_one(const recipe *r, kn_mode mode) {
             set_number(buffers, at, get_number(&buffers[0], at) + get_number(&buffers[1], at));
         for (int i = 0; i < 2; i++)
             assert_true(kn_run_entry(ranks[i], 1, (const void *[]){flat[0], &rate}, (void *[]){&loss}, NULL));
-        assert_float_equal(loss, whole_loss, 1e-6);
+        assert_true(fabsf(loss - whole_loss) <= 1e-6F * fmaxf(1, whole_loss));
     }
     double tolerance = r->dtype == KN_F64 ? 1e-13 : 2e-6;
     expect_close(kn_runner_weights(whole), kn_runner_weights(ranks[0]), tolerance);
     expect_close(kn_runner_state(whole), kn_runner_state(ranks[0]), tolerance);
-    expect_close(kn_runner_weights(ranks[0]), kn_runner_weights(ranks[1]), 0);
-    kn_error error = {0};
-    memset(flat, 0, sizeof flat);
-    assert_false(kn_run_entry(ranks[0], 1, (const void *[]){flat[0], &rate}, (void *[]){&loss}, &error));
-    assert_non_null(strstr(error.message, "total weight"));
     expect_close(kn_runner_weights(ranks[0]), kn_runner_weights(ranks[1]), 0);
     kn_runner_free(whole);
     for (int i = 0; i < 2; i++) kn_runner_free(ranks[i]);
@@ -104,10 +115,18 @@ static void expect_ranks_match_one(const recipe *r, kn_mode mode) {
 
 static void ranks_with_unequal_rows_match_the_whole_batch(void **state) {
     (void)state;
-    const recipe recipes[] = {
-        {kn_sgd, KN_F32, 0, 1, false}, {kn_adam, KN_F64, 0.05, 1, false}, {kn_adamw, KN_F32, 0.5, 2, true}};
+    const recipe recipes[] = {{kn_sgd, KN_F32, 0, 1, false, MEAN},
+                              {kn_adam, KN_F64, 0.05, 1, false, MEAN},
+                              {kn_adamw, KN_F32, 0.5, 2, true, MEAN}};
     for (int i = 0; i < 3; i++)
-        for (kn_mode mode = KN_FUSED; mode <= KN_REFERENCE; mode++) expect_ranks_match_one(&recipes[i], mode);
+        for (kn_mode mode = KN_FUSED; mode <= KN_REFERENCE; mode++) expect_ranks_match_one(&recipes[i], mode, 5);
+}
+
+static void the_loss_says_how_ranks_combine(void **state) {
+    (void)state;
+    for (reduction how = MEAN; how <= OF_AT_LEAST_ONE; how++)
+        for (int64_t share = 5; share < ROWS; share++)
+            expect_ranks_match_one(&(recipe){kn_sgd, KN_F64, 0, 1, false, how}, KN_FUSED, share);
 }
 
 static void a_rank_keeps_its_own_statistics(void **state) {
@@ -116,7 +135,7 @@ static void a_rank_keeps_its_own_statistics(void **state) {
     kn_set_training(g, true);
     kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2, 1));
     kn_sgd(kn_output("loss", kn_sum(kn_dropout(kn_batch_norm(x, "norm", 1e-5, 0.5), 0.5))), kn_scalar(g, 1), NULL);
-    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, 1, NULL), kn_step_update(g, NULL)}, KN_FUSED);
+    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, NULL, NULL), kn_step_update(g, NULL)}, KN_FUSED);
     float loss, flat[3];
     assert_true(kn_run(rank, (const void *[]){(float[]){2, 6}}, (void *[]){&loss, flat}, NULL));
     assert_true(get_number(kn_weights_find(kn_runner_weights(rank), "norm.running_mean"), 0) == 2 && flat[2] == 1);
@@ -140,7 +159,7 @@ static void the_halves_keep_extern_functions(void **state) {
     call.operands = &x;
     kn_extern(g, "scale_by", scale_by, &factor, &call, &y);
     kn_sgd(kn_mul(y, kn_parameter("w", kn_ones(g, KN_F32, KN_SCALAR))), kn_scalar(g, 1), NULL);
-    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, 1, NULL), kn_step_update(g, NULL)}, KN_FUSED);
+    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, NULL, NULL), kn_step_update(g, NULL)}, KN_FUSED);
     assert_true(kn_run(rank, (const void *[]){&(float){2}}, (void *[]){flat}, NULL));
     assert_true(flat[0] == 6 && flat[1] == 1);
     kn_runner_free(rank);
@@ -150,7 +169,7 @@ static void the_halves_keep_extern_functions(void **state) {
 static void expect_no_split(kn_graph *g, const char *part) {
     for (int half = 0; half < 2; half++) {
         kn_error error = {0};
-        assert_null(half ? kn_step_update(g, &error) : kn_step_gradients(g, 1, &error));
+        assert_null(half ? kn_step_update(g, &error) : kn_step_gradients(g, NULL, &error));
         if (!strstr(error.message, part)) fail_msg("%s", error.message);
     }
     kn_graph_free(g);
@@ -180,9 +199,11 @@ static void steps_that_would_drift_apart_are_refused(void **state) {
         expect_no_split(g, complaints[i]);
     }
     kn_error error = {0};
-    kn_graph *g = step_for(&(recipe){kn_sgd, KN_F32, 0, 1, false}, 1);
-    assert_null(kn_step_gradients(g, 0, &error));
+    kn_graph *g = step_for(&(recipe){kn_sgd, KN_F32, 0, 1, false, MEAN}, 1);
+    assert_null(kn_step_gradients(g, &(kn_split_options){sizeof(kn_split_options), 0, NULL}, &error));
     assert_non_null(strstr(error.message, "weight must be positive"));
+    assert_null(kn_step_gradients(g, &(kn_split_options){sizeof(kn_split_options), 1, "lost"}, &error));
+    assert_non_null(strstr(error.message, "no output \"lost\""));
     kn_mean_across_ranks(kn_integer(g, 1), "count");
     expect_refusal(g, "is not floating");
 }
@@ -194,9 +215,11 @@ static void an_unsplit_mean_is_its_value(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(ranks_with_unequal_rows_match_the_whole_batch),
-        cmocka_unit_test(a_rank_keeps_its_own_statistics), cmocka_unit_test(the_halves_keep_extern_functions),
-        cmocka_unit_test(steps_that_would_drift_apart_are_refused), cmocka_unit_test(an_unsplit_mean_is_its_value)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(ranks_with_unequal_rows_match_the_whole_batch),
+                                       cmocka_unit_test(the_loss_says_how_ranks_combine),
+                                       cmocka_unit_test(a_rank_keeps_its_own_statistics),
+                                       cmocka_unit_test(the_halves_keep_extern_functions),
+                                       cmocka_unit_test(steps_that_would_drift_apart_are_refused),
+                                       cmocka_unit_test(an_unsplit_mean_is_its_value)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -109,7 +109,9 @@ int command_export(const arguments *a) {
     if (!a->embed_weights && has_values(a, count, graphs))
         options.weights_path = format("%.*s.weights.safetensors", (int)strlen(a->output) - 2, a->output);
     if (a->data_parallel) { /* only now, so that the halves have the states that --weights gave the step */
-        entries[0] = (kn_entry){"gradients", keep_graph(kn_step_gradients(graphs[0], 1, &last_error)), NULL, 0};
+        kn_split_options split = KN_SPLIT_DEFAULTS;
+        split.loss = a->of;
+        entries[0] = (kn_entry){"gradients", keep_graph(kn_step_gradients(graphs[0], &split, &last_error)), NULL, 0};
         entries[count++] = (kn_entry){"update", keep_graph(kn_step_update(graphs[0], &last_error)), NULL, 0};
     }
     require(kn_export_entries(count, entries, a->output, &options, &last_error));

@@ -113,11 +113,11 @@ static void add_measures(const arguments *a, const dataset *d, step *s, bool tra
         if (kn_shape_of(loss).rank > 1)
             fail("\"%s\" is %s, which is no loss; to add one, give --loss and --label", a->of,
                  type_text(kn_dtype_of(loss), kn_shape_of(loss)));
-        loss = kn_mean(loss);
+        if (kn_shape_of(loss).rank || !is_float(kn_dtype_of(loss))) loss = kn_mean(loss);
         accuracy = find_accuracy(a, s->graph, s->rows);
     }
     kn_output(measures[0], kn_mean_across_ranks(kn_cast(loss, KN_F32), measures[0]));
-    if (accuracy) kn_output(measures[1], kn_mean_across_ranks(kn_cast(accuracy, KN_F32), measures[1]));
+    if (accuracy) kn_output(measures[1], kn_cast(accuracy, KN_F32));
     s->has_accuracy = accuracy != NULL;
     if (trains) add_optimizer(a, loss);
 }
@@ -160,7 +160,10 @@ static void bind_update(trainer *t) {
 
 static void split_for_ranks(trainer *t, step *s) {
     if (!t->update.graph) t->update.graph = keep_graph(kn_step_update(s->graph, &last_error));
-    s->graph = keep_graph(kn_step_gradients(s->graph, (double)s->rows, &last_error));
+    kn_split_options options = KN_SPLIT_DEFAULTS;
+    options.weight = (double)s->rows;
+    options.loss = measures[0];
+    s->graph = keep_graph(kn_step_gradients(s->graph, &options, &last_error));
 }
 
 static int64_t batch_size(const trainer *t) {

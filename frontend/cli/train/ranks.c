@@ -2,11 +2,14 @@
 #include "frontend/cli/mpi/transport.h"
 #include "frontend/cli/train/train.h"
 #include <dlfcn.h>
+#include <inttypes.h>
+#include <math.h>
 
-/* Open MPI's launcher says it in the first, and MPICH's in the second. */
+/* The launchers of Open MPI, MPICH and Slurm each have their own way to say it. */
 static long ranks_launched(void) {
     const char *count = getenv("OMPI_COMM_WORLD_SIZE");
     if (!count) count = getenv("PMI_SIZE");
+    if (!count && getenv("PMIX_RANK")) count = getenv("SLURM_STEP_NUM_TASKS");
     return count ? strtol(count, NULL, 10) : 1;
 }
 
@@ -45,6 +48,32 @@ static void require_same(const ranks *r, const char *own) {
     if (strcmp(first, own) != 0) fail("this rank has\n  %s\nbut rank 0 has\n  %s", own, first);
 }
 
+static uint64_t digest(uint64_t state, const void *data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += sizeof state) {
+        uint64_t word = 0;
+        memcpy(&word, (const char *)data + at, bytes - at < sizeof word ? bytes - at : sizeof word);
+        state = next_random(&(uint64_t){state ^ word});
+    }
+    return state;
+}
+
+static uint64_t digest_of_tensors(uint64_t state, tensors list) {
+    for (int i = 0; i < list.count; i++) state = digest(state, list.at[i].data, bytes_of(&list.at[i]));
+    return state;
+}
+
+/* A stale copy of a file on one machine would otherwise go unnoticed. Origins are left out, since they may hold paths.
+ */
+static void require_same_files(const trainer *t) {
+    uint64_t model = 0, data = digest_of_tensors(digest_of_tensors(0, t->training.columns), t->fixed);
+    const step *s = &t->training.steps[!t->training.steps[0].rows];
+    char *rest = keep_text(kn_graph_text(s->graph, &last_error));
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (line[strspn(line, " ")] != '@') model = digest(model, line, strlen(line));
+    require_same(&t->ranks, format("a model with the digest %016" PRIx64, model));
+    require_same(&t->ranks, format("data with the digest %016" PRIx64, data));
+}
+
 static void copy_from_first(const trainer *t, kn_role role, kn_weights *set) {
     for (int i = 0; i < kn_program_count(t->program, 0, role); i++) {
         kn_tensor tensor = *kn_weights_find(set, kn_program_tensor(t->program, 0, role, i)->name);
@@ -66,11 +95,20 @@ void shift_random_state(const trainer *t, uint64_t seed, uint64_t runs) {
     require(kn_weights_set(kn_runner_state(t->runner), &shifted, &last_error));
 }
 
+static const char *number_option(const char *name, double value) {
+    return isnan(value) ? "" : format(" --%s %.15g", name, value);
+}
+
 void start_from_first_rank(const trainer *t, const char *settings, kn_progress *progress) {
     const ranks *r = &t->ranks;
     if (!r->transport) return;
-    require_same(r, format("%s, with %d parameters and %d states", settings,
-                           kn_program_count(t->program, 0, KN_PARAMETERS), kn_program_count(t->program, 0, KN_STATES)));
+    const arguments *a = t->a;
+    require_same(r, format("%s%s%s%s%s%s", settings, number_option("rate", a->rate),
+                           number_option("momentum", a->momentum), number_option("decay", a->decay),
+                           number_option("clip", a->clip), a->flush_denormals ? " --flush-denormals" : ""));
+    require_same_files(t);
+    require_same(r, format("%d parameters and %d states", kn_program_count(t->program, 0, KN_PARAMETERS),
+                           kn_program_count(t->program, 0, KN_STATES)));
     r->transport->broadcast(progress, sizeof *progress);
     copy_from_first(t, KN_PARAMETERS, kn_runner_weights(t->runner));
     copy_from_first(t, KN_STATES, kn_runner_state(t->runner));

@@ -47,7 +47,6 @@ static const char *settings_text(const session *s) {
 }
 
 static void resume(session *s) {
-    const arguments *a = s->t.a;
     const char *path = s->checkpoint, *settings = settings_text(s);
     kn_weights *weights = kn_runner_weights(s->t.runner);
     if (path && access(path, F_OK) == 0) {
@@ -63,10 +62,7 @@ static void resume(session *s) {
         printf("resuming from %s after %" PRId64 " steps\n", path, s->progress.step);
     }
     require(kn_weights_set_metadata(weights, SETTINGS_KEY, settings, &last_error));
-    start_from_first_rank(&s->t,
-                          format("%s for %" PRId64 " steps, --rate %g --momentum %g --decay %g --clip %g", settings,
-                                 s->last_step, a->rate, a->momentum, a->decay, a->clip),
-                          &s->progress);
+    start_from_first_rank(&s->t, format("%s for %" PRId64 " steps", settings, s->last_step), &s->progress);
 }
 
 /* The loss is from before its step, so the last step alone can ruin the weights unnoticed. */

@@ -57,6 +57,6 @@ const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bo
 ranks join_ranks(void);
 void leave_ranks(const ranks *r);
 void sum_over_ranks(const ranks *r, const kn_tensor *numbers);
-/* Checks that all ranks have the same settings and variables, and gives them rank 0's values and progress. */
+/* Checks that all ranks have the same settings, model and data, and gives them rank 0's values and progress. */
 void start_from_first_rank(const trainer *t, const char *settings, kn_progress *progress);
 void shift_random_state(const trainer *t, uint64_t seed, uint64_t runs);

@@ -78,6 +78,7 @@ static ir_node *loss(onnx_op *o) {
     const onnx_attribute *ignore = attribute(o, "ignore_index", ATTRIBUTE_INT);
     const char *reduction = string_attribute(o, "reduction", "mean");
     ir_node *scores = o->in[0], *labels = ir_cast(o->in[1], KN_I64);
+    if (!dtype_is_integer(o->in[1]->dtype)) invalid(o, "the labels are %s, not integers", IR_TYPE(o->in[1]));
     expect_rank(o, scores, 2, KN_MAX_RANK);
     expect_rank(o, labels, scores->rank - 1, scores->rank - 1);
     ir_node *counted = ignore ? ir_binary(IR_NE, labels, ir_like_bits(labels, (uint64_t)ignore->ints.items[0]))
