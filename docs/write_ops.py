@@ -8,9 +8,23 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "ops.md"
 FIRST_HEADERS = ["graph.h", "ops.h", "random.h", "nn.h", "optimize.h", "transform.h"]
-PREFACE = """# Ops
+PREFACE = """# API and ops
 
-Every function that adds to a graph, with the comment that it has in its header. Each returns a `kn_value`.
+Include `<kiln/kiln.h>`. Its parts are the reference, with a comment for each function.
+
+| Header | Holds | Explained in |
+| --- | --- | --- |
+| `runtime.h` | errors, the allocator, types, threads, weight sets and their files | [File formats](formats.md) |
+| `graph.h`, `ops.h`, `random.h`, `nn.h`, `optimize.h` | graphs, ops, layers and optimizers | this page |
+| `transform.h` | derivatives, batching, control flow and extern ops | [Transformations](transformations.md) |
+| `program.h`, `binding.h` | compiling and running | [Tutorial](tutorial.md), [Running](running.md) |
+| `export.h`, `runtime_blocks.h` | object files, and loading their weights | [Export](export.md) |
+| `files.h`, `batch.h` | saved graphs, and other batch sizes for them | [File formats](formats.md) |
+| `onnx.h` | importing models and writing them back | [ONNX](onnx.md) |
+| `data_parallel.h` | splitting a step for several ranks | [Several machines](data-parallel.md) |
+| `debug.h` | taps and profiles | [Debugging](debugging.md) |
+
+Below is every function that adds to a graph, with the comment that it has in its header. Each returns a `kn_value`.
 `python3 docs/write_ops.py` writes this page from the headers, and a test fails when the two differ.
 """
 

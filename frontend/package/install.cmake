@@ -26,7 +26,7 @@ install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 # ARCH_INDEPENDENT lets a build for a 32-bit board find the host's package, for kiln_add_model.
-write_basic_package_version_file(${written}/kiln-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(${written}/kiln-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${package_folder})
 install(FILES ${templates}/kiln-config.cmake ${templates}/kiln-model.cmake ${written}/kiln-config-version.cmake
         DESTINATION ${package_folder})

@@ -24,7 +24,7 @@ static int set_up(void **state) {
 static void help_and_version(void **state) {
     (void)state;
     shell(0, "kiln --version");
-    expect_text(printed, "kiln 0.");
+    expect_text(printed, kn_version());
     shell(0, "kiln --help");
     expect_text(printed, "Exit status");
     shell(

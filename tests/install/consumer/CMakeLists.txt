@@ -7,7 +7,7 @@ if(KILN_GIT_URL)
     FetchContent_Declare(kiln GIT_REPOSITORY ${KILN_GIT_URL} GIT_TAG main)
     FetchContent_MakeAvailable(kiln)
 elseif(PROJECT_IS_TOP_LEVEL)
-    find_package(kiln 0.1 REQUIRED)
+    find_package(kiln 1 REQUIRED)
 endif()
 
 # This one compiles a model and runs it; given a path, it saves the model too.

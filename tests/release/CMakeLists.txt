@@ -1,0 +1,10 @@
+# What a release has promised. The first two files are checked by being compiled.
+add_library(released_interface OBJECT functions.c layouts.c)
+target_link_libraries(released_interface PRIVATE kiln)
+add_test(NAME released_symbols
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh $<TARGET_FILE:kiln> $<TARGET_FILE:kiln_runtime>)
+add_test(NAME released_flags COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_flags.sh $<TARGET_FILE:kiln_cli>)
+
+target_sources(test_version_1 PRIVATE ../cli/shell.c)
+target_compile_definitions(test_version_1 PRIVATE C_COMPILER="${CMAKE_C_COMPILER}")
+add_dependencies(test_version_1 kiln_cli)
