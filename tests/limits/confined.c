@@ -1,11 +1,17 @@
 #include "tests/limits/confined.h"
 #include "runtime/file.h"
 #include <stdio.h>
+#include <stdlib.h>
+
+int enter_confinement(void **state) {
+#ifdef SANITIZED
+    puts("skipped: a sanitizer needs more address space than these tests leave");
+    exit(EXIT_SUCCESS);
+#endif
+    return enter_folder(state);
+}
 
 void run_confined(int status, const char *arguments) {
-#ifdef SANITIZED
-    skip();
-#endif
     /* The limit on CPU time stands for "quick" on a busy machine too; the timeout catches a wait. */
     char command[1024];
     snprintf(command, sizeof command,

@@ -4,7 +4,9 @@
 #include "runtime/text.h"
 #include "tests/cli/shell.h"
 
-/* `kiln ARGUMENTS` ends with this status. A sanitizer needs more address space, so there the test is skipped. */
+/* Instead of enter_folder. In a build with sanitizers it ends the program. */
+int enter_confinement(void **state);
+/* `kiln ARGUMENTS` ends with this status. */
 void run_confined(int status, const char *arguments);
 /* It fails, prints nothing, and its complaint holds `part`. */
 void expect_refused(const char *arguments, const char *part);

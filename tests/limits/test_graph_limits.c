@@ -178,6 +178,20 @@ static void folding_stops_in_time(void **unused) {
     expect_text(printed, "min 5001  max 5001");
 }
 
+/* Under the limit on address space, allocations fail before this bound is reached. */
+static void working_memory_is_bounded(void **unused) {
+    (void)unused;
+    static kn_error error;
+    static trap way_out = {.error = &error};
+    static arena notes = {.trap = &way_out, .bounded = true};
+    if (!setjmp(way_out.jump)) {
+        arena_alloc(&notes, 1 << 20);
+        arena_alloc(&notes, LARGEST_WORKING_BYTES - (1 << 19));
+    }
+    arena_free(&notes);
+    expect_text(error.message, "more than 2 GiB of working memory");
+}
+
 static void cut_short(void **unused) {
     (void)unused;
     static const char *const after[] = {"kil",   "kiln ",     "kiln 1\n",     "# The",        "%x",
@@ -221,7 +235,8 @@ int main(void) {
                                        cmocka_unit_test(llvm_is_not_left_without_memory),
                                        cmocka_unit_test(deep_concatenations),
                                        cmocka_unit_test(folding_stops_in_time),
+                                       cmocka_unit_test(working_memory_is_bounded),
                                        cmocka_unit_test(cut_short),
                                        cmocka_unit_test(a_tensor_file_that_is_cut_short_or_never_ends)};
-    return cmocka_run_group_tests(tests, enter_folder, leave_folder);
+    return cmocka_run_group_tests(tests, enter_confinement, leave_folder);
 }

@@ -289,5 +289,5 @@ int main(void) {
                                        cmocka_unit_test(many_branches),
                                        cmocka_unit_test(long_loops),
                                        cmocka_unit_test(cut_short)};
-    return cmocka_run_group_tests(tests, enter_folder, leave_folder);
+    return cmocka_run_group_tests(tests, enter_confinement, leave_folder);
 }

@@ -5,7 +5,7 @@
 static const float data[6] = {1, 2, 3, 4, 5, 6};
 
 static int set_up(void **state) {
-    if (enter_folder(state)) return -1;
+    if (enter_confinement(state)) return -1;
     WRITE("m.kiln", "kiln 1\n%%x = input \"x\" : f32[2,3]\n%%w = parameter \"w\" : f32[2,3]\n%%y = mul %%x %%w\n"
                     "%%loss = reduce %%y {add 2}\n%%flat = reshape %%loss : f32[2]\noutput \"y\" %%flat\nend\n");
     SAVE("x.npy", {"x", KN_F32, KN_SHAPE(2, 3), data});

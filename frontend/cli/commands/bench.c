@@ -44,8 +44,8 @@ static engine start(const arguments *a, kn_graph *g, kn_compile_options options,
     double began = seconds_now();
     engine e = {.program = keep_program(kn_compile(g, &options, &last_error)), .inputs = inputs};
     e.compile_seconds = seconds_now() - began;
+    e.outputs = output_buffers(e.program, 0); /* first, since the runner checks what room is left */
     e.runner = start_runner(a, e.program, weights);
-    e.outputs = output_buffers(e.program, 0);
     run_once(&e); /* packs the weights and warms the caches */
     return e;
 }
