@@ -198,10 +198,10 @@ static void compile_steps(trainer *t) {
     if (t->update.graph) entries[count++] = (kn_entry){.name = "update", .graph = t->update.graph};
     kn_compile_options options = compile_options(t->a);
     t->program = keep_program(kn_compile_entries(count, entries, &options, &last_error));
-    t->runner = start_runner(t->a, t->program, weights);
     for (int i = 0; i < 4; i++)
         if (sets[i]->steps[i % 2].rows) bind_step(t, sets[i], &sets[i]->steps[i % 2]);
     if (t->update.graph) bind_update(t);
+    t->runner = start_runner(t->a, t->program, weights);
 }
 
 void prepare_trainer(trainer *t, const arguments *a, ranks r) {
