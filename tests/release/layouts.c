@@ -250,4 +250,4 @@ VALUE(KN_STAGE_DOT, 6);
 
 VALUE(KN_MAX_RANK, 8);
 VALUE(KN_UNMAPPED, 2147483647);
-static_assert(KN_OPEN == -INT64_MAX - 1, "KN_OPEN has another value");
+static_assert((uint64_t)KN_OPEN == UINT64_C(1) << 63, "KN_OPEN has another value");
