@@ -98,6 +98,16 @@ static bool has_common_side(const cut *c, const ir_node *x, ir_op op) {
     return x->op == op && !flags_of(c, x->operands[1]);
 }
 
+/* Whether the terms of a sum were divided by a number that may be the count of rows. A mean that leaves the rows apart
+ * has divided by something else. */
+static bool are_shares_of_a_mean(const cut *c, const ir_node *terms) {
+    while (terms->op == IR_RESHAPE || terms->op == IR_CAST) terms = terms->operands[0];
+    if (!has_common_side(c, terms, IR_DIV)) return false;
+    const ir_node *dividend = terms->operands[0];
+    int64_t averaged = dividend->op == IR_REDUCE && dividend->size ? dividend->operands[0]->size / dividend->size : 1;
+    return terms->shape[0] == 1 || !ir_is_value(terms->operands[1], (double)averaged);
+}
+
 static bool reads_a_parameter(ir_node *x) {
     ir_list nodes = ir_walk(&x->graph->scratch, 1, &x, NULL);
     EACH (n, nodes)
@@ -117,8 +127,7 @@ static weighting weighting_for(const cut *c, const step_half *half) {
     if (!loss) ir_fail(g, "the graph has no output \"%s\"", half->loss);
     if (loss->size != 1) ir_fail(g, "the loss \"%s\" is %s, not one number", half->loss, IR_TYPE(loss));
     loss = origin_of_number(loss);
-    /* A sum of terms that were each divided by a number is a mean. */
-    if (is_sum(loss) && !has_common_side(c, loss->operands[0], IR_DIV))
+    if (is_sum(loss) && !are_shares_of_a_mean(c, loss->operands[0]))
         return (weighting){ir_like(given, 1), ir_like(given, 0)};
     if (loss->op != IR_DIV || !is_total(origin_of_number(loss->operands[0]), loss)) return (weighting){given, given};
     ir_node *divisor = loss->operands[1], *count = origin_of_number(divisor);

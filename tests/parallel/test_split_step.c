@@ -4,7 +4,16 @@
 enum { ROWS = 7, WIDTH = 3, STEPS = 6, MOST_NUMBERS = 128 };
 
 typedef kn_value (*optimizer)(kn_value loss, kn_value rate, const kn_optimizer_options *options);
-typedef enum reduction { MEAN, SUM, DIVIDED_FIRST, OF_SOME_ROWS, OF_AT_LEAST_ONE } reduction;
+typedef enum reduction {
+    MEAN,
+    SUM,
+    DIVIDED_FIRST,
+    SUM_OF_COLUMN_MEANS,
+    SUM_OF_ROW_MEANS,
+    SUM_OF_ONE_COLUMN,
+    OF_SOME_ROWS,
+    OF_AT_LEAST_ONE
+} reduction;
 typedef struct recipe {
     optimizer optimize;
     kn_dtype dtype;
@@ -20,6 +29,10 @@ static kn_value reduced(reduction how, kn_value losses, kn_value x) {
     if (how == MEAN) return kn_mean(losses);
     if (how == SUM) return kn_sum(losses);
     if (how == DIVIDED_FIRST) return kn_sum(kn_div(losses, kn_integer(g, kn_dim(x, 0))));
+    kn_value column = kn_unsqueeze(losses, 1), matrix = kn_mul(column, kn_abs(x));
+    if (how == SUM_OF_COLUMN_MEANS) return kn_sum(kn_mean_over(matrix, KN_AXES(0), false));
+    if (how == SUM_OF_ROW_MEANS) return kn_sum(kn_mean_over(matrix, KN_AXES(1), true));
+    if (how == SUM_OF_ONE_COLUMN) return kn_sum(kn_mean_over(column, KN_AXES(1), false));
     kn_value counts = kn_cast(kn_gt(kn_squeeze(kn_narrow(x, 1, 0, 1), 1), kn_scalar(g, 0.2)), kn_dtype_of(x));
     kn_value count = how == OF_SOME_ROWS ? kn_sum(counts) : kn_maximum(kn_sum(counts), kn_scalar(g, 1));
     return kn_div(kn_sum(kn_mul(losses, counts)), count);
