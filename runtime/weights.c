@@ -26,7 +26,10 @@ kn_weights *weights_hold(kn_weights *weights) {
 
 void kn_weights_free(kn_weights *weights) {
     if (!weights || atomic_fetch_sub(&weights->holders, 1) > 1) return;
-    EACH (w, weights->list) release_data(w);
+    EACH (w, weights->list) {
+        release_data(w);
+        kn_weights_free(w->former_lender);
+    }
     EACH (entry, weights->metadata) kn_free(entry->value);
     file_release(&weights->file);
     pthread_mutex_destroy(&weights->lock);
@@ -74,7 +77,7 @@ bool weights_borrow(kn_weights *weights, kn_weights *lender, const kn_tensor *te
     return w != NULL;
 }
 
-bool weight_make_own(kn_weights *weights, weight *w, kn_error *error) {
+static bool make_own(kn_weights *weights, weight *w, kn_error *error) {
     if (!w->lender) return true;
     void *copy = memory_alloc(tensor_bytes(&w->tensor));
     if (!copy) return error_no_memory(error);
@@ -97,9 +100,11 @@ bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *erro
            mismatch(given, wanted, error);
 }
 
-bool weight_bind(weight *w, const kn_tensor *wanted, kn_error *error) {
+bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool writes, kn_error *error) {
     bool same_type = w->tensor.dtype == wanted->dtype;
     if (!tensor_fits(&w->tensor, wanted, NULL) || (w->bound && !same_type)) return mismatch(&w->tensor, wanted, error);
+    if (writes && w->bound && w->lender && !w->former_lender) w->former_lender = weights_hold(w->lender);
+    if (writes && !make_own(weights, w, error)) return false;
     if (!same_type || (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype))) {
         void *converted = memory_alloc(tensor_bytes(wanted));
         if (!converted) return error_no_memory(error);
@@ -125,7 +130,7 @@ bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *erro
     int64_t size = kn_shape_size(tensor->shape);
     weight *w = names_get(&weights->by_name, tensor->name);
     if (w && w->bound) {
-        if (!tensor_fits(tensor, &w->tensor, error) || !weight_make_own(weights, w, error)) return false;
+        if (!tensor_fits(tensor, &w->tensor, error) || !make_own(weights, w, error)) return false;
         dtype_convert((void *)w->tensor.data, w->tensor.dtype, tensor->data, tensor->dtype, size);
         atomic_fetch_add(&weights->version, 1);
         return true;

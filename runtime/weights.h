@@ -8,9 +8,10 @@
 
 typedef struct weight {
     kn_tensor tensor;
-    void *owned;        /* the data, if the set allocated it */
-    kn_weights *lender; /* the set that the data belongs to, if another; it may not be written */
-    bool bound;         /* a runner uses it, so its type and shape are fixed */
+    void *owned;               /* the data, if the set allocated it */
+    kn_weights *lender;        /* the set that the data belongs to, if another; it may not be written */
+    kn_weights *former_lender; /* kept alive for a run that began before the data was copied */
+    bool bound;                /* a runner uses it, so its type and shape are fixed */
 } weight;
 
 typedef struct metadata_entry {
@@ -35,11 +36,11 @@ struct kn_weights {
 kn_weights *weights_hold(kn_weights *weights);
 /* Adds an entry for `tensor`, or replaces an unbound one. The set takes over `owned`, even on failure. */
 weight *weights_adopt(kn_weights *weights, const kn_tensor *tensor, void *owned, kn_error *error);
-/* Adds an entry that shares a tensor of `lender`, until weight_make_own gives it a copy to write to. */
+/* Adds an entry that shares a tensor of `lender`, until it needs a copy to write to. */
 bool weights_borrow(kn_weights *weights, kn_weights *lender, const kn_tensor *tensor, kn_error *error);
-bool weight_make_own(kn_weights *weights, weight *w, kn_error *error);
-/* Fixes an entry as a variable of the wanted type and shape, converting its values if need be. */
-bool weight_bind(weight *w, const kn_tensor *wanted, kn_error *error);
+/* Fixes an entry as a variable of the wanted type and shape, converting its values if need be. Other runners may be
+ * reading it meanwhile. */
+bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool writes, kn_error *error);
 
 /* Like kn_weights_set for `lender`'s tensor `source`, but with no copy until one is needed. While a set has borrowers,
  * its tensors may not change. */

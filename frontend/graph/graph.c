@@ -41,7 +41,9 @@ kn_shape kn_shape_of(kn_value x) { return x ? ir_describe(NULL, x).shape : KN_SC
 
 const char *kn_name_of(kn_value x) { return x && ir_kind(x) == IR_SOURCE ? x->name : NULL; }
 
-bool kn_is_trained(kn_value x) { return x && x->op == IR_PARAMETER && !ir_find_variable(x->graph, x->name)->untrained; }
+bool kn_is_trained(kn_value x) {
+    return x && x->op == IR_PARAMETER && dtype_is_inexact(x->dtype) && !ir_find_variable(x->graph, x->name)->untrained;
+}
 
 int64_t kn_dim(kn_value x, int axis) {
     return x && axis >= -x->rank && axis < x->rank ? x->shape[axis < 0 ? axis + x->rank : axis] : 0;

@@ -63,7 +63,7 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
     EACH (v, s->variables[kind]) {
         weight *w = names_get(&set->by_name, v->tensor.name);
         kn_free(table[v_at]);
-        ok = ok && (v->placed.frozen || weight_make_own(set, w, error)) && weight_bind(w, &v->tensor, error);
+        ok = ok && weight_bind(set, w, &v->tensor, !v->placed.frozen, error);
         table[v_at] = ok ? (void *)w->tensor.data : NULL;
     }
     runner->bound_moves[kind] = atomic_load(&set->moves);

@@ -86,6 +86,50 @@ static void copies_of_a_graph_keep_it_untrained(void **state) {
     }
 }
 
+static void integers_are_never_trained(void **state) {
+    (void)state;
+    kn_graph *g = product();
+    assert_false(kn_is_trained(kn_loaded_parameter(g, "quantised", KN_I8, KN_SHAPE(2))));
+    int count;
+    kn_value gradients[3];
+    const kn_value *trained = kn_select_parameters(g, NULL, &count);
+    kn_grads(kn_graph_find(g, KN_OUTPUTS, "y"), count, trained, gradients);
+    EXPECT_OK(kn_graph_ok(g, &why));
+    assert_int_equal(count, 1);
+    kn_graph_free(g);
+}
+
+enum { MAPPED_COUNT = 1 << 18 };
+
+/* Stands for another thread, which makes a runner while this one is in the middle of a run. */
+static bool make_training_runner(const kn_tensor *value, void *weights) {
+    (void)value;
+    kn_graph *g = kn_graph_new();
+    kn_add_assign(kn_loaded_parameter(g, "w", KN_F32, KN_SHAPE(MAPPED_COUNT)), kn_scalar(g, 1));
+    kn_runner_free(runner_for(g, REFERENCE, weights, NULL));
+    return true;
+}
+
+static void a_training_runner_may_be_made_during_a_run(void **state) {
+    (void)state;
+    static float w[MAPPED_COUNT] = {5};
+    EXPECT_OK(kn_tensors_save(1, &(kn_tensor){"w", KN_F32, KN_SHAPE(MAPPED_COUNT), w}, "w.safetensors", &why));
+    kn_weights *weights = loaded_set("w.safetensors");
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_tap(kn_input(g, "x", KN_F32, KN_SHAPE(2)), "x");
+    kn_output("y", kn_add(x, kn_narrow(kn_loaded_parameter(g, "w", KN_F32, KN_SHAPE(MAPPED_COUNT)), 0, 0, 2)));
+    kn_compile_options options = KN_COMPILE_DEFAULTS;
+    options.tap = make_training_runner;
+    options.tap_context = weights;
+    kn_program *program = kn_compile(g, &options, &why);
+    kn_runner *runner = kn_runner_new(program, weights, &why);
+    for (int run = 0; run < 2; run++) assert_float_equal(first_output(runner), 6, 0);
+    kn_runner_free(runner);
+    kn_program_free(program);
+    kn_graph_free(g);
+    kn_weights_free(weights);
+}
+
 static kn_weights *set_with(const char *name) {
     kn_weights *set = kn_weights_new(0);
     EXPECT_OK(kn_weights_set(set, &(kn_tensor){name, KN_F32, KN_SCALAR, &(float){2}}, &why));
@@ -130,6 +174,8 @@ int main(void) {
         cmocka_unit_test(running_statistics_go_with_the_weights),
         cmocka_unit_test(no_optimizer_moves_an_untrained_parameter),
         cmocka_unit_test(copies_of_a_graph_keep_it_untrained),
+        cmocka_unit_test(integers_are_never_trained),
+        cmocka_unit_test(a_training_runner_may_be_made_during_a_run),
         cmocka_unit_test(misnamed_weights_are_noticed),
     };
     return RUN_IN_SCRATCH(tests);

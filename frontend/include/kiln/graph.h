@@ -36,7 +36,7 @@ KN_API kn_dtype kn_dtype_of(kn_value x);
 KN_API kn_shape kn_shape_of(kn_value x);
 /* The full name of an input or a variable, which the graph owns; NULL for any other value. */
 KN_API const char *kn_name_of(kn_value x);
-/* Whether x is a parameter, other than one from kn_untrained_parameter. */
+/* Whether x is a floating or complex parameter, other than one from kn_untrained_parameter. */
 KN_API bool kn_is_trained(kn_value x);
 /* The size of one axis, counted from the end if negative; 0 if there is no such axis. */
 KN_API int64_t kn_dim(kn_value x, int axis);

@@ -28,10 +28,10 @@ static void check_list(ir_graph *g, int count, const kn_value *list) {
     for (int i = 0; i < count && !ir_failed(g); i++) {
         if (!list[i] || list[i]->graph != g || list[i]->op != IR_PARAMETER)
             ir_fail(g, "value %d of the list is not a parameter of this graph", i);
-        else if (!kn_is_trained(list[i]))
-            ir_fail(g, "\"%s\" is an untrained parameter", list[i]->name);
         else if (!dtype_is_inexact(list[i]->dtype))
             ir_fail(g, "\"%s\" is %s, and so cannot be trained", list[i]->name, IR_TYPE(list[i]));
+        else if (!kn_is_trained(list[i]))
+            ir_fail(g, "\"%s\" is an untrained parameter", list[i]->name);
         else if (is_listed(list[i], i, list))
             ir_fail(g, "\"%s\" is listed twice", list[i]->name);
     }
@@ -94,8 +94,7 @@ static void select_parameters(optimizer *o) {
         options->pattern || !options->parameter_count ? kn_select_parameters(o->graph, options->pattern, &count) : NULL;
     for (int i = 0; i < options->parameter_count; i++) o->parameters[o->count++] = options->parameters[i];
     for (int i = 0; i < count; i++)
-        if (dtype_is_inexact(matching[i]->dtype) &&
-            !is_listed(matching[i], options->parameter_count, options->parameters))
+        if (!is_listed(matching[i], options->parameter_count, options->parameters))
             o->parameters[o->count++] = matching[i];
 }
 
