@@ -109,6 +109,7 @@ void extract_graph(ir_graph *g, void *context) {
     const extraction *x = context;
     extractor e = {.streams = {.arena = &g->scratch}, .keeps_taps = x->tap != NULL};
     ir_rewriter r = ir_rewriter_for(g, copy_node, &e, true);
+    EACH (known, x->source->externs) ir_add_extern(g, known);
     if (x->initial_of) {
         extract_initial(&r, x->initial_of);
         check_extracted(g);
@@ -117,7 +118,6 @@ void extract_graph(ir_graph *g, void *context) {
     ir_list roots = ir_roots(&g->scratch, x->source);
     number_streams(&e, roots.count, roots.items);
     EACH (input, x->source->inputs) ir_rewrite(&r, input);
-    EACH (known, x->source->externs) ir_add_extern(g, known);
     if (x->tap) ir_add_extern(g, (ir_extern){TAP_SYMBOL, x->tap, NULL});
     for (int i = 0; x->outputs && i < x->output_count; i++) {
         ir_node *value = x->outputs[i] ? names_get(&x->source->outputs_by_name, x->outputs[i]) : NULL;

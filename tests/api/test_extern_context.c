@@ -44,6 +44,29 @@ static void the_function_gets_it(void **state) {
     expect_from_1(runner_for(g, FUSED, NULL, NULL), 3);
 }
 
+static kn_graph *starting_shifted(float *amount) {
+    kn_graph *g = kn_graph_new();
+    kn_value w = kn_parameter("w", shifted(kn_ones(g, KN_F32, KN_SCALAR), amount));
+    kn_output("y", kn_add(kn_input(g, "x", KN_F32, KN_SCALAR), w));
+    return g;
+}
+
+static void an_initialiser_may_call_it(void **state) {
+    (void)state;
+    const setting ways[] = {REFERENCE, EAGER, FUSED};
+    float amount = 2;
+    for (int i = 0; i < COUNT_OF(ways); i++)
+        expect_from_1(runner_for(starting_shifted(&amount), ways[i], NULL, NULL), 4);
+    kn_graph *g = starting_shifted(&amount);
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.weights_path = "w.safetensors";
+    EXPECT_OK(kn_export(g, "m.o", &options, &why));
+    kn_weights *saved = loaded_set("w.safetensors");
+    expect_tensor(saved, (kn_tensor){"w", KN_F32, KN_SCALAR, &(float){3}});
+    kn_weights_free(saved);
+    kn_graph_free(g);
+}
+
 static void cached_code_serves_any_context(void **state) {
     (void)state;
     float amounts[] = {2, 5};
@@ -72,8 +95,8 @@ static void a_name_has_one_context(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_function_gets_it),
-                                       cmocka_unit_test(cached_code_serves_any_context),
-                                       cmocka_unit_test(a_name_has_one_context)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_function_gets_it), cmocka_unit_test(an_initialiser_may_call_it),
+        cmocka_unit_test(cached_code_serves_any_context), cmocka_unit_test(a_name_has_one_context)};
     return RUN_IN_SCRATCH(tests);
 }
