@@ -29,6 +29,8 @@ static void move_definitions(ir_rewriter *r, const ir_graph *source) {
     }
     EACH (v, source->variables) {
         ir_variable *own = moved(r, v);
+        if (v->initial && own->initial && v->untrained != own->untrained)
+            ir_fail(g, "\"%s\" is declared both as a trained parameter and as an untrained one", own->node->name);
         if (v->initial && !own->initial) own->initial = ir_rewrite(r, v->initial);
         own->untrained |= v->untrained;
         if (own->aliases.count) continue;

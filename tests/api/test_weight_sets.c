@@ -67,6 +67,12 @@ static void no_optimizer_moves_an_untrained_parameter(void **state) {
     g = product();
     kn_parameter("fixed", kn_ones(g, KN_F32, KN_SCALAR));
     expect_refusal(g, "both as a trained parameter and as an untrained one");
+    kn_graph *callee = product();
+    g = kn_graph_new();
+    kn_value x = kn_mul(kn_input(g, "x", KN_F32, KN_SHAPE(2)), kn_parameter("fixed", kn_ones(g, KN_F32, KN_SCALAR)));
+    kn_call(g, callee, 1, &x, NULL);
+    kn_graph_free(callee);
+    expect_refusal(g, "both as a trained parameter and as an untrained one");
 }
 
 static void copies_of_a_graph_keep_it_untrained(void **state) {

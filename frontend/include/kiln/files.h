@@ -34,7 +34,8 @@ KN_API bool kn_graph_set_extern(kn_graph *graph, const char *name, kn_extern_fun
 /* Applies another graph to values of this one: `inputs` has one for each of the callee's inputs, of its type and shape.
  * Returns the first output, and writes all to `outputs` unless that is NULL. The callee's variables become this
  * graph's, named within the current scope, with their initialisers, stored weights and assignments. Calling twice in
- * one scope shares them. The callee is not changed and may be freed afterwards. */
+ * one scope shares them, and so is an error if the callee assigns any, as a training batch norm does. The callee is not
+ * changed and may be freed afterwards. */
 KN_API kn_value kn_call(kn_graph *graph, const kn_graph *callee, int input_count, const kn_value *inputs,
                         kn_value *outputs);
 
