@@ -1,3 +1,4 @@
+/* The library's version, as text. */
 #include "kiln/runtime.h"
 
 #define QUOTED(number) #number

@@ -1,3 +1,4 @@
+/* The model that both the export and the JIT train. */
 #pragma once
 #include <kiln/kiln.h>
 

@@ -1,3 +1,4 @@
+/* A clock and a progress bar for the examples. */
 #pragma once
 
 /* Seconds on a steady clock. */

@@ -1,3 +1,4 @@
+/* The part of kn_available_cores that reads files, apart so that a test can give it others. */
 #pragma once
 
 /* The tightest CPU quota, in whole cores, of the control groups that `membership` (as /proc/self/cgroup) names under

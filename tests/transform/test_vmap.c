@@ -1,3 +1,4 @@
+/* kn_vmap: its axes, gradients, loops, random numbers and refusals. */
 #include "tests/transform/pairs.h"
 
 static void product_and_shared(const kn_value *in, kn_value *out, void *context) {

@@ -1,3 +1,4 @@
+/* Runs the model that kiln_add_model exported, on the installed runtime library's pool. */
 #include "affine.h"
 #include <kiln/runtime.h>
 #include <stdlib.h>

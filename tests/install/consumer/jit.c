@@ -1,3 +1,4 @@
+/* Compiles and runs 2x + 1 with the installed library, and saves the graph if given a path. */
 #include <kiln/kiln.h>
 #include <stdio.h>
 
