@@ -99,6 +99,13 @@ static void feed(scan_parts *s, ir_node *outer, ir_node *inner) {
     push_node(&s->arguments, inner);
 }
 
+/* Never a maximum or minimum. Its gradient looks for it among the operand's elements, and those, computed again, may
+ * round otherwise: a multiply-add that is fused in one body need not be in the other. */
+static bool is_worth_saving(const ir_node *x) {
+    if (x->op == IR_REDUCE) return x->attrs[0] != IR_MAX && x->attrs[0] != IR_MIN;
+    return x->op == IR_CONTRACT || ir_ops[x->op].cost >= CYCLES_WORTH_SAVING;
+}
+
 /* The forward body's values that the backward body reads and should not compute again. */
 static ir_list find_saved(const ir_node *n, ir_list backward_results) {
     ir_graph *g = n->graph;
@@ -107,8 +114,7 @@ static ir_list find_saved(const ir_node *n, ir_list backward_results) {
     ir_map worthwhile = {.arena = &g->scratch};
     for (int i = 0; i < carry_count(n); i++) ir_map_put(&worthwhile, body->arguments[i], g);
     EACH (x, d.nodes)
-        if (varies(&d, x) && (x->op == IR_CONTRACT || x->op == IR_REDUCE || ir_ops[x->op].cost >= CYCLES_WORTH_SAVING))
-            ir_map_put(&worthwhile, x, g);
+        if (varies(&d, x) && is_worth_saving(x)) ir_map_put(&worthwhile, x, g);
     ir_list backward = ir_walk(&g->scratch, backward_results.count, backward_results.items, &worthwhile), saved = {0};
     EACH (x, backward)
         for (int i = 0; i < x->operand_count; i++) {

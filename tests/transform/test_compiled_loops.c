@@ -1,4 +1,4 @@
-/* What loops cost to compile, and what an entry leaves out. */
+/* What loops cost to compile, what an entry leaves out, and what a backward loop computes again. */
 #include "examples/lstm/model.h"
 #include "tests/transform/pairs.h"
 
@@ -64,10 +64,32 @@ static void the_cost_alone_leaves_the_backward_pass_out(void **state) {
     kn_graph_free(g);
 }
 
+/* The product has a second use, so only the backward loop fuses it with the sum. */
+static void scale_by_largest(const kn_value *in, kn_value *out, void *offsets) {
+    out[1] = kn_mul(in[0], in[0]);
+    out[0] = kn_tanh(kn_mul(in[0], kn_max_over(kn_add(out[1], offsets), KN_AXES(-1), true)));
+}
+
+/* The backward loop computes the operand again, and has to find the maximum in it. */
+static void a_maximum_in_a_loop_keeps_its_gradient(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value x = any_input(g, KN_F32, KN_SHAPE(8, 2)), y[2];
+    kn_scan_options options = KN_SCAN_DEFAULTS;
+    options.carry_count = options.stacked_count = 1;
+    options.carries = &x;
+    options.length = 2;
+    kn_scan(g, scale_by_largest, any_input(g, KN_F32, KN_SHAPE(8, 2)), &options, y);
+    kn_output("products", y[1]);
+    kn_output("gradient", kn_grad(kn_sum(y[0]), x));
+    expect_modes_agree(g, 1e-5);
+}
+
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_code_of_a_scan_does_not_grow_with_its_length),
                                        cmocka_unit_test(the_code_of_a_while_loop_does_not_grow_with_its_bound),
+                                       cmocka_unit_test(a_maximum_in_a_loop_keeps_its_gradient),
                                        cmocka_unit_test(the_cost_alone_leaves_the_backward_pass_out)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
