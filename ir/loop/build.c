@@ -107,8 +107,19 @@ static lir_value fold(lir_function *f, lir_op op, lir_value a, lir_value b) {
     return op == LIR_LT || op == LIR_EQ ? lir_number(f, KN_BOOL, op == LIR_LT ? x < y : x == y) : 0;
 }
 
+/* LLVM 19 can drop the |.| from 0 < |x|, 0 <= |x| and |x| <= 0, where that chooses between the two and meets another
+ * test of x. It finds |x| in many spellings, so any y is compared as y + y: that has y's sign, and hides the pattern.
+ */
+static lir_value against_zero(lir_function *f, lir_value y, lir_value other) {
+    const lir_instruction *zero = &f->code.items[other];
+    bool at_risk = dtype_is_float(zero->dtype) && zero->op == LIR_CONSTANT && zero->number.f == 0;
+    return at_risk ? lanewise(f, LIR_ADD, lir_dtype(f, y), y, y, 0) : y;
+}
+
 lir_value lir_binary(lir_function *f, lir_op op, lir_value a, lir_value b) {
     assert(lir_dtype(f, a) == lir_dtype(f, b));
+    if (op == LIR_LE) a = against_zero(f, a, b);
+    if (op == LIR_LT || op == LIR_LE) b = against_zero(f, b, a);
     lir_value folded = fold(f, op, a, b);
     return folded ? folded : lanewise(f, op, op >= LIR_EQ && op <= LIR_LE ? KN_BOOL : lir_dtype(f, a), a, b, 0);
 }

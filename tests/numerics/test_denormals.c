@@ -1,5 +1,5 @@
 /* Subnormals are kept unless the option says otherwise, and the caller's floating-point mode is left alone. */
-#include "frontend/program/float_mode.h"
+#include "runtime/host/float_mode.h"
 #include "tests/program/programs.h"
 #include <float.h>
 
