@@ -1,10 +1,10 @@
 /* From graphs to a module of loop IR. The JIT, export and kn_show all start here. */
 #pragma once
 #include "codegen/codegen.h"
-#include "frontend/program/float_mode.h"
 #include "kiln/debug.h"
 #include "passes/kernel/planner.h"
 #include "passes/lower/lower.h"
+#include "runtime/host/float_mode.h"
 #include "runtime/weights.h"
 
 typedef LIST(kn_tensor) tensor_list;

@@ -1,8 +1,8 @@
 /* Running an entry. The usual path only reads a few counters and calls the code. */
-#include "frontend/program/float_mode.h"
 #include "frontend/program/inspect/inspect.h"
 #include "frontend/program/program.h"
 #include "ir/reference/reference.h"
+#include "runtime/host/float_mode.h"
 #include "runtime/host/threads.h"
 
 bool runner_call(const kn_runner *runner, entry_function function, const void *const *inputs, void *const *outputs,

@@ -1,4 +1,4 @@
-#include "frontend/program/float_mode.h"
+#include "runtime/host/float_mode.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>

@@ -1,8 +1,8 @@
 /* The process's one thread pool. Workers spin briefly after a job and then sleep on a futex. Each starts on its own
  * share of the tasks, so the same data returns to the same core, and then helps with the others' shares. */
+#include "runtime/host/float_mode.h"
 #include "runtime/host/threads.h"
 #include "runtime/memory.h"
-#include <fenv.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -72,7 +72,7 @@ static unsigned await_change(unsigned seen, int *spins) {
 static void *helper_main(void *own_share) {
     size_t worker = (size_t)((share *)own_share - pool.shares);
     unsigned epoch = 0;
-    fesetenv(FE_DFL_ENV); /* not whatever the thread that started this one had */
+    enter_float_mode(false); /* not whatever the thread that started this one had */
     for (int spins = 0;;) {
         epoch = await_change(epoch, &spins);
         if (epoch % 2 == 0) continue;
