@@ -5,6 +5,8 @@
 
 enum { TRIES = 9, STEPS = 1 << 20, CHAINS = 12, PIECE_BYTES = 1 << 14, LINE_BYTES = 64 };
 
+#define LEAST_SECONDS 0.1 /* a thread that has just started may share its core for a while */
+
 /* Enough independent multiply-adds to fill the pipeline. The empty asm keeps each in a register, and in the loop. */
 #define DEFINE_CHAINS(name, bytes, constraint)                                                                         \
     static void name(void *data, size_t task, size_t worker) {                                                         \
@@ -29,7 +31,8 @@ DEFINE_CHAINS(chains_of_4, 16, "+w")
     static double best_seconds(kn_task task, void *data) {
     kn_parallel pool = kn_thread_pool(0);
     double best = 1e9;
-    for (int i = 0; i < TRIES; i++) {
+    double until = now() + LEAST_SECONDS;
+    for (int i = 0; i < TRIES || now() < until; i++) {
         double began = now();
         pool.run(&pool, task, data, pool.workers);
         double spent = now() - began;
