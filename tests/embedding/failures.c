@@ -4,7 +4,7 @@
 #include <execinfo.h>
 #include <limits.h>
 
-enum { MOST_CALLERS = 32, OWN_FRAMES = 2, PLACE_SLOTS = 1 << 20, MOST_TURNS = 1 << 18, GARBAGE = 0xf7 };
+enum { MOST_CALLERS = 32, MOST_OWN_FRAMES = 4, PLACE_SLOTS = 1 << 20, MOST_TURNS = 1 << 18, GARBAGE = 0xf7 };
 
 static int frame_count;
 static bool also_for_good, recording;
@@ -16,10 +16,16 @@ static uint64_t places[PLACE_SLOTS]; /* hashes of the call stacks so far */
 static long turns[MOST_TURNS];       /* the requests of this scenario that came from new places */
 static int turn_count, place_count;
 
-static void record(long request) {
-    void *frames[OWN_FRAMES + MOST_CALLERS];
+/* Callers are counted from the one that asked the allocator, since inlining and sanitizers change what lies above it.
+ */
+static void record(long request, const void *asker) {
+    void *frames[MOST_OWN_FRAMES + MOST_CALLERS];
+    int found = backtrace(frames, MOST_OWN_FRAMES + frame_count), own = 0;
+    while (own < found && frames[own] != asker) own++;
+    if (own == found) abort();
     uint64_t place =
-        hash_bytes(HASH_START, (void *)frames, (size_t)backtrace(frames, frame_count) * sizeof *frames) | 1;
+        hash_bytes(HASH_START, (void *)(frames + own), (size_t)min64(found - own, 1 + frame_count) * sizeof *frames) |
+        1;
     pthread_mutex_lock(&recorder);
     size_t slot = (place >> 1) % PLACE_SLOTS;
     while (places[slot] && places[slot] != place) slot = (slot + 1) % PLACE_SLOTS;
@@ -34,7 +40,7 @@ static void record(long request) {
 static void *allocate(void *context, size_t bytes, size_t alignment) {
     (void)context;
     long request = requests++;
-    if (recording) record(request);
+    if (recording) record(request, __builtin_return_address(0));
     if (request >= first_failing && request <= last_failing) return NULL;
     /* posix_memalign would take most of the test's time. */
     char *block = malloc(bytes + alignment), *memory = block + alignment - (uintptr_t)block % alignment;
@@ -50,7 +56,7 @@ static void release(void *context, void *memory) {
 }
 
 void prepare_failures(int callers, bool for_good) {
-    frame_count = OWN_FRAMES + (int)min64(callers, MOST_CALLERS);
+    frame_count = (int)min64(callers, MOST_CALLERS);
     also_for_good = for_good;
     arenas_allocate_singly = true;
     kn_set_allocator(&(kn_allocator){allocate, release, NULL});
