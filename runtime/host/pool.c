@@ -69,10 +69,13 @@ static unsigned await_change(unsigned seen, int *spins) {
     return epoch;
 }
 
+static atomic_bool helper_has_started;
+
 static void *helper_main(void *own_share) {
     size_t worker = (size_t)((share *)own_share - pool.shares);
     unsigned epoch = 0;
     enter_float_mode(false); /* not whatever the thread that started this one had */
+    atomic_store(&helper_has_started, true);
     for (int spins = 0;;) {
         epoch = await_change(epoch, &spins);
         if (epoch % 2 == 0) continue;
@@ -100,6 +103,8 @@ static void start_helpers(size_t workers) {
     pthread_t thread;
     while (pool.helpers + 1 < workers && thread_start(&thread, helper_main, &pool.shares[pool.helpers + 1])) {
         pthread_detach(thread);
+        /* A thread that is starting may hold an allocator's lock, which a child forked then would never get. */
+        while (!atomic_exchange(&helper_has_started, false)) sched_yield();
         pool.helpers++;
     }
 }
