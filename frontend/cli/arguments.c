@@ -85,6 +85,8 @@ static const option options[] = {
     {"dot", 0, SHOW, FLAG, AT(dot), NULL, "draw the graph with its fusion groups, for Graphviz"},
     {"parameters", 0, SHOW, FLAG, AT(parameters), NULL, "list the inputs, outputs, parameters and states"},
     {"weights", 0, ALL & ~CHECK, LIST, AT(weights), "FILE", "values for the parameters: safetensors or a checkpoint"},
+    {"partial-weights", 0, ALL & ~CHECK, FLAG, AT(partial_weights), NULL,
+     "parameters that --weights lacks keep the model's values"},
     {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
     {"threads", 0, ALL, POSITIVE, AT(threads), "N", "(default: the available cores)"},
@@ -181,6 +183,7 @@ static void store_option(arguments *a, const option *o, const char *text) {
             fail_usage(a, "--%s takes a whole number from 1 to %d, not \"%s\"", o->name, INT32_MAX, text);
         break;
     case SEED:
+        a->has_seed = true;
         if (!parse_whole(text, 0, UINT64_MAX, field))
             fail_usage(a, "--%s takes a whole number, 0 or more, not \"%s\"", o->name, text);
         break;

@@ -1,11 +1,10 @@
 /* What the commands share. The program uses Kiln's public API alone. */
 #pragma once
-#include "kiln/kiln.h"
+#include "frontend/cli/arguments.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 enum { EXIT_USAGE = 2 };
@@ -41,35 +40,6 @@ void require_writable(const char *path);
 bool same_file(const char *a, const char *b);
 /* SplitMix64. */
 uint64_t next_random(uint64_t *state);
-
-/* ---- arguments.c ---- */
-
-typedef struct strings {
-    int count;
-    const char **at;
-} strings;
-
-/* The values of options that are one of some words count from 1 in the order that the help gives; 0 is unset. */
-enum { OPTIMIZER_SGD = 1, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
-enum { LOSS_CROSS_ENTROPY = 1, LOSS_BCE, LOSS_MSE };
-
-typedef struct arguments {
-    const struct command *command;
-    strings operands, inputs, weights, dims, entries, wrt, data, validate;
-    const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
-    int optimizer, loss, stage, mode, matmul;
-    double rate, momentum, decay, clip;    /* NaN if unset */
-    int64_t batch, epochs, steps, threads; /* 0 if unset */
-    uint64_t seed;
-    bool embed_weights, data_parallel, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
-} arguments;
-
-/* Ends the process after --help, --version or bad usage. */
-arguments parse_arguments(int argc, char **argv);
-int run_command(const arguments *a);
-_Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LIKE(2);
-/* Reads NAME=N. False if the text has another form. */
-bool parse_dimension(const char *text, kn_onnx_dim *dimension);
 
 /* ---- elements.c ---- */
 
@@ -146,19 +116,6 @@ kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs,
 void store_weights(kn_graph *g, const kn_weights *weights);
 /* Copies the tensors that are named like the graph's states, and says how many there were. */
 int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to);
-
-/* ---- objective.c: losses and optimizers, added to a loaded graph ---- */
-
-kn_value find_output(kn_graph *g, const char *name);
-/* The input for --label: the model's own, or a new one that fits `prediction` and `example`, which may be NULL. */
-kn_value label_input(const arguments *a, kn_value prediction, const kn_tensor *example);
-/* The mean of --loss over the batch. */
-kn_value add_loss(const arguments *a, kn_value prediction, kn_value label);
-/* The share of the predictions that are right, or NULL if these are not scores and classes. */
-kn_value add_accuracy(int loss, kn_value prediction, kn_value label);
-/* All --wrt options as one pattern, or NULL. */
-const char *wrt_pattern(const arguments *a);
-void add_optimizer(const arguments *a, kn_value loss);
 
 /* ---- commands/. Each returns the exit status. ---- */
 

@@ -1,5 +1,5 @@
 /* Losses, accuracy and optimizers, added to a loaded graph. */
-#include "frontend/cli/cli.h"
+#include "frontend/cli/objective.h"
 #include <math.h>
 
 static const char *value_text(kn_value x) { return type_text(kn_dtype_of(x), kn_shape_of(x)); }

@@ -1,5 +1,6 @@
-# What a release has promised. The first two files are checked by being compiled.
-add_library(released_interface OBJECT functions.c layouts.c)
+# What a release has promised. The interface is checked by being compiled.
+file(GLOB interface CONFIGURE_DEPENDS functions*.c layouts*.c)
+add_library(released_interface OBJECT ${interface})
 target_link_libraries(released_interface PRIVATE kiln)
 add_test(NAME released_symbols
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh $<TARGET_FILE:kiln> $<TARGET_FILE:kiln_runtime>)

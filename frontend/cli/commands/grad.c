@@ -1,5 +1,5 @@
 /* `kiln grad`: from a model to a .kiln model that also has gradients, or an optimizer's updates. */
-#include "frontend/cli/cli.h"
+#include "frontend/cli/objective.h"
 
 /* Each glob has to match something, since a typing mistake would otherwise leave gradients out unnoticed. */
 static void require_matches(kn_graph *g, const char *pattern, int count, const kn_value *candidates) {

@@ -1,6 +1,6 @@
 /* What `kiln train` is made of: the data, an entry for each batch size, and the loop. */
 #pragma once
-#include "frontend/cli/cli.h"
+#include "frontend/cli/objective.h"
 
 #define RANDOM_STATE "random.state" /* a seed, and the number of runs so far */
 

@@ -205,6 +205,15 @@ static ir_node *triangle(onnx_op *o) {
     return ir_select(upper ? apply(IR_LE, k, diagonal) : apply(IR_LE, diagonal, k), x, ir_like(x, 0));
 }
 
+static ir_node *shape_of(onnx_op *o) {
+    int rank = o->in[0]->rank;
+    int64_t ends[] = {int_attribute(o, "start", 0), int_attribute(o, "end", rank)};
+    for (int i = 0; i < 2; i++) ends[i] = max64(0, min64(ends[i] < 0 ? ends[i] + rank : ends[i], rank));
+    return index_list(o, max64(0, ends[1] - ends[0]), o->in[0]->shape + ends[0]);
+}
+
+static ir_node *size_of(onnx_op *o) { return ir_constant(o->g, KN_I64, IR_NO_DIMS, &o->in[0]->size); }
+
 const onnx_rule onnx_shape_rules[] = {
     {"CenterCropPad", 18, "XS", AS_GIVEN, center_crop_pad, 0, "axes"},
     {"Concat", 4, "X*", AS_GIVEN, concat, 0, "axis"},
@@ -214,6 +223,8 @@ const onnx_rule onnx_shape_rules[] = {
     {"Identity", 1, "X", AS_GIVEN, identity, 0, ""},
     {"Pad", 2, "Xsss", AS_GIVEN, pad, 0, "mode=constant|reflect|edge|wrap pads <11 value"},
     {"Reshape", 5, "XS", AS_GIVEN, reshape, 0, "allowzero?"},
+    {"Shape", 1, "X", AS_GIVEN, shape_of, 0, "start end"},
+    {"Size", 1, "X", AS_GIVEN, size_of, 0, ""},
     {"Slice", 1, "Xssss", AS_GIVEN, slice, 0, "starts ends axes"},
     {"SpaceToDepth", 1, "X", AS_GIVEN, space_to_depth, 0, "blocksize mode=DCR|CRD"},
     {"Split", 2, "Xs", AS_GIVEN, split, 0, "axis split num_outputs"},

@@ -1,4 +1,4 @@
-/* Ops that make values from attributes and shapes. */
+/* Ops that make values from attributes and settings. */
 #include "frontend/onnx/ops/op.h"
 #include <math.h>
 
@@ -26,15 +26,6 @@ static ir_node *constant_of_shape(onnx_op *o) {
     ir_node *value = a ? lone(o, tensor_constant(o, a)) : ir_full(o->g, KN_F32, IR_NO_DIMS, 0);
     return ir_broadcast(value, dims_of_list(o, integers_of(o, o->in[0])));
 }
-
-static ir_node *shape(onnx_op *o) {
-    int rank = o->in[0]->rank;
-    int64_t ends[] = {int_attribute(o, "start", 0), int_attribute(o, "end", rank)};
-    for (int i = 0; i < 2; i++) ends[i] = max64(0, min64(ends[i] < 0 ? ends[i] + rank : ends[i], rank));
-    return index_list(o, max64(0, ends[1] - ends[0]), o->in[0]->shape + ends[0]);
-}
-
-static ir_node *size(onnx_op *o) { return ir_constant(o->g, KN_I64, IR_NO_DIMS, &o->in[0]->size); }
 
 static int64_t range_length(onnx_op *o) {
     if (real_of(o, o->in[2]) == 0) invalid(o, "the step is 0");
@@ -85,6 +76,4 @@ const onnx_rule onnx_source_rules[] = {
     {"HammingWindow", 17, "S", AS_GIVEN, cosine_window, HAMMING, "output_datatype: periodic? >=29 alpha beta"},
     {"HannWindow", 17, "S", AS_GIVEN, cosine_window, HANN, "output_datatype: periodic?"},
     {"Range", 11, "SSS", ON_NUMBERS, range, 0, "stash_type:"},
-    {"Shape", 1, "X", AS_GIVEN, shape, 0, "start end"},
-    {"Size", 1, "X", AS_GIVEN, size, 0, ""},
     {0}};

@@ -1,0 +1,33 @@
+/* The command line, parsed. */
+#pragma once
+#include "kiln/kiln.h"
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+typedef struct strings {
+    int count;
+    const char **at;
+} strings;
+
+/* The values of options that are one of some words count from 1 in the order that the help gives; 0 is unset. */
+enum { OPTIMIZER_SGD = 1, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
+enum { LOSS_CROSS_ENTROPY = 1, LOSS_BCE, LOSS_MSE };
+
+typedef struct arguments {
+    const struct command *command;
+    strings operands, inputs, weights, dims, entries, wrt, data, validate;
+    const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
+    int optimizer, loss, stage, mode, matmul;
+    double rate, momentum, decay, clip;    /* NaN if unset */
+    int64_t batch, epochs, steps, threads; /* 0 if unset */
+    uint64_t seed;
+    bool has_seed, partial_weights;
+    bool embed_weights, data_parallel, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
+} arguments;
+
+/* Ends the process after --help, --version or bad usage. */
+arguments parse_arguments(int argc, char **argv);
+int run_command(const arguments *a);
+_Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LIKE(2);
+/* Reads NAME=N. False if the text has another form. */
+bool parse_dimension(const char *text, kn_onnx_dim *dimension);
