@@ -149,7 +149,7 @@ static void add_typed(wrapper *w, const exported_entry *entry, int indexed) {
     kn_dtype parameters[1 + MOST_TYPED_ARGUMENTS];
     lir_value buffers[1 + MOST_TYPED_ARGUMENTS];
     int count = entry->arguments.count;
-    for (int i = 0; i <= count; i++) {
+    for (int i = 0; i < COUNT_OF(parameters); i++) {
         parameters[i] = LIR_POINTER;
         buffers[i] = INSTANCE + 1 + i;
     }

@@ -27,8 +27,10 @@ typedef struct kn_export_options {
     bool embed_weights;
     /* If not NULL, the weights are also saved there as safetensors, for kn_block_load. */
     const char *weights_path;
+    /* `weights` is meant to replace only some of the values that came with the graph, whatever else it holds. */
+    bool partial_weights;
 } kn_export_options;
-#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL}
+#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL, false}
 
 /* Writes the object to `path`, such as "out/model.o", and its header beside it, "out/model.h". The graph becomes the
  * function model_run. Each file is replaced atomically, and only once all are complete. */

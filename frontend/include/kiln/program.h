@@ -115,8 +115,9 @@ typedef struct kn_runner_options {
     bool require_weights; /* a parameter that neither the set nor the graph has is an error, and not initialised */
     const kn_parallel *parallel; /* the caller's own parallel-for, instead of the pool; it is copied */
     kn_weights *state;           /* to share with other runners, or to resume from; NULL for a fresh one */
+    bool partial_weights;        /* the set is meant to give only some parameters, whatever else it holds */
 } kn_runner_options;
-#define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, false, NULL, NULL}
+#define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, false, NULL, NULL, false}
 
 /* Initialises the parameters that `weights` lacks, and checks the others. NULL stands for a new set with seed 0.
  * With weights from a file, the option `require_weights` catches a name that does not match. */
