@@ -48,7 +48,7 @@ in the running process, or as an object file that needs no runtime.")
     set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
     set(CPACK_DEB_COMPONENT_INSTALL ON) # kiln-mpi is a package of its own, so that kiln does not depend on MPI
     set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_NAME kiln)
-    set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_SUGGESTS "libopenblas-dev, libjansson-dev, kiln-mpi")
+    set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_SUGGESTS "libopenblas-dev, libjansson-dev, zlib1g-dev, kiln-mpi")
     set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "kiln (= ${PROJECT_VERSION})")
     include(CPack)
 endif()

@@ -64,6 +64,6 @@ case $way in
         git -C repository add .
         git -C repository -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm Kiln
         build_consumer -DKILN_GIT_URL="file://$work/repository"
-        expect "$(grep -ciE '^(cmocka|zlib)_' out/CMakeCache.txt)" 0
+        expect "$(grep -ciE '^cmocka_' out/CMakeCache.txt)" 0
         ;;
 esac
