@@ -3,6 +3,7 @@
 #include "runtime/dtype.h"
 #include "runtime/weights.h"
 #include <string.h>
+#include <time.h>
 
 static bool describe_slot(const void *block, const kn_slot *slot, kn_tensor *t, kn_error *error) {
     if (!block && slot->bytes) return error_set(error, KN_ERROR_INVALID, "the block is NULL");
@@ -18,6 +19,18 @@ static bool have_both(const kn_slot *table, const kn_weights *set, kn_error *err
     return table || error_set(error, KN_ERROR_INVALID, "the table is NULL");
 }
 
+/* The table's last row places a stamp of two words, which the model checks before a run: its own mark, and a number
+ * that tells this filling from any earlier one. Tables that users write have none. */
+static void stamp(void *block, const kn_slot *row) {
+    static atomic_uint_fast64_t fillings;
+    while (row->name) row++;
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    uint64_t words[2] = {(uint64_t)row->dims[0],
+                         (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec + atomic_fetch_add(&fillings, 1)};
+    if (block && row->bytes == sizeof words) memcpy((char *)block + row->offset, words, sizeof words);
+}
+
 bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error) {
     if (!have_both(table, from, error)) return false;
     for (int copying = 0; copying < 2; copying++)
@@ -30,6 +43,7 @@ bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *
             if (copying && slot->bytes)
                 dtype_convert((void *)t.data, t.dtype, found->data, found->dtype, kn_shape_size(t.shape));
         }
+    stamp(block, table);
     return true;
 }
 

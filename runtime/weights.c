@@ -29,6 +29,7 @@ void kn_weights_free(kn_weights *weights) {
     EACH (w, weights->list) {
         release_data(w);
         kn_weights_free(w->former_lender);
+        kn_weights_free(w->came_with);
     }
     EACH (entry, weights->metadata) kn_free(entry->value);
     file_release(&weights->file);
@@ -50,6 +51,7 @@ const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name) {
 }
 
 static weight *add_entry(kn_weights *weights, const char *name) {
+    atomic_fetch_add(&weights->arrivals, 1);
     weight *w = ARENA_NEW(&weights->arena, weight, 1);
     if (w) w->tensor.name = arena_string(&weights->arena, name);
     if (!w || !w->tensor.name || !LIST_PUSH(&weights->arena, weights->list, w)) return NULL;
@@ -67,6 +69,7 @@ weight *weights_adopt(kn_weights *weights, const kn_tensor *tensor, void *owned,
         return NULL;
     }
     release_data(w);
+    kn_weights_free(w->came_with);
     *w = (weight){.tensor = {w->tensor.name, tensor->dtype, tensor->shape, tensor->data}, .owned = owned};
     return w;
 }
@@ -132,6 +135,7 @@ bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *erro
     if (w && w->bound) {
         if (!tensor_fits(tensor, &w->tensor, error) || !make_own(weights, w, error)) return false;
         dtype_convert((void *)w->tensor.data, w->tensor.dtype, tensor->data, tensor->dtype, size);
+        w->filled_in = false;
         atomic_fetch_add(&weights->version, 1);
         return true;
     }

@@ -12,6 +12,9 @@ typedef struct weight {
     kn_weights *lender;        /* the set that the data belongs to, if another; it may not be written */
     kn_weights *former_lender; /* kept alive for a run that began before the data was copied */
     bool bound;                /* a runner uses it, so its type and shape are fixed */
+    bool filled_in;            /* a runner supplied the value, from an initialiser or a graph, and not the user */
+    bool trained;              /* a runner's program writes it */
+    kn_weights *came_with;     /* held: the stored set of the graph that it was filled in from, if any */
 } weight;
 
 typedef struct metadata_entry {
@@ -28,9 +31,11 @@ struct kn_weights {
     file_contents file; /* of a set that stands for a file: its tensors point here, and other sets borrow them */
     uint64_t seed;
     atomic_int holders;
-    atomic_uint_fast64_t version; /* rises with each change of a value, so that runners prepare again */
-    atomic_uint_fast64_t moves;   /* rises when a bound tensor's data moves, so that runners look again */
-    pthread_mutex_t lock;         /* held while a runner binds, so that several threads may make runners */
+    atomic_uint_fast64_t version;  /* rises with each change of a value, so that runners prepare again */
+    atomic_uint_fast64_t moves;    /* rises when a bound tensor's data moves, so that runners look again */
+    atomic_uint_fast64_t arrivals; /* rises with each new name and loaded file, so that runners check the names again */
+    int loads;                     /* of whole files */
+    pthread_mutex_t lock;          /* held while a runner binds, so that several threads may make runners */
 };
 
 kn_weights *weights_hold(kn_weights *weights);

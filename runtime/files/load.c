@@ -98,6 +98,8 @@ bool transfer_apply(const transfer *t, kn_error *error) {
         const char *name = name_in_set(t, w->tensor.name);
         if (name && !weights_share(t->to, name, t->file, w->tensor.name, error)) return false;
     }
+    t->to->loads++;
+    atomic_fetch_add(&t->to->arrivals, 1);
     return t->state || copy_metadata(t->to, t->file, error);
 }
 

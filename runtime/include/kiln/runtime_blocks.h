@@ -21,7 +21,8 @@ typedef struct kn_slot {
 #endif
 
 /* Copies each tensor of `table` from the set into `block`, converting its type. If one is missing or has another
- * shape, the error names it and the block is unchanged. */
+ * shape, the error names it and the block is unchanged. After loading weights, the model refuses to run until its
+ * NAME_prepare has been called. */
 KN_API bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error);
 /* Copies each tensor of `table` from `block` into the set, as kn_weights_set does. */
 KN_API bool kn_block_to_weights(const void *block, const kn_slot *table, kn_weights *to, kn_error *error);
