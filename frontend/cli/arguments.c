@@ -87,6 +87,8 @@ static const option options[] = {
     {"weights", 0, ALL & ~CHECK, LIST, AT(weights), "FILE", "values for the parameters: safetensors or a checkpoint"},
     {"partial-weights", 0, ALL & ~CHECK, FLAG, AT(partial_weights), NULL,
      "parameters that --weights lacks keep the model's values"},
+    {"map", 0, ALL & ~CHECK, FLAG, AT(map), NULL,
+     "map tensor files instead of reading them; they must not change meanwhile"},
     {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
     {"threads", 0, ALL, POSITIVE, AT(threads), "N", "(default: the available cores)"},

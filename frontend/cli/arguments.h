@@ -21,7 +21,7 @@ typedef struct arguments {
     double rate, momentum, decay, clip;    /* NaN if unset */
     int64_t batch, epochs, steps, threads; /* 0 if unset */
     uint64_t seed;
-    bool has_seed, partial_weights;
+    bool has_seed, partial_weights, map;
     bool embed_weights, data_parallel, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
 } arguments;
 

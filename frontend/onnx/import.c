@@ -1,5 +1,6 @@
 /* From a parsed model to a graph: the inputs and their shapes, and the outputs. */
 #include "frontend/onnx/importer.h"
+#include "runtime/host/locale.h"
 #include "runtime/weights.h"
 #include <inttypes.h>
 
@@ -39,12 +40,21 @@ static void settle_dim(onnx_importer *im, name_table *sizes, const char *name, c
     names_put(im->arena, sizes, name, (void *)size);
 }
 
+/* Exporters write these for any dimension that they know nothing about, so they do not make two sizes equal. */
+static bool is_placeholder(const char *name) {
+    static const char *const words[] = {"-1", "none", "null", "unk", "unknown", "dyn", "dynamic", "any"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (same_but_for_case(name, words[i])) return true;
+    return !name[strspn(name, "?*_-. ")];
+}
+
 static void read_example_shape(onnx_importer *im, name_table *sizes, const kn_onnx_input *input,
                                const kn_shape *given) {
     bool fits = input->shape.rank < 0 || input->shape.rank == given->rank;
     for (int d = 0; fits && d < input->shape.rank; d++) {
         fits = input->shape.dims[d] < 0 || input->shape.dims[d] == given->dims[d];
-        if (input->dim_names[d]) settle_dim(im, sizes, input->dim_names[d], &given->dims[d], input->name);
+        const char *name = input->dim_names[d];
+        if (name && !is_placeholder(name)) settle_dim(im, sizes, name, &given->dims[d], input->name);
     }
     if (!fits)
         onnx_give_up(im->g, KN_ERROR_INVALID, "input \"%s\" is given as %s, but the model needs %s", input->name,

@@ -71,6 +71,8 @@ typedef struct onnx_node {
     const char *name;
     onnx_names inputs, outputs; /* "" for one that is left out */
     onnx_attributes attributes;
+    const char *traced_call; /* the call in PyTorch's graph that it came from, if the exporter says; or NULL */
+    wire source;
 } onnx_node;
 
 typedef struct onnx_value {
@@ -84,6 +86,7 @@ typedef struct onnx_graph {
     LIST(onnx_tensor *) initializers;
     name_table initializers_by_name;
     LIST(const onnx_value *) inputs, outputs;
+    onnx_names outer_names; /* the values that it takes from the graphs around it */
     bool has_sparse;
     int64_t bytes; /* in the file */
 } onnx_graph;
@@ -98,10 +101,14 @@ struct kn_onnx {
     arena arena;
     file_contents file;
     wire source;
+    struct onnx_reading *reading; /* source.c: of a large file, whose tensors' bytes are left out of `source` */
     /* Where the model was named, and where it lies if that name is a link. Canonical, ending in a slash; or NULL. */
     const char *folder, *target_folder;
     int64_t opset; /* of the default domain; 0 if it is not imported */
     const onnx_graph *graph;
+    const char *producer;
+    name_table metadata;         /* the strings of the model and its graph, by their keys */
+    name_table folded_from;      /* for values that PyTorch's exporter has computed: its list of their sources */
     name_table functions;        /* by the `op` of the nodes that call them */
     LIST(onnx_tensor *) tensors; /* all of them, in the file's order */
     LIST(const onnx_value *) inputs;
@@ -117,6 +124,7 @@ kn_dtype onnx_dtype(int64_t code, const char **unsupported);
 void onnx_read_model(kn_onnx *model);
 const char *onnx_read_string(kn_onnx *model, const wire_field *field);
 onnx_tensor *onnx_read_tensor(kn_onnx *model, wire message);
+void onnx_sort_nodes(kn_onnx *model, onnx_graph *graph);
 void onnx_choose_parameters(kn_onnx *model);
 
 /* A file with one TensorProto, as a model that has nothing but that tensor. */

@@ -19,7 +19,7 @@ static ir_node *look_up(const onnx_scope *scope, const char *name, const char *r
     ir_graph *g = scope->importer->g;
     if (scope->importer->refusals.count) return &g->poison; /* a sparse initialiser, perhaps */
     g->origin = NULL;
-    onnx_give_up(g, KN_ERROR_FORMAT, "\"%s\" needs the value \"%s\", which nothing before it gives", reader, name);
+    onnx_give_up(g, KN_ERROR_FORMAT, "\"%s\" needs the value \"%s\", which nothing gives", reader, name);
 }
 
 static ir_node *add_initializer(onnx_importer *im, const onnx_tensor *t) {

@@ -86,6 +86,37 @@ static const onnx_value *read_value(kn_onnx *m, wire message) {
     return value;
 }
 
+/* A StringStringEntryProto. Returns its value. */
+static char *read_entry(kn_onnx *m, wire message, const char **key) {
+    const char *value = *key = "";
+    for (wire_field f; next_field(m, &message, &f);) {
+        if (f.number == ENTRY_KEY) *key = onnx_read_string(m, &f);
+        if (f.number == ENTRY_VALUE) value = onnx_read_string(m, &f);
+    }
+    return (char *)value;
+}
+
+static void read_metadata(kn_onnx *m, wire message) {
+    const char *key;
+    char *value = read_entry(m, message, &key);
+    names_put(&m->arena, &m->metadata, key, value);
+}
+
+/* Sets `value` if the entry has that key. */
+static void read_if_key(kn_onnx *m, wire message, const char *wanted, const char **value) {
+    const char *key, *given = read_entry(m, message, &key);
+    if (strcmp(key, wanted) == 0) *value = given;
+}
+
+static void read_value_notes(kn_onnx *m, wire message) {
+    const char *name = "", *sources = NULL;
+    for (wire_field f; next_field(m, &message, &f);) {
+        if (f.number == 1) name = onnx_read_string(m, &f);
+        if (f.number == 4) read_if_key(m, bytes_of(m, &f), "pkg.onnxscript.optimizer.folded_from", &sources);
+    }
+    if (sources) names_put(&m->arena, &m->folded_from, name, (void *)sources);
+}
+
 static const onnx_graph *read_graph(kn_onnx *m, wire message, int depth);
 
 static void read_floats(kn_onnx *m, const wire_field *f, onnx_attribute *a) {
@@ -126,6 +157,7 @@ static const onnx_node *read_node(kn_onnx *m, wire message, int depth) {
     onnx_node *n = ARENA_NEW(&m->arena, onnx_node, 1);
     const char *type = "", *domain = "", *overload = "";
     n->name = "";
+    n->source = message;
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) LIST_PUSH(&m->arena, n->inputs, name_of(m, &f));
         if (f.number == 2) LIST_PUSH(&m->arena, n->outputs, name_of(m, &f));
@@ -134,6 +166,7 @@ static const onnx_node *read_node(kn_onnx *m, wire message, int depth) {
         if (f.number == 5) LIST_PUSH(&m->arena, n->attributes, read_attribute(m, bytes_of(m, &f), depth));
         if (f.number == 7) domain = name_of(m, &f);
         if (f.number == 8) overload = name_of(m, &f);
+        if (f.number == 9) read_if_key(m, bytes_of(m, &f), "pkg.torch.onnx.fx_node", &n->traced_call);
     }
     if (!*type) malformed(m, "a node has no op type");
     n->op = qualified(m, domain, type, overload);
@@ -161,11 +194,14 @@ static const onnx_graph *read_graph(kn_onnx *m, wire message, int depth) {
         if (f.number == 5) read_initializer(m, bytes_of(m, &f), g);
         if (f.number == 11) LIST_PUSH(&m->arena, g->inputs, read_value(m, bytes_of(m, &f)));
         if (f.number == 12) LIST_PUSH(&m->arena, g->outputs, read_value(m, bytes_of(m, &f)));
+        if (f.number == 13) read_value_notes(m, bytes_of(m, &f));
         if (f.number == 15) g->has_sparse = true;
+        if (f.number == 16 && depth == 0) read_metadata(m, bytes_of(m, &f));
         if (g->inputs.count > IR_MAX_ARGUMENTS || g->outputs.count > IR_MAX_ARGUMENTS)
             trap_raise(m->arena.trap, KN_ERROR_UNSUPPORTED, "a graph has more than %d inputs or outputs",
                        IR_MAX_ARGUMENTS);
     }
+    onnx_sort_nodes(m, g);
     return g;
 }
 
@@ -194,6 +230,7 @@ static void read_function(kn_onnx *m, wire message) {
         if (f.number == 11) LIST_PUSH(&m->arena, function->defaults, read_attribute(m, bytes_of(m, &f), 0));
         if (f.number == 13) overload = name_of(m, &f);
     }
+    onnx_sort_nodes(m, body);
     names_put(&m->arena, &m->functions, qualified(m, domain, name, overload), function);
 }
 
@@ -203,10 +240,13 @@ void onnx_read_model(kn_onnx *m) {
     if (wire_size(message) >= sizeof pointer && memcmp(message.at, pointer, sizeof pointer - 1) == 0)
         malformed(m, "this is a Git LFS pointer, not the model that it points to");
     bool has_opset = false;
+    m->producer = "";
     for (wire_field f; next_field(m, &message, &f);) {
+        if (f.number == 2 && f.type == WIRE_BYTES) m->producer = onnx_read_string(m, &f);
         if (f.number == 7 && m->graph) malformed(m, "the model has two graphs");
         if (f.number == 7) m->graph = read_graph(m, bytes_of(m, &f), 0);
         if (f.number == 8) read_opset(m, bytes_of(m, &f), &m->opset);
+        if (f.number == 14) read_metadata(m, bytes_of(m, &f));
         if (f.number == 25) read_function(m, bytes_of(m, &f));
         has_opset |= f.number == 8;
     }

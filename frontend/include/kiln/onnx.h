@@ -13,8 +13,7 @@ extern "C" {
 typedef struct kn_onnx kn_onnx;
 
 /* Reads a model, and its external data files, which have to lie inside the model's folder, or beside its target if it
- * is a link. The files must not be changed in place until kn_onnx_free. Any number of threads may then import or save
- * it at once. */
+ * is a link. Any number of threads may then import or save it at once. */
 KN_API kn_onnx *kn_onnx_open(const char *path, kn_error *error);
 /* The same for a model without external data, in memory that stays unchanged until kn_onnx_free. */
 KN_API kn_onnx *kn_onnx_parse(const void *data, size_t bytes, kn_error *error);
@@ -59,7 +58,10 @@ typedef struct kn_onnx_options {
 KN_API kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error);
 
 /* Writes the source model again, with each initialiser that `weights` has by name replaced, in the initialiser's own
- * type. External data goes to PATH.data. On failure, whatever was at `path` is kept. */
+ * type. External data goes to PATH.data, or to PATH.1.data and so on if that name is another file's. NULL weights make
+ * a copy. A set that lacks some of the model's trained weights is an error, unless it is a runner's whose program does
+ * not use them; so is a weight that is not finite in the initialiser's type. On failure, whatever was at `path` is
+ * kept. */
 KN_API bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error);
 
 typedef enum kn_onnx_verdict { KN_ONNX_PASS, KN_ONNX_UNSUPPORTED, KN_ONNX_FAIL } kn_onnx_verdict;
