@@ -30,19 +30,7 @@ if(KILN_SANITIZE)
     add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
-find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config REQUIRED)
-foreach(part version includedir libfiles)
-    execute_process(COMMAND ${LLVM_CONFIG} --link-shared --${part} OUTPUT_VARIABLE llvm_${part}
-                    OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-endforeach()
-if(llvm_version VERSION_LESS 19)
-    message(FATAL_ERROR "Kiln needs LLVM 19 or newer, but ${LLVM_CONFIG} is ${llvm_version}; set LLVM_CONFIG")
-endif()
+include(frontend/package/dependencies.cmake)
 
 # kiln/locations.h wraps each public function that returns a value, so it is written from the other headers.
 file(GLOB public_headers CONFIGURE_DEPENDS frontend/include/kiln/*.h)
@@ -65,9 +53,10 @@ list(FILTER sources EXCLUDE REGEX "/frontend/cli/")
 add_library(kiln_objects OBJECT ${sources})
 target_compile_definitions(kiln_objects PRIVATE KN_NO_LOCATIONS)
 target_include_directories(kiln_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_includes})
-target_include_directories(kiln_objects SYSTEM PRIVATE ${llvm_includedir})
-target_link_libraries(kiln_objects PUBLIC ${llvm_libfiles} PkgConfig::OPENBLAS PkgConfig::JANSSON PkgConfig::ZLIB
-                      Threads::Threads m)
+target_include_directories(kiln_objects SYSTEM PRIVATE ${llvm_includedir} ${OPENBLAS_INCLUDE_DIRS})
+target_link_libraries(kiln_objects PUBLIC PkgConfig::JANSSON PkgConfig::ZLIB Threads::Threads m ${CMAKE_DL_LIBS})
+load_when_needed(codegen/library.c LLVM ${llvm_libfiles})
+load_when_needed(runtime/blas.c OPENBLAS ${openblas_file})
 
 add_library(kiln SHARED)
 target_link_libraries(kiln PRIVATE kiln_objects)
@@ -75,7 +64,7 @@ target_include_directories(kiln INTERFACE "$<BUILD_INTERFACE:${public_includes}>
 
 # The runtime alone, for programs that link exported models. Those call OpenBLAS themselves, if at all.
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
-list(FILTER runtime_sources EXCLUDE REGEX "/runtime/blas\\.c$")
+list(FILTER runtime_sources EXCLUDE REGEX "/runtime/(blas|host/loader)\\.c$")
 add_library(kiln_runtime_objects OBJECT ${runtime_sources})
 target_include_directories(kiln_runtime_objects PRIVATE ${PROJECT_SOURCE_DIR} runtime/include ${JANSSON_INCLUDE_DIRS}
                            ${ZLIB_INCLUDE_DIRS})
@@ -100,10 +89,12 @@ endforeach()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS frontend/cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/frontend/cli/mpi/")
-add_executable(kiln_cli ${cli_sources})
-target_compile_definitions(kiln_cli PRIVATE KN_NO_LOCATIONS KILN_VERSION="${PROJECT_VERSION}")
-target_include_directories(kiln_cli PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(kiln_cli PRIVATE kiln m ${CMAKE_DL_LIBS})
+add_library(kiln_cli_objects OBJECT ${cli_sources})
+target_compile_definitions(kiln_cli_objects PRIVATE KN_NO_LOCATIONS KILN_VERSION="${PROJECT_VERSION}")
+target_include_directories(kiln_cli_objects PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kiln_cli_objects PUBLIC kiln m ${CMAKE_DL_LIBS})
+add_executable(kiln_cli)
+target_link_libraries(kiln_cli PRIVATE kiln_cli_objects)
 set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
 
 # The program loads this module when mpirun has started it. Nothing else knows of MPI.

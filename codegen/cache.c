@@ -5,9 +5,9 @@
 #include "codegen/llvm.h"
 #include "runtime/file.h"
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
-#include <llvm-c/blake3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,8 +26,8 @@ typedef struct header {
 
 /* With its length, so that neighbours cannot trade bytes. */
 static void add_bytes(llvm_blake3_hasher *h, const void *bytes, size_t size) {
-    llvm_blake3_hasher_update(h, &size, sizeof size);
-    if (size) llvm_blake3_hasher_update(h, bytes, size);
+    llvm.blake3_hasher_update(h, &size, sizeof size);
+    if (size) llvm.blake3_hasher_update(h, bytes, size);
 }
 
 static void add_number(llvm_blake3_hasher *h, int64_t number) { add_bytes(h, &number, sizeof number); }
@@ -91,16 +91,16 @@ static int add_build_of(struct dl_phdr_info *object, size_t size, void *context)
 
 static bool make_key(uint8_t *key, const lir_module *m) {
     llvm_blake3_hasher h;
-    llvm_blake3_hasher_init(&h);
+    llvm.blake3_hasher_init(&h);
     unsigned version[3];
     llvm_enter(); /* dl_iterate_phdr holds a lock too */
-    LLVMGetVersion(&version[0], &version[1], &version[2]);
+    llvm.GetVersion(&version[0], &version[1], &version[2]);
     add_bytes(&h, version, sizeof version);
     bool identified = dl_iterate_phdr(add_build_of, &(build_search){&h, (uintptr_t)make_key}) == 1 &&
-                      dl_iterate_phdr(add_build_of, &(build_search){&h, (uintptr_t)LLVMGetVersion}) == 1;
+                      dl_iterate_phdr(add_build_of, &(build_search){&h, (uintptr_t)llvm.GetVersion}) == 1;
     llvm_leave();
     add_module(&h, m);
-    llvm_blake3_hasher_finalize(&h, key, CACHE_KEY_BYTES);
+    llvm.blake3_hasher_finalize(&h, key, CACHE_KEY_BYTES);
     return identified;
 }
 
@@ -124,12 +124,17 @@ static void make_folders(char *path) {
     mkdir(path, 0700);
 }
 
+/* An entry is code that this process will run, so nobody else may have had a hand in it. */
+static bool is_ours_alone(const struct stat *status) {
+    return status->st_uid == geteuid() && !(status->st_mode & (S_IWGRP | S_IWOTH));
+}
+
 bool cache_locate(cache_entry *entry, const char *folder, const lir_module *m) {
     struct stat status;
     if (!name_folder(entry->folder, sizeof entry->folder, folder)) return false;
     if (access(entry->folder, F_OK) != 0) make_folders(entry->folder);
-    if (stat(entry->folder, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
-        status.st_mode & (S_IWGRP | S_IWOTH) || !make_key(entry->key, m))
+    if (stat(entry->folder, &status) != 0 || !S_ISDIR(status.st_mode) || !is_ours_alone(&status) ||
+        !make_key(entry->key, m))
         return false;
     char name[2 * CACHE_KEY_BYTES + 1];
     for (size_t i = 0; i < CACHE_KEY_BYTES; i++) snprintf(name + 2 * i, 3, "%02x", entry->key[i]);
@@ -180,38 +185,46 @@ static void trim(const char *path, size_t most_bytes) {
 static header header_for(const cache_entry *entry, const object_set *objects) {
     header head = {.count = (uint64_t)objects->count};
     llvm_blake3_hasher h;
-    llvm_blake3_hasher_init_keyed(&h, entry->key);
+    llvm.blake3_hasher_init_keyed(&h, entry->key);
     for (int i = 0; i < objects->count; i++) {
         head.sizes[i] = objects->objects[i].size;
         add_bytes(&h, objects->objects[i].bytes, objects->objects[i].size);
     }
-    llvm_blake3_hasher_finalize(&h, head.checksum, sizeof head.checksum);
+    llvm.blake3_hasher_finalize(&h, head.checksum, sizeof head.checksum);
     return head;
 }
 
-static bool unpack(const cache_entry *entry, const file_contents *file, object_set *out) {
+static bool read_objects(const cache_entry *entry, FILE *file, size_t size, object_set *out) {
     header head;
-    if (file->size < sizeof head) return false;
-    memcpy(&head, file->data, sizeof head);
-    size_t at = sizeof head;
-    for (uint64_t i = 0; i < head.count; i++) {
-        char *bytes = i < MOST_OBJECTS && head.sizes[i] <= file->size - at ? memory_zeroed(head.sizes[i] + 1) : NULL;
+    if (size < sizeof head || fread(&head, sizeof head, 1, file) != 1 || head.count > MOST_OBJECTS) return false;
+    size_t left = size - sizeof head;
+    for (uint64_t i = 0; i < head.count; left -= head.sizes[i++]) {
+        char *bytes = head.sizes[i] <= left ? memory_zeroed(head.sizes[i] + 1) : NULL;
         if (!bytes) return false;
-        out->objects[out->count++] = (code){memcpy(bytes, file->data + at, head.sizes[i]), head.sizes[i]};
-        at += head.sizes[i];
+        out->objects[out->count++] = (code){bytes, head.sizes[i]};
+        if (fread(bytes, 1, head.sizes[i], file) != head.sizes[i]) return false;
     }
     header expected = header_for(entry, out);
-    return at == file->size && memcmp(&head, &expected, sizeof head) == 0;
+    return left == 0 && memcmp(&head, &expected, sizeof head) == 0;
 }
 
+/* The owner is checked on the open file, so that it is the one that is read. */
 bool cache_load(const cache_entry *entry, object_set *out) {
-    file_contents file;
     *out = (object_set){0};
-    if (!file_read(entry->path, &file, NULL)) return false;
-    bool whole = unpack(entry, &file, out);
-    file_release(&file);
-    if (whole) utimensat(AT_FDCWD, entry->path, NULL, 0);
+    int descriptor = open(entry->path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (descriptor < 0) return false;
+    struct stat status;
+    bool trusted = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && is_ours_alone(&status);
+    FILE *file = trusted ? fdopen(descriptor, "r") : NULL;
+    if (!file) {
+        close(descriptor);
+        return false;
+    }
+
+    bool whole = read_objects(entry, file, (size_t)status.st_size, out);
+    if (whole) futimens(descriptor, NULL);
     if (!whole) object_set_free(out);
+    fclose(file);
     return whole;
 }
 
@@ -219,8 +232,12 @@ void cache_store(const cache_entry *entry, const object_set *objects, size_t mos
     header head = header_for(entry, objects);
     size_t bytes = sizeof head;
     for (int i = 0; i < objects->count; i++) bytes += objects->objects[i].size;
+    if (bytes > most_bytes) return;
+
+    /* A new file: one that replaced an untrusted entry would inherit its owner and mode, or follow it as a link. */
     file_writer w;
-    if (bytes > most_bytes || !file_create(&w, entry->path, NULL)) return;
+    if ((unlink(entry->path) != 0 && errno != ENOENT) || !file_create(&w, entry->path, NULL)) return;
+    fchmod(w.descriptor, S_IRUSR | S_IWUSR); /* whatever the umask */
     w.skip_sync = true;
     file_write(&w, &head, sizeof head);
     for (int i = 0; i < objects->count; i++) file_write(&w, objects->objects[i].bytes, objects->objects[i].size);

@@ -5,10 +5,13 @@
 #include "runtime/blas.h"
 
 /* Describes a target. NULL for `triple` is this machine's; NULL for `cpu` is this CPU or, if a triple is given,
- * its usual one; "native" is always this CPU. Only known names pass, because LLVM ends the process on some others. */
+ * its usual one; "native" is always this CPU. Only known names pass, because LLVM ends the process on some others.
+ * The first call loads LLVM, so it comes before any other of the back end. */
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error);
 /* Whether it has another architecture than this machine. */
 bool target_is_foreign(const target *t);
+/* For a target of this machine's architecture: false, with an error, if this CPU lacks one of its features. */
+bool target_runs_here(const target *t, kn_error *error);
 
 /* `int (void)`, for a module for x86 to call: whether the CPU has the target's instructions. The back end then defines
  * it, and compiles the module's named functions for any x86-64, so that they can ask before they call the others. */

@@ -68,31 +68,31 @@ typedef struct checker {
     LLVMBasicBlockRef refuse;
 } checker;
 
-static LLVMValueRef number(const checker *c, uint32_t value) { return LLVMConstInt(c->int32, value, false); }
+static LLVMValueRef number(const checker *c, uint32_t value) { return llvm.ConstInt(c->int32, value, false); }
 static LLVMBasicBlockRef new_block(const checker *c) {
-    return LLVMAppendBasicBlockInContext(c->context, c->function, "");
+    return llvm.AppendBasicBlockInContext(c->context, c->function, "");
 }
 
 /* Runs an instruction that reads eax and ecx, and returns one of the four registers. */
 static LLVMValueRef query(const checker *c, const char *instruction, struct source from) {
     static const char constraints[] = "={ax},={bx},={cx},={dx},{ax},{cx}";
     LLVMTypeRef words[4] = {c->int32, c->int32, c->int32, c->int32};
-    LLVMTypeRef type = LLVMFunctionType(LLVMStructTypeInContext(c->context, words, 4, false), words, 2, false);
-    LLVMValueRef callee = LLVMGetInlineAsm(type, instruction, strlen(instruction), constraints, strlen(constraints),
-                                           true, false, LLVMInlineAsmDialectATT, false);
+    LLVMTypeRef type = llvm.FunctionType(llvm.StructTypeInContext(c->context, words, 4, false), words, 2, false);
+    LLVMValueRef callee = llvm.GetInlineAsm(type, instruction, strlen(instruction), constraints, strlen(constraints),
+                                            true, false, LLVMInlineAsmDialectATT, false);
     LLVMValueRef arguments[2] = {number(c, from.leaf), number(c, from.subleaf)};
-    return LLVMBuildExtractValue(c->builder, LLVMBuildCall2(c->builder, type, callee, arguments, 2, ""), from.result,
-                                 "");
+    return llvm.BuildExtractValue(c->builder, llvm.BuildCall2(c->builder, type, callee, arguments, 2, ""), from.result,
+                                  "");
 }
 
 static void require(const checker *c, LLVMIntPredicate predicate, LLVMValueRef value, uint32_t other) {
     LLVMBasicBlockRef next = new_block(c);
-    LLVMBuildCondBr(c->builder, LLVMBuildICmp(c->builder, predicate, value, number(c, other), ""), next, c->refuse);
-    LLVMPositionBuilderAtEnd(c->builder, next);
+    llvm.BuildCondBr(c->builder, llvm.BuildICmp(c->builder, predicate, value, number(c, other), ""), next, c->refuse);
+    llvm.PositionBuilderAtEnd(c->builder, next);
 }
 
 static void require_bits(const checker *c, LLVMValueRef value, uint32_t bits) {
-    require(c, LLVMIntEQ, LLVMBuildAnd(c->builder, value, number(c, bits), ""), bits);
+    require(c, LLVMIntEQ, llvm.BuildAnd(c->builder, value, number(c, bits), ""), bits);
 }
 
 static void require_features(const checker *c, const target *t) {
@@ -113,42 +113,42 @@ static void require_features(const checker *c, const target *t) {
 }
 
 static LLVMValueRef relaxed(LLVMValueRef access) {
-    LLVMSetOrdering(access, LLVMAtomicOrderingMonotonic);
-    LLVMSetAlignment(access, 4);
+    llvm.SetOrdering(access, LLVMAtomicOrderingMonotonic);
+    llvm.SetAlignment(access, 4);
     return access;
 }
 
 /* In a virtual machine CPUID takes microseconds, so a yes is remembered, in the object's only writable word. */
 static void define_check(const target *t, LLVMModuleRef module, LLVMValueRef function) {
-    LLVMContextRef context = LLVMGetModuleContext(module);
-    checker c = {context, LLVMCreateBuilderInContext(context), LLVMInt32TypeInContext(context), function, NULL};
-    LLVMValueRef known = LLVMAddGlobal(module, c.int32, "kiln.cpu_is_known");
-    LLVMSetLinkage(known, LLVMInternalLinkage);
-    LLVMSetInitializer(known, number(&c, 0));
+    LLVMContextRef context = llvm.GetModuleContext(module);
+    checker c = {context, llvm.CreateBuilderInContext(context), llvm.Int32TypeInContext(context), function, NULL};
+    LLVMValueRef known = llvm.AddGlobal(module, c.int32, "kiln.cpu_is_known");
+    llvm.SetLinkage(known, LLVMInternalLinkage);
+    llvm.SetInitializer(known, number(&c, 0));
     LLVMBasicBlockRef start = new_block(&c), ask = new_block(&c), accept = new_block(&c);
     c.refuse = new_block(&c);
-    LLVMPositionBuilderAtEnd(c.builder, start);
-    LLVMValueRef before = relaxed(LLVMBuildLoad2(c.builder, c.int32, known, ""));
-    LLVMBuildCondBr(c.builder, LLVMBuildIsNull(c.builder, before, ""), ask, accept);
-    LLVMPositionBuilderAtEnd(c.builder, ask);
+    llvm.PositionBuilderAtEnd(c.builder, start);
+    LLVMValueRef before = relaxed(llvm.BuildLoad2(c.builder, c.int32, known, ""));
+    llvm.BuildCondBr(c.builder, llvm.BuildIsNull(c.builder, before, ""), ask, accept);
+    llvm.PositionBuilderAtEnd(c.builder, ask);
     require_features(&c, t);
-    relaxed(LLVMBuildStore(c.builder, number(&c, 1), known));
-    LLVMBuildBr(c.builder, accept);
-    LLVMPositionBuilderAtEnd(c.builder, accept);
-    LLVMBuildRet(c.builder, number(&c, 1));
-    LLVMPositionBuilderAtEnd(c.builder, c.refuse);
-    LLVMBuildRet(c.builder, number(&c, 0));
-    LLVMDisposeBuilder(c.builder);
+    relaxed(llvm.BuildStore(c.builder, number(&c, 1), known));
+    llvm.BuildBr(c.builder, accept);
+    llvm.PositionBuilderAtEnd(c.builder, accept);
+    llvm.BuildRet(c.builder, number(&c, 1));
+    llvm.PositionBuilderAtEnd(c.builder, c.refuse);
+    llvm.BuildRet(c.builder, number(&c, 0));
+    llvm.DisposeBuilder(c.builder);
 }
 
 void add_cpu_check(const target *t, LLVMModuleRef module) {
-    LLVMValueRef check = LLVMGetNamedFunction(module, CPU_CHECK_SYMBOL);
+    LLVMValueRef check = llvm.GetNamedFunction(module, CPU_CHECK_SYMBOL);
     if (!check) return;
     define_check(t, module, check);
-    for (LLVMValueRef f = LLVMGetFirstFunction(module); f; f = LLVMGetNextFunction(f)) {
-        if (LLVMIsDeclaration(f) || LLVMGetLinkage(f) != LLVMExternalLinkage) continue;
-        LLVMAddTargetDependentFunctionAttr(f, "target-cpu", "x86-64");
-        LLVMAddTargetDependentFunctionAttr(f, "target-features", "+sse2");
+    for (LLVMValueRef f = llvm.GetFirstFunction(module); f; f = llvm.GetNextFunction(f)) {
+        if (llvm.IsDeclaration(f) || llvm.GetLinkage(f) != LLVMExternalLinkage) continue;
+        llvm.AddTargetDependentFunctionAttr(f, "target-cpu", "x86-64");
+        llvm.AddTargetDependentFunctionAttr(f, "target-features", "+sse2");
     }
-    LLVMSetLinkage(check, LLVMInternalLinkage);
+    llvm.SetLinkage(check, LLVMInternalLinkage);
 }

@@ -2,9 +2,6 @@
 #include "codegen/llvm.h"
 #include "runtime/host/room.h"
 #include "runtime/host/threads.h"
-#include <llvm-c/Analysis.h>
-#include <llvm-c/TargetMachine.h>
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <string.h>
 
 /* Plain `instcombine`, and `licm` outside `loop-mssa`, end the process. */
@@ -35,27 +32,27 @@ static void write_code(job *j, LLVMTargetMachineRef machine, LLVMModuleRef modul
     char *message = NULL;
     LLVMMemoryBufferRef buffer;
     if (j->format == CODE_LLVM) {
-        message = LLVMPrintModuleToString(module);
+        message = llvm.PrintModuleToString(module);
         keep(j, message, strlen(message));
-    } else if (LLVMTargetMachineEmitToMemoryBuffer(
+    } else if (llvm.TargetMachineEmitToMemoryBuffer(
                    machine, module, j->format == CODE_OBJECT ? LLVMObjectFile : LLVMAssemblyFile, &message, &buffer)) {
         error_set(&j->error, KN_ERROR_UNSUPPORTED, "LLVM could not emit code: %s", message);
     } else {
-        keep(j, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
-        LLVMDisposeMemoryBuffer(buffer);
+        keep(j, llvm.GetBufferStart(buffer), llvm.GetBufferSize(buffer));
+        llvm.DisposeMemoryBuffer(buffer);
     }
-    LLVMDisposeMessage(message);
+    llvm.DisposeMessage(message);
 }
 
 static bool optimize(job *j, LLVMTargetMachineRef machine, LLVMModuleRef module) {
     char *message = NULL;
-    bool broken = j->module->target->chaos && LLVMVerifyModule(module, LLVMReturnStatusAction, &message);
+    bool broken = j->module->target->chaos && llvm.VerifyModule(module, LLVMReturnStatusAction, &message);
     if (broken) error_set(&j->error, KN_ERROR_UNSUPPORTED, "invalid LLVM IR: %s", message);
-    LLVMDisposeMessage(message);
+    llvm.DisposeMessage(message);
     if (broken) return false;
-    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-    bool ok = llvm_succeeded(LLVMRunPasses(module, PASSES, machine, options), "optimising", &j->error);
-    LLVMDisposePassBuilderOptions(options);
+    LLVMPassBuilderOptionsRef options = llvm.CreatePassBuilderOptions();
+    bool ok = llvm_succeeded(llvm.RunPasses(module, PASSES, machine, options), "optimising", &j->error);
+    llvm.DisposePassBuilderOptions(options);
     return ok;
 }
 
@@ -64,28 +61,28 @@ static void *run_job(void *argument) {
     const target *t = j->module->target;
     LLVMTargetRef found;
     char *message = NULL;
-    if (LLVMGetTargetFromTriple(t->triple, &found, &message)) {
+    if (llvm.GetTargetFromTriple(t->triple, &found, &message)) {
         error_set(&j->error, KN_ERROR_UNSUPPORTED, "this LLVM cannot compile for %s: %s", t->triple, message);
-        LLVMDisposeMessage(message);
+        llvm.DisposeMessage(message);
         return NULL;
     }
-    LLVMTargetMachineRef machine = LLVMCreateTargetMachine(found, t->triple, t->cpu, t->features, LLVMCodeGenLevelLess,
-                                                           LLVMRelocPIC, LLVMCodeModelDefault);
-    LLVMContextRef context = LLVMContextCreate();
-    LLVMModuleRef module = LLVMModuleCreateWithNameInContext(MODULE_NAME, context);
-    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
-    LLVMSetTarget(module, t->triple);
-    LLVMSetModuleDataLayout(module, layout);
-    LLVMDisposeTargetData(layout);
+    LLVMTargetMachineRef machine = llvm.CreateTargetMachine(found, t->triple, t->cpu, t->features, LLVMCodeGenLevelLess,
+                                                            LLVMRelocPIC, LLVMCodeModelDefault);
+    LLVMContextRef context = llvm.ContextCreate();
+    LLVMModuleRef module = llvm.ModuleCreateWithNameInContext(MODULE_NAME, context);
+    LLVMTargetDataRef layout = llvm.CreateTargetDataLayout(machine);
+    llvm.SetTarget(module, t->triple);
+    llvm.SetModuleDataLayout(module, layout);
+    llvm.DisposeTargetData(layout);
     if (translate_module(j->module, j->parts, j->part, module)) {
         add_cpu_check(t, module);
         if (optimize(j, machine, module)) write_code(j, machine, module);
     } else {
         error_no_memory(&j->error);
     }
-    LLVMDisposeModule(module);
-    LLVMContextDispose(context);
-    LLVMDisposeTargetMachine(machine);
+    llvm.DisposeModule(module);
+    llvm.ContextDispose(context);
+    llvm.DisposeTargetMachine(machine);
     return NULL;
 }
 
@@ -103,15 +100,31 @@ static int64_t effort(const lir_function *f) {
 
 /* LLVM aborts if an allocation fails. It holds the whole module, and much more for the function that it is compiling.
  * The figures are about twice those seen on x86-64. */
-static bool llvm_has_room(const lir_module *m, kn_error *error) {
+static int64_t llvm_bytes(const lir_module *m, int threads) {
     enum { FIXED_BYTES = 32 << 20, HELD_BYTES = 1024, WORKING_BYTES = 4096 /* an instruction */, DATA_COPIES = 4 };
+    enum { THREAD_BYTES = 8 << 20 };
     int64_t total = 0, largest = 0;
     EACH (f, m->functions) {
         total += effort(f);
         largest = max64(largest, effort(f));
     }
-    return process_has_room(FIXED_BYTES + total * HELD_BYTES + largest * WORKING_BYTES + m->data_bytes * DATA_COPIES,
-                            "LLVM", error);
+    return FIXED_BYTES + (int64_t)(threads - 1) * THREAD_BYTES + total * HELD_BYTES +
+           min64(total, threads * largest) * WORKING_BYTES + m->data_bytes * DATA_COPIES;
+}
+
+static bool llvm_has_room(const lir_module *m, kn_error *error) {
+    return process_has_room(llvm_bytes(m, 1), "LLVM", error);
+}
+
+/* At most `wanted`. Each thread but the caller's takes room that LLVM would otherwise have. */
+static int affordable_threads(const lir_module *m, int wanted) {
+    int threads = wanted;
+    for (; threads > 1; threads--) {
+        demand needed = thread_demand(threads - 1);
+        needed.touched += llvm_bytes(m, threads);
+        if (process_can_meet(needed, "LLVM", NULL)) break;
+    }
+    return threads;
 }
 
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error) {
@@ -148,10 +161,11 @@ bool emit_objects(const lir_module *m, object_set *out, kn_error *error) {
     job jobs[MOST_OBJECTS];
     pthread_t threads[MOST_OBJECTS];
     bool started[MOST_OBJECTS] = {false}, ok = true;
+    int thread_count = affordable_threads(m, out->count);
     llvm_enter(); /* for the threads too */
     for (int i = 0; i < out->count; i++) {
         jobs[i] = (job){.module = m, .parts = out->count > 1 ? parts : NULL, .part = i, .format = CODE_OBJECT};
-        started[i] = i > 0 && thread_start(&threads[i], run_job, &jobs[i]);
+        started[i] = i > 0 && i < thread_count && thread_start(&threads[i], run_job, &jobs[i]);
     }
     for (int i = 0; i < out->count; i++) {
         if (started[i])

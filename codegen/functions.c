@@ -14,10 +14,10 @@ typedef struct construct {
 
 static void add_attribute(const translator *t, LLVMValueRef function, const char *name, const char *value) {
     unsigned length = (unsigned)strlen(name);
-    LLVMAddAttributeAtIndex(
+    llvm.AddAttributeAtIndex(
         function, LLVMAttributeFunctionIndex,
-        value ? LLVMCreateStringAttribute(t->context, name, length, value, (unsigned)strlen(value))
-              : LLVMCreateEnumAttribute(t->context, LLVMGetEnumAttributeKindForName(name, length), 0));
+        value ? llvm.CreateStringAttribute(t->context, name, length, value, (unsigned)strlen(value))
+              : llvm.CreateEnumAttribute(t->context, llvm.GetEnumAttributeKindForName(name, length), 0));
 }
 
 static LLVMValueRef declare_function(const translator *t, int number) {
@@ -25,14 +25,14 @@ static LLVMValueRef declare_function(const translator *t, int number) {
     char private_name[32];
     snprintf(private_name, sizeof private_name, PRIVATE_PREFIX "%d", number);
     const char *name = f->name ? f->name : private_name;
-    LLVMValueRef function = LLVMGetNamedFunction(t->module, name);
+    LLVMValueRef function = llvm.GetNamedFunction(t->module, name);
     if (function) return function;
     LLVMTypeRef parameters[MOST_ARGUMENTS];
     for (int i = 0; i < f->parameter_count; i++) parameters[i] = llvm_type(t, lir_dtype(f, i + 1), 1);
-    function =
-        LLVMAddFunction(t->module, name,
-                        LLVMFunctionType(llvm_type(t, f->returns, 1), parameters, (unsigned)f->parameter_count, false));
-    if (!f->name && !t->parts) LLVMSetLinkage(function, LLVMInternalLinkage);
+    function = llvm.AddFunction(
+        t->module, name,
+        llvm.FunctionType(llvm_type(t, f->returns, 1), parameters, (unsigned)f->parameter_count, false));
+    if (!f->name && !t->parts) llvm.SetLinkage(function, LLVMInternalLinkage);
     add_attribute(t, function, "nounwind", NULL);
     add_attribute(t, function, "no-builtins", "");
     add_attribute(t, function, "min-legal-vector-width", "512");
@@ -40,69 +40,69 @@ static LLVMValueRef declare_function(const translator *t, int number) {
 }
 
 static LLVMValueRef declare_datum(const translator *t, const char *symbol) {
-    LLVMValueRef known = LLVMGetNamedGlobal(t->module, symbol);
-    return known ? known : LLVMAddGlobal(t->module, llvm_type(t, LIR_POINTER, 1), symbol);
+    LLVMValueRef known = llvm.GetNamedGlobal(t->module, symbol);
+    return known ? known : llvm.AddGlobal(t->module, llvm_type(t, LIR_POINTER, 1), symbol);
 }
 
 static LLVMValueRef call(const translator *t, const lir_instruction *x) {
     LLVMValueRef arguments[MOST_ARGUMENTS], callee = t->values[x->operands[0]];
     LLVMTypeRef types[MOST_ARGUMENTS];
     for (int i = 0; i < x->list_count; i++)
-        types[i] = LLVMTypeOf(arguments[i] = t->values[t->f->lists.items[x->list_start + i]]);
-    LLVMTypeRef type = LLVMFunctionType(llvm_type(t, x->dtype, 1), types, (unsigned)x->list_count, false);
+        types[i] = llvm.TypeOf(arguments[i] = t->values[t->f->lists.items[x->list_start + i]]);
+    LLVMTypeRef type = llvm.FunctionType(llvm_type(t, x->dtype, 1), types, (unsigned)x->list_count, false);
     if (x->op == LIR_CALL_SYMBOL) {
         const char *symbol = t->source->symbols.items[x->number.i];
-        callee = LLVMGetNamedFunction(t->module, symbol);
-        if (!callee) callee = LLVMAddFunction(t->module, symbol, type);
+        callee = llvm.GetNamedFunction(t->module, symbol);
+        if (!callee) callee = llvm.AddFunction(t->module, symbol, type);
     }
-    return LLVMBuildCall2(t->builder, type, callee, arguments, (unsigned)x->list_count, "");
+    return llvm.BuildCall2(t->builder, type, callee, arguments, (unsigned)x->list_count, "");
 }
 
 static LLVMBasicBlockRef new_block(const translator *t) {
-    return LLVMAppendBasicBlockInContext(t->context, LLVMGetBasicBlockParent(LLVMGetInsertBlock(t->builder)), "");
+    return llvm.AppendBasicBlockInContext(t->context, llvm.GetBasicBlockParent(llvm.GetInsertBlock(t->builder)), "");
 }
 
 static void continue_in(const translator *t, LLVMBasicBlockRef block) {
-    LLVMMoveBasicBlockAfter(block, LLVMGetInsertBlock(t->builder));
-    LLVMPositionBuilderAtEnd(t->builder, block);
+    llvm.MoveBasicBlockAfter(block, llvm.GetInsertBlock(t->builder));
+    llvm.PositionBuilderAtEnd(t->builder, block);
 }
 
 static void branch(const translator *t, LLVMValueRef condition, LLVMBasicBlockRef yes, LLVMBasicBlockRef no) {
-    LLVMBuildCondBr(t->builder, condition, yes, no);
+    llvm.BuildCondBr(t->builder, condition, yes, no);
     continue_in(t, yes);
 }
 
 /* Keeps spills and jumps on the side of the branch that is not usually taken. */
 static void mark_rarely_true(const translator *t, LLVMValueRef jump) {
     LLVMTypeRef word = llvm_type(t, KN_I32, 1);
-    LLVMMetadataRef weights[] = {LLVMMDStringInContext2(t->context, "branch_weights", strlen("branch_weights")),
-                                 LLVMValueAsMetadata(LLVMConstInt(word, 1, false)),
-                                 LLVMValueAsMetadata(LLVMConstInt(word, 2000, false))};
-    LLVMSetMetadata(jump, LLVMGetMDKindIDInContext(t->context, "prof", strlen("prof")),
-                    LLVMMetadataAsValue(t->context, LLVMMDNodeInContext2(t->context, weights, COUNT_OF(weights))));
+    LLVMMetadataRef weights[] = {llvm.MDStringInContext2(t->context, "branch_weights", strlen("branch_weights")),
+                                 llvm.ValueAsMetadata(llvm.ConstInt(word, 1, false)),
+                                 llvm.ValueAsMetadata(llvm.ConstInt(word, 2000, false))};
+    llvm.SetMetadata(jump, llvm.GetMDKindIDInContext(t->context, "prof", strlen("prof")),
+                     llvm.MetadataAsValue(t->context, llvm.MDNodeInContext2(t->context, weights, COUNT_OF(weights))));
 }
 
 /* A loop tests at its bottom, behind one test at the top. */
 static construct open_construct(const translator *t, const lir_instruction *x) {
     construct c = {x, new_block(t), new_block(t), NULL};
     LLVMValueRef first = t->values[x->operands[0]];
-    LLVMBasicBlockRef before = LLVMGetInsertBlock(t->builder);
+    LLVMBasicBlockRef before = llvm.GetInsertBlock(t->builder);
     if (x->op == LIR_IF) {
         branch(t, first, new_block(t), c.top);
-        if (x->number.i) mark_rarely_true(t, LLVMGetBasicBlockTerminator(before));
+        if (x->number.i) mark_rarely_true(t, llvm.GetBasicBlockTerminator(before));
     } else if (x->op == LIR_LOOP) {
-        LLVMBuildBr(t->builder, c.top);
+        llvm.BuildBr(t->builder, c.top);
         continue_in(t, c.top);
     } else {
-        branch(t, LLVMBuildICmp(t->builder, LLVMIntSLT, first, t->values[x->operands[1]], ""), c.top, c.exit);
-        c.counter = LLVMBuildPhi(t->builder, LLVMTypeOf(first), "");
-        LLVMAddIncoming(c.counter, &first, &before, 1);
+        branch(t, llvm.BuildICmp(t->builder, LLVMIntSLT, first, t->values[x->operands[1]], ""), c.top, c.exit);
+        c.counter = llvm.BuildPhi(t->builder, llvm.TypeOf(first), "");
+        llvm.AddIncoming(c.counter, &first, &before, 1);
     }
     return c;
 }
 
 static void begin_else(const translator *t, construct *c) {
-    LLVMBuildBr(t->builder, c->exit);
+    llvm.BuildBr(t->builder, c->exit);
     continue_in(t, c->top);
     c->top = NULL;
 }
@@ -110,14 +110,15 @@ static void begin_else(const translator *t, construct *c) {
 static void close_construct(const translator *t, construct *c) {
     if (c->opener->op == LIR_IF && c->top) begin_else(t, c);
     if (c->opener->op == LIR_FOR) {
-        LLVMBasicBlockRef bottom = LLVMGetInsertBlock(t->builder);
-        LLVMValueRef next = LLVMBuildNSWAdd(t->builder, c->counter,
-                                            LLVMConstInt(LLVMTypeOf(c->counter), c->opener->number.u, true), "");
-        LLVMAddIncoming(c->counter, &next, &bottom, 1);
-        LLVMBuildCondBr(t->builder, LLVMBuildICmp(t->builder, LLVMIntSLT, next, t->values[c->opener->operands[1]], ""),
-                        c->top, c->exit);
+        LLVMBasicBlockRef bottom = llvm.GetInsertBlock(t->builder);
+        LLVMValueRef next = llvm.BuildNSWAdd(t->builder, c->counter,
+                                             llvm.ConstInt(llvm.TypeOf(c->counter), c->opener->number.u, true), "");
+        llvm.AddIncoming(c->counter, &next, &bottom, 1);
+        llvm.BuildCondBr(t->builder,
+                         llvm.BuildICmp(t->builder, LLVMIntSLT, next, t->values[c->opener->operands[1]], ""), c->top,
+                         c->exit);
     } else {
-        LLVMBuildBr(t->builder, c->top ? c->top : c->exit);
+        llvm.BuildBr(t->builder, c->top ? c->top : c->exit);
     }
     continue_in(t, c->exit);
 }
@@ -126,8 +127,8 @@ static LLVMValueRef translate_instruction(const translator *t, const lir_instruc
     LLVMValueRef first = t->values[x->operands[0]];
     switch (x->op) {
     case LIR_DATA:
-        return LLVMConstGEP2(llvm_type(t, KN_U8, 1), t->data,
-                             (LLVMValueRef[]){LLVMConstInt(llvm_type(t, KN_I64, 1), x->number.u, false)}, 1);
+        return llvm.ConstGEP2(llvm_type(t, KN_U8, 1), t->data,
+                              (LLVMValueRef[]){llvm.ConstInt(llvm_type(t, KN_I64, 1), x->number.u, false)}, 1);
     case LIR_ADDRESS: return declare_function(t, (int)x->number.i);
     case LIR_SYMBOL: return declare_datum(t, t->source->symbols.items[x->number.i]);
     case LIR_CALL:
@@ -144,7 +145,7 @@ static LLVMValueRef translate_instruction(const translator *t, const lir_instruc
         return NULL;
     }
     case LIR_RETURN:
-        LLVMBuildRet(t->builder, first);
+        llvm.BuildRet(t->builder, first);
         continue_in(t, new_block(t));
         return NULL;
     default: return translate_operation(t, x);
@@ -153,11 +154,11 @@ static LLVMValueRef translate_instruction(const translator *t, const lir_instruc
 
 /* Parameters and stack slots, which go first so that LLVM turns the slots into registers. */
 static LLVMValueRef translate_ahead(const translator *t, LLVMValueRef function, const lir_instruction *x) {
-    if (x->op == LIR_PARAMETER) return LLVMGetParam(function, (unsigned)x->number.i);
-    if (x->op == LIR_VARIABLE) return LLVMBuildAlloca(t->builder, llvm_type(t, x->dtype, x->lanes), "");
+    if (x->op == LIR_PARAMETER) return llvm.GetParam(function, (unsigned)x->number.i);
+    if (x->op == LIR_VARIABLE) return llvm.BuildAlloca(t->builder, llvm_type(t, x->dtype, x->lanes), "");
     if (x->op != LIR_STACK) return NULL;
-    LLVMValueRef slot = LLVMBuildAlloca(t->builder, LLVMArrayType2(llvm_type(t, KN_U8, 1), x->number.u), "");
-    LLVMSetAlignment(slot, 8);
+    LLVMValueRef slot = llvm.BuildAlloca(t->builder, llvm.ArrayType2(llvm_type(t, KN_U8, 1), x->number.u), "");
+    llvm.SetAlignment(slot, 8);
     return slot;
 }
 
@@ -167,14 +168,14 @@ static bool translate_function(translator *t, int number) {
     construct *open = memory_zeroed((size_t)f->code.count * sizeof *open);
     t->values = (LLVMValueRef *)memory_zeroed((size_t)f->code.count * sizeof(LLVMValueRef));
     bool ok = open && t->values;
-    LLVMPositionBuilderAtEnd(t->builder, LLVMAppendBasicBlockInContext(t->context, function, ""));
+    llvm.PositionBuilderAtEnd(t->builder, llvm.AppendBasicBlockInContext(t->context, function, ""));
     for (int v = 1; ok && v < f->code.count; v++) t->values[v] = translate_ahead(t, function, &f->code.items[v]);
     for (int v = 1, depth = 0; ok && v < f->code.count; v++)
         if (!t->values[v]) t->values[v] = translate_instruction(t, &f->code.items[v], open, &depth);
     if (f->returns == LIR_VOID)
-        LLVMBuildRetVoid(t->builder);
+        llvm.BuildRetVoid(t->builder);
     else
-        LLVMBuildUnreachable(t->builder);
+        llvm.BuildUnreachable(t->builder);
     kn_free(open);
     kn_free((void *)t->values);
     return ok;
@@ -182,25 +183,25 @@ static bool translate_function(translator *t, int number) {
 
 static bool translate_data(translator *t) {
     size_t size = (size_t)max64(t->source->data_bytes, 1);
-    t->data = LLVMAddGlobal(t->module, LLVMArrayType2(llvm_type(t, KN_U8, 1), size), PRIVATE_PREFIX "data");
-    LLVMSetGlobalConstant(t->data, true);
-    LLVMSetAlignment(t->data, BUFFER_ALIGNMENT);
-    if (!t->parts) LLVMSetLinkage(t->data, LLVMInternalLinkage);
+    t->data = llvm.AddGlobal(t->module, llvm.ArrayType2(llvm_type(t, KN_U8, 1), size), PRIVATE_PREFIX "data");
+    llvm.SetGlobalConstant(t->data, true);
+    llvm.SetAlignment(t->data, BUFFER_ALIGNMENT);
+    if (!t->parts) llvm.SetLinkage(t->data, LLVMInternalLinkage);
     char *bytes = t->part ? NULL : memory_zeroed(size);
     if (!bytes) return t->part != 0;
     EACH (datum, t->source->data)
         if (datum.size) memcpy(bytes + datum.offset, datum.bytes, (size_t)datum.size);
-    LLVMSetInitializer(t->data, LLVMConstStringInContext2(t->context, bytes, size, true));
+    llvm.SetInitializer(t->data, llvm.ConstStringInContext2(t->context, bytes, size, true));
     kn_free(bytes);
     return true;
 }
 
 bool translate_module(const lir_module *m, const int *parts, int part, LLVMModuleRef into) {
-    translator t = {.source = m, .parts = parts, .part = part, .context = LLVMGetModuleContext(into), .module = into};
-    t.builder = LLVMCreateBuilderInContext(t.context);
+    translator t = {.source = m, .parts = parts, .part = part, .context = llvm.GetModuleContext(into), .module = into};
+    t.builder = llvm.CreateBuilderInContext(t.context);
     bool ok = translate_data(&t);
     for (int i = 0; ok && i < m->functions.count; i++)
         if (!parts || parts[i] == part) ok = translate_function(&t, i);
-    LLVMDisposeBuilder(t.builder);
+    llvm.DisposeBuilder(t.builder);
     return ok;
 }

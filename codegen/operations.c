@@ -1,22 +1,23 @@
 /* Single instructions, from the loop IR to LLVM IR. */
 #include "codegen/translator.h"
 #include <assert.h>
+#include <llvm/Config/llvm-config.h>
 #include <string.h>
 
 LLVMTypeRef llvm_type(const translator *t, kn_dtype dtype, int lanes) {
     LLVMContextRef c = t->context;
-    if (dtype == LIR_VOID) return LLVMVoidTypeInContext(c);
-    LLVMTypeRef element = dtype == LIR_POINTER ? LLVMPointerTypeInContext(c, 0)
-                          : dtype == KN_F16    ? LLVMHalfTypeInContext(c)
-                          : dtype == KN_F32    ? LLVMFloatTypeInContext(c)
+    if (dtype == LIR_VOID) return llvm.VoidTypeInContext(c);
+    LLVMTypeRef element = dtype == LIR_POINTER ? llvm.PointerTypeInContext(c, 0)
+                          : dtype == KN_F16    ? llvm.HalfTypeInContext(c)
+                          : dtype == KN_F32    ? llvm.FloatTypeInContext(c)
                           : dtype == KN_F64
-                              ? LLVMDoubleTypeInContext(c)
-                              : LLVMIntTypeInContext(c, dtype == KN_BOOL ? 1 : (unsigned)dtype_bits(dtype));
-    return lanes > 1 ? LLVMVectorType(element, (unsigned)lanes) : element;
+                              ? llvm.DoubleTypeInContext(c)
+                              : llvm.IntTypeInContext(c, dtype == KN_BOOL ? 1 : (unsigned)dtype_bits(dtype));
+    return lanes > 1 ? llvm.VectorType(element, (unsigned)lanes) : element;
 }
 
 static LLVMValueRef int32(const translator *t, int64_t value) {
-    return LLVMConstInt(llvm_type(t, KN_I32, 1), (uint64_t)value, true);
+    return llvm.ConstInt(llvm_type(t, KN_I32, 1), (uint64_t)value, true);
 }
 static LLVMValueRef operand(const translator *t, const lir_instruction *x, int i) { return t->values[x->operands[i]]; }
 static kn_dtype operand_type(const translator *t, const lir_instruction *x, int i) {
@@ -26,74 +27,74 @@ static kn_dtype operand_type(const translator *t, const lir_instruction *x, int 
 static LLVMValueRef intrinsic(const translator *t, const char *name, int type_count, LLVMTypeRef *types, int count,
                               LLVMValueRef *arguments) {
     LLVMValueRef function =
-        LLVMGetIntrinsicDeclaration(t->module, LLVMLookupIntrinsicID(name, strlen(name)), types, (size_t)type_count);
-    return LLVMBuildCall2(t->builder, LLVMGlobalGetValueType(function), function, arguments, (unsigned)count, "");
+        llvm.GetIntrinsicDeclaration(t->module, llvm.LookupIntrinsicID(name, strlen(name)), types, (size_t)type_count);
+    return llvm.BuildCall2(t->builder, llvm.GlobalGetValueType(function), function, arguments, (unsigned)count, "");
 }
 
 static LLVMValueRef lanewise_intrinsic(const translator *t, const lir_instruction *x, const char *name) {
     LLVMValueRef arguments[3] = {operand(t, x, 0), operand(t, x, 1), operand(t, x, 2)};
-    return intrinsic(t, name, 1, (LLVMTypeRef[]){LLVMTypeOf(arguments[0])}, x->operands[1] ? 3 : 1, arguments);
+    return intrinsic(t, name, 1, (LLVMTypeRef[]){llvm.TypeOf(arguments[0])}, x->operands[1] ? 3 : 1, arguments);
 }
 
 /* value, value + step, ... in `count` lanes; after `period` lanes, all are `rest`. */
 static LLVMValueRef counting(LLVMTypeRef type, int count, int period, int rest) {
     LLVMValueRef lanes[MOST_LANES];
-    for (int i = 0; i < count; i++) lanes[i] = LLVMConstInt(type, (uint64_t)(i < period ? i : rest), false);
-    return LLVMConstVector(lanes, (unsigned)count);
+    for (int i = 0; i < count; i++) lanes[i] = llvm.ConstInt(type, (uint64_t)(i < period ? i : rest), false);
+    return llvm.ConstVector(lanes, (unsigned)count);
 }
 
 static LLVMValueRef splat(const translator *t, LLVMValueRef value, int lanes) {
     if (lanes == 1) return value;
-    LLVMValueRef none = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(value), (unsigned)lanes));
-    return LLVMBuildShuffleVector(t->builder, LLVMBuildInsertElement(t->builder, none, value, int32(t, 0), ""), none,
-                                  LLVMConstNull(llvm_type(t, KN_I32, lanes)), "");
+    LLVMValueRef none = llvm.GetPoison(llvm.VectorType(llvm.TypeOf(value), (unsigned)lanes));
+    return llvm.BuildShuffleVector(t->builder, llvm.BuildInsertElement(t->builder, none, value, int32(t, 0), ""), none,
+                                   llvm.ConstNull(llvm_type(t, KN_I32, lanes)), "");
 }
 
 static LLVMValueRef constant(const translator *t, const lir_instruction *x) {
     LLVMTypeRef type = llvm_type(t, x->dtype, 1);
-    if (x->dtype == LIR_POINTER) return LLVMConstNull(type);
+    if (x->dtype == LIR_POINTER) return llvm.ConstNull(type);
     return splat(t,
-                 dtype_is_float(x->dtype) ? LLVMConstReal(type, x->number.f)
-                                          : LLVMConstInt(type, x->number.u, dtype_is_signed(x->dtype)),
+                 dtype_is_float(x->dtype) ? llvm.ConstReal(type, x->number.f)
+                                          : llvm.ConstInt(type, x->number.u, dtype_is_signed(x->dtype)),
                  x->lanes);
 }
 
 static LLVMValueRef binary(const translator *t, const lir_instruction *x, LLVMOpcode real, LLVMOpcode is_signed,
                            LLVMOpcode other) {
     LLVMOpcode opcode = dtype_is_float(x->dtype) ? real : dtype_is_signed(x->dtype) ? is_signed : other;
-    return LLVMBuildBinOp(t->builder, opcode, operand(t, x, 0), operand(t, x, 1), "");
+    return llvm.BuildBinOp(t->builder, opcode, operand(t, x, 0), operand(t, x, 1), "");
 }
 
 static LLVMValueRef compare(const translator *t, const lir_instruction *x, LLVMRealPredicate real,
                             LLVMIntPredicate is_signed, LLVMIntPredicate other) {
     kn_dtype dtype = operand_type(t, x, 0);
-    if (dtype_is_float(dtype)) return LLVMBuildFCmp(t->builder, real, operand(t, x, 0), operand(t, x, 1), "");
-    return LLVMBuildICmp(t->builder, dtype_is_signed(dtype) ? is_signed : other, operand(t, x, 0), operand(t, x, 1),
-                         "");
+    if (dtype_is_float(dtype)) return llvm.BuildFCmp(t->builder, real, operand(t, x, 0), operand(t, x, 1), "");
+    return llvm.BuildICmp(t->builder, dtype_is_signed(dtype) ? is_signed : other, operand(t, x, 0), operand(t, x, 1),
+                          "");
 }
 
 static LLVMValueRef convert(const translator *t, const lir_instruction *x) {
     kn_dtype from = operand_type(t, x, 0);
     LLVMValueRef value = operand(t, x, 0);
     LLVMTypeRef to = llvm_type(t, x->dtype, x->lanes);
-    LLVMOpcode opcode = LLVMGetCastOpcode(value, dtype_is_signed(from), to, dtype_is_signed(x->dtype));
-    return LLVMBuildCast(t->builder, opcode, value, to, "");
+    LLVMOpcode opcode = llvm.GetCastOpcode(value, dtype_is_signed(from), to, dtype_is_signed(x->dtype));
+    return llvm.BuildCast(t->builder, opcode, value, to, "");
 }
 
 static LLVMValueRef shuffle(const translator *t, const lir_instruction *x) {
     LLVMValueRef picks[MOST_LANES];
     for (int i = 0; i < x->lanes; i++) picks[i] = int32(t, t->f->lists.items[x->list_start + i]);
     if (x->lanes == 1)
-        return LLVMBuildExtractElement(t->builder, operand(t, x, 0), int32(t, t->f->lists.items[x->list_start]), "");
-    return LLVMBuildShuffleVector(t->builder, operand(t, x, 0), operand(t, x, 1),
-                                  LLVMConstVector(picks, (unsigned)x->lanes), "");
+        return llvm.BuildExtractElement(t->builder, operand(t, x, 0), int32(t, t->f->lists.items[x->list_start]), "");
+    return llvm.BuildShuffleVector(t->builder, operand(t, x, 0), operand(t, x, 1),
+                                   llvm.ConstVector(picks, (unsigned)x->lanes), "");
 }
 
 static LLVMValueRef lane_mask(const translator *t, const lir_instruction *x, int lanes) {
-    if (!x->operands[1]) return LLVMConstAllOnes(llvm_type(t, KN_BOOL, lanes));
+    if (!x->operands[1]) return llvm.ConstAllOnes(llvm_type(t, KN_BOOL, lanes));
     LLVMTypeRef word = llvm_type(t, KN_I32, 1);
-    LLVMValueRef count = splat(t, LLVMBuildIntCast2(t->builder, operand(t, x, 1), word, true, ""), lanes);
-    return LLVMBuildICmp(t->builder, LLVMIntSLT, counting(word, lanes, lanes, 0), count, "");
+    LLVMValueRef count = splat(t, llvm.BuildIntCast2(t->builder, operand(t, x, 1), word, true, ""), lanes);
+    return llvm.BuildICmp(t->builder, LLVMIntSLT, counting(word, lanes, lanes, 0), count, "");
 }
 
 /* How many lanes a plain access moves, or 0 if it needs a mask. A short vector does where masks are slow or absent. */
@@ -111,21 +112,42 @@ static unsigned alignment_of(const translator *t, kn_dtype dtype) {
     return dtype == LIR_POINTER ? (unsigned)t->source->target->pointer_bytes : (unsigned)kn_dtype_size(dtype);
 }
 
+/* Calls llvm.masked.*. Its alignment is an operand after the pointer up to LLVM 21, and from 22 the pointer's
+ * attribute. */
+static LLVMValueRef masked(const translator *t, const char *name, LLVMValueRef stored, LLVMValueRef pointer,
+                           LLVMValueRef mask, kn_dtype dtype) {
+    const bool alignment_is_operand = LLVM_VERSION_MAJOR < 22;
+    LLVMTypeRef type = llvm_type(t, dtype, (int)llvm.GetVectorSize(llvm.TypeOf(mask)));
+    LLVMValueRef arguments[4];
+    int count = 0;
+    if (stored) arguments[count++] = stored;
+    arguments[count++] = pointer;
+    LLVMAttributeIndex pointer_position = (unsigned)count; /* they count from 1 */
+    if (alignment_is_operand) arguments[count++] = int32(t, alignment_of(t, dtype));
+    arguments[count++] = mask;
+    if (!stored) arguments[count++] = llvm.ConstNull(type);
+
+    LLVMValueRef call = intrinsic(t, name, 2, (LLVMTypeRef[]){type, llvm.TypeOf(pointer)}, count, arguments);
+    if (alignment_is_operand) return call;
+    unsigned align = llvm.GetEnumAttributeKindForName("align", strlen("align"));
+    llvm.AddCallSiteAttribute(call, pointer_position,
+                              llvm.CreateEnumAttribute(t->context, align, alignment_of(t, dtype)));
+    return call;
+}
+
 static LLVMValueRef load(const translator *t, const lir_instruction *x) {
     LLVMValueRef pointer = operand(t, x, 0);
     LLVMTypeRef type = llvm_type(t, x->dtype, x->lanes);
     int lanes = plain_lanes(t, x, x->lanes, x->dtype);
     if (!lanes)
-        return intrinsic(t, x->op == LIR_GATHER ? "llvm.masked.gather" : "llvm.masked.load", 2,
-                         (LLVMTypeRef[]){type, LLVMTypeOf(pointer)}, 4,
-                         (LLVMValueRef[]){pointer, int32(t, alignment_of(t, x->dtype)), lane_mask(t, x, x->lanes),
-                                          LLVMConstNull(type)});
-    LLVMValueRef value = LLVMBuildLoad2(t->builder, llvm_type(t, x->dtype, lanes), pointer, "");
-    LLVMSetAlignment(value, alignment_of(t, x->dtype));
+        return masked(t, x->op == LIR_GATHER ? "llvm.masked.gather" : "llvm.masked.load", NULL, pointer,
+                      lane_mask(t, x, x->lanes), x->dtype);
+    LLVMValueRef value = llvm.BuildLoad2(t->builder, llvm_type(t, x->dtype, lanes), pointer, "");
+    llvm.SetAlignment(value, alignment_of(t, x->dtype));
     if (lanes == x->lanes) return value;
-    if (lanes == 1) return LLVMBuildInsertElement(t->builder, LLVMConstNull(type), value, int32(t, 0), "");
-    return LLVMBuildShuffleVector(t->builder, value, LLVMConstNull(LLVMTypeOf(value)),
-                                  counting(llvm_type(t, KN_I32, 1), x->lanes, lanes, lanes), "");
+    if (lanes == 1) return llvm.BuildInsertElement(t->builder, llvm.ConstNull(type), value, int32(t, 0), "");
+    return llvm.BuildShuffleVector(t->builder, value, llvm.ConstNull(llvm.TypeOf(value)),
+                                   counting(llvm_type(t, KN_I32, 1), x->lanes, lanes, lanes), "");
 }
 
 static LLVMValueRef store(const translator *t, const lir_instruction *x) {
@@ -133,15 +155,14 @@ static LLVMValueRef store(const translator *t, const lir_instruction *x) {
     kn_dtype dtype = operand_type(t, x, 2);
     int all = lir_lanes(t->f, x->operands[2]), lanes = plain_lanes(t, x, all, dtype);
     if (!lanes)
-        return intrinsic(t, x->op == LIR_SCATTER ? "llvm.masked.scatter" : "llvm.masked.store", 2,
-                         (LLVMTypeRef[]){LLVMTypeOf(value), LLVMTypeOf(pointer)}, 4,
-                         (LLVMValueRef[]){value, pointer, int32(t, alignment_of(t, dtype)), lane_mask(t, x, all)});
+        return masked(t, x->op == LIR_SCATTER ? "llvm.masked.scatter" : "llvm.masked.store", value, pointer,
+                      lane_mask(t, x, all), dtype);
     if (lanes < all)
-        value = lanes == 1 ? LLVMBuildExtractElement(t->builder, value, int32(t, 0), "")
-                           : LLVMBuildShuffleVector(t->builder, value, value,
-                                                    counting(llvm_type(t, KN_I32, 1), lanes, lanes, 0), "");
-    LLVMValueRef instruction = LLVMBuildStore(t->builder, value, pointer);
-    LLVMSetAlignment(instruction, alignment_of(t, dtype));
+        value = lanes == 1 ? llvm.BuildExtractElement(t->builder, value, int32(t, 0), "")
+                           : llvm.BuildShuffleVector(t->builder, value, value,
+                                                     counting(llvm_type(t, KN_I32, 1), lanes, lanes, 0), "");
+    LLVMValueRef instruction = llvm.BuildStore(t->builder, value, pointer);
+    llvm.SetAlignment(instruction, alignment_of(t, dtype));
     return instruction;
 }
 
@@ -151,20 +172,20 @@ static LLVMValueRef float_mode(const translator *t, const lir_instruction *x) {
     LLVMValueRef spare = operand(t, x, 0), mode;
     LLVMTypeRef word = llvm_type(t, machine == ARCH_AARCH64 ? KN_U64 : KN_U32, 1);
     if (x->op == LIR_SET_FLOAT_MODE) {
-        mode = LLVMBuildTruncOrBitCast(t->builder, operand(t, x, 1), word, "");
+        mode = llvm.BuildTruncOrBitCast(t->builder, operand(t, x, 1), word, "");
         if (machine != ARCH_X86_64)
             return intrinsic(t, machine == ARCH_ARM ? "llvm.arm.set.fpscr" : "llvm.aarch64.set.fpcr", 0, NULL, 1,
                              &mode);
-        LLVMBuildStore(t->builder, mode, spare);
+        llvm.BuildStore(t->builder, mode, spare);
         return intrinsic(t, "llvm.x86.sse.ldmxcsr", 0, NULL, 1, &spare);
     }
     if (machine == ARCH_X86_64) {
         intrinsic(t, "llvm.x86.sse.stmxcsr", 0, NULL, 1, &spare);
-        mode = LLVMBuildLoad2(t->builder, word, spare, "");
+        mode = llvm.BuildLoad2(t->builder, word, spare, "");
     } else {
         mode = intrinsic(t, machine == ARCH_ARM ? "llvm.arm.get.fpscr" : "llvm.aarch64.get.fpcr", 0, NULL, 0, NULL);
     }
-    return LLVMBuildZExtOrBitCast(t->builder, mode, llvm_type(t, KN_U64, 1), "");
+    return llvm.BuildZExtOrBitCast(t->builder, mode, llvm_type(t, KN_U64, 1), "");
 }
 
 LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) {
@@ -172,7 +193,7 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     LLVMValueRef first = operand(t, x, 0), second = operand(t, x, 1);
     switch (x->op) {
     case LIR_CONSTANT: return constant(t, x);
-    case LIR_NEG: return LLVMBuildFNeg(b, first, "");
+    case LIR_NEG: return llvm.BuildFNeg(b, first, "");
     case LIR_ABS: return lanewise_intrinsic(t, x, "llvm.fabs");
     case LIR_SQRT: return lanewise_intrinsic(t, x, "llvm.sqrt");
     case LIR_FLOOR: return lanewise_intrinsic(t, x, "llvm.floor");
@@ -186,34 +207,34 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_DIV: return binary(t, x, LLVMFDiv, LLVMSDiv, LLVMUDiv);
     case LIR_REM: return binary(t, x, LLVMFRem, LLVMSRem, LLVMURem);
     case LIR_SHR: return binary(t, x, LLVMAShr, LLVMAShr, LLVMLShr);
-    case LIR_SHL: return LLVMBuildShl(b, first, second, "");
-    case LIR_AND: return LLVMBuildAnd(b, first, second, "");
-    case LIR_OR: return LLVMBuildOr(b, first, second, "");
-    case LIR_XOR: return LLVMBuildXor(b, first, second, "");
+    case LIR_SHL: return llvm.BuildShl(b, first, second, "");
+    case LIR_AND: return llvm.BuildAnd(b, first, second, "");
+    case LIR_OR: return llvm.BuildOr(b, first, second, "");
+    case LIR_XOR: return llvm.BuildXor(b, first, second, "");
     case LIR_EQ: return compare(t, x, LLVMRealOEQ, LLVMIntEQ, LLVMIntEQ);
     case LIR_NE: return compare(t, x, LLVMRealUNE, LLVMIntNE, LLVMIntNE);
     case LIR_LT: return compare(t, x, LLVMRealOLT, LLVMIntSLT, LLVMIntULT);
     case LIR_LE: return compare(t, x, LLVMRealOLE, LLVMIntSLE, LLVMIntULE);
-    case LIR_SELECT: return LLVMBuildSelect(b, first, second, operand(t, x, 2), "");
+    case LIR_SELECT: return llvm.BuildSelect(b, first, second, operand(t, x, 2), "");
     case LIR_CONVERT: return convert(t, x);
-    case LIR_BITCAST: return LLVMBuildBitCast(b, first, llvm_type(t, x->dtype, x->lanes), "");
+    case LIR_BITCAST: return llvm.BuildBitCast(b, first, llvm_type(t, x->dtype, x->lanes), "");
     case LIR_SPLAT: return splat(t, first, x->lanes);
     case LIR_RAMP: return counting(llvm_type(t, x->dtype, 1), x->lanes, x->lanes, 0);
     case LIR_SHUFFLE: return shuffle(t, x);
     case LIR_ANY: return lanewise_intrinsic(t, x, "llvm.vector.reduce.or");
     case LIR_OFFSET:
-        return LLVMBuildGEP2(b, LLVMArrayType2(llvm_type(t, KN_U8, 1), x->number.u), first, &second, 1, "");
+        return llvm.BuildGEP2(b, llvm.ArrayType2(llvm_type(t, KN_U8, 1), x->number.u), first, &second, 1, "");
     case LIR_LOAD:
     case LIR_GATHER: return load(t, x);
     case LIR_STORE:
     case LIR_SCATTER: return store(t, x);
     case LIR_PREFETCH:
-        return intrinsic(t, "llvm.prefetch", 1, (LLVMTypeRef[]){LLVMTypeOf(first)}, 4,
+        return intrinsic(t, "llvm.prefetch", 1, (LLVMTypeRef[]){llvm.TypeOf(first)}, 4,
                          (LLVMValueRef[]){first, int32(t, 0), int32(t, x->number.i), int32(t, 1)});
     case LIR_FLOAT_MODE:
     case LIR_SET_FLOAT_MODE: return float_mode(t, x);
-    case LIR_GET: return LLVMBuildLoad2(b, llvm_type(t, x->dtype, x->lanes), first, "");
-    case LIR_SET: return LLVMBuildStore(b, second, first);
+    case LIR_GET: return llvm.BuildLoad2(b, llvm_type(t, x->dtype, x->lanes), first, "");
+    case LIR_SET: return llvm.BuildStore(b, second, first);
     default: assert(!"the instruction is part of a function's structure"); return NULL;
     }
 }

@@ -1,34 +1,7 @@
 /* The targets that Kiln knows, and what each can do. */
 #include "codegen/llvm.h"
-#include "runtime/host/threads.h"
-#include <llvm-c/Target.h>
-#include <llvm-c/TargetMachine.h>
 #include <stdio.h>
 #include <string.h>
-
-static void initialize_once(void) {
-    LLVMInitializeAllTargetInfos();
-    LLVMInitializeAllTargets();
-    LLVMInitializeAllTargetMCs();
-    LLVMInitializeAllAsmPrinters();
-    LLVMInitializeAllAsmParsers();
-}
-
-void llvm_enter(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    section_enter(SECTION_LOCKS);
-    pthread_once(&once, initialize_once);
-}
-
-void llvm_leave(void) { section_leave(SECTION_LOCKS); }
-
-bool llvm_succeeded(LLVMErrorRef failure, const char *doing, kn_error *error) {
-    if (!failure) return true;
-    char *message = LLVMGetErrorMessage(failure);
-    error_set(error, KN_ERROR_UNSUPPORTED, "%s: %s", doing, message);
-    LLVMDisposeErrorMessage(message);
-    return false;
-}
 
 /* A triple is an architecture and any of its words, joined by hyphens. All such give the same code. */
 static const struct platform {
@@ -55,10 +28,10 @@ static const struct preset {
     {ARCH_X86_64, "x86-64-v4", X86_V4},
     {ARCH_AARCH64, "generic", "+neon"},
     {ARCH_AARCH64, "cortex-a53", "+neon"},
-    {ARCH_AARCH64, "cortex-a55", "+neon"},
+    {ARCH_AARCH64, "cortex-a55", "+neon,+lse"},
     {ARCH_AARCH64, "cortex-a72", "+neon"},
-    {ARCH_AARCH64, "cortex-a76", "+neon"},
-    {ARCH_AARCH64, "neoverse-n1", "+neon"},
+    {ARCH_AARCH64, "cortex-a76", "+neon,+lse"},
+    {ARCH_AARCH64, "neoverse-n1", "+neon,+lse"},
     {ARCH_WASM32, "generic", "+simd128,+nontrapping-fptoint,+sign-ext"},
     {ARCH_ARM, "cortex-m4", ""},
 };
@@ -127,7 +100,7 @@ static void describe_machine(target *t) {
 
 static void copy_message(char *to, size_t size, char *message) {
     snprintf(to, size, "%s", message);
-    LLVMDisposeMessage(message);
+    llvm.DisposeMessage(message);
 }
 
 static bool spells(const struct platform *p, const char *triple) {
@@ -169,17 +142,32 @@ bool target_describe(target *t, const char *triple, const char *cpu, kn_error *e
     if (triple && !find_architecture(triple, &a, error)) return false;
     bool native = cpu ? a == HOST_ARCHITECTURE && strcmp(cpu, "native") == 0 : !triple;
     const struct preset *preset = find_preset(a, native ? NULL : cpu, error);
-    if (!preset) return false;
+    if (!preset || !llvm_load(error)) return false;
     *t = (target){.architecture = a};
     snprintf(t->triple, sizeof t->triple, "%s", platforms[a].triple);
     snprintf(t->cpu, sizeof t->cpu, "%s", preset->cpu);
     snprintf(t->features, sizeof t->features, "%s", preset->features);
     if (native) {
         llvm_enter();
-        copy_message(t->cpu, sizeof t->cpu, LLVMGetHostCPUName());
-        copy_message(t->features, sizeof t->features, LLVMGetHostCPUFeatures());
+        copy_message(t->cpu, sizeof t->cpu, llvm.GetHostCPUName());
+        copy_message(t->features, sizeof t->features, llvm.GetHostCPUFeatures());
         llvm_leave();
     }
     describe_machine(t);
+    return true;
+}
+
+bool target_runs_here(const target *t, kn_error *error) {
+    target here;
+    if (!target_describe(&here, NULL, NULL, error)) return false;
+    size_t length;
+    for (const char *feature = t->features; *feature; feature += length + (feature[length] == ',')) {
+        length = strcspn(feature, ",");
+        if (*feature == '+' && !is_listed(here.features, feature, length))
+            return error_set(error, KN_ERROR_UNSUPPORTED,
+                             "this machine cannot run code for the CPU \"%s\": it lacks %.*s; leave the CPU unset, or "
+                             "export the model",
+                             t->cpu, (int)length - 1, feature + 1);
+    }
     return true;
 }

@@ -4,8 +4,10 @@
 
 typedef void (*any_function)(void);
 
-/* The function that generated code gets for `symbol`, or NULL if that is no BLAS routine. The first lookup sets
- * OpenBLAS to one thread, for the whole process: its own threads beside Kiln's cost up to 8 times. */
+/* The function that generated code gets for `symbol`, or NULL if that is no BLAS routine. It may be called once
+ * blas_prepare has succeeded. */
 any_function blas_function(const char *symbol);
-/* OpenBLAS maps a buffer for each concurrent caller, and spins for ever if it cannot. */
-bool blas_has_room(size_t callers, kn_error *error);
+/* Makes OpenBLAS ready for so many concurrent callers. The first call loads it and sets it to one thread, for the
+ * whole process: its own threads beside Kiln's cost up to 8 times. */
+bool blas_prepare(size_t callers, kn_error *error);
+#define blas_has_room blas_prepare

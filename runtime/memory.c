@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 #include "runtime/host/room.h"
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,12 +9,31 @@ static kn_allocator custom;
 
 void kn_set_allocator(const kn_allocator *allocator) { custom = allocator ? *allocator : (kn_allocator){0}; }
 
+/* In a container malloc never fails: the kernel kills the process when it touches a page too many. So this asks again
+ * whenever a small share of the room has been given out, and touches a large block for the next answer to count it. */
+static void *allocate_within_container(size_t bytes) {
+    enum { FIRST_ALLOWANCE = 1 << 20, NEGLIGIBLE_SHARE = 64, PAGE_BYTES = 4096 };
+    static _Atomic int64_t allowance = FIRST_ALLOWANCE;
+    int64_t room = INT64_MAX;
+    if (atomic_fetch_sub_explicit(&allowance, (int64_t)bytes, memory_order_relaxed) < (int64_t)bytes) {
+        room = container_room();
+        int64_t left = room - (int64_t)bytes;
+        atomic_store_explicit(&allowance, max64(left, 0) / NEGLIGIBLE_SHARE, memory_order_relaxed);
+        if (left < 0) return NULL;
+    }
+
+    void *memory = NULL;
+    if (posix_memalign(&memory, BUFFER_ALIGNMENT, bytes) != 0) return NULL;
+    if ((int64_t)bytes > room / NEGLIGIBLE_SHARE)
+        for (size_t at = 0; at < bytes; at += PAGE_BYTES) ((volatile char *)memory)[at] = 0;
+    return memory;
+}
+
 void *memory_alloc(size_t bytes) {
     if (bytes > SIZE_MAX / 2) return NULL;
     if (bytes == 0) bytes = 1;
-    if (custom.allocate) return custom.allocate(custom.context, bytes, BUFFER_ALIGNMENT);
-    void *memory = NULL;
-    return posix_memalign(&memory, BUFFER_ALIGNMENT, bytes) == 0 ? memory : NULL;
+    return custom.allocate ? custom.allocate(custom.context, bytes, BUFFER_ALIGNMENT)
+                           : allocate_within_container(bytes);
 }
 
 void *memory_zeroed(size_t bytes) {
@@ -23,6 +43,14 @@ void *memory_zeroed(size_t bytes) {
 
 bool memory_has_room(int64_t bytes, const char *what, kn_error *error) {
     return custom.allocate || process_has_room(bytes, what, error);
+}
+
+void *kn_allocate(size_t bytes, const char *what, kn_error *error) {
+    int64_t asked = bytes > INT64_MAX / 2 ? INT64_MAX / 2 : (int64_t)bytes;
+    if (asked > WORTH_ASKING_BYTES && !memory_has_room(asked, what ? what : "one allocation", error)) return NULL;
+    void *memory = memory_zeroed(bytes);
+    if (!memory) error_no_memory(error);
+    return memory;
 }
 
 void kn_free(void *memory) {

@@ -5,16 +5,21 @@ set(templates ${CMAKE_CURRENT_LIST_DIR})
 set(written ${PROJECT_BINARY_DIR}/package)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 
+# CMake makes room for a run path that it will change at installation with empty entries, which mean the current folder.
+# So whatever is installed is linked with its final run path, and the program is linked a second time.
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(kiln_cli PROPERTIES EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
+add_executable(kiln_installed_cli)
+target_link_libraries(kiln_installed_cli PRIVATE kiln_cli_objects)
+set_target_properties(kiln_installed_cli PROPERTIES OUTPUT_NAME kiln EXPORT_NAME cli RUNTIME_OUTPUT_DIRECTORY ${written}
+                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(kiln kiln_runtime PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 set_target_properties(kiln_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(kiln_runtime_static PROPERTIES EXPORT_NAME runtime_static)
-if(NOT llvm_libfiles MATCHES "^/usr/lib") # the system's own LLVM is on the loader's path, and a package gets no run path
-    set_target_properties(kiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-endif()
-install(TARGETS kiln kiln_runtime kiln_runtime_static kiln_cli EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS kiln kiln_runtime kiln_runtime_static kiln_installed_cli EXPORT kiln
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(TARGET kiln_mpi)
-    if(NOT MPI_C_LIBRARIES MATCHES "^/usr/lib")
+    set_target_properties(kiln_mpi PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+    if(NOT MPI_C_LIBRARIES MATCHES "^/usr/lib/") # the system's own MPI is on the loader's path
         set_target_properties(kiln_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     endif()
     install(TARGETS kiln_mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT mpi)
@@ -48,6 +53,7 @@ in the running process, or as an object file that needs no runtime.")
     set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
     set(CPACK_DEB_COMPONENT_INSTALL ON) # kiln-mpi is a package of its own, so that kiln does not depend on MPI
     set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_NAME kiln)
+    set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_DEPENDS "libllvm${llvm_major}, libopenblas0") # dpkg cannot see a dlopen
     set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_SUGGESTS "libopenblas-dev, libjansson-dev, zlib1g-dev, kiln-mpi")
     set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "kiln (= ${PROJECT_VERSION})")
     include(CPack)

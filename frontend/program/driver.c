@@ -1,5 +1,6 @@
 /* The pipeline: extract, legalize, simplify, plan, lower. */
 #include "frontend/program/driver.h"
+#include "frontend/graph/same_values.h"
 #include "frontend/options.h"
 #include "frontend/program/inspect/inspect.h"
 #include "passes/graph/passes.h"
@@ -76,6 +77,12 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
                    TENSOR_TYPE(known));
     v->placed.frozen &= !used->update;
     entry->writes_weights |= used->update && !v->is_state;
+    if (values_conflict(v->stored, source->stored, n->name))
+        trap_raise(
+            &d->trap, KN_ERROR_INVALID,
+            "entry \"%s\" comes with other values for \"%s\" than an earlier one, but entries share variables by "
+            "name; compile the graphs apart, or kn_call each within a scope of its own",
+            entry->name, n->name);
     if (!v->stored && kn_weights_find(source->stored, n->name)) v->stored = weights_hold(source->stored);
     const ir_variable *declared = ir_find_variable(source, n->name);
     if (v->initializer || (declared && !declared->initial)) return;

@@ -57,7 +57,8 @@ static bool load_code(kn_program *program, const driver *d, kn_error *error) {
     object_set objects;
     if (!resolve_symbols(d, symbols, contexts, error) || !get_objects(program, d, &objects, error)) return false;
     EACH (name, d->module.symbols) program->calls_blas |= blas_function(name) != NULL;
-    program->code = jit_load(&objects, d->module.symbols.count, symbols, error);
+    if (!program->calls_blas || blas_prepare(1, error))
+        program->code = jit_load(&objects, d->module.symbols.count, symbols, error);
     object_set_free(&objects);
     bool ok = program->code && find_entry(program, "init", &program->init, error) &&
               find_entry(program, "prepare", &program->prepare, error);
@@ -83,8 +84,10 @@ kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_er
     program->tap_context = d->options.tap_context;
     d->prefix = ENTRY_PREFIX;
     d->in_process = true;
-    bool ok = driver_run(d, &program->signature, count, entries, error) &&
-              (d->options.mode == KN_REFERENCE || load_code(program, d, error));
+    bool makes_code = d->options.mode != KN_REFERENCE;
+    bool ok = (!makes_code || !d->options.cpu || target_runs_here(&d->target, error)) &&
+              driver_run(d, &program->signature, count, entries, error) &&
+              (!makes_code || load_code(program, d, error));
     driver_free(d);
     if (!ok) kn_program_free(program);
     return ok ? program : NULL;

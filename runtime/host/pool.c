@@ -98,10 +98,17 @@ static void forget_helpers(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_helpers); }
 
+/* Under a limit, the stacks of many cores' helpers must not take the memory that the work itself needs. */
+static bool has_room_for_helper(void) {
+    demand with_margin = {.writable = thread_demand((int)pool.helpers + 1).writable * 4};
+    return process_can_meet(with_margin, "a thread", NULL);
+}
+
 /* A helper that cannot be started is no error: the others take its share. */
 static void start_helpers(size_t workers) {
     pthread_t thread;
-    while (pool.helpers + 1 < workers && thread_start(&thread, helper_main, &pool.shares[pool.helpers + 1])) {
+    while (pool.helpers + 1 < workers && has_room_for_helper() &&
+           thread_start(&thread, helper_main, &pool.shares[pool.helpers + 1])) {
         pthread_detach(thread);
         /* A thread that is starting may hold an allocator's lock, which a child forked then would never get. */
         while (!atomic_exchange(&helper_has_started, false)) sched_yield();

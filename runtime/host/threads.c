@@ -1,6 +1,17 @@
 #include "runtime/host/threads.h"
 #include <signal.h>
 
+demand thread_demand(int threads) {
+    enum { HEAP_BYTES = 128 << 20 }; /* glibc reserves so much to find an aligned half for the thread's own heap */
+    pthread_attr_t defaults;
+    size_t stack = 0;
+    if (pthread_attr_init(&defaults) == 0) {
+        pthread_attr_getstacksize(&defaults, &stack);
+        pthread_attr_destroy(&defaults);
+    }
+    return (demand){.writable = threads * (int64_t)stack, .reserved = threads * (int64_t)HEAP_BYTES};
+}
+
 bool thread_start(pthread_t *thread, void *(*function)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
@@ -27,22 +38,32 @@ static void make_gates(void) {
     pthread_rwlockattr_destroy(&attributes);
 }
 
+/* The handlers may be registered twice. Then the first to run before a fork closes, and the last after it opens. */
+static _Thread_local int closings;
+
 /* A callback may fork from inside a section, and cannot wait for itself. */
 static void close_gates(void) {
+    if (closings++) return;
     for (int kind = 0; kind < SECTION_KINDS; kind++)
         if (!depths[kind]) pthread_rwlock_wrlock(&gates[kind]);
 }
 
 static void open_gates(void) {
+    if (--closings) return;
     for (int kind = 0; kind < SECTION_KINDS; kind++)
         if (!depths[kind]) pthread_rwlock_unlock(&gates[kind]);
 }
 
-/* Later handlers run earlier. Added at first use, these run before those of OpenBLAS and of the host's allocator,
- * which a thread in a section may still need. */
+static void open_gates_in_child(void) {
+    if (--closings == 0) make_gates();
+}
+
+void watch_forks_first(void) { pthread_atfork(close_gates, open_gates, open_gates_in_child); }
+
+/* Added at first use, the handlers run before those of the host's allocator. */
 static void watch_forks(void) {
     make_gates();
-    pthread_atfork(close_gates, open_gates, make_gates);
+    watch_forks_first();
 }
 
 void section_enter(section kind) {

@@ -1,5 +1,5 @@
 /* The thread pool, and how it is sized. */
-#include "runtime/host/cores.h"
+#include "runtime/host/cgroup.h"
 #include "tests/support/expect.h"
 #include <sched.h>
 #include <stdatomic.h>

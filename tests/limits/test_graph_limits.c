@@ -35,8 +35,9 @@ static void openblas_is_not_left_without_its_buffer(void **unused) {
     write_product(1024);
     expect_refused("run m.kiln --matmul blas", "the runner needs 10");
     int room = atoi(strstr(complained, "room for ") + strlen("room for "));
-    write_product(room - 64);
-    expect_refused("run m.kiln --matmul blas", "OpenBLAS (which the generated matmul does without) needs 130 MiB");
+    write_product(room - 64); /* less is left than a buffer takes, so it has to be there already */
+    run_confined(0, "run m.kiln --matmul blas");
+    expect_text(printed, "y f32[1,1] = [512]");
 }
 
 static void huge_tensors(void **unused) {

@@ -51,6 +51,7 @@ static jit *load(exporter *e, const kn_graph *g, kn_error *error) {
     EACH (name, e->imports) {
         const ir_extern *given = ir_find_extern(g, name);
         any_function function = given ? given->function : blas_function(name);
+        if (blas_function(name) && !blas_prepare((size_t)kn_available_cores(), error)) return NULL;
         if (function) symbols[count++] = (jit_symbol){name, (uintptr_t)function};
     }
     return jit_load(&(object_set){1, {e->object}}, count, symbols, error);

@@ -1,0 +1,54 @@
+#include "codegen/library.h"
+#include "runtime/host/loader.h"
+#include "runtime/host/room.h"
+#include "runtime/host/threads.h"
+#include "runtime/memory.h"
+#include <dlfcn.h>
+#include <stdio.h>
+
+llvm_functions llvm;
+
+/* An LLVM may have been built without some of them. Compiling for such a target is then an error. */
+static void register_targets(void *library) {
+    static const char *const targets[] = {"X86", "AArch64", "ARM", "WebAssembly"};
+    static const char *const parts[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"};
+    for (int t = 0; t < COUNT_OF(targets); t++)
+        for (int p = 0; p < COUNT_OF(parts); p++) {
+            char name[64];
+            snprintf(name, sizeof name, "LLVMInitialize%s%s", targets[t], parts[p]);
+            void (*initialize)(void) = (void (*)(void))dlsym(library, name);
+            if (initialize) initialize();
+        }
+}
+
+static bool load(kn_error *error) {
+    enum { START_BYTES = 32 << 20 }; /* its relocated tables and what its constructors allocate, with a margin */
+#define IMPORT(prefix, name) {#prefix #name, (void *)&llvm.name},
+    static const import imports[] = {EACH_LLVM_FUNCTION(IMPORT){0}};
+#undef IMPORT
+    if (!process_can_meet((demand){.touched = START_BYTES, .reserved = LLVM_LIBRARY_BYTES}, "LLVM", error))
+        return false;
+    void *library = load_library(LLVM_LIBRARY, imports, error);
+    if (library) register_targets(library);
+    return library != NULL;
+}
+
+bool llvm_load(kn_error *error) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool is_loaded;
+    lock_take(&lock);
+    bool ok = is_loaded || (is_loaded = load(error));
+    lock_release(&lock);
+    return ok;
+}
+
+void llvm_enter(void) { section_enter(SECTION_LOCKS); }
+void llvm_leave(void) { section_leave(SECTION_LOCKS); }
+
+bool llvm_succeeded(LLVMErrorRef failure, const char *doing, kn_error *error) {
+    if (!failure) return true;
+    char *message = llvm.GetErrorMessage(failure);
+    error_set(error, KN_ERROR_UNSUPPORTED, "%s: %s", doing, message);
+    llvm.DisposeErrorMessage(message);
+    return false;
+}
