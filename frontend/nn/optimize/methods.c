@@ -1,5 +1,6 @@
 /* The optimizers' update rules. Each is one elementwise chain; whatever depends only on the step is a scalar. */
 #include "frontend/nn/optimize/optimizer.h"
+#include "runtime/optimizer_state.h"
 #include <math.h>
 
 static ir_node *plus_scaled(ir_node *x, ir_node *y, double factor) {
@@ -66,7 +67,7 @@ static kn_value adam(const char *name, void (*step)(update *), double decay, kn_
         return refuse(rate, "the betas must be in [0, 1), not %g and %g", o.beta1, o.beta2);
     if (!(o.eps > 0)) return refuse(rate, "eps must be positive, not %g", o.eps);
     if (o.momentum != 0 || o.nesterov) return refuse(rate, "momentum and nesterov are options of SGD; set beta1");
-    return optimize(&(method){name, {"mean", "power"}, true, decay, step}, loss, rate, &o);
+    return optimize(&(method){name, {MEAN_SUFFIX, POWER_SUFFIX}, true, decay, step}, loss, rate, &o);
 }
 
 kn_value kn_adam(kn_value loss, kn_value rate, const kn_optimizer_options *options) {

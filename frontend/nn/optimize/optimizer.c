@@ -1,6 +1,7 @@
 /* From a loss to one assignment for each parameter and each piece of the optimizer's state. */
 #include "frontend/nn/optimize/optimizer.h"
 #include "frontend/nn/layer.h"
+#include "runtime/optimizer_state.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -11,7 +12,7 @@ typedef struct optimizer {
     const char *name;
     int count;
     kn_value *parameters, *gradients;
-    ir_node *rate, *steps;
+    ir_node *rate;
     ir_node *due; /* with accumulation, whether this run takes a step */
 } optimizer;
 
@@ -163,12 +164,16 @@ static ir_node *state(const optimizer *o, const char *name, const char *suffix, 
     return declare_variable(IR_STATE, name, ir_like(like, 0));
 }
 
+static ir_node *counter(const optimizer *o, const char *name, const char *suffix) {
+    return state(o, name, suffix, ir_full(o->graph, KN_I64, IR_NO_DIMS, 0));
+}
+
 /* Named after a parameter, so that optimizers of other parameters, in other graphs too, count for themselves. */
-static ir_node *counter(const optimizer *o, const char *suffix) {
+static ir_node *pending_runs(const optimizer *o) {
     const char *first = o->parameters[0]->name;
     for (int i = 1; i < o->count; i++)
         if (strcmp(o->parameters[i]->name, first) < 0) first = o->parameters[i]->name;
-    return state(o, first, suffix, ir_full(o->graph, KN_I64, IR_NO_DIMS, 0));
+    return counter(o, first, "pending");
 }
 
 static void assign_if_due(const optimizer *o, ir_node *variable, ir_node *value) {
@@ -178,7 +183,7 @@ static void assign_if_due(const optimizer *o, ir_node *variable, ir_node *value)
 
 static void accumulate(optimizer *o) {
     double runs = (double)o->options->accumulate;
-    ir_node *pending = counter(o, "pending"), *gathered = ir_with(IR_ADD, pending, 1);
+    ir_node *pending = pending_runs(o), *gathered = ir_with(IR_ADD, pending, 1);
     o->due = ir_binary(IR_LE, ir_like(gathered, runs), gathered);
     kn_assign(pending, ir_select(o->due, ir_like(gathered, 0), gathered));
     for (int i = 0; i < o->count; i++) {
@@ -190,6 +195,19 @@ static void accumulate(optimizer *o) {
     }
 }
 
+/* The parameter's own steps, with this one. */
+static ir_node *count_step(const optimizer *o, const ir_node *parameter) {
+    ir_node *taken = counter(o, parameter->name, STEPS_SUFFIX), *steps = ir_with(IR_ADD, taken, 1);
+    assign_if_due(o, taken, steps);
+    return steps;
+}
+
+/* The master counts only where it rounds to the parameter. Elsewhere the parameter has been set since the last step. */
+static ir_node *precise_value(ir_node *parameter, ir_node *master) {
+    ir_node *value = ir_widen(parameter), *rounded = ir_widen(ir_cast(master, parameter->dtype));
+    return ir_select(ir_binary(IR_EQ, rounded, value), master, value);
+}
+
 static void step_parameter(const optimizer *o, ir_node *parameter, ir_node *gradient) {
     kn_parameter_group group = group_of(o, parameter);
     double decay = isnan(group.decay) ? o->options->decay : group.decay;
@@ -199,16 +217,22 @@ static void step_parameter(const optimizer *o, ir_node *parameter, ir_node *grad
     update u[2];
     for (; slot_count < MOST_SLOTS && o->method->slots[slot_count]; slot_count++)
         slots[slot_count] = state(o, parameter->name, o->method->slots[slot_count], gradient);
+    ir_node *master = dtype_is_half(parameter->dtype) ? state(o, parameter->name, MASTER_SUFFIX, gradient) : NULL;
+    ir_node *value = master ? precise_value(parameter, master) : parameter;
+    ir_node *steps = o->method->counts_steps ? ir_cast(count_step(o, parameter), real) : NULL;
+
     for (int p = 0; p < parts; p++) {
         u[p] = (update){.options = o->options,
-                        .parameter = complex_part(ir_widen(parameter), p),
+                        .parameter = complex_part(value, p),
                         .gradient = complex_part(gradient, p),
                         .rate = kn_cast(group.rate ? group.rate : o->rate, real),
-                        .steps = o->steps ? ir_cast(o->steps, real) : NULL,
+                        .steps = steps,
                         .decay = isnan(decay) ? o->method->default_decay : decay};
         for (int i = 0; i < slot_count; i++) u[p].slots[i] = complex_part(slots[i], p);
         o->method->step(&u[p]);
     }
+
+    if (master) assign_if_due(o, master, u[0].parameter);
     for (int i = 0; i < slot_count; i++)
         assign_if_due(o, slots[i], parts == 1 ? u[0].slots[i] : from_parts(u[0].slots[i], u[1].slots[i]));
     assign_if_due(o, parameter, parts == 1 ? u[0].parameter : from_parts(u[0].parameter, u[1].parameter));
@@ -225,11 +249,6 @@ kn_value optimize(const method *m, kn_value loss, kn_value rate, const kn_optimi
     if (ir_failed(g)) return end_op(rate);
     if (options->accumulate > 1) accumulate(&o);
     if (options->clip_norm > 0) kn_clip_by_global_norm(o.count, o.gradients, options->clip_norm);
-    if (m->counts_steps) {
-        ir_node *taken = counter(&o, "steps");
-        o.steps = ir_with(IR_ADD, taken, 1);
-        assign_if_due(&o, taken, o.steps);
-    }
     ir_origin *call = g->origin;
     for (int i = 0; i < o.count && !ir_failed(g); i++) {
         g->origin = ir_add_origin(g, *call); /* in eager mode, each parameter's update is an op */
