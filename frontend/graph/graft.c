@@ -1,6 +1,7 @@
 /* Moving a whole graph into another, with its variables: into an empty one to copy it, or into a caller's. */
 #include "frontend/graph/graft.h"
 #include "frontend/graph/attach.h"
+#include "frontend/nn/forms.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/walk.h"
 #include "runtime/weights.h"
@@ -18,6 +19,7 @@ static ir_variable *moved(ir_rewriter *r, const ir_variable *v) {
 
 static void move_definitions(ir_rewriter *r, const ir_graph *source) {
     ir_graph *g = r->into;
+    inherit_forms(g, source);
     EACH (v, source->variables) {
         if (!v->update) continue;
         ir_variable *own = moved(r, v);
@@ -66,10 +68,10 @@ typedef struct application {
 
 static ir_node *checked_input(ir_graph *g, const ir_node *input, ir_node *x) {
     if (!x || x->graph != g)
-        return ir_fail(g, "the value for input \"%s\" is NULL or belongs to another graph", input->name);
+        return ir_fail(g, "the value for input \"%s\" is NULL or belongs to another graph%s", input->name,
+                       x ? "" : missing_hint(g).text);
     if (x->op == IR_WEAK)
-        x = dtype_is_inexact(x->dtype) <= dtype_is_inexact(input->dtype) ? ir_cast(x->operands[0], input->dtype)
-                                                                         : settled(x);
+        x = dtype_is_inexact(x->dtype) <= dtype_is_inexact(input->dtype) ? cast_value(x, input->dtype) : settled(x);
     return ir_same_type(x, input) ? x
                                   : ir_fail(g, "input \"%s\" is %s, not %s", input->name, IR_TYPE(input), IR_TYPE(x));
 }

@@ -3,7 +3,12 @@
 #include "ir/graph/walk.h"
 #include "passes/graph/passes.h"
 
-kn_graph *kn_graph_new(void) { return ir_graph_new(); }
+kn_graph *kn_graph_new(void) {
+    kn_graph *g = ir_graph_new();
+    missing_note_work(g);
+    return g;
+}
+
 void kn_graph_free(kn_graph *graph) { ir_graph_free(graph); }
 
 bool kn_graph_ok(const kn_graph *graph, kn_error *error) {
@@ -32,11 +37,17 @@ void kn_pop_scope(kn_graph *g) {
 }
 
 void kn_set_training(kn_graph *graph, bool training) {
-    if (graph) graph->training = training;
+    if (!graph) return;
+    graph->training = training;
+    graph->training_is_set = true;
 }
 
-kn_graph *kn_graph_of(kn_value x) { return x ? x->graph : NULL; }
-kn_dtype kn_dtype_of(kn_value x) { return x ? x->dtype : KN_F32; }
+kn_graph *kn_graph_of(kn_value x) {
+    if (!x) missing_note_no_graph();
+    return x ? x->graph : NULL;
+}
+
+kn_dtype kn_dtype_of(kn_value x) { return !x ? KN_F32 : x->rank ? settled_type(x) : x->dtype; }
 kn_shape kn_shape_of(kn_value x) { return x ? ir_describe(NULL, x).shape : KN_SCALAR; }
 
 const char *kn_name_of(kn_value x) { return x && ir_kind(x) == IR_SOURCE ? x->name : NULL; }
@@ -159,9 +170,16 @@ const char *kn_graph_name(const kn_graph *g, kn_role role, int index) {
     return (role == KN_INPUTS ? g->inputs : role == KN_STATES ? g->states : g->parameters).items[index]->name;
 }
 
-kn_value kn_graph_find(const kn_graph *g, kn_role role, const char *name) {
-    if (!g || !name) return NULL;
+static ir_node *find(const kn_graph *g, kn_role role, const char *name) {
     if (role < KN_PARAMETERS) return names_get(role == KN_INPUTS ? &g->inputs_by_name : &g->outputs_by_name, name);
     const ir_variable *v = ir_find_variable(g, name);
     return v && (v->node->op == IR_STATE) == (role == KN_STATES) ? v->node : NULL;
+}
+
+kn_value kn_graph_find(const kn_graph *g, kn_role role, const char *name) {
+    static const char *const kinds[] = {"input", "output", "parameter", "state"};
+    missing_note_work(g);
+    ir_node *found = g && name ? find(g, role, name) : NULL;
+    if (g && !found) missing_note_miss(g, (unsigned)role <= KN_STATES ? kinds[role] : "value", name ? name : "(null)");
+    return found;
 }

@@ -1,4 +1,5 @@
 /* Dropout. */
+#include "frontend/nn/forms.h"
 #include "frontend/nn/layer.h"
 
 kn_value kn_dropout_shared(kn_value x, double p, kn_shape mask) {
@@ -8,9 +9,10 @@ kn_value kn_dropout_shared(kn_value x, double p, kn_shape mask) {
     ir_dims both;
     if (!broadcast_dims(ir_dims_of(x), ir_dims_of(shaped), &both) || !dims_equal(both.rank, both.at, x->rank, x->shape))
         return refuse(x, "the mask %s does not broadcast to %s", IR_TYPE(shaped), IR_TYPE(x));
-    if ((!x->graph->training || p == 0) && dtype_is_inexact(x->dtype)) return end_op(x);
+    bool drops = p > 0 && takes_training_form(x->graph);
+    if (!drops && dtype_is_inexact(x->dtype)) return end_op(x);
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT);
-    if (!x->graph->training) return end_as(x, type);
+    if (!drops) return end_as(x, type);
     ir_node *kept = ir_broadcast(kn_bernoulli(kn_scalar(x->graph, 1 - p), KN_BOOL, mask), both);
     ir_node *scale = ir_full(x->graph, dtype_part(x->dtype), IR_NO_DIMS, p < 1 ? 1 / (1 - p) : 0);
     return end_as(ir_select(kept, with_each_part(IR_MUL, x, scale), ir_like(x, 0)), type);

@@ -2,7 +2,7 @@
 #include "frontend/nn/layer.h"
 #include <math.h>
 
-static kn_dtype parameter_type(const ir_node *x) { return dtype_is_inexact(x->dtype) ? x->dtype : KN_F32; }
+static kn_dtype parameter_type(const ir_node *x) { return dtype_is_inexact(x->dtype) ? settled_type(x) : KN_F32; }
 
 ir_node *uniform_parameter(ir_node *x, const char *name, const char *suffix, kn_shape shape, int64_t fan_in) {
     double bound = fan_in > 0 ? 1 / sqrt((double)fan_in) : 0;

@@ -1,4 +1,5 @@
 /* Normalisation. Variances are taken about the mean, so a large offset costs no accuracy. */
+#include "frontend/nn/forms.h"
 #include "frontend/nn/layer.h"
 #include <inttypes.h>
 
@@ -127,7 +128,7 @@ kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value
     if (mean && !(dtype_is_float(mean->dtype) && dtype_is_float(variance->dtype)))
         return refuse(x, "the mean %s and the variance %s must be floating", IR_TYPE(mean), IR_TYPE(variance));
     kn_dtype type = unify_reals(3, all);
-    if (x->graph->training || !mean) {
+    if (!mean || takes_training_form(x->graph)) {
         unsigned axes = all_axes(x) & ~2U;
         double count = x->size ? (double)x->size / (double)x->shape[1] : 0;
         if (count == 1) return refuse(x, "statistics need more than one value in each channel of %s", IR_TYPE(x));
@@ -143,8 +144,9 @@ kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value
 
 /* Small steps would be lost in f16 or bf16. */
 static ir_node *running_statistic(ir_node *x, const char *name, const char *suffix, double initial) {
-    return declare_untrained(scoped_name(x->graph, name, suffix),
-                             ir_full(x->graph, x->dtype == KN_F64 ? KN_F64 : KN_F32, IR_DIMS(kn_dim(x, 1)), initial));
+    return declare_untrained(
+        scoped_name(x->graph, name, suffix),
+        ir_full(x->graph, settled_type(x) == KN_F64 ? KN_F64 : KN_F32, IR_DIMS(kn_dim(x, 1)), initial));
 }
 
 kn_value kn_batch_norm(kn_value x, const char *name, double eps, double momentum) {

@@ -30,6 +30,7 @@ kn_value kn_max_pool(kn_value x, kn_shape kernel, const kn_pool_options *options
     if (!BEGIN("max_pool", x)) return refused(x);
     geometry g;
     require_order(x);
+    x = carried(x);
     if (!read_pool(x, kernel, pool_options_from(x, options), &g)) return end_op(x);
     return end_as(pool(IR_MAX, ir_widen(x), &g, x->dtype == KN_BOOL ? 0 : -INFINITY), x->dtype);
 }

@@ -54,12 +54,21 @@ kn_dtype promote_types(kn_dtype a, kn_dtype b);
 /* Casts the values to their common type as the rule computes it, and returns the type that the result should have.
  * NULL values are skipped. If all are C scalars, they keep their precision, and the type has WEAK_TYPES set. */
 kn_dtype unify(int count, kn_value *values, type_rule rule);
-/* The same for an op whose result is a tensor, where lone C scalars are f32 or i64. */
+/* The same, but with no flag: if all are C numbers, they are `carried`. */
 kn_dtype unify_tensors(int count, kn_value *values, type_rule rule);
 /* `unify`, and then broadcasts the values together. None may be NULL. */
 kn_dtype unify_elementwise(int count, kn_value *values, type_rule rule);
-/* A C scalar as f32 or i64; any other value as it is. */
+/* C numbers as a tensor, of f32, c64 or i64; any other value as it is. */
 ir_node *settled(ir_node *x);
+kn_dtype settled_type(const ir_node *x);
+/* For the operand that decides an op's type. Floating or complex C numbers come back at full precision, and end_op then
+ * makes C numbers of the result. Integers lose nothing by being settled. Views and gathers need none of this: ir_add
+ * keeps their results weak. */
+ir_node *carried(ir_node *x);
+/* ir_cast, but C numbers are converted before they are moved or selected, so that no f64 work is left for the run. */
+ir_node *cast_value(ir_node *x, kn_dtype type);
+static inline bool is_weak_float(const ir_node *x) { return x->op == IR_WEAK && dtype_is_inexact(x->dtype); }
+static inline uint64_t call_bit(const ir_graph *g) { return UINT64_C(1) << g->call_depth % 64; }
 /* The type of the parts, with the flag kept. */
 static inline kn_dtype real_type(kn_dtype type) { return dtype_part(type & ~WEAK_TYPES) | (type & WEAK_TYPES); }
 /* Fails the graph if x has fewer than two axes. */

@@ -49,6 +49,11 @@ kn_value kn_take_along_axis(kn_value x, kn_value indices, int axis) {
 
 /* The indices have been checked. */
 static ir_node *scatter_values(ir_node *x, ir_node *indices, ir_node *values, int axis, bool adds) {
+    if (x->op == IR_WEAK) { /* C numbers have no type of their own to keep */
+        kn_value both[] = {x, values};
+        unify_tensors(2, both, AS_STORED);
+        x = both[0];
+    }
     ir_dims shape = ir_dims_with(ir_dims_of(x), axis, kn_dim(indices, axis));
     kn_dtype computed = adds && x->dtype == KN_BOOL ? KN_I64 : x->dtype;
     values = ir_cast(ir_broadcast(kn_cast(values, x->dtype), shape), computed);

@@ -19,11 +19,41 @@ static kn_dtype adopt(kn_dtype tensor, kn_dtype weak) {
     return dtype_is_float(weak) ? as_float(tensor) : tensor == KN_BOOL ? KN_I64 : tensor;
 }
 
-ir_node *settled(ir_node *x) {
-    return x->op == IR_WEAK ? ir_cast(x->operands[0], x->dtype == KN_F64    ? KN_F32
-                                                      : x->dtype == KN_C128 ? KN_C64
-                                                                            : x->dtype)
-                            : x;
+kn_dtype settled_type(const ir_node *x) {
+    return !is_weak_float(x) ? x->dtype : dtype_is_complex(x->dtype) ? KN_C64 : KN_F32;
+}
+
+/* The operands that an op only moves or selects from are those from `first` up to `end`. */
+static void find_moved_operands(const ir_node *n, int *first, int *end) {
+    bool moves_first =
+        n->op == IR_RESHAPE || n->op == IR_PERMUTE || n->op == IR_BROADCAST || n->op == IR_SLICE || n->op == IR_GATHER;
+    *first = n->op == IR_SELECT;
+    *end = n->op == IR_SELECT || n->op == IR_CONCAT ? n->operand_count : moves_first;
+}
+
+/* The budget bounds the recursion, and the visits to nodes that several paths reach. */
+static ir_node *cast_early(ir_node *x, kn_dtype type, int *budget) {
+    int first, end;
+    find_moved_operands(x, &first, &end);
+    kn_value *operands = end && (*budget)-- > 0 ? new_values(x->graph, x->operand_count) : NULL;
+    if (!operands) return ir_cast(x, type);
+
+    for (int i = 0; i < x->operand_count; i++)
+        operands[i] = i >= first && i < end ? cast_early(x->operands[i], type, budget) : x->operands[i];
+    return ir_with_operands(x, operands);
+}
+
+ir_node *cast_value(ir_node *x, kn_dtype type) {
+    enum { MOST_MOVES = 256 };
+    if (x->op != IR_WEAK) return ir_cast(x, type);
+    return x->dtype == type ? x->operands[0] : cast_early(x->operands[0], type, &(int){MOST_MOVES});
+}
+
+ir_node *settled(ir_node *x) { return cast_value(x, settled_type(x)); }
+
+ir_node *carried(ir_node *x) {
+    if (is_weak_float(x)) x->graph->weak_calls |= call_bit(x->graph);
+    return cast_value(x, x->dtype);
 }
 
 kn_dtype unify(int count, kn_value *values, type_rule rule) {
@@ -39,8 +69,7 @@ kn_dtype unify(int count, kn_value *values, type_rule rule) {
     if (rule == AS_FLOAT) type = as_float(type);
     kn_dtype computed = rule == AS_STORED ? type : dtype_is_half(type) ? KN_F32 : type == KN_BOOL ? KN_U8 : type;
     for (int i = 0; i < count; i++)
-        if (values[i])
-            values[i] = ir_cast(ir_cast(values[i]->op == IR_WEAK ? values[i]->operands[0] : values[i], type), computed);
+        if (values[i]) values[i] = ir_cast(cast_value(values[i], type), computed);
     return seen[0] ? type : type | WEAK_TYPES;
 }
 
@@ -54,7 +83,7 @@ kn_dtype unify_elementwise(int count, kn_value *values, type_rule rule) {
 kn_dtype unify_tensors(int count, kn_value *values, type_rule rule) {
     bool all_weak = true;
     for (int i = 0; i < count; i++) all_weak &= !values[i] || values[i]->op == IR_WEAK;
-    for (int i = 0; i < count && all_weak; i++) values[i] = values[i] ? settled(values[i]) : NULL;
+    for (int i = 0; i < count && all_weak; i++) values[i] = values[i] ? carried(values[i]) : NULL;
     return unify(count, values, rule) & ~WEAK_TYPES;
 }
 

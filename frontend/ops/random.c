@@ -95,6 +95,7 @@ kn_value kn_bernoulli(kn_value probability, kn_dtype dtype, kn_shape shape) {
     if (is_known_number(probability, &known) && !(known >= 0 && known <= 1))
         return refuse(probability, "the probability must be in [0, 1], not %g", known);
     require_order(probability);
+    probability = settled(probability);
     unify_tensors(1, &probability, AS_FLOAT);
     ir_node *p = ir_broadcast(probability, ir_dims_from(shape));
     return end_as(ir_binary(IR_LT, unit_uniform(p->graph, p->dtype, ir_dims_of(p)), p), dtype);

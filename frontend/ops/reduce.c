@@ -95,7 +95,7 @@ static kn_value reduction(const char *name, ir_node *(*formula)(ir_node *, unsig
                           bool keep) {
     if (!BEGIN(name, x)) return refused(x);
     unsigned mask = axes_of(x, axes);
-    return end_op(reduced_shape(formula(settled(x), mask), mask, keep));
+    return end_op(reduced_shape(formula(carried(x), mask), mask, keep));
 }
 
 kn_value kn_sum_over(kn_value x, kn_shape axes, bool keep) { return reduction("sum", sum, x, axes, keep); }
@@ -136,5 +136,5 @@ kn_value kn_variance(kn_value x, bool sample) { return kn_variance_over(x, every
 kn_value kn_cumsum(kn_value x, int axis) {
     if (!BEGIN("cumsum", x)) return refused(x);
     axis = axis_of(x, axis);
-    return end_op(ir_cumsum(accumulated(x), axis));
+    return end_op(ir_cumsum(accumulated(carried(x)), axis));
 }

@@ -13,12 +13,12 @@ kn_value kn_reshape(kn_value x, kn_shape shape) {
                           dtype_describe(x->dtype, dims.rank, dims.at).text, IR_TYPE(x));
         dims.at[d] = x->size / others;
     }
-    return end_op(ir_reshape(settled(x), dims));
+    return end_op(ir_reshape(carried(x), dims));
 }
 
 kn_value kn_flatten(kn_value x, int first, int last) {
     if (!BEGIN("flatten", x)) return refused(x);
-    if (x->rank == 0) x = ir_unsqueeze(settled(x), 0);
+    if (x->rank == 0) x = ir_unsqueeze(carried(x), 0);
     int from = axis_of(x, first), to = axis_of(x, last);
     if (from > to) return refuse(x, "axis %d comes after axis %d of %s", first, last, IR_TYPE(x));
     ir_dims shape = ir_dims_with(ir_dims_of(x), from, dims_size(to - from + 1, x->shape + from));
@@ -36,7 +36,7 @@ kn_value kn_squeeze(kn_value x, int axis) {
 kn_value kn_unsqueeze(kn_value x, int axis) {
     if (!BEGIN("unsqueeze", x)) return refused(x);
     if (axis < -x->rank - 1 || axis > x->rank) return refuse(x, "new axis %d is out of range for %s", axis, IR_TYPE(x));
-    return end_op(ir_unsqueeze(settled(x), axis < 0 ? axis + x->rank + 1 : axis));
+    return end_op(ir_unsqueeze(carried(x), axis < 0 ? axis + x->rank + 1 : axis));
 }
 
 kn_value kn_transpose(kn_value x, int first, int second) {
@@ -58,7 +58,7 @@ kn_value kn_permute(kn_value x, kn_shape order) {
 
 kn_value kn_broadcast_to(kn_value x, kn_shape shape) {
     if (!BEGIN("broadcast_to", x)) return refused(x);
-    return end_op(ir_broadcast(settled(x), ir_dims_from(shape)));
+    return end_op(ir_broadcast(carried(x), ir_dims_from(shape)));
 }
 
 static int64_t slice_end(ir_node *x, int axis, int64_t given, int64_t open) {
@@ -108,7 +108,7 @@ kn_value kn_pad(kn_value x, int axis, int64_t before, int64_t after, double valu
         return refuse(x, "the amounts %" PRId64 " and %" PRId64 " are out of range for axis %d of %s", before, after,
                       axis, IR_TYPE(x));
     ir_full(x->graph, x->dtype, ir_dims_with(ir_dims_of(x), axis, size + before + after), 0); /* reports an overflow */
-    return end_op(ir_pad(x, axis, before, after, ir_full(x->graph, x->dtype, IR_NO_DIMS, value)));
+    return end_op(ir_pad(carried(x), axis, before, after, ir_full(x->graph, x->dtype, IR_NO_DIMS, value)));
 }
 
 static kn_value join(const char *name, int count, const kn_value *parts, int axis, bool along_new_axis) {
@@ -149,7 +149,7 @@ kn_value kn_tile(kn_value x, kn_shape repeats) {
     if (!BEGIN("tile", x)) return refused(x);
     if (repeats.rank < 0 || repeats.rank > KN_MAX_RANK)
         return refuse(x, "a list of %d repeats is out of range", repeats.rank);
-    x = settled(x);
+    x = carried(x);
     for (int back = 1; back <= repeats.rank && !ir_failed(x->graph); back++) {
         if (x->rank < back) x = ir_unsqueeze(x, 0);
         int axis = x->rank - back;
@@ -164,6 +164,7 @@ kn_value kn_tile(kn_value x, kn_shape repeats) {
 static kn_value triangle(const char *name, kn_value x, int64_t diagonal, bool upper) {
     if (!BEGIN(name, x)) return refused(x);
     require_matrix(x);
+    x = carried(x);
     ir_dims shape = IR_DIMS(kn_dim(x, -2), kn_dim(x, -1));
     kn_dtype index = ir_index_type(shape.at[0] + shape.at[1]);
     ir_node *column = ir_iota(x->graph, index, shape, 1);

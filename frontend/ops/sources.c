@@ -15,7 +15,7 @@ kn_value kn_ones(kn_graph *g, kn_dtype dtype, kn_shape shape) { return filled("o
 
 static kn_value filled_like(const char *name, kn_value x, double value) {
     if (!BEGIN(name, x)) return refused(x);
-    return end_op(ir_like(settled(x), value));
+    return end_op(ir_like(carried(x), value));
 }
 
 kn_value kn_full_like(kn_value x, double value) { return filled_like("full_like", x, value); }

@@ -14,7 +14,7 @@ kn_value kn_checkpoint(kn_graph *g, kn_function function, void *context, int cou
                     .operands = operands,
                     .attr_count = 1,
                     .attrs = (int64_t[]){IR_CALL_CHECKPOINT}};
-    return end_control(add_closed(g, &closure, call), 0, result_count, results);
+    return end_several(g, result_count, add_closed(g, &closure, call), results);
 }
 
 typedef struct custom {
@@ -75,6 +75,13 @@ static void add_custom_call(ir_graph *g, void *context) {
                                    .bodies = {c->closure.regions[0].body, complete_rule(g, c)}});
 }
 
+/* A result has a derivative, so it has to be a tensor. C numbers keep their digits if an operand has as many. */
+static ir_node *custom_result(const custom *c, ir_node *x) {
+    for (int i = 0; i < c->operand_count; i++)
+        if (dtype_part(settled_type(c->operands[i])) == KN_F64) return at_full_precision(x);
+    return settled(x);
+}
+
 static ir_node *add_custom(ir_graph *g, custom *c) {
     int inputs = c->operand_count, outputs = c->result_count;
     if (!c->gradient) return ir_fail(g, "the gradient function is NULL");
@@ -85,9 +92,15 @@ static ir_node *add_custom(ir_graph *g, custom *c) {
     if (!like) return &g->poison;
     for (int i = 0; i < inputs; i++) like[i] = c->operands[i];
     for (int i = 0; i < outputs; i++)
-        like[inputs + i] = like[inputs + outputs + i] = forward->results[i] = settled(forward->results[i]);
+        like[inputs + i] = like[inputs + outputs + i] = forward->results[i] = custom_result(c, forward->results[i]);
     build_region(g, call_gradient, c, inputs + 2 * outputs, like, inputs, &c->closure.regions[1]);
     return ir_guarded(g, add_custom_call, c) ? c->call : &g->poison;
+}
+
+static kn_value end_custom(ir_graph *g, custom *c, kn_value *results) {
+    ir_node *call = add_custom(g, c);
+    for (int i = 0; i < c->result_count; i++) results[i] = ir_result(call, i);
+    return end_several(g, c->result_count, results, results);
 }
 
 kn_value kn_custom_gradient(kn_graph *g, kn_function function, kn_function gradient, void *context, int count,
@@ -95,7 +108,7 @@ kn_value kn_custom_gradient(kn_graph *g, kn_function function, kn_function gradi
     if (!begin_several(g, "custom_gradient", result_count, results)) return refused_in(g);
     if (!check_values(g, "operand", count, operands)) return end_several(g, result_count, NULL, results);
     custom c = {function, gradient, context, context, count, result_count, operands, .call = NULL};
-    return end_control(add_custom(g, &c), 0, result_count, results);
+    return end_custom(g, &c, results);
 }
 
 typedef struct external {
@@ -153,7 +166,7 @@ kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, v
     if (values && o->gradient) {
         custom c = {call_external,    o->gradient,     &e,          o->gradient_context,
                     o->operand_count, o->result_count, o->operands, .call = NULL};
-        return end_control(add_custom(g, &c), 0, o->result_count, results);
+        return end_custom(g, &c, results);
     }
     if (values) call_external(o->operands, values, &e);
     return end_several(g, o->result_count, values, results);

@@ -22,24 +22,27 @@ static void match_carries(int count, const kn_value *carries, kn_value *next) {
     }
 }
 
-static ir_node *add_scan(ir_graph *g, kn_function step, void *context, const kn_scan_options *o) {
+static kn_value *add_scan(ir_graph *g, kn_function step, void *context, const kn_scan_options *o) {
     if (!check_values(g, "carry", o->carry_count, o->carries) ||
         !check_values(g, "sequence", o->sequence_count, o->sequences))
-        return &g->poison;
+        return NULL;
     int carries = o->carry_count, own = carries + o->sequence_count, result_count = carries + o->stacked_count;
     int64_t length = scan_length(g, o);
     kn_value *operands = new_values(g, own + 2), *arguments = new_values(g, own + 1);
-    kn_value *results = new_values(g, result_count);
-    if (!operands || !arguments || !results) return &g->poison;
+    kn_value *shown = new_values(g, own), *results = new_values(g, result_count);
+    if (!operands || !arguments || !shown || !results) return NULL;
     operands[0] = o->steps ? kn_cast(o->steps, KN_I64) : ir_scalar(g, KN_I64, (scalar){.i = length});
-    for (int i = 0; i < own; i++) operands[1 + i] = i < carries ? settled(o->carries[i]) : o->sequences[i - carries];
+    for (int i = 0; i < own; i++)
+        operands[1 + i] = i < carries ? settled(o->carries[i]) : at_full_precision(o->sequences[i - carries]);
     operands[1 + own] = ir_iota(g, KN_I64, IR_DIMS(length), 0); /* one more sequence, for random streams */
     ir_closure closure = open_closure(g, 1);
     for (int i = 0; i <= own; i++)
         arguments[i] =
             ir_argument(g, operands[1 + i]->dtype, ir_dims_remove(ir_dims_of(operands[1 + i]), i < carries ? -1 : 0));
     closure.counter = arguments[own];
-    call_user(g, step, context, arguments, result_count, results);
+    for (int i = 0; i < own; i++)
+        shown[i] = i < carries ? arguments[i] : weak_like(arguments[i], o->sequences[i - carries]);
+    call_user(g, step, context, shown, result_count, results);
     match_carries(carries, arguments, results);
     closure.regions[0] = (ir_region){own + 1, result_count, arguments, results, NULL};
     return add_closed(g, &closure,
@@ -59,7 +62,7 @@ kn_value kn_scan(kn_graph *g, kn_function step, void *context, const kn_scan_opt
                       initialised ? "a scan needs a carry or a stacked result" : OPTIONS_FAULT(given));
     }
     if (!begin_several(g, "scan", o.carry_count + o.stacked_count, results)) return refused_in(g);
-    return end_control(add_scan(g, step, context, &o), 0, o.carry_count + o.stacked_count, results);
+    return end_several(g, o.carry_count + o.stacked_count, add_scan(g, step, context, &o), results);
 }
 
 static ir_node *truth_of(ir_node *x, const char *what) {
@@ -79,13 +82,13 @@ static void decide(ir_graph *g, kn_function condition, void *context, const kn_w
     carries[0] = ir_binary(IR_AND, carries[0], ir_binary(IR_LT, steps, ir_like_bits(steps, (uint64_t)o->bound)));
 }
 
-static ir_node *add_while(ir_graph *g, kn_function condition, kn_function step, void *context,
-                          const kn_while_options *o) {
-    if (!check_values(g, "carry", o->carry_count, o->carries)) return &g->poison;
-    if (o->bound < -1) return ir_fail(g, "a bound of %" PRId64 " is negative; -1 stands for none", o->bound);
+static kn_value *add_while(ir_graph *g, kn_function condition, kn_function step, void *context,
+                           const kn_while_options *o) {
+    if (!check_values(g, "carry", o->carry_count, o->carries)) return NULL;
+    if (o->bound < -1) ir_fail(g, "a bound of %" PRId64 " is negative; -1 stands for none", o->bound);
     int count = o->carry_count + 2;
     kn_value *first = new_values(g, count), *arguments = new_values(g, count), *next = new_values(g, count);
-    if (!first || !arguments || !next) return &g->poison;
+    if (!first || !arguments || !next) return NULL;
     for (int i = 0; i < o->carry_count; i++) first[1 + i] = settled(o->carries[i]);
     first[count - 1] = ir_full(g, KN_I64, IR_NO_DIMS, 0);
     decide(g, condition, context, o, first);
@@ -114,15 +117,18 @@ kn_value kn_while(kn_graph *g, kn_function condition, kn_function step, void *co
         return refuse(&g->poison, "%s", initialised ? "a while loop needs a carry" : OPTIONS_FAULT(given));
     }
     if (!begin_several(g, "while", o.carry_count, results)) return refused_in(g);
-    return end_control(add_while(g, condition, step, context, &o), 1, o.carry_count, results);
+    kn_value *carries = add_while(g, condition, step, context, &o);
+    return end_several(g, o.carry_count, carries ? carries + 1 : NULL, results);
 }
 
 static void match_branches(const ir_region *yes, const ir_region *no) {
     for (int i = 0; i < yes->result_count; i++) {
         kn_value both[] = {yes->results[i], no->results[i]};
-        if (both[0]->op == IR_WEAK && both[1]->op == IR_WEAK) unify_tensors(2, both, AS_STORED);
+        bool only_numbers = both[0]->op == IR_WEAK && both[1]->op == IR_WEAK;
+        if (only_numbers) unify(2, both, AS_STORED);
         yes->results[i] = adopted(both[0], both[1]);
         no->results[i] = adopted(both[1], both[0]);
+        if (only_numbers && dtype_is_inexact(both[0]->dtype)) yes->results[i] = ir_unary(IR_WEAK, both[0]);
         if (!ir_same_type(yes->results[i], no->results[i]))
             ir_fail(both[0]->graph, "result %d is %s in one branch, but %s in the other", i, IR_TYPE(yes->results[i]),
                     IR_TYPE(no->results[i]));
@@ -131,7 +137,7 @@ static void match_branches(const ir_region *yes, const ir_region *no) {
 
 kn_value kn_cond(kn_value predicate, kn_function yes, kn_function no, void *context, int count,
                  const kn_value *operands, int result_count, kn_value *results) {
-    ir_graph *g = kn_graph_of(predicate || !operands || count < 1 ? predicate : operands[0]);
+    ir_graph *g = graph_among("cond", 1, &predicate, count, operands);
     if (!begin_several(g, "cond", result_count, results)) return refused_in(g);
     kn_value *all = check_values(g, "predicate", 1, &predicate) && check_values(g, "operand", count, operands)
                         ? new_values(g, count + 1)
@@ -144,6 +150,6 @@ kn_value kn_cond(kn_value predicate, kn_function yes, kn_function no, void *cont
         !build_region(g, no, context, count, all + 1, result_count, &closure.regions[1]))
         return end_several(g, result_count, NULL, results);
     match_branches(&closure.regions[0], &closure.regions[1]);
-    ir_node *branch = add_closed(g, &closure, (ir_node){.op = IR_COND, .operand_count = count + 1, .operands = all});
-    return end_control(branch, 0, result_count, results);
+    kn_value *chosen = add_closed(g, &closure, (ir_node){.op = IR_COND, .operand_count = count + 1, .operands = all});
+    return end_several(g, result_count, chosen, results);
 }

@@ -62,13 +62,9 @@ static kn_value *fitted(ir_graph *g, const char *what, int count, const kn_value
     return ir_failed(g) ? NULL : all;
 }
 
-static ir_graph *graph_among(int y_count, const kn_value *ys, int x_count, const kn_value *xs) {
-    return ys && y_count > 0 && ys[0] ? ys[0]->graph : xs && x_count > 0 ? kn_graph_of(xs[0]) : NULL;
-}
-
 kn_value kn_vjp(int y_count, const kn_value *ys, const kn_value *cotangents, int x_count, const kn_value *xs,
                 kn_value *results) {
-    ir_graph *g = graph_among(y_count, ys, x_count, xs);
+    ir_graph *g = graph_among("vjp", y_count, ys, x_count, xs);
     if (!begin_several(g, "vjp", x_count, results)) return refused_in(g);
     ys = check_sources(g, x_count, xs) ? checked_targets(g, y_count, ys) : NULL;
     cotangents = ys ? fitted(g, "cotangent", y_count, cotangents, ys) : NULL;
@@ -79,7 +75,7 @@ kn_value kn_vjp(int y_count, const kn_value *ys, const kn_value *cotangents, int
 }
 
 kn_value kn_grads(kn_value y, int count, const kn_value *xs, kn_value *gradients) {
-    ir_graph *g = graph_among(1, &y, count, xs);
+    ir_graph *g = graph_among("grad", 1, &y, count, xs);
     if (!begin_several(g, "grad", count, gradients)) return refused_in(g);
     if (y && (y->size != 1 || !dtype_is_float(y->dtype)))
         ir_fail(g, "%s is not a real scalar, so its gradient needs a cotangent; see kn_vjp", IR_TYPE(y));
@@ -105,7 +101,7 @@ static void push_forward(ir_graph *g, void *context) {
 
 kn_value kn_jvp(int y_count, const kn_value *ys, int x_count, const kn_value *xs, const kn_value *tangents,
                 kn_value *results) {
-    ir_graph *g = graph_among(y_count, ys, x_count, xs);
+    ir_graph *g = graph_among("jvp", y_count, ys, x_count, xs);
     if (!begin_several(g, "jvp", y_count, results)) return refused_in(g);
     tangents = check_sources(g, x_count, xs) ? fitted(g, "tangent", x_count, tangents, xs) : NULL;
     kn_value *values = checked_targets(g, y_count, ys);

@@ -1,6 +1,17 @@
 /* From a user's function to a control op, and the bracket of an op with several results. */
 #include "frontend/transform/function.h"
 
+ir_graph *graph_among(const char *op, int count, const kn_value *values, int other_count, const kn_value *others) {
+    for (int i = 0; values && i < count; i++)
+        if (values[i]) return values[i]->graph;
+    for (int i = 0; others && i < other_count; i++)
+        if (others[i]) return others[i]->graph;
+
+    missing_report(op);
+    missing_note_no_graph();
+    return NULL;
+}
+
 bool begin_several(ir_graph *g, const char *name, int count, kn_value *results) {
     if (begin_in(g, name)) {
         if (results && count > 0) return true;
@@ -18,22 +29,21 @@ kn_value end_several(ir_graph *g, int count, const kn_value *values, kn_value *r
     return end_op(results[0]);
 }
 
-kn_value end_control(ir_node *control, int first, int count, kn_value *results) {
-    for (int i = 0; i < count; i++) results[i] = ir_result(control, first + i);
-    return end_several(control->graph, count, results, results);
-}
-
 bool check_values(ir_graph *g, const char *what, int count, const kn_value *values) {
     for (int i = 0; i < count && !ir_failed(g); i++)
-        if (!values || !values[i] || values[i]->graph != g) ir_fail(g, "%s %d is not a value of this graph", what, i);
+        if (!values || !values[i] || values[i]->graph != g)
+            ir_fail(g, "%s %d is not a value of this graph%s", what, i, missing_hint(g).text);
     if (count < 0) ir_fail(g, "a count of %d is negative", count);
     return !ir_failed(g);
 }
 
+ir_node *weak_like(ir_node *x, const ir_node *like) { return is_weak_float(like) ? ir_unary(IR_WEAK, x) : x; }
+
 ir_node *adopted(ir_node *x, ir_node *like) {
     if (x->op != IR_WEAK) return x;
     kn_value both[] = {x, like};
-    return unify_tensors(2, both, AS_STORED) == like->dtype ? ir_broadcast(both[0], ir_dims_of(like)) : settled(x);
+    if (unify(2, both, AS_STORED) != like->dtype) return settled(x);
+    return x->rank ? both[0] : ir_broadcast(both[0], ir_dims_of(like));
 }
 
 ir_closure open_closure(const ir_graph *g, int region_count) {
@@ -54,18 +64,24 @@ bool build_region(ir_graph *g, kn_function function, void *context, int operand_
     return !ir_failed(g);
 }
 
-ir_node *add_closed(ir_graph *g, ir_closure *closure, ir_node description) {
-    for (int r = 0; r < closure->region_count; r++) {
-        ir_region *region = &closure->regions[r];
-        for (int i = 0; i < region->result_count; i++) region->results[i] = settled(region->results[i]);
-    }
-    int own = description.operand_count;
+kn_value *add_closed(ir_graph *g, ir_closure *closure, ir_node description) {
+    int result_count = closure->regions[0].result_count, own = description.operand_count;
+    kn_value *results = new_values(g, result_count);
+    if (!results) return NULL;
+    for (int i = 0; i < result_count; i++) results[i] = closure->regions[0].results[i];
+    for (int r = 0; r < closure->region_count; r++)
+        for (int i = 0; i < result_count; i++)
+            closure->regions[r].results[i] = at_full_precision(closure->regions[r].results[i]);
+
     kn_value *operands = ir_close(g, closure) ? new_values(g, own + closure->captured.count) : NULL;
-    if (!operands) return &g->poison;
+    if (!operands) return NULL;
     for (int i = 0; i < own; i++) operands[i] = settled(description.operands[i]);
     EACH (outer, closure->captured) operands[own + outer_at] = outer;
     description.operand_count += closure->captured.count;
     description.operands = operands;
     for (int r = 0; r < closure->region_count; r++) description.bodies[r] = closure->regions[r].body;
-    return ir_add(g, &description);
+
+    ir_node *control = ir_add(g, &description);
+    for (int i = 0; i < result_count; i++) results[i] = weak_like(ir_result(control, i), results[i]);
+    return ir_failed(g) ? NULL : results;
 }

@@ -14,7 +14,7 @@ static int axis_at(const int *axes, int index) { return axes ? axes[index] : 0; 
 static void find_batches(ir_graph *g, kn_vmap_options *o, kn_value *batches) {
     for (int i = 0; i < o->operand_count && !ir_failed(g); i++) {
         if (axis_at(o->in_axes, i) == KN_UNMAPPED) continue;
-        ir_node *x = o->operands[i];
+        ir_node *x = at_full_precision(o->operands[i]);
         batches[i] = ir_move_axis(x, axis_of(x, axis_at(o->in_axes, i)), 0);
         if (o->samples < 0) o->samples = batches[i]->shape[0];
         if (batches[i]->shape[0] != o->samples)
@@ -29,7 +29,11 @@ static void map_results(ir_graph *g, void *context) {
     mapping *m = context;
     const ir_region *region = &m->closure.regions[0];
     ir_node **results = region->results;
-    for (int i = 0; i < region->result_count; i++) results[i] = settled(results[i]);
+    ir_node **given = ir_nodes(g, region->result_count);
+    for (int i = 0; i < region->result_count; i++) {
+        given[i] = results[i];
+        results[i] = at_full_precision(given[i]);
+    }
     ir_vary_streams(g, &m->closure);
     ir_node **batches =
         batch_values(g, m->options.samples, (paired){region->argument_count, region->arguments, m->batches},
@@ -38,9 +42,11 @@ static void map_results(ir_graph *g, void *context) {
         int axis = axis_at(m->options.out_axes, i);
         if (axis == KN_UNMAPPED && batches[i])
             ir_fail(g, "result %d differs from sample to sample, so it cannot be KN_UNMAPPED", i);
-        if (axis == KN_UNMAPPED) continue;
-        ir_node *batch = or_repeated(batches[i], results[i], m->options.samples);
-        results[i] = ir_move_axis(batch, 0, axis_of(batch, axis));
+        if (axis != KN_UNMAPPED) {
+            ir_node *batch = or_repeated(batches[i], results[i], m->options.samples);
+            results[i] = ir_move_axis(batch, 0, axis_of(batch, axis));
+        }
+        results[i] = weak_like(results[i], given[i]);
     }
 }
 
@@ -51,9 +57,9 @@ kn_value kn_vmap(kn_graph *g, kn_function function, void *context, const kn_vmap
     if (!begin_several(g, "vmap", result_count, results)) return refused_in(g);
     if (!initialised) ir_fail(g, "%s", OPTIONS_FAULT(given));
     check_values(g, "operand", count, m.options.operands);
-    kn_value *arguments = new_values(g, count + 1), *inner = new_values(g, result_count);
+    kn_value *arguments = new_values(g, count + 1), *shown = new_values(g, count), *inner = new_values(g, result_count);
     m.batches = new_values(g, count + 1);
-    if (!arguments || !inner || !m.batches) return end_several(g, result_count, NULL, results);
+    if (!arguments || !shown || !inner || !m.batches) return end_several(g, result_count, NULL, results);
     find_batches(g, &m.options, m.batches);
     if (ir_failed(g)) return end_several(g, result_count, NULL, results);
     m.closure = open_closure(g, 1);
@@ -66,7 +72,8 @@ kn_value kn_vmap(kn_graph *g, kn_function function, void *context, const kn_vmap
     }
     m.closure.counter = arguments[count];
     m.closure.regions[0] = (ir_region){count + 1, result_count, arguments, inner, NULL};
-    call_user(g, function, context, arguments, result_count, inner);
+    for (int i = 0; i < count; i++) shown[i] = weak_like(arguments[i], m.options.operands[i]);
+    call_user(g, function, context, shown, result_count, inner);
     ir_guarded(g, map_results, &m);
     return end_several(g, result_count, inner, results);
 }

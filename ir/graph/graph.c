@@ -19,11 +19,13 @@ ir_graph *ir_graph_new(void) {
                           .name = "",
                           .graph = g,
                           .size = 1};
+    missing_add_graph(g);
     return g;
 }
 
 void ir_graph_free(ir_graph *g) {
     if (!g) return;
+    missing_remove_graph(g);
     kn_weights_free(g->stored);
     arena_free(&g->arena);
     arena_free(&g->scratch);
@@ -64,7 +66,7 @@ void ir_locate(kn_error *error, kn_status status, const ir_origin *origin, const
 
 bool ir_graph_ok(const ir_graph *g, kn_error *error) {
     if (ir_failed(g)) ir_locate(error, g->error.status, g->error_origin, g->error.message);
-    return !ir_failed(g);
+    return !ir_failed(g) && missing_nothing(g, error);
 }
 
 bool ir_guarded(ir_graph *g, void (*pass)(ir_graph *g, void *context), void *context) {
@@ -161,8 +163,33 @@ static ir_node *add_by_parts(ir_graph *g, const ir_node *description) {
     return ir_add(g, &(ir_node){.op = IR_COMPLEX, .operand_count = 2, .operands = parts});
 }
 
+static bool has_weak_operand(const ir_node *n) {
+    for (int i = 0; i < n->operand_count; i++)
+        if (n->operands[i]->op == IR_WEAK) return true;
+    return false;
+}
+
+/* Every op reads through WEAK, so no pass meets one. Floating C numbers that are only moved stay weak. */
+static ir_node *add_through_weak(ir_graph *g, const ir_node *description) {
+    ir_node **operands = ARENA_NEW(&g->arena, ir_node *, description->operand_count);
+    if (!operands) return ir_fail_memory(g);
+    for (int i = 0; i < description->operand_count; i++) {
+        ir_node *x = description->operands[i];
+        operands[i] = x->op == IR_WEAK ? x->operands[0] : x;
+    }
+    ir_node plain = *description;
+    plain.operands = operands;
+    ir_node *n = ir_add(g, &plain);
+
+    bool moves =
+        (ir_kind(description) == IR_VIEW && plain.op != IR_WEAK && plain.op != IR_FRESH) || plain.op == IR_GATHER;
+    if (!moves || description->operands[0]->op != IR_WEAK || !dtype_is_inexact(n->dtype)) return n;
+    return ir_add(g, &(ir_node){.op = IR_WEAK, .operand_count = 1, .operands = &n});
+}
+
 ir_node *ir_add(ir_graph *g, const ir_node *description) {
     if (ir_failed(g)) return &g->poison;
+    if (has_weak_operand(description)) return add_through_weak(g, description);
     if (ir_works_by_parts(description)) return add_by_parts(g, description);
     int64_t shape[IR_MAX_RANK];
     ir_node n = *description;

@@ -1,5 +1,6 @@
 /* The tensor graph: immutable nodes, interned in an arena, so that equal computations are one node. */
 #pragma once
+#include "ir/graph/missing.h"
 #include "ir/graph/ops.h"
 #include "runtime/blas.h"
 #include "runtime/dtype.h"
@@ -93,7 +94,10 @@ struct kn_graph {
     int call_depth, body_depth;
     const char *scope;
     LIST(const char *) outer_scopes;
-    bool training;
+    bool training, training_is_set, has_optimizer;
+    const ir_origin *formless_layer; /* the first dropout or batch norm that came before any kn_set_training */
+    uint64_t weak_calls;             /* a bit for each call_depth whose op works on C numbers alone */
+    missing_values missing;
 
     /* After the first error every builder returns `poison`, a scalar that is safe to look at. */
     kn_error error;

@@ -216,7 +216,7 @@ static void add_node(parser *p, const statement *st) {
         p->s.token = st->at_op;
         scan_fail(&p->s, "only a scalar can be weak, not %s", IR_TYPE(n));
     }
-    st->value->node = n;
+    st->value->node = n->op == IR_WEAK ? n->operands[0] : n; /* its uses have their types already */
     if (n->op == IR_ARGUMENT) st->value->argument = n;
     if (ir_op_is_declared(n->op)) st->value->named_source = n;
 }

@@ -1,5 +1,6 @@
 /* From a loss to one assignment for each parameter and each piece of the optimizer's state. */
 #include "frontend/nn/optimize/optimizer.h"
+#include "frontend/nn/forms.h"
 #include "frontend/nn/layer.h"
 #include "runtime/optimizer_state.h"
 #include <inttypes.h>
@@ -28,7 +29,8 @@ static void check_list(ir_graph *g, int count, const kn_value *list) {
     if (count < 0 || (count && !list)) ir_fail(g, "a list of %d parameters is missing", count);
     for (int i = 0; i < count && !ir_failed(g); i++) {
         if (!list[i] || list[i]->graph != g || list[i]->op != IR_PARAMETER)
-            ir_fail(g, "value %d of the list is not a parameter of this graph", i);
+            ir_fail(g, "value %d of the list is not a parameter of this graph%s", i,
+                    list[i] ? "" : missing_hint(g).text);
         else if (!dtype_is_inexact(list[i]->dtype))
             ir_fail(g, "\"%s\" is %s, and so cannot be trained", list[i]->name, IR_TYPE(list[i]));
         else if (!kn_is_trained(list[i]))
@@ -118,7 +120,7 @@ static void find_gradients(optimizer *o, kn_value loss) {
     if (o->options->gradients)
         for (int i = 0; i < count; i++) o->gradients[i] = given_gradient(o->options->gradients[i], o->parameters[i]);
     else if (!loss)
-        ir_fail(g, "there is neither a loss nor a list of gradients");
+        ir_fail(g, "there is neither a loss nor a list of gradients%s", missing_hint(g).text);
     else if (loss->size != 1 || !dtype_is_float(loss->dtype))
         ir_fail(g, "the loss must be a real scalar, not %s", IR_TYPE(loss));
     else
@@ -243,6 +245,7 @@ kn_value optimize(const method *m, kn_value loss, kn_value rate, const kn_optimi
     optimizer o = {g, m, options, options->name ? options->name : m->name, .rate = rate};
     o.parameters = new_values(g, g->variables.count);
     o.gradients = new_values(g, g->variables.count);
+    note_optimizer(g);
     check_options(&o);
     if (!ir_failed(g)) select_parameters(&o);
     if (!ir_failed(g)) find_gradients(&o, loss);

@@ -88,7 +88,7 @@ kn_value kn_affine(kn_value x, double a, double b) {
 kn_value kn_cast(kn_value x, kn_dtype dtype) {
     if (!BEGIN("cast", x)) return refused(x);
     if (!dtype_is_valid(dtype)) return refuse(x, "%d is not an element type", (int)dtype);
-    return end_as(x->op == IR_WEAK ? x->operands[0] : x, dtype);
+    return end_op(cast_value(x, dtype));
 }
 
 kn_value kn_bitcast(kn_value x, kn_dtype dtype) {
