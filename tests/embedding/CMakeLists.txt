@@ -26,3 +26,7 @@ add_test(NAME locales COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_turkish_locale.sh
 # The argument is the number of random graphs.
 add_test(NAME graph_files_in_a_locale
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_turkish_locale.sh $<TARGET_FILE:test_graph_files> 5)
+
+get_property(openblas_names SOURCE ${PROJECT_SOURCE_DIR}/runtime/blas.c DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTY COMPILE_DEFINITIONS)
+target_compile_definitions(test_openblas PRIVATE ${openblas_names})
+target_sources(test_foreign_code PRIVATE ../cli/shell.c)

@@ -25,7 +25,7 @@ check_prefix() {
 
     local pc lib
     pc=$(dirname "$(find "$1" -name kiln.pc)") lib=$(dirname "$pc")
-    export PKG_CONFIG_PATH=$pc LD_LIBRARY_PATH=$lib
+    export PKG_CONFIG_PATH=$pc
     # shellcheck disable=SC2046
     {
         cc "my project/jit.c" $(pkg-config --cflags --libs kiln) -o jit
