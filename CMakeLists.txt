@@ -32,20 +32,7 @@ endif()
 
 include(frontend/package/dependencies.cmake)
 
-# kiln/locations.h wraps each public function that returns a value, so it is written from the other headers.
-file(GLOB public_headers CONFIGURE_DEPENDS frontend/include/kiln/*.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
-set(wrappers "/* Written by the build: gives each op its caller's file and line. */\n")
-foreach(header ${public_headers})
-    file(READ ${header} declarations)
-    string(REGEX MATCHALL "KN_API kn_value kn_[a-z0-9_]+" ops "${declarations}")
-    list(TRANSFORM ops REPLACE "KN_API kn_value " "")
-    list(REMOVE_ITEM ops kn_located kn_graph_find)
-    foreach(op ${ops})
-        string(APPEND wrappers "#define ${op}(...) kn_located(${op}(__VA_ARGS__), __FILE__, __LINE__)\n")
-    endforeach()
-endforeach()
-file(CONFIGURE OUTPUT include/kiln/locations.h CONTENT "${wrappers}")
+include(frontend/package/locations.cmake)
 set(public_includes ${PROJECT_SOURCE_DIR}/frontend/include ${PROJECT_SOURCE_DIR}/runtime/include ${PROJECT_BINARY_DIR}/include)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c ir/*.c passes/*.c codegen/*.c frontend/*.c)
