@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { KILLED = 137 };
@@ -46,6 +47,19 @@ __attribute__((visibility("default"))) FILE *fopen(const char *path, const char 
 }
 
 /* The pages of files are left out of the peak, since the kernel can drop them. */
+static long most_file_kib;
+
+static void note_files(void) {
+    long kib = status_kib("RssFile:");
+    if (kib > most_file_kib) most_file_kib = kib;
+}
+
+__attribute__((visibility("default"))) int munmap(void *address, size_t bytes) {
+    note_files();
+    return (int)syscall(SYS_munmap, address, bytes);
+}
+
 __attribute__((destructor)) static void judge(void) {
-    if (status_kib("VmHWM:") - status_kib("RssFile:") > limit_kib()) _exit(KILLED);
+    note_files();
+    if (status_kib("VmHWM:") - most_file_kib > limit_kib()) _exit(KILLED);
 }
