@@ -1,5 +1,6 @@
 /* Loops and branches: the user's function is called on new arguments, and what it built is closed into a body. */
 #include "frontend/transform/function.h"
+#include "passes/transform/transform.h"
 #include <inttypes.h>
 
 static int64_t scan_length(ir_graph *g, const kn_scan_options *o) {
@@ -13,12 +14,36 @@ static int64_t scan_length(ir_graph *g, const kn_scan_options *o) {
     return length;
 }
 
-static void match_carries(int count, const kn_value *carries, kn_value *next) {
-    for (int i = 0; i < count; i++) {
+typedef struct step_values {
+    int carry_count, result_count;
+    const kn_value *first; /* as the user gave them */
+    kn_value *carries, *results;
+} step_values;
+
+/* A carry needs its type before the step is built. If f32 then turns out too narrow, only the user can say so. */
+static void check_digits(ir_graph *g, void *context) {
+    const step_values *s = context;
+    for (int i = 0; i < s->carry_count; i++) {
+        if (!is_weak_float(s->first[i])) continue;
+        dependence d = find_dependence(g, true, 1, &s->carries[i], s->result_count, s->results);
+        EACH (n, d.nodes)
+            if (n->op == IR_CAST && dtype_part(n->dtype) == KN_F64 && dtype_part(n->operands[0]->dtype) == KN_F32 &&
+                varies(&d, n->operands[0]))
+                ir_fail(g,
+                        "carry %d starts as a C number, and so is %s, but the step uses it in f64; name its type with "
+                        "kn_cast",
+                        i, IR_TYPE(s->carries[i]));
+    }
+}
+
+static void match_carries(ir_graph *g, step_values s) {
+    const kn_value *carries = s.carries;
+    kn_value *next = s.results;
+    ir_guarded(g, check_digits, &s);
+    for (int i = 0; i < s.carry_count; i++) {
         next[i] = adopted(next[i], carries[i]);
         if (!ir_same_type(carries[i], next[i]))
-            ir_fail(next[i]->graph, "carry %d is %s before a step, but %s after it", i, IR_TYPE(carries[i]),
-                    IR_TYPE(next[i]));
+            ir_fail(g, "carry %d is %s before a step, but %s after it", i, IR_TYPE(carries[i]), IR_TYPE(next[i]));
     }
 }
 
@@ -43,7 +68,7 @@ static kn_value *add_scan(ir_graph *g, kn_function step, void *context, const kn
     for (int i = 0; i < own; i++)
         shown[i] = i < carries ? arguments[i] : weak_like(arguments[i], o->sequences[i - carries]);
     call_user(g, step, context, shown, result_count, results);
-    match_carries(carries, arguments, results);
+    match_carries(g, (step_values){carries, result_count, o->carries, arguments, results});
     closure.regions[0] = (ir_region){own + 1, result_count, arguments, results, NULL};
     return add_closed(g, &closure,
                       (ir_node){.op = IR_SCAN,
@@ -96,7 +121,7 @@ static kn_value *add_while(ir_graph *g, kn_function condition, kn_function step,
     for (int i = 0; i < count; i++) arguments[i] = ir_argument_like(first[i]);
     closure.counter = arguments[count - 1];
     call_user(g, step, context, arguments + 1, o->carry_count, next + 1);
-    match_carries(o->carry_count, arguments + 1, next + 1);
+    match_carries(g, (step_values){o->carry_count, o->carry_count, o->carries, arguments + 1, next + 1});
     next[count - 1] = ir_with(IR_ADD, closure.counter, 1);
     decide(g, condition, context, o, next);
     closure.regions[0] = (ir_region){count, count, arguments, next, NULL};
