@@ -28,9 +28,21 @@ static uLong with_string(uLong crc, const char *string) {
     return crc32_z(crc, (const Bytef *)string, strlen(string) + 1);
 }
 
+/* As they are read back, where every byte but 0 becomes 1. */
+static uLong with_bools(uLong crc, const Bytef *bools, size_t count) {
+    Bytef piece[4096];
+    for (size_t done = 0, length; done < count; done += length) {
+        length = count - done < sizeof piece ? count - done : sizeof piece;
+        for (size_t i = 0; i < length; i++) piece[i] = bools[done + i] != 0;
+        crc = crc32_z(crc, piece, length);
+    }
+    return crc;
+}
+
 static uLong crc_of_tensor(const kn_tensor *t) {
     uLong crc = with_string(with_string(0, t->name), TENSOR_TYPE(t));
     size_t bytes = tensor_bytes(t);
+    if (t->dtype == KN_BOOL) return with_bools(crc, t->data, bytes);
     return bytes ? crc32_z(crc, t->data, bytes) : crc;
 }
 
