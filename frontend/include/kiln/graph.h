@@ -1,7 +1,10 @@
 /* Graphs and their values.
  *
  * A graph owns its values, so calls nest and nothing is freed per op. The first error sticks: later calls do nothing,
- * on NULL too, and kn_compile reports it. One thread at a time may build a graph. */
+ * and kn_compile reports it. One thread at a time may build a graph.
+ *
+ * NULL for a value that is not optional is an error. If no other operand leads to a graph, it fails the graph that the
+ * thread worked on last, and those in which kn_graph_find has found nothing for that thread. */
 #ifndef KILN_GRAPH_H
 #define KILN_GRAPH_H
 
@@ -28,10 +31,12 @@ KN_API kn_value kn_fail(kn_graph *graph, const char *message);
 /* Until the matching pop, new variables are called "name.VARIABLE", and errors mention the scope. Scopes nest. */
 KN_API void kn_push_scope(kn_graph *graph, const char *name);
 KN_API void kn_pop_scope(kn_graph *graph);
-/* Whether dropout and batch norm, when added from now on, are in training form. A new graph is not training. */
+/* Whether dropout and batch norm, when added from now on, are in training form. Before the first call they take their
+ * inference form, and the graph can then have no optimizer. */
 KN_API void kn_set_training(kn_graph *graph, bool training);
 
 KN_API kn_graph *kn_graph_of(kn_value x);
+/* C numbers with axes show the type that they would have as an output. */
 KN_API kn_dtype kn_dtype_of(kn_value x);
 KN_API kn_shape kn_shape_of(kn_value x);
 /* The full name of an input or a variable, which the graph owns; NULL for any other value. */
@@ -59,8 +64,8 @@ KN_API kn_value kn_state(const char *name, kn_value initial);
 KN_API kn_value kn_loaded_parameter(kn_graph *graph, const char *name, kn_dtype dtype, kn_shape shape);
 /* A copy of a row-major C array. */
 KN_API kn_value kn_constant(kn_graph *graph, kn_dtype dtype, kn_shape shape, const void *data);
-/* A C number. It keeps its full precision until it adopts the type of the tensor that it meets. With an integer
- * tensor the result is floating, and f64 for i64. */
+/* A C number. It keeps its full precision, as does all that is computed from C numbers alone, until it adopts the type
+ * of the tensor that it meets. With an integer tensor the result is floating, and f64 for i64. */
 KN_API kn_value kn_scalar(kn_graph *graph, double value);
 /* The same for an integer, which leaves an integer tensor an integer. */
 KN_API kn_value kn_integer(kn_graph *graph, int64_t value);
@@ -77,7 +82,7 @@ typedef enum kn_role { KN_INPUTS, KN_OUTPUTS, KN_PARAMETERS, KN_STATES } kn_role
 KN_API int kn_graph_count(const kn_graph *graph, kn_role role);
 /* The name of one of them, or NULL past the end. */
 KN_API const char *kn_graph_name(const kn_graph *graph, kn_role role, int index);
-/* The value with that full name, or NULL; not finding it is no error. */
+/* The value with that full name, or NULL. Not finding it is no error, until an op needs that value. */
 KN_API kn_value kn_graph_find(const kn_graph *graph, kn_role role, const char *name);
 
 /* Used by the macros in kiln/locations.h: gives the call that has just returned x its place. `file` is copied. */

@@ -17,8 +17,8 @@
 #include "kiln/random.h"
 #include "kiln/transform.h"
 
-/* Every function that returns a kn_value is wrapped in a macro of the same name, which gives errors the caller's file
- * and line. Define KN_NO_LOCATIONS to do without. */
+/* Every function that takes or returns a kn_value is wrapped in a macro of the same name. That gives errors the
+ * caller's file and line, and makes kn_mul(x, 2) a compile error. Define KN_NO_LOCATIONS to do without. */
 #ifndef KN_NO_LOCATIONS
 #include "kiln/locations.h"
 #endif

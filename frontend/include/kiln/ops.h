@@ -154,7 +154,7 @@ KN_API kn_value kn_equal(kn_value a, kn_value b);
 
 /* ---- Complex values. The gradient of a real loss L is dL/d(re) + i dL/d(im), so descent subtracts it. ---- */
 
-/* re + i im, from reals. Two C scalars give a complex C scalar. */
+/* re + i im, from reals. Two C numbers give a complex C number. */
 KN_API kn_value kn_complex(kn_value re, kn_value im);
 /* magnitude * exp(i angle), from reals. */
 KN_API kn_value kn_polar(kn_value magnitude, kn_value angle);
@@ -300,7 +300,7 @@ KN_API kn_value kn_solve(kn_value a, kn_value b);
 KN_API kn_value kn_triangular_solve(kn_value a, kn_value b, bool upper, bool unit_diagonal);
 /* The lower triangular L with L adjoint(L) = (a + adjoint(a)) / 2. It holds NaN if that is not positive definite. */
 KN_API kn_value kn_cholesky(kn_value a);
-/* The determinant. For a singular matrix it is 0, and its gradient is not finite. */
+/* The determinant. Its gradient is the matrix of cofactors, for a singular matrix too. */
 KN_API kn_value kn_det(kn_value a);
 
 #ifdef __cplusplus

@@ -2,7 +2,12 @@
  *
  * An optimizer adds the backward graph of a scalar loss, its own state, and an assignment to each selected parameter
  * that the loss depends on, so that one run is one training step. The rate is any scalar value, so a schedule needs no
- * recompiling. The state of f16 and bf16 parameters is f32, and the two parts of a complex one are trained apart. */
+ * recompiling. The two parts of a complex parameter are trained apart.
+ *
+ * The state of an f16 or bf16 parameter is f32, and includes master values, NAME.PARAMETER.f32_master, in which small
+ * steps add up. An element that no longer is its master rounded, because it was set or loaded, replaces the master.
+ *
+ * Dropout and batch norm need a call of kn_set_training before them, or the optimizer fails the graph. */
 #ifndef KILN_OPTIMIZE_H
 #define KILN_OPTIMIZE_H
 
@@ -88,8 +93,8 @@ typedef struct kn_optimizer_options {
 
 /* Stochastic gradient descent, as PyTorch's. With momentum, its state is NAME.PARAMETER.velocity. */
 KN_API kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *options);
-/* Adam, as PyTorch's: the decay is added to the gradient. Its state is NAME.PARAMETER.mean and .power, and one count,
- * NAME.PARAMETER.steps of the parameter whose name sorts first. So optimizers of different parameters share nothing. */
+/* Adam, as PyTorch's: the decay is added to the gradient. Its state is NAME.PARAMETER.mean, .power and .steps, so a
+ * parameter that joins the training late counts its own steps. */
 KN_API kn_value kn_adam(kn_value loss, kn_value rate, const kn_optimizer_options *options);
 /* Adam, but each step first multiplies the parameter by 1 - rate * decay. */
 KN_API kn_value kn_adamw(kn_value loss, kn_value rate, const kn_optimizer_options *options);
