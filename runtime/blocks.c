@@ -1,6 +1,7 @@
 /* Between weight sets and the flat blocks of an exported model. */
 #include "kiln/runtime_blocks.h"
 #include "runtime/dtype.h"
+#include "runtime/optimizer_state.h"
 #include "runtime/weights.h"
 #include <string.h>
 #include <time.h>
@@ -31,18 +32,26 @@ static void stamp(void *block, const kn_slot *row) {
     if (block && row->bytes == sizeof words) memcpy((char *)block + row->offset, words, sizeof words);
 }
 
+/* Only checks the slot, unless `copying`. A state of format 1 has one count for all parameters, and no master values.
+ */
+static bool fill_slot(void *block, const kn_slot *slot, const kn_weights *from, bool copying, kn_error *error) {
+    kn_tensor t;
+    if (!describe_slot(block, slot, &t, error)) return false;
+    const kn_tensor *found = kn_weights_find(from, slot->name);
+    if (!found) found = shared_count(from, slot->name);
+    if (!copying && found) return tensor_fits(found, &t, error);
+    if (!copying) return is_master(&t) || error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is missing", slot->name);
+
+    if (slot->bytes && found) dtype_convert((void *)t.data, t.dtype, found->data, found->dtype, kn_shape_size(t.shape));
+    if (slot->bytes && !found) memset((void *)t.data, 0, slot->bytes);
+    return true;
+}
+
 bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error) {
     if (!have_both(table, from, error)) return false;
     for (int copying = 0; copying < 2; copying++)
-        for (const kn_slot *slot = table; slot->name; slot++) {
-            kn_tensor t;
-            const kn_tensor *found = kn_weights_find(from, slot->name);
-            if (!describe_slot(block, slot, &t, error)) return false;
-            if (!found) return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is missing", slot->name);
-            if (!tensor_fits(found, &t, error)) return false;
-            if (copying && slot->bytes)
-                dtype_convert((void *)t.data, t.dtype, found->data, found->dtype, kn_shape_size(t.shape));
-        }
+        for (const kn_slot *slot = table; slot->name; slot++)
+            if (!fill_slot(block, slot, from, copying, error)) return false;
     stamp(block, table);
     return true;
 }

@@ -1,4 +1,6 @@
 #include "runtime/weights.h"
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 size_t tensor_bytes(const kn_tensor *tensor) {
@@ -96,16 +98,49 @@ static bool mismatch(const kn_tensor *given, const kn_tensor *wanted, kn_error *
                      TENSOR_TYPE(given), TENSOR_TYPE(wanted));
 }
 
+/* `a` is an integer or a bool. */
+static bool is_same_number(scalar a, kn_dtype a_type, scalar b, kn_dtype b_type) {
+    if (!dtype_is_float(b_type)) return a.u == b.u && (a.i >= 0 || dtype_is_signed(a_type) == dtype_is_signed(b_type));
+    bool below_limit =
+        b.f < ldexp(1, 64 - dtype_is_signed(a_type)) && isfinite(b.f); /* or casting back would saturate */
+    return below_limit && scalar_cast(b, b_type, dtype_is_signed(a_type) ? KN_I64 : KN_U64).u == a.u;
+}
+
+/* A float may round, but has to stay finite; an integer has to stay what it is. */
+static bool survives(scalar value, kn_dtype from, kn_dtype to) {
+    scalar converted = scalar_cast(value, from, to);
+    return dtype_is_float(from) ? isfinite(converted.f) || !isfinite(value.f)
+                                : is_same_number(value, from, converted, to);
+}
+
+static bool values_fit(const kn_tensor *given, const kn_tensor *wanted, kn_error *error) {
+    kn_dtype from = dtype_part(given->dtype), to = dtype_part(wanted->dtype);
+    bool widens = dtype_is_float(from) && kn_dtype_size(to) > kn_dtype_size(from);
+    if (from == to || widens || !given->data) return true;
+
+    int parts = 1 + dtype_is_complex(given->dtype);
+    for (int64_t i = 0, count = kn_shape_size(given->shape) * parts; i < count; i++) {
+        scalar value = scalar_load(from, given->data, i);
+        if (!survives(value, from, to))
+            return error_set(error, KN_ERROR_INVALID,
+                             "tensor \"%s\" is needed as %s, which cannot hold its %s element %" PRId64 ", %.17g",
+                             wanted->name, kn_dtype_name(wanted->dtype), kn_dtype_name(given->dtype), i / parts,
+                             scalar_cast(value, from, KN_F64).f);
+    }
+    return true;
+}
+
 bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *error) {
-    return (dims_equal(given->shape.rank, given->shape.dims, wanted->shape.rank, wanted->shape.dims) &&
-            dtype_is_inexact(given->dtype) <= dtype_is_inexact(wanted->dtype) &&
-            dtype_is_complex(given->dtype) <= dtype_is_complex(wanted->dtype)) ||
-           mismatch(given, wanted, error);
+    bool converts = dims_equal(given->shape.rank, given->shape.dims, wanted->shape.rank, wanted->shape.dims) &&
+                    dtype_is_inexact(given->dtype) <= dtype_is_inexact(wanted->dtype) &&
+                    dtype_is_complex(given->dtype) <= dtype_is_complex(wanted->dtype);
+    return converts ? values_fit(given, wanted, error) : mismatch(given, wanted, error);
 }
 
 bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool writes, kn_error *error) {
     bool same_type = w->tensor.dtype == wanted->dtype;
-    if (!tensor_fits(&w->tensor, wanted, NULL) || (w->bound && !same_type)) return mismatch(&w->tensor, wanted, error);
+    if (w->bound && !same_type) return mismatch(&w->tensor, wanted, error);
+    if (!tensor_fits(&w->tensor, wanted, error)) return false;
     if (writes && w->bound && w->lender && !w->former_lender) w->former_lender = weights_hold(w->lender);
     if (writes && !make_own(weights, w, error)) return false;
     if (!same_type || (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype))) {

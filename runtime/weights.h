@@ -61,6 +61,7 @@ const char *after_prefix(const char *string, const char *prefix);
 size_t tensor_bytes(const kn_tensor *tensor);
 /* Whether a caller's tensor has a name, a valid type and shape, and data. */
 bool tensor_check(const kn_tensor *tensor, kn_error *error);
-/* Whether `given` has the wanted shape, and a type that converts without dropping a fraction or an imaginary part. */
+/* Whether `given` has the wanted shape, and converts without dropping a fraction or an imaginary part, changing an
+ * integer or overflowing to infinity. */
 bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *error);
 #define TENSOR_TYPE(t) (dtype_describe((t)->dtype, (t)->shape.rank, (t)->shape.dims).text)

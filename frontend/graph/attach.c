@@ -1,6 +1,7 @@
 /* Giving a graph what its nodes only name: stored values for its variables, and functions for its extern ops. */
 #include "frontend/graph/attach.h"
 #include "ir/graph/graph.h"
+#include "ir/graph/walk.h"
 #include "kiln/kiln.h"
 #include "runtime/weights.h"
 #include <string.h>
@@ -34,6 +35,34 @@ bool kn_graph_set_weights(kn_graph *g, const kn_weights *weights, kn_error *erro
     kn_weights_free(ok ? g->stored : stored);
     if (ok) g->stored = stored;
     return ok;
+}
+
+/* `seen` keeps a body that is used many times from being searched again. */
+static bool draws_numbers(ir_map *seen, int root_count, ir_node *const *roots) {
+    ir_list nodes = ir_walk(seen->arena, root_count, roots, seen);
+    EACH (n, nodes) {
+        if (n->op == IR_KEY) return true;
+        ir_map_put(seen, n, n);
+        for (int b = 0; b < 2 && n->bodies[b]; b++)
+            if (draws_numbers(seen, n->bodies[b]->result_count, n->bodies[b]->results)) return true;
+    }
+    return false;
+}
+
+static bool search_initializer(const ir_variable *v, arena *scratch) {
+    if (setjmp(scratch->trap->jump)) return true;
+    return draws_numbers(&(ir_map){.arena = scratch}, 1, &v->initial);
+}
+
+bool kn_graph_starts_at_random(const kn_graph *g, const char *name) {
+    const ir_variable *v = g && name ? ir_find_variable(g, name) : NULL;
+    if (!v || !v->initial || kn_weights_find(g->stored, name)) return false;
+
+    trap t = {.error = NULL};
+    arena scratch = {.trap = &t};
+    bool random = search_initializer(v, &scratch);
+    arena_free(&scratch);
+    return random;
 }
 
 static bool has_extern(const ir_graph *g, const char *name) {

@@ -1,12 +1,12 @@
 #include "frontend/onnx/external.h"
+#include "frontend/onnx/source.h"
+#include "runtime/file_guard.h"
 #include "runtime/weights.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static _Noreturn void bad_file(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, kn_status status,
                                const char *what) {
@@ -40,6 +40,22 @@ static void locate(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, cha
         bad_file(m, t, s, KN_ERROR_FORMAT, "it is a link to a file outside the model's folder");
 }
 
+static void require(kn_onnx *m, bool ok) {
+    if (!ok) longjmp(m->arena.trap->jump, 1);
+}
+
+/* Each tensor opens its file anew, and has to find the version that the first one found. */
+static void note_file(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, const char *path,
+                      const struct stat *file) {
+    const struct stat *first = names_get(&m->external_files, path);
+    if (first && (first->st_ino != file->st_ino || !same_time(first->st_mtim, file->st_mtim)))
+        bad_file(m, t, s, KN_ERROR_IO, "it was changed while it was read");
+    if (first) return;
+
+    names_put(&m->arena, &m->external_files, arena_string(&m->arena, path), arena_copy(&m->arena, file, sizeof *file));
+    require(m, file_note_part(path, onnx_source_path(m), m->arena.trap->error));
+}
+
 /* Tensors may share bytes, as tied weights do, but each gets a copy. */
 static void count_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, const struct stat *file) {
     enum { MOST_USES = 8, FREE_BYTES = 64 << 20 };
@@ -53,8 +69,7 @@ static void count_external(kn_onnx *m, const onnx_tensor *t, const onnx_external
     int64_t size = (int64_t)tensor_bytes(&t->tensor);
     if (((m->copied_bytes += size) - FREE_BYTES) / MOST_USES > m->external_bytes)
         bad_file(m, t, s, KN_ERROR_UNSUPPORTED, "the tensors take the same bytes too often");
-    if (size > WORTH_ASKING_BYTES && !memory_has_room(size, "an external tensor", m->arena.trap->error))
-        longjmp(m->arena.trap->jump, 1);
+    require(m, size <= WORTH_ASKING_BYTES || memory_has_room(size, "an external tensor", m->arena.trap->error));
 }
 
 void onnx_find_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s, char path[PATH_MAX]) {
@@ -64,18 +79,17 @@ void onnx_find_external(kn_onnx *m, const onnx_tensor *t, const onnx_external *s
     if (s->length >= 0 && s->length != size) bad_file(m, t, s, KN_ERROR_FORMAT, "the length does not fit the shape");
     if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) bad_file(m, t, s, KN_ERROR_IO, "it is not a plain file");
     if (s->offset > file.st_size - size) bad_file(m, t, s, KN_ERROR_FORMAT, "the file is too short");
+    note_file(m, t, s, path, &file);
     count_external(m, t, s, &file);
 }
 
 void onnx_read_external(kn_onnx *m, onnx_tensor *t, const onnx_external *s, const char *path) {
-    int64_t size = (int64_t)tensor_bytes(&t->tensor), done = 0;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor < 0) bad_file(m, t, s, KN_ERROR_IO, strerror(errno));
-    while (done < size) {
-        ssize_t count = pread(descriptor, (char *)t->owned + done, (size_t)(size - done), s->offset + done);
-        if (count == 0 || (count < 0 && errno != EINTR)) break;
-        done += max64(0, count);
-    }
-    close(descriptor);
-    if (done < size) bad_file(m, t, s, KN_ERROR_IO, "it could not be read");
+    file_reader file;
+    kn_error *error = m->arena.trap->error;
+    bool ok = file_open(&file, path, error) &&
+              file_read_at(&file, t->owned, (size_t)s->offset, tensor_bytes(&t->tensor), error) &&
+              file_is_unchanged(&file, error);
+    file_close(&file);
+    require(m, ok);
+    note_file(m, t, s, path, &file.status);
 }

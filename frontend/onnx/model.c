@@ -1,5 +1,5 @@
 /* Opening and freeing models. */
-#include "frontend/onnx/model.h"
+#include "frontend/onnx/source.h"
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,8 +35,12 @@ static bool read_guarded(kn_onnx *model, const char *path, void (*read)(kn_onnx 
         model->arena.trap = NULL;
         return false;
     }
-    if (path) find_folders(model, path);
+    if (path) {
+        onnx_open_source(model, path);
+        find_folders(model, path);
+    }
     read(model);
+    if (path) onnx_finish_source(model);
     model->arena.trap = NULL;
     return true;
 }
@@ -47,12 +51,12 @@ static kn_onnx *load(const char *path, wire bytes, void (*read)(kn_onnx *), kn_e
     if (model) model->stored = kn_weights_new(0);
     bool ok = model && model->stored;
     if (!ok) error_no_memory(error);
-    if (ok && (!path || file_read(path, &model->file, error))) {
-        const uint8_t *data = (const uint8_t *)model->file.data;
-        model->source = path ? (wire){data, data + model->file.size} : bytes;
+    if (ok) {
         kn_error cause;
+        model->source = bytes;
         if (read_guarded(model, path, read, &cause)) return model;
-        error_set(error, cause.status, "%s%s%s", path ? path : "", path ? ": " : "", cause.message);
+        bool unnamed = path && model->file.data; /* a failure to open the file has its path already */
+        error_set(error, cause.status, "%s%s%s", unnamed ? path : "", unnamed ? ": " : "", cause.message);
     }
     kn_onnx_free(model);
     return NULL;
@@ -76,7 +80,7 @@ void kn_onnx_free(kn_onnx *model) {
     if (!model) return;
     EACH (tensor, model->tensors) kn_free(tensor->owned);
     kn_weights_free(model->stored);
-    file_release(&model->file);
+    onnx_free_source(model);
     arena_free(&model->arena);
     kn_free(model);
 }

@@ -1,10 +1,10 @@
 /* From the bytes of a ModelProto to its graphs, nodes and attributes. The numbers are those of onnx.proto's fields. */
-#include "frontend/onnx/model.h"
+#include "frontend/onnx/source.h"
 #include "ir/graph/graph.h"
 #include <stdio.h>
 #include <string.h>
 
-static bool next_field(kn_onnx *m, wire *message, wire_field *f) { return wire_next(m->arena.trap, message, f); }
+static bool next_field(kn_onnx *m, wire *message, wire_field *f) { return onnx_next_field(m, message, f); }
 static wire bytes_of(kn_onnx *m, const wire_field *f) { return wire_bytes(m->arena.trap, f); }
 static int64_t integer_of(kn_onnx *m, const wire_field *f) {
     return (int64_t)wire_value(m->arena.trap, f, WIRE_VARINT);
@@ -15,7 +15,7 @@ static _Noreturn void malformed(kn_onnx *m, const char *what) {
 }
 
 const char *onnx_read_string(kn_onnx *m, const wire_field *field) {
-    wire bytes = bytes_of(m, field);
+    wire bytes = onnx_fetch(m, bytes_of(m, field));
     char *string = arena_alloc(&m->arena, wire_size(bytes) + 1);
     return memcpy(string, bytes.at, wire_size(bytes));
 }
@@ -120,14 +120,14 @@ static void read_value_notes(kn_onnx *m, wire message) {
 static const onnx_graph *read_graph(kn_onnx *m, wire message, int depth);
 
 static void read_floats(kn_onnx *m, const wire_field *f, onnx_attribute *a) {
-    for (wire list = wire_repeated(m->arena.trap, f, WIRE_32_BITS); wire_size(list);) {
+    for (wire list = onnx_fetch(m, wire_repeated(m->arena.trap, f, WIRE_32_BITS)); wire_size(list);) {
         uint32_t bits = (uint32_t)wire_number(m->arena.trap, &list, WIRE_32_BITS);
         LIST_PUSH(&m->arena, a->floats, scalar_load(KN_F32, &bits, 0).f);
     }
 }
 
 static void read_ints(kn_onnx *m, const wire_field *f, onnx_attribute *a) {
-    for (wire list = wire_repeated(m->arena.trap, f, WIRE_VARINT); wire_size(list);)
+    for (wire list = onnx_fetch(m, wire_repeated(m->arena.trap, f, WIRE_VARINT)); wire_size(list);)
         LIST_PUSH(&m->arena, a->ints, (int64_t)wire_number(m->arena.trap, &list, WIRE_VARINT));
 }
 

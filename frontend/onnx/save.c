@@ -1,10 +1,14 @@
 /* Writes a model's own bytes again, with some tensors replaced. Whatever Kiln does not read is thereby kept. */
-#include "frontend/onnx/model.h"
+#include "frontend/onnx/source.h"
+#include "runtime/file_guard.h"
 #include "runtime/weights.h"
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 enum { EXTERNAL_ALIGNMENT = 4096 };
+/* A data file starts so, before its first tensor. */
+#define DATA_MARK "The external data of an ONNX model, written by Kiln.\n"
 
 /* A tensor that is written anew: it has other values, or its external data moves. */
 typedef struct edit {
@@ -15,8 +19,9 @@ typedef struct edit {
 
 typedef struct saver {
     arena arena;
+    const kn_onnx *source;
     LIST(edit) edits; /* in the file's order */
-    const char *data_path;
+    char data_path[PATH_ROOM];
     file_writer model, data;
     bool model_open, data_open;
 } saver;
@@ -25,6 +30,11 @@ typedef struct saver {
 static size_t put_bytes(file_writer *w, const void *data, size_t size) {
     if (w) file_write(w, data, size);
     return size;
+}
+
+static size_t put_field(const saver *s, file_writer *w, const wire_field *f) {
+    if (w) onnx_write_source(s->source, w, f->whole);
+    return wire_size(f->whole);
 }
 
 static size_t put_head(file_writer *w, uint64_t number, size_t length) {
@@ -69,7 +79,7 @@ static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
     wire message = e->old->source;
     for (wire_field f; wire_next(s->arena.trap, &message, &f);) {
         bool holds_elements = f.number >= TENSOR_FLOATS && f.number <= TENSOR_UINT64S && f.number != TENSOR_NAME;
-        if (!holds_elements && f.number != TENSOR_EXTERNAL) size += put_bytes(w, f.whole.at, wire_size(f.whole));
+        if (!holds_elements && f.number != TENSOR_EXTERNAL) size += put_field(s, w, &f);
     }
     if (!e->old->external) {
         size += put_head(w, TENSOR_RAW, bytes);
@@ -89,7 +99,7 @@ static size_t put_message(saver *s, file_writer *w, wire message, int next) {
         int first = next;
         while (next < s->edits.count && s->edits.items[next].old->source.at < f.whole.end) next++;
         if (next == first) {
-            size += put_bytes(w, f.whole.at, wire_size(f.whole));
+            size += put_field(s, w, &f);
             continue;
         }
         size_t length = put_message(s, NULL, f.payload, first);
@@ -97,6 +107,18 @@ static size_t put_message(saver *s, file_writer *w, wire message, int next) {
         if (w) put_message(s, w, f.payload, first);
     }
     return size;
+}
+
+/* A mask keeps its infinities; no other number may become one. */
+static void require_finite(saver *s, const kn_tensor *given, const kn_tensor *old) {
+    for (int64_t i = 0, size = dtype_is_float(given->dtype) ? kn_shape_size(given->shape) : 0; i < size; i++) {
+        double value = scalar_load(given->dtype, given->data, i).f;
+        if (isfinite(value)) continue;
+        double before = scalar_load(old->dtype, old->data, i).f;
+        if (isnan(value) ? !isnan(before) : value != before)
+            trap_raise(s->arena.trap, KN_ERROR_INVALID, "tensor \"%s\" holds %s, so the model is not saved", old->name,
+                       isnan(value) ? "NaN" : "an infinity");
+    }
 }
 
 /* Of several initialisers with one name, in different graphs, only the parameter is meant. */
@@ -110,12 +132,41 @@ static const kn_tensor *replacement(saver *s, const kn_onnx *model, const kn_wei
         trap_raise(s->arena.trap, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the model has %s", name,
                    dtype_describe(given->dtype, given->shape.rank, given->shape.dims).text,
                    dtype_describe(old->dtype, old->shape.rank, old->shape.dims).text);
+    if (given && !tensor_fits(given, old, s->arena.trap->error)) longjmp(s->arena.trap->jump, 1);
+    if (given) require_finite(s, given, old);
     return given;
+}
+
+/* Otherwise the file would look trained, and hold the old weights or a mixture. A set may lack weights if a program
+ * trains only the model's and has no use for the rest, or if the caller has put each tensor in, under the model's name.
+ */
+static void require_own_weights(saver *s, const kn_onnx *model, const kn_weights *weights) {
+    const char *stray = NULL;
+    int matched = 0, trained = 0, trained_and_matched = 0;
+    EACH (w, weights->list) {
+        bool matches = kn_weights_find(model->stored, w->tensor.name) ||
+                       names_get(&model->graph->initializers_by_name, w->tensor.name);
+        if (!matches && (!stray || w->trained)) stray = w->tensor.name;
+        matched += matches;
+        trained += w->trained;
+        trained_and_matched += w->trained && matches;
+    }
+    if (stray && (!matched || (trained && !trained_and_matched)))
+        trap_raise(s->arena.trap, KN_ERROR_INVALID,
+                   "none of the set's %stensors is named like one of the model's; it has \"%s\", for one",
+                   trained ? "trained " : "", stray);
+    if (trained ? trained == trained_and_matched : !stray && !weights->loads) return;
+
+    EACH (t, model->graph->initializers)
+        if (t->is_parameter && dtype_is_float(t->tensor.dtype) && !kn_weights_find(weights, t->tensor.name))
+            trap_raise(s->arena.trap, KN_ERROR_INVALID,
+                       "the set lacks the model's weight \"%s\"; to keep it, copy it from kn_graph_weights",
+                       t->tensor.name);
 }
 
 /* Returns whether any tensor is external. */
 static bool plan_edits(saver *s, const kn_onnx *model, const kn_weights *weights) {
-    size_t offset = 0;
+    size_t offset = EXTERNAL_ALIGNMENT;
     bool external = false;
     EACH (t, model->tensors) {
         const kn_tensor *given = replacement(s, model, weights, t);
@@ -131,7 +182,7 @@ static bool plan_edits(saver *s, const kn_onnx *model, const kn_weights *weights
 
 static void put_external_data(saver *s) {
     static const char zeros[EXTERNAL_ALIGNMENT];
-    size_t written = 0;
+    size_t written = put_bytes(&s->data, DATA_MARK, strlen(DATA_MARK));
     EACH (e, s->edits) {
         if (!e.old->external) continue;
         put_bytes(&s->data, zeros, e.offset - written);
@@ -139,13 +190,23 @@ static void put_external_data(saver *s) {
     }
 }
 
+/* Only the model that is about to be replaced may lose its data: a renamed one goes on using the old name. */
+static bool is_own_data(const char *path, const char *model_path, void *unused) {
+    (void)unused;
+    uint8_t location[WIRE_LONGEST_VARINT + PATH_ROOM];
+    size_t length = strlen(path_base(path)), head = wire_put_varint(location, length);
+    memcpy(location + head, path_base(path), length);
+    return file_has_mark(path, DATA_MARK) && file_holds(model_path, SIZE_MAX, location, head + length);
+}
+
 static bool save(saver *s, const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error) {
     if (setjmp(s->arena.trap->jump)) return false;
-    char *data_path = arena_alloc(&s->arena, strlen(path) + sizeof ".data");
-    s->data_path = data_path;
-    snprintf(data_path, strlen(path) + sizeof ".data", "%s.data", path);
-    if (plan_edits(s, model, weights)) {
-        s->data_open = file_create(&s->data, data_path, error);
+    bool has_external = plan_edits(s, model, weights);
+    if (weights) require_own_weights(s, model, weights);
+
+    if (has_external) {
+        s->data_open = file_name_part(path, ".data", is_own_data, NULL, s->data_path, error) &&
+                       file_create(&s->data, s->data_path, error);
         if (!s->data_open) return false;
         put_external_data(s);
     }
@@ -160,7 +221,7 @@ bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *p
     if (!model) return error_null_handle(error, "model");
     if (!path) return error_set(error, KN_ERROR_INVALID, "the path is NULL");
     trap t = {.error = error};
-    saver s = {.arena.trap = &t};
+    saver s = {.arena.trap = &t, .source = model};
     bool saved = save(&s, model, weights, path, error);
     if (s.model_open) file_abandon(&s.model);
     if (s.data_open) file_abandon(&s.data);

@@ -1,11 +1,10 @@
 /* TensorProtos. The elements are copied once, to aligned memory, from whichever of the encodings holds them. */
 #include "frontend/onnx/external.h"
+#include "frontend/onnx/source.h"
 #include "runtime/weights.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 kn_dtype onnx_dtype(int64_t code, const char **unsupported) {
     static const struct {
@@ -46,6 +45,8 @@ kn_dtype onnx_dtype(int64_t code, const char **unsupported) {
 /* Where the elements are. */
 typedef struct storage {
     wire raw;
+    wire floats;        /* a packed list of all elements, which is the same bytes as raw data */
+    size_t float_bytes; /* in all lists */
     onnx_external external;
 } storage;
 
@@ -64,13 +65,20 @@ static int64_t read_count(kn_onnx *m, const onnx_tensor *t, const char *digits) 
 
 static void read_entry(kn_onnx *m, const onnx_tensor *t, wire message, onnx_external *s) {
     const char *key = "", *value = "";
-    for (wire_field f; wire_next(m->arena.trap, &message, &f);) {
+    for (wire_field f; onnx_next_field(m, &message, &f);) {
         if (f.number == ENTRY_KEY) key = onnx_read_string(m, &f);
         if (f.number == ENTRY_VALUE) value = onnx_read_string(m, &f);
     }
     if (strcmp(key, "location") == 0) s->location = value;
     if (strcmp(key, "offset") == 0) s->offset = read_count(m, t, value);
     if (strcmp(key, "length") == 0) s->length = read_count(m, t, value);
+}
+
+/* By the type and the dimensions that have come so far; writers put them first. */
+static bool holds_all_floats(const onnx_tensor *t, int64_t code, const wire_field *f) {
+    const char *unsupported;
+    return f->type == WIRE_BYTES && onnx_dtype(code, &unsupported) == KN_F32 &&
+           (int64_t)wire_size(f->payload) == kn_shape_size(t->tensor.shape) * (int64_t)sizeof(float);
 }
 
 static storage read_description(kn_onnx *m, onnx_tensor *t) {
@@ -80,15 +88,17 @@ static storage read_description(kn_onnx *m, onnx_tensor *t) {
     kn_shape *shape = &t->tensor.shape;
     const char *odd = NULL;
     wire message = t->source;
-    for (wire_field f; wire_next(exit, &message, &f);) {
+    for (wire_field f; onnx_next_field(m, &message, &f);) {
         if (f.number == TENSOR_TYPE) code = (int64_t)wire_value(exit, &f, WIRE_VARINT);
         if (f.number == TENSOR_SEGMENT) odd = "segmented";
         if (f.number == TENSOR_NAME) t->tensor.name = onnx_read_string(m, &f);
-        if (f.number == TENSOR_RAW) s.raw = wire_bytes(exit, &f);
+        if (f.number == TENSOR_RAW) onnx_set_aside(m, s.raw = wire_bytes(exit, &f));
+        if (f.number == TENSOR_FLOATS && holds_all_floats(t, code, &f)) onnx_set_aside(m, s.floats = f.payload);
+        s.float_bytes += f.number == TENSOR_FLOATS ? wire_size(f.payload) : 0;
         if (f.number == TENSOR_EXTERNAL) read_entry(m, t, wire_bytes(exit, &f), &s.external);
         if (f.number == TENSOR_LOCATION) t->external = wire_value(exit, &f, WIRE_VARINT) == 1;
         if (f.number != TENSOR_DIMS) continue;
-        for (wire dims = wire_repeated(exit, &f, WIRE_VARINT); wire_size(dims);) {
+        for (wire dims = onnx_fetch(m, wire_repeated(exit, &f, WIRE_VARINT)); wire_size(dims);) {
             int64_t size = (int64_t)wire_number(exit, &dims, WIRE_VARINT);
             if (shape->rank < KN_MAX_RANK)
                 shape->dims[shape->rank++] = size;
@@ -107,19 +117,17 @@ static void allocate(kn_onnx *m, onnx_tensor *t) {
     if (!t->owned) trap_raise(m->arena.trap, KN_ERROR_MEMORY, "out of memory");
 }
 
-/* The pages of a mapped file are given back as they are copied, so that the weights are in memory only once. */
 static void read_raw(kn_onnx *m, onnx_tensor *t, wire raw) {
-    enum { CHUNK = 4 << 20 };
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), size = wire_size(raw);
-    if (size != tensor_bytes(&t->tensor)) bad_tensor(m, t, "has more or fewer bytes than its shape needs");
+    if (wire_size(raw) != tensor_bytes(&t->tensor)) bad_tensor(m, t, "has more or fewer bytes than its shape needs");
+    t->tensor.data = t->owned = onnx_take_aside(m, raw);
+    if (t->owned) return;
     allocate(m, t);
-    for (size_t done = 0; done < size; done += CHUNK) {
-        size_t count = size - done < CHUNK ? size - done : CHUNK;
-        memcpy((char *)t->owned + done, raw.at + done, count);
-        if (!m->file.mapped || count < page) continue;
-        size_t start = (size_t)(raw.at + done - m->source.at), first = start / page * page;
-        madvise(m->file.data + first, (start + count - first) / page * page, MADV_DONTNEED);
-    }
+    memcpy(t->owned, raw.at, wire_size(raw));
+}
+
+static void read_floats(kn_onnx *m, onnx_tensor *t, const storage *s) {
+    if (s->float_bytes > wire_size(s->floats)) bad_tensor(m, t, "has more elements than its shape needs");
+    read_raw(m, t, s->floats);
 }
 
 /* Every type has its field of numbers, whose low bytes are the element's bits. */
@@ -164,6 +172,8 @@ onnx_tensor *onnx_read_tensor(kn_onnx *m, wire message) {
         read_external(m, t, &s.external);
     else if (wire_size(s.raw))
         read_raw(m, t, s.raw);
+    else if (wire_size(s.floats))
+        read_floats(m, t, &s);
     else
         read_listed(m, t);
     uint8_t *bytes = t->owned;

@@ -192,10 +192,9 @@ bool kn_checkpoint_load(kn_weights *weights, kn_weights *state, kn_progress *pro
              of_state = {state, file, .state = true, .needs_all = true};
     uint64_t counters[COUNTER_COUNT] = {0};
     double loss = 0;
-    bool ok = checkpoint_verify(file, error) && read_numbers(file, counters, &loss, error) &&
-              migrate_state(file, state, error) && transfer_check(&of_weights, error) &&
-              (!state || transfer_check(&of_state, error)) && transfer_apply(&of_weights, error) &&
-              (!state || transfer_apply(&of_state, error));
+    bool ok = read_numbers(file, counters, &loss, error) && migrate_state(file, state, error) &&
+              transfer_check(&of_weights, error) && (!state || transfer_check(&of_state, error)) &&
+              transfer_apply(&of_weights, error) && (!state || transfer_apply(&of_state, error));
     kn_weights_free(file);
     if (!ok) return blame_file(path, error);
     weights->seed = counters[WEIGHTS_SEED];

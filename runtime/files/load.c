@@ -1,4 +1,5 @@
-/* From a tensor file in either format to a user's set. */
+/* From a tensor file in any format to a user's set. */
+#include "runtime/files/checkpoint.h"
 #include "runtime/files/formats.h"
 #include <string.h>
 
@@ -6,21 +7,24 @@ bool blame_file(const char *path, kn_error *error) {
     return error && error_set(error, error->status, "%s: %s", path, error->message);
 }
 
-bool add_file_tensor(kn_weights *file, kn_tensor tensor, kn_error *error) {
+bool add_file_tensor(kn_weights *file, kn_tensor tensor, void *owned, kn_error *error) {
     size_t bytes = tensor_bytes(&tensor);
     unsigned char *data = (unsigned char *)tensor.data;
     for (size_t i = 0; tensor.dtype == KN_BOOL && i < bytes; i++)
         if (data[i] > 1) data[i] = 1; /* generated code counts on 0 or 1 */
-    if ((uintptr_t)data % kn_dtype_size(dtype_part(tensor.dtype))) return kn_weights_set(file, &tensor, error);
-    return weights_adopt(file, &tensor, NULL, error) != NULL;
+    if ((uintptr_t)data % kn_dtype_size(dtype_part(tensor.dtype)) == 0)
+        return weights_adopt(file, &tensor, owned, error) != NULL;
+
+    bool ok = kn_weights_set(file, &tensor, error);
+    kn_free(owned);
+    return ok;
 }
 
-/* What a file that is in neither format seems to be; NULL if it may be safetensors. */
+/* What a file that is in none of the formats seems to be; NULL if it may be safetensors. */
 static const char *other_format(const file_contents *contents) {
     static const struct {
         const char *magic, *what;
-    } known[] = {{"PK\3\4", "a zip archive, such as .npz or PyTorch's .pt"},
-                 {"version https://git-lfs", "a Git LFS pointer, whose contents were not fetched"},
+    } known[] = {{"version https://git-lfs", "a Git LFS pointer, whose contents were not fetched"},
                  {"\x89HDF", "HDF5"},
                  {"GGUF", "GGUF"},
                  {"\x1f\x8b", "compressed with gzip"}};
@@ -33,24 +37,42 @@ static const char *other_format(const file_contents *contents) {
     return memcmp(contents->data + 4, "\0\0\0\0", 4) == 0 ? NULL : "in another format"; /* a header's length is small */
 }
 
-static bool read_contents(kn_weights *file, const char *path, kn_error *error) {
-    if (npy_has_magic(&file->file)) {
+static bool read_tensors(kn_weights *file, const char *path, kn_error *error) {
+    const file_contents *contents = &file->file;
+    if (npy_has_magic(contents->data, contents->size)) {
         char *name = arena_string(&file->arena, path_base(path)), *dot = name ? strrchr(name, '.') : NULL;
         if (dot && dot != name) *dot = '\0';
-        return name ? npy_read(file, name, error) : error_no_memory(error);
+        return name ? npy_read(file, name, contents->data, contents->size, NULL, error) : error_no_memory(error);
     }
-    const char *other = other_format(&file->file);
-    return other ? MALFORMED(error, "the file is not safetensors or .npy: it is %s", other)
-                 : safetensors_read(file, error);
+    if (npz_has_magic(contents)) return npz_read(file, error);
+
+    const char *other = other_format(contents);
+    return other ? MALFORMED(error, "the file is not safetensors, .npy or .npz: it is %s", other)
+                 : safetensors_read(file, error) && checkpoint_verify(file, error);
 }
 
-kn_weights *tensor_file_read(const char *path, kn_error *error) {
+static void release_spent_bytes(kn_weights *file) {
+    EACH (w, file->list)
+        if (!w->owned && !w->lender) return;
+    file_release(&file->file);
+}
+
+static kn_weights *open_file(const char *path, file_getter *get, bool may_be_index, kn_error *error) {
     kn_weights *file = kn_weights_new(0);
-    if (!file) error_no_memory(error);
-    if (file && file_read(path, &file->file, error) && (read_contents(file, path, error) || blame_file(path, error)))
-        return file;
-    kn_weights_free(file);
-    return NULL;
+    bool ok = file ? get(path, &file->file, error) : error_no_memory(error);
+    if (ok) {
+        bool is_index = may_be_index && index_has_magic(&file->file);
+        ok = (is_index ? index_read(file, path, get, error) : read_tensors(file, path, error)) ||
+             blame_file(path, error);
+    }
+    if (ok) release_spent_bytes(file);
+    if (!ok) kn_weights_free(file);
+    return ok ? file : NULL;
+}
+
+kn_weights *tensor_file_read(const char *path, kn_error *error) { return open_file(path, file_read, true, error); }
+kn_weights *shard_read(const char *path, file_getter *get, kn_error *error) {
+    return open_file(path, get, false, error);
 }
 
 /* What a tensor of the file is called in the set; NULL if it is not for the set. */
@@ -103,23 +125,27 @@ bool transfer_apply(const transfer *t, kn_error *error) {
     return t->state || copy_metadata(t->to, t->file, error);
 }
 
-static bool load(transfer t, const char *path, kn_error *error) {
+static bool load(transfer t, const char *path, file_getter *get, kn_error *error) {
     if (!t.to) return error_null_handle(error, "set");
-    t.file = tensor_file_read(path, error);
+    t.file = open_file(path, get, true, error);
     bool ok = t.file && (transfer_check(&t, error) || blame_file(path, error)) && transfer_apply(&t, error);
     kn_weights_free(t.file);
     return ok;
 }
 
 bool kn_weights_load(kn_weights *weights, const char *path, kn_error *error) {
-    return load((transfer){.to = weights}, path, error);
+    return load((transfer){.to = weights}, path, file_read, error);
+}
+
+bool kn_weights_map(kn_weights *weights, const char *path, kn_error *error) {
+    return load((transfer){.to = weights}, path, file_map, error);
 }
 
 bool kn_weights_restore(kn_weights *weights, const char *path, kn_error *error) {
     if (weights && !weights->list.count)
         return error_set(error, KN_ERROR_INVALID,
                          "the set is empty, so nothing would be restored; give a runner's set, or use kn_weights_load");
-    return load((transfer){.to = weights, .needs_all = true, .only_known = true}, path, error);
+    return load((transfer){.to = weights, .needs_all = true, .only_known = true}, path, file_read, error);
 }
 
 bool kn_weights_load_as(kn_weights *weights, const char *name, const char *path, kn_error *error) {

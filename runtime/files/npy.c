@@ -17,8 +17,8 @@ typedef struct header {
     bool big_endian, fortran_order;
 } header;
 
-bool npy_has_magic(const file_contents *contents) {
-    return contents->size >= MAGIC_BYTES && memcmp(contents->data, MAGIC, MAGIC_BYTES) == 0;
+bool npy_has_magic(const char *data, size_t size) {
+    return size >= MAGIC_BYTES && memcmp(data, MAGIC, MAGIC_BYTES) == 0;
 }
 
 static bool accept(header *h, const char *token) {
@@ -105,8 +105,8 @@ static void swap_bytes(const kn_tensor *t) {
         }
 }
 
-/* Replaces the file's bytes by the array in row-major order. */
-static bool reorder(kn_weights *file, kn_tensor *t, kn_error *error) {
+/* Makes `*owned` a copy of the array in row-major order. */
+static bool reorder(kn_tensor *t, void **owned, kn_error *error) {
     int64_t width = (int64_t)kn_dtype_size(t->dtype), size = kn_shape_size(t->shape), from = 0;
     int64_t strides[KN_MAX_RANK], index[KN_MAX_RANK] = {0};
     char *data = memory_alloc(tensor_bytes(t));
@@ -121,15 +121,12 @@ static bool reorder(kn_weights *file, kn_tensor *t, kn_error *error) {
             index[d] = 0;
         }
     }
-    file_release(&file->file);
-    file->file = (file_contents){data, tensor_bytes(t), false};
-    t->data = data;
+    kn_free(*owned);
+    t->data = *owned = data;
     return true;
 }
 
-bool npy_read(kn_weights *file, const char *name, kn_error *error) {
-    const char *data = file->file.data;
-    size_t size = file->file.size;
+static bool read_array(const char *data, size_t size, kn_tensor *tensor, void **owned, kn_error *error) {
     if (size < VERSION_END + 4) return MALFORMED(error, "the file is cut short: it has %zu bytes", size);
     int major = (unsigned char)data[MAGIC_BYTES], minor = (unsigned char)data[MAGIC_BYTES + 1];
     if (major < 1 || major > 3 || minor != 0)
@@ -138,7 +135,7 @@ bool npy_read(kn_weights *file, const char *name, kn_error *error) {
     memcpy(&length, data + VERSION_END, start - VERSION_END);
     if (length > size - start)
         return MALFORMED(error, "the file is cut short: it has %zu bytes, and its header claims %zu", size, length);
-    header h = {data + start, data + start + length, .tensor = {.name = name, .data = data + start + length}};
+    header h = {data + start, data + start + length, .tensor = {.name = tensor->name, .data = data + start + length}};
     if (!read_dictionary(&h, error)) return false;
     size_t available = size - start - length;
     uint64_t needed = (uint64_t)kn_shape_size(h.tensor.shape) * kn_dtype_size(h.tensor.dtype);
@@ -146,12 +143,20 @@ bool npy_read(kn_weights *file, const char *name, kn_error *error) {
         return MALFORMED(error, "the file %s: %s takes %" PRIu64 " bytes, and %zu follow the header",
                          needed > available ? "is cut short" : "holds more than one array", TENSOR_TYPE(&h.tensor),
                          needed, available);
-    if (h.fortran_order && h.tensor.shape.rank > 1 && !reorder(file, &h.tensor, error)) return false;
+    if (h.fortran_order && h.tensor.shape.rank > 1 && !reorder(&h.tensor, owned, error)) return false;
     if (h.big_endian) swap_bytes(&h.tensor);
-    return add_file_tensor(file, h.tensor, error);
+    *tensor = h.tensor;
+    return true;
 }
 
-static void write_header(file_writer *w, kn_dtype dtype, kn_shape shape) {
+bool npy_read(kn_weights *file, const char *name, char *data, size_t size, void *owned, kn_error *error) {
+    kn_tensor tensor = {.name = name};
+    if (read_array(data, size, &tensor, &owned, error)) return add_file_tensor(file, tensor, owned, error);
+    kn_free(owned);
+    return false;
+}
+
+static void emit_header(kn_dtype dtype, kn_shape shape, byte_sink *put, void *context) {
     enum { START = VERSION_END + 2 };
     char out[6 * BUFFER_ALIGNMENT] = MAGIC "\1";
     int end = START;
@@ -163,26 +168,33 @@ static void write_header(file_writer *w, kn_dtype dtype, kn_shape shape) {
     while ((end + 1) % BUFFER_ALIGNMENT) out[end++] = ' ';
     out[end++] = '\n';
     memcpy(out + VERSION_END, &(uint16_t){end - START}, 2);
-    file_write(w, out, (size_t)end);
+    put(context, out, (size_t)end);
 }
 
 /* A bf16 is the upper half of the f32 with the same value. */
-static void write_widened(file_writer *w, const kn_tensor *t) {
+static void emit_widened(const kn_tensor *t, byte_sink *put, void *context) {
     uint32_t wide[2048];
     for (int64_t done = 0, size = kn_shape_size(t->shape); done < size; done += COUNT_OF(wide)) {
         int64_t count = min64(size - done, COUNT_OF(wide));
         for (int64_t i = 0; i < count; i++) wide[i] = (uint32_t)scalar_load(KN_U16, t->data, done + i).u << 16;
-        file_write(w, wide, (size_t)count * sizeof *wide);
+        put(context, wide, (size_t)count * sizeof *wide);
     }
 }
 
-bool npy_save(const kn_tensor *t, const char *path, kn_error *error) {
-    file_writer w;
-    if (!file_create(&w, path, error)) return false;
-    write_header(&w, t->dtype == KN_BF16 ? KN_F32 : t->dtype, t->shape);
+void npy_emit(const kn_tensor *t, byte_sink *put, void *context) {
+    emit_header(t->dtype == KN_BF16 ? KN_F32 : t->dtype, t->shape, put, context);
     if (t->dtype == KN_BF16)
-        write_widened(&w, t);
-    else
-        file_write(&w, t->data, tensor_bytes(t));
-    return file_commit(&w, error);
+        emit_widened(t, put, context);
+    else if (tensor_bytes(t))
+        put(context, t->data, tensor_bytes(t));
+}
+
+void put_in_file(void *writer, const void *data, size_t bytes) { file_write(writer, data, bytes); }
+
+bool npy_write(file_writer *w, const kn_weights *set, kn_error *error) {
+    if (set->list.count != 1)
+        return error_set(error, KN_ERROR_INVALID, "%s: an .npy file holds one tensor, not %d; use .safetensors or .npz",
+                         w->path, set->list.count);
+    npy_emit(kn_weights_at(set, 0), put_in_file, w);
+    return true;
 }

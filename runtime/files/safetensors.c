@@ -1,6 +1,5 @@
 /* safetensors: the header's length in 8 bytes, a JSON header, and little-endian tensors that fill the rest exactly. */
 #include "runtime/files/formats.h"
-#include "runtime/host/room.h"
 #include "runtime/text.h"
 #include <errno.h>
 #include <inttypes.h>
@@ -12,9 +11,7 @@
 /* The format has no complex128, so it is F64 with a last axis of 2, and this key followed by the tensor's name. */
 #define COMPLEX_KEY OWN_PREFIX "complex128."
 
-enum { LENGTH_BYTES = 8, LARGEST_HEADER_BYTES = 100000000 /* as in the reference implementation */ };
-/* A tensor takes about ten values. Jansson takes up to VALUE_BYTES for each, and copies a string several times. */
-enum { MOST_VALUES = 1 << 21, VALUE_BYTES = 256, STRING_COPIES = 5 };
+enum { LENGTH_BYTES = 8 };
 
 static const char *const type_names[DTYPE_COUNT] = {"BOOL", "I8",  "I16",  "I32", "I64", "U8",  "U16", "U32",
                                                     "U64",  "F16", "BF16", "F32", "F64", "C64", "F64"};
@@ -119,25 +116,8 @@ static bool read_tensors(kn_weights *file, json_t *header, size_t start, extent 
     if (!tile_the_data(memcpy(extents + count, extents, count * sizeof *extents), count, available, error))
         return false;
     for (size_t i = 0; i < count; i++)
-        if (!add_file_tensor(file, extents[i].tensor, error)) return false;
+        if (!add_file_tensor(file, extents[i].tensor, NULL, error)) return false;
     return true;
-}
-
-/* Each value but the outermost follows a comma or an opening bracket. */
-static int64_t count_values(const char *json, size_t length) {
-    int64_t count = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < length; i++) {
-        if (json[i] == '"') in_string = !in_string;
-        count += !in_string && (json[i] == ',' || json[i] == '[' || json[i] == '{');
-        i += in_string && json[i] == '\\';
-    }
-    return count;
-}
-
-static bool within_limit(int64_t values, kn_error *error) {
-    return values <= MOST_VALUES ||
-           error_set(error, KN_ERROR_UNSUPPORTED, "the header has more than %d JSON values", MOST_VALUES);
 }
 
 bool safetensors_read(kn_weights *file, kn_error *error) {
@@ -145,22 +125,14 @@ bool safetensors_read(kn_weights *file, kn_error *error) {
     if (file->file.size < LENGTH_BYTES)
         return MALFORMED(error, "the file is cut short: it has %zu bytes", file->file.size);
     memcpy(&length, file->file.data, LENGTH_BYTES);
-    if (length > LARGEST_HEADER_BYTES)
+    if (length > LARGEST_JSON_BYTES)
         return MALFORMED(error, "the header claims %" PRIu64 " bytes, and may have at most %d", length,
-                         LARGEST_HEADER_BYTES);
+                         LARGEST_JSON_BYTES);
     if (length > file->file.size - LENGTH_BYTES)
         return MALFORMED(error, "the file is cut short: it has %zu bytes, and its header claims %" PRIu64,
                          file->file.size, length);
-    int64_t values = count_values(file->file.data + LENGTH_BYTES, length);
-    if (!within_limit(values, error) ||
-        !process_has_room(values * VALUE_BYTES + (int64_t)length * STRING_COPIES, "the header", error))
-        return false;
-    json_error_t why;
-    errno = 0; /* Jansson reports most failures of malloc as bad syntax, or not at all */
-    json_t *header = json_loadb(file->file.data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &why);
-    if (!header && (errno == ENOMEM || json_error_code(&why) == json_error_out_of_memory))
-        return error_no_memory(error);
-    if (!header) return MALFORMED(error, "the header is not valid JSON, at byte %d: %s", why.position, why.text);
+    json_t *header = json_read(file->file.data + LENGTH_BYTES, length, "the header", error);
+    if (!header) return false;
     extent *extents = memory_alloc(2 * json_object_size(header) * sizeof *extents); /* as listed, and sorted */
     bool ok = (extents || error_no_memory(error)) &&
               (json_is_object(header) || MALFORMED(error, "the header is not a JSON object")) &&
@@ -174,7 +146,7 @@ bool safetensors_read(kn_weights *file, kn_error *error) {
 /* Takes over `value`, which may be NULL. */
 static bool put(json_t *object, const char *key, json_t *value, kn_error *error) {
     if (json_object_set_new(object, key, value) == 0) return true;
-    if (errno == ENOMEM) return error_no_memory(error); /* write_set has cleared it */
+    if (errno == ENOMEM) return error_no_memory(error); /* safetensors_write has cleared it */
     return error_set(error, KN_ERROR_INVALID, "\"%s\" cannot be written: names and metadata have to be UTF-8", key);
 }
 
@@ -227,7 +199,7 @@ static int append_json(const char *part, size_t bytes, void *out) {
     return 0;
 }
 
-static bool write_set(file_writer *w, const kn_weights *set, kn_error *error) {
+bool safetensors_write(file_writer *w, const kn_weights *set, kn_error *error) {
     errno = 0;
     json_t *header = json_object();
     text out = {0};
@@ -237,9 +209,7 @@ static bool write_set(file_writer *w, const kn_weights *set, kn_error *error) {
     json_decref(header);
     while (ok && !out.failed && (LENGTH_BYTES + out.length) % BUFFER_ALIGNMENT) text_append(&out, " ", 1);
     uint64_t length = out.length;
-    ok = ok && (!out.failed || error_no_memory(error)) && within_limit(count_values(out.data, length), error) &&
-         (length <= LARGEST_HEADER_BYTES ||
-          error_set(error, KN_ERROR_UNSUPPORTED, "the header would have more than %d bytes", LARGEST_HEADER_BYTES));
+    ok = ok && (!out.failed || error_no_memory(error)) && json_is_within_limits(out.data, length, "the header", error);
     if (ok) {
         file_write(w, &length, LENGTH_BYTES);
         file_write(w, out.data, out.length);
@@ -249,12 +219,5 @@ static bool write_set(file_writer *w, const kn_weights *set, kn_error *error) {
                     file_write(w, entry->tensor.data, tensor_bytes(&entry->tensor));
     }
     kn_free(out.data);
-    return ok;
-}
-
-bool safetensors_save(const kn_weights *set, const char *path, kn_error *error) {
-    file_writer w;
-    bool ok = file_create(&w, path, error) && write_set(&w, set, error) && file_commit(&w, error);
-    file_abandon(&w);
     return ok;
 }

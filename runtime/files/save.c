@@ -15,13 +15,28 @@ bool add_view(kn_weights *view, const char *prefix, const kn_tensor *tensor, kn_
     return ok;
 }
 
+typedef bool set_writer(file_writer *w, const kn_weights *set, kn_error *error);
+
+static bool save_with(set_writer *write, const kn_weights *set, const char *path, kn_error *error) {
+    file_writer w;
+    bool ok = file_create(&w, path, error) && write(&w, set, error) && file_commit(&w, error);
+    file_abandon(&w);
+    return ok;
+}
+
+bool safetensors_save(const kn_weights *set, const char *path, kn_error *error) {
+    return save_with(safetensors_write, set, path, error);
+}
+
 bool kn_weights_save(const kn_weights *weights, const char *path, kn_error *error) {
+    static const struct {
+        const char *suffix;
+        set_writer *write;
+    } formats[] = {{".npy", npy_write}, {".npz", npz_write}, {".csv", csv_write}};
     if (!weights) return error_null_handle(error, "set");
-    if (!path || !path_ends_in(path, ".npy")) return safetensors_save(weights, path, error);
-    if (weights->list.count != 1)
-        return error_set(error, KN_ERROR_INVALID, "%s: an .npy file holds one tensor, not %d; use .safetensors", path,
-                         weights->list.count);
-    return npy_save(kn_weights_at(weights, 0), path, error);
+    for (int i = 0; path && i < COUNT_OF(formats); i++)
+        if (path_ends_in(path, formats[i].suffix)) return save_with(formats[i].write, weights, path, error);
+    return safetensors_save(weights, path, error);
 }
 
 bool kn_tensors_save(int count, const kn_tensor *tensors, const char *path, kn_error *error) {

@@ -201,7 +201,8 @@ static void training_leaves_a_mapped_file_alone(void **unused) {
     static float zeros[SIZE];
     const kn_tensor w = {"w", KN_F32, KN_SHAPE(SIZE), zeros};
     EXPECT_OK(kn_tensors_save(1, &w, "large.safetensors", &why));
-    kn_weights *set = loaded_set("large.safetensors"), *earlier = loaded_set("large.safetensors");
+    kn_weights *set = kn_weights_new(0), *earlier = kn_weights_new(0);
+    EXPECT_OK(kn_weights_map(set, "large.safetensors", &why) && kn_weights_map(earlier, "large.safetensors", &why));
     assert_true(set->list.items[0]->lender->file.mapped);
     kn_runner *runner = runner_for(counting_graph(SIZE), FUSED, set, NULL);
     EXPECT_OK(kn_run(runner, NULL, NULL, &why));

@@ -13,7 +13,8 @@ targets=("${@:2}")
 declare -A short_runs=([kiln]=1000 [onnx]=1500 [safetensors]=3000 [npy]=3000)
 
 [[ -f $build/build.ninja ]] ||
-    cmake -G Ninja -S "$root" -B "$build" -DCMAKE_C_COMPILER=clang-19 -DKILN_SANITIZE=fuzzer-no-link,address,undefined \
+    cmake -G Ninja -S "$root" -B "$build" -DCMAKE_C_COMPILER="${CLANG:-clang-19}" -DKILN_WERROR="${KILN_WERROR:-OFF}" \
+        -DKILN_SANITIZE=fuzzer-no-link,address,undefined \
         -DCMAKE_BUILD_TYPE=Debug "-DCMAKE_C_FLAGS_DEBUG=-O1 -g1" >/dev/null
 cmake --build "$build" --target fuzz_seeds "${targets[@]/#/fuzz_}"
 
@@ -26,7 +27,7 @@ cp "$models"/*.onnx seeds/onnx
 for name in network refused; do cp "$models/$name/model.onnx" "seeds/onnx/$name.onnx"; done
 find "$root/tests/fuzz/findings" -type f | while read -r file; do cp "$file" "seeds/${file##*.}"; done
 
-export OPENBLAS_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=malloc_context_size=8:quarantine_size_mb=64
+export UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=malloc_context_size=8:quarantine_size_mb=64
 for target in "${targets[@]}"; do
     length=(-seed=1 "-runs=${short_runs[$target]}" "fresh/$target")
     [[ -z $seconds ]] || length=("-max_total_time=$seconds" -entropic_scale_per_exec_time=1 "corpus/$target")

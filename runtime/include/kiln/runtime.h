@@ -62,7 +62,10 @@ typedef struct kn_allocator {
 
 /* Replaces the process's allocator (NULL restores the default). Call it while no Kiln object exists. */
 KN_API void kn_set_allocator(const kn_allocator *allocator);
-/* Frees a string that Kiln returned. */
+/* Zeroed memory, aligned to 64 bytes, for kn_free. NULL, with an error that names `what`, if the machine, a ulimit or
+ * the container has no room: where malloc would succeed and the kernel kill the process later. */
+KN_API void *kn_allocate(size_t bytes, const char *what, kn_error *error);
+/* Frees a string or memory that Kiln returned. */
 KN_API void kn_free(void *memory);
 
 /* ---- Element types and shapes ---- */
@@ -143,7 +146,8 @@ KN_API int kn_weights_count(const kn_weights *weights);
 KN_API const kn_tensor *kn_weights_at(const kn_weights *weights, int index);
 /* The tensor called `name`, or NULL. */
 KN_API const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name);
-/* Copies a tensor in. Once a runner uses that name the shape must stay, and the values are converted to its type. */
+/* Copies a tensor in. Once a runner uses that name the shape must stay, and the values are converted to its type.
+ * Floats may round; an integer that would change, or a float that would overflow, is an error. */
 KN_API bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error);
 /* The seed that the set was made with, or that a checkpoint gave it. */
 KN_API uint64_t kn_weights_seed(const kn_weights *weights);
@@ -156,25 +160,37 @@ KN_API const char *kn_weights_metadata(const kn_weights *weights, const char *ke
 /* The key at `index`, in order of addition; NULL past the end. */
 KN_API const char *kn_weights_metadata_key(const kn_weights *weights, int index);
 
-/* ---- Tensor files: safetensors and .npy (see docs/formats.md) ----
+/* ---- Tensor files: safetensors, their sharded index, .npy and .npz (see docs/formats.md) ----
  *
- * Loading tells the format from the contents. Large files are memory-mapped, privately: changing a tensor never changes
- * the file. A file that is malformed or does not fit leaves the set as it was. Saving is atomic: after a kill or a full
- * disk, the earlier file is whole. */
+ * Loading tells the format from the contents, and copies them: what later happens to the file does not matter. A file
+ * that is malformed or does not fit leaves the set as it was. Saving is atomic: after a kill or a full disk, the
+ * earlier file is whole. */
 
 /* Puts a file's tensors and metadata into the set, as kn_weights_set would. The tensor of an .npy file is called after
  * the file, without folder and extension. Of a checkpoint, only the weights are taken. */
 KN_API bool kn_weights_load(kn_weights *weights, const char *path, kn_error *error);
-/* The same, but the file must hold each tensor that the set has, in its shape, and its others are ignored. With a
- * runner's set, this names a parameter that the file lacks instead of leaving it at its initial value. An empty set is
- * an error, since nothing would be loaded. */
+/* kn_weights_load without the copy: the file is memory-mapped, privately, so processes share its pages and it may be
+ * larger than memory. Kiln never changes it, and saving over it is safe. Another program that writes to it changes the
+ * set's values, and one that truncates it, as `cp` onto it does, kills this process with SIGBUS. */
+KN_API bool kn_weights_map(kn_weights *weights, const char *path, kn_error *error);
+/* Like kn_weights_load, but the file must hold each tensor that the set has, in its shape, and its others are ignored.
+ * With a runner's set, this names a parameter that the file lacks instead of leaving it at its initial value. An empty
+ * set is an error, since nothing would be loaded. */
 KN_API bool kn_weights_restore(kn_weights *weights, const char *path, kn_error *error);
 /* Loads one tensor as `name`: the file's only one, or else the one that has this name. */
 KN_API bool kn_weights_load_as(kn_weights *weights, const char *name, const char *path, kn_error *error);
-/* Writes safetensors; or, if the path ends in ".npy", the set's only tensor in that format. */
+/* Writes safetensors, unless the path ends in ".npz", ".npy" (the set's only tensor) or ".csv" (a row for each index of
+ * the first axis, which all tensors have to share). */
 KN_API bool kn_weights_save(const kn_weights *weights, const char *path, kn_error *error);
 /* The same for tensors in the caller's memory. */
 KN_API bool kn_tensors_save(int count, const kn_tensor *tensors, const char *path, kn_error *error);
+
+/* For a program's inputs: from now on no save in this process replaces the file, under any name, or the shards, tensor
+ * files and external data that are loaded with it. Does nothing if there is no such file. */
+KN_API bool kn_protect_file(const char *path, kn_error *error);
+/* Whether a save could write `path`, to be asked before the work. With a `mark`, an existing file also has to hold that
+ * text in its first 4 KiB, by which a program knows the files that it wrote itself. */
+KN_API bool kn_check_save(const char *path, const char *mark, kn_error *error);
 
 /* How far training has come. Kiln only stores these numbers, exactly. */
 typedef struct kn_progress {

@@ -26,7 +26,7 @@ typedef struct kn_slot {
 KN_API bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error);
 /* Copies each tensor of `table` from `block` into the set, as kn_weights_set does. */
 KN_API bool kn_block_to_weights(const void *block, const kn_slot *table, kn_weights *to, kn_error *error);
-/* kn_block_from_weights from a safetensors file. */
+/* kn_block_from_weights from a tensor file. */
 KN_API bool kn_block_load(void *block, const kn_slot *table, const char *path, kn_error *error);
 /* Saves the block's tensors as safetensors, atomically. */
 KN_API bool kn_block_save(const void *block, const kn_slot *table, const char *path, kn_error *error);
