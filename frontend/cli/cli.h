@@ -34,12 +34,31 @@ void release_all(void);
 double seconds_now(void);
 /* Ignores case. */
 bool ends_with(const char *text, const char *suffix);
-/* Fails now, and not after the work, if the file could not be made. */
-void require_writable(const char *path);
-/* Whether both exist and are one file, by whatever path. */
-bool same_file(const char *a, const char *b);
 /* SplitMix64. */
 uint64_t next_random(uint64_t *state);
+
+/* ---- terminal.c. Whatever comes from a model or a file is printed through one of these, as `fail` and `note` do. ----
+ */
+
+/* With control characters, and bytes that are not UTF-8, as \xHH. */
+const char *printable(const char *text);
+/* The same, but with its line ends and tabs. */
+const char *printable_lines(const char *text);
+/* That as a string from malloc, or NULL, for when nothing may fail. */
+char *escape_controls(const char *text, const char *kept);
+void print_json_string(const char *text);
+
+/* ---- destinations.c ---- */
+
+typedef enum saved_kind { SAVES_RESULTS, SAVES_GRAPH, SAVES_TRAINED, SAVES_OBJECT } saved_kind;
+/* Every command that saves starts with this. From then on no save replaces one of its inputs. Fails now, and not after
+ * the work, if -o or --checkpoint could not be written, or if -o asks for a format that the command does not write. */
+void guard_output(const arguments *a, saved_kind kind);
+/* Checks them again, once shards, tensor files and external data have been found. */
+void recheck_destinations(void);
+void require_writable(const char *path);
+/* Whether both name one file, by whatever path. It need not exist. */
+bool same_file(const char *a, const char *b);
 
 /* ---- elements.c ---- */
 
@@ -54,7 +73,8 @@ const char *type_text(kn_dtype dtype, kn_shape shape);
 int64_t number_count(const kn_tensor *t);
 long double get_number(const kn_tensor *t, int64_t index);
 void set_number(kn_dtype dtype, void *data, int64_t index, long double value);
-/* The same values in another type. Floats may round; a value that an integer type cannot hold is an error. */
+/* The same values in another type. Floats may round; one that overflows, or that an integer type cannot hold, is an
+ * error. */
 kn_tensor converted(const kn_tensor *t, kn_dtype dtype);
 
 /* ---- tensors.c ---- */
@@ -67,6 +87,9 @@ typedef struct tensors {
 void add_string(strings *list, const char *string);
 void add_tensor(tensors *list, kn_tensor t);
 const kn_tensor *find_tensor(tensors list, const char *name);
+/* From now on tensor files are mapped instead of read. */
+void map_tensor_files(void);
+void load_tensor_file(kn_weights *set, const char *path);
 /* From files given as FILE or NAME=FILE, the tensors that have the wanted names, and any that were given a name. */
 tensors load_tensors(strings files, strings wanted);
 /* The same; the files' other tensors are added to `others`. */
@@ -105,12 +128,15 @@ void **output_buffers(const kn_program *program, int entry);
 
 /* ---- weights.c ---- */
 
+/* What may become of the parameters that have no value from the model or from --weights. */
 typedef enum weight_need {
-    SOME_WEIGHTS,   /* the files may leave parameters to their initialisers */
-    ALL_OR_NONE,    /* if there are files, they may not */
-    TRAINED_WEIGHTS /* the same, and having none deserves a warning */
+    SOME_WEIGHTS,   /* they start from their initialisers */
+    ALL_OR_NONE,    /* the same, but only if there is no --weights */
+    TRAINED_WEIGHTS /* and then only from initialisers that are not random, unless --seed is given */
 } weight_need;
-/* The --weights files. */
+/* The --weights files as one set, read once. */
+kn_weights *given_weights(const arguments *a);
+/* That set, if it is one for these graphs. */
 kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs, weight_need need);
 /* Adds to the values that came with the graph. */
 void store_weights(kn_graph *g, const kn_weights *weights);

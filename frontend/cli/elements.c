@@ -77,7 +77,13 @@ void set_number(kn_dtype dtype, void *data, int64_t i, long double value) {
     }
 }
 
+static _Noreturn void fail_element(const kn_tensor *t, kn_dtype dtype, int64_t i) {
+    fail("the model takes \"%s\" as %s, which cannot hold its element %" PRId64 ", %Lg", t->name, kn_dtype_name(dtype),
+         i, get_number(t, i));
+}
+
 kn_tensor converted(const kn_tensor *t, kn_dtype dtype) {
+    enum { LARGEST_F16 = 65504 }; /* no type overflows below it */
     if (t->dtype == dtype) return *t;
     if (is_complex(t->dtype) && !is_complex(dtype))
         fail("\"%s\" is complex, but the model takes %s", t->name, kn_dtype_name(dtype));
@@ -85,12 +91,15 @@ kn_tensor converted(const kn_tensor *t, kn_dtype dtype) {
     long double limit = dtype == KN_BOOL ? 2 : ldexpl(1, 8 * (int)kn_dtype_size(dtype) - is_signed);
     int64_t stride = 1 + (is_complex(dtype) && !is_complex(t->dtype));
     void *data = allocate((size_t)kn_shape_size(t->shape), kn_dtype_size(dtype));
+    kn_tensor result = {t->name, dtype, t->shape, data};
+
     for (int64_t i = 0, count = number_count(t); i < count; i++) {
         long double value = get_number(t, i);
         if (whole && !(value == truncl(value) && value < limit && value >= (is_signed ? -limit : 0)))
-            fail("the model takes \"%s\" as %s, which cannot hold its element %" PRId64 ", %Lg", t->name,
-                 kn_dtype_name(dtype), i, value);
+            fail_element(t, dtype, i);
         set_number(dtype, data, i * stride, value);
+        if (fabsl(value) > LARGEST_F16 && isfinite(value) && isinf(get_number(&result, i * stride)))
+            fail_element(t, dtype, i);
     }
-    return (kn_tensor){t->name, dtype, t->shape, data};
+    return result;
 }

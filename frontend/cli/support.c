@@ -1,13 +1,8 @@
 /* Failing, and owning things until the command ends. */
 #include "frontend/cli/cli.h"
 #include <errno.h>
-#include <libgen.h>
 #include <stdarg.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/sysinfo.h>
 #include <time.h>
-#include <unistd.h>
 
 kn_error last_error;
 
@@ -23,7 +18,9 @@ static void say(const char *form, va_list values) {
     if (speaker) snprintf(rank, sizeof rank, "rank %d: ", speaker);
     fflush(stdout);
     if (vasprintf(&text, form, values) < 0) text = NULL;
-    fprintf(stderr, "kiln: %s%s\n", rank, text ? text : "out of memory"); /* at once, or ranks' lines would mix */
+    char *shown = text ? escape_controls(text, "\n") : NULL;
+    fprintf(stderr, "kiln: %s%s\n", rank, shown ? shown : "out of memory"); /* at once, or ranks' lines would mix */
+    free(shown);
     free(text);
 }
 
@@ -87,27 +84,10 @@ void release_all(void) {
     }
 }
 
-/* A model may name any size, and Linux would lend the memory and kill the process later. */
-static void require_room(size_t bytes) {
-    enum { WORTH_ASKING = 1 << 20 };
-    static size_t taken;
-    struct sysinfo machine;
-    struct rlimit limit;
-    taken += bytes;
-    if (bytes < WORTH_ASKING || sysinfo(&machine) != 0 || getrlimit(RLIMIT_AS, &limit) != 0) return;
-    size_t room = (machine.totalram + machine.totalswap) * machine.mem_unit;
-    if (limit.rlim_cur < room) room = limit.rlim_cur;
-    if (taken > room)
-        fail("out of memory: the inputs and outputs need at least %zu MiB, and this process has room for %zu",
-             taken >> 20, room >> 20);
-}
-
 void *allocate(size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) fail("out of memory");
-    require_room(bytes);
-    char *memory = keep(MEMORY, calloc(bytes + 64, 1));
-    return memory + -(uintptr_t)memory % 64;
+    return keep(TEXT, kn_allocate(bytes, "a tensor", &last_error));
 }
 
 char *format(const char *format, ...) {
@@ -127,20 +107,6 @@ double seconds_now(void) {
 
 bool ends_with(const char *text, const char *suffix) {
     return strlen(text) >= strlen(suffix) && strcasecmp(text + strlen(text) - strlen(suffix), suffix) == 0;
-}
-
-void require_writable(const char *path) {
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (exists && S_ISDIR(status.st_mode)) fail("cannot write %s: it is a folder", path);
-    if (exists && !S_ISREG(status.st_mode)) return; /* a device or a pipe needs nothing of its folder */
-    if (access(dirname(format("%s", path)), W_OK | X_OK) != 0) fail("cannot write %s: %s", path, strerror(errno));
-}
-
-bool same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
 }
 
 uint64_t next_random(uint64_t *state) {

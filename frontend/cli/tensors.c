@@ -25,6 +25,26 @@ const kn_tensor *find_tensor(tensors list, const char *name) {
     return NULL;
 }
 
+static bool (*load_file)(kn_weights *, const char *, kn_error *) = kn_weights_load;
+
+void map_tensor_files(void) { load_file = kn_weights_map; }
+
+void load_tensor_file(kn_weights *set, const char *path) { require(load_file(set, path, &last_error)); }
+
+static kn_weights *open_tensor_file(const char *path) {
+    kn_weights *file = new_weights(0);
+    load_tensor_file(file, path);
+    return file;
+}
+
+/* The file's only tensor, or else the one that has this name. */
+static kn_tensor tensor_given_as(const char *name, const char *path) {
+    const kn_weights *file = open_tensor_file(path);
+    const kn_tensor *t = kn_weights_count(file) == 1 ? kn_weights_at(file, 0) : kn_weights_find(file, name);
+    if (!t) fail("%s: none of the file's %d tensors is called \"%s\"", path, kn_weights_count(file), name);
+    return (kn_tensor){name, t->dtype, t->shape, t->data};
+}
+
 static void add_once(tensors *found, const kn_tensor *t, const char *path) {
     if (find_tensor(*found, t->name)) fail("%s: \"%s\" was given already", path, t->name);
     add_tensor(found, *t);
@@ -51,13 +71,12 @@ tensors load_all_tensors(strings files, strings wanted, tensors *others) {
     kn_weights **unnamed = NEW(kn_weights *, files.count);
     for (int f = 0; f < files.count; f++) {
         const char *path = files.at[f], *equals = strchr(path, '=');
-        kn_weights *file = new_weights(0);
         if (equals && access(path, F_OK) != 0) {
-            require(kn_weights_load_as(file, format("%.*s", (int)(equals - path), path), equals + 1, &last_error));
-            add_once(&found, kn_weights_at(file, 0), equals + 1);
+            kn_tensor t = tensor_given_as(format("%.*s", (int)(equals - path), path), equals + 1);
+            add_once(&found, &t, equals + 1);
             continue;
         }
-        require(kn_weights_load(file, path, &last_error));
+        kn_weights *file = open_tensor_file(path);
         int before = found.count;
         for (int i = 0; i < wanted.count; i++)
             if (kn_weights_find(file, wanted.at[i])) add_once(&found, kn_weights_find(file, wanted.at[i]), path);
@@ -67,5 +86,6 @@ tensors load_all_tensors(strings files, strings wanted, tensors *others) {
     }
     for (int f = 0; f < files.count; f++)
         if (unnamed[f]) add_unnamed(&found, wanted, unnamed[f], files.at[f]);
+    recheck_destinations();
     return found;
 }

@@ -106,17 +106,19 @@ static void inputs_are_converted_unless_values_would_be_lost(void **state) {
     kn_output("brain", kn_input(g, "b", KN_BF16, KN_SHAPE(6)));
     kn_output("byte", kn_input(g, "u", KN_U8, KN_SCALAR));
     save_graph(g, "types.kiln");
-    SAVE("reals.npy", {"", KN_F64, KN_SHAPE(6), (double[]){0, -1.5, 2049, 65520, 0x3p-25, 2047.75}});
+    SAVE("reals.npy", {"", KN_F64, KN_SHAPE(6), (double[]){0, -1.5, 2049, 65519, 0x3p-25, 2047.75}});
     SAVE("fits.npy", {"", KN_F32, KN_SCALAR, &(float){255}});
     SAVE("large.npy", {"", KN_I64, KN_SCALAR, &(int64_t){256}});
     SAVE("part.npy", {"", KN_F32, KN_SCALAR, &(float){0.5F}});
     shell(0, "kiln run types.kiln -i h=reals.npy -i b=reals.npy -i fits.npy -o out.safetensors");
-    expect_text(printed, "half f16[6] = [0, -1.5, 2048, inf, 1.192093e-07, 2048]");
-    expect_tensor("out.safetensors", "half", 0, NUMBERS(0, -1.5, 2048, INFINITY, 0x1p-23, 2048));
+    expect_text(printed, "half f16[6] = [0, -1.5, 2048, 65504, 1.192093e-07, 2048]");
+    expect_tensor("out.safetensors", "half", 0, NUMBERS(0, -1.5, 2048, 65504, 0x1p-23, 2048));
     expect_tensor("out.safetensors", "brain", 0, NUMBERS(0, -1.5, 2048, 65536, 0x3p-25, 2048));
     expect_tensor("out.safetensors", "byte", 0, NUMBERS(255));
     expect_complaint(1, "kiln run types.kiln -i h=reals.npy -i b=reals.npy -i large.npy", "cannot hold");
     expect_complaint(1, "kiln run types.kiln -i h=reals.npy -i b=reals.npy -i part.npy", "cannot hold");
+    SAVE("huge.npy", {"", KN_F64, KN_SHAPE(6), (double[]){INFINITY, 0, 0, -65520, 0, 0}});
+    expect_complaint(1, "kiln run types.kiln -i h=huge.npy -i b=reals.npy -i fits.npy", "its element 3, -65520");
     expect_complaint(1, "kiln run types.kiln -i reals.npy", "NAME=FILE");
 }
 

@@ -51,9 +51,9 @@ static void huge_tensors(void **unused) {
     GRAPH("%%x = constant : f32[1000000000] [1]\n" OUTPUT);
     expect_refused("run m.kiln", "takes 1000000000 numbers, not 1");
     GRAPH("%%x = input \"x\" : f32[1000000000]\n" OUTPUT);
-    expect_refused("bench m.kiln", "the inputs and outputs need at least 3814 MiB");
+    expect_refused("bench m.kiln", "a tensor needs 3815 MiB");
     GRAPH(ONES("1000000000") OUTPUT);
-    expect_refused("run m.kiln", "the inputs and outputs need at least 3814 MiB");
+    expect_refused("run m.kiln", "a tensor needs 3815 MiB");
     GRAPH("%%x = input \"x\" : f32[1,1,1,1,1,1,1,1,1]\n" OUTPUT);
     expect_refused("run m.kiln", "more than 8 dimensions");
 }

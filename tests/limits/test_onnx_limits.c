@@ -101,10 +101,10 @@ static void huge_tensors(void **unused) {
     put_value(&graph, INPUT, "y", F32, KN_SHAPE(1 << 20, 1 << 20));
     expect_model_refused("a tensor may have at most 1 TiB");
     put_value(&graph, INPUT, "y", F32, KN_SHAPE(1 << 15, 1 << 15));
-    expect_model_refused("the inputs and outputs need at least 4096 MiB");
+    expect_model_refused("a tensor needs 4096 MiB");
     integers("shape", KN_SHAPE(1 << 15, 1 << 15));
     node("ConstantOfShape", "shape", "y");
-    expect_model_refused("the inputs and outputs need at least 4096 MiB");
+    expect_model_refused("a tensor needs 4096 MiB");
     integers("shape", KN_SHAPE(1, 1, 1, 1, 1, 1, 1, 1));
     integers("axes", KN_SHAPE(0));
     node("ConstantOfShape", "shape", "x");

@@ -66,29 +66,6 @@ static double median_us(double *seconds, int count) {
     return 1e6 * seconds[count / 2];
 }
 
-/* The bytes of the UTF-8 character that starts here; 0 if none does. */
-static int character_bytes(const unsigned char *c) {
-    int bytes = *c < 0x80 ? 1 : *c < 0xc2 ? 0 : *c < 0xe0 ? 2 : *c < 0xf0 ? 3 : *c < 0xf5 ? 4 : 0;
-    int low = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80, high = *c == 0xed ? 0x9f : *c == 0xf4 ? 0x8f : 0xbf;
-    for (int i = 1; i < bytes; i++, low = 0x80, high = 0xbf)
-        if (c[i] < low || c[i] > high) return 0;
-    return bytes;
-}
-
-/* A model's names may be any bytes, but JSON is UTF-8. */
-static void print_json_string(const char *text) {
-    putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c;) {
-        int bytes = character_bytes(c);
-        if (!bytes || *c < ' ' || *c == '"' || *c == '\\')
-            printf("\\u%04x", bytes ? *c : 0xfffd);
-        else
-            fwrite(c, 1, (size_t)bytes, stdout);
-        c += bytes ? bytes : 1;
-    }
-    putchar('"');
-}
-
 static void print_profile(engine *e, bool json) {
     double total = 0;
     kn_runner_clear_profile(e->runner);
@@ -104,7 +81,7 @@ static void print_profile(engine *e, bool json) {
         double rate = k->seconds > 0 ? 1e-9 * (double)k->calls / k->seconds : 0;
         if (!json) {
             printf("%6d %6.4g %11.2f %5.1f%% %9.2f %8.2f  %s\n", i, calls, time,
-                   total > 0 ? 100 * k->seconds / total : 0, k->flops * rate, k->bytes * rate, k->ops);
+                   total > 0 ? 100 * k->seconds / total : 0, k->flops * rate, k->bytes * rate, printable(k->ops));
             continue;
         }
         printf("%s{\"calls\": %g, \"time_us\": %g, \"gflop_s\": %g, \"gb_s\": %g, \"ops\": ", i ? ", " : "", calls,

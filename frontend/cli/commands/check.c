@@ -11,9 +11,10 @@ int command_check(const arguments *a) {
         kn_onnx_verdict verdict = kn_onnx_check(folder, &compile, &run, &why);
         for (char *end = why.message; (end = strpbrk(end, "\r\n"));) *end = ' '; /* one line for each case */
         if (verdict == KN_ONNX_PASS)
-            printf("pass %s\n", folder);
+            printf("pass %s\n", printable(folder));
         else
-            printf("%s %s: %s\n", verdict == KN_ONNX_FAIL ? "FAIL" : "unsupported", folder, why.message);
+            printf("%s %s: %s\n", verdict == KN_ONNX_FAIL ? "FAIL" : "unsupported", printable(folder),
+                   printable(why.message));
         if (verdict == KN_ONNX_FAIL) status = EXIT_FAILURE;
         fflush(stdout);
     }

@@ -93,9 +93,11 @@ static int gather_requests(const arguments *a, entry_request *requests) {
 
 int command_export(const arguments *a) {
     if (!ends_with(a->output, ".o")) fail_usage(a, "-o takes NAME.o, not \"%s\"", a->output);
+    guard_output(a, SAVES_OBJECT);
     entry_request *requests = NEW(entry_request, a->entries.count + 1);
     int count = gather_requests(a, requests);
-    require_writable(a->output);
+    for (int i = 0; i < count; i++) require(kn_protect_file(requests[i].path, &last_error));
+
     kn_graph **graphs = entry_graphs(a, count, requests);
     kn_entry *entries = NEW(kn_entry, count + 1);
     for (int i = 0; i < count; i++) entries[i] = (kn_entry){requests[i].name, graphs[i], NULL, 0};
@@ -105,9 +107,13 @@ int command_export(const arguments *a) {
     options.name = a->name;
     options.target = a->target;
     options.embed_weights = a->embed_weights;
-    options.weights = load_weights(a, count, graphs, a->embed_weights ? TRAINED_WEIGHTS : ALL_OR_NONE);
+    options.partial_weights = true; /* load_weights checks the names */
     if (!a->embed_weights && has_values(a, count, graphs))
         options.weights_path = format("%.*s.weights.safetensors", (int)strlen(a->output) - 2, a->output);
+    /* Without either, the model initialises itself where it runs. */
+    options.weights =
+        load_weights(a, count, graphs, a->embed_weights || options.weights_path ? TRAINED_WEIGHTS : ALL_OR_NONE);
+
     if (a->data_parallel) { /* only now, so that the halves have the states that --weights gave the step */
         kn_split_options split = KN_SPLIT_DEFAULTS;
         split.loss = a->of;

@@ -29,7 +29,7 @@ static void print_statistics(const kn_tensor *t) {
 
 static void print_summary(const kn_tensor *t) {
     int64_t count = kn_shape_size(t->shape);
-    printf("%s %s = %s", t->name, type_text(t->dtype, t->shape), t->shape.rank ? "[" : "");
+    printf("%s %s = %s", printable(t->name), type_text(t->dtype, t->shape), t->shape.rank ? "[" : "");
     for (int64_t i = 0; i < count && i < SHOWN_ELEMENTS; i++) {
         if (i) fputs(", ", stdout);
         print_element(t, i);
@@ -40,7 +40,7 @@ static void print_summary(const kn_tensor *t) {
 }
 
 int command_run(const arguments *a) {
-    if (a->output) require_writable(a->output);
+    guard_output(a, SAVES_RESULTS);
     tensors given, results = {0};
     model m = open_model(a->operands.at[0]);
     kn_graph *g = graph_from_arguments(a, &m, &given);

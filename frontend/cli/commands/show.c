@@ -7,13 +7,15 @@ static void print_tensors(const kn_graph *g) {
     int64_t elements = 0, bytes = 0;
     int width = 0;
     for (kn_role role = KN_INPUTS; role <= KN_STATES; role++)
-        for (int i = 0, count = kn_graph_count(g, role); i < count; i++)
-            if ((int)strlen(kn_graph_name(g, role, i)) > width) width = (int)strlen(kn_graph_name(g, role, i));
+        for (int i = 0, count = kn_graph_count(g, role); i < count; i++) {
+            int length = (int)strlen(printable(kn_graph_name(g, role, i)));
+            if (length > width) width = length;
+        }
     for (kn_role role = KN_INPUTS; role <= KN_STATES; role++) {
         strings names = graph_names(g, role);
         for (int i = 0; i < names.count; i++) {
             kn_tensor t = describe(g, role, names.at[i]);
-            printf("%-10s %-*s  %s\n", roles[role], width, t.name, type_text(t.dtype, t.shape));
+            printf("%-10s %-*s  %s\n", roles[role], width, printable(t.name), type_text(t.dtype, t.shape));
             if (role != KN_PARAMETERS) continue;
             elements += kn_shape_size(t.shape);
             bytes += (int64_t)bytes_of(&t);
@@ -50,6 +52,7 @@ int command_show(const arguments *a) {
     if (a->parameters) print_tensors(g);
     if (a->parameters && !a->stage) return EXIT_SUCCESS;
     kn_compile_options options = compile_options(a);
-    fputs(keep_text(kn_show(g, a->dot ? KN_STAGE_DOT : stage, &options, &last_error)), stdout);
+    const char *shown = keep_text(kn_show(g, a->dot ? KN_STAGE_DOT : stage, &options, &last_error));
+    fputs(printable_lines(shown), stdout);
     return EXIT_SUCCESS;
 }
