@@ -27,7 +27,7 @@ static long limit_kib(void) { return strtol(getenv("CONTAINER_KIB"), NULL, 10); 
 static FILE *holding(const char *text) {
     FILE *file = fmemopen(NULL, 64, "w+");
     fputs(text, file);
-    rewind(file);
+    fseek(file, 0, SEEK_SET);
     return file;
 }
 
