@@ -61,12 +61,37 @@ static void correlate(const kn_value *in, kn_value *out, void *context) {
     out[0] = ir_move_axis(y, group, 1);
 }
 
+/* The product of a transposed convolution: windows [batch, group, in, blocks..., taps...] and a weight
+ * [group, in, out, (taps, phases)...] give [batch, (blocks, phases)..., group, out]. */
+typedef struct phased_product {
+    int axes, rank;
+    ir_dims of_windows, of_weight;
+    int64_t full_phases[MOST_SPATIAL_AXES]; /* in the later ones, the first tap lies beyond the kernel */
+} phased_product;
+
+/* The phases that lack a tap get a product of their own, because a zero in its place would turn an infinity into NaN.
+ */
+static ir_node *multiply_phases(const phased_product *p, int d, ir_node *windows, ir_node *weight) {
+    if (d == p->axes || ir_failed(weight->graph))
+        return ir_contract(windows, p->of_windows, weight, p->of_weight, p->rank);
+    int tap_axis = 3 + 2 * d, phase_axis = tap_axis + 1;
+    int64_t taps = weight->shape[tap_axis], full = p->full_phases[d], rest = weight->shape[phase_axis] - full;
+    ir_node *first = multiply_phases(p, d + 1, windows, ir_slice(weight, phase_axis, 0, full, 1));
+    if (!rest) return first;
+    if (taps == 1) return ir_pad_zeros(first, 2 + 2 * d, 0, rest);
+
+    windows = ir_slice(windows, 3 + p->axes + d, 1, taps - 1, 1);
+    weight = ir_slice(ir_slice(weight, phase_axis, full, rest, 1), tap_axis, 1, taps - 1, 1);
+    return ir_concat(2, (ir_node *[]){first, multiply_phases(p, d + 1, windows, weight)}, 2 + 2 * d);
+}
+
 /* Output position q * stride + r only meets the taps j * stride + r, so each phase r is a plain convolution of y with
  * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. */
 static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
     if (ir_failed(y->graph)) return y;
     int group = 1 + 2 * g->axes, channel = group + 1, rank = channel + 1;
-    ir_dims of_y = IR_DIMS(0, group, rank), of_weight = IR_DIMS(group, rank, channel), shape = IR_DIMS(y->shape[0]);
+    phased_product p = {g->axes, rank, IR_DIMS(0, group, rank), IR_DIMS(group, rank, channel), {0}};
+    ir_dims shape = IR_DIMS(y->shape[0]);
     geometry phased = {.axes = g->axes, .stride = {1, 1, 1}};
     int64_t skipped[MOST_SPATIAL_AXES] = {0}, channels = weight->shape[1] * g->groups;
     weight = split_groups(weight, 0, g->groups);
@@ -83,15 +108,17 @@ static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int
         phased.before[d] = (taps - 1) * g->dilation[d] - first;
         phased.after[d] = first + blocks - y->shape[2 + d];
         skipped[d] = g->before[d] - first * phases;
-        append(&of_y, 1 + 2 * d);
-        append(&of_weight, rank + 1 + d);
-        append(&of_weight, 2 + 2 * d);
+        p.full_phases[d] = g->kernel[d] - (taps - 1) * phases;
+        append(&p.of_windows, 1 + 2 * d);
+        append(&p.of_weight, rank + 1 + d);
+        append(&p.of_weight, 2 + 2 * d);
         append(&shape, blocks * phases);
     }
-    for (int d = 0; d < g->axes; d++) append(&of_y, rank + 1 + d);
+    for (int d = 0; d < g->axes; d++) append(&p.of_windows, rank + 1 + d);
     append(&shape, channels);
-    ir_node *x = ir_reshape(
-        ir_contract(split_groups(windows_of(y, &phased, 0), 1, g->groups), of_y, weight, of_weight, rank), shape);
+
+    ir_node *windows = split_groups(windows_of(y, &phased, 0), 1, g->groups);
+    ir_node *x = ir_reshape(multiply_phases(&p, 0, windows, weight), shape);
     for (int d = 0; d < g->axes; d++) x = ir_slice(x, 1 + d, skipped[d], sizes[d], 1);
     return ir_move_axis(x, 1 + g->axes, 1);
 }

@@ -152,10 +152,27 @@ static void det_forward(const kn_value *in, kn_value *out, void *unused) {
     out[0] = kn_mul(kn_prod_over(diagonal, KN_AXES(-1), false), ir_reshape(sign, batch_of(u)));
 }
 
+/* Back substitution with the denominators cleared: in place of dividing row k by its pivot, the others are multiplied.
+ */
+static void clear_step(const kn_value *in, kn_value *out, void *upper) {
+    ir_node *x = in[0], *k = in[1], *rows = row_numbers(x), *column = line_at(upper, -1, k);
+    ir_node *scaled = kn_mul(x, line_at(column, -2, k));
+    scaled = kn_where(kn_lt(rows, k), kn_sub(scaled, kn_mul(column, line_at(x, -2, k))), scaled);
+    out[0] = kn_where(kn_eq(rows, k), x, scaled);
+}
+
+/* det(a) times the inverse of a, in a form that needs no inverse to exist. */
+static ir_node *adjugate(ir_node *a) {
+    int64_t n = kn_dim(a, -1);
+    ir_node *sign, *m = eliminated(kn_concat(2, (kn_value[]){a, identity_like(a)}, -1), &sign);
+    ir_node *x = kn_narrow(m, -1, n, n);
+    sweep(clear_step, kn_narrow(m, -1, 0, n), 1, &x, true);
+    return kn_mul(x, sign);
+}
+
 static void det_rule(const kn_value *in, kn_value *out, void *unused) {
     (void)unused;
-    ir_node *scale = kn_unsqueeze(kn_unsqueeze(kn_mul(in[2], kn_conj(in[1])), -1), -1);
-    out[0] = kn_mul(scale, solved(kn_adjoint(in[0]), identity_like(in[0])));
+    out[0] = kn_mul(kn_unsqueeze(kn_unsqueeze(in[2], -1), -1), adjugate(kn_adjoint(in[0])));
 }
 
 static void cholesky_step(const kn_value *in, kn_value *out, void *unused) {
@@ -188,11 +205,13 @@ static void cholesky_rule(const kn_value *in, kn_value *out, void *unused) {
     out[0] = lower_half(substituted(upper, kn_adjoint(left), true, false));
 }
 
+/* The rule serves forward mode too, since the elimination has no derivative at a zero pivot. */
 kn_value kn_det(kn_value a) {
     if (!BEGIN("det", a)) return refused(a);
     require_square(a);
     kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
-    return end_as(call_composite(&(composite){1, 1, det_forward, det_rule, NULL}, &a), type);
+    kn_value det;
+    return end_as(kn_custom_gradient(a->graph, det_forward, det_rule, NULL, 1, &a, 1, &det), type);
 }
 
 /* Averaging with the adjoint makes the gradient Hermitian, so that a step along it keeps the matrix so. */
