@@ -45,14 +45,25 @@ static ir_node *power(onnx_op *o) {
     return ir_cast(kn_pow(ir_cast(x, computed), ir_cast(y, computed)), x->dtype);
 }
 
+/* The maximum or the minimum with a bound, but with the slope 0 at the bound itself, as in PyTorch's relu6 and clamp.
+ */
+static ir_node *held_by(ir_op op, ir_node *x, ir_node *bound) {
+    if (!dtype_is_float(x->dtype)) return apply(op, x, bound);
+    ir_node *reached = op == IR_MAX ? kn_le(x, bound) : kn_ge(x, bound);
+    return choose(kn_or(reached, kn_isnan(bound)), bound, x);
+}
+
 static ir_node *clip(onnx_op *o) {
     ir_node *x = o->in[0];
     if (o->opset < 11 && (o->in[1] || o->in[2])) invalid(o, "the bounds are attributes before opset 11");
-    if (o->opset < 11)
-        return kn_clamp_between(x, ir_like(x, float_attribute(o, "min", -FLT_MAX)),
-                                ir_like(x, float_attribute(o, "max", FLT_MAX)));
-    return kn_clamp_between(x, o->in[1] ? lone(o, o->in[1]) : ir_like(x, -INFINITY),
-                            o->in[2] ? lone(o, o->in[2]) : ir_like(x, INFINITY));
+    if (o->opset < 11) {
+        x = held_by(IR_MAX, x, ir_like(x, float_attribute(o, "min", -FLT_MAX)));
+        return held_by(IR_MIN, x, ir_like(x, float_attribute(o, "max", FLT_MAX)));
+    }
+
+    for (int i = 1; i <= 2; i++)
+        if (o->in[i]) x = held_by(i == 1 ? IR_MAX : IR_MIN, x, ir_cast(lone(o, o->in[i]), x->dtype));
+    return x;
 }
 
 /* ---- Inverse and hyperbolic functions, in forms that neither cancel nor overflow early ---- */

@@ -1,5 +1,6 @@
 /* Quantisation to 8 and 16 bits. Integer products are exact, in i32. */
 #include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/straight_through.h"
 
 /* A scale or zero point for the whole of x, for each index of an axis, or for each block along it. */
 static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
@@ -14,7 +15,7 @@ static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
     return spread(ir_slice(repeat_each(given, axis, block), axis, 0, x->shape[axis], 1), x);
 }
 
-/* The cast saturates. */
+/* The cast saturates. straight_through.c knows a quantiser by these nodes. */
 static ir_node *to_levels(onnx_op *o, ir_node *steps, ir_node *zero, kn_dtype type) {
     if (!dtype_is_integer(type)) unsupported(o, "quantising to %s", kn_dtype_name(type));
     steps = kn_round(ir_widen(steps));
@@ -37,17 +38,19 @@ static ir_node *quantize(onnx_op *o) {
 
 static ir_node *dequantize(onnx_op *o) {
     ir_node *x = o->in[0], *scale = granular(o, ir_widen(o->in[1]), x);
-    ir_node *steps = ir_cast(from_zero(o, x, o->in[2] ? granular(o, o->in[2], x) : NULL), scale->dtype);
+    ir_node *steps = from_zero(o, x, o->in[2] ? granular(o, o->in[2], x) : NULL);
+    steps = onnx_straight_through(x, steps, scale->dtype);
     return ir_cast(ir_binary(IR_MUL, steps, scale), type_attribute(o, "output_dtype", o->in[1]->dtype));
 }
 
+/* The range is only observed, so no derivative passes through it. */
 static ir_node *quantize_dynamically(onnx_op *o) {
-    ir_node *x = o->in[0];
+    ir_node *x = ir_unary(IR_DETACH, o->in[0]);
     ir_node *low = ir_with(IR_MIN, lone(o, ir_reduce(IR_MIN, x, all_axes(x))), 0);
     ir_node *span = kn_sub(ir_with(IR_MAX, lone(o, ir_reduce(IR_MAX, x, all_axes(x))), 0), low);
     ir_node *scale = o->out[1] = ir_select(ir_with(IR_EQ, span, 0), ir_like(span, 1), ir_with(IR_DIV, span, UINT8_MAX));
     o->out[2] = to_levels(o, kn_div(kn_neg(low), scale), NULL, KN_U8);
-    return to_levels(o, kn_div(x, scale), o->out[2], KN_U8);
+    return to_levels(o, kn_div(o->in[0], scale), o->out[2], KN_U8);
 }
 
 /* A vector for the left operand has a value for each row. */

@@ -2,6 +2,7 @@
 #include "frontend/onnx/ops/op.h"
 #include "runtime/host/locale.h"
 #include <math.h>
+#include <stdio.h>
 
 enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES };
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* each is its number of gates */
@@ -109,6 +110,19 @@ static ir_node *part_of(onnx_op *o, int index, int direction, int directions, ir
     return x ? ir_reshape(ir_slice(x, 0, direction, 1, 1), shape) : NULL;
 }
 
+/* [steps, batch, 1]: whether the step is within the sequence. */
+static ir_node *still_running(onnx_op *o, int64_t steps, int64_t batch) {
+    ir_node *lengths = o->in[LENGTHS];
+    if (!dtype_is_integer(lengths->dtype) || lengths->size != batch)
+        invalid(o, "sequence_lens is %s, but should be %" PRId64 " integers", IR_TYPE(lengths), batch);
+
+    char message[80];
+    snprintf(message, sizeof message, "sequence_lens holds a length that is not between 0 and %" PRId64, steps);
+    lengths = ir_reshape(ir_cast(lengths, KN_I64), IR_DIMS(batch, 1));
+    lengths = ir_check(lengths, ir_with(IR_LE, ir_cast(lengths, KN_U64), (double)steps), message);
+    return apply(IR_LT, ir_iota(o->g, KN_I32, IR_DIMS(steps, batch, 1), 0), ir_cast(lengths, KN_I32));
+}
+
 /* Gives the last states, then the outputs. */
 static void run_direction(cell c, int d, int directions, bool reverse, kn_value *results) {
     onnx_op *o = c.op;
@@ -124,9 +138,7 @@ static void run_direction(cell c, int d, int directions, bool reverse, kn_value 
         bias = kn_add(gates_of(&c, bias, 0, 0, c.gates), own);
     }
     sequences[0] = kn_linear_with(x, part_of(o, W, d, directions, IR_DIMS(width, x->shape[2])), bias);
-    if (o->in[LENGTHS])
-        sequences[1] = apply(IR_LT, ir_iota(o->g, KN_I32, IR_DIMS(steps, batch, 1), 0),
-                             ir_reshape(ir_cast(o->in[LENGTHS], KN_I32), IR_DIMS(batch, 1)));
+    if (o->in[LENGTHS]) sequences[1] = still_running(o, steps, batch);
     for (int i = 0; i < c.states; i++) {
         carries[i] = part_of(o, FIRST_H + i, d, directions, IR_DIMS(batch, c.hidden));
         if (!carries[i]) carries[i] = ir_full(o->g, x->dtype, IR_DIMS(batch, c.hidden), 0);

@@ -57,7 +57,19 @@ static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
 }
 
 static double cubic_weight(double t, double a) {
-    return t <= 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+    return t < 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+}
+
+/* A tap of weight 0 is only there to fill the table, and must not turn an infinity into NaN. */
+static ir_node *weighted(ir_node *taps, int axis, const double *weights) {
+    int64_t count = taps->shape[axis];
+    bool has_zero = false;
+    for (int64_t i = 0; i < count; i++) has_zero |= weights[i] == 0;
+
+    ir_node *factors = ir_cast(ir_constant(taps->graph, KN_F64, IR_DIMS(count), weights), taps->dtype);
+    factors = along(factors, axis, taps->rank);
+    if (has_zero) taps = choose(ir_with(IR_EQ, factors, 0), ir_like(taps, 0), taps);
+    return apply(IR_MUL, taps, factors);
 }
 
 static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, bool cubic) {
@@ -77,9 +89,9 @@ static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, 
         }
         for (int64_t k = 0; k < taps && total != 0; k++) weights[k * s->to + i] /= total;
     }
+
     ir_node *picked = kn_gather(x, index_list(o, taps * s->to, indices), axis);
-    ir_node *factors = ir_cast(ir_constant(o->g, KN_F64, IR_DIMS(taps * s->to), weights), x->dtype);
-    ir_node *terms = split_axis_in(o, apply(IR_MUL, picked, along(factors, axis, x->rank)), axis, taps);
+    ir_node *terms = split_axis_in(o, weighted(picked, axis, weights), axis, taps);
     return ir_squeeze(ir_reduce(IR_ADD, terms, 1U << axis), axis);
 }
 
@@ -106,10 +118,13 @@ static void stretch_by_scales(onnx_op *o, ir_node *input, int count, stretch *li
         list[i].denominator = 1;
         float length = fminf((float)scales[i] * (float)list[i].from, 0x1p40F); /* 0.7f of 10 is 7 only in f32 */
         list[i].to = (int64_t)length;
-        /* The specification, its test cases and ONNX Runtime disagree on these. */
-        bool cropped = same(mapping_of(o), "tf_crop_and_resize");
-        if ((cropped || same(mapping_of(o), "align_corners")) && length != floorf(length))
-            unsupported(o, "%s with a scale that gives a fractional size", mapping_of(o));
+
+        /* ONNX's reference code maps the corners to the ends of the fractional length; PyTorch and ONNX Runtime map
+         * them to the first and last elements. Exporters of the latter kind write their scales into the model. */
+        bool cropped = same(mapping_of(o), "tf_crop_and_resize"), fractional = length != floorf(length);
+        if (fractional && cropped) unsupported(o, "tf_crop_and_resize with a scale that gives a fractional size");
+        if (fractional && same(mapping_of(o), "align_corners") && !constant_data(o, input))
+            unsupported(o, "align_corners with a scale that is an input and gives a fractional size");
         if (cropped && list[i].roi_end - list[i].roi_start != 1) unsupported(o, "a roi with scales");
     }
 }
@@ -163,7 +178,8 @@ static ir_node *resize(onnx_op *o) {
     for (int i = count - 1; i >= 0; i--) {
         const stretch *s = &list[i];
         if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
-        if (s->to == s->from && s->numerator == s->denominator && s->roi_start == 0 && s->roi_end == 1) continue;
+        bool unmoved = s->numerator == s->denominator || same(mapping_of(o), "align_corners");
+        if (s->to == s->from && unmoved && s->roi_start == 0 && s->roi_end == 1) continue;
         if (s->to == 0)
             x = ir_slice(x, axes[i], 0, 0, 1);
         else

@@ -87,8 +87,8 @@ static ir_node *grid_sample(onnx_op *o) {
             weight = d ? kn_mul(weight, t[d].weight[k]) : t[d].weight[k];
             inside = d ? kn_and(inside, t[d].inside[k]) : t[d].inside[k];
         }
-        ir_node *term =
-            kn_mul(kn_take_along_axis(merge_axes(x, 2, x->rank), kn_unsqueeze(index, 1), 2), kn_unsqueeze(weight, 1));
+        ir_node *picked = kn_take_along_axis(merge_axes(x, 2, x->rank), kn_unsqueeze(index, 1), 2);
+        ir_node *term = apply(IR_SCALE, kn_unsqueeze(weight, 1), picked); /* no NaN from a neighbour of weight 0 */
         y = ir_sum_of(y, choose(kn_unsqueeze(inside, 1), term, ir_like(term, 0)));
     }
     return ir_reshape(y, ir_dims_insert(ir_dims_remove(ir_dims_of(grid), axes + 1), 1, x->shape[1]));
