@@ -1,18 +1,13 @@
 /* Arguments by name. Whatever generated code cannot use in place goes through a row-major copy. */
 #include "kiln/binding.h"
+#include "frontend/program/overlap.h"
 #include "frontend/program/program.h"
 #include <string.h>
-
-/* The caller's memory. Strides are in bytes. */
-typedef struct strided {
-    char *data;
-    int64_t strides[KN_MAX_RANK];
-} strided;
 
 typedef struct argument {
     kn_tensor tensor; /* its data is what the entry is given */
     bool bound, copied;
-    strided outside;
+    strided outside; /* the caller's memory */
     void *own;
 } argument;
 
@@ -90,6 +85,17 @@ static bool own_memory(argument *a, kn_error *error) {
     return a->own || error_no_memory(error);
 }
 
+static bool check_layout(const kn_binding *b, const argument *a, const strided *x, kn_error *error) {
+    if (!is_addressable(x))
+        return error_set(error, KN_ERROR_INVALID, "the strides of %s \"%s\" lead out of the address space",
+                         role_of(b, a), a->tensor.name);
+    overlap found = a < b->arguments + b->input_count ? APART : overlap_within(x);
+    if (found == NO_MEMORY_TO_TELL) return error_no_memory(error);
+    return found == APART ||
+           error_set(error, KN_ERROR_INVALID, "output \"%s\" overlaps itself: its strides give two elements one place",
+                     a->tensor.name);
+}
+
 /* `strides` counts elements, and is NULL for a row-major tensor. */
 static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, const int64_t *strides, kn_error *error) {
     if (role != KN_INPUTS && role != KN_OUTPUTS)
@@ -99,8 +105,9 @@ static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, co
         return error_set(error, KN_ERROR_INVALID, "the entry has no %s \"%s\"", role == KN_INPUTS ? "input" : "output",
                          given->name ? given->name : "(null)");
     if (!fits(b, a, given, error)) return false;
-    strided outside = {.data = (char *)given->data};
+
     int64_t element = (int64_t)kn_dtype_size(given->dtype), dense = element;
+    strided outside = {(char *)given->data, given->shape, element, {0}};
     bool empty = !tensor_bytes(given),
          copied = !empty && (uintptr_t)given->data % kn_dtype_size(dtype_part(given->dtype));
     for (int i = given->shape.rank - 1; !empty && i >= 0; dense *= given->shape.dims[i--]) {
@@ -111,6 +118,8 @@ static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, co
                              given->name, (long long)strides[i]);
         copied |= outside.strides[i] != dense;
     }
+    if (copied && !check_layout(b, a, &outside, error)) return false;
+
     if (copied && !own_memory(a, error)) return false;
     if (!copied) a->tensor.data = given->data;
     *a = (argument){a->tensor, true, copied, outside, a->own};
@@ -124,7 +133,7 @@ bool kn_bind(kn_binding *b, kn_role role, const kn_tensor *tensor, kn_error *err
     return bind_strided(b, role, tensor, NULL, error);
 }
 
-/* ---- DLPack. The layout of its DLTensor and the numbers of its enums are its ABI. ---- */
+/* ---- DLPack. The layouts of its structs and the numbers of its enums are its ABI. ---- */
 
 typedef struct dl_tensor {
     char *data;
@@ -135,6 +144,14 @@ typedef struct dl_tensor {
     uint64_t byte_offset;
 } dl_tensor;
 
+typedef struct dl_versioned {
+    uint32_t major, minor;
+    void *manager, (*deleter)(void *);
+    uint64_t flags;
+    dl_tensor tensor;
+} dl_versioned;
+
+enum { DL_MAJOR_VERSION = 1, DL_READ_ONLY = 1 };
 enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_ROCM_HOST = 11 };
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_COMPLEX, DL_BOOL };
 
@@ -164,11 +181,42 @@ bool kn_bind_dlpack(kn_binding *b, kn_role role, const char *name, const void *g
                      dl.lanes);
 }
 
+bool kn_bind_dlpack_versioned(kn_binding *b, kn_role role, const char *name, const void *given, kn_error *error) {
+    if (!b) return error_null_handle(error, "binding");
+    if (!name || !given) return error_set(error, KN_ERROR_INVALID, "the name or the tensor is NULL");
+
+    dl_versioned managed;
+    memcpy(&managed.major, given, sizeof managed.major); /* another version may have a shorter struct */
+    if (managed.major != DL_MAJOR_VERSION)
+        return error_set(error, KN_ERROR_UNSUPPORTED,
+                         "\"%s\" is not a DLManagedTensorVersioned of version %d, but of %u", name, DL_MAJOR_VERSION,
+                         managed.major);
+
+    memcpy(&managed, given, sizeof managed);
+    if (role == KN_OUTPUTS && managed.flags & DL_READ_ONLY)
+        return error_set(error, KN_ERROR_INVALID, "output \"%s\" was given a read-only tensor", name);
+    return kn_bind_dlpack(b, role, name, &managed.tensor, error);
+}
+
 /* ---- Running ---- */
 
-static bool overlap(const kn_tensor *a, const kn_tensor *b) {
-    uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
-    return tensor_bytes(a) && tensor_bytes(b) && first < second + tensor_bytes(b) && second < first + tensor_bytes(a);
+/* An output that is not bound has the binding's memory, which kn_binding_output lets a caller bind as an input. */
+static strided place_of(const argument *a) {
+    int64_t bytes = (int64_t)tensor_bytes(&a->tensor);
+    return a->bound ? a->outside : (strided){a->own, {1, {bytes}}, 1, {1}};
+}
+
+static bool is_apart_from_earlier(const kn_binding *b, const argument *output, kn_error *error) {
+    strided written = place_of(output);
+    for (const argument *other = b->arguments; other < output; other++) {
+        strided place = place_of(other);
+        overlap found = overlap_between(&written, &place);
+        if (found == NO_MEMORY_TO_TELL) return error_no_memory(error);
+        if (found == OVERLAPPING)
+            return error_set(error, KN_ERROR_INVALID, "output \"%s\" overlaps %s \"%s\"", output->tensor.name,
+                             role_of(b, other), other->tensor.name);
+    }
+    return true;
 }
 
 static bool check_arguments(kn_binding *b, kn_error *error) {
@@ -177,10 +225,7 @@ static bool check_arguments(kn_binding *b, kn_error *error) {
         if (!a->bound && i < b->input_count)
             return error_set(error, KN_ERROR_INVALID, "input \"%s\" is not bound", a->tensor.name);
         if (!a->bound && !own_memory(a, error)) return false;
-        for (const argument *other = b->arguments; i >= b->input_count && other < a; other++)
-            if (overlap(&a->tensor, &other->tensor))
-                return error_set(error, KN_ERROR_INVALID, "output \"%s\" overlaps %s \"%s\"", a->tensor.name,
-                                 role_of(b, other), other->tensor.name);
+        if (i >= b->input_count && !is_apart_from_earlier(b, a, error)) return false;
         b->pointers[i] = (void *)a->tensor.data;
     }
     return true;

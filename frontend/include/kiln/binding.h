@@ -21,9 +21,13 @@ KN_API bool kn_bind(kn_binding *binding, kn_role role, const kn_tensor *tensor, 
 /* The same for a `DLTensor *` of dlpack.h, in CPU memory. The struct is not kept and no deleter is called. Data that is
  * not row-major, or not aligned to its elements, is copied in before each run or out after it. */
 KN_API bool kn_bind_dlpack(kn_binding *binding, kn_role role, const char *name, const void *dl_tensor, kn_error *error);
+/* The same for a `DLManagedTensorVersioned *`, which is what DLPack 1 producers hand out. Only this form says whether
+ * the tensor is read-only, and then it is refused as an output. */
+KN_API bool kn_bind_dlpack_versioned(kn_binding *binding, kn_role role, const char *name, const void *managed_tensor,
+                                     kn_error *error);
 
-/* Runs the entry. The first run after a change checks that all inputs are bound and that no output overlaps another
- * argument, and gives memory to the outputs that are not bound. Later ones promise what kn_run does. */
+/* Runs the entry. The first run after a change checks that all inputs are bound and that no output shares a byte
+ * with another argument, and gives memory to the outputs that are not bound. Later ones promise what kn_run does. */
 KN_API bool kn_binding_run(kn_binding *binding, kn_error *error);
 /* An output as the last run left it, row-major; NULL if there is none of that name, or no memory for it yet. */
 KN_API const kn_tensor *kn_binding_output(const kn_binding *binding, const char *name);
