@@ -75,7 +75,24 @@ json_t *read_json(const char *folder, const char *file) {
 
 bool is_set(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
-    return value && !json_is_null(value) && !json_is_false(value);
+    bool is_empty = json_is_string(value) && !json_string_length(value);
+    return value && !json_is_null(value) && !json_is_false(value) && !is_empty;
+}
+
+static bool is_among(const char *words, const char *word) {
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (length == strlen(word) && !strncmp(words, word, length)) return true;
+    }
+    return false;
+}
+
+void refuse_others(const char *where, const json_t *object, const char *known) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)object, key, value) {
+        if (is_set(object, key) && !is_among(known, key)) fail("%s%s is not supported", where, key);
+    }
 }
 
 const char *string_at(const json_t *object, const char *key) {

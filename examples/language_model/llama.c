@@ -19,16 +19,32 @@ static double number_at(const json_t *config, const char *key, double fallback) 
     return number;
 }
 
+#define IMPLEMENTED                                                                                                    \
+    "model_type architectures hidden_act num_hidden_layers hidden_size intermediate_size num_attention_heads "         \
+    "num_key_value_heads head_dim vocab_size max_position_embeddings rms_norm_eps rope_theta rope_parameters "         \
+    "tie_word_embeddings eos_token_id"
+/* They concern training, or other programs. The weights' type is taken from their file. */
+#define WITHOUT_EFFECT                                                                                                 \
+    "_name_or_path _attn_implementation_autoset transformers_version transformers.js_config is_llama_config dtype "    \
+    "torch_dtype attention_dropout initializer_range pretraining_tp use_cache bos_token_id pad_token_id"
+
+/* A setting that is left out has the wanted value. */
+static void require_value(const char *key, const char *value, const char *wanted) {
+    if (value && *value && strcmp(value, wanted) != 0)
+        fail("config.json: %s \"%s\" is not supported, only \"%s\"", key, value, wanted);
+}
+
 static void check_supported(const json_t *config) {
-    const char *type = string_at(config, "model_type"), *activation = string_at(config, "hidden_act");
-    const char *rope = string_at(json_object_get(config, "rope_parameters"), "rope_type");
+    const char *type = string_at(config, "model_type");
     if (strcmp(type, "llama") != 0) fail("config.json: the model_type is \"%s\", not \"llama\"", type);
-    if (*activation && strcmp(activation, "silu") != 0) fail("config.json: hidden_act %s is not supported", activation);
-    if (*rope && strcmp(rope, "default") != 0) fail("config.json: rope_type %s is not supported", rope);
-    static const char *const options[] = {"attention_bias", "mlp_bias", "rope_scaling", "rope_interleaved",
-                                          "quantization_config"};
-    for (size_t i = 0; i < sizeof options / sizeof *options; i++)
-        if (is_set(config, options[i])) fail("config.json: %s is not supported", options[i]);
+    refuse_others("config.json: ", config, IMPLEMENTED " " WITHOUT_EFFECT);
+
+    const json_t *rope = json_object_get(config, "rope_parameters"),
+                 *classes = json_object_get(config, "architectures");
+    require_value("architectures", json_string_value(json_array_get(classes, 0)), "LlamaForCausalLM");
+    require_value("hidden_act", string_at(config, "hidden_act"), "silu");
+    require_value("rope_type", string_at(rope, "rope_type"), "default");
+    refuse_others("config.json: rope_parameters.", rope, "rope_type rope_theta");
 }
 
 static void read_end_tokens(llama *m, const json_t *ends) {
@@ -41,7 +57,7 @@ static void read_end_tokens(llama *m, const json_t *ends) {
 llama llama_load(const char *folder, int context) {
     json_t *config = read_json(folder, "config.json");
     check_supported(config);
-    const json_t *rope = is_set(config, "rope_parameters") ? json_object_get(config, "rope_parameters") : config;
+    const json_t *rope = json_object_get(config, "rope_parameters");
     llama m = {.layers = size_at(config, "num_hidden_layers", 0),
                .width = size_at(config, "hidden_size", 0),
                .hidden = size_at(config, "intermediate_size", 0),
@@ -49,7 +65,7 @@ llama llama_load(const char *folder, int context) {
                .vocabulary = size_at(config, "vocab_size", 0),
                .context = size_at(config, "max_position_embeddings", 2048),
                .eps = number_at(config, "rms_norm_eps", 1e-6),
-               .rope_base = number_at(rope, "rope_theta", 10000),
+               .rope_base = number_at(rope, "rope_theta", number_at(config, "rope_theta", 10000)),
                .tied = is_set(config, "tie_word_embeddings"),
                .weights = kn_weights_new(0)};
     m.groups = size_at(config, "num_key_value_heads", m.heads);
@@ -74,7 +90,7 @@ typedef struct builder {
     int layer; /* -1 outside the layers */
 } builder;
 
-/* A parameter has the type that the file gives it, so the mapped file is used as it is. Activations are f32, and a
+/* A parameter has the type that the file gives it, so the loaded bytes are used as they are. Activations are f32, and a
  * product widens the weights as it reads them. */
 static kn_value weight(const builder *b, const char *part, kn_shape shape) {
     char *name = b->layer < 0 ? text_of("%s.weight", part) : text_of("model.layers.%d.%s.weight", b->layer, part);

@@ -49,17 +49,52 @@ static void add_pattern(tokenizer *t, const char *pattern) {
     t->patterns[t->pattern_count++] = compiled;
 }
 
+static void require_type(const char *what, const json_t *part, const char *type) {
+    const char *found = string_at(part, "type");
+    if (strcmp(found, type) != 0)
+        fail("tokenizer.json: a %s of type \"%s\" is not supported here, only %s", what, found, type);
+}
+
 static void read_pre_tokenizer(tokenizer *t) {
     const json_t *last = json_object_get(t->file, "pre_tokenizer"), *steps = json_object_get(last, "pretokenizers");
+    if (steps) {
+        require_type("pre_tokenizer", last, "Sequence");
+        refuse_others("tokenizer.json: pre_tokenizer.", last, "type pretokenizers");
+        last = json_array_get(steps, json_array_size(steps) - 1);
+    }
+
     for (size_t i = 0; i + 1 < json_array_size(steps); i++) {
         const json_t *step = json_array_get(steps, i);
-        require(!strcmp(string_at(step, "type"), "Digits"), "a pre-tokenizer other than Digits before ByteLevel");
+        require_type("pre_tokenizer", step, "Digits");
+        refuse_others("tokenizer.json: pre_tokenizer.", step, "type individual_digits");
         add_pattern(t, is_set(step, "individual_digits") ? "\\p{N}" : "\\p{N}+");
     }
-    if (steps) last = json_array_get(steps, json_array_size(steps) - 1);
-    require(!strcmp(string_at(last, "type"), "ByteLevel"), "a pre-tokenizer that does not end with ByteLevel");
-    require(!is_set(last, "add_prefix_space"), "add_prefix_space");
+
+    require_type("pre_tokenizer", last, "ByteLevel");
+    refuse_others("tokenizer.json: pre_tokenizer.", last, "type use_regex trim_offsets");
     if (!json_is_false(json_object_get(last, "use_regex"))) add_pattern(t, WORDS);
+}
+
+/* After the model, ByteLevel's settings only move offsets, which this program does not report. */
+static void check_later_step(const tokenizer *t, const char *name) {
+    const json_t *step = json_object_get(t->file, name);
+    require_type(name, step, "ByteLevel");
+    char *where = text_of("tokenizer.json: %s.", name);
+    refuse_others(where, step, "type add_prefix_space trim_offsets use_regex");
+    free(where);
+}
+
+static void check_settings(const tokenizer *t, const json_t *model) {
+    refuse_others("tokenizer.json: ", t->file, "version added_tokens pre_tokenizer model post_processor decoder");
+    require(!is_set(t->file, "version") || !strcmp(string_at(t->file, "version"), "1.0"), "a version other than 1.0");
+
+    if (is_set(model, "type")) require_type("model", model, "BPE"); /* early files have none */
+    require(json_is_array(json_object_get(model, "merges")) && json_is_object(t->vocabulary), "a model other than BPE");
+    refuse_others("tokenizer.json: model.", model,
+                  "type vocab merges fuse_unk"); /* nothing to fuse without unk_token */
+
+    if (is_set(t->file, "post_processor")) check_later_step(t, "post_processor");
+    check_later_step(t, "decoder");
 }
 
 static int32_t token_of(const tokenizer *t, const char *text) {
@@ -81,8 +116,7 @@ static void read_tokens(tokenizer *t) {
     json_t *value;
     json_object_foreach(t->vocabulary, text, value) spell(t, value, (spelling){text, false});
     for (size_t i = 0; (value = json_array_get(t->added, i)); i++) {
-        require(!is_set(value, "lstrip") && !is_set(value, "rstrip") && !is_set(value, "single_word"),
-                "an added token with lstrip, rstrip or single_word");
+        refuse_others("tokenizer.json: an added token's ", value, "id content special normalized");
         spell(t, json_object_get(value, "id"), (spelling){string_at(value, "content"), true});
     }
 }
@@ -123,15 +157,7 @@ tokenizer *tokenizer_load(const char *folder) {
     const json_t *model = json_object_get(t->file, "model"), *merges = json_object_get(model, "merges");
     t->vocabulary = json_object_get(model, "vocab");
     t->added = json_object_get(t->file, "added_tokens");
-    require(json_is_array(merges) && json_is_object(t->vocabulary), "a model other than BPE");
-    static const char *const options[] = {"dropout", "unk_token", "byte_fallback", "ignore_merges"};
-    for (size_t i = 0; i < sizeof options / sizeof *options; i++) require(!is_set(model, options[i]), options[i]);
-    require(!*string_at(model, "continuing_subword_prefix") && !*string_at(model, "end_of_word_suffix"),
-            "a subword prefix or suffix");
-    require(!is_set(t->file, "normalizer"), "a normalizer");
-    require(!is_set(t->file, "post_processor") ||
-                !strcmp(string_at(json_object_get(t->file, "post_processor"), "type"), "ByteLevel"),
-            "a post-processor other than ByteLevel");
+    check_settings(t, model);
     read_pre_tokenizer(t);
     read_tokens(t);
     read_bytes(t);
@@ -202,36 +228,50 @@ static void encode_pieces(encoder *e, int pattern, const char *text, size_t leng
     }
 }
 
-/* The longest added token that the text starts with, or -1. */
-static int32_t added_at(const tokenizer *t, const char *text, size_t *length) {
+/* The longest added token of one kind that the text starts with, or -1. */
+static int32_t added_at(const tokenizer *t, bool normalized, const char *text, size_t room, size_t *length) {
     int32_t token = -1;
     *length = 0;
     for (size_t i = 0; i < json_array_size(t->added); i++) {
         const json_t *added = json_array_get(t->added, i);
         const char *content = string_at(added, "content");
-        if (strlen(content) <= *length || strncmp(text, content, strlen(content)) != 0) continue;
-        *length = strlen(content);
+        size_t own = strlen(content);
+        if (own <= *length || own > room || memcmp(text, content, own) != 0) continue;
+        if (is_set(added, "normalized") != normalized) continue;
+        *length = own;
         token = (int32_t)json_integer_value(json_object_get(added, "id"));
     }
     return token;
 }
 
 bool tokenizer_has_added(const tokenizer *t, const char *text) {
-    size_t length;
-    return added_at(t, text, &length) >= 0 && !text[length];
+    size_t whole = strlen(text), length;
+    for (int normalized = 0; normalized < 2; normalized++)
+        if (added_at(t, normalized, text, whole, &length) >= 0 && length == whole) return true;
+    return false;
+}
+
+/* Added tokens that are marked as normalized are only looked for between the others. */
+static void encode_added(encoder *e, bool normalized, const char *text, const char *end) {
+    while (text < end) {
+        const char *at = text;
+        size_t length = 0;
+        int32_t added = -1;
+        while (at < end && (added = added_at(e->t, normalized, at, (size_t)(end - at), &length)) < 0) at++;
+
+        if (normalized)
+            encode_pieces(e, 0, text, (size_t)(at - text));
+        else
+            encode_added(e, true, text, at);
+        if (added >= 0) e->tokens[e->count++] = added;
+        text = at + length;
+    }
 }
 
 int32_t *tokenizer_encode(const tokenizer *t, const char *text, int *count) {
     encoder e = {t, pcre2_match_data_create(1, NULL), allocate(strlen(text), sizeof(int32_t)), 0};
     if (!e.match) fail("out of memory");
-    while (*text) {
-        size_t plain = 0, length = 0;
-        int32_t added = -1;
-        while (text[plain] && (added = added_at(t, text + plain, &length)) < 0) plain++;
-        encode_pieces(&e, 0, text, plain);
-        if (added >= 0) e.tokens[e.count++] = added;
-        text += plain + length;
-    }
+    encode_added(&e, false, text, text + strlen(text));
     pcre2_match_data_free(e.match);
     *count = e.count;
     return e.tokens;
