@@ -10,4 +10,3 @@ any_function blas_function(const char *symbol);
 /* Makes OpenBLAS ready for so many concurrent callers. The first call loads it and sets it to one thread, for the
  * whole process: its own threads beside Kiln's cost up to 8 times. */
 bool blas_prepare(size_t callers, kn_error *error);
-#define blas_has_room blas_prepare

@@ -2,8 +2,6 @@
 #include "frontend/export/exporter.h"
 #include "runtime/file.h"
 #include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
 
 enum { LONGEST_PATH = 4096 };
 
@@ -15,18 +13,12 @@ static bool name_header(const char *path, char *header_path, kn_error *error) {
     size_t length = stem_length(path);
     if (length + sizeof ".h" > LONGEST_PATH) return error_set(error, KN_ERROR_IO, "the path is too long: %s", path);
     snprintf(header_path, LONGEST_PATH, "%.*s.h", (int)length, path);
-    return true;
-}
-
-static bool is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return strcmp(a, b) == 0 || (stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-                                 first.st_ino == second.st_ino);
+    return kn_check_save(path, NULL, error) && kn_check_save(header_path, HEADER_MARK, error);
 }
 
 static bool write_files(const exporter *e, const char *object_path, const char *header_path, kn_error *error) {
     const char *weights_path = e->options.weights_path;
-    if (weights_path && (is_same_file(weights_path, object_path) || is_same_file(weights_path, header_path)))
+    if (weights_path && (path_same(weights_path, object_path) || path_same(weights_path, header_path)))
         return error_set(error, KN_ERROR_INVALID, "%s: the weights need a file of their own", weights_path);
     file_writer object, header;
     if (!file_create(&object, object_path, error)) return false;

@@ -1,6 +1,7 @@
 /* The steps of an export, up to the object and the header in memory. */
 #include "frontend/export/exporter.h"
 #include "frontend/options.h"
+#include <string.h>
 
 enum { LARGEST_OBJECT_DATA = 2000000000 };
 
@@ -22,12 +23,26 @@ static void make_room(workspace_size *room, const lowered_entry *entry) {
     room->per_worker = max64(room->per_worker, round_up(entry->workspace.per_worker, BUFFER_ALIGNMENT));
 }
 
+static void lay_out(exporter *e, instance_field block, int64_t contents) {
+    e->stamp_at[block] = round_up(contents, STAMP_BYTES);
+    e->block_bytes[block] = round_up(e->stamp_at[block] + STAMP_BYTES, BUFFER_ALIGNMENT);
+}
+
+/* From the name and the code, so that what another model or an earlier build has left in memory does not pass. */
+static int64_t mark_of(const exporter *e) {
+    uint64_t mark = hash_bytes(HASH_START, e->name, strlen(e->name));
+    EACH (f, e->driver.module.functions) mark = hash_bytes(mark, &f->hash, sizeof f->hash);
+    return (int64_t)(mark >> 2 | 1ULL << 62); /* a positive number in the header, and never one of a cleared block */
+}
+
 static void measure_blocks(exporter *e) {
     const signature *s = &e->signature;
     bool embedded = e->options.embed_weights;
-    e->block_bytes[INSTANCE_WEIGHTS] = embedded ? 0 : round_up(s->block_bytes[INSTANCE_WEIGHTS], BUFFER_ALIGNMENT);
-    e->block_bytes[INSTANCE_STATE] = round_up(s->block_bytes[INSTANCE_STATE], BUFFER_ALIGNMENT);
-    e->block_bytes[INSTANCE_PREPARED] = round_up(s->prepared_bytes, BUFFER_ALIGNMENT);
+    if (s->block_bytes[INSTANCE_WEIGHTS] && !embedded) lay_out(e, INSTANCE_WEIGHTS, s->block_bytes[INSTANCE_WEIGHTS]);
+    if (s->block_bytes[INSTANCE_STATE]) lay_out(e, INSTANCE_STATE, s->block_bytes[INSTANCE_STATE]);
+    /* Users may fill the weights themselves, and keep them read-only. Only this block can then say that they have. */
+    if (s->prepared_bytes || e->block_bytes[INSTANCE_WEIGHTS]) lay_out(e, INSTANCE_PREPARED, s->prepared_bytes);
+
     e->workspace.fixed = BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
     make_room(&e->workspace, &s->init);
     make_room(&e->workspace, &s->prepare);
@@ -59,6 +74,7 @@ static bool run_steps(exporter *e, kn_error *error) {
     driver *d = &e->driver;
     choose_names(e);
     measure_blocks(e);
+    e->mark = mark_of(e);
     check_address_space(e);
     gather_values(e);
     add_interface(e);

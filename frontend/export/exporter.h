@@ -14,7 +14,20 @@ typedef enum instance_field {
 } instance_field;
 
 /* What the functions return, beside 0 and the number of a failed check. */
-enum { STATUS_WRONG_CPU = -1, STATUS_BAD_BLOCK = -2, STATUS_NULL_BUFFER = -3 };
+enum {
+    STATUS_WRONG_CPU = -1,
+    STATUS_BAD_BLOCK = -2,
+    STATUS_NULL_BUFFER = -3,
+    STATUS_NOT_PREPARED = -4,
+    STATUS_NO_STATE = -5
+};
+
+/* A block ends with a stamp of u64 words, which tells memory that was set up from garbage. The mark is the model's.
+ * The filling changes whenever Kiln fills the weights, and the prepared block repeats the one that it was made from. */
+enum { STAMP_MARK, STAMP_FILLING, STAMP_BYTES = 16 };
+
+/* In the first line of every header, which is how an export knows one that it may replace. */
+#define HEADER_MARK "\", compiled by Kiln for "
 
 enum { MOST_TYPED_ARGUMENTS = 126 }; /* with the instance, as many as C guarantees */
 
@@ -40,6 +53,8 @@ typedef struct exporter {
     LIST(exported_entry) entries;
     symbol_list externs, imports;
     int64_t block_bytes[INSTANCE_WORKSPACE]; /* what the caller supplies: multiples of the alignment */
+    int64_t stamp_at[INSTANCE_WORKSPACE];    /* in each block that is not empty */
+    int64_t mark;
     workspace_size workspace;
     bool needs_loading; /* the seed alone does not give the model's weights */
     kn_weights *values; /* of the parameters, if they are embedded or saved */

@@ -74,7 +74,7 @@ static void write_loading(exporter *e) {
 
 static void write_introduction(exporter *e) {
     const target *t = &e->driver.target;
-    put(e, "/* The model \"@\", compiled by Kiln for ");
+    put(e, "/* The model \"@" HEADER_MARK);
     text_printf(&e->header, "%s (%s). Do not edit: it matches one object file.\n *\n", t->triple, t->cpu);
     write_linking(e);
     put(e, " *\n"
@@ -139,8 +139,9 @@ static void write_memory(exporter *e) {
 static void write_statuses(exporter *e) {
     put(e, "/* ---- Each function returns 0, one of these, or the positive number of a check in the model that failed. "
            "---- */\n\n");
-    const char *const names[] = {"#define $_WRONG_CPU ", "#define $_BAD_BLOCK ", "#define $_NULL_BUFFER "};
-    const int values[] = {STATUS_WRONG_CPU, STATUS_BAD_BLOCK, STATUS_NULL_BUFFER};
+    const char *const names[] = {"#define $_WRONG_CPU ", "#define $_BAD_BLOCK ", "#define $_NULL_BUFFER ",
+                                 "#define $_NOT_PREPARED ", "#define $_NO_STATE "};
+    const int values[] = {STATUS_WRONG_CPU, STATUS_BAD_BLOCK, STATUS_NULL_BUFFER, STATUS_NOT_PREPARED, STATUS_NO_STATE};
     for (int i = 0; i < COUNT_OF(names); i++) {
         put(e, names[i]);
         text_printf(&e->header, "(%d)\n", values[i]);
@@ -150,7 +151,9 @@ static void write_statuses(exporter *e) {
            "    case $_WRONG_CPU: return \"this CPU lacks instructions that the model was compiled for (");
     text_printf(&e->header, "%s)\";\n", e->driver.target.cpu);
     put(e, "    case $_BAD_BLOCK: return \"the instance or one of its blocks is NULL or not aligned\";\n"
-           "    case $_NULL_BUFFER: return \"an input or an output is NULL\";\n");
+           "    case $_NULL_BUFFER: return \"an input or an output is NULL\";\n"
+           "    case $_NOT_PREPARED: return \"@_prepare has not been called since the weights were filled\";\n"
+           "    case $_NO_STATE: return \"the state is not set up: call @_init_state\";\n");
     EACH (message, e->signature.failures) {
         text_printf(&e->header, "    case %d: return ", message_at + 1);
         put_literal(e, message);
@@ -234,7 +237,8 @@ static void write_table(exporter *e, instance_field kind) {
         text_printf(&e->header, "}, %lld, %zu},%s\n", (long long)v->placed.at.offset, tensor_bytes(t),
                     loaded ? " /* loaded only */" : "");
     }
-    put(e, "    {NULL, NULL, 0, {0}, 0, 0}};\n\n");
+    text_printf(&e->header, "    {NULL, NULL, 0, {%lld}, %lld, %d}}; /* the stamp that kn_block_load leaves */\n\n",
+                (long long)e->mark, (long long)e->stamp_at[kind], e->block_bytes[kind] ? STAMP_BYTES : 0);
 }
 
 void write_header(exporter *e) {

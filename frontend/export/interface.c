@@ -64,6 +64,53 @@ static void check_instance(const wrapper *w, unsigned used) {
     }
 }
 
+/* ---- Stamps ---- */
+
+static lir_value stamp_word(const wrapper *w, instance_field block, int word) {
+    lir_function *f = w->f;
+    return lir_at(f, lir_at(f, field(f, INSTANCE, block), w->exporter->stamp_at[block], KN_U8), word, KN_U64);
+}
+
+static lir_value stamped(const wrapper *w, instance_field block, int word) {
+    return lir_load(w->f, stamp_word(w, block, word), KN_U64, 1, 0);
+}
+
+static lir_value mark(const wrapper *w) { return lir_constant(w->f, KN_U64, (scalar){.i = w->exporter->mark}); }
+
+static void stamp(const wrapper *w, instance_field block, lir_value filling) {
+    if (!w->exporter->block_bytes[block]) return;
+    lir_store(w->f, stamp_word(w, block, STAMP_MARK), mark(w), 0);
+    lir_store(w->f, stamp_word(w, block, STAMP_FILLING), filling, 0);
+}
+
+static lir_value weights_filling(const wrapper *w) {
+    return w->exporter->block_bytes[INSTANCE_WEIGHTS] ? stamped(w, INSTANCE_WEIGHTS, STAMP_FILLING) : mark(w);
+}
+
+/* The seed is the filling, so the same seed again would pass for the weights that were prepared, even if the user has
+ * written others in between. The instance need not have its prepared block yet. */
+static void forget_prepared(const wrapper *w) {
+    if (!w->exporter->block_bytes[INSTANCE_WEIGHTS]) return;
+    lir_function *f = w->f;
+    lir_if(f, lir_with_bits(f, LIR_NE, field(f, INSTANCE, INSTANCE_PREPARED), 0));
+    lir_store(f, stamp_word(w, INSTANCE_PREPARED, STAMP_MARK), lir_number(f, KN_U64, 0), 0);
+    lir_end(f);
+}
+
+static void check_stamp(const wrapper *w, instance_field block, int word, lir_value wanted, int status) {
+    refuse_if(w->f, lir_binary(w->f, LIR_NE, stamped(w, block, word), wanted), status);
+}
+
+static void check_stamps(const wrapper *w) {
+    if (w->exporter->block_bytes[INSTANCE_PREPARED]) {
+        check_stamp(w, INSTANCE_PREPARED, STAMP_MARK, mark(w), STATUS_NOT_PREPARED);
+        check_stamp(w, INSTANCE_PREPARED, STAMP_FILLING, weights_filling(w), STATUS_NOT_PREPARED);
+    }
+    if (w->exporter->block_bytes[INSTANCE_STATE]) check_stamp(w, INSTANCE_STATE, STAMP_MARK, mark(w), STATUS_NO_STATE);
+}
+
+/* ---- The functions ---- */
+
 /* The code sees NULL for the weights or the state unless their bit is in `used`. */
 static void run(const wrapper *w, const lowered_entry *entry, unsigned used, lir_value inputs, lir_value outputs) {
     lir_function *f = w->f;
@@ -105,6 +152,9 @@ static int add_initializer(wrapper *w, instance_field kind) {
     run(w, &e->signature.init, 1U << kind, inputs, null(f));
     EACH (v, e->signature.variables[kind])
         if (v->is_state && v->stored) copy_stored_state(w, v);
+
+    stamp(w, kind, SEED);
+    if (kind == INSTANCE_WEIGHTS) forget_prepared(w);
     return finish(w);
 }
 
@@ -114,6 +164,7 @@ static int add_prepare(wrapper *w) {
     check_instance(w, used);
     lir_value none = null(f);
     run(w, &w->exporter->signature.prepare, used, none, none);
+    stamp(w, INSTANCE_PREPARED, weights_filling(w));
     return finish(w);
 }
 
@@ -141,6 +192,7 @@ static int add_indexed(wrapper *w, const exported_entry *entry) {
     check_instance(w, ~0U);
     check_buffers(f, INPUTS, entry->source->inputs);
     check_buffers(f, OUTPUTS, entry->source->outputs);
+    check_stamps(w);
     run(w, &entry->source->lowered, ~0U, INPUTS, OUTPUTS);
     return finish(w);
 }

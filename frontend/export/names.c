@@ -26,9 +26,9 @@ static const char reserved_words[] =
 /* What follows NAME_ in each header, whatever the model. */
 static const char *const fixed_functions[] = {"instance", "instance_in",  "init",        "init_weights", "init_state",
                                               "prepare",  "weight_table", "state_table", "status_text"};
-static const char *const fixed_macros[] = {"ALIGNMENT",      "WEIGHTS_BYTES",   "STATE_BYTES",
-                                           "PREPARED_BYTES", "WORKSPACE_BYTES", "TOTAL_BYTES",
-                                           "WRONG_CPU",      "BAD_BLOCK",       "NULL_BUFFER"};
+static const char *const fixed_macros[] = {"ALIGNMENT",       "WEIGHTS_BYTES", "STATE_BYTES", "PREPARED_BYTES",
+                                           "WORKSPACE_BYTES", "TOTAL_BYTES",   "WRONG_CPU",   "BAD_BLOCK",
+                                           "NULL_BUFFER",     "NOT_PREPARED",  "NO_STATE"};
 
 static bool is_among(const char *words, const char *name) {
     size_t length = strlen(name);

@@ -1,5 +1,6 @@
 /* The values of the parameters, for embedding or saving. */
 #include "frontend/export/exporter.h"
+#include "frontend/program/match.h"
 #include "ir/reference/reference.h"
 
 void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set) {
@@ -28,17 +29,23 @@ static const void *value_of(exporter *e, const program_variable *v) {
 }
 
 void gather_values(exporter *e) {
+    const kn_weights *given = e->options.weights;
+    kn_error *error = e->driver.trap.error;
+    if (given && !e->options.partial_weights && !weights_match(&e->signature, given, LACK_ABSENT, error))
+        longjmp(e->driver.trap.jump, 1);
+
     if (!e->options.embed_weights && !e->options.weights_path) return;
     EACH (entry, e->signature.entries)
         if (e->options.embed_weights && entry.writes_weights)
             trap_raise(&e->driver.trap, KN_ERROR_INVALID,
                        "entry \"%s\" updates the weights, so they cannot be embedded read-only", entry.name);
     e->values = kn_weights_new(0);
-    if (!e->values) trap_no_memory(&e->driver.trap);
+    /* The key tells a later export that Kiln wrote the file. */
+    if (!e->values || !weights_put_metadata(e->values, OWN_PREFIX "export", "1", NULL)) trap_no_memory(&e->driver.trap);
     EACH (v, e->signature.variables[INSTANCE_WEIGHTS]) {
         kn_tensor tensor = v->tensor;
         tensor.data = value_of(e, v);
-        if (!kn_weights_set(e->values, &tensor, e->driver.trap.error)) longjmp(e->driver.trap.jump, 1);
+        if (!kn_weights_set(e->values, &tensor, error)) longjmp(e->driver.trap.jump, 1);
         arena_reset(&e->driver.temporary);
     }
 }

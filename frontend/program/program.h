@@ -1,6 +1,7 @@
 /* The inside of a program and of a runner. */
 #pragma once
 #include "frontend/program/driver.h"
+#include "frontend/program/match.h"
 #include "runtime/frame.h"
 
 /* What `prepare` made of one weight set, shared by the runners on it. */
@@ -29,6 +30,8 @@ struct kn_runner {
     kn_weights *sets[2]; /* parameters, then states */
     void **tables[2];
     uint64_t bound_moves[2];
+    set_history checked; /* of the weights, when their names were last found to match */
+    bool partial_weights;
     kn_parallel parallel;
     void *workspace;
     prepared_block *prepared;

@@ -1,5 +1,6 @@
 /* Running an entry. The usual path only reads a few counters and calls the code. */
 #include "frontend/program/inspect/inspect.h"
+#include "frontend/program/match.h"
 #include "frontend/program/program.h"
 #include "ir/reference/reference.h"
 #include "runtime/host/float_mode.h"
@@ -65,6 +66,22 @@ bool runner_refresh(kn_runner *runner, kn_error *error) {
     return ok;
 }
 
+/* Tensors may also be given once the runner exists, in several calls, so their names are judged when it next runs. What
+ * other runners add to the set says nothing about them. */
+static bool check_arrivals(kn_runner *runner, kn_error *error) {
+    kn_weights *set = runner->sets[0];
+    if (runner->partial_weights || atomic_load(&set->arrivals) == runner->checked.arrivals) return true;
+
+    lock_take(&set->lock);
+    bool loaded = set->loads != runner->checked.loads, added = false;
+    for (int i = runner->checked.count; i < set->list.count; i++) added |= !set->list.items[i]->bound;
+    bool ok = !(loaded || added) ||
+              weights_match(&runner->program->signature, set, loaded ? LACK_UNSUPPLIED : LACK_UNTRAINED, error);
+    if (ok) runner->checked = history_of(set);
+    lock_release(&set->lock);
+    return ok;
+}
+
 static bool has_buffers(tensor_list tensors, const void *const *buffers, const char *role, kn_error *error) {
     for (int i = 0; i < tensors.count; i++)
         if (!buffers || (!buffers[i] && kn_shape_size(tensors.items[i].shape)))
@@ -79,8 +96,9 @@ bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void
         return error_set(error, KN_ERROR_INVALID, "the program has no entry %d", number);
     const program_entry *entry = &program->signature.entries.items[number];
     if (!has_buffers(entry->inputs, inputs, "input", error) ||
-        !has_buffers(entry->outputs, (const void *const *)outputs, "output", error) || !runner_refresh(runner, error))
+        !has_buffers(entry->outputs, (const void *const *)outputs, "output", error))
         return false;
+    if (!check_arrivals(runner, error) || !runner_refresh(runner, error)) return false;
     bool watched = program->tap || runner->profile;
     kn_runner *outer = watched ? watch_runner(runner) : NULL;
     bool ok = program->code ? runner_call(runner, program->entries[number], inputs, outputs, runner->tables, error)

@@ -1,7 +1,9 @@
 /* Making a runner: binding a program's variables to a weight set and a state, and initialising those that are new. */
 #include "frontend/options.h"
+#include "frontend/program/match.h"
 #include "frontend/program/program.h"
 #include "runtime/host/threads.h"
+#include "runtime/optimizer_state.h"
 
 /* Runs the initialisers of the variables that have a pointer in `places`. */
 static bool initialize(const kn_runner *runner, int kind, void **places, kn_error *error) {
@@ -28,13 +30,24 @@ static bool take_stored(kn_weights *set, const program_variable *v, kn_error *er
     return v->placed.frozen ? weights_borrow(set, v->stored, stored, error) : kn_weights_set(set, stored, error);
 }
 
+static void note_filled_in(kn_weights *set, const program_variable *v) {
+    weight *w = names_get(&set->by_name, v->tensor.name);
+    w->filled_in = true;
+    w->came_with = v->stored ? weights_hold(v->stored) : NULL;
+}
+
 static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_error *error) {
     kn_weights *set = runner->sets[kind];
     const signature *s = &runner->program->signature;
     EACH (v, s->variables[kind]) {
         if (kn_weights_find(set, v->tensor.name)) continue;
-        if (v->stored) {
+        const kn_tensor *count = v->is_state ? shared_count(set, v->tensor.name) : NULL;
+        if (count) {
+            if (!kn_weights_set(set, &(kn_tensor){v->tensor.name, count->dtype, count->shape, count->data}, error))
+                return false;
+        } else if (v->stored) {
             if (!take_stored(set, v, error)) return false;
+            note_filled_in(set, v);
         } else if (v->has_initializer) {
             fresh[v_at] = memory_alloc(tensor_bytes(&v->tensor));
             if (!fresh[v_at]) return error_no_memory(error);
@@ -48,7 +61,9 @@ static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_erro
         kn_tensor tensor = v->tensor;
         tensor.data = fresh[v_at];
         fresh[v_at] = NULL;
-        if (tensor.data && !weights_adopt(set, &tensor, (void *)tensor.data, error)) return false;
+        if (!tensor.data) continue;
+        if (!weights_adopt(set, &tensor, (void *)tensor.data, error)) return false;
+        note_filled_in(set, v);
     }
     return true;
 }
@@ -59,14 +74,16 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
     void **table = runner->tables[kind] = (void **)memory_zeroed((size_t)s->variables[kind].count * sizeof(void *));
     if (!table) return error_no_memory(error);
     lock_take(&set->lock);
-    bool ok = add_missing(runner, kind, table, error);
+    bool ok = stored_values_agree(s, kind, set, error) && add_missing(runner, kind, table, error);
     EACH (v, s->variables[kind]) {
         weight *w = names_get(&set->by_name, v->tensor.name);
         kn_free(table[v_at]);
         ok = ok && weight_bind(set, w, &v->tensor, !v->placed.frozen, error);
+        if (ok) w->trained |= !v->placed.frozen;
         table[v_at] = ok ? (void *)w->tensor.data : NULL;
     }
     runner->bound_moves[kind] = atomic_load(&set->moves);
+    if (kind == 0) runner->checked = history_of(set);
     lock_release(&set->lock);
     return ok;
 }
@@ -114,9 +131,9 @@ static bool has_room(const kn_runner *runner, kn_error *error) {
     return memory_has_room(bytes, "the runner", error);
 }
 
-/* Initialisers may call OpenBLAS too, so this is asked both before and after the variables are made. */
-static bool blas_is_ready(const kn_runner *runner, kn_error *error) {
-    return !runner->program->calls_blas || blas_has_room(runner->parallel.workers, error);
+/* Initialisers may call OpenBLAS too. The buffers for further workers come last, since a run can do without them. */
+static bool blas_is_ready(const kn_runner *runner, size_t callers, kn_error *error) {
+    return !runner->program->calls_blas || blas_prepare(callers, error);
 }
 
 /* Checked before anything is added, so that a refusal leaves the set as it was. */
@@ -131,6 +148,14 @@ static bool has_all_weights(const kn_runner *runner, kn_error *error) {
                                  missing->name, TENSOR_TYPE(missing));
 }
 
+static bool has_its_weights(const kn_runner *runner, kn_error *error) {
+    kn_weights *set = runner->sets[0];
+    lock_take(&set->lock);
+    bool ok = runner->partial_weights || weights_match(&runner->program->signature, set, LACK_ABSENT, error);
+    lock_release(&set->lock);
+    return ok;
+}
+
 static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_options *given, kn_error *error) {
     kn_runner_options options = KN_RUNNER_DEFAULTS;
     if (!READ_OPTIONS(options, given)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(given));
@@ -140,7 +165,8 @@ static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_optio
     runner->parallel = options.parallel ? *options.parallel : kn_thread_pool(options.threads);
     runner->sets[0] = weights ? weights_hold(weights) : kn_weights_new(0);
     if (!runner->sets[0]) return error_no_memory(error);
-    if (options.require_weights && !has_all_weights(runner, error)) return false;
+    runner->partial_weights = options.partial_weights;
+    if (!has_its_weights(runner, error) || (options.require_weights && !has_all_weights(runner, error))) return false;
     runner->sets[1] = options.state ? weights_hold(options.state) : kn_weights_new(runner->sets[0]->seed);
     if (!runner->sets[1]) return error_no_memory(error);
     if (!has_room(runner, error)) return false;
@@ -149,8 +175,8 @@ static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_optio
     size_t profile_bytes = (size_t)runner->program->signature.timed.count * sizeof(kn_kernel_profile);
     if (profile_bytes && !(runner->profile = memory_alloc(profile_bytes))) return error_no_memory(error);
     kn_runner_clear_profile(runner);
-    return blas_is_ready(runner, error) && bind_variables(runner, 0, error) && bind_variables(runner, 1, error) &&
-           share_prepared(runner, error) && blas_is_ready(runner, error);
+    return blas_is_ready(runner, 1, error) && bind_variables(runner, 0, error) && bind_variables(runner, 1, error) &&
+           share_prepared(runner, error) && blas_is_ready(runner, runner->parallel.workers, error);
 }
 
 kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,

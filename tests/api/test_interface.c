@@ -76,14 +76,14 @@ static void no_sized_struct_ends_in_padding(void **state) {
     ENDS_WITH(kn_attention_options, position);
     ENDS_WITH(kn_compile_options, tap_context);
     ENDS_WITH(kn_conv_options, output_padding);
-    ENDS_WITH(kn_export_options, weights_path);
+    ENDS_WITH(kn_export_options, partial_weights);
     ENDS_WITH(kn_extern_options, gradient_context);
     ENDS_WITH(kn_onnx_options, inputs);
     ENDS_WITH(kn_optimizer_options, eps);
     ENDS_WITH(kn_parameter_group, decay);
     ENDS_WITH(kn_pool_options, dilation);
     ENDS_WITH(kn_progress, loss);
-    ENDS_WITH(kn_runner_options, state);
+    ENDS_WITH(kn_runner_options, partial_weights);
     ENDS_WITH(kn_scan_options, steps);
     ENDS_WITH(kn_split_options, loss);
     ENDS_WITH(kn_vmap_options, samples);

@@ -222,12 +222,55 @@ static void failures_have_statuses_and_messages(void **state) {
     kn_free(m.weights);
 }
 
+static void memory_that_was_not_set_up_is_refused(void **state) {
+    (void)state;
+    float y[CELL_RUN_Y_COUNT], want[CELL_RUN_Y_COUNT];
+    cell_instance m = cell_instance_in(memory_alloc(CELL_TOTAL_BYTES(1)), NULL);
+    assert_true(kn_block_load(m.weights, cell_weight_table, MODEL_DIR "/cell.safetensors", NULL));
+    assert_int_equal(cell_init_state(&m, 0) || cell_prepare(&m) || cell_run(&m, cell_input, want), 0);
+
+    for (int garbage = 0; garbage < 256; garbage += 85) {
+        memset(m.weights, garbage, CELL_TOTAL_BYTES(1));
+        assert_true(cell_run(&m, cell_input, y) == CELL_NOT_PREPARED);
+        assert_true(kn_block_load(m.weights, cell_weight_table, MODEL_DIR "/cell.safetensors", NULL));
+        assert_true(cell_run(&m, cell_input, y) == CELL_NOT_PREPARED);
+        assert_int_equal(cell_prepare(&m), 0);
+        assert_true(cell_run(&m, cell_input, y) == CELL_NO_STATE);
+        assert_int_equal(cell_init_state(&m, 0) || cell_run(&m, cell_input, y), 0);
+        assert_memory_equal(y, want, sizeof y);
+    }
+    assert_non_null(strstr(cell_status_text(CELL_NOT_PREPARED), "cell_prepare"));
+    kn_free(m.weights);
+}
+
+static void new_weights_have_to_be_prepared(void **state) {
+    (void)state;
+    static float x[WIDE_RUN_X_COUNT], y[WIDE_RUN_Y_COUNT];
+    wide_instance m = wide_instance_in(memory_alloc(WIDE_TOTAL_BYTES(1)), NULL);
+    assert_int_equal(wide_init(&m, 0) || wide_run(&m, x, y) || wide_init_weights(&m, 0), 0);
+    assert_true(wide_run(&m, x, y) == WIDE_NOT_PREPARED);
+
+    assert_true(kn_block_save(m.weights, wide_weight_table, "wide.safetensors", NULL));
+    for (int round = 0; round < 2; round++) {
+        assert_int_equal(wide_prepare(&m) || wide_run(&m, x, y), 0);
+        assert_true(kn_block_load(m.weights, wide_weight_table, "wide.safetensors", NULL));
+        assert_true(wide_run(&m, x, y) == WIDE_NOT_PREPARED);
+    }
+
+    memset(m.weights, 0, WIDE_WEIGHTS_BYTES); /* weights that the user writes have no stamp */
+    assert_int_equal(wide_prepare(&m) || wide_run(&m, x, y), 0);
+    assert_float_equal(y[0], 1.0 / 256, 0);
+    kn_free(m.weights);
+}
+
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {cmocka_unit_test(entries_share_weights_and_resume_from_files),
                                        cmocka_unit_test(instances_share_loaded_or_embedded_weights),
                                        cmocka_unit_test(values_that_came_with_the_graph),
                                        cmocka_unit_test(a_misshapen_tensor_leaves_the_block_alone),
+                                       cmocka_unit_test(memory_that_was_not_set_up_is_refused),
+                                       cmocka_unit_test(new_weights_have_to_be_prepared),
                                        cmocka_unit_test(threads_are_optional),
                                        cmocka_unit_test(failures_have_statuses_and_messages)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);

@@ -7,7 +7,7 @@
 #include "tests/random/generator.h"
 #include "tests/support/exported.h"
 
-#define CLANG "clang-19 -O1 -Wall -Werror -fuse-ld=lld -I" DRIVER_DIR " main.c model.o "
+#define CLANG "${CLANG:-clang-19} -O1 -Wall -Werror -fuse-ld=lld -I" DRIVER_DIR " main.c model.o "
 #define ARM_LIBGCC "/usr/lib/gcc-cross/arm-linux-gnueabihf/12/libgcc.a"
 #define ON_BOARD(board)                                                                                                \
     CLANG "--target=thumbv7em-none-eabihf -mcpu=cortex-m4 -ffreestanding -nostdlib -T " DRIVER_DIR                     \

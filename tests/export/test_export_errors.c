@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#define OLD_HEADER "/* The model \"old\", compiled by Kiln for x86_64 */"
+
 static kn_graph *tiny(void) {
     kn_graph *g = kn_graph_new();
     kn_output("y", kn_mul(kn_input(g, "x", KN_F32, KN_SHAPE(2)), kn_parameter("w", kn_ones(g, KN_F32, KN_SHAPE(2)))));
@@ -13,11 +15,11 @@ static kn_graph *tiny(void) {
 static void expect_failure(kn_graph *g, const char *path, const kn_export_options *options, const char *part) {
     kn_error error;
     write_text("old.o", "object");
-    write_text("old.h", "header");
+    write_text("old.h", OLD_HEADER);
     assert_false(kn_export(g, path, options, &error));
     if (!strstr(error.message, part)) fail_msg("the error is: %s\nbut should hold: %s", error.message, part);
     assert_false(kn_export(g, path, options, NULL));
-    expect_command("test \"$(cat old.o old.h; ls -A | tr -d '\\n')\" = objectheaderold.hold.o");
+    expect_command("test \"$(cat old.o old.h; ls -A | tr -d '\\n')\" = 'object" OLD_HEADER "old.hold.o'");
     kn_graph_free(g);
 }
 
@@ -141,11 +143,25 @@ static void any_allocation_may_fail(void **state) {
     kn_set_allocator(NULL);
 }
 
+static void only_kilns_own_header_is_replaced(void **state) {
+    (void)state;
+    kn_error error;
+    kn_graph *g = tiny();
+    write_text("own.h", "int by_hand(void);");
+    assert_false(kn_export(g, "own.o", NULL, &error));
+    assert_non_null(strstr(error.message, "own.h"));
+    expect_command("grep -q by_hand own.h && test ! -e own.o && rm own.h");
+    assert_true(kn_export(g, "own.o", NULL, &error));
+    expect_export(g, "own.o", NULL);
+    expect_command("rm own.o own.h");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(bad_targets),
                                        cmocka_unit_test(bad_arguments),
                                        cmocka_unit_test(bad_models),
                                        cmocka_unit_test(bad_weights),
+                                       cmocka_unit_test(only_kilns_own_header_is_replaced),
                                        cmocka_unit_test(a_full_disk_replaces_neither_file),
                                        cmocka_unit_test(any_allocation_may_fail)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);

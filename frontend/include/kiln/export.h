@@ -27,13 +27,15 @@ typedef struct kn_export_options {
     bool embed_weights;
     /* If not NULL, the weights are also saved there as safetensors, for kn_block_load. */
     const char *weights_path;
-    /* `weights` is meant to replace only some of the values that came with the graph, whatever else it holds. */
-    bool partial_weights;
+    /* True if `weights` is meant to replace only some of the values that came with the graph, whatever else it holds.
+     */
+    int64_t partial_weights;
 } kn_export_options;
 #define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL, false}
 
 /* Writes the object to `path`, such as "out/model.o", and its header beside it, "out/model.h". The graph becomes the
- * function model_run. Each file is replaced atomically, and only once all are complete. */
+ * function model_run. Each file is replaced atomically, and only once all are complete. A header that Kiln did not
+ * write is never replaced. */
 KN_API bool kn_export(const kn_graph *graph, const char *path, const kn_export_options *options, kn_error *error);
 /* The same with a function model_ENTRY for each entry. They share one set of weights and one state. No entry may be
  * called like a function that every header has, such as init or prepare. */

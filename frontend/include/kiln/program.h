@@ -34,7 +34,9 @@ typedef struct kn_compile_options {
     size_t size;
     kn_mode mode;
     kn_matmul_choice matmul;
-    const char *cpu;      /* NULL for this one; or, say, "x86-64-v3", to get the same bits as an export for it */
+    /* NULL for this one; or, say, "x86-64-v3", to get the same bits as an export for it. kn_compile refuses one that
+     * this machine cannot run. */
+    const char *cpu;
     bool flush_denormals; /* subnormal f32 and f64 operands and results of arithmetic are 0, on every worker */
     bool check_finite;    /* a run fails at the first op that produces NaN or an infinity, and names its line; slow */
     /* The rest only matters to kn_compile and kn_compile_entries. */
@@ -115,12 +117,13 @@ typedef struct kn_runner_options {
     bool require_weights; /* a parameter that neither the set nor the graph has is an error, and not initialised */
     const kn_parallel *parallel; /* the caller's own parallel-for, instead of the pool; it is copied */
     kn_weights *state;           /* to share with other runners, or to resume from; NULL for a fresh one */
-    bool partial_weights;        /* the set is meant to give only some parameters, whatever else it holds */
+    int64_t partial_weights;     /* true: the set is meant to give only some parameters, whatever else it holds */
 } kn_runner_options;
 #define KN_RUNNER_DEFAULTS {sizeof(kn_runner_options), 0, false, NULL, NULL, false}
 
 /* Initialises the parameters that `weights` lacks, and checks the others. NULL stands for a new set with seed 0.
- * With weights from a file, the option `require_weights` catches a name that does not match. */
+ * Without the option `partial_weights`, a set that lacks some is refused if it also holds tensors that nothing uses, or
+ * if it was loaded from a file and would leave the program on random or mixed values; see docs/running.md. */
 KN_API kn_runner *kn_runner_new(kn_program *program, kn_weights *weights, kn_error *error);
 KN_API kn_runner *kn_runner_new_with(kn_program *program, kn_weights *weights, const kn_runner_options *options,
                                      kn_error *error);

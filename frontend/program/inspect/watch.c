@@ -50,8 +50,7 @@ kn_value kn_tap(kn_value x, const char *label) {
     char *name = arena_alloc(&g->arena, sizeof TAP_PREFIX + 3 * strlen(label));
     if (!name) return end_op(ir_fail_memory(g));
     encode_label(stpcpy(name, TAP_PREFIX), label);
-    x = settled(x);
-    ir_node *value = ir_unary(IR_DETACH, x), *argument = ir_argument_like(x),
+    ir_node *value = ir_unary(IR_DETACH, settled(x)), *argument = ir_argument_like(value),
             *verdict = ir_full(g, KN_BOOL, IR_NO_DIMS, 1);
     const ir_body *types = ir_add_body(g, 1, &argument, 1, &verdict);
     ir_node *call =
