@@ -2,6 +2,7 @@
 #include "frontend/graph/graft.h"
 #include "frontend/graph/attach.h"
 #include "frontend/nn/forms.h"
+#include "frontend/graph/same_values.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/walk.h"
 #include "runtime/weights.h"
@@ -86,9 +87,14 @@ static void move_stored(ir_rewriter *r, const ir_graph *callee) {
     }
     EACH (v, callee->variables) {
         const char *name = moved(r, v)->node->name;
-        if (kn_weights_find(callee->stored, v->node->name) && !kn_weights_find(g->stored, name) &&
-            !weights_share(g->stored, name, callee->stored, v->node->name, NULL))
-            ir_fail_memory(g);
+        const kn_tensor *brought = kn_weights_find(callee->stored, v->node->name),
+                        *own = kn_weights_find(g->stored, name);
+        if (brought && own && !same_values(brought, own))
+            ir_fail(g,
+                    "the called graph comes with other values for \"%s\" than this graph has; call it within a scope "
+                    "of its own (kn_push_scope)",
+                    name);
+        if (brought && !own && !weights_share(g->stored, name, callee->stored, v->node->name, NULL)) ir_fail_memory(g);
     }
 }
 

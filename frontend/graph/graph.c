@@ -1,5 +1,6 @@
 /* Graphs, their sources, outputs and assignments. */
 #include "frontend/ops/call.h"
+#include "ir/graph/counts.h"
 #include "ir/graph/walk.h"
 #include "passes/graph/passes.h"
 
@@ -75,8 +76,16 @@ kn_value kn_loaded_parameter(kn_graph *g, const char *name, kn_dtype dtype, kn_s
     return end_op(declare(g, IR_PARAMETER, scoped_name(g, name, NULL), dtype, ir_dims_from(shape)));
 }
 
-static void check_initializer(ir_graph *g, void *initial) {
-    ir_list nodes = ir_walk(&g->scratch, 1, (ir_node *[]){initial}, NULL);
+static ir_node *drop_count(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    return old->op == IR_COUNT || old->op == IR_EXTENT ? ir_without_count(r->into, described) : NULL;
+}
+
+/* A variable's shape is fixed, so its initial value may take a shape from any value, and forgets where. */
+static void settle_initializer(ir_graph *g, void *context) {
+    ir_node **initial = context;
+    ir_rewriter r = ir_rewriter_for(g, drop_count, NULL, false);
+    *initial = ir_rewrite(&r, *initial);
+    ir_list nodes = ir_walk(&g->scratch, 1, initial, NULL);
     EACH (n, nodes)
         if (ir_op_is_declared(n->op) || n->op == IR_ARGUMENT)
             ir_fail(g, "an initial value may not depend on the %s \"%s\"", ir_ops[n->op].name,
@@ -87,7 +96,7 @@ static ir_node *declare_initialized(ir_op op, bool untrained, const char *full_n
     ir_graph *g = initial->graph;
     initial = settled(initial);
     ir_node *n = declare(g, op, full_name, initial->dtype, ir_dims_of(initial));
-    if (!ir_guarded(g, check_initializer, initial)) return &g->poison;
+    if (!ir_guarded(g, settle_initializer, &initial)) return &g->poison;
     ir_variable *v = ir_find_variable(g, full_name);
     if (v->initial && v->untrained != untrained)
         return ir_fail(g, "\"%s\" is declared both as a trained parameter and as an untrained one", full_name);

@@ -1,5 +1,6 @@
 /* Activations, and softmax. */
 #include "frontend/nn/layer.h"
+#include "ir/graph/counts.h"
 #include <math.h>
 
 static ir_node *if_positive(ir_node *x, ir_node *otherwise) {
@@ -86,7 +87,7 @@ kn_value kn_softmax(kn_value x, int axis) {
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT);
     unsigned axes = 1U << axis_of(x, axis);
     ir_node *raised = kn_exp(below_peak(x, axes));
-    return end_as(kn_mul(raised, kn_div(kn_scalar(x->graph, 1), ir_reduce(IR_ADD, raised, axes))), type);
+    return end_as(kn_mul(raised, kn_div(kn_scalar(x->graph, 1), ir_reduce_as_given(IR_ADD, raised, axes))), type);
 }
 
 kn_value kn_log_softmax(kn_value x, int axis) {
@@ -94,5 +95,5 @@ kn_value kn_log_softmax(kn_value x, int axis) {
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT);
     unsigned axes = 1U << axis_of(x, axis);
     x = below_peak(x, axes);
-    return end_as(kn_sub(x, kn_log(ir_reduce(IR_ADD, kn_exp(x), axes))), type);
+    return end_as(kn_sub(x, kn_log(ir_reduce_as_given(IR_ADD, kn_exp(x), axes))), type);
 }

@@ -1,6 +1,7 @@
 /* Normalisation. Variances are taken about the mean, so a large offset costs no accuracy. */
 #include "frontend/nn/forms.h"
 #include "frontend/nn/layer.h"
+#include "ir/graph/counts.h"
 #include <inttypes.h>
 
 enum { X, WEIGHT, BIAS, MEAN, VARIANCE };
@@ -135,7 +136,8 @@ kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value
         all[MEAN] = mean_of(all[X], axes);
         all[VARIANCE] = mean_of(kn_square(kn_sub(all[X], all[MEAN])), axes);
         track(mean, all[MEAN], count ? momentum : 0);
-        track(variance, ir_with(IR_MUL, all[VARIANCE], count / (count - 1)), count ? momentum : 0);
+        ir_node *correction = ir_cast(ir_variance_correction(all[X], axes), all[VARIANCE]->dtype);
+        track(variance, apply(IR_MUL, all[VARIANCE], correction), count ? momentum : 0);
     }
     ir_node *centred = kn_sub(all[X], ir_cast(all[MEAN], all[X]->dtype));
     ir_node *scale = inverse_deviation(ir_cast(all[VARIANCE], all[X]->dtype), eps);

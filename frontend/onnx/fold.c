@@ -1,6 +1,7 @@
 /* Values at import time. Shape arithmetic is built as ordinary nodes, and the reference interpreter evaluates them when
  * an op asks for a value. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
+#include "ir/graph/counts.h"
 #include "ir/reference/reference.h"
 #include <math.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@ typedef struct origin {
 
 static const void *source_data(onnx_importer *im, const ir_node *n) {
     if (n->op == IR_CONSTANT) return n->data;
-    if (n->op == IR_PARAMETER) return kn_weights_find(im->model->stored, n->name)->data;
+    if (n->op == IR_PARAMETER) return kn_weights_find(im->g->stored, n->name)->data;
     const kn_tensor *example = ir_map_get(&im->examples, n);
     void *data = arena_alloc(im->arena, ir_bytes(n));
     dtype_convert(data, n->dtype, example->data, example->dtype, n->size);
@@ -37,7 +38,7 @@ static origin origin_of(onnx_importer *im, ir_node *x) {
     ir_list order = ir_walk(im->arena, 1, &x, &im->origins);
     EACH (n, order) {
         origin worst = {own_source(im, n), n};
-        for (int i = 0; i < n->operand_count; i++) {
+        for (int i = 0; i < ir_value_operands(n); i++) {
             const origin *operand = ir_map_get(&im->origins, n->operands[i]);
             if (operand->source > worst.source) worst = *operand;
         }
@@ -75,6 +76,12 @@ static const void *compute(onnx_op *o, const ir_node *n) {
     void *result = arena_alloc(im->arena, ir_bytes(n));
     reference_node(n, operands, result);
     return result;
+}
+
+ir_node *count_along(onnx_op *o, ir_node *x, unsigned axes) {
+    ir_node *count = ir_count(x, axes, KN_I64);
+    ir_map_put(&o->scope->importer->values, count, (void *)compute(o, count)); /* so x is never evaluated for it */
+    return count;
 }
 
 static const void *evaluate(onnx_op *o, ir_node *x) {

@@ -1,5 +1,6 @@
 /* Reductions. */
 #include "frontend/ops/elementwise/complex.h"
+#include "ir/graph/counts.h"
 
 ir_node *reduced_shape(ir_node *reduced, unsigned axes, bool keep) {
     ir_dims shape = ir_dims_of(reduced);
@@ -14,19 +15,18 @@ static int64_t count_of(const ir_node *x, unsigned axes) {
     return count;
 }
 
-static ir_node *sum_divided(ir_node *x, unsigned axes, int64_t divisor) {
-    return with_each_part(IR_DIV, ir_reduce(IR_ADD, x, axes),
-                          ir_full(x->graph, dtype_part(x->dtype), IR_NO_DIMS, (double)divisor));
+static ir_node *sum_divided(ir_node *x, unsigned axes, ir_node *count) {
+    return with_each_part(IR_DIV, ir_reduce_as_given(IR_ADD, x, axes), ir_cast(count, dtype_part(x->dtype)));
 }
 
-ir_node *mean_of(ir_node *x, unsigned axes) { return sum_divided(x, axes, count_of(x, axes)); }
+ir_node *mean_of(ir_node *x, unsigned axes) { return sum_divided(x, axes, ir_count(x, axes, KN_I64)); }
 
 /* Integers add and multiply in 64 bits. */
 static ir_node *accumulated(ir_node *x) {
     return dtype_is_inexact(x->dtype) ? x : ir_cast(x, dtype_is_unsigned(x->dtype) ? KN_U64 : KN_I64);
 }
 
-static ir_node *sum(ir_node *x, unsigned axes) { return ir_reduce(IR_ADD, accumulated(x), axes); }
+static ir_node *sum(ir_node *x, unsigned axes) { return ir_reduce_as_given(IR_ADD, accumulated(x), axes); }
 static ir_node *any(ir_node *x, unsigned axes) { return ir_reduce(IR_MAX, ir_cast(x, KN_BOOL), axes); }
 static ir_node *all(ir_node *x, unsigned axes) { return ir_reduce(IR_MIN, ir_cast(x, KN_BOOL), axes); }
 
@@ -37,7 +37,7 @@ static ir_node *mean(ir_node *x, unsigned axes) {
 
 /* Complex values are multiplied half by half, since the primitive has one part only. */
 static ir_node *product(ir_node *x, unsigned axes) {
-    if (!dtype_is_complex(x->dtype)) return ir_reduce(IR_MUL, accumulated(x), axes);
+    if (!dtype_is_complex(x->dtype)) return ir_reduce_as_given(IR_MUL, accumulated(x), axes);
     for (int d = 0; d < x->rank; d++) {
         if (axes >> d & 1 && x->shape[d] == 0) x = kn_pad(x, d, 0, 1, 1);
         while (axes >> d & 1 && kn_dim(x, d) > 1) {
@@ -53,7 +53,7 @@ static ir_node *product(ir_node *x, unsigned axes) {
 static ir_node *extreme(ir_op op, ir_node *x, unsigned axes) {
     require_order(x);
     if (count_of(x, axes) == 0) return ir_fail(x->graph, "an empty axis of %s has no extreme", IR_TYPE(x));
-    return ir_reduce(op, x, axes);
+    return ir_reduce_as_given(op, x, axes);
 }
 
 static ir_node *position_of_extreme(ir_op op, ir_node *x, unsigned axes) {
@@ -65,8 +65,9 @@ static ir_node *position_of_extreme(ir_op op, ir_node *x, unsigned axes) {
     ir_node *position =
         ir_broadcast(ir_reshape(ir_iota(x->graph, ir_index_type(count), IR_DIMS(count), 0), span), ir_dims_of(x));
     ir_node *found = ir_binary(IR_OR, apply(IR_EQ, x, best), ir_binary(IR_NE, x, x));
-    return ir_cast(ir_reduce(IR_MIN, ir_select(found, position, ir_like_bits(position, (uint64_t)count)), axes),
-                   KN_I64);
+    return ir_cast(
+        ir_reduce(IR_MIN, ir_select(found, position, ir_like_bits(position, scalar_highest(position->dtype).u)), axes),
+        KN_I64);
 }
 
 static ir_node *largest(ir_node *x, unsigned axes) { return extreme(IR_MAX, x, axes); }
@@ -77,7 +78,9 @@ static ir_node *argmin(ir_node *x, unsigned axes) { return position_of_extreme(I
 static ir_node *spread(ir_node *x, unsigned axes, int64_t lost) {
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT);
     ir_node *squares = squared_magnitude(apply(IR_SUB, x, mean_of(x, axes)));
-    return ir_cast(sum_divided(squares, axes, max64(0, count_of(x, axes) - lost)), dtype_part(type));
+    ir_node *count = ir_count(squares, axes, KN_I64);
+    if (lost) count = ir_with(IR_MAX, ir_with(IR_SUB, count, (double)lost), 0);
+    return ir_cast(sum_divided(squares, axes, count), dtype_part(type));
 }
 
 static ir_node *population_variance(ir_node *x, unsigned axes) { return spread(x, axes, 0); }
@@ -87,7 +90,7 @@ ir_node *log_sum_exp(ir_node *x, unsigned axes) {
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT);
     ir_node *peak = ir_unary(IR_DETACH, ir_reduce(IR_MAX, kn_real(x), axes));
     peak = ir_select(kn_isinf(peak), ir_like(peak, 0), peak);
-    return ir_cast(kn_add(kn_log(ir_reduce(IR_ADD, kn_exp(kn_sub(x, peak)), axes)), peak), type);
+    return ir_cast(kn_add(kn_log(ir_reduce_as_given(IR_ADD, kn_exp(kn_sub(x, peak)), axes)), peak), type);
 }
 
 /* `formula` keeps the reduced axes. */
@@ -121,6 +124,12 @@ static kn_shape every_axis(kn_value x) {
     return axes;
 }
 
+kn_value kn_count_over(kn_value x, kn_shape axes) {
+    if (!BEGIN("count", x)) return refused(x);
+    return end_as(ir_count(x, axes_of(x, axes), KN_I64), KN_I64 | WEAK_TYPES);
+}
+
+kn_value kn_count(kn_value x) { return kn_count_over(x, every_axis(x)); }
 kn_value kn_sum(kn_value x) { return kn_sum_over(x, every_axis(x), false); }
 kn_value kn_mean(kn_value x) { return kn_mean_over(x, every_axis(x), false); }
 kn_value kn_prod(kn_value x) { return kn_prod_over(x, every_axis(x), false); }

@@ -111,7 +111,7 @@ ir_node *ir_fresh(ir_node *x) {
 }
 
 bool ir_is_splat(const ir_node *x, scalar *value) {
-    while (x->op == IR_BROADCAST || x->op == IR_RESHAPE) x = x->operands[0];
+    while (x->op == IR_BROADCAST || x->op == IR_RESHAPE || x->op == IR_EXTENT) x = x->operands[0];
     if (x->op != IR_CONSTANT || x->size != 1 || dtype_is_complex(x->dtype)) return false;
     *value = scalar_load(x->dtype, x->data, 0);
     return true;

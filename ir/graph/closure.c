@@ -21,6 +21,7 @@ void ir_vary_streams(ir_graph *g, ir_closure *closure) {
 /* A value from before the region is captured as it is, since a gradient may be taken with respect to it. */
 static bool stays_inside(const ir_closure *closure, const ir_node *n) {
     if (ir_kind(n) == IR_SOURCE) return n->op == IR_CONSTANT || n->op == IR_IOTA;
+    if (n->op == IR_COUNT) return false; /* or the body would seem to read what is counted */
     scalar value;
     return n->id > closure->last_outer_id || ir_is_splat(n->op == IR_WEAK ? n->operands[0] : n, &value);
 }

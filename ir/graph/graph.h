@@ -144,6 +144,11 @@ const ir_extern *ir_find_extern(const ir_graph *g, const char *name);
 #define IR_TYPE(node) (dtype_describe((node)->dtype, (node)->rank, (node)->shape).text)
 static inline size_t ir_bytes(const ir_node *n) { return (size_t)n->size * kn_dtype_size(n->dtype); }
 static inline ir_class ir_kind(const ir_node *n) { return ir_ops[n->op].kind; }
+/* The operands that its elements come from. Any others only give a size, a time or a meaning. */
+static inline int ir_value_operands(const ir_node *n) {
+    if (n->op == IR_COUNT) return 0;
+    return n->op == IR_BARRIER || n->op == IR_EXTENT || n->op == IR_RANK_MEAN ? 1 : n->operand_count;
+}
 static inline bool ir_same_shape(const ir_node *a, const ir_node *b) {
     return dims_equal(a->rank, a->shape, b->rank, b->shape);
 }

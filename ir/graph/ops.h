@@ -84,9 +84,11 @@ enum {
     X(WEAK,      "weak",      VIEW, 1, T_ANY, 0) /* a C scalar, which adopts the type of what it meets */ \
     X(FRESH,     "fresh",     VIEW, 1, T_ANY, 0) /* the same value as a node of its own; {unique number} */ \
     X(DETACH,    "detach",    VIEW, 1, T_REAL, 0) /* no derivative passes */ \
-    X(RANK_MEAN, "rank_mean", VIEW, 1, T_FLOAT, 0) /* the same value, but where a step is split; `name` orders it */ \
+    X(RANK_MEAN, "rank_mean", VIEW, 2, T_FLOAT, 0) /* the first operand, but where a step is split; see below */ \
+    X(EXTENT,    "extent",    VIEW, 2, T_REAL, 0) /* the first operand, whose {axis} got its size from that count */ \
     X(BARRIER,   "barrier",   VIEW, 2, T_REAL, 0) /* the first operand, hidden from merging until the second is due */ \
     X(CHECK,     "check",     VIEW, 2, T_REAL, 0) /* the first operand; the run fails with `name` unless the second */ \
+    X(COUNT,    "count",    STRUCTURED, 1, T_ANY, 0) /* an i64 scalar: the elements along {mask of axes} */ \
     X(CONCAT,   "concat",   STRUCTURED, -1, T_REAL, 0) /* {axis} */ \
     X(GATHER,   "gather",   STRUCTURED, 2, T_REAL, 2) /* {axis}: x at indices, clamped, that have x's other sizes */ \
     X(SCATTER,  "scatter",  STRUCTURED, 3, T_REAL, 2) /* {axis, adds}: base, indices, values; in order of index */ \
@@ -102,7 +104,13 @@ enum {
     X(RESULT, "result", STRUCTURED, 1, T_ANY, 0) /* {index} into the results of a control op */
 // clang-format on
 
-/* CONTRACT's labels below the result's rank name result axes; higher ones are summed over. Each label stands on at
+/* COUNT and EXTENT say which numbers and sizes come from a shape, so that they follow it when the batch changes. They
+ * read no element. With the mask IR_UNKNOWN_AXES, COUNT's operand is the number itself: all that format 1 kept of it.
+ *
+ * RANK_MEAN's `name` gives its place in the ranks' buffer. Its second operand is the loss that the first is a gradient
+ * of; or the first again, for a plain mean; or a bool, for the gradient of a loss that is not known.
+ *
+ * CONTRACT's labels below the result's rank name result axes; higher ones are summed over. Each label stands on at
  * least two of the three tensors, and at most once on each.
  *
  * Control ops have several results and closed bodies:
@@ -121,6 +129,7 @@ typedef enum ir_call_kind {
     IR_CALL_CUSTOM,     /* body 1 defines the derivative */
     IR_CALL_EQUIVALENT  /* body 1 is a better way to body 0's own reverse derivative */
 } ir_call_kind;
+enum { IR_UNKNOWN_AXES = -1 };
 enum { IR_SCAN_LENGTH, IR_SCAN_CARRIES, IR_SCAN_SEQUENCES, IR_SCAN_REVERSED };
 
 #define IR_ENUMERATOR(id, ...) IR_##id,

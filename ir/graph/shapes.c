@@ -110,6 +110,8 @@ static bool infer_view(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_SKEW: return skew_fits(n) || malformed(g, n);
     case IR_CHECK: return (n->name && n->operands[1]->dtype == KN_BOOL && n->operands[1]->rank == 0) || malformed(g, n);
     case IR_RANK_MEAN: return (n->name && n->attr_count == 0) || malformed(g, n);
+    case IR_EXTENT:
+        return (has_axis(n, 1) && n->operands[1]->dtype == KN_I64 && n->operands[1]->rank == 0) || malformed(g, n);
     default: return n->attr_count == (n->op == IR_FRESH) || malformed(g, n);
     }
 }
@@ -155,6 +157,15 @@ static bool infer_reduce(ir_graph *g, const ir_node *n, int64_t *shape) {
     return true;
 }
 
+static bool infer_count(ir_graph *g, ir_node *n) {
+    const ir_node *x = n->operands[0];
+    bool is_number = x->op == IR_CONSTANT && x->dtype == KN_I64 && x->rank == 0;
+    n->dtype = KN_I64;
+    n->rank = 0;
+    return (n->attr_count == 1 && within(n->attrs[0], is_number ? IR_UNKNOWN_AXES : 0, (1 << x->rank) - 1)) ||
+           malformed(g, n);
+}
+
 static bool infer_contract(ir_graph *g, ir_node *n, int64_t *shape) {
     const ir_node *a = n->operands[0], *b = n->operands[1];
     if (n->attr_count != 1 + a->rank + b->rank || !within(n->attrs[0], 0, IR_MAX_RANK)) return malformed(g, n);
@@ -181,6 +192,7 @@ static bool infer_contract(ir_graph *g, ir_node *n, int64_t *shape) {
 
 static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
     switch (n->op) {
+    case IR_COUNT: return infer_count(g, n);
     case IR_CONCAT: return infer_concat(g, n, shape);
     case IR_GATHER:
     case IR_SCATTER: return infer_indexed(g, n, shape);

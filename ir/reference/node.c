@@ -1,4 +1,5 @@
 /* One node without a body, from its operands' row-major data to its own. */
+#include "ir/graph/counts.h"
 #include "ir/reference/reference.h"
 #include <assert.h>
 #include <math.h>
@@ -199,6 +200,7 @@ void reference_node(const ir_node *n, const void *const *operands, void *result)
     case IR_CONCAT: concat(n, operands, result); break;
     case IR_SCATTER: scatter(n, operands, result); break;
     case IR_REDUCE: reduce(n, operands[0], result); break;
+    case IR_COUNT: *(int64_t *)result = ir_count_value(n); break;
     case IR_CUMSUM: cumsum(n, operands[0], result); break;
     case IR_ARGSORT: argsort(n, operands[0], result); break;
     case IR_CONTRACT: contract(n, operands, result); break;

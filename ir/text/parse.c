@@ -3,6 +3,7 @@
 #include "ir/text/parse.h"
 #include "ir/text/print.h"
 #include "ir/text/scanner.h"
+#include "ir/text/version_1.h"
 #include "runtime/weights.h"
 #include <limits.h>
 #include <string.h>
@@ -18,6 +19,7 @@ typedef struct parser {
     ir_graph *graph;
     kn_weights *tensors;
     name_table values, origins;
+    int64_t version;
     text data;      /* of the constant being read */
     int body_nodes; /* bodies can share nodes, and each is checked in full */
 } parser;
@@ -206,7 +208,8 @@ static void add_node(parser *p, const statement *st) {
     g->origin = st->origin;
     ir_node *n = ir_op_is_declared(given->op)
                      ? ir_declare(g, given->op, given->name, given->dtype, given->rank, given->shape)
-                     : ir_add(g, given);
+                 : p->version == 1 ? ir_add_version_1(g, given)
+                                   : ir_add(g, given);
     check_graph(p, st->at_op);
     if (st->has_type && !ir_same_type(n, given)) {
         p->s.token = st->at_type;
@@ -319,6 +322,12 @@ static void parse_aliases(parser *p) {
     } while (scan_peek(&p->s) == '"');
 }
 
+static void parse_formless(parser *p) {
+    scan_expect(&p->s, '@');
+    p->graph->formless_layer = names_get(&p->origins, parse_label(p));
+    if (!p->graph->formless_layer) scan_fail(&p->s, "@%s is not defined yet", p->s.word);
+}
+
 static void parse_binding(parser *p) {
     if (scan_keyword(&p->s, "output"))
         parse_output(p);
@@ -332,6 +341,8 @@ static void parse_binding(parser *p) {
         parse_untrained(p);
     else if (scan_keyword(&p->s, "alias"))
         parse_aliases(p);
+    else if (scan_keyword(&p->s, "formless"))
+        parse_formless(p);
     else
         scan_expected(&p->s, "a definition, 'output', 'update', 'initial', 'stored', 'untrained', 'alias' or 'end'");
     scan_line_end(&p->s);
@@ -341,9 +352,9 @@ static void parse_header(parser *p) {
     scanner *s = &p->s;
     scan_blank_lines(s);
     if (!scan_keyword(s, "kiln")) scan_expected(s, "'kiln' and a version, which start a graph file");
-    int64_t version = scan_integer(s);
-    if (version != IR_TEXT_VERSION)
-        scan_fail_as(s, KN_ERROR_UNSUPPORTED, "the format's version is %s, and this Kiln reads %d", s->word,
+    p->version = scan_integer(s);
+    if (p->version < 1 || p->version > IR_TEXT_VERSION)
+        scan_fail_as(s, KN_ERROR_UNSUPPORTED, "the format's version is %s, and this Kiln reads 1 to %d", s->word,
                      IR_TEXT_VERSION);
     scan_line_end(s);
     if (!scan_keyword(s, "tensors")) return;

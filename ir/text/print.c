@@ -168,6 +168,9 @@ static void print_graph(printer *p, const ir_graph *g) {
     EACH (v, g->variables) print_binding(p, "initial", v->node->name, v->initial);
     if (!p->exact) return;
     EACH (v, g->variables) print_variable_facts(p, v);
+    const ir_origin *formless = g->formless_layer;
+    if (formless && !p->origin_numbers[formless->id]) print_origin(p, formless, 0);
+    if (formless) text_printf(p->out, "formless @%d\n", p->origin_numbers[formless->id]);
     text_printf(p->out, "end\n");
 }
 

@@ -3,7 +3,7 @@
 #include "ir/graph/graph.h"
 #include "runtime/text.h"
 
-enum { IR_TEXT_VERSION = 1 };
+enum { IR_TEXT_VERSION = 2 };
 
 /* For reading: long constants are cut short, and origins left out. */
 void ir_print(text *out, const ir_graph *g);

@@ -1,6 +1,7 @@
 /* From the user's graph to a private one that holds only what one entry computes. Nodes and random streams are
  * numbered by a walk from the outputs, so the order in which C evaluated the arguments does not matter. For streams
  * the walk starts from all outputs and updates, so that an entry with only some of them draws the same numbers. */
+#include "ir/graph/counts.h"
 #include "passes/graph/passes.h"
 #include <stdlib.h>
 #include <string.h>
@@ -14,12 +15,15 @@ typedef struct extractor {
 
 static ir_node *element(ir_node *x, int index) { return ir_reshape(ir_slice(x, 0, index, 1, 1), IR_NO_DIMS); }
 
-static void number_streams(extractor *e, int root_count, ir_node *const *roots) {
+/* Also settles the counts, so that the copy does not go on to what is only counted. */
+static void number_streams(ir_rewriter *r, int root_count, ir_node *const *roots) {
+    extractor *e = r->context;
     ir_list nodes = ir_walk(e->streams.arena, root_count, roots, &e->streams);
     EACH (n, nodes) {
         if (ir_map_get(&e->streams, n)) continue;
         for (int b = 0; b < 2 && n->bodies[b]; b++)
-            number_streams(e, n->bodies[b]->result_count, n->bodies[b]->results);
+            number_streams(r, n->bodies[b]->result_count, n->bodies[b]->results);
+        if (n->op == IR_COUNT) ir_map_put(&r->map, n, ir_without_count(r->into, n));
         int64_t *number = ARENA_NEW(e->streams.arena, int64_t, 1);
         *number = e->stream_count;
         e->stream_count += n->op == IR_KEY;
@@ -72,7 +76,8 @@ static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *des
     if (e->keeps_taps && is_tap(old)) return call_tap(g, described);
     if (!e->keeps_taps && old->op == IR_CHECK && strcmp(old->name, TAP_REFUSAL) == 0) return described->operands[0];
     if (ir_op_is_declared(old->op)) return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
-    if (old->op != IR_KEY) return NULL;
+    if (old->op == IR_RANK_MEAN) return described->operands[0];
+    if (old->op != IR_KEY) return ir_without_count(g, described);
     if (!e->key) e->key = key_of_run(g);
     const int64_t *number = ir_map_get(&e->streams, old);
     return ir_mix_key(e->key, ir_scalar(g, KN_U64, (scalar){.i = *number}));
@@ -91,7 +96,7 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
     ir_node *name = ir_constant(g, KN_U64, IR_DIMS(2), (uint64_t[]){hash, 0});
     ((extractor *)r->context)->key =
         ir_mix_key(element(ir_binary(IR_XOR, name, ir_broadcast(seed, IR_DIMS(2))), 0), seed);
-    number_streams(r->context, 1, &v->initial);
+    number_streams(r, 1, &v->initial);
     ir_add_output(g, v->node->name, ir_rewrite(r, v->initial));
 }
 
@@ -116,7 +121,7 @@ void extract_graph(ir_graph *g, void *context) {
         return;
     }
     ir_list roots = ir_roots(&g->scratch, x->source);
-    number_streams(&e, roots.count, roots.items);
+    number_streams(&r, roots.count, roots.items);
     EACH (input, x->source->inputs) ir_rewrite(&r, input);
     if (x->tap) ir_add_extern(g, (ir_extern){TAP_SYMBOL, x->tap, NULL});
     for (int i = 0; x->outputs && i < x->output_count; i++) {

@@ -17,7 +17,6 @@ static ir_node *legalize(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     switch (n->op) {
     case IR_WEAK:
     case IR_FRESH:
-    case IR_RANK_MEAN:
     case IR_DETACH: return x;
     case IR_COMPLEX: {
         ir_node *real = ir_unsqueeze(x, old->rank);

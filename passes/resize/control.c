@@ -16,8 +16,7 @@ static void learn(signature *known, row_digit *slot, row_digit digit) {
 }
 
 /* NULL if it has to be done again. */
-static const ir_body *resize_body(resizer *r, const ir_body *body, signature *known, row_digit *results,
-                                  resized *details) {
+static const ir_body *resize_body(resizer *r, const ir_body *body, signature *known, row_digit *results) {
     resize_scope s = {r, {.arena = &r->into->scratch}, body, known->arguments, false};
     ir_node **arguments = ir_nodes(r->into, body->argument_count), **made = ir_nodes(r->into, body->result_count);
     int count = 0;
@@ -32,7 +31,6 @@ static const ir_body *resize_body(resizer *r, const ir_body *body, signature *kn
         const resized *result = ir_map_get(&s.map, body->results[i]);
         learn(known, &results[i], result->digit);
         made[i] = with_digit(&s, body->results[i], results[i]);
-        if (details) details[i] = (resized){.terms = result->terms, .averaged = result->averaged};
     }
     for (int i = 0; i < body->argument_count; i++) count -= s.digits[i].inner != 0;
     if (s.again && !count) refuse_resizing(r, "an argument of a loop or call has rows along two axes");
@@ -49,15 +47,15 @@ static void unite(signature *known, row_digit *a, row_digit *b) {
     learn(known, b, *a);
 }
 
-static void resize_bodies(resizer *r, const ir_node *n, signature *known, const ir_body **bodies, resized *results) {
+static void resize_bodies(resizer *r, const ir_node *n, signature *known, const ir_body **bodies) {
     int result_count = n->bodies[0]->result_count;
     do {
         known->changed = false;
-        bodies[0] = resize_body(r, n->bodies[0], known, known->results, results);
+        bodies[0] = resize_body(r, n->bodies[0], known, known->results);
         for (int i = 0; i < carry_count(n); i++) unite(known, &known->arguments[i], &known->results[i]);
         for (int i = 0; i < result_count; i++) unite(known, &known->results[i], &known->results[result_count + i]);
         if (n->bodies[1] && !known->changed)
-            bodies[1] = resize_body(r, n->bodies[1], known, n->op == IR_CALL ? known->arguments : known->results, NULL);
+            bodies[1] = resize_body(r, n->bodies[1], known, n->op == IR_CALL ? known->arguments : known->results);
     } while (known->changed);
 }
 
@@ -69,13 +67,16 @@ resized resize_control(resize_scope *s, const ir_node *n) {
     known.results = known.arguments + argument_count;
     for (int i = 0; i < argument_count; i++) {
         row_digit digit = ((const resized *)ir_map_get(&s->map, n->operands[lead + i]))->digit;
-        if (digit.inner && n->op == IR_EXTERN) refuse_resizing(s->r, "an op written in C knows the sizes it gets");
+        if (digit.inner && n->op == IR_EXTERN) {
+            if (!s->r->marks) refuse_resizing(s->r, "an op written in C knows the sizes it gets");
+            mark_rows(s->r, n, HIDES_ROWS);
+        }
         if (digit.inner && is_sequence(n, i) && digit.axis == 0) refuse_resizing(s->r, "a loop runs over its rows");
         known.arguments[i] = shifted(digit, -is_sequence(n, i));
     }
     resized *results = ARENA_NEW(&g->scratch, resized, result_count);
     ir_node described = *n, **operands = ir_nodes(g, n->operand_count);
-    resize_bodies(s->r, n, &known, described.bodies, results);
+    resize_bodies(s->r, n, &known, described.bodies);
     for (int i = 0; i < n->operand_count; i++)
         operands[i] = with_digit(s, n->operands[i],
                                  i < lead ? NO_ROWS : shifted(known.arguments[i - lead], is_sequence(n, i - lead)));

@@ -1,18 +1,24 @@
 /* Each node is made again, and those that have rows get the new number of them. Rows spread forwards from the inputs.
  * Where they meet a value that never saw an input, such as a broadcast bias or a dropout mask, that value is stretched:
  * made once more for this use, since equal computations are one node and another use may not mean the batch. */
+#include "ir/graph/counts.h"
 #include "passes/resize/resize.h"
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEEPEST_STRETCH = 400, DEEPEST_NUMBER = 12 };
+enum { DEEPEST_STRETCH = 400 };
 
 void refuse_resizing(resizer *r, const char *why) {
     r->request->refused = true;
-    ir_fail(r->into, "the batch cannot go from %lld to %lld rows: %s", (long long)r->from, (long long)r->to, why);
+    ir_fail(r->into, "%s: %s", r->complaint, why);
     abort(); /* not reached: a failure ends the pass */
+}
+
+void mark_rows(resizer *r, const ir_node *n, int flags) {
+    if (!r->marks) return;
+    if (!ir_map_get(r->marks, n)) ir_map_put(r->marks, n, ARENA_NEW(r->marks->arena, int, 1));
+    *(int *)ir_map_get(r->marks, n) |= flags;
 }
 
 ir_dims resized_shape(const resizer *r, const ir_node *n, row_digit digit) {
@@ -32,10 +38,8 @@ static ir_node *remake(resizer *r, const ir_node *n, ir_node *const *operands, r
     return ir_add(r->into, &described);
 }
 
-/* The second operand of a check or a barrier only has to be computed. */
-static int shaping_operands(const ir_node *n) {
-    return n->op == IR_CHECK || n->op == IR_BARRIER ? 1 : n->operand_count;
-}
+/* The second operand of a check only has to be computed. */
+static int shaping_operands(const ir_node *n) { return n->op == IR_CHECK ? 1 : ir_value_operands(n); }
 
 /* Makes `n` with rows on every axis that has this label. */
 static ir_node *remake_along(resize_scope *s, const ir_node *n, int label, int64_t inner) {
@@ -68,7 +72,12 @@ static ir_node *stretch_constant(resizer *r, const ir_node *n, ir_node *copy, ro
 
 static ir_node *stretch(resize_scope *s, const ir_node *n, row_digit digit) {
     resizer *r = s->r;
+    r->met_numbers |= n->op == IR_IOTA;
     if (n->op == IR_IOTA) return remake(r, n, NULL, digit);
+    if (n->op == IR_STATE && r->marks) {
+        mark_rows(r, n, HAS_ROWS);
+        return found(s, n)->node;
+    }
     if (n->op == IR_CONSTANT) return stretch_constant(r, n, found(s, n)->node, digit);
     if (n->op == IR_ARGUMENT) {
         for (int i = 0; i < s->body->argument_count; i++)
@@ -89,12 +98,19 @@ static ir_node *stretch(resize_scope *s, const ir_node *n, row_digit digit) {
 
 ir_node *with_digit(resize_scope *s, const ir_node *n, row_digit digit) {
     resized *own = found(s, n);
-    for (const resized *form = own; form; form = form->stretched)
-        if (same_digit(form->digit, digit)) return form->node;
+    for (const resized *form = own; form; form = form->stretched) {
+        if (!same_digit(form->digit, digit)) continue;
+        s->r->met_numbers |= form->numbered;
+        return form->node;
+    }
     if (own->digit.inner) refuse_resizing(s->r, "rows are combined with other rows, or with something of their number");
     if (++s->r->depth > DEEPEST_STRETCH) refuse_resizing(s->r, "a value for each row takes too many steps to make");
     resized *form = ARENA_NEW(&s->r->into->scratch, resized, 1);
+    bool met_earlier = s->r->met_numbers;
+    s->r->met_numbers = false;
     form->node = stretch(s, n, digit);
+    form->numbered = s->r->met_numbers;
+    s->r->met_numbers |= met_earlier;
     form->digit = digit;
     form->stretched = own->stretched;
     own->stretched = form;
@@ -102,97 +118,54 @@ ir_node *with_digit(resize_scope *s, const ir_node *n, row_digit digit) {
     return form->node;
 }
 
-/* How many elements are added up in each element of `n`. */
-static int64_t terms_of(const ir_node *n) {
-    int64_t terms = 1;
-    if (n->op != IR_CONTRACT && (n->op != IR_REDUCE || n->attrs[0] != IR_ADD)) return 0;
-    for (int d = 0; d < n->operands[0]->rank; d++)
-        if (axis_label(n, 0, d) >= n->rank) terms *= n->operands[0]->shape[d];
-    return terms;
-}
-
-/* The one number that a value is made from, as in `rows * classes` or `1.0 / rows`; else NaN. */
-static double number_in(const ir_node *n, int depth) {
-    if (n->op == IR_CONSTANT && n->size == 1 && !dtype_is_complex(n->dtype))
-        return scalar_cast(scalar_load(n->dtype, n->data, 0), n->dtype, KN_F64).f;
-    bool passes = n->op == IR_BROADCAST || n->op == IR_RESHAPE || n->op == IR_WEAK || n->op == IR_CAST;
-    if (!depth || (!passes && n->op != IR_MUL && n->op != IR_DIV)) return NAN;
-    double first = number_in(n->operands[0], depth - 1);
-    if (!passes && !isnan(first)) {
-        double second = number_in(n->operands[1], depth - 1);
-        first = n->op == IR_MUL ? first * second : first / second;
-    }
-    return dtype_is_integer(n->dtype) ? trunc(first) : first;
-}
-
-static bool near(double a, double b) { return fabs(a - b) <= 1e-6 * fabs(b); }
-
-/* It corrects the variance that it keeps by count / (count - 1). */
-static bool in_batch_norm(const ir_node *n) {
-    const char *op = n->origin && n->origin->op ? n->origin->op : "";
-    return strcmp(op, "batch_norm") == 0 || strcmp(op, "BatchNormalization") == 0;
-}
-
-/* Whether dividing a sum of `terms` terms by `count` averages over the rows, and perhaps over other axes too. */
-static bool counts_rows(const resizer *r, double count, int64_t terms) {
-    return count >= (double)r->from && count < 1.5 * (double)terms && near(count, round(count)) &&
-           llround(count) % r->from == 0 && terms % llround(count) == 0;
-}
-
-/* The shapes of a graph are numbers like any other by now, so counts are known by their place and their value. */
-static resized recount(resize_scope *s, const ir_node *n, resized made, int side) {
-    resizer *r = s->r;
-    double c = dtype_is_float(n->dtype) ? number_in(n->operands[1 - side], DEEPEST_NUMBER) : NAN;
-    double terms = (double)made.terms, new_terms = terms / (double)r->from * (double)r->to;
-    ir_node *x = found(s, n->operands[side])->node;
-    if (n->op == IR_DIV && !made.averaged && counts_rows(r, c, made.terms))
-        c = c / (double)r->from * (double)r->to;
-    else if (n->op == IR_DIV && !made.averaged && c == terms - 1)
-        c = new_terms - 1;
-    else if (n->op == IR_MUL && made.averaged && in_batch_norm(n) && c != 1 && near(c, terms / (terms - 1)))
-        c = new_terms / (new_terms - 1);
-    else if (n->op == IR_MUL && !made.averaged && counts_rows(r, fabs(1 / c), made.terms))
-        refuse_resizing(r, "a sum over it is multiplied by a number that may or may not be meant as 1 / rows");
-    else
-        return made;
-    if (c == 0 || isinf(c)) refuse_resizing(r, "a variance needs more than one value");
-    return (resized){.node = ir_with(n->op, x, c), .terms = made.terms, .averaged = true};
-}
-
 static resized resize_without_rows(resize_scope *s, const ir_node *n) {
     ir_node **operands = ir_nodes(s->r->into, n->operand_count);
-    resized made = {0};
-    int side = 0;
-    for (int i = 0; i < n->operand_count; i++) {
-        const resized *x = found(s, n->operands[i]);
-        operands[i] = x->node;
-        if (i >= shaping_operands(n) || !x->terms || (made.terms && x->averaged)) continue;
-        made = (resized){.terms = x->terms, .averaged = x->averaged};
-        side = i;
-    }
-    made.node = remake(s->r, n, operands, NO_ROWS);
-    if (!made.averaged && terms_of(n) && __builtin_mul_overflow(made.terms, terms_of(n), &made.terms)) made.terms = 0;
-    return made.terms && (n->op == IR_MUL || (n->op == IR_DIV && side == 0)) ? recount(s, n, made, side) : made;
+    for (int i = 0; i < n->operand_count; i++) operands[i] = found(s, n->operands[i])->node;
+    return (resized){.node = remake(s->r, n, operands, NO_ROWS)};
+}
+
+static resized resize_count(resize_scope *s, const ir_node *n) {
+    resizer *r = s->r;
+    resized made = resize_without_rows(s, n);
+    int64_t axes = n->attrs[0], old = ir_count_value(n);
+    if (axes == IR_UNKNOWN_AXES && (r->from != r->to || r->marks) && (r->from > 1 || old == 1) &&
+        (old % r->from == 0 || old % r->from == r->from - 1))
+        refuse_resizing(r, "the graph was saved in format 1, which does not say whether this number counts the rows");
+
+    row_digit digit = found(s, n->operands[0])->digit;
+    if (!digit.inner || !(axes >> digit.axis & 1)) return made;
+    if (ir_count_value(made.node) == 1 && n->origin && strcmp(n->origin->op, "batch_norm") == 0)
+        refuse_resizing(r, "statistics need more than one value in each channel");
+    mark_rows(r, n, COUNTS_ROWS);
+    made.counted = axes == 1 << digit.axis ? digit.inner : 0;
+    return made;
+}
+
+static resized resize_along(resize_scope *s, const ir_node *n, int label, int64_t inner) {
+    s->r->met_numbers = false;
+    ir_node *node = remake_along(s, n, label, inner);
+    mark_rows(s->r, n, (label < n->rank ? HAS_ROWS : COMBINES_ROWS) | (s->r->met_numbers ? NUMBERS_ROWS : 0));
+    return (resized){.node = node, .digit = label < n->rank ? (row_digit){label, inner} : NO_ROWS};
 }
 
 static resized resize_node(resize_scope *s, const ir_node *n) {
     if (ir_kind(n) == IR_CONTROL) return resize_control(s, n);
     if (n->op == IR_RESULT) return found(s, n->operands[0])->results[n->attrs[0]];
+    if (n->op == IR_COUNT) return resize_count(s, n);
+    if (n->op == IR_EXTENT && found(s, n->operands[1])->counted)
+        return resize_along(s, n, (int)n->attrs[0], found(s, n->operands[1])->counted);
+
     for (int i = 0; i < shaping_operands(n); i++) {
         const resized *x = found(s, n->operands[i]);
         if (!x->digit.inner) continue;
-        /* The derivative of a mean has its count where nothing tells it from other numbers. */
-        if (!s->body && n->origin && n->origin->backward)
-            refuse_resizing(s->r, "the graph holds derivatives; set the batch size before taking them");
         if (n->op == IR_RESHAPE) {
             row_digit digit = through_reshape(s->r, n->operands[0], x->digit, n);
+            mark_rows(s->r, n, HAS_ROWS);
             return (resized){.node = remake(s->r, n, &x->node, digit), .digit = digit};
         }
         int label = axis_label(n, i, x->digit.axis);
         if (label == TIED) refuse_resizing(s->r, "it is sliced, joined, indexed or scanned along its rows");
-        ir_node *node = remake_along(s, n, label, x->digit.inner);
-        if (label < n->rank) return (resized){.node = node, .digit = {label, x->digit.inner}};
-        return (resized){.node = node, .terms = terms_of(n)};
+        return resize_along(s, n, label, x->digit.inner);
     }
     return resize_without_rows(s, n);
 }
@@ -202,7 +175,8 @@ void resize_nodes(resize_scope *s, int count, ir_node *const *roots) {
     ir_origin *outer = r->into->origin;
     ir_list order = ir_walk(&r->into->scratch, count, roots, &s->map);
     EACH (n, order) {
-        if (n->origin && !r->origins[n->origin->id]) r->origins[n->origin->id] = ir_add_origin(r->into, *n->origin);
+        if (n->origin && !r->origins[n->origin->id])
+            r->origins[n->origin->id] = n->graph == r->into ? n->origin : ir_add_origin(r->into, *n->origin);
         r->into->origin = n->origin ? r->origins[n->origin->id] : NULL;
         put_resized(s, n, resize_node(s, n));
     }

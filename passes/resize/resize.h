@@ -1,7 +1,7 @@
 /* Giving a finished graph another batch size. */
 #pragma once
 #include "ir/graph/build.h"
-#include "ir/graph/walk.h"
+#include "passes/resize/totals.h"
 
 typedef struct resizing {
     const ir_graph *source;
@@ -13,6 +13,10 @@ typedef struct resizing {
 
 /* Fills an empty graph. A pass for ir_guarded. */
 void resize_batch(ir_graph *into, void *resizing);
+
+/* Follows the rows from the request's inputs to the roots, in `g` itself, which is its source. A state may have a part
+ * for each row. Where the rows cannot be followed, the error starts with `complaint`. */
+row_analysis follow_rows(ir_graph *g, resizing *request, ir_list roots, const char *complaint);
 
 /* ---- Shared by this folder ---- */
 
@@ -39,8 +43,8 @@ bool same_in_each_row(const ir_node *constant, row_digit digit, int64_t rows);
 typedef struct resized {
     ir_node *node;
     row_digit digit;
-    int64_t terms; /* if it has no rows but comes from a sum over them: how many terms that had, before resizing */
-    bool averaged; /* and that sum has been divided by its count */
+    int64_t counted;           /* of a count of rows along one axis: that axis's digit.inner */
+    bool numbered;             /* of a stretched form: it holds the rows' numbers */
     struct resized *results;   /* of a control op */
     struct resized *stretched; /* a list: if it has no rows, its forms for use beside values that have */
 } resized;
@@ -51,6 +55,9 @@ typedef struct resizer {
     int64_t from, to;
     ir_origin **origins; /* the copies, by the originals' ids */
     int depth;
+    const char *complaint; /* how a refusal starts */
+    bool met_numbers;      /* a value that has been stretched holds the rows' numbers */
+    ir_map *marks;         /* to fill in, if the rows are only followed; else NULL */
 } resizer;
 
 /* The graph itself, or one pass over a body. */
@@ -63,6 +70,7 @@ typedef struct resize_scope {
 } resize_scope;
 
 _Noreturn void refuse_resizing(resizer *r, const char *why);
+void mark_rows(resizer *r, const ir_node *n, int flags);
 ir_dims resized_shape(const resizer *r, const ir_node *n, row_digit digit);
 /* Resizes all that the roots depend on. */
 void resize_nodes(resize_scope *s, int count, ir_node *const *roots);

@@ -1,4 +1,5 @@
 /* Batching: each node that varies over the batch is built again with one more axis, in front. */
+#include "ir/graph/counts.h"
 #include "passes/transform/transform.h"
 
 ir_node *or_repeated(ir_node *batch, ir_node *value, int64_t size) {
@@ -41,11 +42,12 @@ static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
     if (n->rank == IR_MAX_RANK) ir_fail(n->graph, "batching %s gives too many axes", IR_TYPE(n));
     if (n->op == IR_CONTRACT) return batch_contract(n, batches);
     if (n->op == IR_GATHER && !batches[0]) return gather_shared(n, batches[1]);
-    if (n->op == IR_BARRIER) return ir_binary(IR_BARRIER, batches[0], batches[1] ? batches[1] : n->operands[1]);
     if (n->op == IR_CHECK)
         return ir_check(or_repeated(batches[0], n->operands[0], size), batches[1] ? batches[1] : n->operands[1],
                         n->name);
-    for (int i = 0; i < n->operand_count; i++) batches[i] = or_repeated(batches[i], n->operands[i], size);
+    for (int i = 0; i < n->operand_count; i++)
+        if (!batches[i])
+            batches[i] = i < ir_value_operands(n) ? or_repeated(NULL, n->operands[i], size) : n->operands[i];
     int64_t attrs[2 * IR_MAX_RANK + 2];
     ir_dims shape = ir_dims_insert(ir_dims_of(n), 0, size);
     ir_node described = *n;
@@ -57,8 +59,9 @@ static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
     return ir_add(n->graph, &described);
 }
 
-/* A node that does not vary may still have an operand that does: a control op whose other results vary, or what a
- * barrier waits for. It is built again too, in its own shape, so `images` has an entry for all that read the inputs. */
+/* A node that does not vary may still have an operand that does: a control op whose other results vary, what a
+ * barrier waits for, or what is counted. It is built again too, in its own shape, so `images` has an entry for all that
+ * read the inputs. */
 static void *image_of(const dependence *d, const ir_map *images, ir_node *n, int64_t size) {
     if (n->op == IR_RESULT && varies(d, n->operands[0])) /* a control op's image is the array of its results' */
         return ((ir_node **)ir_map_get(images, n->operands[0]))[n->attrs[0]];
@@ -74,6 +77,7 @@ static void *image_of(const dependence *d, const ir_map *images, ir_node *n, int
     ir_node described = *n;
     described.operands = shared;
     n->graph->origin = n->origin;
+    if (n->op == IR_COUNT && varies(d, n->operands[0])) return ir_count(shared[0], (unsigned)n->attrs[0] << 1, KN_I64);
     if (!varies(d, n)) return ir_add(n->graph, &described);
     if (ir_kind(n) == IR_CONTROL) return (void *)batch_control(&described, ir_map_get(&d->marks, n), size, batches);
     return batch_node(&described, size, batches);

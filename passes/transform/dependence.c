@@ -39,7 +39,7 @@ dependence find_dependence(ir_graph *g, bool for_derivative, int source_count, i
         if (sources[i]) ir_map_put(&d.marks, sources[i], g);
     EACH (n, d.nodes) {
         bool reached = false;
-        for (int i = 0; i < (n->op == IR_BARRIER ? 1 : n->operand_count); i++) reached |= varies(&d, n->operands[i]);
+        for (int i = 0; i < ir_value_operands(n); i++) reached |= varies(&d, n->operands[i]);
         if (!reached) continue;
         if (ir_kind(n) == IR_CONTROL) {
             ir_map_put(&d.marks, n, mark_control(&d, for_derivative, n));

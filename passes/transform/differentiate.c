@@ -10,7 +10,7 @@ static bool is_nonlinear_reduction(const ir_node *n) { return n->op == IR_REDUCE
 
 /* Operands that steer an op, such as indices, rather than flow through it. */
 static bool steers(const ir_node *n, int operand) {
-    return !dtype_is_inexact(n->operands[operand]->dtype) || (n->op == IR_BARRIER && operand == 1);
+    return !dtype_is_inexact(n->operands[operand]->dtype) || operand >= ir_value_operands(n);
 }
 
 static ir_node *tangent_of(ir_node *n, ir_node **tangents) {

@@ -85,7 +85,7 @@ static void no_sized_struct_ends_in_padding(void **state) {
     ENDS_WITH(kn_progress, loss);
     ENDS_WITH(kn_runner_options, partial_weights);
     ENDS_WITH(kn_scan_options, steps);
-    ENDS_WITH(kn_split_options, loss);
+    ENDS_WITH(kn_split_options, inputs);
     ENDS_WITH(kn_vmap_options, samples);
     ENDS_WITH(kn_while_options, bound);
     // NOLINTEND(bugprone-sizeof-expression)

@@ -65,7 +65,28 @@ static void own_reductions(kn_graph *g, int64_t rows) {
     kn_output("sum", kn_sum(y));
     kn_output("variance", kn_variance(y, true));
     kn_output("largest", kn_max(y));
-    kn_output("loss", kn_div(kn_neg(kn_sum(kn_sum_over(kn_square(y), KN_AXES(0), false))), kn_integer(g, rows)));
+    kn_output("where", kn_argmax_over(y, KN_AXES(0), false));
+    kn_output("loss",
+              kn_div(kn_neg(kn_sum(kn_sum_over(kn_square(y), KN_AXES(0), false))), kn_count_over(y, KN_AXES(0))));
+}
+
+/* The constants equal the counts of a batch of 4, and have to stay. */
+static void numbers_and_counts(kn_graph *g, int64_t rows) {
+    kn_value x = kn_input(g, "x", KN_F64, KN_SHAPE(rows, 4)), y = kn_linear(x, "layer", 4), count = kn_count(y);
+    kn_output("over_4", kn_div(kn_sum(y), kn_scalar(g, 4)));
+    kn_output("over_15", kn_div(kn_sum(y), kn_scalar(g, 15)));
+    kn_output("quarter", kn_affine(kn_sum(y), 0.25, 0));
+    kn_output("divided_first", kn_sum(kn_div(y, count)));
+    kn_output("over_columns", kn_div(kn_sum(y), kn_count_over(y, KN_AXES(1))));
+    kn_output("weighed", kn_div(kn_sum(y), kn_sum(kn_abs(x))));
+    kn_output("count", kn_cast(count, KN_I64));
+    kn_output("loss", kn_mean(kn_square(y)));
+}
+
+static void with_gradients(kn_graph *g, int64_t rows) {
+    kn_value x = kn_input(g, "x", KN_F64, KN_SHAPE(rows, 4)), y = kn_tanh(kn_linear(x, "layer", 4));
+    kn_output("guarded", kn_div(kn_sum(y), kn_add(kn_count(y), kn_scalar(g, 0.001))));
+    kn_output("loss", kn_sum(kn_square(kn_grad(kn_variance(y, true), x))));
 }
 
 static tensors train(kn_graph *g, setting how) {
@@ -102,7 +123,8 @@ static void expect_like_rebuilt(builder build, int64_t from, int64_t to, setting
 
 static void trains_like_a_rebuilt_graph(void **state) {
     (void)state;
-    const builder models[] = {square_mlp, with_dropout, convolutional, transformer, recurrent, own_reductions};
+    const builder models[] = {square_mlp, with_dropout,   convolutional,      transformer,
+                              recurrent,  own_reductions, numbers_and_counts, with_gradients};
     const int64_t sizes[][2] = {{4, 1}, {4, 4}, {4, 7}, {2, 3}};
     for (size_t m = 0; m < sizeof models / sizeof *models; m++) {
         for (size_t s = 0; s < sizeof sizes / sizeof *sizes; s++)
@@ -113,7 +135,7 @@ static void trains_like_a_rebuilt_graph(void **state) {
 
 static void one_row_is_repeated(void **state) {
     (void)state;
-    const builder models[] = {square_mlp, transformer, recurrent};
+    const builder models[] = {square_mlp, transformer, recurrent, numbers_and_counts};
     for (size_t m = 0; m < sizeof models / sizeof *models; m++) expect_like_rebuilt(models[m], 1, 5, REFERENCE);
 }
 
@@ -134,7 +156,10 @@ static void repeated_rows_draw_their_own_numbers(void **state) {
 static kn_value rows_of(kn_graph *g, int64_t rows) { return kn_input(g, "x", KN_F32, KN_SHAPE(rows, 4)); }
 static void slices(kn_graph *g, int64_t rows) { kn_output("y", kn_narrow(rows_of(g, rows), 0, 0, 2)); }
 static void splits(kn_graph *g, int64_t rows) { kn_output("y", kn_reshape(rows_of(g, rows), KN_SHAPE(2, -1))); }
-static void scales(kn_graph *g, int64_t rows) { kn_output("y", kn_affine(kn_sum(rows_of(g, rows)), 0.25, 0)); }
+static void spreads(kn_graph *g, int64_t rows) { kn_output("y", kn_variance(rows_of(g, rows), false)); }
+static void squeezes(kn_graph *g, int64_t rows) {
+    kn_output("y", kn_reshape(kn_linear(rows_of(g, rows), "l", 1), KN_SCALAR));
+}
 
 static void pairs(kn_graph *g, int64_t rows) {
     kn_value x = rows_of(g, rows);
@@ -147,11 +172,6 @@ static void keeps_state(kn_graph *g, int64_t rows) {
 
 static void weighs_rows(kn_graph *g, int64_t rows) {
     kn_output("y", kn_mul(rows_of(g, rows), kn_constant(g, KN_F32, KN_SHAPE(4, 1), (float[]){1, 1, 1, 2})));
-}
-
-static void differentiated(kn_graph *g, int64_t rows) {
-    square_mlp(g, rows);
-    kn_sgd(kn_graph_find(g, KN_OUTPUTS, "loss"), kn_scalar(g, 0.1), NULL);
 }
 
 static void normalises(kn_graph *g, int64_t rows) {
@@ -168,11 +188,11 @@ static void refuses_a_graph_that_is_tied_to_its_size(void **state) {
     } cases[] = {
         {slices, 4, 3, "sliced"},
         {splits, 4, 6, "a reshape splits it"},
-        {scales, 4, 3, "1 / rows"},
+        {spreads, 1, 3, "depends on the other rows"},
+        {squeezes, 1, 3, "neither a sum nor a mean"},
         {pairs, 4, 3, "combined with other rows"},
         {keeps_state, 4, 3, "the state \"memory\""},
         {weighs_rows, 4, 3, "a constant differs"},
-        {differentiated, 4, 3, "holds derivatives"},
         {normalises, 4, 1, "more than one value"},
         {convolutional, 1, 3, "each row would assign"},
     };

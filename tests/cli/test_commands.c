@@ -136,7 +136,7 @@ static void grad_adds_outputs_or_updates(void **state) {
     shell(0, "kiln grad m.kiln --of loss --optimizer adamw --wrt layer.w -o s.kiln && kiln show s.kiln --parameters");
     expect_text(printed, "adamw.layer.w.mean");
     assert_null(strstr(printed, "adamw.layer.b"));
-    expect_complaint(1, "kiln show s.kiln --dim batch=3", "holds derivatives");
+    shell(0, "kiln show s.kiln --dim batch=3");
     expect_complaint(1, "kiln grad s.kiln --of loss --optimizer sgd -o t.kiln", "has an optimizer already");
 }
 

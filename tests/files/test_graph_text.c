@@ -99,7 +99,7 @@ static void errors_give_line_and_column(void **unused) {
         expect_error(parsed(cases[i][0]), KN_ERROR_FORMAT, cases[i][1]);
         assert_ptr_equal(strstr(why.message, cases[i][1]), why.message);
     }
-    expect_error(parsed("kiln 2\n"), KN_ERROR_UNSUPPORTED, "1:6: the format's version is 2");
+    expect_error(parsed("kiln 3\n"), KN_ERROR_UNSUPPORTED, "1:6: the format's version is 3");
     expect_error(parsed("kiln 1\ntensors \"t\""), KN_ERROR_INVALID, "needs kn_graph_load");
     put_file("bad.kiln", "kiln 1\n?", 8);
     expect_error(kn_graph_load("bad.kiln", &why), KN_ERROR_FORMAT, "bad.kiln:2:1: ");

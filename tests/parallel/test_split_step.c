@@ -11,6 +11,18 @@ typedef enum reduction {
     SUM_OF_COLUMN_MEANS,
     SUM_OF_ROW_MEANS,
     SUM_OF_ONE_COLUMN,
+    HALF_SUM,
+    TWO_SUMS,
+    SUM_OF_HALVES,
+    SUM_OVER_CONSTANT,
+    TIMES_RECIPROCAL,
+    MEAN_TIMES_COUNT,
+    MEAN_AND_PENALTY,
+    MEANS_IN_A_LOOP,
+    OVER_SUM_OF_ONES,
+    RATIO_OF_MEANS,
+    ALL_OVER_SOME,
+    RATIO_AND_PENALTY,
     OF_SOME_ROWS,
     OF_AT_LEAST_ONE
 } reduction;
@@ -23,19 +35,51 @@ typedef struct recipe {
     reduction reduction;
 } recipe;
 
+static void add_mean(const kn_value *in, kn_value *out, void *context) {
+    (void)context;
+    out[0] = kn_add(in[0], kn_mean(in[1]));
+}
+
+static kn_value means_of_columns(kn_value matrix) {
+    kn_graph *g = kn_graph_of(matrix);
+    kn_value total = kn_zeros(g, kn_dtype_of(matrix), KN_SCALAR), columns = kn_transpose(matrix, 0, 1), result;
+    kn_scan_options options = KN_SCAN_DEFAULTS;
+    options.carry_count = options.sequence_count = 1;
+    options.carries = &total;
+    options.sequences = &columns;
+    kn_scan(g, add_mean, NULL, &options, &result);
+    return result;
+}
+
 /* The rows that count are those whose first number is above 0.2; on some steps the smaller rank has none. */
 static kn_value reduced(reduction how, kn_value losses, kn_value x) {
     kn_graph *g = kn_graph_of(x);
-    if (how == MEAN) return kn_mean(losses);
-    if (how == SUM) return kn_sum(losses);
-    if (how == DIVIDED_FIRST) return kn_sum(kn_div(losses, kn_integer(g, kn_dim(x, 0))));
+    kn_value rows = kn_count_over(x, KN_AXES(0)), half = kn_scalar(g, 0.5);
     kn_value column = kn_unsqueeze(losses, 1), matrix = kn_mul(column, kn_abs(x));
-    if (how == SUM_OF_COLUMN_MEANS) return kn_sum(kn_mean_over(matrix, KN_AXES(0), false));
-    if (how == SUM_OF_ROW_MEANS) return kn_sum(kn_mean_over(matrix, KN_AXES(1), true));
-    if (how == SUM_OF_ONE_COLUMN) return kn_sum(kn_mean_over(column, KN_AXES(1), false));
     kn_value counts = kn_cast(kn_gt(kn_squeeze(kn_narrow(x, 1, 0, 1), 1), kn_scalar(g, 0.2)), kn_dtype_of(x));
-    kn_value count = how == OF_SOME_ROWS ? kn_sum(counts) : kn_maximum(kn_sum(counts), kn_scalar(g, 1));
-    return kn_div(kn_sum(kn_mul(losses, counts)), count);
+    kn_value some = kn_mul(losses, counts), penalty = kn_sum(kn_square(kn_graph_find(g, KN_PARAMETERS, "head.weight")));
+    switch (how) {
+    case MEAN: return kn_mean(losses);
+    case SUM: return kn_sum(losses);
+    case DIVIDED_FIRST: return kn_sum(kn_div(losses, rows));
+    case SUM_OF_COLUMN_MEANS: return kn_sum(kn_mean_over(matrix, KN_AXES(0), false));
+    case SUM_OF_ROW_MEANS: return kn_sum(kn_mean_over(matrix, KN_AXES(1), true));
+    case SUM_OF_ONE_COLUMN: return kn_sum(kn_mean_over(column, KN_AXES(1), false));
+    case HALF_SUM: return kn_mul(half, kn_sum(losses));
+    case TWO_SUMS: return kn_add(kn_sum(losses), kn_sum(some));
+    case SUM_OF_HALVES: return kn_sum(kn_div(losses, kn_scalar(g, 2)));
+    case SUM_OVER_CONSTANT: return kn_div(kn_sum(losses), kn_scalar(g, 5));
+    case TIMES_RECIPROCAL: return kn_sum(kn_mul(losses, kn_div(kn_scalar(g, 1), rows)));
+    case MEAN_TIMES_COUNT: return kn_mul(kn_add(kn_mean(losses), kn_mul(penalty, kn_scalar(g, 0.1))), rows);
+    case MEAN_AND_PENALTY: return kn_add(kn_mean(losses), penalty);
+    case MEANS_IN_A_LOOP: return means_of_columns(matrix);
+    case OVER_SUM_OF_ONES: return kn_div(kn_sum(losses), kn_sum(kn_add(counts, kn_sub(kn_scalar(g, 1), counts))));
+    case RATIO_OF_MEANS: return kn_div(kn_mean(some), kn_mean(counts));
+    case ALL_OVER_SOME: return kn_div(kn_sum(losses), kn_sum(counts));
+    case RATIO_AND_PENALTY: return kn_add(kn_div(kn_sum(some), kn_sum(counts)), penalty);
+    case OF_SOME_ROWS: return kn_div(kn_sum(some), kn_sum(counts));
+    default: return kn_div(kn_sum(some), kn_maximum(kn_sum(counts), kn_scalar(g, 1)));
+    }
 }
 
 /* Its rate is an input times a schedule that follows a counter. */
@@ -74,8 +118,11 @@ static kn_runner *rank_for(const recipe *r, int64_t rows, kn_mode mode, kn_tenso
     char *text = kn_graph_text(built, NULL);
     assert_non_null(text);
     kn_graph *step = kn_graph_parse(text, strlen(text), NULL);
-    kn_split_options options = {sizeof options, (double)rows, "loss"};
-    kn_graph *halves[] = {kn_step_gradients(step, &options, NULL), kn_step_update(step, NULL)};
+    kn_split_options options = KN_SPLIT_DEFAULTS;
+    kn_error error = {0};
+    options.weight = (double)rows;
+    kn_graph *halves[] = {kn_step_gradients(step, &options, &error), kn_step_update(step, &error)};
+    if (error.status) fail_msg("reduction %d of %d rows: %s", r->reduction, (int)rows, error.message);
     kn_value flat = kn_graph_find(halves[0], KN_OUTPUTS, "gradients");
     assert_in_range(kn_dim(flat, 0), 1, MOST_NUMBERS);
     assert_int_equal(kn_dtype_of(flat), r->dtype);
@@ -118,7 +165,7 @@ static void expect_ranks_match_one(const recipe *r, kn_mode mode, int64_t first_
             assert_true(kn_run_entry(ranks[i], 1, (const void *[]){flat[0], &rate}, (void *[]){&loss}, NULL));
         assert_true(fabsf(loss - whole_loss) <= 1e-6F * fmaxf(1, whole_loss));
     }
-    double tolerance = r->dtype == KN_F64 ? 1e-13 : 2e-6;
+    double tolerance = r->dtype == KN_F32 ? 2e-6 : r->reduction == RATIO_AND_PENALTY ? 1e-11 : 1e-13;
     expect_close(kn_runner_weights(whole), kn_runner_weights(ranks[0]), tolerance);
     expect_close(kn_runner_state(whole), kn_runner_state(ranks[0]), tolerance);
     expect_close(kn_runner_weights(ranks[0]), kn_runner_weights(ranks[1]), 0);
@@ -142,19 +189,74 @@ static void the_loss_says_how_ranks_combine(void **state) {
             expect_ranks_match_one(&(recipe){kn_sgd, KN_F64, 0, 1, false, how}, KN_FUSED, share);
 }
 
-static void a_rank_keeps_its_own_statistics(void **state) {
+static void running_statistics_are_averaged_by_rows(void **state) {
     (void)state;
-    kn_graph *g = kn_graph_new();
-    kn_set_training(g, true);
-    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2, 1));
-    kn_sgd(kn_output("loss", kn_sum(kn_dropout(kn_batch_norm(x, "norm", 1e-5, 0.5), 0.5))), kn_scalar(g, 1), NULL);
-    kn_runner *rank = runner_of(2, (kn_graph *[]){kn_step_gradients(g, NULL, NULL), kn_step_update(g, NULL)}, KN_FUSED);
-    float loss, flat[3];
-    assert_true(kn_run(rank, (const void *[]){(float[]){2, 6}}, (void *[]){&loss, flat}, NULL));
-    assert_true(get_number(kn_weights_find(kn_runner_weights(rank), "norm.running_mean"), 0) == 2 && flat[2] == 1);
-    assert_true(get_number(kn_weights_find(kn_runner_weights(rank), "norm.bias"), 0) == 0);
-    kn_runner_free(rank);
-    kn_graph_free(g);
+    enum { NUMBERS_SENT = 6 }; /* two gradients, two statistics, and a weight for each pair */
+    float rows[] = {2, 6, 9, 10, 11}, loss, flat[2][NUMBERS_SENT];
+    kn_runner *ranks[2];
+    for (int i = 0; i < 2; i++) {
+        kn_graph *g = kn_graph_new();
+        kn_set_training(g, true);
+        kn_value y = kn_batch_norm(kn_input(g, "x", KN_F32, KN_SHAPE(2 + i, 1)), "norm", 1e-5, 0.5);
+        kn_sgd(kn_output("loss", kn_sum(kn_dropout(y, 0.5))), kn_scalar(g, 1), NULL);
+        kn_split_options options = KN_SPLIT_DEFAULTS;
+        options.weight = 2 + i;
+        kn_graph *first = kn_step_gradients(g, &options, NULL);
+        assert_int_equal(kn_dim(kn_graph_find(first, KN_OUTPUTS, "gradients"), 0), NUMBERS_SENT);
+        ranks[i] = runner_of(2, (kn_graph *[]){first, kn_step_update(g, NULL)}, KN_FUSED);
+        assert_true(kn_run(ranks[i], (const void *[]){rows + 2 * i}, (void *[]){&loss, flat[i]}, NULL));
+        kn_graph_free(g);
+    }
+    for (int at = 0; at < NUMBERS_SENT; at++) flat[0][at] += flat[1][at];
+    for (int i = 0; i < 2; i++) {
+        assert_true(kn_run_entry(ranks[i], 1, (const void *[]){flat[0]}, NULL, NULL));
+        double mean = get_number(kn_weights_find(kn_runner_weights(ranks[i]), "norm.running_mean"), 0);
+        assert_true(fabs(mean - 0.5 * 38 / 5) < 1e-6);
+        kn_runner_free(ranks[i]);
+    }
+}
+
+static kn_value inseparable_loss(int which, kn_value x, kn_value w) {
+    kn_graph *g = kn_graph_of(x);
+    kn_value y = kn_mul(x, w), count = kn_count(y), one = kn_scalar(g, 1);
+    switch (which) {
+    case 0: return kn_variance(y, false);
+    case 1: return kn_sqrt(kn_mean(kn_square(y)));
+    case 2: return kn_add(kn_sum(y), kn_mean(y));
+    case 3: return kn_add(kn_sum(y), kn_sum(kn_square(w)));
+    case 4: return kn_max(y);
+    case 5: return kn_div(kn_sum(y), kn_add(count, one));
+    case 6: return kn_div(kn_sum(y), kn_add(kn_sum(x), one));
+    case 7: return kn_div(kn_sum(x), kn_sum(y));
+    case 8: return kn_div(kn_mean(y), count);
+    case 9: return kn_mean(kn_mul(x, kn_softmax(y, 0)));
+    case 10: return kn_mean(kn_matmul(y, kn_transpose(y, 0, 1)));
+    default: return kn_mean(kn_mul(y, kn_unsqueeze(kn_arange(g, KN_F32, 0, 4, 1), 1)));
+    }
+}
+
+static void a_loss_that_no_weights_make_exact_is_refused(void **state) {
+    (void)state;
+    static const char *const complaints[] = {
+        "depends on the other rows",      "not linear",           "grow differently",         "grow differently",
+        "other than by adding",           "grow differently",     "grow differently",         "not linear",
+        "neither as a sum nor as a mean", "other than by adding", "combined with other rows", "place in the batch"};
+    for (int i = 0; i < 12; i++) {
+        kn_error error = {0};
+        kn_graph *g = kn_graph_new();
+        kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(4, 4)), w = kn_parameter("w", kn_ones(g, KN_F32, KN_SHAPE(4)));
+        kn_sgd(inseparable_loss(i, x, w), kn_scalar(g, 1), NULL);
+        assert_null(kn_step_gradients(g, NULL, &error));
+        if (!strstr(error.message, complaints[i])) fail_msg("loss %d: %s", i, error.message);
+        assert_int_equal(error.status, KN_ERROR_UNSUPPORTED);
+
+        kn_split_options stated = KN_SPLIT_DEFAULTS;
+        stated.combine = KN_RANKS_AVERAGED;
+        kn_graph *half = kn_step_gradients(g, &stated, NULL);
+        assert_non_null(half);
+        kn_graph_free(half);
+        kn_graph_free(g);
+    }
 }
 
 static int scale_by(const void *const *inputs, void *const *outputs, void *factor) {
@@ -213,9 +315,9 @@ static void steps_that_would_drift_apart_are_refused(void **state) {
     }
     kn_error error = {0};
     kn_graph *g = step_for(&(recipe){kn_sgd, KN_F32, 0, 1, false, MEAN}, 1);
-    assert_null(kn_step_gradients(g, &(kn_split_options){sizeof(kn_split_options), 0, NULL}, &error));
+    assert_null(kn_step_gradients(g, &(kn_split_options){sizeof(kn_split_options), .weight = 0}, &error));
     assert_non_null(strstr(error.message, "weight must be positive"));
-    assert_null(kn_step_gradients(g, &(kn_split_options){sizeof(kn_split_options), 1, "lost"}, &error));
+    assert_null(kn_step_gradients(g, &(kn_split_options){sizeof(kn_split_options), 1, .loss = "lost"}, &error));
     assert_non_null(strstr(error.message, "no output \"lost\""));
     kn_mean_across_ranks(kn_integer(g, 1), "count");
     expect_refusal(g, "is not floating");
@@ -230,7 +332,8 @@ static void an_unsplit_mean_is_its_value(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(ranks_with_unequal_rows_match_the_whole_batch),
                                        cmocka_unit_test(the_loss_says_how_ranks_combine),
-                                       cmocka_unit_test(a_rank_keeps_its_own_statistics),
+                                       cmocka_unit_test(running_statistics_are_averaged_by_rows),
+                                       cmocka_unit_test(a_loss_that_no_weights_make_exact_is_refused),
                                        cmocka_unit_test(the_halves_keep_extern_functions),
                                        cmocka_unit_test(steps_that_would_drift_apart_are_refused),
                                        cmocka_unit_test(an_unsplit_mean_is_its_value)};

@@ -44,6 +44,8 @@ bool kn_block_save(const void *, const kn_slot *, const char *, kn_error *);
 
 /* batch.h */
 kn_graph *kn_graph_with_batch(const kn_graph *, int64_t, int, const char *const *, kn_error *);
+kn_value kn_count(kn_value);
+kn_value kn_count_over(kn_value, kn_shape);
 
 /* binding.h */
 kn_binding *kn_binding_new(kn_runner *, const char *, kn_error *);

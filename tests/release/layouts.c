@@ -54,6 +54,12 @@ GROWING(kn_split_options, 24);
 FIELD(kn_split_options, size, 0, 8);
 FIELD(kn_split_options, weight, 8, 8);
 FIELD(kn_split_options, loss, 16, 8);
+FIELD(kn_split_options, combine, 24, 4);
+FIELD(kn_split_options, input_count, 28, 4);
+FIELD(kn_split_options, inputs, 32, 8);
+VALUE(KN_RANKS_EXACT, 0);
+VALUE(KN_RANKS_AVERAGED, 1);
+VALUE(KN_RANKS_ADDED, 2);
 
 FIXED(kn_kernel_profile, 40);
 FIELD(kn_kernel_profile, ops, 0, 8);

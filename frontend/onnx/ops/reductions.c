@@ -1,5 +1,6 @@
 /* Reductions, running reductions and losses. */
 #include "frontend/onnx/ops/op.h"
+#include "ir/graph/counts.h"
 #include <math.h>
 
 enum { L1 = IR_OP_COUNT, L2, LOG_SUM, LOG_SUM_EXP, MEAN, SUM_SQUARE }; /* the others go by their primitive */
@@ -7,16 +8,17 @@ enum { L1 = IR_OP_COUNT, L2, LOG_SUM, LOG_SUM_EXP, MEAN, SUM_SQUARE }; /* the ot
 static ir_node *reduce_as(int kind, ir_node *x, unsigned axes) {
     ir_node *real = dtype_is_float(x->dtype) ? x : ir_cast(x, KN_F64);
     switch (kind) {
-    case L1: return ir_reduce(IR_ADD, kn_abs(x), axes);
+    case L1: return ir_reduce_as_given(IR_ADD, kn_abs(x), axes);
     case L2: {
-        ir_node *squares = ir_reduce(IR_ADD, kn_square(real), axes); /* the select gives a norm of 0 a gradient of 0 */
+        ir_node *squares =
+            ir_reduce_as_given(IR_ADD, kn_square(real), axes); /* the select gives a norm of 0 a gradient of 0 */
         return ir_select(ir_with(IR_EQ, squares, 0), ir_like(squares, 0), kn_sqrt(squares));
     }
-    case LOG_SUM: return kn_log(ir_reduce(IR_ADD, real, axes));
+    case LOG_SUM: return kn_log(ir_reduce_as_given(IR_ADD, real, axes));
     case LOG_SUM_EXP: return log_sum_exp(real, axes);
     case MEAN: return mean_of(real, axes);
-    case SUM_SQUARE: return ir_reduce(IR_ADD, kn_square(x), axes);
-    default: return ir_reduce((ir_op)kind, x, axes);
+    case SUM_SQUARE: return ir_reduce_as_given(IR_ADD, kn_square(x), axes);
+    default: return ir_reduce_as_given((ir_op)kind, x, axes);
     }
 }
 
@@ -90,7 +92,8 @@ static ir_node *loss(onnx_op *o) {
     ir_node *weight = o->in[2] ? kn_gather(o->in[2], labels, 0) : ir_like(each, 1), *zero = ir_like(each, 0);
     each = ir_select(counted, ir_binary(IR_MUL, each, weight), zero);
     if (same(reduction, "none")) return each;
-    return same(reduction, "sum") ? kn_sum(each) : kn_div(kn_sum(each), kn_sum(ir_select(counted, weight, zero)));
+    if (same(reduction, "sum")) return kn_sum(each);
+    return ignore || o->in[2] ? kn_div(kn_sum(each), kn_sum(ir_select(counted, weight, zero))) : kn_mean(each);
 }
 
 #define REDUCING "axes keepdims? noop_with_empty_axes?"

@@ -1,5 +1,5 @@
 /* Ops that move elements in a way that is known at import. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
 
 static ir_node *identity(onnx_op *o) { return o->in[0]; }
 
@@ -53,7 +53,8 @@ static ir_node *transpose(onnx_op *o) {
 static ir_node *expand(onnx_op *o) {
     ir_dims wanted = dims_of_list(o, integers_of(o, o->in[1]));
     broadcast_dims(ir_dims_of(o->in[0]), wanted, &wanted);
-    return ir_broadcast(o->in[0], wanted);
+    ir_node *stretched = ir_broadcast(o->in[0], wanted);
+    return stretched == o->in[0] ? stretched : sized_by(o, stretched, o->in[1]);
 }
 
 static ir_node *tile(onnx_op *o) {
@@ -209,10 +210,14 @@ static ir_node *shape_of(onnx_op *o) {
     int rank = o->in[0]->rank;
     int64_t ends[] = {int_attribute(o, "start", 0), int_attribute(o, "end", rank)};
     for (int i = 0; i < 2; i++) ends[i] = max64(0, min64(ends[i] < 0 ? ends[i] + rank : ends[i], rank));
-    return index_list(o, max64(0, ends[1] - ends[0]), o->in[0]->shape + ends[0]);
+    if (ends[1] <= ends[0]) return index_list(o, 0, NULL);
+
+    ir_node *sizes[IR_MAX_RANK];
+    for (int64_t d = ends[0]; d < ends[1]; d++) sizes[d] = ir_unsqueeze(count_along(o, o->in[0], 1U << d), 0);
+    return ir_concat((int)(ends[1] - ends[0]), sizes + ends[0], 0);
 }
 
-static ir_node *size_of(onnx_op *o) { return ir_constant(o->g, KN_I64, IR_NO_DIMS, &o->in[0]->size); }
+static ir_node *size_of(onnx_op *o) { return count_along(o, o->in[0], all_axes(o->in[0])); }
 
 const onnx_rule onnx_shape_rules[] = {
     {"CenterCropPad", 18, "XS", AS_GIVEN, center_crop_pad, 0, "axes"},
