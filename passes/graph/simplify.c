@@ -61,16 +61,11 @@ static ir_node *shrink_elementwise(ir_node *n) {
     return stretch(simplify(ir_with_operands(n, operands)), ir_dims_of(n));
 }
 
-/* A reciprocal may replace a divisor that is a power of two, where it is exact, or a row's sum or deviation. */
-static bool worth_a_reciprocal(const ir_node *divisor) {
+/* Only that of a power of two is exact. Any other would turn 41 / 41 into 0.99999994. */
+static bool has_exact_reciprocal(const ir_node *divisor) {
     scalar value;
     int exponent;
-    if (ir_is_splat(divisor, &value))
-        return fabs(frexp(value.f, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
-    if (divisor->op != IR_BROADCAST) return false;
-    do divisor = divisor->operands[0];
-    while (divisor->op == IR_RESHAPE);
-    return divisor->op == IR_SQRT || (divisor->op == IR_REDUCE && divisor->attrs[0] == IR_ADD);
+    return ir_is_splat(divisor, &value) && fabs(frexp(value.f, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
 }
 
 static bool widens_exactly(kn_dtype from, kn_dtype to) {
@@ -94,7 +89,7 @@ static ir_node *algebra(ir_node *n) {
         if (!ir_is_splat(a, &value)) return NULL;
         return value.f == 0 ? filled(n, (scalar){.f = 0}) : binary(IR_MUL, b, a);
     case IR_DIV:
-        if (!is_float || ir_is_value(a, 1) || !worth_a_reciprocal(b)) return ir_is_value(b, 1) ? a : NULL;
+        if (!is_float || ir_is_value(a, 1) || !has_exact_reciprocal(b)) return ir_is_value(b, 1) ? a : NULL;
         return binary(IR_MUL, a, binary(IR_DIV, filled(n, (scalar){.f = 1}), b));
     case IR_POW:
         if (ir_is_value(b, 3)) return binary(IR_MUL, binary(IR_MUL, a, a), a);

@@ -1,0 +1,49 @@
+/* Results that are exact as the graph is written stay so when it is optimised. */
+#include "tests/support/expect.h"
+
+enum { WIDTH = 64 };
+
+/* Rows that are 0 but for their first element, over their sums. */
+static kn_value first_shares(int count, const double *firsts) {
+    kn_value x = kn_pad(kn_unsqueeze(given_f32(kn_graph_new(), count, firsts), 1), 1, 0, WIDTH - 1, 0);
+    return kn_max_over(kn_div(x, kn_sum_over(x, KN_AXES(1), true)), KN_AXES(1), false);
+}
+
+static void a_number_over_itself_is_one(void **state) {
+    (void)state;
+    expect_values(first_shares(NUMBERS(41, 47, 55, 1e-39, 3e38)), 0, NUMBERS(1, 1, 1, 1, 1));
+
+    kn_value x = kn_pad(kn_unsqueeze(given_f32(kn_graph_new(), NUMBERS(41, 47, 55)), 1), 1, 0, WIDTH - 1, 0);
+    kn_value unit = kn_div(x, kn_sqrt(kn_sum_over(kn_square(x), KN_AXES(1), true)));
+    expect_values(kn_max_over(unit, KN_AXES(1), false), 0, NUMBERS(1, 1, 1));
+}
+
+static void equal_products_cancel(void **state) {
+    (void)state;
+    for (int spelling = 0; spelling < 5; spelling++) {
+        kn_graph *g = kn_graph_new();
+        kn_value a = given_f32(g, NUMBERS(1.1, 1.3, 1.7)), b = given_f32(g, NUMBERS(1.1, 1.3, 1.7));
+        kn_value square = kn_mul(a, a), other = kn_mul(b, b), pairs = kn_stack(2, (kn_value[]){other, other}, 1);
+        kn_value differences[] = {kn_sub(square, other), kn_add(square, kn_neg(other)),
+                                  kn_add(square, kn_mul(kn_neg(b), b)),
+                                  kn_sub(kn_mean_over(pairs, KN_AXES(1), false), square),
+                                  kn_imag(kn_mul(kn_complex(a, square), kn_complex(b, kn_neg(other))))};
+        expect_values(kn_abs(differences[spelling]), 0, NUMBERS(0, 0, 0));
+    }
+}
+
+static void a_scatter_of_many_terms_keeps_its_digits(void **state) {
+    (void)state;
+    enum { TERMS = 1000000 };
+    kn_graph *g = kn_graph_new();
+    kn_value table = given_f32(g, NUMBERS(0, 0)), weight = given_f32(g, NUMBERS(0.1));
+    kn_value picked = kn_gather(table, kn_ones(g, KN_I32, KN_SHAPE(TERMS)), 0);
+    expect_values(kn_grad(kn_sum(kn_mul(picked, weight)), table), 1e-7, NUMBERS(0, TERMS * (double)0.1F));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_number_over_itself_is_one),
+                                       cmocka_unit_test(equal_products_cancel),
+                                       cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
