@@ -1,5 +1,6 @@
 /* Constant tensors. */
 #include "frontend/ops/call.h"
+#include "ir/graph/counts.h"
 #include <math.h>
 
 static kn_value filled(const char *name, kn_graph *g, kn_dtype dtype, kn_shape shape, double value) {
@@ -15,7 +16,7 @@ kn_value kn_ones(kn_graph *g, kn_dtype dtype, kn_shape shape) { return filled("o
 
 static kn_value filled_like(const char *name, kn_value x, double value) {
     if (!BEGIN(name, x)) return refused(x);
-    return end_op(ir_like(carried(x), value));
+    return end_op(ir_shaped_like(ir_like(carried(x), value), x));
 }
 
 kn_value kn_full_like(kn_value x, double value) { return filled_like("full_like", x, value); }

@@ -25,7 +25,7 @@ ir_node *ir_extent(ir_node *value, int axis, ir_node *count) {
 
 ir_node *ir_shaped_like(ir_node *value, ir_node *x) {
     for (int d = 0; d < x->rank; d++)
-        if (x->shape[d] > 1) value = ir_extent(value, d, ir_count(x, 1U << d, KN_I64));
+        if (x->shape[d] > 1 || d == 0) value = ir_extent(value, d, ir_count(x, 1U << d, KN_I64));
     return value;
 }
 
@@ -42,6 +42,23 @@ ir_node *ir_reduce_as_given(ir_op op, ir_node *x, unsigned axes) {
 ir_node *ir_variance_correction(ir_node *x, unsigned axes) {
     ir_node *count = ir_count(x, axes, KN_F64);
     return ir_binary(IR_DIV, count, ir_with(IR_SUB, count, 1));
+}
+
+ir_node *ir_copied_from(const ir_node *list, int64_t *index) {
+    switch (list->op) {
+    case IR_CAST:
+        return dtype_is_integer(list->operands[0]->dtype) && dtype_bits(list->dtype) >= 32 ? list->operands[0] : NULL;
+    case IR_RESHAPE: return list->operands[0];
+    case IR_SLICE:
+        if (list->rank != 1) return NULL;
+        *index = list->attrs[0] + *index * list->attrs[1];
+        return list->operands[0];
+    case IR_CONCAT:
+        for (int i = 0; list->rank == 1 && i < list->operand_count; *index -= list->operands[i++]->size)
+            if (*index < list->operands[i]->size) return list->operands[i];
+        return NULL;
+    default: return NULL;
+    }
 }
 
 ir_node *ir_without_count(ir_graph *g, const ir_node *n) {

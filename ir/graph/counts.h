@@ -15,5 +15,8 @@ ir_node *ir_reduce_as_given(ir_op op, ir_node *x, unsigned axes);
 /* n / (n - 1) for that many values, as an f64 scalar: what makes their variance unbiased. */
 ir_node *ir_variance_correction(ir_node *x, unsigned axes);
 
+/* Of a list of sizes: the operand that element `*index` is a copy of, and its index there; NULL if it is computed. */
+ir_node *ir_copied_from(const ir_node *list, int64_t *index);
+
 /* For a rewriter: what the described node is without these facts; NULL if it holds none. */
 ir_node *ir_without_count(ir_graph *g, const ir_node *described);

@@ -1,6 +1,7 @@
 /* One sweep gives each node its form from those of its operands. Linear ops keep a form, products multiply forms, and
  * any other op has to stay within one row. Loops are gone over until their carries' forms settle. */
 #include "passes/resize/totals.h"
+#include "ir/graph/counts.h"
 #include "passes/graph/bodies.h"
 #include <string.h>
 
@@ -161,6 +162,26 @@ static row_form of_function(const scope *s, const ir_node *n) {
     return f;
 }
 
+/* A shape is a list in which the number of rows stands beside other sizes, so its elements are looked at singly. */
+static bool is_short_list(const ir_node *x) { return x->rank == 1 && x->size <= IR_MAX_RANK; }
+
+static row_form of_element(const scope *s, const ir_node *list, int64_t index) {
+    for (const ir_node *from; (from = ir_copied_from(list, &index));) list = from;
+    return *form_at(s, list);
+}
+
+static row_form of_part_of_list(const scope *s, const ir_node *slice) {
+    row_form f = {.kind = ROWS_ZERO};
+    for (int64_t i = 0; i < slice->size; i++) f = joined(slice, f, of_element(s, slice, i));
+    return f;
+}
+
+static row_form of_product_of_list(const scope *s, const ir_node *n) {
+    row_form f = {.kind = ROWS_COMMON, .whole = true};
+    for (int64_t i = 0; i < n->operands[0]->size; i++) f = multiplied(n, f, of_element(s, n->operands[0], i));
+    return f;
+}
+
 static row_form of_op(const scope *s, const ir_node *n) {
     row_form a = *form_at(s, n->operands[0]), b = *form_at(s, n->operands[n->operand_count > 1]);
     row_form last = *form_at(s, n->operands[n->operand_count - 1]);
@@ -180,7 +201,12 @@ static row_form of_op(const scope *s, const ir_node *n) {
     case IR_SCALE: return multiplied(n, a, b);
     case IR_DIV: return dtype_is_float(n->dtype) ? multiplied(n, a, reciprocal(s, n)) : of_function(s, n);
     case IR_CONTRACT: return summed(s, n, multiplied(n, a, b));
-    case IR_REDUCE: return n->attrs[0] == IR_ADD ? summed(s, n, a) : of_function(s, n);
+    case IR_REDUCE:
+        if (n->attrs[0] == IR_MUL && is_short_list(n->operands[0]) && !marks_of(s, n)) return of_product_of_list(s, n);
+        return n->attrs[0] == IR_ADD ? summed(s, n, a) : of_function(s, n);
+    case IR_SLICE: return is_short_list(n) ? of_part_of_list(s, n) : a;
+    case IR_EXTENT:
+        return b.power && a.kind == ROWS_COMMON ? multiplied(n, a, (row_form){ROWS_APART, .whole = true}) : a;
     case IR_SELECT: return steered(n, joined(n, b, last), a);
     case IR_GATHER: return steered(n, a, b);
     case IR_SCATTER: return n->attrs[1] ? joined(n, a, summed(s, n, steered(n, last, b))) : of_function(s, n);

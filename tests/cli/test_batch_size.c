@@ -79,6 +79,7 @@ static void numbers_and_counts(kn_graph *g, int64_t rows) {
     kn_output("divided_first", kn_sum(kn_div(y, count)));
     kn_output("over_columns", kn_div(kn_sum(y), kn_count_over(y, KN_AXES(1))));
     kn_output("weighed", kn_div(kn_sum(y), kn_sum(kn_abs(x))));
+    kn_output("ones", kn_sum(kn_ones_like(y)));
     kn_output("count", kn_cast(count, KN_I64));
     kn_output("loss", kn_mean(kn_square(y)));
 }

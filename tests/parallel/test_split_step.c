@@ -73,7 +73,7 @@ static kn_value reduced(reduction how, kn_value losses, kn_value x) {
     case MEAN_TIMES_COUNT: return kn_mul(kn_add(kn_mean(losses), kn_mul(penalty, kn_scalar(g, 0.1))), rows);
     case MEAN_AND_PENALTY: return kn_add(kn_mean(losses), penalty);
     case MEANS_IN_A_LOOP: return means_of_columns(matrix);
-    case OVER_SUM_OF_ONES: return kn_div(kn_sum(losses), kn_sum(kn_add(counts, kn_sub(kn_scalar(g, 1), counts))));
+    case OVER_SUM_OF_ONES: return kn_div(kn_sum(losses), kn_sum(kn_ones_like(losses)));
     case RATIO_OF_MEANS: return kn_div(kn_mean(some), kn_mean(counts));
     case ALL_OVER_SOME: return kn_div(kn_sum(losses), kn_sum(counts));
     case RATIO_AND_PENALTY: return kn_add(kn_div(kn_sum(some), kn_sum(counts)), penalty);
@@ -163,7 +163,8 @@ static void expect_ranks_match_one(const recipe *r, kn_mode mode, int64_t first_
             set_number(buffers, at, get_number(&buffers[0], at) + get_number(&buffers[1], at));
         for (int i = 0; i < 2; i++)
             assert_true(kn_run_entry(ranks[i], 1, (const void *[]){flat[0], &rate}, (void *[]){&loss}, NULL));
-        assert_true(fabsf(loss - whole_loss) <= 1e-6F * fmaxf(1, whole_loss));
+        if (!(fabsf(loss - whole_loss) <= 1e-6F * fmaxf(1, whole_loss)))
+            fail_msg("reduction %d, step %d: %.9g and %.9g", r->reduction, step, loss, whole_loss);
     }
     double tolerance = r->dtype == KN_F32 ? 2e-6 : r->reduction == RATIO_AND_PENALTY ? 1e-11 : 1e-13;
     expect_close(kn_runner_weights(whole), kn_runner_weights(ranks[0]), tolerance);

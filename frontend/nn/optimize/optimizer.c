@@ -2,6 +2,7 @@
 #include "frontend/nn/optimize/optimizer.h"
 #include "frontend/nn/forms.h"
 #include "frontend/nn/layer.h"
+#include "frontend/transform/data_parallel.h"
 #include "runtime/optimizer_state.h"
 #include <inttypes.h>
 #include <math.h>
@@ -129,7 +130,8 @@ static void find_gradients(optimizer *o, kn_value loss) {
     for (int i = 0; i < count; i++) {
         if (!o->gradients[i]) continue;
         o->parameters[o->count] = o->parameters[i];
-        o->gradients[o->count++] = kn_mean_across_ranks(ir_widen(o->gradients[i]), o->parameters[i]->name);
+        o->gradients[o->count++] = gradient_across_ranks(ir_widen(o->gradients[i]), o->parameters[i]->name,
+                                                         o->options->gradients ? NULL : loss);
     }
     if (!o->count) ir_fail(g, "the loss depends on no parameter that is to be trained");
 }
