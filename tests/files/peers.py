@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -68,7 +69,26 @@ def from_safetensors():
     assert load_file("out.safetensors") == {}
 
 
+def through_npz():
+    arrays = {f"{t}/é {s}": random_array(t, s) for t in TYPES for s in [*SHAPES, (300, 100)]}
+    arrays["fortran"] = np.asfortranarray(random_array("i4", (3, 5)))
+    for write in np.savez, np.savez_compressed:
+        write("in.npz", **arrays)
+        convert("in.npz", "between.safetensors")
+        convert("between.safetensors", "out.npz")
+        with zipfile.ZipFile("out.npz") as archive:
+            assert archive.testzip() is None
+        with np.load("out.npz") as back:
+            assert sorted(back) == sorted(arrays)
+            for name, array in arrays.items():
+                expect_same(back[name], array)
+    np.savez("in.npz")
+    convert("in.npz", "out.npz")
+    assert not np.load("out.npz").files
+
+
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     from_npy()
     from_safetensors()
+    through_npz()
