@@ -131,6 +131,24 @@ static void find_missing(comparison *c, int graph) {
     }
 }
 
+/* An exporter folds a batch norm into the layer before it, and may keep that layer's names. Its weights from training
+ * then fit, and are wrong. Such a layer lies in the norm's module, and has its number of channels. */
+static bool is_folded_norm(const comparison *c, const char *name) {
+    if (!ends_with(name, ".running_var")) return false;
+    const char *dot = memrchr(name, '.', (size_t)(strrchr(name, '.') - name));
+    size_t module = dot ? (size_t)(dot + 1 - name) : 0;
+    int64_t channels = kn_shape_size(kn_weights_find(c->given, name)->shape);
+
+    strings names = graph_names(c->graphs[0], KN_PARAMETERS);
+    for (int i = 0; i < names.count; i++) {
+        const kn_tensor *t = kn_weights_find(c->given, names.at[i]);
+        if (t && t->shape.rank > 1 && strncmp(t->name, name, module) == 0 &&
+            (t->shape.dims[0] == channels || t->shape.dims[1] == channels))
+            return true;
+    }
+    return false;
+}
+
 static _Noreturn void fail_partial(const comparison *c, strings missing) {
     const strings *files = &c->a->weights;
     fail("%s lacks %s%s\nGive all shards or their index, with the names that `kiln show --parameters` lists; or add "
@@ -146,6 +164,11 @@ static void require_coverage(const comparison *c, weight_need need) {
              list_text(graph_names(c->graphs[0], KN_PARAMETERS)));
     if (!a->partial_weights && c->stale.count) fail_partial(c, c->stale);
     if (!a->partial_weights && c->unset.count && need != SOME_WEIGHTS) fail_partial(c, c->unset);
+    for (int i = 0; !a->partial_weights && i < c->unused.count; i++)
+        if (is_folded_norm(c, c->unused.at[i]))
+            fail("--weights has \"%s\", but the model has no such batch norm: it may be folded into other weights\n"
+                 "Export the model again from these weights; or add --partial-weights to ignore it.",
+                 c->unused.at[i]);
     if (c->unused.count) note("the model has no parameter %s; ignored", list_text(c->unused));
 }
 

@@ -39,7 +39,7 @@ bool safetensors_read(kn_weights *file, kn_error *error);
 bool safetensors_write(file_writer *w, const kn_weights *set, kn_error *error);
 bool safetensors_save(const kn_weights *set, const char *path, kn_error *error);
 
-bool index_has_magic(const file_contents *contents);
+bool seems_to_be_index(const file_contents *contents, const char *path);
 bool index_read(kn_weights *file, const char *path, file_getter *get, kn_error *error);
 
 bool npy_has_magic(const char *data, size_t size);

@@ -22,10 +22,11 @@ static size_t text_start(const file_contents *contents) {
     return at;
 }
 
-/* A safetensors file may start with a brace too, but as part of a length that has zero bytes. */
-bool index_has_magic(const file_contents *contents) {
+/* A safetensors file may start with a brace too, but each of the other formats has a zero among its first bytes. */
+bool seems_to_be_index(const file_contents *contents, const char *path) {
+    if (contents->size <= 8 || memchr(contents->data, 0, 8)) return false;
     size_t at = text_start(contents);
-    return contents->size > 8 && at < contents->size && contents->data[at] == '{' && !memchr(contents->data, 0, 8);
+    return (at < contents->size && contents->data[at] == '{') || path_ends_in(path, ".json");
 }
 
 static bool locate_shard(const index_reader *r, const char *name, char path[PATH_ROOM], kn_error *error) {

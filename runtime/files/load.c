@@ -61,7 +61,7 @@ static kn_weights *open_file(const char *path, file_getter *get, bool may_be_ind
     kn_weights *file = kn_weights_new(0);
     bool ok = file ? get(path, &file->file, error) : error_no_memory(error);
     if (ok) {
-        bool is_index = may_be_index && index_has_magic(&file->file);
+        bool is_index = may_be_index && seems_to_be_index(&file->file, path);
         ok = (is_index ? index_read(file, path, get, error) : read_tensors(file, path, error)) ||
              blame_file(path, error);
     }

@@ -1,6 +1,9 @@
 /* `kiln export`: from one model or several to an object file, its header and perhaps a weights file. */
 #include "frontend/cli/cli.h"
 
+/* The metadata key of the weights that an export wrote, and that can therefore be written again. */
+#define EXPORTED_WEIGHTS_MARK "\"kiln.export\":"
+
 typedef struct entry_request {
     const char *name, *path;
     strings dims;
@@ -113,6 +116,7 @@ int command_export(const arguments *a) {
     /* Without either, the model initialises itself where it runs. */
     options.weights =
         load_weights(a, count, graphs, a->embed_weights || options.weights_path ? TRAINED_WEIGHTS : ALL_OR_NONE);
+    if (options.weights_path) require(kn_check_save(options.weights_path, EXPORTED_WEIGHTS_MARK, &last_error));
 
     if (a->data_parallel) { /* only now, so that the halves have the states that --weights gave the step */
         kn_split_options split = KN_SPLIT_DEFAULTS;

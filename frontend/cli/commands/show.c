@@ -49,6 +49,7 @@ int command_show(const arguments *a) {
     model m = open_model(a->operands.at[0]);
     bool unsettled = !a->dims.count && !a->inputs.count && has_open_shapes(m.inputs, (tensors){0});
     kn_graph *g = unsettled ? with_ones(&m) : graph_from_arguments(a, &m, NULL);
+    if (a->weights.count) load_weights(a, 1, &g, SOME_WEIGHTS); /* which checks them */
     if (a->parameters) print_tensors(g);
     if (a->parameters && !a->stage) return EXIT_SUCCESS;
     kn_compile_options options = compile_options(a);
