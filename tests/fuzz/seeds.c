@@ -1,5 +1,5 @@
-/* Writes the fuzzers' first inputs into the folders kiln, onnx, safetensors and npy, which have to be in the current
- * one:  fuzz_seeds MODEL.onnx...  Each model is cut into small ones, an op each. */
+/* Writes the fuzzers' first inputs into the folders kiln, onnx, safetensors, npy, npz and index, which have to be in
+ * the current one:  fuzz_seeds MODEL.onnx...  Each model is cut into small ones, an op each. */
 #include "frontend/onnx/model.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutators/protobuf.h"
@@ -174,6 +174,7 @@ static void write_tensor_files(void) {
         for (int i = 0; i < COUNT_OF(shapes); i++) {
             const kn_tensor both[] = {{"w", type, shapes[i], data}, {"mask", KN_BOOL, KN_SHAPE(3), "\1\0\1"}};
             require(kn_tensors_save(1, both, next_path("npy"), &error) &&
+                    kn_tensors_save(2, both, next_path("npz"), &error) &&
                     kn_tensors_save(2, both, next_path("safetensors"), &error));
         }
     kn_graph *g = training_graph();
@@ -188,9 +189,19 @@ static void write_tensor_files(void) {
     kn_graph_free(g);
 }
 
+/* The shards are those that the target makes. */
+static void write_index(void) {
+    text seed = {0};
+    text_printf(
+        &seed,
+        "{\"metadata\": {\"total_size\": 27},\n\"weight_map\": {\n\"w\": \"first\",\n\"mask\": \"second\"\n}}\n");
+    write_seed("index", &seed);
+}
+
 int main(int argc, char **argv) {
     write_graphs();
     write_tensor_files();
+    write_index();
     for (int i = 1; i < argc; i++) write_models(argv[i]);
     return 0;
 }
