@@ -85,6 +85,15 @@ static ir_node *multiply_phases(const phased_product *p, int d, ir_node *windows
     return ir_concat(2, (ir_node *[]){first, multiply_phases(p, d + 1, windows, weight)}, 2 + 2 * d);
 }
 
+/* From the product to [batch, channels, positions...], given [batch, positions...]. Joined products are interleaved by
+ * a copy, in the order that they have here. With one channel a group they were not computed channels-last, and that
+ * order would cost two transposes. */
+static ir_node *merge_phases(ir_node *x, ir_dims shape, int64_t channels) {
+    if (x->op != IR_CONCAT || x->shape[x->rank - 1] > 1)
+        return ir_move_axis(ir_reshape(x, ir_dims_insert(shape, shape.rank, channels)), shape.rank, 1);
+    return ir_reshape(ir_move_axis(x, x->rank - 2, 1), ir_dims_insert(shape, 1, channels));
+}
+
 /* Output position q * stride + r only meets the taps j * stride + r, so each phase r is a plain convolution of y with
  * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. */
 static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
@@ -115,12 +124,11 @@ static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int
         append(&shape, blocks * phases);
     }
     for (int d = 0; d < g->axes; d++) append(&p.of_windows, rank + 1 + d);
-    append(&shape, channels);
 
     ir_node *windows = split_groups(windows_of(y, &phased, 0), 1, g->groups);
-    ir_node *x = ir_reshape(multiply_phases(&p, 0, windows, weight), shape);
-    for (int d = 0; d < g->axes; d++) x = ir_slice(x, 1 + d, skipped[d], sizes[d], 1);
-    return ir_move_axis(x, 1 + g->axes, 1);
+    ir_node *x = merge_phases(multiply_phases(&p, 0, windows, weight), shape, channels);
+    for (int d = 0; d < g->axes; d++) x = ir_slice(x, 2 + d, skipped[d], sizes[d], 1);
+    return x;
 }
 
 static ir_node *weight_gradient(ir_node *x, ir_node *weight, ir_node *cotangent, void *g) {

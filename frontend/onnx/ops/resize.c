@@ -60,16 +60,18 @@ static double cubic_weight(double t, double a) {
     return t < 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
 }
 
-/* A tap of weight 0 is only there to fill the table, and must not turn an infinity into NaN. */
-static ir_node *weighted(ir_node *taps, int axis, const double *weights) {
-    int64_t count = taps->shape[axis];
-    bool has_zero = false;
-    for (int64_t i = 0; i < count; i++) has_zero |= weights[i] == 0;
+/* A tap of weight 0 would turn an infinity that it does not reach into NaN. It reads the heaviest tap's element
+ * instead, with a share that rounding loses, which costs less than a mask. One output's taps lie `step` apart. */
+static void retire_idle_taps(int64_t taps, int64_t step, int64_t *indices, double *weights, kn_dtype type) {
+    int64_t heaviest = 0;
+    for (int64_t k = 0; k < taps * step; k += step)
+        if (weights[k] > weights[heaviest]) heaviest = k;
 
-    ir_node *factors = ir_cast(ir_constant(taps->graph, KN_F64, IR_DIMS(count), weights), taps->dtype);
-    factors = along(factors, axis, taps->rank);
-    if (has_zero) taps = choose(ir_with(IR_EQ, factors, 0), ir_like(taps, 0), taps);
-    return apply(IR_MUL, taps, factors);
+    for (int64_t k = 0; k < taps * step; k += step) {
+        if (weights[k] != 0) continue;
+        indices[k] = indices[heaviest];
+        weights[k] = weights[heaviest] * (type == KN_F64 ? 0x1p-80 : 0x1p-40);
+    }
 }
 
 static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, bool cubic) {
@@ -88,10 +90,12 @@ static ir_node *interpolate(onnx_op *o, ir_node *x, int axis, const stretch *s, 
             total += weights[k * s->to + i] = excludes && (at < 0 || at >= (double)s->from) ? 0 : weight;
         }
         for (int64_t k = 0; k < taps && total != 0; k++) weights[k * s->to + i] /= total;
+        retire_idle_taps(taps, s->to, indices + i, weights + i, x->dtype);
     }
 
     ir_node *picked = kn_gather(x, index_list(o, taps * s->to, indices), axis);
-    ir_node *terms = split_axis_in(o, weighted(picked, axis, weights), axis, taps);
+    ir_node *factors = ir_cast(ir_constant(o->g, KN_F64, IR_DIMS(taps * s->to), weights), x->dtype);
+    ir_node *terms = split_axis_in(o, apply(IR_MUL, picked, along(factors, axis, x->rank)), axis, taps);
     return ir_squeeze(ir_reduce(IR_ADD, terms, 1U << axis), axis);
 }
 
