@@ -1,6 +1,7 @@
 /* Exporters spell causal attention as MatMul(Softmax(MatMul(q, k) + mask), v). If the mask is provably a triangle, this
  * builds the library's attention instead, which skips the hidden half and never stores the scores. */
 #include "frontend/onnx/ops/op.h"
+#include "ir/graph/counts.h"
 #include "ir/reference/reference.h"
 #include <float.h>
 
@@ -92,7 +93,11 @@ static form form_of(mask_search *s, const ir_node *n, strides at) {
     if (n->op == IR_IOTA && (n->dtype == KN_I32 || n->dtype == KN_I64) && at.query + at.key == 1 &&
         n->size == (at.query ? s->queries : s->keys))
         return (form){POSITION, .query = at.query, .key = at.key};
-    if (n->op == IR_RESHAPE) return form_of(s, n->operands[0], at);
+    if (n->op == IR_COUNT) {
+        value = scalar_cast((scalar){.i = ir_count_value(n)}, KN_I64, n->dtype);
+        return (form){.kind = UNIFORM, .seen = value, .hidden = value};
+    }
+    if (n->op == IR_RESHAPE || n->op == IR_EXTENT) return form_of(s, n->operands[0], at);
     if (ir_kind(n) == IR_ELEMENTWISE) return of_elementwise(s, n, at);
     if (n->op != IR_BROADCAST) return (form){0};
     at = (strides){stride_before(n, at.query, s->queries), stride_before(n, at.key, s->keys)};
