@@ -139,6 +139,11 @@ static void entries_and_calls_do_not_take_each_others_values(void **unused) {
     kn_push_scope(g, "other");
     kn_output("y", kn_add(sum, kn_call(g, other, 0, NULL, NULL)));
     expect_result(start(g, NULL, false), 96);
+
+    g = kn_graph_new();
+    kn_call(g, first, 0, NULL, NULL);
+    kn_call(g, other, 0, NULL, NULL);
+    expect_refusal(g, "other values for \"head\"");
     for (int i = 0; i < COUNT_OF(entries); i++) kn_graph_free((kn_graph *)entries[i].graph);
 }
 
