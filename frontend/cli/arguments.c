@@ -31,7 +31,7 @@ static const command commands[] = {
     {"check", CHECK, command_check, "DIR...", "Run ONNX test-case folders, and print a verdict for each"},
 };
 
-typedef enum value_kind { FLAG, TEXT, LIST, WORD, POSITIVE, SEED, NUMBER } value_kind;
+typedef enum value_kind { FLAG, TEXT, LIST, WORD, POSITIVE, INTEGER, SEED, NUMBER } value_kind;
 
 typedef struct {
     const char *name;
@@ -55,11 +55,15 @@ static const option options[] = {
     {"of", 0, GRAD | TRAIN, TEXT, AT(of), "OUTPUT", "the loss; with --loss, the prediction"},
     {"of", 0, EXPORT, TEXT, AT(of), "OUTPUT", "with --data-parallel: the loss, whose form says how ranks combine"},
     {"data", 0, TRAIN, LIST, AT(data), "[NAME=]FILE", "the inputs and labels, one row for each sample"},
-    {"loss", 0, GRAD | TRAIN, WORD, AT(loss), "cross_entropy|bce|mse", "add this loss; the first two take logits"},
+    {"loss", 0, GRAD | TRAIN, WORD, AT(loss), "cross_entropy|bce|mse", "add this loss, as a mean over the batch"},
     {"label", 0, GRAD | TRAIN, TEXT, AT(label), "NAME", "what the prediction is compared with"},
+    {"class-axis", 0, GRAD | TRAIN, INTEGER, AT(class_axis), "N", "for cross_entropy (default: the one that fits)"},
+    {"ignore-label", 0, GRAD | TRAIN, INTEGER, AT(ignore_label), "N",
+     "a class number that does not count (default: -100)"},
+    {"copies", 0, GRAD | TRAIN, WORD, AT(copies), "tied|apart", "whether an ONNX model's equal weights are one"},
     {"wrt", 0, GRAD, LIST, AT(wrt), "PATTERN,...",
      "inputs and parameters, as globs (default: every trained parameter)"},
-    {"wrt", 0, TRAIN, LIST, AT(wrt), "PATTERN,...", "the parameters to train, as globs (default: all)"},
+    {"wrt", 0, TRAIN, LIST, AT(wrt), "PATTERN,...", "the tensors to train, as globs (default: all weights)"},
     {"optimizer", 0, GRAD, WORD, AT(optimizer), "sgd|adam|adamw", "add its updates instead of the gradients"},
     {"optimizer", 0, TRAIN, WORD, AT(optimizer), "sgd|adam|adamw", "(default: adam)"},
     {"rate", 0, GRAD | TRAIN, NUMBER, AT(rate), "X", "the learning rate (default: 0.01 for sgd, else 0.001)"},
@@ -73,6 +77,8 @@ static const option options[] = {
     {"eval-model", 0, TRAIN, TEXT, AT(eval_model), "MODEL",
      "validate with this form of the model, say without dropout"},
     {"checkpoint", 0, TRAIN, TEXT, AT(checkpoint), "FILE", "save progress here, and resume from it if it exists"},
+    {"ranks", 0, TRAIN | EXPORT, WORD, AT(ranks), "mean|sum",
+     "combine ranks' gradients so, even if one process would differ"},
     {"entry", 0, EXPORT, LIST, AT(entries), "NAME=MODEL[,DIM=N]...", "a further function over the same weights"},
     {"name", 0, EXPORT, TEXT, AT(name), "PREFIX", "starts each name in the header (default: from the object's)"},
     {"target", 0, EXPORT, TEXT, AT(target), "TRIPLE", "such as aarch64-linux-gnu, wasm32 or thumbv7em-none-eabihf"},
@@ -104,7 +110,7 @@ enum { OPTION_COUNT = COUNT(options), FIRST_CODE = 256 };
 static void print_overview(FILE *to) {
     fputs("usage: kiln COMMAND [ARGUMENT...]\n\n", to);
     for (int i = 0; i < COUNT(commands); i++) fprintf(to, "  %-8s%s\n", commands[i].name, commands[i].summary);
-    fputs("\nA MODEL is a .kiln or .onnx file. Tensor files are .safetensors or .npy.\n"
+    fputs("\nA MODEL is a .kiln or ONNX file. Tensor files are .safetensors, .npy or .npz.\n"
           "`kiln COMMAND --help` lists a command's options, and `kiln --version` prints the version.\n"
           "Exit status: 0 success, 1 bad input or a failed check, 2 bad usage.\n",
           to);
@@ -130,11 +136,13 @@ static _Noreturn void print_version(void) {
 }
 
 void fail_usage(const arguments *a, const char *format, ...) {
+    char message[1024];
     va_list values;
     va_start(values, format);
-    fputs("kiln: ", stderr);
-    vfprintf(stderr, format, values);
+    vsnprintf(message, sizeof message, format, values);
     va_end(values);
+    fprintf(stderr, "kiln: %s", printable_lines(message));
+
     const command *c = a->command;
     if (c) fprintf(stderr, "\nusage: kiln %s %s\n`kiln %s --help` lists the options.\n", c->name, c->usage, c->name);
     if (!c) {
@@ -183,6 +191,11 @@ static void store_option(arguments *a, const option *o, const char *text) {
     case POSITIVE:
         if (!parse_whole(text, 1, INT32_MAX, field))
             fail_usage(a, "--%s takes a whole number from 1 to %d, not \"%s\"", o->name, INT32_MAX, text);
+        break;
+    case INTEGER:
+        errno = 0;
+        *(integer_option *)field = (integer_option){true, strtoll(text, &end, 10)};
+        if (*end || errno) fail_usage(a, "--%s takes a whole number, not \"%s\"", o->name, text);
         break;
     case SEED:
         a->has_seed = true;
@@ -237,16 +250,6 @@ static void parse_options(arguments *a, int argc, char **argv) {
     while (optind < argc) add_string(&a->operands, argv[optind++]);
 }
 
-static void protect_tensor_files(const arguments *a, const char *destination) {
-    const strings lists[] = {a->inputs, a->data, a->validate};
-    for (int list = 0; destination && list < COUNT(lists); list++)
-        for (int i = 0; i < lists[list].count; i++) {
-            const char *path = lists[list].at[i], *equals = strchr(path, '=');
-            if (same_file(destination, path) || (equals && same_file(destination, equals + 1)))
-                fail_usage(a, "%s is an input, and would be replaced; name another file", destination);
-        }
-}
-
 static void check_combination(const arguments *a) {
     int flag = a->command->flag;
     if (!a->operands.count && !a->entries.count) fail_usage(a, "%s is missing", flag == CHECK ? "DIR" : "MODEL");
@@ -260,7 +263,11 @@ static void check_combination(const arguments *a) {
     if (flag == TRAIN && !a->data.count) fail_usage(a, "--data is missing");
     if (a->data_parallel && !a->operands.count) fail_usage(a, "--data-parallel needs a MODEL");
     if (flag == EXPORT && a->of && !a->data_parallel) fail_usage(a, "--of needs --data-parallel");
+    if (flag == EXPORT && a->ranks && !a->data_parallel) fail_usage(a, "--ranks needs --data-parallel");
     if (a->loss && !a->label) fail_usage(a, "--loss needs --label");
+    if (a->class_axis.is_set && a->loss != LOSS_CROSS_ENTROPY) fail_usage(a, "--class-axis needs --loss cross_entropy");
+    if (a->ignore_label.is_set && a->loss != LOSS_CROSS_ENTROPY)
+        fail_usage(a, "--ignore-label needs --loss cross_entropy");
     if (a->eval_model && !a->validate.count) fail_usage(a, "--eval-model needs --validate");
     if (flag == GRAD && a->label && !a->loss) fail_usage(a, "--label needs --loss");
     if (flag == GRAD && !a->optimizer && !(isnan(a->rate) && isnan(a->decay) && isnan(a->clip)))
@@ -276,9 +283,21 @@ arguments parse_arguments(int argc, char **argv) {
     a.command = find_command(argv[1]);
     parse_options(&a, argc - 1, argv + 1);
     check_combination(&a);
-    protect_tensor_files(&a, a.output);
-    protect_tensor_files(&a, a.checkpoint);
     return a;
 }
 
-int run_command(const arguments *a) { return a->command->run(a); }
+static const arguments *running;
+
+int run_command(const arguments *a) {
+    running = a;
+    if (a->map) map_tensor_files();
+    return a->command->run(a);
+}
+
+const arguments *command_arguments(void) { return running; }
+
+const char *wrt_pattern(const arguments *a) {
+    const char *pattern = NULL;
+    for (int i = 0; i < a->wrt.count; i++) pattern = i ? format("%s,%s", pattern, a->wrt.at[i]) : a->wrt.at[i];
+    return pattern;
+}

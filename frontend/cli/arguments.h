@@ -13,13 +13,19 @@ typedef struct strings {
 enum { OPTIMIZER_SGD = 1, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
 enum { LOSS_CROSS_ENTROPY = 1, LOSS_BCE, LOSS_MSE };
 
+typedef struct integer_option {
+    bool is_set;
+    int64_t value;
+} integer_option;
+
 typedef struct arguments {
     const struct command *command;
     strings operands, inputs, weights, dims, entries, wrt, data, validate;
     const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
-    int optimizer, loss, stage, mode, matmul;
+    int optimizer, loss, stage, mode, matmul, copies, ranks;
     double rate, momentum, decay, clip;    /* NaN if unset */
     int64_t batch, epochs, steps, threads; /* 0 if unset */
+    integer_option class_axis, ignore_label;
     uint64_t seed;
     bool has_seed, partial_weights, map;
     bool embed_weights, data_parallel, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;
@@ -28,6 +34,10 @@ typedef struct arguments {
 /* Ends the process after --help, --version or bad usage. */
 arguments parse_arguments(int argc, char **argv);
 int run_command(const arguments *a);
+/* Those of the command that is running. */
+const arguments *command_arguments(void);
+/* All --wrt options as one pattern, or NULL. */
+const char *wrt_pattern(const arguments *a);
 _Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LIKE(2);
 /* Reads NAME=N. False if the text has another form. */
 bool parse_dimension(const char *text, kn_onnx_dim *dimension);

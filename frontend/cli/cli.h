@@ -56,9 +56,6 @@ typedef enum saved_kind { SAVES_RESULTS, SAVES_GRAPH, SAVES_TRAINED, SAVES_OBJEC
 void guard_output(const arguments *a, saved_kind kind);
 /* Checks them again, once shards, tensor files and external data have been found. */
 void recheck_destinations(void);
-void require_writable(const char *path);
-/* Whether both name one file, by whatever path. It need not exist. */
-bool same_file(const char *a, const char *b);
 
 /* ---- elements.c ---- */
 

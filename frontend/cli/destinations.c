@@ -36,7 +36,8 @@ static bool same_existing_file(const char *a, const char *b) {
            first.st_ino == second.st_ino;
 }
 
-bool same_file(const char *a, const char *b) {
+/* Whether both name one file, by whatever path. It need not exist. */
+static bool same_file(const char *a, const char *b) {
     return same_existing_file(a, b) || (strcmp(basename(format("%s", a)), basename(format("%s", b))) == 0 &&
                                         same_existing_file(dirname(format("%s", a)), dirname(format("%s", b))));
 }
@@ -57,7 +58,7 @@ static bool trains_in_place(const arguments *a, saved_kind kind) {
     return suffix && ends_with(a->operands.at[0], suffix) && same_file(a->output, a->operands.at[0]);
 }
 
-void require_writable(const char *path) {
+static void require_writable(const char *path) {
     require(kn_check_save(path, NULL, &last_error));
     add_string(&destinations, path);
 }

@@ -98,8 +98,21 @@ bool has_open_shapes(tensors inputs, tensors examples) {
     return false;
 }
 
-static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, tensors examples) {
+/* A command's models share their weights, so what the first one trains is no constant in the others. */
+static const kn_graph *first_graph;
+
+static kn_onnx_options import_options(const model *m) {
+    const arguments *a = command_arguments();
     kn_onnx_options options = KN_ONNX_DEFAULTS;
+    options.copies = (kn_onnx_copies)a->copies;
+    options.also_trained = m->path == a->eval_model ? NULL : wrt_pattern(a);
+    options.weights = given_weights(a);
+    options.beside = first_graph;
+    return options;
+}
+
+static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, tensors examples) {
+    kn_onnx_options options = import_options(m);
     tensors typed = {0};
     for (int i = 0; i < examples.count; i++) {
         kn_tensor *example = &examples.at[i];
@@ -113,7 +126,7 @@ static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, 
     options.input_count = typed.count;
     options.inputs = typed.at;
     kn_graph *g = kn_onnx_import(m->onnx, &options, &last_error);
-    if (!g && has_open_shapes(m->inputs, examples) && !dim_count && last_error.status == KN_ERROR_INVALID)
+    if (!g && has_open_shapes(m->inputs, examples) && !dim_count && strstr(last_error.message, "supply the input"))
         fail("%s\nOpen dimensions come from --dim NAME=N, or from example inputs with -i FILE.", last_error.message);
     return keep_graph(g);
 }
@@ -164,6 +177,7 @@ kn_graph *make_graph(model *m, strings dims, tensors examples) {
     kn_graph *g = m->onnx ? import(m, count, named, with_declared_rows(m, examples, batch)) : m->graph;
     m->graph = NULL;
     if (!g) g = keep_graph(kn_graph_load(m->path, &last_error));
+    if (!first_graph) first_graph = g;
     return batch < 0 ? g : keep_graph(kn_graph_with_batch(g, batch, 0, NULL, &last_error));
 }
 

@@ -1,6 +1,9 @@
 /* Losses, accuracy and optimizers, added to a loaded graph. */
 #include "frontend/cli/objective.h"
+#include <float.h>
 #include <math.h>
+
+#define LEAST_PROBABILITY 1e-12 /* PyTorch's BCELoss bounds its gradient by the same */
 
 static const char *value_text(kn_value x) { return type_text(kn_dtype_of(x), kn_shape_of(x)); }
 
@@ -10,73 +13,132 @@ kn_value find_output(kn_graph *g, const char *name) {
     return output;
 }
 
-static kn_shape without_last(kn_shape shape) {
-    if (shape.rank) shape.rank--;
-    return shape;
+/* ---- From a prediction and its labels to an objective ---- */
+
+/* A loss in f16 would overflow, and lose its small terms. */
+static kn_value widened(kn_value x) {
+    return kn_dtype_of(x) == KN_F16 || kn_dtype_of(x) == KN_BF16 ? kn_cast(x, KN_F32) : x;
 }
 
-static kn_shape without_ones(kn_shape shape) {
-    kn_shape squeezed = {0};
-    for (int d = 0; d < shape.rank; d++)
-        if (shape.dims[d] != 1) squeezed.dims[squeezed.rank++] = shape.dims[d];
-    return squeezed;
+static kn_value axis_last(kn_value x, int axis) {
+    for (int d = axis; d + 1 < kn_shape_of(x).rank; d++) x = kn_transpose(x, d, d + 1);
+    return x;
 }
 
-/* Labels [N] fit a prediction [N,1]. They are never broadcast, which would compare each row with every other. */
-static bool fits(kn_shape a, kn_shape b) { return same_shape(without_ones(a), without_ones(b)); }
+static bool has_data(const labels *given) { return given && given->find_file; }
 
-static bool names_classes(int loss, kn_value prediction, kn_shape labels) {
-    return loss == LOSS_CROSS_ENTROPY && fits(labels, without_last(kn_shape_of(prediction)));
-}
-
-kn_value label_input(const arguments *a, kn_value prediction, const kn_tensor *example) {
+static kn_value label_input(const arguments *a, kn_value prediction, kn_dtype dtype, kn_shape shape) {
     kn_graph *g = kn_graph_of(prediction);
     kn_value own = kn_graph_find(g, KN_INPUTS, a->label);
-    if (own) return own;
-    kn_shape shape = kn_shape_of(prediction);
-    if (a->loss == LOSS_CROSS_ENTROPY) shape = without_last(shape);
-    if (example) shape = example->shape;
-    return kn_input(g, a->label, names_classes(a->loss, prediction, shape) ? KN_I64 : kn_dtype_of(prediction), shape);
+    return own ? own : kn_input(g, a->label, dtype, shape);
 }
 
-kn_value add_loss(const arguments *a, kn_value prediction, kn_value label) {
+/* `batch` is NULL if the labels can have whatever shape fits. */
+static kn_value targets_like(const arguments *a, kn_value prediction, kn_value scores, const kn_shape *batch) {
     kn_shape shape = kn_shape_of(prediction);
-    if (a->loss == LOSS_CROSS_ENTROPY && (shape.rank < 2 || kn_dim(prediction, -1) < 2))
-        fail("cross_entropy needs a logit for each class, but \"%s\" is %s; for a single logit use --loss bce", a->of,
-             value_text(prediction));
-    if (names_classes(a->loss, prediction, kn_shape_of(label)))
-        return kn_mean(kn_softmax_cross_entropy(prediction, kn_reshape(kn_cast(label, KN_I64), without_last(shape))));
-    if (!fits(kn_shape_of(label), shape))
+    kn_value label = label_input(a, prediction, kn_dtype_of(prediction), batch ? *batch : shape);
+    if (!shapes_fit(kn_shape_of(label), shape))
         fail("the labels \"%s\", %s for a batch, do not fit the prediction \"%s\", %s", a->label, value_text(label),
              a->of, value_text(prediction));
-    label = kn_reshape(kn_cast(label, kn_dtype_of(prediction)), shape);
-    if (a->loss == LOSS_CROSS_ENTROPY) return kn_mean(kn_softmax_cross_entropy(prediction, label));
-    if (a->loss == LOSS_BCE) return kn_mean(kn_sigmoid_cross_entropy(prediction, label));
-    return kn_mean(kn_square(kn_sub(prediction, label)));
+    return kn_reshape(kn_cast(label, kn_dtype_of(scores)), shape);
 }
 
-kn_value add_accuracy(int loss, kn_value prediction, kn_value label) {
-    kn_graph *g = kn_graph_of(prediction);
+objective classes_objective(const arguments *a, kn_value scores, kn_value classes, const kn_tensor *all) {
+    kn_shape shape = kn_shape_of(scores);
+    objective o = {LOSS_CROSS_ENTROPY, scores,
+                   .targets = kn_reshape(kn_cast(classes, KN_I64), without_axis(shape, shape.rank - 1))};
+    if (!all || count_labelled(a, all, 0, number_count(all)) < number_count(all))
+        o.labelled = kn_ne(o.targets, kn_integer(kn_graph_of(scores), ignored_label(a)));
+    return o;
+}
+
+static objective cross_entropy(const arguments *a, kn_value prediction, const labels *given, const kn_shape *batch) {
+    kn_ending ending;
+    int softmax_axis;
+    kn_value logits = widened(kn_logits_of(prediction, &ending, &softmax_axis));
+    if (ending == KN_ENDS_IN_PROBABILITIES) logits = kn_log(kn_clamp(logits, FLT_MIN, INFINITY));
+
     kn_shape shape = kn_shape_of(prediction);
-    kn_value right;
-    if (loss == LOSS_BCE) {
-        right = kn_eq(kn_lt(kn_scalar(g, 0), prediction), kn_lt(kn_scalar(g, 0.5), kn_reshape(label, shape)));
-    } else if (names_classes(loss, prediction, kn_shape_of(label))) {
-        right = kn_eq(kn_argmax_over(prediction, KN_AXES(-1), false), kn_reshape(label, without_last(shape)));
-    } else if (loss == LOSS_CROSS_ENTROPY && fits(kn_shape_of(label), shape)) {
-        right = kn_eq(kn_argmax_over(prediction, KN_AXES(-1), false),
-                      kn_argmax_over(kn_reshape(label, shape), KN_AXES(-1), false));
-    } else {
-        return NULL;
+    int axis = shape.rank < 2 ? -1 : find_class_axis(a, shape, softmax_axis, batch, given);
+    if (axis < 0 || shape.dims[axis] < 2)
+        fail("cross_entropy needs a logit for each class, but \"%s\" is %s; for a single logit use --loss bce", a->of,
+             value_text(prediction));
+
+    kn_shape rest = without_axis(shape, axis);
+    if (!batch || shapes_fit(*batch, rest)) {
+        if (has_data(given)) require_classes(a, given, shape.dims[axis]);
+        kn_value classes = label_input(a, prediction, KN_I64, batch ? *batch : rest);
+        return classes_objective(a, axis_last(logits, axis), classes, has_data(given) ? &given->all : NULL);
     }
-    return kn_mean(kn_cast(right, KN_F32));
+
+    kn_value targets = targets_like(a, prediction, logits, batch);
+    if (has_data(given)) require_probabilities(given);
+    return (objective){LOSS_CROSS_ENTROPY, axis_last(logits, axis), .targets = axis_last(targets, axis)};
 }
 
-const char *wrt_pattern(const arguments *a) {
-    const char *pattern = NULL;
-    for (int i = 0; i < a->wrt.count; i++) pattern = i ? format("%s,%s", pattern, a->wrt.at[i]) : a->wrt.at[i];
-    return pattern;
+/* The logits of a softmax are not those of its elements one by one, so that stays a probability. */
+static objective binary(const arguments *a, kn_value prediction, const labels *given, const kn_shape *batch) {
+    kn_ending ending;
+    kn_value logits = kn_logits_of(prediction, &ending, NULL);
+    objective o = {LOSS_BCE, .are_probabilities = ending != KN_ENDS_IN_LOGITS && ending != KN_ENDS_IN_SIGMOID};
+    o.scores = widened(o.are_probabilities ? prediction : logits);
+    if (ending == KN_ENDS_IN_LOG_SOFTMAX) o.scores = kn_exp(o.scores);
+
+    o.targets = targets_like(a, prediction, o.scores, batch);
+    if (has_data(given)) require_probabilities(given);
+    return o;
 }
+
+objective make_objective(const arguments *a, kn_value prediction, const labels *given, int64_t rows) {
+    kn_value own = kn_graph_find(kn_graph_of(prediction), KN_INPUTS, a->label);
+    kn_shape shape = own ? kn_shape_of(own) : given ? given->all.shape : KN_SCALAR;
+    if (!own && shape.rank) shape.dims[0] = rows;
+    const kn_shape *batch = own || given ? &shape : NULL;
+
+    if (a->loss == LOSS_CROSS_ENTROPY) return cross_entropy(a, prediction, given, batch);
+    if (a->loss == LOSS_BCE) return binary(a, prediction, given, batch);
+    kn_value scores = widened(prediction);
+    return (objective){LOSS_MSE, scores, .targets = targets_like(a, prediction, scores, batch)};
+}
+
+/* ---- Measures ---- */
+
+/* Not finite if no element has a label, as in PyTorch. */
+static kn_value mean_of_labelled(const objective *o, kn_value x) {
+    if (!o->labelled) return kn_mean(x);
+    kn_value total = kn_sum(kn_where(o->labelled, x, kn_scalar(kn_graph_of(x), 0)));
+    return kn_div(total, kn_sum(kn_cast(o->labelled, kn_dtype_of(x))));
+}
+
+kn_value add_loss(const objective *o) {
+    if (o->loss == LOSS_MSE) return kn_mean(kn_square(kn_sub(o->scores, o->targets)));
+    if (o->loss == LOSS_BCE) { /* these sum over the last axis */
+        kn_value scores = kn_unsqueeze(o->scores, -1), targets = kn_unsqueeze(o->targets, -1);
+        return kn_mean(o->are_probabilities ? kn_binary_cross_entropy(scores, targets, LEAST_PROBABILITY)
+                                            : kn_sigmoid_cross_entropy(scores, targets));
+    }
+
+    kn_value targets =
+        o->labelled ? kn_where(o->labelled, o->targets, kn_integer(kn_graph_of(o->scores), 0)) : o->targets;
+    return mean_of_labelled(o, kn_softmax_cross_entropy(o->scores, targets));
+}
+
+kn_value add_accuracy(const objective *o) {
+    kn_graph *g = kn_graph_of(o->scores);
+    if (o->loss == LOSS_MSE) return NULL;
+
+    kn_value chosen, right = o->targets;
+    if (o->loss == LOSS_BCE) {
+        chosen = kn_lt(kn_scalar(g, o->are_probabilities ? 0.5 : 0), o->scores);
+        right = kn_lt(kn_scalar(g, 0.5), right);
+    } else {
+        chosen = kn_argmax_over(o->scores, KN_AXES(-1), false);
+        if (!is_integer(kn_dtype_of(right))) right = kn_argmax_over(right, KN_AXES(-1), false);
+    }
+    return mean_of_labelled(o, kn_cast(kn_eq(chosen, right), KN_F32));
+}
+
+/* ---- Optimizers ---- */
 
 void add_optimizer(const arguments *a, kn_value loss) {
     kn_graph *g = kn_graph_of(loss);

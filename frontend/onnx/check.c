@@ -103,6 +103,11 @@ static bool run_and_compare(trial *t, const void *const *inputs, kn_error *why) 
     return true;
 }
 
+static bool is_repeatable(const trial *t, kn_error *why) {
+    return kn_program_find(t->program, 0, KN_STATES, "random.state") < 0 ||
+           error_set(why, KN_ERROR_UNSUPPORTED, "the expected outputs depend on another generator's random numbers");
+}
+
 static bool check_data_set(const kn_onnx *model, const char *folder, const kn_compile_options *compile,
                            const kn_runner_options *run, kn_error *why) {
     trial t = {.model = model, .folder = folder};
@@ -110,7 +115,7 @@ static bool check_data_set(const kn_onnx *model, const char *folder, const kn_co
     if (!inputs) return error_no_memory(why);
     if (import_for_inputs(&t, inputs, why)) t.program = kn_compile(t.graph, compile, why);
     if (t.program) t.runner = kn_runner_new_with(t.program, NULL, run, why);
-    bool passed = t.runner && run_and_compare(&t, inputs, why);
+    bool passed = t.runner && is_repeatable(&t, why) && run_and_compare(&t, inputs, why);
     kn_runner_free(t.runner);
     kn_program_free(t.program);
     kn_graph_free(t.graph);

@@ -1,7 +1,6 @@
 /* From a parsed model to a graph: the inputs and their shapes, and the outputs. */
 #include "frontend/onnx/importer.h"
 #include "runtime/host/locale.h"
-#include "runtime/weights.h"
 #include <inttypes.h>
 
 static const kn_tensor *example_of(const onnx_importer *im, const char *name) {
@@ -110,6 +109,7 @@ static void import(ir_graph *g, void *context) {
     const onnx_graph *graph = im->model->graph;
     onnx_scope scope = {.importer = im, .opset = im->model->opset};
     check_options(im);
+    onnx_plan_tensors(im);
     name_table sizes = named_sizes(im);
     EACH (input, im->model->inputs) onnx_bind(&scope, input->declared.name, add_input(im, &sizes, input));
     EACH (input, graph->inputs)
@@ -146,7 +146,6 @@ kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, k
         return NULL;
     }
     im.arena = im.examples.arena = im.origins.arena = im.values.arena = &g->scratch;
-    g->stored = weights_hold(model->stored);
     ir_guarded(g, import, &im);
     g->last_call = NULL;
     if (ir_graph_ok(g, error)) return g;

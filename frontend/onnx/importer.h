@@ -23,11 +23,14 @@ typedef struct onnx_assumption {
     const char *message;
 } onnx_assumption;
 
+typedef struct onnx_treatment onnx_treatment;
+
 typedef struct onnx_importer {
     const kn_onnx *model;
     ir_graph *g;
     arena *arena;
     kn_onnx_options options;
+    onnx_treatment *treatments; /* by the tensors' numbers */
     LIST(onnx_refusal) refusals;
     LIST(onnx_assumption) assumptions;
     kn_error open_input;    /* reported only if nothing is refused, since settling it would not be enough */
@@ -47,6 +50,10 @@ typedef struct onnx_scope {
     bool searching;            /* only for refusals: every value counts as missing */
     onnx_attributes arguments; /* of the function call that this is in */
 } onnx_scope;
+
+/* Decides which stored tensors are parameters, and gives the graph their values. */
+void onnx_plan_tensors(onnx_importer *im);
+ir_node *onnx_add_tensor(onnx_importer *im, const onnx_tensor *t);
 
 void onnx_bind(onnx_scope *scope, const char *name, ir_node *value);
 /* Adds a graph's initialisers, but for names that are bound already, and its nodes. Returns its outputs. */

@@ -31,15 +31,34 @@ enum {
 
 typedef LIST(const char *) onnx_names;
 
+/* What the exporter says about a tensor. */
+typedef enum onnx_statement {
+    NOT_STATED,
+    STATED_FIXED,
+    STATED_FROM_WEIGHT, /* it was computed from a parameter, as by transposing */
+    STATED_PARAMETER,
+    STATED_TRAINED
+} onnx_statement;
+
 typedef struct onnx_tensor {
     kn_tensor tensor;
     const char *unsupported; /* what Kiln lacks, such as "string"; there is then no data */
     wire source;
     void *owned; /* the data, unless the model's stored set has taken it */
     bool external;
-    /* For an initialiser; see parameters.c. */
-    bool used, used_as_weight, used_as_setting, is_parameter;
+
+    /* The rest is for an initialiser, or the value of a Constant node; see parameters/. */
+    int number; /* in model->named, from 1; or 0 */
+    bool in_node, used;
+    unsigned uses;
     onnx_names users;
+    onnx_statement statement;
+    const char *member;             /* the PyTorch parameter or buffer that it is, or was computed from; or NULL */
+    struct onnx_tensor *split_from; /* the tensor that the exporter had merged it with */
+    const struct onnx_tensor *copy_of;
+    bool transposed, has_copies;
+    bool is_parameter, is_weight; /* unless an import's options say otherwise */
+    kn_onnx_tensor listed;
 } onnx_tensor;
 
 typedef enum onnx_attribute_type {
@@ -71,9 +90,19 @@ typedef struct onnx_node {
     const char *name;
     onnx_names inputs, outputs; /* "" for one that is left out */
     onnx_attributes attributes;
-    const char *traced_call; /* the call in PyTorch's graph that it came from, if the exporter says; or NULL */
+    const char *traced_call;     /* the call in PyTorch's graph that it came from, if the exporter says; or NULL */
+    const onnx_tensor *constant; /* the value of a Constant node, if it could become a parameter */
     wire source;
 } onnx_node;
+
+/* A tensor that the file does not hold as such. Saving makes it an initialiser, which either takes the place of a node
+ * or is given to one of its inputs. */
+typedef struct onnx_addition {
+    const onnx_tensor *tensor;
+    const onnx_node *node;
+    int input;     /* -1 in place of the node */
+    bool is_first; /* of this tensor's */
+} onnx_addition;
 
 typedef struct onnx_value {
     kn_onnx_input declared;
@@ -112,8 +141,11 @@ struct kn_onnx {
     name_table functions;        /* by the `op` of the nodes that call them */
     LIST(onnx_tensor *) tensors; /* all of them, in the file's order */
     LIST(const onnx_value *) inputs;
+    LIST(onnx_tensor *) named, floating; /* those that an import can name, and the floating ones that it uses */
+    name_table tensors_by_name;
+    LIST(onnx_addition) additions;
     kn_weights *stored;
-    name_table external_files; /* by device and inode, each counted once in external_bytes */
+    name_table external_files; /* by path, and by device and inode: each counted once in external_bytes */
     int64_t external_bytes, copied_bytes;
 };
 

@@ -22,21 +22,6 @@ static ir_node *look_up(const onnx_scope *scope, const char *name, const char *r
     onnx_give_up(g, KN_ERROR_FORMAT, "\"%s\" needs the value \"%s\", which nothing gives", reader, name);
 }
 
-static ir_node *add_initializer(onnx_importer *im, const onnx_tensor *t) {
-    const kn_tensor *tensor = &t->tensor;
-    ir_graph *g = im->g;
-    if (t->unsupported) {
-        onnx_note_refusal(im, "initialiser", NULL, "type %s", t->unsupported);
-        return &g->poison;
-    }
-    if (!t->is_parameter) return ir_constant(g, tensor->dtype, ir_dims_from(tensor->shape), tensor->data);
-    ir_node *x = ir_declare(g, IR_PARAMETER, tensor->name, tensor->dtype, tensor->shape.rank, tensor->shape.dims);
-    ir_variable *variable = ir_find_variable(g, tensor->name);
-    for (int i = variable->aliases.count; i < t->users.count; i++)
-        LIST_PUSH(&g->arena, variable->aliases, ir_string(g, t->users.items[i]));
-    return x;
-}
-
 /* ---- Attributes ---- */
 
 static const onnx_attribute *attribute_in(onnx_attributes list, const char *name) {
@@ -152,7 +137,7 @@ ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
     if (graph->has_sparse) onnx_note_refusal(im, "initialiser", NULL, "type sparse tensor");
     EACH (t, graph->initializers)
         if (!names_get(&scope->values, t->tensor.name) && (t->used || scope->depth))
-            onnx_bind(scope, t->tensor.name, add_initializer(im, t));
+            onnx_bind(scope, t->tensor.name, onnx_add_tensor(im, t));
     EACH (n, graph->nodes) {
         if (im->nodes_left <= 0) {
             if (!im->refusals.count) onnx_note_refusal(im, "a model", NULL, "of more than %d nodes", ONNX_MOST_NODES);

@@ -34,7 +34,7 @@ static name_table list_sources(arena *a, const onnx_graph *g, entry *entries) {
     EACH (input, g->inputs) names_put(a, &sources, input->declared.name, &given_from_the_start);
     EACH (t, g->initializers) names_put(a, &sources, t->tensor.name, &given_from_the_start);
     EACH (n, g->nodes) {
-        entries[n_at] = (entry){n, reads_of(a, n)};
+        entries[n_at] = (entry){.node = n, .reads = reads_of(a, n)};
         EACH (output, n->outputs)
             if (*output && !names_get(&sources, output)) names_put(a, &sources, output, &entries[n_at]);
     }

@@ -4,16 +4,26 @@
 #include "runtime/weights.h"
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { EXTERNAL_ALIGNMENT = 4096 };
+enum { EXTERNAL_ALIGNMENT = 4096, NODE_INPUT = 1, GRAPH_INITIALIZER = 5 };
 /* A data file starts so, before its first tensor. */
 #define DATA_MARK "The external data of an ONNX model, written by Kiln.\n"
 
-/* A tensor that is written anew: it has other values, or its external data moves. */
+typedef enum edit_kind {
+    REWRITE,      /* a tensor: it has other values, or its external data moves */
+    INSERT,       /* an initialiser before a node */
+    REPLACE_NODE, /* by an initialiser */
+    RENAME_INPUT  /* of a node, to the tensor's name */
+} edit_kind;
+
 typedef struct edit {
+    edit_kind kind;
+    wire place; /* the tensor, node or name in the source */
     const onnx_tensor *old;
     const kn_tensor *values;
+    bool external;
     size_t offset; /* in the data file */
 } edit;
 
@@ -41,6 +51,12 @@ static size_t put_head(file_writer *w, uint64_t number, size_t length) {
     uint8_t bytes[2 * WIRE_LONGEST_VARINT];
     size_t size = wire_put_varint(bytes, number << 3 | WIRE_BYTES);
     return put_bytes(w, bytes, size + wire_put_varint(bytes + size, length));
+}
+
+static size_t put_number(file_writer *w, uint64_t number, uint64_t value) {
+    uint8_t bytes[2 * WIRE_LONGEST_VARINT];
+    size_t size = wire_put_varint(bytes, number << 3 | WIRE_VARINT);
+    return put_bytes(w, bytes, size + wire_put_varint(bytes + size, value));
 }
 
 static size_t put_string(file_writer *w, uint64_t number, const char *string) {
@@ -74,14 +90,28 @@ static size_t put_elements(file_writer *w, const edit *e) {
     return tensor_bytes(&e->old->tensor);
 }
 
+/* Of a tensor that the source does not have. */
+static size_t put_description(file_writer *w, const edit *e) {
+    const kn_tensor *t = &e->old->tensor;
+    const char *lacking;
+    uint64_t code = 1;
+    while (onnx_dtype((int64_t)code, &lacking) != t->dtype || lacking) code++;
+
+    size_t size = 0;
+    for (int d = 0; d < t->shape.rank; d++) size += put_number(w, TENSOR_DIMS, (uint64_t)t->shape.dims[d]);
+    size += put_number(w, TENSOR_TYPE, code);
+    size += put_string(w, TENSOR_NAME, t->name);
+    return size + (e->external ? put_number(w, TENSOR_LOCATION, 1) : 0);
+}
+
 static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
-    size_t size = 0, bytes = tensor_bytes(&e->old->tensor);
+    size_t size = e->kind == REWRITE ? 0 : put_description(w, e), bytes = tensor_bytes(&e->old->tensor);
     wire message = e->old->source;
     for (wire_field f; wire_next(s->arena.trap, &message, &f);) {
         bool holds_elements = f.number >= TENSOR_FLOATS && f.number <= TENSOR_UINT64S && f.number != TENSOR_NAME;
         if (!holds_elements && f.number != TENSOR_EXTERNAL) size += put_field(s, w, &f);
     }
-    if (!e->old->external) {
+    if (!e->external) {
         size += put_head(w, TENSOR_RAW, bytes);
         return size + put_elements(w, e);
     }
@@ -90,14 +120,32 @@ static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
     return size + put_size_entry(w, "length", bytes);
 }
 
+/* The field that an edit other than REWRITE adds. */
+static size_t put_new_field(saver *s, file_writer *w, const edit *e) {
+    if (e->kind == RENAME_INPUT) return put_string(w, NODE_INPUT, e->old->tensor.name);
+    size_t size = put_head(w, GRAPH_INITIALIZER, put_tensor(s, NULL, e));
+    return size + put_tensor(s, w, e);
+}
+
+static bool is_at(const edit *e, wire place) { return e->place.at == place.at && e->place.end == place.end; }
+
 /* `next` is the first edit that does not lie before the message. Only the fields around an edit are looked into. */
 static size_t put_message(saver *s, file_writer *w, wire message, int next) {
-    if (next < s->edits.count && s->edits.items[next].old->source.at == message.at)
+    if (next < s->edits.count && is_at(&s->edits.items[next], message) && s->edits.items[next].kind == REWRITE)
         return put_tensor(s, w, &s->edits.items[next]);
     size_t size = 0;
     for (wire_field f; wire_next(s->arena.trap, &message, &f);) {
         int first = next;
-        while (next < s->edits.count && s->edits.items[next].old->source.at < f.whole.end) next++;
+        while (next < s->edits.count && s->edits.items[next].place.at < f.whole.end) next++;
+
+        bool is_replaced = false;
+        for (; first < next && s->edits.items[first].kind != REWRITE && is_at(&s->edits.items[first], f.payload);
+             first++) {
+            size += put_new_field(s, w, &s->edits.items[first]);
+            is_replaced |= s->edits.items[first].kind != INSERT;
+        }
+        if (is_replaced) continue;
+
         if (next == first) {
             size += put_field(s, w, &f);
             continue;
@@ -121,12 +169,20 @@ static void require_finite(saver *s, const kn_tensor *given, const kn_tensor *ol
     }
 }
 
-/* Of several initialisers with one name, in different graphs, only the parameter is meant. */
-static const kn_tensor *replacement(saver *s, const kn_onnx *model, const kn_weights *weights, const onnx_tensor *t) {
+static const kn_tensor *transpose_of(saver *s, const kn_tensor *t) {
+    int64_t rows = t->shape.dims[0], columns = t->shape.dims[1];
+    size_t width = kn_dtype_size(t->dtype);
+    char *data = arena_alloc(&s->arena, tensor_bytes(t));
+    for (int64_t i = 0; i < rows * columns; i++)
+        memcpy(data + (size_t)i * width, (const char *)t->data + (size_t)(i % rows * columns + i / rows) * width,
+               width);
+    return arena_copy(&s->arena, &(kn_tensor){t->name, t->dtype, KN_SHAPE(columns, rows), data}, sizeof *t);
+}
+
+/* Of several tensors with one name, in different graphs, only the one that imports know by it is meant. */
+static const kn_tensor *given_for(saver *s, const kn_weights *weights, const onnx_tensor *t) {
     const char *name = t->tensor.name;
-    bool named = t->is_parameter || (!t->unsupported && names_get(&model->graph->initializers_by_name, name) == t &&
-                                     !kn_weights_find(model->stored, name));
-    const kn_tensor *given = named ? kn_weights_find(weights, name) : NULL, *old = &t->tensor;
+    const kn_tensor *given = t->number ? kn_weights_find(weights, name) : NULL, *old = &t->tensor;
     if (given && (!dims_equal(given->shape.rank, given->shape.dims, old->shape.rank, old->shape.dims) ||
                   dtype_is_complex(given->dtype) || dtype_is_float(given->dtype) > dtype_is_float(old->dtype)))
         trap_raise(s->arena.trap, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the model has %s", name,
@@ -137,6 +193,17 @@ static const kn_tensor *replacement(saver *s, const kn_onnx *model, const kn_wei
     return given;
 }
 
+/* A tied copy follows its original, unless it has values of its own that training has not left behind. */
+static const kn_tensor *replacement(saver *s, const kn_weights *weights, const onnx_tensor *t) {
+    const kn_tensor *own = given_for(s, weights, t), *original = t->copy_of ? given_for(s, weights, t->copy_of) : NULL;
+    if (!original) return own;
+
+    const weight *own_entry = names_get(&weights->by_name, t->tensor.name);
+    const weight *original_entry = names_get(&weights->by_name, original->name);
+    if (own && (own_entry->bound || !original_entry->trained)) return own;
+    return t->transposed ? transpose_of(s, original) : original;
+}
+
 /* Otherwise the file would look trained, and hold the old weights or a mixture. A set may lack weights if a program
  * trains only the model's and has no use for the rest, or if the caller has put each tensor in, under the model's name.
  */
@@ -144,8 +211,7 @@ static void require_own_weights(saver *s, const kn_onnx *model, const kn_weights
     const char *stray = NULL;
     int matched = 0, trained = 0, trained_and_matched = 0;
     EACH (w, weights->list) {
-        bool matches = kn_weights_find(model->stored, w->tensor.name) ||
-                       names_get(&model->graph->initializers_by_name, w->tensor.name);
+        bool matches = names_get(&model->tensors_by_name, w->tensor.name) != NULL;
         if (!matches && (!stray || w->trained)) stray = w->tensor.name;
         matched += matches;
         trained += w->trained;
@@ -157,25 +223,60 @@ static void require_own_weights(saver *s, const kn_onnx *model, const kn_weights
                    trained ? "trained " : "", stray);
     if (trained ? trained == trained_and_matched : !stray && !weights->loads) return;
 
-    EACH (t, model->graph->initializers)
-        if (t->is_parameter && dtype_is_float(t->tensor.dtype) && !kn_weights_find(weights, t->tensor.name))
+    EACH (t, model->floating)
+        if (t->is_weight && !t->copy_of && !kn_weights_find(weights, t->tensor.name))
             trap_raise(s->arena.trap, KN_ERROR_INVALID,
                        "the set lacks the model's weight \"%s\"; to keep it, copy it from kn_graph_weights",
                        t->tensor.name);
 }
 
+static void plan_rewrite(saver *s, const kn_weights *weights, const onnx_tensor *t) {
+    const kn_tensor *given = replacement(s, weights, t);
+    if (t->external && t->unsupported)
+        trap_raise(s->arena.trap, KN_ERROR_UNSUPPORTED, "the external tensor \"%s\" has type %s", t->tensor.name,
+                   t->unsupported);
+    if (given || t->external)
+        LIST_PUSH(&s->arena, s->edits, ((edit){REWRITE, t->source, t, given ? given : &t->tensor, t->external, 0}));
+}
+
+static wire name_of_input(saver *s, const onnx_node *n, int input) {
+    wire message = n->source;
+    wire_field f = {0};
+    while (wire_next(s->arena.trap, &message, &f) && (f.number != NODE_INPUT || input-- > 0)) continue;
+    return f.payload;
+}
+
+/* A part of a merged tensor keeps its own value also when only the rest changes. */
+static void plan_addition(saver *s, const kn_weights *weights, onnx_addition a) {
+    const onnx_tensor *t = a.tensor, *whole = t->split_from;
+    const kn_tensor *given = replacement(s, weights, t);
+    if (!given && !(whole && replacement(s, weights, whole))) return;
+
+    edit added = {a.input < 0 ? REPLACE_NODE : INSERT, a.node->source,           t,
+                  given ? given : &t->tensor,          whole && whole->external, 0};
+    if (a.is_first) LIST_PUSH(&s->arena, s->edits, added);
+    if (a.input >= 0)
+        LIST_PUSH(&s->arena, s->edits, ((edit){RENAME_INPUT, name_of_input(s, a.node, a.input), t, NULL, false, 0}));
+}
+
+static int by_place(const void *left, const void *right) {
+    const edit *a = left, *b = right;
+    if (a->place.at != b->place.at) return a->place.at < b->place.at ? -1 : 1;
+    return a->old->number - b->old->number;
+}
+
 /* Returns whether any tensor is external. */
 static bool plan_edits(saver *s, const kn_onnx *model, const kn_weights *weights) {
+    EACH (t, model->tensors) plan_rewrite(s, weights, t);
+    EACH (addition, model->additions) plan_addition(s, weights, addition);
+    if (s->edits.count) qsort(s->edits.items, (size_t)s->edits.count, sizeof *s->edits.items, by_place);
+
     size_t offset = EXTERNAL_ALIGNMENT;
     bool external = false;
-    EACH (t, model->tensors) {
-        const kn_tensor *given = replacement(s, model, weights, t);
-        if (t->external && t->unsupported)
-            trap_raise(s->arena.trap, KN_ERROR_UNSUPPORTED, "the external tensor \"%s\" has type %s", t->tensor.name,
-                       t->unsupported);
-        if (given || t->external) LIST_PUSH(&s->arena, s->edits, ((edit){t, given ? given : &t->tensor, offset}));
-        if (t->external) offset += (size_t)round_up((int64_t)tensor_bytes(&t->tensor), EXTERNAL_ALIGNMENT);
-        external |= t->external;
+    EACH (e, s->edits) {
+        s->edits.items[e_at].offset = offset;
+        if (e.external) offset += (size_t)round_up((int64_t)tensor_bytes(&e.old->tensor), EXTERNAL_ALIGNMENT);
+        external |= e.external;
     }
     return external;
 }
@@ -184,7 +285,7 @@ static void put_external_data(saver *s) {
     static const char zeros[EXTERNAL_ALIGNMENT];
     size_t written = put_bytes(&s->data, DATA_MARK, strlen(DATA_MARK));
     EACH (e, s->edits) {
-        if (!e.old->external) continue;
+        if (!e.external) continue;
         put_bytes(&s->data, zeros, e.offset - written);
         written = e.offset + put_elements(&s->data, &e);
     }

@@ -52,7 +52,6 @@ static void bad_usage_is_status_2(void **state) {
         {"kiln train m.kiln --of y --data d --loss mse", "--loss needs --label"},
         {"kiln export m.kiln", "-o is missing"},
         {"kiln export m.kiln -o m.o --entry m.kiln", "NAME=MODEL"},
-        {"kiln run m.kiln -i x=in.safetensors -o ./in.safetensors", "would be replaced"},
         {"kiln check", "DIR is missing"},
         {"kiln check cases --weights w.safetensors", "no option --weights"},
         {"kiln run m.kiln --thread 2", "no option --thread"},
@@ -67,6 +66,7 @@ static void bad_input_is_status_1(void **state) {
     (void)state;
     const char *const cases[][2] = {
         {"kiln run absent.kiln", "absent.kiln"},
+        {"kiln run m.kiln -i x=in.safetensors -o ./in.safetensors", "is one of the inputs"},
         {"kiln run in.safetensors", "is a tensor file"},
         {"echo nonsense >bad.kiln; kiln show bad.kiln", "bad.kiln:1:1"},
         {"kiln run m.kiln", "the input \"x\", f32[2,2], is missing"},

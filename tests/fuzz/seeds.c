@@ -1,6 +1,6 @@
 /* Writes the fuzzers' first inputs into the folders kiln, onnx, safetensors, npy, npz and index, which have to be in
  * the current one:  fuzz_seeds MODEL.onnx...  Each model is cut into small ones, an op each. */
-#include "frontend/onnx/model.h"
+#include "frontend/onnx/parameters/evidence.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutators/protobuf.h"
 #include "tests/fuzz/training.h"
@@ -122,7 +122,9 @@ static void put_source(text *graph, const onnx_tensor *t) {
     const char *lacking;
     int type = 1;
     while (onnx_dtype(type, &lacking) != t->tensor.dtype || lacking) type++;
-    if (t->tensor.dtype == KN_I64 || (t->used_as_setting && t->tensor.shape.rank < 2) || t->tensor.shape.rank == 0)
+    if (t->tensor.dtype == KN_I64 ||
+        (t->uses & (USED_AS_SETTING | USED_AS_OPTION | USED_AS_STATISTIC) && t->tensor.shape.rank < 2) ||
+        t->tensor.shape.rank == 0)
         put_bytes(graph, 5, t->source.at, wire_size(t->source));
     else
         put_value(graph, 11, t->tensor.name, type, t->tensor.shape);

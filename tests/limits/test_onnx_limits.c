@@ -254,7 +254,7 @@ static void expect_loops_refused(int64_t trips, int depth, const char *part) {
 static void long_loops(void **unused) {
     (void)unused;
     expect_loops_refused(INT64_MAX, 0, "more than 1024 iterations whose shapes differ");
-    expect_loops_refused(1000, 3, "memory");
+    expect_loops_refused(1000, 3, "more than 1048576 nodes");
     expect_loops_refused(1, 30, "graphs nest more than 24 deep");
 }
 

@@ -15,10 +15,12 @@ static kn_onnx *opened(const char *path) {
 }
 
 static kn_graph *import_with(const kn_onnx *model, const char *dim, int64_t size, const kn_tensor *example) {
-    return kn_onnx_import(
-        model,
-        &(kn_onnx_options){sizeof(kn_onnx_options), dim != NULL, &(kn_onnx_dim){dim, size}, example != NULL, example},
-        &why);
+    kn_onnx_options options = KN_ONNX_DEFAULTS;
+    options.dim_count = dim != NULL;
+    options.dims = &(kn_onnx_dim){dim, size};
+    options.input_count = example != NULL;
+    options.inputs = example;
+    return kn_onnx_import(model, &options, &why);
 }
 
 /* The model is freed before the graph runs. */

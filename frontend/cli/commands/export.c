@@ -121,6 +121,7 @@ int command_export(const arguments *a) {
     if (a->data_parallel) { /* only now, so that the halves have the states that --weights gave the step */
         kn_split_options split = KN_SPLIT_DEFAULTS;
         split.loss = a->of;
+        split.combine = (kn_rank_rule)a->ranks;
         entries[0] = (kn_entry){"gradients", keep_graph(kn_step_gradients(graphs[0], &split, &last_error)), NULL, 0};
         entries[count++] = (kn_entry){"update", keep_graph(kn_step_update(graphs[0], &last_error)), NULL, 0};
     }

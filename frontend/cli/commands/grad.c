@@ -44,14 +44,17 @@ static void add_gradients(kn_value loss, const char *pattern) {
 }
 
 int command_grad(const arguments *a) {
-    if (ends_with(a->output, ".onnx")) fail_usage(a, "grad writes a .kiln model, not ONNX");
-    require_writable(a->output);
+    guard_output(a, SAVES_GRAPH);
     model m = open_model(a->operands.at[0]);
-    kn_graph *g = graph_from_arguments(a, &m, NULL);
+    tensors examples;
+    kn_graph *g = graph_from_arguments(a, &m, &examples);
+    if (m.onnx && (a->optimizer || !a->wrt.count)) review_tensors(a, &m, g);
     if (a->weights.count) store_weights(g, load_weights(a, 1, &g, SOME_WEIGHTS));
     kn_value loss = find_output(g, a->of);
     if (a->loss) {
-        loss = kn_output("loss", add_loss(a, loss, label_input(a, loss, NULL)));
+        const kn_tensor *example = find_tensor(examples, a->label);
+        objective o = make_objective(a, loss, example ? &(labels){.all = *example} : NULL, kn_dim(loss, 0));
+        loss = kn_output("loss", add_loss(&o));
     } else if (kn_shape_size(kn_shape_of(loss)) != 1) {
         note("\"%s\" is %s, so it is its sum that is differentiated", a->of,
              type_text(kn_dtype_of(loss), kn_shape_of(loss)));

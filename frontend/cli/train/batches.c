@@ -17,7 +17,7 @@ static strings column_names(const trainer *t, const model *m) {
 static dataset load_dataset(const trainer *t, const model *m, strings files) {
     strings names = column_names(t, m);
     tensors found = load_tensors(files, names);
-    dataset d = {.path = files.at[0]};
+    dataset d = {.path = files.at[0], .files = files};
     for (int i = 0; i < names.count; i++) {
         const kn_tensor *column = find_tensor(found, names.at[i]);
         if (!column && find_tensor(m->inputs, names.at[i]))
@@ -83,8 +83,23 @@ static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, in
     fail("%s\n%s can only take whole batches of %" PRId64 " rows; %s", last_error.message, m->path, declared, split);
 }
 
+/* Which of several files holds the labels. That is only worth reading them again for once a message needs it. */
+static const char *file_of_labels(const void *context, const char *name) {
+    const dataset *d = context;
+    const char *unnamed = d->path, *prefix = format("%s=", name);
+    for (int i = 0; i < d->files.count; i++) {
+        const char *path = d->files.at[i];
+        if (strncmp(path, prefix, strlen(prefix)) == 0) return path + strlen(prefix);
+        kn_weights *file = new_weights(0);
+        if (d->files.count == 1 || !kn_weights_load(file, path, NULL)) continue;
+        if (kn_weights_find(file, name)) return path;
+        if (kn_weights_count(file) == 1 && !find_tensor(d->columns, kn_weights_at(file, 0)->name)) unnamed = path;
+    }
+    return unnamed;
+}
+
 /* A model that has its own loss may name its accuracy; else its one matrix of scores is held against its labels. */
-static kn_value find_accuracy(const arguments *a, kn_graph *g, int64_t rows) {
+static kn_value find_accuracy(const arguments *a, const dataset *d, kn_graph *g, int64_t rows) {
     kn_value own = kn_graph_find(g, KN_OUTPUTS, "accuracy"), found[2] = {0};
     if (own && is_float(kn_dtype_of(own))) return kn_mean(own);
     for (kn_role role = KN_INPUTS; role <= KN_OUTPUTS; role++) {
@@ -98,23 +113,26 @@ static kn_value find_accuracy(const arguments *a, kn_graph *g, int64_t rows) {
             found[role] = x;
         }
     }
-    return found[0] && found[1] ? add_accuracy(LOSS_CROSS_ENTROPY, found[KN_OUTPUTS], found[KN_INPUTS]) : NULL;
+    const kn_tensor *classes = found[0] && found[1] ? find_tensor(d->columns, kn_name_of(found[KN_INPUTS])) : NULL;
+    if (!classes || number_count(classes) != d->rows) return NULL;
+    objective o = classes_objective(a, found[KN_OUTPUTS], found[KN_INPUTS], classes);
+    return add_accuracy(&o);
 }
 
-static void add_measures(const arguments *a, const dataset *d, step *s, bool trains) {
+static void add_measures(const arguments *a, dataset *d, step *s, bool trains) {
     kn_value loss = find_output(s->graph, a->of), accuracy;
     if (a->loss) {
-        kn_tensor example = *find_tensor(d->columns, a->label);
-        example.shape.dims[0] = s->rows;
-        kn_value label = label_input(a, loss, &example), prediction = loss;
-        loss = add_loss(a, prediction, label);
-        accuracy = add_accuracy(a->loss, prediction, label);
+        objective o =
+            make_objective(a, loss, &(labels){*find_tensor(d->columns, a->label), file_of_labels, d}, s->rows);
+        d->has_ignored = o.labelled != NULL;
+        loss = add_loss(&o);
+        accuracy = add_accuracy(&o);
     } else {
         if (kn_shape_of(loss).rank > 1)
             fail("\"%s\" is %s, which is no loss; to add one, give --loss and --label", a->of,
                  type_text(kn_dtype_of(loss), kn_shape_of(loss)));
         if (kn_shape_of(loss).rank || !is_float(kn_dtype_of(loss))) loss = kn_mean(loss);
-        accuracy = find_accuracy(a, s->graph, s->rows);
+        accuracy = find_accuracy(a, d, s->graph, s->rows);
     }
     kn_output(measures[0], kn_mean_across_ranks(kn_cast(loss, KN_F32), measures[0]));
     if (accuracy) kn_output(measures[1], kn_cast(accuracy, KN_F32));
@@ -163,6 +181,12 @@ static void split_for_ranks(trainer *t, step *s) {
     kn_split_options options = KN_SPLIT_DEFAULTS;
     options.weight = (double)s->rows;
     options.loss = measures[0];
+    options.combine = (kn_rank_rule)t->a->ranks;
+
+    strings with_rows = {0};
+    for (int i = 0; i < t->training.columns.count; i++) add_string(&with_rows, t->training.columns.at[i].name);
+    options.input_count = with_rows.count;
+    options.inputs = with_rows.at;
     s->graph = keep_graph(kn_step_gradients(s->graph, &options, &last_error));
 }
 
@@ -183,7 +207,7 @@ static void compile_steps(trainer *t) {
     int count = 0;
     for (int i = 0; i < 4; i++)
         if (sets[i]->steps[i % 2].rows) graphs[++count] = sets[i]->steps[i % 2].graph;
-    kn_weights *weights = load_weights(t->a, count + 1, graphs, SOME_WEIGHTS);
+    kn_weights *weights = without_tied_copies(&t->model, t->plain, load_weights(t->a, count + 1, graphs, SOME_WEIGHTS));
     for (int i = count = 0; i < 4; i++) {
         step *s = &sets[i]->steps[i % 2];
         bool trains = sets[i] == &t->training;
@@ -206,6 +230,8 @@ static void compile_steps(trainer *t) {
 
 void prepare_trainer(trainer *t, const arguments *a, ranks r) {
     *t = (trainer){.a = a, .ranks = r, .model = open_model(a->operands.at[0])};
+    if (a->output && ends_with(a->output, ".onnx") && !t->model.onnx)
+        fail_usage(a, "only an ONNX model can be written back as ONNX; name a .safetensors or .kiln file");
     t->fixed = load_tensors(a->inputs, input_names(&t->model));
     if (find_tensor(t->fixed, a->label)) fail("the labels \"%s\" belong in --data, not in -i", a->label);
     if (a->label && !a->loss && !find_tensor(t->model.inputs, a->label))
@@ -214,6 +240,10 @@ void prepare_trainer(trainer *t, const arguments *a, ranks r) {
     int64_t batch = batch_size(t);
     t->plain = t->model.onnx ? graph_for_rows(t, &t->model, &t->training, batch)
                              : make_graph(&t->model, (strings){0}, t->fixed);
+    if (t->model.onnx) review_tensors(a, &t->model, t->plain);
+    if (a->checkpoint) t->stored_digest = digest_of_weights(kn_graph_weights(t->plain));
+    if (a->checkpoint) t->given_digest = digest_of_weights(given_weights(a));
+
     make_graphs(t, &t->model, &t->training, batch);
     if (a->validate.count) {
         model other = a->eval_model ? open_model(a->eval_model) : t->model;
@@ -221,6 +251,22 @@ void prepare_trainer(trainer *t, const arguments *a, ranks r) {
         make_graphs(t, &other, &t->validation, batch);
     }
     compile_steps(t);
+}
+
+int64_t count_samples(const trainer *t, const dataset *d, const int64_t *order, int64_t first, int64_t rows) {
+    int64_t end = first + rows < d->rows ? first + rows : d->rows, count = 0;
+    if (!d->has_ignored) return end > first ? end - first : 0;
+
+    const kn_tensor *classes = find_tensor(d->columns, t->a->label);
+    int64_t width = number_count(classes) / d->rows;
+    for (int64_t i = first; i < end; i++) count += count_labelled(t->a, classes, (order ? order[i] : i) * width, width);
+    return count;
+}
+
+static const char *files_text(const dataset *d) {
+    const char *text = d->path;
+    for (int i = 1; i < d->files.count; i++) text = format("%s and %s", text, d->files.at[i]);
+    return text;
 }
 
 const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_t first) {
@@ -233,7 +279,7 @@ const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_
                    (const char *)column->data + (size_t)(order ? order[first + row] : first + row) * bytes, bytes);
     }
     if (!kn_run_entry(t->runner, s->entry, s->inputs, s->outputs, &last_error))
-        fail("in a batch of %s: %s", d->path, last_error.message);
+        fail("in a batch of %s: %s", files_text(d), last_error.message);
     return s;
 }
 
@@ -242,7 +288,7 @@ const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bo
     if (!t->ranks.transport) return run_batch(t, d, order, first);
     int64_t own = first + t->ranks.own * d->batch, all = t->ranks.count * d->batch;
     int64_t last = number_count(&t->exchanged) - 1;
-    if (own < d->rows) {
+    if (count_samples(t, d, order, own, d->batch)) {
         run_batch(t, d, order, own);
     } else { /* it still counts a run, as it would after resuming from rank 0's checkpoint */
         memset((void *)t->exchanged.data, 0, bytes_of(&t->exchanged));

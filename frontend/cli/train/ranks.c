@@ -48,29 +48,11 @@ static void require_same(const ranks *r, const char *own) {
     if (strcmp(first, own) != 0) fail("this rank has\n  %s\nbut rank 0 has\n  %s", own, first);
 }
 
-static uint64_t digest(uint64_t state, const void *data, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += sizeof state) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)data + at, bytes - at < sizeof word ? bytes - at : sizeof word);
-        state = next_random(&(uint64_t){state ^ word});
-    }
-    return state;
-}
-
-static uint64_t digest_of_tensors(uint64_t state, tensors list) {
-    for (int i = 0; i < list.count; i++) state = digest(state, list.at[i].data, bytes_of(&list.at[i]));
-    return state;
-}
-
-/* A stale copy of a file on one machine would otherwise go unnoticed. Origins are left out, since they may hold paths.
- */
+/* A stale copy of a file on one machine would otherwise go unnoticed. */
 static void require_same_files(const trainer *t) {
-    uint64_t model = 0, data = digest_of_tensors(digest_of_tensors(0, t->training.columns), t->fixed);
+    uint64_t data = digest_of_tensors(t->training.columns) + digest_of_tensors(t->fixed);
     const step *s = &t->training.steps[!t->training.steps[0].rows];
-    char *rest = keep_text(kn_graph_text(s->graph, &last_error));
-    for (const char *line; (line = strsep(&rest, "\n"));)
-        if (line[strspn(line, " ")] != '@') model = digest(model, line, strlen(line));
-    require_same(&t->ranks, format("a model with the digest %016" PRIx64, model));
+    require_same(&t->ranks, format("a model with the digest %016" PRIx64, digest_of_graph(s->graph)));
     require_same(&t->ranks, format("data with the digest %016" PRIx64, data));
 }
 
@@ -102,8 +84,9 @@ static const char *number_option(const char *name, double value) {
 void start_from_first_rank(const trainer *t, const char *settings, kn_progress *progress) {
     const ranks *r = &t->ranks;
     if (!r->transport) return;
+    static const char *const rules[] = {"", " --ranks mean", " --ranks sum"};
     const arguments *a = t->a;
-    require_same(r, format("%s%s%s%s%s%s", settings, number_option("rate", a->rate),
+    require_same(r, format("%s%s%s%s%s%s%s", settings, rules[a->ranks], number_option("rate", a->rate),
                            number_option("momentum", a->momentum), number_option("decay", a->decay),
                            number_option("clip", a->clip), a->flush_denormals ? " --flush-denormals" : ""));
     require_same_files(t);

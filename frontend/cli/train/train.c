@@ -7,14 +7,9 @@
 #include <unistd.h>
 
 #define ADVICE ", so nothing more is saved; check the data, or try a lower --rate"
-#define SETTINGS_KEY "train.settings"
 #define SECONDS_BETWEEN_CHECKPOINTS 300.0
 #define SECONDS_BETWEEN_REDRAWS 0.1
 #define SECONDS_BETWEEN_LOG_LINES 10.0
-
-static volatile sig_atomic_t stop_signal;
-
-static void ask_to_stop(int number) { stop_signal = number; }
 
 typedef struct session {
     trainer t;
@@ -22,6 +17,7 @@ typedef struct session {
     int64_t rows_per_step, steps_per_epoch, last_step, *order;
     double saved_at, shown_at;
     const char *checkpoint; /* NULL on all ranks but the first */
+    kn_weights *masks;      /* the weights that held an infinity from the start, as they were then */
     bool on_terminal, stopping;
 } session;
 
@@ -35,44 +31,31 @@ static void shuffle(int64_t *order, int64_t count, uint64_t seed, int64_t epoch)
     }
 }
 
-/* What has to stay the same for a checkpoint to make sense. The rate and the number of epochs may change, and
- * so may the number of ranks, if their batches add up to the same. */
-static const char *settings_text(const session *s) {
-    static const char *const optimizers[] = {"adam", "sgd", "adam", "adamw"};
-    static const char *const losses[] = {"", " --loss cross_entropy", " --loss bce", " --loss mse"};
-    const arguments *a = s->t.a;
-    return format("--of %s%s --wrt %s --optimizer %s --batch %" PRId64 " --seed %" PRIu64 " on %" PRId64 " rows", a->of,
-                  losses[a->loss], a->wrt.count ? wrt_pattern(a) : "*", optimizers[a->optimizer], s->rows_per_step,
-                  a->seed, s->t.training.rows);
+static bool is_finite(const kn_tensor *t) {
+    for (int64_t at = 0, count = is_integer(t->dtype) ? 0 : number_count(t); at < count; at++)
+        if (!isfinite(get_number(t, at))) return false;
+    return true;
 }
 
-static void resume(session *s) {
-    const char *path = s->checkpoint, *settings = settings_text(s);
-    kn_weights *weights = kn_runner_weights(s->t.runner);
-    if (path && access(path, F_OK) == 0) {
-        kn_weights *saved = new_weights(0);
-        require(kn_checkpoint_load(saved, NULL, NULL, path, &last_error));
-        const char *earlier = kn_weights_metadata(saved, SETTINGS_KEY);
-        if (earlier && strcmp(earlier, settings) != 0)
-            fail("%s is from training with\n  %s\nand cannot be resumed with\n  %s\n"
-                 "%sTo start afresh from its weights, give it as --weights and name another checkpoint.",
-                 path, earlier, settings, s->t.ranks.count > 1 ? "(--batch is that of all ranks together.) " : "");
-        require(kn_checkpoint_load(weights, kn_runner_state(s->t.runner), &s->progress, path, &last_error));
-        if (s->progress.step < 0) fail("%s has a negative number of steps", path);
-        printf("resuming from %s after %" PRId64 " steps\n", path, s->progress.step);
-    }
-    require(kn_weights_set_metadata(weights, SETTINGS_KEY, settings, &last_error));
-    start_from_first_rank(&s->t, format("%s for %" PRId64 " steps", settings, s->last_step), &s->progress);
+static void note_masks(session *s) {
+    const kn_weights *weights = kn_runner_weights(s->t.runner);
+    s->masks = new_weights(0);
+    for (int i = 0; i < kn_weights_count(weights); i++)
+        if (!is_finite(kn_weights_at(weights, i)))
+            require(kn_weights_set(s->masks, kn_weights_at(weights, i), &last_error));
 }
 
 /* The loss is from before its step, so the last step alone can ruin the weights unnoticed. */
 static void require_numbers(const session *s) {
     const kn_weights *weights = kn_runner_weights(s->t.runner);
     for (int i = 0; i < kn_weights_count(weights); i++) {
-        const kn_tensor *t = kn_weights_at(weights, i);
-        for (int64_t at = 0, count = number_count(t); at < count; at++)
-            if (isnan(get_number(t, at)))
-                fail("\"%s\" holds NaN after step %" PRId64 ADVICE, t->name, s->progress.step);
+        const kn_tensor *t = kn_weights_at(weights, i), *mask = kn_weights_find(s->masks, t->name);
+        for (int64_t at = 0, count = number_count(t); at < count; at++) {
+            long double value = get_number(t, at);
+            if (isfinite(value) || (mask && value == get_number(mask, at))) continue;
+            fail("\"%s\" %s after step %" PRId64 ADVICE, t->name,
+                 isnan(value) ? "holds NaN" : format("has overflowed %s", kn_dtype_name(t->dtype)), s->progress.step);
+        }
     }
 }
 
@@ -92,17 +75,22 @@ static void print_validation(session *s) {
     kn_weights *state = kn_runner_state(s->t.runner), *before = new_weights(0);
     const kn_tensor *counter = kn_weights_find(state, RANDOM_STATE);
     if (counter) require(kn_weights_set(before, counter, &last_error));
-    double loss = 0, accuracy = 0;
+
+    double loss = 0, accuracy = 0, total = 0;
     bool has_accuracy = true;
     for (int64_t first = 0; first < d->rows; first += d->batch) {
+        double samples = (double)count_samples(&s->t, d, NULL, first, d->batch);
+        if (samples == 0) continue;
         const step *done = run_batch(&s->t, d, NULL, first);
-        loss += (double)done->loss * (double)done->rows;
-        accuracy += (double)done->accuracy * (double)done->rows;
+        loss += (double)done->loss * samples;
+        accuracy += (double)done->accuracy * samples;
+        total += samples;
         has_accuracy &= done->has_accuracy;
     }
+
     if (counter) require(kn_weights_set(state, kn_weights_at(before, 0), &last_error));
-    printf("  validation loss %.6g", loss / (double)d->rows);
-    if (has_accuracy) printf("  accuracy %.2f%%", 100 * accuracy / (double)d->rows);
+    printf("  validation loss %.6g", loss / total);
+    if (has_accuracy) printf("  accuracy %.2f%%", 100 * accuracy / total);
 }
 
 static void show_progress(session *s, int64_t epoch) {
@@ -124,9 +112,15 @@ static void clear_progress(const session *s) {
 
 static void take_step(session *s) {
     int64_t first = s->progress.step % s->steps_per_epoch * s->rows_per_step;
-    s->stopping = stop_signal != 0;
+    if (!count_samples(&s->t, &s->t.training, s->order, first, s->rows_per_step)) { /* all its labels are ignored */
+        s->progress.step++;
+        return;
+    }
+
+    s->stopping = signal_received() != 0;
     const step *done = train_on_batches(&s->t, s->order, first, &s->stopping);
     s->progress.step++;
+    s->stopping &= s->progress.step < s->last_step;
     if (!isfinite(done->loss)) {
         clear_progress(s);
         fail("the loss is %s at step %" PRId64 ADVICE, isnan(done->loss) ? "NaN" : "infinite", s->progress.step);
@@ -160,28 +154,41 @@ static void run_epoch(session *s) {
 static void save_result(const trainer *t, const char *path) {
     kn_weights *weights = kn_runner_weights(t->runner);
     copy_states(t->plain, kn_runner_state(t->runner), weights);
+
+    /* A file of weights has to cover the model, also where the loss does not depend on it. */
+    const kn_weights *stored = kn_graph_weights(t->plain);
+    strings names = graph_names(t->plain, KN_PARAMETERS);
+    for (int i = 0; i < names.count; i++)
+        if (!kn_weights_find(weights, names.at[i]) && kn_weights_find(stored, names.at[i]))
+            require(kn_weights_set(weights, kn_weights_find(stored, names.at[i]), &last_error));
+
     if (ends_with(path, ".onnx")) {
         require(kn_onnx_save(t->model.onnx, weights, path, &last_error));
     } else if (ends_with(path, ".kiln")) {
         store_weights(t->plain, weights);
         require(kn_graph_save(t->plain, path, &last_error));
     } else {
-        require(kn_weights_save(weights, path, &last_error));
+        require(kn_weights_save(without_identities(weights), path, &last_error));
     }
 }
 
 static void check_destinations(const arguments *a) {
-    if (a->output && ends_with(a->output, ".onnx") && !ends_with(a->operands.at[0], ".onnx"))
-        fail_usage(a, "only an ONNX model can be written back as ONNX; name a .safetensors or .kiln file");
-    if (a->output && ends_with(a->output, ".npy")) fail_usage(a, "an .npy file has no names; name a .safetensors file");
-    if (a->output && a->checkpoint && (strcmp(a->output, a->checkpoint) == 0 || same_file(a->output, a->checkpoint)))
-        fail_usage(a, "-o would replace the checkpoint; name another file");
-    if (a->output) require_writable(a->output);
-    if (a->checkpoint) require_writable(a->checkpoint);
+    guard_output(a, SAVES_TRAINED);
     if (!a->output && !a->checkpoint) note("without -o or --checkpoint, the result is not kept");
 }
 
+static void report_stop(const session *s) {
+    const arguments *a = s->t.a;
+    if (a->checkpoint)
+        note("stopped after %" PRId64 " steps; the same command resumes from %s", s->progress.step, a->checkpoint);
+    else
+        note("interrupted after %" PRId64 " of %" PRId64 " steps, which are lost%s; with --checkpoint FILE, training "
+             "can be stopped and resumed",
+             s->progress.step, s->last_step, a->output ? format(": %s was not written", a->output) : "");
+}
+
 int command_train(const arguments *given) {
+    catch_signals();
     ranks r = join_ranks();
     arguments own = *given;
     const arguments *a = &own;
@@ -196,17 +203,19 @@ int command_train(const arguments *given) {
     s.steps_per_epoch = (s.t.training.rows - 1) / s.rows_per_step + 1;
     s.last_step = (a->epochs ? a->epochs : 1) * s.steps_per_epoch;
     if (a->steps && (!a->epochs || a->steps < s.last_step)) s.last_step = a->steps;
-    resume(&s);
+
+    resume(&s.t, s.checkpoint, &s.progress);
+    start_from_first_rank(&s.t, format("%s for %" PRId64 " steps", settings_text(&s.t), s.last_step), &s.progress);
+    note_masks(&s);
     s.saved_at = seconds_now();
-    struct sigaction once = {.sa_handler = ask_to_stop, .sa_flags = SA_RESETHAND | SA_RESTART};
-    if (a->checkpoint) sigaction(SIGINT, &once, NULL);
-    if (a->checkpoint) sigaction(SIGTERM, &once, NULL);
+
+    defer_signals();
     if (s.progress.step >= s.last_step) puts("no steps are left to take; --epochs counts from the very start");
     while (s.progress.step < s.last_step && !s.stopping) run_epoch(&s);
-    if (s.stopping)
-        note("stopped after %" PRId64 " steps; the same command resumes from %s", s.progress.step, a->checkpoint);
+    if (s.stopping) report_stop(&s);
     if (a->output && !r.own && !s.stopping) save_result(&s.t, a->output);
+
     leave_ranks(&r);
-    if (s.stopping && stop_signal) raise(stop_signal);
+    if (s.stopping && signal_received()) raise(signal_received());
     return s.stopping ? EXIT_FAILURE : EXIT_SUCCESS;
 }

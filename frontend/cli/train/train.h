@@ -24,7 +24,9 @@ typedef struct step {
 /* A data file, and the steps for its full batches and for a smaller last one. */
 typedef struct dataset {
     const char *path;
+    strings files;
     tensors columns;
+    bool has_ignored; /* labels that do not count */
     int64_t rows, batch;
     step steps[2];
 } dataset;
@@ -37,8 +39,9 @@ typedef struct trainer {
     dataset training, validation;
     /* With several ranks, the training steps only give gradients. This applies their sum, and has the measures. */
     step update;
-    kn_tensor exchanged; /* the gradients, and one more number: how many ranks want to stop */
-    kn_graph *plain;     /* the model as it was given */
+    kn_tensor exchanged;                  /* the gradients, and one more number: how many ranks want to stop */
+    kn_graph *plain;                      /* the model as it was given */
+    uint64_t stored_digest, given_digest; /* of its weights and of --weights, if there is a checkpoint */
     kn_program *program;
     kn_runner *runner;
 } trainer;
@@ -49,8 +52,34 @@ typedef struct trainer {
 void prepare_trainer(trainer *t, const arguments *a, ranks r);
 /* Runs one batch: the rows order[first], order[first + 1] and so on. Without an order, the file's own. */
 const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_t first);
+/* What the means over these rows divide by: the rows, or the labels that are not ignored. */
+int64_t count_samples(const trainer *t, const dataset *d, const int64_t *order, int64_t first, int64_t rows);
 /* One training step, on a batch for each rank from order[first] on. Sets `stop` if any rank came with it set. */
 const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bool *stop);
+
+/* ---- checkpoint.c ---- */
+
+const char *settings_text(const trainer *t);
+/* Goes on from the checkpoint if it exists, and prepares the next. `path` may be NULL. */
+void resume(const trainer *t, const char *path, kn_progress *progress);
+/* The same weights without a checkpoint's digests, so that a result does not depend on whether there was one. */
+const kn_weights *without_identities(const kn_weights *weights);
+
+/* ---- digests.c. Those of several tensors do not depend on their order. ---- */
+
+uint64_t digest_of_tensor(const kn_tensor *t);
+uint64_t digest_of_tensors(tensors list);
+uint64_t digest_of_weights(const kn_weights *weights);
+uint64_t digest_of_graph(const kn_graph *g);
+
+/* ---- signals.c ---- */
+
+/* From now on SIGINT and SIGTERM say why the process ends. */
+void catch_signals(void);
+/* From now on they are only noted. */
+void defer_signals(void);
+/* 0 if there was none. */
+int signal_received(void);
 
 /* ---- ranks.c ---- */
 

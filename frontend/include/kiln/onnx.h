@@ -34,6 +34,34 @@ KN_API int kn_onnx_input_count(const kn_onnx *model);
 /* NULL past the end. */
 KN_API const kn_onnx_input *kn_onnx_input_at(const kn_onnx *model, int index);
 
+/* What a file's metadata, or a tensor's use, name or values, show it to be. Only weights are trained by default. */
+typedef enum kn_onnx_kind {
+    KN_ONNX_WEIGHT,
+    KN_ONNX_STATISTIC, /* of a BatchNormalization in training mode, which moves it in each run */
+    KN_ONNX_SETTING,   /* an op's fixed statistic, quantisation scale, bound or the like */
+    KN_ONNX_BUFFER,    /* a mask, a table or another value that the model computed for itself */
+    KN_ONNX_LITERAL,   /* a single number of a formula */
+    KN_ONNX_UNKNOWN
+} kn_onnx_kind;
+
+/* A floating initialiser, or the value of a Constant node, which is named like the node's output. */
+typedef struct kn_onnx_tensor {
+    const char *name;
+    const char *copy_of; /* NULL, or the weight that it equals or is the transpose of */
+    kn_onnx_kind kind;
+    bool in_doubt; /* the file does not show whether this copy is tied, or a clone that training should part */
+} kn_onnx_tensor;
+
+/* The floating tensors that the model uses. NULL past the end. */
+KN_API const kn_onnx_tensor *kn_onnx_tensor_at(const kn_onnx *model, int index);
+
+/* A tied copy is no parameter: the graph reads its original, and kn_onnx_save writes both. */
+typedef enum kn_onnx_copies {
+    KN_COPIES_AS_PROVEN, /* tied, but a copy that is in doubt and its original are apart, and not trained */
+    KN_COPIES_TIED,
+    KN_COPIES_APART
+} kn_onnx_copies;
+
 typedef struct kn_onnx_dim {
     const char *name;
     int64_t size;
@@ -50,10 +78,21 @@ typedef struct kn_onnx_options {
      * an input after the others. */
     int input_count;
     const kn_tensor *inputs;
+    kn_onnx_copies copies;
+    /* NULL, or a pattern (see kn_matches) for further floating tensors to train. A glob that fits a weight adds
+     * nothing, so an optimizer can take the same pattern: "encoder.*,pe". One that fits no tensor and no input is an
+     * error. */
+    const char *also_trained;
+    /* NULL, or the set that the graph will run on. Each constant or tied copy for which it holds another value becomes
+     * a parameter, so that it takes that value. */
+    const kn_weights *weights;
+    /* NULL, or a graph that this one will share its weights with, such as the model's training form. Each tensor that
+     * is a parameter there is one here. */
+    const kn_graph *beside;
 } kn_onnx_options;
-#define KN_ONNX_DEFAULTS {sizeof(kn_onnx_options), 0, NULL, 0, NULL}
+#define KN_ONNX_DEFAULTS {sizeof(kn_onnx_options), 0, NULL, 0, NULL, KN_COPIES_AS_PROVEN, NULL, NULL, NULL}
 
-/* A new graph, for kn_graph_free. Float weights are parameters with the initialisers' names; a parameter pattern also
+/* A new graph, for kn_graph_free. Weights are trained parameters with the tensors' names; a parameter pattern also
  * matches the names of the nodes that use one. KN_ERROR_UNSUPPORTED lists every op that is refused, with a node. */
 KN_API kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error);
 

@@ -78,10 +78,17 @@ static ir_node *normalized(onnx_op *o) {
 }
 
 static ir_node *dropout(onnx_op *o) {
-    if (o->in[2] && integer_of(o, o->in[2]) && (!o->in[1] || real_of(o, o->in[1]) != 0))
-        unsupported(o, "random numbers in training mode");
-    o->out[1] = ir_full(o->g, o->opset < 10 ? o->type : KN_BOOL, ir_dims_of(o->in[0]), 1);
-    return o->in[0];
+    bool training = o->in[2] && integer_of(o, o->in[2]);
+    double ratio = !training ? 0 : o->in[1] ? real_of(o, o->in[1]) : 0.5;
+    if (!(ratio >= 0 && ratio < 1)) invalid(o, "the ratio must be in [0, 1), not %g", ratio);
+    if (ratio == 0) {
+        o->out[1] = ir_full(o->g, o->opset < 10 ? o->type : KN_BOOL, ir_dims_of(o->in[0]), 1);
+        return o->in[0];
+    }
+
+    ir_node *x = ir_widen(o->in[0]);
+    o->out[1] = kn_bernoulli(kn_scalar(o->g, 1 - ratio), KN_BOOL, kn_shape_of(x));
+    return ir_cast(ir_select(o->out[1], ir_with(IR_MUL, x, 1 / (1 - ratio)), ir_like(x, 0)), o->type);
 }
 
 const onnx_rule onnx_activation_rules[] = {{"Celu", 12, "X", ON_FLOATS, celu, 0, "alpha"},

@@ -1,5 +1,6 @@
 /* Normalisations. They compute in f32, or in f64 for f64, whatever their stash_type. */
 #include "frontend/onnx/ops/op.h"
+#include "ir/graph/counts.h"
 
 static ir_node *inverse_deviation(onnx_op *o, ir_node *variance) {
     return kn_rsqrt(ir_with(IR_ADD, variance, float_attribute(o, "epsilon", 1e-5)));
@@ -56,23 +57,44 @@ static ir_node *group_norm(onnx_op *o) {
     return ir_reshape(scale_and_shift(y, channel_input(o, 1, y), channel_input(o, 2, y)), ir_dims_of(o->in[0]));
 }
 
+static ir_node *moved_towards(onnx_op *o, ir_node *running, ir_node *batch) {
+    double momentum = float_attribute(o, "momentum", 0.9);
+    ir_node *old = ir_cast(running, batch->dtype), *step = ir_reshape(batch, ir_dims_of(old));
+    return ir_cast(ir_binary(IR_ADD, ir_with(IR_MUL, old, momentum), ir_with(IR_MUL, step, 1 - momentum)),
+                   running->dtype);
+}
+
+/* A layer that is applied twice moves its statistics twice. The body of a loop or branch cannot assign. */
+static void track(onnx_op *o, ir_node *running, ir_node *batch) {
+    while (running->op == IR_CAST || running->op == IR_RESHAPE) running = running->operands[0];
+    if (running->op != IR_PARAMETER || kn_is_trained(running) || o->in[0]->size == 0) return;
+    if (o->g->body_depth) unsupported(o, "training mode inside a loop or branch");
+
+    ir_variable *variable = ir_find_variable(o->g, running->name);
+    variable->update = moved_towards(o, variable->update ? variable->update : running, batch);
+}
+
 static ir_node *batch_norm(onnx_op *o) {
     ir_node *x = ir_widen(o->in[0]), *given[5];
     expect_rank(o, x, 1, KN_MAX_RANK);
     bool spatial = flag_attribute(o, "spatial", true), training = flag_attribute(o, "training_mode", false);
     for (int i = 1; i < 5; i++) given[i] = ir_cast(spatial ? channel_input(o, i, x) : o->in[i], x->dtype);
+
     ir_node *mean = given[3], *variance = given[4];
     if (training) {
         unsigned axes = all_axes(x) & ~2U;
-        double momentum = float_attribute(o, "momentum", 0.9);
         mean = mean_of(x, axes);
         variance = mean_of(kn_square(kn_sub(x, mean)), axes);
-        for (int i = 3; i < 5; i++) {
-            ir_node *running = ir_binary(IR_ADD, ir_with(IR_MUL, given[i], momentum),
-                                         ir_with(IR_MUL, i == 3 ? mean : variance, 1 - momentum));
-            o->out[i - 2] = ir_cast(ir_reshape(running, ir_dims_of(o->in[i])), o->in[i]->dtype);
-        }
+        o->out[1] = moved_towards(o, o->in[3], mean);
+        o->out[2] = moved_towards(o, o->in[4], variance);
+
+        /* The format tracks the batch's own variance, but the module that PyTorch has exported an unbiased one. */
+        bool unbiased = same(o->scope->importer->model->producer, "pytorch") && x->size > variance->size;
+        ir_node *correction = unbiased ? ir_cast(ir_variance_correction(x, axes), x->dtype) : NULL;
+        track(o, o->in[3], mean);
+        track(o, o->in[4], correction ? apply(IR_MUL, variance, correction) : variance);
     }
+
     ir_node *scale = ir_binary(IR_MUL, given[1], inverse_deviation(o, variance));
     return ir_cast(scale_and_shift(ir_binary(IR_SUB, x, spread(mean, x)), scale, given[2]), o->type);
 }

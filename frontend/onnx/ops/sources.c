@@ -1,5 +1,5 @@
 /* Ops that make values from attributes and settings. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
 #include <math.h>
 
 static ir_node *tensor_constant(onnx_op *o, const onnx_attribute *a) {
@@ -10,6 +10,7 @@ static ir_node *tensor_constant(onnx_op *o, const onnx_attribute *a) {
 static ir_node *constant(onnx_op *o) {
     const onnx_attribute *a;
     if (o->attributes.count != 1) invalid(o, "it needs exactly one value");
+    if (o->node->constant) return onnx_add_tensor(o->scope->importer, o->node->constant);
     if ((a = attribute(o, "value", ATTRIBUTE_TENSOR))) return tensor_constant(o, a);
     if ((a = attribute(o, "value_int", ATTRIBUTE_INT))) return ir_constant(o->g, KN_I64, IR_NO_DIMS, a->ints.items);
     if ((a = attribute(o, "value_ints", ATTRIBUTE_INTS))) return index_list(o, a->ints.count, a->ints.items);
@@ -24,7 +25,7 @@ static ir_node *constant(onnx_op *o) {
 static ir_node *constant_of_shape(onnx_op *o) {
     const onnx_attribute *a = attribute(o, "value", ATTRIBUTE_TENSOR);
     ir_node *value = a ? lone(o, tensor_constant(o, a)) : ir_full(o->g, KN_F32, IR_NO_DIMS, 0);
-    return ir_broadcast(value, dims_of_list(o, integers_of(o, o->in[0])));
+    return sized_by(o, ir_broadcast(value, dims_of_list(o, integers_of(o, o->in[0]))), o->in[0]);
 }
 
 static int64_t range_length(onnx_op *o) {
@@ -41,7 +42,7 @@ static int64_t range_length(onnx_op *o) {
 
 static ir_node *range(onnx_op *o) {
     int64_t length = modest(o, max64(0, range_length(o)));
-    ir_node *steps = ir_cast(ir_iota(o->g, KN_I32, IR_DIMS(length), 0), o->in[0]->dtype);
+    ir_node *steps = ir_cast(sized_by(o, ir_iota(o->g, KN_I32, IR_DIMS(length), 0), o->in[1]), o->in[0]->dtype);
     return apply(IR_ADD, apply(IR_MUL, steps, lone(o, o->in[2])), lone(o, o->in[0]));
 }
 

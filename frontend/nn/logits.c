@@ -1,0 +1,166 @@
+/* Finds the logits behind a model's last activation. It goes by the primitives, so it works on any graph, whether that
+ * was built, loaded or imported, and also where an exporter has spelled the activation out. */
+#include "kiln/logits.h"
+#include "frontend/ops/call.h"
+
+enum { MOST_VISITED = 256, MOST_JOINED = 16 };
+
+typedef struct ending {
+    kn_ending kind;
+    ir_node *logits; /* NULL for KN_ENDS_IN_LOGITS and KN_ENDS_IN_PROBABILITIES */
+    int axis;
+} ending;
+
+static const ending plain = {KN_ENDS_IN_LOGITS, NULL, -1}, probabilities = {KN_ENDS_IN_PROBABILITIES, NULL, -1};
+
+/* NULL passes through, so that a pattern is a chain of these. */
+static ir_node *operand_of(const ir_node *x, ir_op op, int index) {
+    return x && x->op == op ? x->operands[index] : NULL;
+}
+
+/* What x repeats along some axes. */
+static ir_node *compact(ir_node *x) {
+    while (x && x->op == IR_BROADCAST) x = x->operands[0];
+
+    /* A sum that drops its axis, and gets it back. */
+    ir_node *shaped = x;
+    while (x && x->op == IR_RESHAPE) x = x->operands[0];
+    return x && ir_same_shape(x, shaped) ? x : shaped;
+}
+
+/* A C number is cast to the type that it meets. */
+static bool is_number(const ir_node *x, double *value) {
+    while (x->op == IR_BROADCAST || x->op == IR_RESHAPE || x->op == IR_CAST) x = x->operands[0];
+    return is_known_number(x, value);
+}
+
+static bool is_one(const ir_node *x) {
+    double value;
+    return is_number(x, &value) && value == 1;
+}
+
+static ir_node *inverted(ir_node *x) { return x && x->op == IR_DIV && is_one(x->operands[0]) ? x->operands[1] : NULL; }
+
+/* The z of a sum of exp(z) along one axis. */
+static ir_node *under_sum_of_powers(ir_node *total, int *axis) {
+    total = compact(total);
+    if (!total || total->op != IR_REDUCE || total->attrs[0] != IR_ADD) return NULL;
+    unsigned axes = (unsigned)total->attrs[1];
+    *axis = axes ? __builtin_ctz(axes) : -1;
+    return __builtin_popcount(axes) == 1 ? operand_of(total->operands[0], IR_EXP, 0) : NULL;
+}
+
+/* exp(z) / sum(exp(z)), where z is usually the logits less their maximum, which serves as well. */
+static ending as_softmax(const ir_node *y) {
+    ir_node *total = y->op == IR_DIV ? y->operands[1] : inverted(compact(operand_of(y, IR_MUL, 1)));
+    ending found = {.kind = KN_ENDS_IN_SOFTMAX};
+    found.logits = under_sum_of_powers(total, &found.axis);
+    return found.logits && found.logits == operand_of(y->operands[0], IR_EXP, 0) ? found : plain;
+}
+
+static ending as_log_softmax(const ir_node *y) {
+    ending found = {.kind = KN_ENDS_IN_LOG_SOFTMAX};
+    found.logits = under_sum_of_powers(operand_of(compact(y->operands[1]), IR_LOG, 0), &found.axis);
+    return found.logits == y->operands[0] ? found : plain;
+}
+
+/* As kn_sigmoid writes it, or 1 / (1 + exp(-x)). Equal computations are one node, so building it again is the test. */
+static ending as_sigmoid(ir_node *y) {
+    ir_node *x = operand_of(operand_of(operand_of(y, IR_DIV, 0), IR_SELECT, 0), IR_LT, 0), *sum = inverted(y);
+    if (x && kn_sigmoid(x) == y) return (ending){KN_ENDS_IN_SIGMOID, x, -1};
+
+    for (int side = 0; sum && sum->op == IR_ADD && side < 2; side++) {
+        ir_node *negated = operand_of(sum->operands[side], IR_EXP, 0);
+        if (negated && is_one(sum->operands[!side])) return (ending){KN_ENDS_IN_SIGMOID, ir_unary(IR_NEG, negated), -1};
+    }
+    return plain;
+}
+
+/* Where an axis of a view's operand is in the view, or -1 if it is not there whole. */
+static int axis_in_view(const ir_node *view, int axis) {
+    const ir_node *x = view->operands[0];
+    if (view->op == IR_GATHER) return view->attrs[0] == axis ? -1 : axis;
+    if (view->op == IR_SLICE) return view->shape[axis] == x->shape[axis] ? axis : -1;
+    for (int d = 0; d < view->rank; d++) {
+        if (view->op == IR_PERMUTE && view->attrs[d] == axis) return d;
+        if (view->op == IR_RESHAPE && view->shape[d] == x->shape[axis] &&
+            dims_size(view->rank - d, view->shape + d) == dims_size(x->rank - axis, x->shape + axis))
+            return d;
+    }
+    return view->op == IR_CHECK ? axis : -1;
+}
+
+static ending find_ending(ir_node *y, int *visits_left);
+
+static ending through_view(ir_node *view, ending inner) {
+    if (!inner.logits) return inner;
+    if (inner.kind != KN_ENDS_IN_SIGMOID) inner.axis = axis_in_view(view, inner.axis);
+    if (inner.kind != KN_ENDS_IN_SIGMOID && inner.axis < 0)
+        return inner.kind == KN_ENDS_IN_SOFTMAX ? probabilities : plain;
+
+    ir_node *operands[] = {inner.logits, view->operands[view->operand_count - 1]};
+    inner.logits = ir_with_operands(view, operands);
+    return inner;
+}
+
+/* A model with several heads may join their sigmoids. */
+static ending through_concat(ir_node *y, int *visits_left) {
+    ir_node *parts[MOST_JOINED];
+    bool all_sigmoids = y->operand_count <= MOST_JOINED;
+    for (int i = 0; i < y->operand_count; i++) {
+        ending part = find_ending(y->operands[i], visits_left);
+        if (part.kind == KN_ENDS_IN_LOGITS || part.kind == KN_ENDS_IN_LOG_SOFTMAX) return plain;
+        all_sigmoids &= part.kind == KN_ENDS_IN_SIGMOID;
+        if (all_sigmoids) parts[i] = ir_cast(part.logits, ir_widen(y)->dtype);
+    }
+    return all_sigmoids ? (ending){KN_ENDS_IN_SIGMOID, ir_concat(y->operand_count, parts, (int)y->attrs[0]), -1}
+                        : probabilities;
+}
+
+/* A maximum, minimum or selection, between a number from 0 to 1 and probabilities. */
+static ending through_clip(ir_node *y, int *visits_left) {
+    ir_node *const *pair = y->operands + (y->op == IR_SELECT);
+    double bound;
+    int side = is_number(pair[0], &bound);
+    if (!is_number(pair[!side], &bound) || !(bound >= 0 && bound <= 1)) return plain;
+
+    kn_ending inner = find_ending(pair[side], visits_left).kind;
+    return inner == KN_ENDS_IN_LOGITS || inner == KN_ENDS_IN_LOG_SOFTMAX ? plain : probabilities;
+}
+
+/* Log of a softmax, or Exp of a log-softmax. */
+static ending through_function(ir_node *y, kn_ending from, kn_ending to, int *visits_left) {
+    ending inner = find_ending(y->operands[0], visits_left);
+    return inner.kind == from ? (ending){to, inner.logits, inner.axis} : plain;
+}
+
+static ending find_ending(ir_node *y, int *visits_left) {
+    if (--*visits_left < 0 || !dtype_is_float(y->dtype)) return plain;
+    switch (y->op) {
+    case IR_CAST:
+    case IR_FRESH: return find_ending(y->operands[0], visits_left);
+    case IR_RESHAPE:
+    case IR_PERMUTE:
+    case IR_SLICE:
+    case IR_GATHER:
+    case IR_CHECK: return through_view(y, find_ending(y->operands[0], visits_left));
+    case IR_CONCAT: return through_concat(y, visits_left);
+    case IR_SELECT:
+    case IR_MAX:
+    case IR_MIN: return through_clip(y, visits_left);
+    case IR_LOG: return through_function(y, KN_ENDS_IN_SOFTMAX, KN_ENDS_IN_LOG_SOFTMAX, visits_left);
+    case IR_EXP: return through_function(y, KN_ENDS_IN_LOG_SOFTMAX, KN_ENDS_IN_SOFTMAX, visits_left);
+    case IR_SUB: return as_log_softmax(y);
+    case IR_MUL: return as_softmax(y);
+    case IR_DIV: return as_softmax(y).logits ? as_softmax(y) : as_sigmoid(y);
+    default: return plain;
+    }
+}
+
+kn_value kn_logits_of(kn_value y, kn_ending *kind, int *axis) {
+    bool began = BEGIN("logits_of", y);
+    ending found = began ? find_ending(y, &(int){MOST_VISITED}) : plain;
+    if (kind) *kind = found.kind;
+    if (axis) *axis = found.axis;
+    return began ? end_op(found.logits ? found.logits : y) : refused(y);
+}
