@@ -9,3 +9,7 @@ add_test(NAME released_flags COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_flags.sh 
 target_sources(test_version_1 PRIVATE ../cli/shell.c)
 target_compile_definitions(test_version_1 PRIVATE C_COMPILER="${CMAKE_C_COMPILER}")
 add_dependencies(test_version_1 kiln_cli)
+
+target_compile_definitions(test_stored_checkpoints PRIVATE
+                           C_COMMAND="${CMAKE_C_COMPILER} $<$<BOOL:${KILN_SANITIZE}>:-fsanitize=${KILN_SANITIZE}>")
+add_dependencies(test_stored_checkpoints kiln_runtime)
