@@ -130,6 +130,8 @@ static void copies_know_of_it(void **unused) {
     expect_refusal(optimized(kn_call(g, callee, 1, (kn_value[]){any_input(g, KN_F32, KN_SHAPE(4, 2))}, NULL)),
                    UNCHOSEN);
     expect_refusal(optimized(hidden(kn_graph_with_batch(callee, 8, 0, NULL, &why))), UNCHOSEN);
+    EXPECT_OK(kn_graph_save(callee, "formless.kiln", &why));
+    expect_refusal(optimized(hidden(kn_graph_load("formless.kiln", &why))), UNCHOSEN);
     expect_sound(callee);
 }
 
