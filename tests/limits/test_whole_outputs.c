@@ -48,7 +48,7 @@ static void expect_whole_or_nothing(int files, const char *command) {
     shell(0, "rm -rf out earlier && mkdir out");
     shell(0, command);
     assert_int_equal(sizes_in_folder(sizes, COUNT_OF(sizes)), files);
-    shell(0, "for file in out/*; do echo earlier >$file; done; cp -r out earlier");
+    shell(0, "for file in out/*; do echo earlier >>$file; done; cp -r out earlier"); /* they keep Kiln's marks */
     for (int i = 0; i < files; i++) {
         run_limited(1, sizes[i] - 1, command);
         expect_text(printed, "File too large");
