@@ -9,11 +9,13 @@ double now(void) {
     return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
 }
 
-void require(bool ok, const kn_error *error) {
+void expect(bool ok, const char *message) {
     if (ok) return;
-    fprintf(stderr, "%s\n", error->message);
+    fprintf(stderr, "%s\n", message);
     exit(1);
 }
+
+void require(bool ok, const kn_error *error) { expect(ok, error->message); }
 
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -24,36 +26,46 @@ double median(double *values, int count) {
     return values[count / 2];
 }
 
-static void *random_buffer(const kn_tensor *t, int classes, uint32_t *state) {
-    size_t count = (size_t)kn_shape_size(t->shape);
-    void *data = aligned_alloc(64, (count * kn_dtype_size(t->dtype) + 63) / 64 * 64);
-    for (size_t i = 0; i < count; i++) {
+static void fill_randomly(const kn_tensor *t, void *data, int classes, uint32_t *state) {
+    int64_t count = kn_shape_size(t->shape);
+    for (int64_t i = 0; i < count; i++) {
         *state = *state * 1664525 + 1013904223;
         if (t->dtype == KN_I32) ((int32_t *)data)[i] = (int32_t)(*state >> 8) % classes;
         if (t->dtype == KN_F32) ((float *)data)[i] = (float)(*state >> 8) * 0x1p-23F - 1;
     }
-    return data;
 }
 
 engine engine_start(const workload *w, kn_compile_options options) {
     double began = now();
     kn_graph *g = kn_graph_new();
     w->build(g);
-    return engine_of((kn_entry){.name = "main", .graph = g}, w->classes, options, began);
+    engine e = engine_of((kn_entry){.name = "main", .graph = g}, options, began);
+
+    uint32_t state = 1;
+    for (int i = 0; i < kn_program_count(e.program, 0, KN_INPUTS); i++)
+        fill_randomly(kn_program_tensor(e.program, 0, KN_INPUTS, i), e.inputs[i], w->classes, &state);
+    return e;
 }
 
-engine engine_of(kn_entry entry, int classes, kn_compile_options options, double began) {
-    kn_error error;
+static void allocate_buffers(const kn_program *program, kn_role role, void **buffers) {
+    expect(kn_program_count(program, 0, role) <= MOST_TENSORS, "the model has too many inputs or outputs");
+    for (int i = 0; i < kn_program_count(program, 0, role); i++) {
+        const kn_tensor *t = kn_program_tensor(program, 0, role, i);
+        buffers[i] = aligned_alloc(64, ((size_t)kn_shape_size(t->shape) * kn_dtype_size(t->dtype) / 64 + 1) * 64);
+        expect(buffers[i] != NULL, "out of memory");
+    }
+}
+
+engine engine_of(kn_entry entry, kn_compile_options options, double began) {
+    kn_error error = {0};
     engine e = {.program = kn_compile_entries(1, &entry, &options, &error)};
     e.compile_seconds = now() - began;
     kn_graph_free((kn_graph *)entry.graph);
     e.runner = kn_runner_new(e.program, NULL, &error);
     require(e.runner != NULL, &error);
-    uint32_t state = 1;
-    for (int i = 0; i < kn_program_count(e.program, 0, KN_INPUTS); i++)
-        e.inputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_INPUTS, i), classes, &state);
-    for (int i = 0; i < kn_program_count(e.program, 0, KN_OUTPUTS); i++)
-        e.outputs[i] = random_buffer(kn_program_tensor(e.program, 0, KN_OUTPUTS, i), classes, &state);
+
+    allocate_buffers(e.program, KN_INPUTS, e.inputs);
+    allocate_buffers(e.program, KN_OUTPUTS, e.outputs);
     return e;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "workloads.h"
 
-enum { MOST_TENSORS = 8, ROUNDS = 15 };
+enum { MOST_TENSORS = 32, ROUNDS = 15 };
 
 typedef struct engine {
     kn_program *program;
@@ -12,14 +12,15 @@ typedef struct engine {
 } engine;
 
 double now(void);
-/* Exits with the message unless `ok`. */
+/* Both exit with the message unless `ok`. */
 void require(bool ok, const kn_error *error);
+void expect(bool ok, const char *message);
 double median(double *values, int count);
 
 /* The inputs are the same for every engine of a workload. */
 engine engine_start(const workload *w, kn_compile_options options);
-/* Takes over the graph, whose building started at the time `began`. */
-engine engine_of(kn_entry entry, int classes, kn_compile_options options, double began);
+/* Takes over the graph, whose building started at the time `began`. The inputs are left to be filled. */
+engine engine_of(kn_entry entry, kn_compile_options options, double began);
 void engine_run(const engine *e);
 /* The mean seconds of a run, over about `seconds`, after one that warms the caches. */
 double engine_time(const engine *e, double seconds);
@@ -31,5 +32,7 @@ double peak_flops(void);
 double peak_bandwidth(size_t bytes);
 double peak_reading(size_t bytes);
 
-/* Answers compare.py on standard input and output. */
-void serve(bool from_onnx);
+/* Answers bench/peers/harness.py on standard input and output. */
+void serve(kn_compile_options options);
+/* Writes the inputs and weights that the workload starts from, for the peers, as "input/NAME" and "weight/NAME". */
+void write_start(const workload *w, const char *path);

@@ -90,8 +90,13 @@ int main(int argc, char **argv) {
                                                                     : measure;
     if (strcmp(option, "--profile") == 0) act = profile;
     chosen.cpu = getenv("KILN_BENCH_CPU");
-    if (strncmp(option, "--serve", 7) == 0) {
-        serve(strcmp(option, "--serve-onnx") == 0);
+    if (strcmp(option, "--serve") == 0 && argc == 3) {
+        chosen.mode = strcmp(argv[2], "eager") == 0 ? KN_EAGER : KN_FUSED;
+        serve(chosen);
+        return 0;
+    }
+    if (strcmp(option, "--write") == 0 && argc == 4) {
+        write_start(find_workload(argv[2]), argv[3]);
         return 0;
     }
     if (strcmp(option, "--read") == 0 && argc == 3) {

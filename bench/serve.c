@@ -1,10 +1,11 @@
-/* Kiln's side of the comparison with its peers; bench/peers/worker.py is theirs, and describes the commands. On "load"
- * it also writes the inputs, the weights and its own results, which the peers start from and are checked against. */
+/* Kiln's side of the comparison with its peers. bench/peers/worker.py is theirs, and describes the commands. */
 #include "engine.h"
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+enum { MOST_WORDS = 16 };
 
 static void put(kn_weights *set, const char *role, kn_tensor tensor, const void *data) {
     char name[256];
@@ -13,102 +14,134 @@ static void put(kn_weights *set, const char *role, kn_tensor tensor, const void 
     require(kn_weights_set(set, &(kn_tensor){name, tensor.dtype, tensor.shape, data}, &error), &error);
 }
 
-static void write_case(const engine *e, const char *path) {
-    kn_weights *set = kn_weights_new(0), *weights = kn_runner_weights(e->runner);
+void write_start(const workload *w, const char *path) {
+    engine e = engine_start(w, (kn_compile_options)KN_COMPILE_DEFAULTS);
+    kn_weights *set = kn_weights_new(0), *weights = kn_runner_weights(e.runner);
     kn_error error;
-    for (int i = 0; i < kn_program_count(e->program, 0, KN_INPUTS); i++)
-        put(set, "input", *kn_program_tensor(e->program, 0, KN_INPUTS, i), e->inputs[i]);
+
+    for (int i = 0; i < kn_program_count(e.program, 0, KN_INPUTS); i++)
+        put(set, "input", *kn_program_tensor(e.program, 0, KN_INPUTS, i), e.inputs[i]);
     for (int i = 0; i < kn_weights_count(weights); i++)
         put(set, "weight", *kn_weights_at(weights, i), kn_weights_at(weights, i)->data);
-    for (int run = 0; run < 3; run++) engine_run(e); /* so that a training step's loss shows its updates too */
-    for (int i = 0; i < kn_program_count(e->program, 0, KN_OUTPUTS); i++)
-        put(set, "output", *kn_program_tensor(e->program, 0, KN_OUTPUTS, i), e->outputs[i]);
     require(kn_weights_save(set, path, &error), &error);
+
     kn_weights_free(set);
+    engine_free(&e);
 }
 
-static const kn_tensor *stored(const kn_weights *set, const char *role, int index) {
-    for (int i = 0; i < kn_weights_count(set); i++)
-        if (strncmp(kn_weights_at(set, i)->name, role, strlen(role)) == 0 && index-- == 0) return kn_weights_at(set, i);
-    return NULL;
+/* The peers are handed a workload's weights, so the time of drawing them does not count. */
+static double load_workload(engine *e, const char *name, kn_compile_options options) {
+    *e = engine_start(find_workload(name), options);
+    double began = now();
+    engine_run(e);
+    return e->compile_seconds + now() - began;
 }
 
-static void check_output(const kn_tensor *expected, const float *got) {
-    float largest = 0, worst = 0;
-    for (int64_t i = 0; i < kn_shape_size(expected->shape); i++) {
-        float want = ((const float *)expected->data)[i], difference = fabsf(got[i] - want);
-        largest = fmaxf(largest, fabsf(want));
-        worst = difference <= worst || isnan(worst) ? worst : difference;
-    }
-    require(worst <= 1e-4F * largest, &(kn_error){KN_ERROR_RUN, "the imported model gives another result"});
+static kn_graph *read_model(const char *path, const kn_weights *inputs) {
+    kn_error error = {0};
+    kn_tensor examples[MOST_TENSORS];
+    kn_onnx_options options = KN_ONNX_DEFAULTS;
+    options.inputs = examples;
+    options.input_count = kn_weights_count(inputs);
+    expect(options.input_count <= MOST_TENSORS, "the model has too many inputs");
+    for (int i = 0; i < options.input_count; i++) examples[i] = *kn_weights_at(inputs, i);
+
+    const char *extension = strrchr(path, '.');
+    bool is_onnx = extension && strcmp(extension, ".onnx") == 0;
+    kn_onnx *model = is_onnx ? kn_onnx_open(path, &error) : NULL;
+    kn_graph *g = is_onnx ? kn_onnx_import(model, &options, &error) : kn_graph_load(path, &error);
+    require(g != NULL, &error);
+    kn_onnx_free(model);
+    return g;
 }
 
-/* The model of a train or grad workload only computes the loss. The case's outputs "dNAME" name the gradients. */
-static kn_entry completed(kn_graph *g, const char *workload, const kn_weights *set, const char **names) {
+/* What is timed may be more than the file computes. `words` are none; or "adam", to train on the first output; or
+ * "grad" or "jacobian" and then pairs of an input and a new output, for the first output's derivatives in its place. */
+static kn_entry completed(kn_graph *g, char **words, const char **outputs) {
     kn_entry entry = {.name = "main", .graph = g};
-    kn_value loss = kn_graph_find(g, KN_OUTPUTS, kn_graph_name(g, KN_OUTPUTS, 0));
-    if (strstr(workload, "_train")) kn_adam(loss, kn_scalar(g, 1e-3), NULL);
-    for (const kn_tensor *t; strstr(workload, "_grad") && (t = stored(set, "output/d", entry.output_count));) {
-        kn_output(t->name, kn_grad(loss, kn_graph_find(g, KN_INPUTS, t->name + strlen("output/d"))));
-        names[entry.output_count++] = t->name;
-        entry.outputs = names;
+    if (!words[0]) return entry;
+
+    kn_value y = kn_graph_find(g, KN_OUTPUTS, kn_graph_name(g, KN_OUTPUTS, 0));
+    if (strcmp(words[0], "adam") == 0) kn_adam(y, kn_scalar(g, 1e-3), NULL);
+    for (char **pair = words + 1; pair[0] && pair[1]; pair += 2) {
+        kn_value x = kn_graph_find(g, KN_INPUTS, pair[0]);
+        kn_output(pair[1], strcmp(words[0], "grad") == 0 ? kn_grad(y, x) : kn_jacobian(y, x));
+        outputs[entry.output_count++] = pair[1];
+        entry.outputs = outputs;
     }
     return entry;
 }
 
-static void fill_input(const kn_weights *set, const kn_tensor *wanted, void *data) {
-    char name[256];
-    snprintf(name, sizeof name, "input/%s", wanted->name);
-    const kn_tensor *t = kn_weights_find(set, name);
-    if (t->dtype == wanted->dtype) memcpy(data, t->data, (size_t)kn_shape_size(t->shape) * kn_dtype_size(t->dtype));
-    for (int64_t i = 0; t->dtype != wanted->dtype && i < kn_shape_size(t->shape); i++)
-        ((int64_t *)data)[i] = ((const int32_t *)t->data)[i]; /* PyTorch wants 64-bit labels */
+static void copy_input(const kn_weights *inputs, const kn_tensor *wanted, void *data) {
+    const kn_tensor *given = kn_weights_find(inputs, wanted->name);
+    int64_t count = kn_shape_size(wanted->shape);
+    expect(given && given->dtype == wanted->dtype && kn_shape_size(given->shape) == count,
+           "the file of inputs does not fit the model");
+    memcpy(data, given->data, (size_t)count * kn_dtype_size(wanted->dtype));
 }
 
-/* The model PATH.onnx, on the inputs in PATH, whose outputs it has to reproduce. */
-static engine import_case(const char *workload, const char *path) {
-    char model_path[4200];
-    const char *names[MOST_TENSORS];
+/* `words` are the paths of the model and of its inputs, and then those of `completed`. */
+static double load_file(engine *e, char **words, kn_compile_options options) {
+    const char *outputs[MOST_WORDS];
     kn_error error;
-    kn_weights *set = kn_weights_new(0);
-    kn_tensor inputs[MOST_TENSORS];
-    kn_onnx_options options = KN_ONNX_DEFAULTS;
-    options.inputs = inputs;
-    require(kn_weights_load(set, path, &error), &error);
-    for (const kn_tensor *t; (t = stored(set, "input/", options.input_count));)
-        inputs[options.input_count++] =
-            (kn_tensor){t->name + strlen("input/"), t->dtype == KN_I32 ? KN_I64 : t->dtype, t->shape, NULL};
-    snprintf(model_path, sizeof model_path, "%s.onnx", path);
+    kn_weights *inputs = kn_weights_new(0);
+    require(kn_weights_load(inputs, words[1], &error), &error);
+
     double began = now();
-    kn_onnx *model = kn_onnx_open(model_path, &error);
-    kn_graph *g = model ? kn_onnx_import(model, &options, &error) : NULL;
-    require(g != NULL, &error);
-    engine e = engine_of(completed(g, workload, set, names), 1, (kn_compile_options)KN_COMPILE_DEFAULTS, began);
-    for (int i = 0; i < options.input_count; i++)
-        fill_input(set, kn_program_tensor(e.program, 0, KN_INPUTS, i), e.inputs[i]);
-    for (int run = 0; run < 3; run++) engine_run(&e);
-    for (int i = 0; stored(set, "output/", i); i++) check_output(stored(set, "output/", i), e.outputs[i]);
-    kn_onnx_free(model);
-    kn_weights_free(set);
-    return e;
+    *e = engine_of(completed(read_model(words[0], inputs), words + 2, outputs), options, began);
+    for (int i = 0; i < kn_program_count(e->program, 0, KN_INPUTS); i++)
+        copy_input(inputs, kn_program_tensor(e->program, 0, KN_INPUTS, i), e->inputs[i]);
+    engine_run(e);
+    double seconds = now() - began;
+
+    kn_weights_free(inputs);
+    return seconds;
 }
 
-void serve(bool from_onnx) {
+static void save_results(const engine *e, const char *path) {
+    kn_tensor results[MOST_TENSORS];
+    char numbers[MOST_TENSORS][12];
+    int count = kn_program_count(e->program, 0, KN_OUTPUTS);
+    kn_error error;
+
+    for (int run = 0; run < 2; run++) engine_run(e);
+    for (int i = 0; i < count; i++) {
+        const kn_tensor *output = kn_program_tensor(e->program, 0, KN_OUTPUTS, i);
+        snprintf(numbers[i], sizeof numbers[i], "%d", i);
+        results[i] = (kn_tensor){numbers[i], output->dtype, output->shape, e->outputs[i]};
+    }
+    require(kn_tensors_save(count, results, path, &error), &error);
+}
+
+static double obey(engine *e, char **words, kn_compile_options options) {
+    expect(words[0] && words[1], "a command needs an argument");
+    if (strcmp(words[0], "workload") == 0) {
+        engine_free(e);
+        return load_workload(e, words[1], options);
+    }
+    if (strcmp(words[0], "file") == 0 && words[2]) {
+        engine_free(e);
+        return load_file(e, words + 1, options);
+    }
+
+    expect(e->runner != NULL, "nothing is loaded");
+    if (strcmp(words[0], "time") == 0) return engine_time(e, strtod(words[1], NULL));
+    expect(strcmp(words[0], "save") == 0, "there is no such command");
+    save_results(e, words[1]);
+    return 0;
+}
+
+void serve(kn_compile_options options) {
     engine e = {0};
-    char line[4096];
+    char line[16384];
+    setpgid(0, 0); /* a group with a stopped member is hung up when its parent ends: that should be the harness */
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    puts("0"); /* all of this process is Kiln's */
+
     while (fgets(line, sizeof line, stdin)) {
-        const char *command = strtok(line, " \n"), *argument = strtok(NULL, " \n");
-        if (strcmp(command, "load") == 0) {
-            engine_free(&e);
-            const char *path = strtok(NULL, "\n");
-            e = from_onnx ? import_case(argument, path)
-                          : engine_start(find_workload(argument), (kn_compile_options)KN_COMPILE_DEFAULTS);
-            if (!from_onnx) write_case(&e, path);
-            printf("%.9g\n", e.compile_seconds);
-        } else {
-            printf("%.9g\n", engine_time(&e, strtod(argument, NULL)));
-        }
-        fflush(stdout);
+        char *words[MOST_WORDS + 1] = {0};
+        for (int i = 0; i < MOST_WORDS; i++) words[i] = strtok(i ? NULL : line, "\t\n");
+        printf("%.9g\n", obey(&e, words, options));
     }
     engine_free(&e);
 }

@@ -1,171 +1,194 @@
-"""Times Kiln beside PyTorch, JAX and ONNX Runtime, and writes a table and a chart into build/.
+"""Times Kiln beside its peers, and writes each suite's table, JSON and chart into build/peers/.
 
-Each engine is a process that is stopped while another is timed, so that no idle pool spins against it.
+The models' files are made once, in $KILN_BENCH_MODELS or else build/models; delete one to have it made again.
 """
 
 import argparse
+import importlib
+import json
 import os
-import signal
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+import warnings
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
 from importlib.metadata import version
-from pathlib import Path
 
-import numpy as np
-from suite import NAMES
+import chart
+import report
+from case import BUILD, Case
+from harness import AVX2, ENVIRONMENT, KILN_MODES, NEVER_HELD, Harness, Row, Settings
+from running import CORES
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[1] / "build"
-PEERS = ["torch", "torch.compile", "jax", "onnxruntime"]
-KILN_FORMS = {"kiln": "--serve", "imported": "--serve-onnx"}  # the second reads the file that ONNX Runtime runs
-ROUND_SECONDS = 0.1
-
-
-class Engine:
-    def __init__(self, name: str) -> None:
-        cores = str(len(os.sched_getaffinity(0)))
-        environment = os.environ | {
-            "MALLOC_MMAP_THRESHOLD_": str(1 << 30),  # the peers allocate while they run; this spares them page faults
-            "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
-            "OMP_NUM_THREADS": cores,
-            "JAX_PLATFORMS": "cpu",
-            "PYTHONWARNINGS": "ignore",
-        }
-        command = (
-            [BUILD / "bench/kiln_bench", KILN_FORMS[name]]
-            if name in KILN_FORMS
-            else [sys.executable, HERE / "worker.py", name]
-        )
-        self.name = name
-        self.process = subprocess.Popen(
-            list(map(str, command)), env=environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-
-    def ask(self, command: str) -> float:
-        assert self.process.stdin and self.process.stdout
-        self.process.send_signal(signal.SIGCONT)
-        print(command, file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline()
-        if not answer:
-            raise SystemExit(f"{self.name} ended on: {command}")
-        self.process.send_signal(signal.SIGSTOP)
-        return float(answer)
-
-    def peak_megabytes(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+QUICK_ROUNDS = 3
+SLOW_TO_LOAD = frozenset({"eager", "imported", "torch.compile"})
+CALL_NOTE = "The peers' times include one call from Python, of a few microseconds."
+COLD_NOTE = (
+    "The first result is timed from the file, in a new process whose libraries are loaded, with no cache of code. The "
+    "peak is that process's resident memory, libraries included; ONNX Runtime's is less what Python and NumPy held "
+    "before it was imported."
+)
 
 
 @dataclass
-class Row:
-    name: str
-    seconds: dict[str, float]
-    first_call: dict[str, float]
+class Suite:
+    """Its rows come from `cases()` in the module of its name."""
 
-    @property
-    def ratio(self) -> float:
-        return min(self.seconds[peer] for peer in PEERS if peer in self.seconds) / self.seconds["kiln"]
-
-    @property
-    def compile_ratio(self) -> float:
-        return self.first_call["jax"] / self.first_call["kiln"]
-
-    def __str__(self) -> str:
-        times = [self.seconds.get(engine) for engine in [*KILN_FORMS, *PEERS]]
-        cells = [f"{1e6 * t:,.{2 if t < 1e-5 else 0}f}" if t else "" for t in times]
-        compiling = [f"{1e3 * self.first_call[engine]:,.0f}" for engine in ("kiln", "jax")]
-        return "| " + " | ".join([self.name, *cells, f"**{self.ratio:.2f}**", *compiling]) + " |"
+    title: str
+    unit: str
+    rounds: int
+    round_seconds: float
+    cold_starts: int = 0
 
 
-def measure(name: str, engines: list[Engine], rounds: int, folder: str) -> Row:
-    idle = "onnxruntime" if name.endswith(("_train", "_grad")) else None
-    case = f"{name} {folder}/{name}.safetensors"
-    first_call = {e.name: e.ask(f"{'export' if e.name == idle else 'load'} {case}") for e in engines}
-    engines = [e for e in engines if e.name != idle]
-    turns = [[e.ask(f"time {ROUND_SECONDS}") for e in engines] for _ in range(rounds + 1)][1:]
-    return Row(name, {e.name: statistics.median(turn[i] for turn in turns) for i, e in enumerate(engines)}, first_call)
+SUITES = {
+    "models": Suite("Real models in f32, at batch 1", "ms", rounds=7, round_seconds=0.08, cold_starts=3),
+    "training": Suite("One Adam step of real models", "ms", rounds=7, round_seconds=0.2),
+    "ops": Suite("Single ops", "µs", rounds=5, round_seconds=0.02),
+    "workloads": Suite("The workloads of bench/workloads.c", "µs", rounds=9, round_seconds=0.1),
+}
 
 
-def measure_pretrained(engines: list[Engine], rounds: int, folder: str) -> Iterator[str]:
-    import onnxruntime
-    from pretrained import MODELS
-    from safetensors.numpy import save_file
-
-    for number, (title, write) in enumerate(MODELS.items()):
-        case = f"{folder}/model{number}.safetensors"
-        inputs = write(f"{case}.onnx")
-        output = onnxruntime.InferenceSession(f"{case}.onnx").run(None, inputs)[0]
-        save_file({f"input/{key}": value for key, value in inputs.items()} | {"output/y": output}, case)
-        row = measure(f"model{number}", engines[-2:], rounds, folder)
-        files = [f"--input={key}={case}.{key}.npy" for key in inputs]
-        for key, value in inputs.items():
-            np.save(f"{case}.{key}.npy", value)
-        began = time.perf_counter()
-        subprocess.run([BUILD / "kiln", "run", f"{case}.onnx", "--no-cache", *files], check=True, capture_output=True)
-        whole = time.perf_counter() - began
-        times = f"Kiln {1e3 * row.seconds['imported']:.1f} ms, ONNX Runtime {1e3 * row.seconds['onnxruntime']:.1f} ms"
-        yield f"{title}: {times}; `kiln run --no-cache` takes {whole:.2f} s in all."
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help=f"suites ({', '.join(SUITES)}) and rows, as in resnet50 or 'topk*'; by default all")
+    add("--only", choices=["tuned", "held-out"], help="the rows that Kiln is tuned on, or the others")
+    add(
+        "--quick",
+        action="store_true",
+        help="3 rounds; no cold starts, eager mode, workloads from ONNX or torch.compile",
+    )
+    add("--alone", action="store_true", help="for tuning: time only Kiln, against what earlier runs saved of the peers")
+    add("--cpu", choices=[AVX2], help="hold Kiln to AVX2, and the peers that can be")
+    add("--rounds", type=int, choices=range(1, 100), metavar="N")
+    add("--list", action="store_true", help="only name the rows")
+    add("--make", action="store_true", help="only make their files")
+    return parser.parse_args()
 
 
-def draw(rows: list[Row], path: Path) -> None:
-    import matplotlib
+def select(names: list[str], only: str | None) -> dict[str, list[Case]]:
+    """Each suite's chosen rows, with those that are held out last."""
+    chosen, unused = {}, set(names) - SUITES.keys()
+    for suite in SUITES:
+        cases = []
+        for case in importlib.import_module(suite).cases():
+            patterns = {name for name in names if name == suite or fnmatchcase(case.name, name)}
+            unused -= patterns
+            if (patterns or not names) and only != ("tuned" if case.held_out else "held-out"):
+                cases.append(case)
+        if cases:
+            chosen[suite] = sorted(cases, key=lambda case: case.held_out)
+    if unused or not chosen:
+        raise SystemExit(f"no suite or row matches {', '.join(sorted(unused or names))}; --list names them")
+    return chosen
 
-    matplotlib.use("svg")
-    from matplotlib import pyplot
 
-    pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(7.5, 1 + 0.28 * len(rows)), layout="constrained")
-    bars = axes.barh([row.name for row in rows], [row.ratio - 1 for row in rows], left=1, color="#c4572e")
-    axes.bar_label(bars, [f"{row.ratio:.2f}×" for row in rows], padding=3)
-    axes.set_xscale("log")
-    axes.set_xticks([1, 2, 5, 10, 20], ["1×", "2×", "5×", "10×", "20×"])
-    axes.set_xlim(min(0.9, *(0.7 * row.ratio for row in rows)), 1.4 * max(row.ratio for row in rows))
-    axes.minorticks_off()
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.set_xlabel("Kiln's speed over the fastest of PyTorch, torch.compile, JAX and ONNX Runtime")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+def settings_for(suite: Suite, arguments: argparse.Namespace) -> Settings:
+    rounds = arguments.rounds or (QUICK_ROUNDS if arguments.quick else suite.rounds)
+    return Settings(
+        rounds,
+        suite.round_seconds,
+        cold_starts=0 if arguments.quick else min(rounds, suite.cold_starts),
+        left_out=SLOW_TO_LOAD if arguments.quick else frozenset(),
+        cpu=arguments.cpu,
+        alone=arguments.alone,
+    )
+
+
+def engines_of(cases: list[Case], settings: Settings) -> list[str]:
+    """Those that get a column. A peer that is left out still does where its saved times are used."""
+    hidden = settings.left_out.intersection(KILN_MODES) if settings.alone else settings.left_out
+    return [name for name in report.LABELS if name not in hidden and any(name in case.commands for case in cases)]
+
+
+def columns_for(suite: Suite, engines: list[str], settings: Settings) -> list[report.Column]:
+    columns = report.speeds(engines, suite.unit)
+    if "eager" in engines:
+        columns += report.against_eager()
+    if settings.cold_starts:
+        columns += report.first_results("onnxruntime") + report.peaks("onnxruntime")
+    if "jax" in engines and not settings.alone:
+        columns += report.first_results("jax")
+    return columns
+
+
+def notes(rows: list[Row], peers: list[str], settings: Settings) -> str:
+    packages = sorted({peer.partition(".")[0] for peer in peers})
+    lines = [
+        f"Medians of {settings.rounds} rounds on {CORES} cores; "
+        + ", ".join(f"{p} {version(p)}" for p in packages)
+        + "."
+    ]
+    lines += [CALL_NOTE, COLD_NOTE] if settings.cold_starts else [CALL_NOTE]
+    if settings.cpu:
+        lines.append(f"The engines are held to {settings.cpu}.")
+        lines += [
+            f"{report.LABELS[p]} cannot be, so it is not counted as the fastest peer." for p in NEVER_HELD if p in peers
+        ]
+    if settings.alone:
+        earliest = min((row.peers_timed for row in rows if row.peers_timed), default="no earlier run")
+        lines.append(
+            f"**Not for publishing: only Kiln ran.** The peers' times are saved ones, the oldest from {earliest}."
+        )
+    return "\n".join(lines)
+
+
+def run(name: str, cases: list[Case], arguments: argparse.Namespace) -> list[Row]:
+    suite = SUITES[name]
+    settings = settings_for(suite, arguments)
+    engines = engines_of(cases, settings)
+    columns, peers = columns_for(suite, engines, settings), [engine for engine in engines if engine not in KILN_MODES]
+    title = f"# {suite.title}" + (" (KILN ALONE, against saved times)" if settings.alone else "")
+
+    print(f"{title}\n\n{report.heading(columns)}", flush=True)
+    rows: list[Row] = []
+    with closing(Harness(settings)) as harness:
+        for case in cases:
+            if case.held_out and not (rows and rows[-1].held_out):
+                print("| *Held out* |")
+            rows.append(harness.measure(case))
+            print(report.row_line(rows[-1], columns), flush=True)
+        peaks = ", ".join(f"{report.LABELS[e.name]} {e.peak_megabytes():.0f}" for e in harness.engines.values())
+
+    ending = f"{report.summary(rows, columns)}\n\n{notes(rows, peers, settings)}\n"
+    if len(rows) == 1 and peaks and name in ("training", "workloads"):
+        ending += f"Peak resident MB, without Python and NumPy: {peaks}.\n"
+    print(f"\n{ending}")
+    save(name, f"{title}\n\n{report.tables(rows, columns)}\n\n## Summary\n\n{ending}", rows, peers, arguments)
+    return rows
+
+
+def save(name: str, markdown: str, rows: list[Row], peers: list[str], arguments: argparse.Namespace) -> None:
+    """Only a whole run with the usual settings gets the suite's plain name, so that no trial overwrites it."""
+    whole = (name in arguments.names or not arguments.names) and not (
+        arguments.only or arguments.quick or arguments.rounds
+    )
+    parts = [name, arguments.cpu, "alone" if arguments.alone else None if whole else "partial"]
+    stem = BUILD / "peers" / "-".join(filter(None, parts))
+    counted = [report.LABELS[peer] for peer in peers if not (arguments.cpu and peer in NEVER_HELD)]
+    results = {"suite": name, "cpu": arguments.cpu, "cores": CORES, "alone": arguments.alone, "peers": counted}
+
+    stem.parent.mkdir(exist_ok=True)
+    stem.with_suffix(".md").write_text(markdown)
+    stem.with_suffix(".json").write_text(json.dumps(results | {"rows": list(map(asdict, rows))}, indent=1))
+    if whole and not arguments.alone:
+        chart.draw(stem.with_suffix(".json"), stem.with_suffix(".svg"))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=NAMES)
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    lines = [
-        "| Workload | Kiln, µs | Kiln, from ONNX | PyTorch | torch.compile | JAX | ONNX Runtime | Fastest peer / Kiln "
-        "| Kiln compiles, ms | JAX's first call, ms |",
-        "| --- |" + " ---: |" * 9,
-    ]
-    print(*lines, sep="\n")
-    engines = [Engine(name) for name in ["kiln", *PEERS, "imported"]]
-    rows = []
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            for name in arguments.workloads:
-                rows.append(measure(name, engines, arguments.rounds, folder))
-                print(rows[-1], flush=True)
-            if arguments.workloads == NAMES:
-                print("", *measure_pretrained(engines, arguments.rounds, folder), sep="\n")
-        if len(rows) == 1:
-            print("\nPeak resident MB:", ", ".join(f"{e.name} {e.peak_megabytes():.0f}" for e in engines[:-2]))
-    finally:
-        for engine in engines:
-            engine.process.kill()
-    summary = (
-        f"\nGeometric means: {statistics.geometric_mean(row.ratio for row in rows):.2f}× the fastest peer's speed, and "
-        f"{statistics.geometric_mean(row.compile_ratio for row in rows):.1f}× shorter than JAX's first call.\n"
-        + ", ".join(f"{package} {version(package)}" for package in ("torch", "jax", "onnxruntime"))
-    )
-    print(summary)
-    (BUILD / "peers.md").write_text("\n".join([*lines, *map(str, rows), summary, ""]))
-    draw(rows, BUILD / "peers.svg")
+    arguments = parse_arguments()
+    os.environ.update(ENVIRONMENT)  # this process makes the files
+    warnings.simplefilter("ignore")
+    failed = False
+    for suite, cases in select(arguments.names, arguments.only).items():
+        if not (arguments.list or arguments.make):
+            failed |= any(row.failure for row in run(suite, cases, arguments))
+            continue
+        for case in cases:
+            if arguments.make:
+                case.make()
+            print(f"{suite:10}{case.name:28}{'held out' if case.held_out else '':10}{case.title}", flush=True)
+    raise SystemExit(failed)
 
 
 if __name__ == "__main__":

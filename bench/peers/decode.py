@@ -11,13 +11,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
+from case import BUILD
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
 PROGRAM = BUILD / "examples/language_model/language_model"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS, ROUNDS = 48, 3

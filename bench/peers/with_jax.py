@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from running import Running
 from suite import DIFFERENTIATED, Array, Suite, Tensors
+from workloads import files_of, read_start
 
 
 class Model(Suite):
@@ -102,3 +104,8 @@ def jax_step(name: str, inputs: Tensors, weights: Tensors) -> Callable[[], list[
         return [loss.block_until_ready()]
 
     return train
+
+
+def load_workload(name: str) -> Running:
+    inputs, weights = read_start(files_of(name))
+    return Running(jax_step(name, inputs, weights))

@@ -1,14 +1,15 @@
-"""The suite in PyTorch, eager and compiled, and exported from there for ONNX Runtime."""
+"""PyTorch, eager and compiled: the workloads, which are also exported from here, training steps and single ops."""
 
-import os
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from running import Running
 from suite import DIFFERENTIATED, Array, Suite, Tensors
-
-Step = Callable[[], list[Array]]
+from workloads import files_of, read_start
 
 
 class Model(Suite, torch.nn.Module):
@@ -67,47 +68,74 @@ def as_tensors(inputs: Tensors) -> list[Array]:
     return [torch.tensor(x, dtype=torch.int64 if x.dtype.kind == "i" else None) for x in inputs.values()]
 
 
-def torch_step(name: str, inputs: Tensors, weights: Tensors, compiled: bool) -> Step:
-    model = Model(name, weights, list(inputs), channels_last=True)
-    tensors = as_tensors(inputs)
+def export_workload(name: str, inputs: Tensors, weights: Tensors, path: Path) -> Tensors:
+    model, tensors = Model(name, weights, list(inputs), channels_last=False).eval(), as_tensors(inputs)
+    torch.onnx.export(model, tuple(tensors), path, input_names=list(inputs), verbose=False, external_data=False)
+    return {key: tensor.numpy() for key, tensor in zip(inputs, tensors, strict=True)}
+
+
+def compile_fairly(forward: Callable[..., Any], inference: bool) -> Any:
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    if not pick_vec_isa():
+        raise SystemExit("torch.compile found no vector instruction set here, so its times would be unfair")
+    torch.compiler.reset()
+    return torch.compile(forward, dynamic=False, options={"freezing": inference})
+
+
+def adam_steps(model: Any, forward: Callable[[], list[Array]], rate: float) -> Running:
+    """The last result of `forward` is the loss."""
+    optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
+
+    def step() -> list[Array]:
+        optimizer.zero_grad()
+        results = forward()
+        results[-1].backward()
+        optimizer.step()
+        return results
+
+    return Running(step, lambda results: [result.detach() for result in results])
+
+
+def load_workload(name: str, compiled: bool = False) -> Running:
+    inputs, weights = read_start(files_of(name))
+    model, tensors = Model(name, weights, list(inputs), channels_last=True), as_tensors(inputs)
     inference = not name.endswith(("_train", "_grad"))
     torch.set_grad_enabled(not inference)
-    forward: Any = model.eval() if inference else model
-    if compiled:
-        from torch._inductor.cpu_vec_isa import pick_vec_isa
+    model.train(not inference)
+    forward = compile_fairly(model, inference) if compiled else model
 
-        if not pick_vec_isa():
-            raise SystemExit("torch.compile found no vector instruction set here, so its times would be unfair")
-        torch.compiler.reset()
-        forward = torch.compile(forward, dynamic=False, options={"freezing": inference})
     if inference:
-        return lambda: [forward(*tensors)]
+        return Running(lambda: [forward(*tensors)])
     if name in DIFFERENTIATED:
         wanted = [tensors[list(inputs).index(key)].requires_grad_() for key in DIFFERENTIATED[name]]
-        return lambda: list(torch.autograd.grad(forward(*tensors), wanted))
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-
-    def train() -> list[Array]:
-        optimizer.zero_grad()
-        loss = forward(*tensors)
-        loss.backward()
-        optimizer.step()
-        return [loss.detach()]
-
-    return train
+        return Running(lambda: torch.autograd.grad(forward(*tensors), wanted))
+    return adam_steps(model, lambda: [forward(*tensors)], 1e-3)
 
 
-def export_onnx(name: str, inputs: Tensors, weights: Tensors, path: str) -> None:
-    model = Model(name, weights, list(inputs), channels_last=False).eval()
-    torch.onnx.export(model, tuple(as_tensors(inputs)), path, input_names=list(inputs), verbose=False)
+def load_training(name: str, compiled: bool = False) -> Running:
+    from training import LOSSES, RATE, TASKS
+
+    torch.set_grad_enabled(True)
+    model, inputs = TASKS[name].start()
+    model, loss = model.to(memory_format=torch.channels_last), LOSSES[TASKS[name].loss]
+    tensors = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in as_tensors(inputs)]
+
+    def predict(*inputs_and_labels: Array) -> list[Array]:
+        prediction = model(*inputs_and_labels[:-1])
+        return [prediction.detach(), loss(prediction, inputs_and_labels[-1])]
+
+    return adam_steps(model, partial(compile_fairly(predict, False) if compiled else predict, *tensors), RATE)
 
 
-def onnx_step(name: str, inputs: Tensors, weights: Tensors, path: str) -> Step:
-    import onnxruntime
+def load_op(name: str) -> Running:
+    from ops import sized_ops
 
-    if not os.path.exists(path):
-        export_onnx(name, inputs, weights, path)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(path, options)
-    return lambda: session.run(None, inputs)
+    torch.set_grad_enabled(False)
+    row = sized_ops()[name]
+    assert row.op.torch
+    arguments = [
+        value.tolist() if operand.kind == "setting" else torch.tensor(value)
+        for operand, value in zip(row.operands, row.draw(), strict=True)
+    ]
+    return Running(partial(row.op.torch, *arguments), lambda y: [y] if isinstance(y, torch.Tensor) else list(y))

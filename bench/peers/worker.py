@@ -1,83 +1,71 @@
-"""One peer, in a process of its own: python worker.py ENGINE. Each command on standard input gets one number back.
+"""One peer, in a process of its own: python worker.py ENGINE. bench/serve.c does the same for Kiln.
 
-load WORKLOAD FILE   builds it on the file's inputs and weights, checks the third run against the file's outputs,
-                     and answers with the seconds of the first
-export WORKLOAD FILE only writes FILE.onnx, for a loss that ONNX Runtime will not train
+It first prints the resident megabytes that are the interpreter's and NumPy's. Then each line of standard input is a
+command, with tabs between its words, and gets one number back.
+
+file MODEL INPUTS    loads an ONNX file and runs it once; answers with the seconds that both took
+workload NAME        builds a row of that suite and runs it once; answers with the seconds of the run, which
+training NAME          include any compiling
+op NAME
+save PATH            runs twice more, so that a training step shows its updates, and writes the results by number
 time SECONDS         answers with the mean seconds of a run, over about that long
 """
 
+import importlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
-from suite import DIFFERENTIATED, Array, Tensors
+from running import Running, mean_seconds, resident_megabytes
+from safetensors.numpy import save_file
 
-Step = Callable[[], list[Array]]
-TOLERANCE = 1e-3  # of each output's largest element
-
-
-def build(engine: str, name: str, inputs: Tensors, weights: Tensors, path: str) -> Step:
-    if engine == "jax":
-        from with_jax import jax_step
-
-        return jax_step(name, inputs, weights)
-    from with_torch import onnx_step, torch_step
-
-    if engine == "onnxruntime":
-        return onnx_step(name, inputs, weights, path + ".onnx")
-    return torch_step(name, inputs, weights, compiled=engine == "torch.compile")
+MODULES = {
+    "onnxruntime": "with_onnxruntime",
+    "openvino": "with_openvino",
+    "torch": "with_torch",
+    "torch.compile": "with_torch",
+    "jax": "with_jax",
+    "casadi": "with_casadi",
+}
 
 
-def read_case(path: str) -> list[Tensors]:
-    stored = load_file(path)
-    return [
-        {key.partition("/")[2]: value for key, value in stored.items() if key.startswith(role)}
-        for role in ("input/", "weight/", "output/")
-    ]
-
-
-def load(engine: str, name: str, path: str) -> tuple[Step, float]:
-    inputs, weights, outputs = read_case(path)
-    step = build(engine, name, inputs, weights, path)
+def load(module: Any, engine: str, command: str, arguments: list[str]) -> tuple[Running, float]:
+    options = {"compiled": True} if engine == "torch.compile" else {}
+    running: Running = getattr(module, f"load_{command}")(*arguments, **options)
     began = time.perf_counter()
-    step()
-    first = time.perf_counter() - began
-    step()
-    keys = ["d" + key for key in DIFFERENTIATED[name]] if name in DIFFERENTIATED else list(outputs)
-    for key, result in zip(keys, step(), strict=True):
-        error = np.abs(np.asarray(result) - outputs[key]).max()
-        if not error <= TOLERANCE * np.abs(outputs[key]).max():
-            raise SystemExit(f"{engine} and Kiln differ by {error} in {key} of {name}")
-    return step, first
+    running.step()
+    return running, running.loading_seconds + time.perf_counter() - began
 
 
-def mean_seconds(step: Step, seconds: float) -> float:
-    step()
-    runs, began = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds:
-        step()
-        runs += 1
-    return elapsed / runs
+def save(running: Running, path: str) -> None:
+    running.step()
+    results = running.results(running.step())
+    save_file({str(number): np.array(np.asarray(result), order="C") for number, result in enumerate(results)}, path)
 
 
 def main() -> None:
+    os.setpgrp()  # a group with a stopped member is hung up when its parent ends: that should be the harness
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the frameworks print stays out of the answers
-    for line in sys.stdin:
-        command, *arguments = line.rstrip("\n").split(" ", 2)
-        if command == "load":
-            step, answer = load(sys.argv[1], *arguments)
-        elif command == "export":
-            from with_torch import export_onnx
+    engine, interpreter = sys.argv[1], resident_megabytes("self", "VmRSS")
+    module = importlib.import_module(MODULES[engine])
+    print(interpreter, file=answers, flush=True)
 
-            inputs, weights, _ = read_case(arguments[1])
-            export_onnx(arguments[0], inputs, weights, arguments[1] + ".onnx")
-            answer = 0
+    running = Running(lambda: [])
+    for line in sys.stdin:
+        command, *arguments = line.rstrip("\n").split("\t")
+        answer = 0.0
+        if command == "time":
+            running = running.at_best()
+            answer = mean_seconds(running, float(arguments[0]))
+        elif command == "save":
+            running = running.at_best()
+            save(running, arguments[0])
         else:
-            answer = mean_seconds(step, float(arguments[0]))
+            del running  # and with it any pool of threads
+            running, answer = load(module, engine, command, arguments)
         print(answer, file=answers, flush=True)
 
 
