@@ -1,6 +1,8 @@
 set(steps ${generator})
 list(FILTER steps EXCLUDE REGEX "/main\\.c$")
 target_sources(test_graph_files PRIVATE ${steps})
+target_sources(test_guarded_commands PRIVATE ../cli/shell.c)
+add_dependencies(test_guarded_commands kiln_cli)
 
 # The argument is the number of random graphs.
 add_test(NAME many_graph_files COMMAND test_graph_files 5000 CONFIGURATIONS long)
