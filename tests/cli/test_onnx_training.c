@@ -100,6 +100,7 @@ static void tied_weights_stay_tied_and_equal_ones_part(void **state) {
     expect_text(complained, "stays tied");
     expect_training("tied.new", "tied", "--loss mse");
     expect_training("clones.new", "clones", "--loss mse");
+    expect_training("unbiased.new", "unbiased", "--loss mse");
     expect_training("shared.new", "shared", "--loss mse");
 
     /* The older exporter writes these two alike. */
@@ -161,8 +162,8 @@ static void ignored_labels_do_not_count(void **state) {
     /* In batches of two, the last has no label at all. */
     shell(0, "for n in 1 2 6; do kiln train new.onnx " STEPS "--loss cross_entropy --data m/log_softmax.safetensors "
              "--validate m/log_softmax.safetensors --rate 0 --batch $n -o w.safetensors >log || exit; "
-             "grep -o 'validation loss ......\\|accuracy.*%' log; done >all; sort -u all | wc -l");
-    assert_string_equal(printed, "2\n");
+             "grep -o '3  loss .....\\|validation loss ......\\|accuracy.*%' log; done >all; sort -u all | wc -l");
+    assert_string_equal(printed, "3\n");
 }
 
 static void bad_labels_are_named(void **state) {

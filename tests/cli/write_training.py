@@ -122,6 +122,12 @@ def write_copies():
     net.b.weight = net.a.weight
     export("shared", net, torch.randn(ROWS, 2, 4), torch.randn(ROWS, 2, 4))
 
+    net = module(lambda m, x: m.b(m.a(x).tanh()), a=nn.Linear(4, 4), b=nn.Linear(4, 4))
+    for layer in net.a, net.b:  # the exporter drops these
+        layer.bias.requires_grad_(False).zero_()
+    net.b.load_state_dict(net.a.state_dict())
+    export("unbiased", net, torch.randn(ROWS, 4), torch.randn(ROWS, 4), exporters=["new"])
+
 
 def write_statistics():
     net = module(lambda m, x: m.norm(m.fc(x)), fc=nn.Linear(4, 3), norm=nn.BatchNorm1d(3)).train()

@@ -286,7 +286,7 @@ const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_
 const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bool *stop) {
     dataset *d = &t->training;
     if (!t->ranks.transport) return run_batch(t, d, order, first);
-    int64_t own = first + t->ranks.own * d->batch, all = t->ranks.count * d->batch;
+    int64_t own = first + t->ranks.own * d->batch;
     int64_t last = number_count(&t->exchanged) - 1;
     if (count_samples(t, d, order, own, d->batch)) {
         run_batch(t, d, order, own);
@@ -298,6 +298,5 @@ const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bo
     sum_over_ranks(&t->ranks, &t->exchanged);
     *stop = get_number(&t->exchanged, last) != 0;
     require(kn_run_entry(t->runner, t->update.entry, t->update.inputs, t->update.outputs, &last_error));
-    t->update.rows = d->rows - first < all ? d->rows - first : all;
     return &t->update;
 }

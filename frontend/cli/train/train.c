@@ -15,6 +15,7 @@ typedef struct session {
     trainer t;
     kn_progress progress; /* its loss is the mean over the current epoch so far, or over the last */
     int64_t rows_per_step, steps_per_epoch, last_step, *order;
+    int64_t samples_seen; /* in this epoch */
     double saved_at, shown_at;
     const char *checkpoint; /* NULL on all ranks but the first */
     kn_weights *masks;      /* the weights that held an infinity from the start, as they were then */
@@ -112,7 +113,8 @@ static void clear_progress(const session *s) {
 
 static void take_step(session *s) {
     int64_t first = s->progress.step % s->steps_per_epoch * s->rows_per_step;
-    if (!count_samples(&s->t, &s->t.training, s->order, first, s->rows_per_step)) { /* all its labels are ignored */
+    int64_t samples = count_samples(&s->t, &s->t.training, s->order, first, s->rows_per_step);
+    if (!samples) { /* all its labels are ignored */
         s->progress.step++;
         return;
     }
@@ -125,14 +127,19 @@ static void take_step(session *s) {
         clear_progress(s);
         fail("the loss is %s at step %" PRId64 ADVICE, isnan(done->loss) ? "NaN" : "infinite", s->progress.step);
     }
-    double earlier = first ? s->progress.loss * (double)first : 0;
-    s->progress.loss = (earlier + (double)done->loss * (double)done->rows) / (double)(first + done->rows);
+
+    double earlier = s->samples_seen ? s->progress.loss * (double)s->samples_seen : 0;
+    s->samples_seen += samples;
+    s->progress.loss = (earlier + (double)done->loss * (double)samples) / (double)s->samples_seen;
 }
 
 static void run_epoch(session *s) {
     int64_t epoch = s->progress.step / s->steps_per_epoch, end = (epoch + 1) * s->steps_per_epoch;
     double began = s->shown_at = seconds_now();
     shuffle(s->order, s->t.training.rows, s->t.a->seed, epoch);
+    int64_t rows_seen = s->progress.step % s->steps_per_epoch * s->rows_per_step;
+    s->samples_seen = count_samples(&s->t, &s->t.training, s->order, 0, rows_seen);
+
     while (s->progress.step < end && s->progress.step < s->last_step && !s->stopping) {
         take_step(s);
         show_progress(s, epoch);

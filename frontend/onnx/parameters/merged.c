@@ -107,9 +107,10 @@ static bool find_member(const splitter *s, const onnx_node *n, int input, const 
     }
     if (stored == count) *found = members[before];
 
-    /* A layer with a weight and a bias that has become two nodes. */
-    if (stored == 1 && count == 2 && (same(n->op, "MatMul") || same(n->op, "Mul"))) *found = members[0];
-    if (stored == 1 && count == 2 && same(n->op, "Add")) *found = members[1];
+    /* A layer with a weight and a bias that has become two nodes, or has lost a bias of zeros. */
+    bool takes_weight = same(n->op, "MatMul") || same(n->op, "Mul") || same(n->op, "Gemm") || same(n->op, "Conv") ||
+                        same(n->op, "ConvTranspose");
+    if (stored == 1 && count == 2 && (takes_weight || same(n->op, "Add"))) *found = members[!takes_weight];
     return *found != NULL;
 }
 
