@@ -14,8 +14,7 @@ int enter_confinement(void **state) {
 void run_confined(int status, const char *arguments) {
     /* The limit on CPU time stands for "quick" on a busy machine too; the timeout catches a wait. */
     char command[1024];
-    snprintf(command, sizeof command,
-             "(ulimit -v 1000000; ulimit -t 20; timeout 300 kiln %s --threads 1)", arguments);
+    snprintf(command, sizeof command, "(ulimit -v 1000000; ulimit -t 20; timeout 300 kiln %s --threads 1)", arguments);
     shell(status, command);
 }
 
