@@ -26,14 +26,19 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 
 /* Tuning. Times are in cycles, fitted to `./dev bench` on an Ice Lake Xeon (AVX-512, two cores). */
 #define L1_CYCLES_PER_BYTE 0.005
-#define L2_CYCLES_PER_BYTE 0.035
-#define L3_CYCLES_PER_BYTE 0.2
-#define MEMORY_CYCLES_PER_BYTE 0.3
+#define L2_CYCLES_PER_BYTE 0.025
+#define L3_CYCLES_PER_BYTE 0.12
+#define MEMORY_CYCLES_PER_BYTE 0.22
 #define HUGE_TEMPORARY_PENALTY 4   /* beyond its time, an intermediate larger than L3 costs the user memory */
 #define LARGE_SCRATCH_PENALTY 0.04 /* and so does scratch, for each worker: per L2 size beyond the first */
 #define TRANSPOSE_CYCLES 0.35      /* an element, through registers */
 #define GATHER_CYCLES 1.0          /* an element at a stride */
 #define BLAS_CYCLES 0.55           /* a vector's multiply-add */
+#define PRODUCT_CYCLES 0.56        /* the same in the generated kernel */
+#define MIX_CYCLES 1.1             /* a vector that a Winograd transform loads or stores */
+#define WEIGHT_CYCLES_PER_BYTE 0.2 /* of weights that stream from memory while a product runs */
+#define WINOGRAD_GAIN 0.85         /* it costs accuracy and memory, so its estimate has to be this much lower */
+#define WIDE_WEIGHT 0.15           /* of a machine with many cores, against one with two */
 /* A merged kernel stands if its estimate is at most this many times that of its parts. */
 #define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
 #define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
@@ -55,13 +60,17 @@ enum {
     CYCLES_THAT_HIDE_A_MASK = 16, /* from here on, a masked loop replaces a loop and its tail */
     RUN_START_BYTES = 192,        /* what the prefetcher loses on each separate run of far memory */
     MOST_TASKS = 64,
-    MOST_PARTIALS = 8,                /* copies of a result whose reduction is shared among tasks */
+    MOST_PARTIALS = 16,               /* copies of a result whose reduction is shared among tasks */
     TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */
-    LARGEST_PARTIALS_BYTES = 1 << 20, /* all copies together */
+    LARGEST_PARTIALS_BYTES = 5 << 19, /* all copies together */
     PRODUCT_BLOCK_TERMS = 256,        /* a packed panel of this depth streams from L2 */
     SUM_BLOCK_TERMS = 32,             /* terms that one lane adds before its sum moves to a wider total */
     BLAS_SMALLEST_SIDE = 512,         /* twice that for weights that can be packed ahead; see docs/performance.md */
     LARGEST_SECOND_COPY = 1 << 16,    /* elements of weights that are laid out again even for a single use of each */
-    MOST_STAGES = 48,                 /* in a tiled kernel */
-    MOST_TINY_STAGES = 384            /* in a kernel without a grid */
+    ROWS_WORTH_PANELS = 512,          /* from here on, a changing factor is packed once and not by each task */
+    USES_WORTH_A_COPY = 8,            /* of each element of a small operand that is read at a stride */
+    LONGEST_UNROLLED_WINDOW = 11,
+    TRANSPOSED_RUN = 64,   /* elements of each lane that a map transposes at once */
+    MOST_STAGES = 48,      /* in a tiled kernel */
+    MOST_TINY_STAGES = 384 /* in a kernel without a grid */
 };

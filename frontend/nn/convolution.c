@@ -62,27 +62,33 @@ static void correlate(const kn_value *in, kn_value *out, void *context) {
 }
 
 /* The product of a transposed convolution: windows [batch, group, in, blocks..., taps...] and a weight
- * [group, in, out, (taps, phases)...] give [batch, (blocks, phases)..., group, out]. */
+ * [group, in, out, taps..., phases...] give [batch, (blocks, phases)..., group, out]. */
 typedef struct phased_product {
     int axes, rank;
     ir_dims of_windows, of_weight;
-    int64_t full_phases[MOST_SPATIAL_AXES]; /* in the later ones, the first tap lies beyond the kernel */
+    int64_t phases[MOST_SPATIAL_AXES];
 } phased_product;
+
+/* The taps of `count` phases from `first` on, last tap first. The phases become a new last axis. */
+static ir_node *taps_of_phases(ir_node *weight, int axis, int64_t first, int64_t count, int64_t phases) {
+    weight = ir_slice(weight, axis, first, weight->shape[axis] - first, 1);
+    return ir_flip(ir_window(weight, axis, count, phases, 1), axis);
+}
 
 /* The phases that lack a tap get a product of their own, because a zero in its place would turn an infinity into NaN.
  */
 static ir_node *multiply_phases(const phased_product *p, int d, ir_node *windows, ir_node *weight) {
     if (d == p->axes || ir_failed(weight->graph))
         return ir_contract(windows, p->of_windows, weight, p->of_weight, p->rank);
-    int tap_axis = 3 + 2 * d, phase_axis = tap_axis + 1;
-    int64_t taps = weight->shape[tap_axis], full = p->full_phases[d], rest = weight->shape[phase_axis] - full;
-    ir_node *first = multiply_phases(p, d + 1, windows, ir_slice(weight, phase_axis, 0, full, 1));
+    int64_t kernel = weight->shape[3 + d], phases = p->phases[d], taps = ceil_div(kernel, phases);
+    int64_t full = kernel - (taps - 1) * phases, rest = phases - full;
+    ir_node *first = multiply_phases(p, d + 1, windows, taps_of_phases(weight, 3 + d, 0, full, phases));
     if (!rest) return first;
     if (taps == 1) return ir_pad_zeros(first, 2 + 2 * d, 0, rest);
 
     windows = ir_slice(windows, 3 + p->axes + d, 1, taps - 1, 1);
-    weight = ir_slice(ir_slice(weight, phase_axis, full, rest, 1), tap_axis, 1, taps - 1, 1);
-    return ir_concat(2, (ir_node *[]){first, multiply_phases(p, d + 1, windows, weight)}, 2 + 2 * d);
+    ir_node *second = multiply_phases(p, d + 1, windows, taps_of_phases(weight, 3 + d, full, rest, phases));
+    return ir_concat(2, (ir_node *[]){first, second}, 2 + 2 * d);
 }
 
 /* From the product to [batch, channels, positions...], given [batch, positions...]. Joined products are interleaved by
@@ -107,23 +113,21 @@ static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int
     for (int d = 0; d < g->axes; d++) {
         int64_t phases = g->dilation[d] > 1 ? 1 : g->stride[d], taps = ceil_div(g->kernel[d], phases);
         int64_t first = g->before[d] / phases, blocks = max64(1, ceil_div(g->before[d] + sizes[d], phases) - first);
-        int at = 3 + 2 * d;
-        weight = ir_pad_zeros(weight, at, 0, taps * phases - g->kernel[d]);
-        weight =
-            ir_flip(ir_reshape(weight, ir_dims_insert(ir_dims_with(ir_dims_of(weight), at, phases), at, taps)), at);
         y = ir_dilate(y, 2 + d, g->stride[d] / phases);
         phased.kernel[d] = taps;
         phased.dilation[d] = g->dilation[d];
         phased.before[d] = (taps - 1) * g->dilation[d] - first;
         phased.after[d] = first + blocks - y->shape[2 + d];
         skipped[d] = g->before[d] - first * phases;
-        p.full_phases[d] = g->kernel[d] - (taps - 1) * phases;
+        p.phases[d] = phases;
         append(&p.of_windows, 1 + 2 * d);
         append(&p.of_weight, rank + 1 + d);
-        append(&p.of_weight, 2 + 2 * d);
         append(&shape, blocks * phases);
     }
-    for (int d = 0; d < g->axes; d++) append(&p.of_windows, rank + 1 + d);
+    for (int d = 0; d < g->axes; d++) {
+        append(&p.of_windows, rank + 1 + d);
+        append(&p.of_weight, 2 + 2 * d);
+    }
 
     ir_node *windows = split_groups(windows_of(y, &phased, 0), 1, g->groups);
     ir_node *x = merge_phases(multiply_phases(&p, 0, windows, weight), shape, channels);

@@ -119,12 +119,14 @@ static ending through_concat(ir_node *y, int *visits_left) {
 
 /* A maximum, minimum or selection, between a number from 0 to 1 and probabilities. */
 static ending through_clip(ir_node *y, int *visits_left) {
+    if (y->op == IR_SELECT && (y->operands[1]->op == IR_MAX || y->operands[1]->op == IR_MIN)) y = y->operands[1];
     ir_node *const *pair = y->operands + (y->op == IR_SELECT);
     double bound;
     int side = is_number(pair[0], &bound);
     if (!is_number(pair[!side], &bound) || !(bound >= 0 && bound <= 1)) return plain;
 
-    kn_ending inner = find_ending(pair[side], visits_left).kind;
+    ir_node *held = pair[side]->op == IR_DETACH ? pair[side]->operands[0] : pair[side];
+    kn_ending inner = find_ending(held, visits_left).kind;
     return inner == KN_ENDS_IN_LOGITS || inner == KN_ENDS_IN_LOG_SOFTMAX ? plain : probabilities;
 }
 

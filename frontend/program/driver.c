@@ -146,6 +146,7 @@ static void add_entry(driver *d, const kn_entry *given) {
 
 static const plan *plan_graph(driver *d, planner *p, ir_graph *g, const location *only_output) {
     run_pass(d, g, optimize_graph, &p->eager);
+    run_pass(d, g, use_winograd, &d->target);
     p->only_output = only_output;
     return make_plan(p, g);
 }

@@ -198,7 +198,11 @@ static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_SCATTER: return infer_indexed(g, n, shape);
     case IR_REDUCE: return infer_reduce(g, n, shape);
     case IR_CUMSUM: return has_axis(n, 1) || malformed(g, n);
-    case IR_CONTRACT: return infer_contract(g, n, shape);
+    case IR_CONTRACT:
+    case IR_REPAIR: return infer_contract(g, n, shape);
+    case IR_MIX:
+        for (int i = 0; i < 2; i++) shape[n->attrs[i]] = n->operands[1 + i]->shape[0];
+        return true;
     default: n->dtype = KN_I64; return (n->rank > 0 && n->attr_count == 0) || malformed(g, n);
     }
 }

@@ -29,7 +29,9 @@ void expr_dependence(const stage *s, unsigned *masks) {
         const expr *e = &s->exprs.items[i];
         bool indexed = e->kind == EXPR_LOAD || e->kind == EXPR_INDEX;
         masks[i] = indexed ? affine_dependence(s, &s->accesses.items[e->operands[0]].index, masks) : 0;
+        if (e->kind == EXPR_SUM) masks[i] = ~0U;
         for (int k = 0; k < expr_operand_count(e); k++) masks[i] |= masks[e->operands[k]];
+        if (e->kind == EXPR_OP && e->op == IR_REPAIR) masks[i] &= ~axes_of_kind(s, AXIS_REPAIR);
     }
 }
 
@@ -58,6 +60,7 @@ void split_axis(stage *s, int a, int64_t inner) {
 bool can_join_axes(const stage *s, int outer, int inner) {
     if (outer == inner || s->axes[outer].kind != s->axes[inner].kind || s->axes[outer].kind > AXIS_REDUCED)
         return false;
+    if (s->axes[inner].extent % axis_granule(s, inner)) return false;
     for (int i = 0; i < s->accesses.count; i++) {
         const int64_t *stride = s->accesses.items[i].index.stride;
         if (stride[outer] != stride[inner] * s->axes[inner].extent) return false;
@@ -78,6 +81,21 @@ void remove_axis(stage *s, int removed) {
 void join_axes(stage *s, int outer, int inner) {
     s->axes[inner].extent *= s->axes[outer].extent;
     remove_axis(s, outer);
+}
+
+double points_in(const stage *s, const int64_t *extents, unsigned axes) {
+    double count = 1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (axes >> a & 1 && axis_has_loop(&s->axes[a])) count *= (double)extents[a];
+    return count;
+}
+
+void whole_extents(const stage *s, int64_t *extents) {
+    for (int a = 0; a < s->axis_count; a++) extents[a] = s->axes[a].extent;
+}
+
+int64_t axis_granule(const stage *s, int a) {
+    return s->panel_width && stage_store(s)->stride[a] == 1 ? s->panel_width : 1;
 }
 
 int axis_on_grid(const stage *s, int grid) {

@@ -9,7 +9,7 @@
 #include "ir/target.h"
 #include "runtime/text.h"
 
-enum { MAX_AXES = 20 };
+enum { MAX_AXES = 20, MOST_TRANSPOSED_LANES = 16, TRANSPOSED_BLOCK_BYTES = MOST_TRANSPOSED_LANES * TRANSPOSED_RUN * 8 };
 
 typedef struct stage stage;
 typedef struct kernel kernel;
@@ -34,6 +34,15 @@ typedef struct location {
     int64_t offset; /* bytes */
 } location;
 
+/* Padding. Its stages write only the inside of such a buffer, and their kernel fills the rest. */
+typedef struct border {
+    scalar value;
+    int rank;
+    struct border_axis {
+        int64_t stride, extent, before, after; /* the extent includes both margins */
+    } axes[IR_MAX_RANK];                       /* outermost first */
+} border;
+
 typedef struct buffer {
     int id;
     location at;
@@ -44,6 +53,7 @@ typedef struct buffer {
     bool frozen;           /* the same in every run */
     struct buffer *alias;  /* the variable or carry whose memory this new value takes over */
     struct buffer *parent; /* of a slice */
+    const border *border;
     stage_list writers, readers;
     int first_use, last_use; /* for memory planning */
 } buffer;
@@ -58,13 +68,17 @@ typedef struct stage_access {
     buffer *buffer; /* NULL if the index itself is the value */
     bool writes;
     affine index;
+    bool rare;    /* only a repair reads it */
+    bool in_tile; /* its buffer is private to the kernel, and so shrinks to a tile */
 } stage_access;
 
 typedef enum axis_kind {
     AXIS_OUTPUT,
     AXIS_REDUCED,
-    AXIS_SERIAL, /* visited whole and in order: by a running sum, a sort or a scatter */
-    AXIS_DYNAMIC /* no loop: its index is an expression's value, clamped */
+    AXIS_SERIAL, /* visited whole and in order: by a mix, a running sum, a sort or a scatter */
+    /* The stage has no loop over the rest. */
+    AXIS_DYNAMIC, /* its index is an expression's value, clamped */
+    AXIS_REPAIR   /* a repair sums over it */
 } axis_kind;
 
 typedef struct axis {
@@ -74,7 +88,7 @@ typedef struct axis {
     int expr; /* of a dynamic axis */
 } axis;
 
-typedef enum expr_kind { EXPR_CONSTANT, EXPR_LOAD, EXPR_INDEX, EXPR_OP } expr_kind;
+typedef enum expr_kind { EXPR_CONSTANT, EXPR_LOAD, EXPR_INDEX, EXPR_OP, EXPR_SUM /* in an epilogue */ } expr_kind;
 
 typedef struct expr {
     expr_kind kind;
@@ -88,6 +102,7 @@ typedef enum stage_kind {
     STAGE_MAP,
     STAGE_REDUCE,
     STAGE_CONTRACT, /* sums `value`, a product of a scalar factor and a vector factor, in register tiles */
+    STAGE_MIX,      /* its serial axes are the two that it reads, and then the two that it writes */
     STAGE_RUNNING,  /* a running sum */
     STAGE_SORT,
     STAGE_SCATTER,
@@ -96,12 +111,18 @@ typedef enum stage_kind {
     STAGE_CONTROL
 } stage_kind;
 
+/* How any other stage uses vectors. */
+typedef struct vector_plan {
+    int axis;                 /* -1 for scalar code */
+    int transposed_axis;      /* of a map: what it reads contiguously along this one goes through registers; or -1 */
+    uint8_t unroll[MAX_AXES]; /* of a reduction: the indices along each axis that one step takes, if above 1 */
+} vector_plan;
+
 /* How a contraction keeps `rows` by `vectors` sums in registers. */
 typedef struct register_tile {
     int column_axis, row_axis, inner_row_axis; /* the last is unrolled whole; both row axes may be -1 */
     int lanes, vectors, rows;
     bool packs;                            /* the vector factor is copied to a panel first */
-    int64_t panel_stride;                  /* if not 0, `prepare` has packed it, with panels this many elements apart */
     int depth_count, depth_axes[MAX_AXES]; /* the reduced axes, outermost first */
     int blocked;                           /* those before this one are outside the register loop ... */
     int64_t block;                         /* ... and this one goes in blocks of so many */
@@ -136,17 +157,22 @@ typedef struct control {
 struct stage {
     stage_kind kind;
     int id;
-    const ir_node *node; /* what it computes, or a part of */
+    const ir_node *node;        /* what it computes, or a part of */
+    const struct stage *folded; /* the map that has become its epilogue */
     int axis_count;
     axis axes[MAX_AXES];
     LIST(stage_access) accesses; /* the first is the store, if the stage has loops */
     LIST(expr) exprs;
     int value;
+    int epilogue;     /* if not 0, what a product or reduction stores: a function of its finished sum */
     ir_op combine;    /* of a reduction; IR_ADD for a scatter that adds */
     bool accumulates; /* combines with what the destination holds */
     bool prefers_blas;
     int cycles, element_bytes; /* of its expressions for one vector; of the widest data among them */
-    int vector_axis;           /* of any other than a contraction; -1 for scalar code */
+    /* If not 0, a product's vector factor lies in panels of so many columns. Its index holds at their first columns,
+     * and the others follow in memory. */
+    int panel_width;
+    vector_plan vectors;
     register_tile registers;
     narrowing narrowing;
     struct stream {
@@ -164,6 +190,7 @@ struct stage {
 
 struct kernel {
     stage_list stages;
+    stage_list fills; /* of borders that the kernel does not read: the tasks share out each one's first axis */
     int grid_rank;
     int64_t extent[MAX_AXES], tile[MAX_AXES];
     /* Tiles along grid axes that some stage reduces are visited in turn, in this many chunks with a result each. */
@@ -189,6 +216,12 @@ static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)
 static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
 static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }
 static inline int expr_operand_count(const expr *e) { return e->kind == EXPR_OP ? ir_ops[e->op].operands : 0; }
+static inline bool axis_has_loop(const axis *a) { return a->kind < AXIS_DYNAMIC; }
+/* Whether a map brings this read through the transposer. */
+static inline bool is_transposed(const vector_plan *v, const stage_access *x) {
+    return v->transposed_axis >= 0 && x->buffer && !x->writes && !x->rare && x->buffer->dtype != KN_BOOL &&
+           x->index.stride[v->transposed_axis] == 1 && x->index.stride[v->axis] & ~INT64_C(1);
+}
 static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.stage && s->narrowing.axis == axis; }
 /* A contraction's scalar factor (0) or vector factor (1). */
 static inline int stage_factor(const stage *s, int side) { return s->exprs.items[s->value].operands[side]; }
@@ -211,6 +244,11 @@ bool can_join_axes(const stage *s, int outer, int inner);
 void join_axes(stage *s, int outer, int inner);
 void remove_axis(stage *s, int a);
 unsigned axes_of_kind(const stage *s, axis_kind kind); /* as bits */
+/* How many points the stage visits along these axes, if they have those extents. */
+double points_in(const stage *s, const int64_t *extents, unsigned axes);
+void whole_extents(const stage *s, int64_t *extents);
+/* The granule in which an axis may be cut: a panel's width for the columns of one, else 1. */
+int64_t axis_granule(const stage *s, int a);
 int axis_on_grid(const stage *s, int grid);
 /* The extents of a stage's axes within one full tile of its kernel. */
 void tile_extents(const kernel *k, const stage *s, int64_t *extents);

@@ -32,6 +32,8 @@ static void print_operand(text *out, const stage *s, int at) {
     const expr *e = &s->exprs.items[at];
     if (e->kind == EXPR_OP)
         text_printf(out, "$%d", at);
+    else if (e->kind == EXPR_SUM)
+        text_printf(out, "sum");
     else if (e->kind == EXPR_CONSTANT)
         ir_print_scalar(out, e->dtype, e->value);
     else
@@ -39,7 +41,7 @@ static void print_operand(text *out, const stage *s, int at) {
 }
 
 static void print_axes(text *out, const stage *s) {
-    static const char *const kinds[] = {"", " reduced", " serial", " at "};
+    static const char *const kinds[] = {"", " reduced", " serial", " at ", " if repaired"};
     for (int a = 0; a < s->axis_count; a++) {
         text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
         if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);
@@ -55,9 +57,16 @@ static void print_loops(text *out, const stage *s, int indent) {
         text_printf(out, "; BLAS");
     else if (s->kind == STAGE_CONTRACT)
         text_printf(out, "; %d rows x %d vectors along %c%s", r->rows, r->vectors, 'a' + r->column_axis,
-                    r->packs          ? ", packed"
-                    : r->panel_stride ? ", prepared"
-                                      : "");
+                    r->packs                           ? ", packed"
+                    : !s->panel_width                  ? ""
+                    : stored_factor(s)->buffer->frozen ? ", prepared"
+                                                       : ", in panels");
+    else if (s->vectors.axis >= 0)
+        text_printf(out, "; vectors along %c", 'a' + s->vectors.axis);
+    if (s->kind == STAGE_MAP && s->vectors.transposed_axis >= 0)
+        text_printf(out, ", transposed from %c", 'a' + s->vectors.transposed_axis);
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->vectors.unroll[a] > 1) text_printf(out, ", %d of %c", s->vectors.unroll[a], 'a' + a);
     text_printf(out, "\n%*s", indent, "");
     EACH (e, s->exprs) {
         if (e.kind != EXPR_OP) continue;
@@ -70,16 +79,18 @@ static void print_loops(text *out, const stage *s, int indent) {
     }
     print_access(out, s, &s->accesses.items[0]);
     text_printf(out, " %s= ",
-                s->kind == STAGE_MAP || s->kind == STAGE_SORT || (s->kind == STAGE_SCATTER && !s->accumulates)
+                s->kind == STAGE_MAP || s->kind == STAGE_MIX || s->kind == STAGE_SORT ||
+                        (s->kind == STAGE_SCATTER && !s->accumulates)
                     ? ""
                     : ir_ops[s->combine].name);
     print_operand(out, s, s->value);
+    if (s->epilogue) text_printf(out, ", then $%d", s->epilogue);
 }
 
 static void print_block(text *out, const block *b, int indent);
 
 static void print_stage(text *out, const stage *s, int indent) {
-    static const char *const kinds[] = {"map", "reduce", "contract", "running sum", "sort", "scatter", "guard"};
+    static const char *const kinds[] = {"map", "reduce", "contract", "mix", "running sum", "sort", "scatter", "guard"};
     text_printf(out, "%*s%s", indent, "", s->control ? ir_ops[s->node->op].name : kinds[s->kind]);
     if (s->node->origin)
         text_printf(out, " [%s%s]", s->node->origin->backward ? "gradient of " : "", s->node->origin->op);
@@ -107,6 +118,7 @@ static void print_block(text *out, const block *b, int indent) {
                         grid_is_serial(k, g) ? " serial" : "");
         text_printf(out, ", %" PRId64 " bytes of scratch, about %.0f cycles\n", k->scratch_bytes, k->cycles);
         if (k->refusal) text_printf(out, "%*s# not merged with a producer: %s\n", indent + 2, "", k->refusal);
+        EACH (s, k->fills) print_stage(out, s, indent + 2);
         EACH (s, k->stages) print_stage(out, s, indent + 2);
     }
 }

@@ -71,7 +71,7 @@ static ir_list parse_values(parser *p, named_value *user) {
 static ir_op parse_op(parser *p) {
     const char *name = scan_word(&p->s, "an op");
     for (int op = 0; op < IR_OP_COUNT; op++)
-        if (strcmp(ir_ops[op].name, name) == 0) return (ir_op)op;
+        if (strcmp(ir_ops[op].name, name) == 0 && !ir_op_is_internal((ir_op)op)) return (ir_op)op;
     scan_fail(&p->s, "there is no op '%s'", name);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 #include "ir/graph/build.h"
 #include "ir/graph/walk.h"
+#include "ir/target.h"
 
 /* The state variable {seed, runs so far} that random ops draw from. */
 #define RANDOM_STATE_NAME "random.state"
@@ -41,3 +42,5 @@ void simplify_graph(ir_graph *g, void *unused);
 void tidy_control(ir_graph *g, void *unused);
 /* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
 void fuse_multiply_adds(ir_graph *g, void *within_ops);
+/* Replaces convolutions by Winograd's form where that is faster on the target. Nothing simplifies after this. */
+void use_winograd(ir_graph *g, void *target);

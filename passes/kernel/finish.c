@@ -45,42 +45,43 @@ static void localize(kernel *k) {
             if (x->buffer && x->buffer->at.storage == STORAGE_SCRATCH) shrink_to_tile(k, s, &x->index);
 }
 
-static void settle_vectors(planner *p, const kernel *k, stage *s) {
+double settle_loops(planner *p, const kernel *k, stage *s) {
     int64_t extents[MAX_AXES];
     tile_extents(k, s, extents);
-    s->vector_axis = vector_axis(p, s, extents, NULL);
-    for (stage_access *x = s->accesses.items; s->vector_axis >= 0 && x < s->accesses.items + s->accesses.count; x++)
-        if (x->index.stride[s->vector_axis] & ~INT64_C(1) && can_be_laid_out(p, s, x)) use_prepared_copy(p, s, x);
-}
-
-static void settle_product(planner *p, const kernel *k, stage *s) {
-    int64_t extents[MAX_AXES];
+    if (s->kind != STAGE_CONTRACT) return choose_vectors(p, s, extents, false, &s->vectors);
     unsigned *masks = ARENA_NEW(p->temporary, unsigned, s->exprs.count);
-    register_tile *r = &s->registers;
-    tile_extents(k, s, extents);
     expr_dependence(s, masks);
-    choose_register_tile(p, s, extents, masks, r);
-    bool whole_panels = extents[r->column_axis] == s->axes[r->column_axis].extent ||
-                        extents[r->column_axis] % ((int64_t)r->lanes * r->vectors) == 0;
-    if (r->panel_stride && (s->prefers_blas || !whole_panels || s->axis_count == MAX_AXES)) {
-        r->panel_stride = 0;
-        r->packs = true;
-    }
-    if (r->panel_stride) use_prepared_panels(p, s, masks[stage_factor(s, 1)]);
+    return choose_register_tile(p, s, extents, masks, &s->registers);
 }
 
-/* Each chunk of tiles gets its own copy of the result, and a further kernel combines them in order. */
-static void add_partials(planner *p, block *b, const kernel *k, stage *s, kernel **combining) {
+/* Each chunk of tiles gets its own copy of the result. Returns the kernel that combines them in order. */
+static kernel *add_partials(planner *p, block *b, const kernel *k, stage *s) {
     buffer *result = s->accesses.items[0].buffer,
            *partials = new_buffer(p, STORAGE_WORKSPACE, result->dtype, k->chunks * result->size);
     s->accesses.items[0].buffer = partials;
     s->partial_stride = result->size;
+
     stage *sum = add_copy(p, b, s->node, result, partials, k->chunks, s->combine);
-    if (*combining)
-        LIST_PUSH(p->arena, (*combining)->stages, sum);
-    else
-        *combining = new_kernel(p, sum);
-    sum->kernel = *combining;
+    kernel *combining = new_kernel(p, sum);
+    combining->grid_rank = 1;
+    combining->extent[0] = combining->tile[0] = result->size;
+    sum->axes[0].grid = 0;
+    choose_tiles(p, combining, (kernel_list){&combining, 1, 1});
+    if (combining->tile[0] == result->size) drop_grid_axis(combining, 0);
+    settle_loops(p, combining, sum);
+    return combining;
+}
+
+/* Those without a grid run as one. */
+static void add_combining(planner *p, kernel_list *finished, const kernel *k, kernel *combining) {
+    kernel *last = finished->items[finished->count - 1];
+    if (last == k || last->grid_rank || combining->grid_rank) {
+        LIST_PUSH(p->arena, *finished, combining);
+        return;
+    }
+    LIST_PUSH(p->arena, last->stages, combining->stages.items[0]);
+    combining->stages.items[0]->kernel = last;
+    last->cycles += combining->cycles;
 }
 
 static void mark_accumulators(kernel *k) {
@@ -107,20 +108,20 @@ static void narrow_stages(planner *p, kernel *k) {
     }
 }
 
-static kernel *finish_kernel(planner *p, block *b, kernel *k) {
-    kernel *combining = NULL;
+static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished) {
     for (int g = k->grid_rank - 1; g >= 0; g--)
         if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
     coalesce_axes(k);
     narrow_stages(p, k);
+    add_border_fills(p, b, k);
     localize(k);
     mark_accumulators(k);
     EACH (s, k->stages) {
-        if (s->accumulates && k->chunks > 1) add_partials(p, b, k, s, &combining);
-        (s->kind == STAGE_CONTRACT ? settle_product : settle_vectors)(p, k, s);
+        if (s->accumulates && k->chunks > 1) add_combining(p, finished, k, add_partials(p, b, k, s));
+        settle_loops(p, k, s);
     }
+    fold_epilogues(p, k);
     assign_streams(p->target, k);
-    return combining;
 }
 
 void finish_kernels(planner *p, block *b) {
@@ -133,8 +134,7 @@ void finish_kernels(planner *p, block *b) {
         k->stages.count = kept;
         if (!kept) continue;
         LIST_PUSH(p->arena, finished, k);
-        kernel *combining = stage_has_loops(k->stages.items[0]) ? finish_kernel(p, b, k) : NULL;
-        if (combining) LIST_PUSH(p->arena, finished, combining);
+        if (stage_has_loops(k->stages.items[0])) finish_kernel(p, b, k, &finished);
     }
     b->kernels = finished;
 }

@@ -105,17 +105,6 @@ static bool stops_at_a_position(planner *p, const kernel *k, kernel_list members
     return false;
 }
 
-/* Merging the fill of a border saves no read, so it may not leave tiles that cut across rows of memory. */
-static bool fill_spoils_grid(const kernel *merged, kernel_list members) {
-    EACH (k, members) {
-        const stage *fill = k->stages.items[0];
-        if (k->stages.count > 1 || fill->accesses.count > 1 || merged->grid_rank > 1) continue;
-        EACH (s, merged->stages)
-            if (s->id == fill->id && stage_store(s)->stride[axis_on_grid(s, 0)] == 1) return true;
-    }
-    return false;
-}
-
 /* Merges two kernels, with any between them, or says why not. */
 static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, merge_reason reason) {
     kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
@@ -132,7 +121,6 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, m
         if (k != first) merged = merged_kernel(p, merged, k);
         if (!merged->grid_rank) return "no axis is read where it was written";
     }
-    if (fill_spoils_grid(merged, members)) return "only the innermost axis would be left to share";
     if (reason == TO_STOP_AT_A_POSITION && !stops_at_a_position(p, merged, members))
         return "it has no position to stop at";
     choose_tiles(p, merged, members);
@@ -158,15 +146,25 @@ static int add_candidate(candidate *list, int count, const stage *s, candidate c
     return count + 1;
 }
 
-static int find_candidates(const planner *p, const stage *s, candidate *list) {
+/* A mix's tiles are larger than what they are made from, so keeping those out of memory comes before any other merge.
+ */
+static bool is_urgent(const stage *s, const buffer *read) {
+    return read->readers.count == 1 && read->writers.count == 1 &&
+           (s->kind == STAGE_MIX ? read->writers.items[0]->kind == STAGE_CONTRACT
+                                 : read->writers.items[0]->kind == STAGE_MIX);
+}
+
+static int find_candidates(const planner *p, const stage *s, bool only_urgent, candidate *list) {
     int count = 0;
     EACH (x, s->accesses)
-        if (x.buffer && !x.writes)
+        if (x.buffer && !x.writes && !x.rare && (!only_urgent || is_urgent(s, x.buffer)))
             EACH (writer, x.buffer->writers)
                 if (writer->id < s->id)
                     count = add_candidate(list, count, s, (candidate){writer, buffer_bytes(x.buffer)});
     EACH (x, s->accesses) {
-        if (!x.buffer || x.writes || (buffer_bytes(x.buffer) < p->target->l1_bytes && !p->target->chaos)) continue;
+        if (only_urgent || !x.buffer || x.writes || x.rare ||
+            (buffer_bytes(x.buffer) < p->target->l1_bytes && !p->target->chaos))
+            continue;
         stage_list readers = x.buffer->readers;
         int own = readers.count - 1; /* they are in order of id */
         for (int step = readers.count; step > 0; step /= 2)
@@ -178,11 +176,11 @@ static int find_candidates(const planner *p, const stage *s, candidate *list) {
 }
 
 /* Tries the pairs of which either has changed since `since`. */
-static void merge_around(planner *p, block *b, stage *s, int since) {
+static void merge_around(planner *p, block *b, stage *s, int since, bool only_urgent) {
     for (bool merged = stage_has_loops(s); merged;) {
         candidate list[MOST_CANDIDATES];
         merged = false;
-        for (int i = 0, count = find_candidates(p, s, list); i < count && !merged; i++) {
+        for (int i = 0, count = find_candidates(p, s, only_urgent, list); i < count && !merged; i++) {
             kernel *other = list[i].stage->kernel;
             if (other->changed_at < since && s->kernel->changed_at < since) continue;
             const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? WITH_SIBLING : WITH_PRODUCER);
@@ -244,10 +242,11 @@ void fuse_kernels(planner *p, block *b) {
         LIST_PUSH(p->arena, in_order, k->stages.items[0]);
     }
     merge_whole_ops(p, b, in_order);
+    EACH (s, in_order) merge_around(p, b, s, 0, true);
     int *tried_at = ARENA_NEW(p->arena, int, in_order.count);
     for (int sweep = 0; sweep < 2; sweep++) /* a merge can remove what stood in the way of an earlier one */
         EACH (s, in_order) {
-            merge_around(p, b, s, tried_at[s_at]);
+            merge_around(p, b, s, tried_at[s_at], false);
             tried_at[s_at] = ++p->clock;
         }
     join_small_kernels(p, b);

@@ -13,6 +13,12 @@ bool is_clean_digit(const stage *s, const affine *index, int digit) {
     return least >= 0 && most < stride;
 }
 
+int64_t grid_granule(const kernel *k, int grid) {
+    int64_t granule = 1;
+    EACH (s, k->stages) granule = max64(granule, axis_granule(s, axis_on_grid(s, grid)));
+    return granule;
+}
+
 void drop_grid_axis(kernel *k, int grid) {
     k->grid_rank--;
     for (int g = grid; g < k->grid_rank; g++) {
@@ -72,6 +78,7 @@ static kernel *copy_kernel(arena *a, const kernel *original) {
 typedef struct contact {
     const stage *stage[2];
     const affine *index[2];
+    const buffer *written; /* NULL if both only read */
 } contact;
 typedef LIST(contact) contact_list;
 
@@ -85,7 +92,7 @@ static contact_list find_contacts(arena *a, kernel *const *sides) {
             for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
                 for (const stage_access *y = t->accesses.items; y < t->accesses.items + t->accesses.count; y++) {
                     if (!x->buffer || memory_of(x->buffer) != memory_of(y->buffer)) continue;
-                    contact c = {{s, t}, {&x->index, &y->index}};
+                    contact c = {{s, t}, {&x->index, &y->index}, x->writes != y->writes ? x->buffer : NULL};
                     if (x->writes != y->writes) LIST_PUSH(a, found, c);
                     if (x->buffer->size <= shared_size) continue;
                     shared = c;
@@ -103,7 +110,7 @@ static bool split_at(kernel *k, const contact *c, int side, int64_t boundary) {
         int64_t stride = c->index[side]->stride[axis_on_grid(c->stage[side], g)];
         if (stride <= 0 || boundary <= stride || boundary % stride) continue;
         int64_t inner = boundary / stride;
-        if (inner >= k->extent[g] || k->extent[g] % inner) continue;
+        if (inner >= k->extent[g] || k->extent[g] % inner || inner % grid_granule(k, g)) continue;
         EACH (s, k->stages) {
             split_axis(s, axis_on_grid(s, g), inner);
             s->axes[s->axis_count - 1].grid = k->grid_rank;
@@ -133,6 +140,7 @@ static bool axes_match(kernel *const *sides, contact_list contacts, int first, i
         if (c.index[0]->stride[a] != c.index[1]->stride[b] || !is_clean_digit(c.stage[0], c.index[0], a) ||
             !is_clean_digit(c.stage[1], c.index[1], b))
             return false;
+        if (c.written && !avoids_border(c.written, c.index[0]->stride[a], sides[0]->extent[first])) return false;
     }
     return contacts.count > 0;
 }

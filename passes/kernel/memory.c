@@ -52,6 +52,11 @@ static void note_uses(planner *p, const stage *s, storage storage, buffer_list *
 
 static int64_t panel_bytes(const kernel *k, const stage *s) {
     const register_tile *r = &s->registers;
+    if (s->kind == STAGE_MAP) {
+        int64_t bytes = 0;
+        EACH (x, s->accesses) bytes += is_transposed(&s->vectors, &x) ? TRANSPOSED_BLOCK_BYTES : 0;
+        return bytes;
+    }
     if (s->kind != STAGE_CONTRACT || !r->packs) return 0;
     int64_t extents[MAX_AXES], elements = r->block * r->lanes * r->vectors;
     tile_extents(k, s, extents);

@@ -116,7 +116,7 @@ static tail_value tail_of_stage(const search *x, int at) {
         const stage_access *read = e.kind == EXPR_LOAD ? &s->accesses.items[e.operands[0]] : NULL;
         for (int i = 0; read && read->index.stride[x->axis_of[at]] && i < at; i++)
             if (x->kernel->stages.items[i]->accesses.items[0].buffer == read->buffer &&
-                read->buffer->writers.count == 1)
+                read->buffer->writers.count == 1 && !read->buffer->border)
                 *out = x->left[i];
         if (e.kind == EXPR_CONSTANT) *out = (tail_value){true, e.value, false};
         if (e.kind != EXPR_OP || e.op == IR_BITCAST) continue;

@@ -2,7 +2,7 @@
 #include "passes/kernel/planner.h"
 #include <string.h>
 
-enum { TINY_ELEMENTS = 16 };
+enum { TINY_ELEMENTS = 16, LONGEST_DEMAND = 4 };
 
 static void add_edge(planner *p, stage *from, stage *to) {
     if (from == to || from->block != to->block || (from->after.count && from->after.items[from->after.count - 1] == to))
@@ -31,33 +31,48 @@ static void append(planner *p, block *b, stage *s) {
     LIST_PUSH(p->arena, b->kernels, s->kernel);
 }
 
-/* A stage that needs no other runs only when something wants it, since its result would wait in memory. */
-static bool is_on_demand(const stage *s) {
-    return !s->before.count && stage_has_loops(s) && s->accesses.items[0].buffer->size > TINY_ELEMENTS;
+/* A stage that needs no other runs only when something wants it, since its result would wait in memory. So do the few
+ * stages that go on to rearrange that result. Returns how long the chain is up to here, or 0. */
+static int demand_depth(const stage *s, const int *depths) {
+    if (!stage_has_loops(s) || s->accesses.items[0].buffer->size <= TINY_ELEMENTS) return 0;
+    if (s->before.count && (s->exprs.count > 1 || (s->kind != STAGE_MAP && s->kind != STAGE_MIX))) return 0;
+    int depth = 1;
+    EACH (earlier, s->before) {
+        if (!depths[earlier->id] || depths[earlier->id] == LONGEST_DEMAND) return 0;
+        depth = (int)max64(depth, depths[earlier->id] + 1);
+    }
+    return depth;
+}
+
+static void append_on_demand(planner *p, block *b, stage *s) {
+    EACH (earlier, s->before)
+        if (!earlier->kernel) append_on_demand(p, b, earlier);
+    append(p, b, s);
 }
 
 /* Any other stage runs as soon as it can, close to its producers, whose results it may be the last to need. */
-static void place(planner *p, block *b, stage *first, int *missing) {
+static void place(planner *p, block *b, stage *first, int *missing, const int *on_demand) {
     stage_list ready = {0};
     LIST_PUSH(p->temporary, ready, first);
     EACH (s, ready) {
         if (s->kernel) continue;
-        EACH (earlier, s->before)
-            if (!earlier->kernel) append(p, b, earlier);
-        append(p, b, s);
+        append_on_demand(p, b, s);
         EACH (later, s->after)
-            if (!is_on_demand(s) && --missing[later->id] == 0) LIST_PUSH(p->temporary, ready, later);
+            if (!on_demand[s->id] && --missing[later->id] == 0) LIST_PUSH(p->temporary, ready, later);
     }
 }
 
 static void initial_order(planner *p, block *b) {
-    int *missing = ARENA_NEW(p->temporary, int, p->stage_count);
+    int *missing = ARENA_NEW(p->temporary, int, p->stage_count),
+        *on_demand = ARENA_NEW(p->temporary, int, p->stage_count);
+    EACH (s, b->stages) { /* they were made in a valid order */
+        on_demand[s->id] = demand_depth(s, on_demand);
+        EACH (earlier, s->before) missing[s->id] += !on_demand[earlier->id];
+    }
     EACH (s, b->stages)
-        EACH (earlier, s->before) missing[s->id] += !is_on_demand(earlier);
+        if (!s->before.count && !on_demand[s->id]) place(p, b, s, missing, on_demand);
     EACH (s, b->stages)
-        if (!s->before.count && !is_on_demand(s)) place(p, b, s, missing);
-    EACH (s, b->stages) /* they were made in a valid order */
-        if (!s->kernel && (!is_on_demand(s) || !s->after.count)) place(p, b, s, missing);
+        if (!s->kernel && (!on_demand[s->id] || !s->after.count)) place(p, b, s, missing, on_demand);
 }
 
 bool mark_followers(planner *p, kernel *first, kernel *second) {

@@ -10,9 +10,10 @@ buffer *new_buffer(planner *p, storage storage, kn_dtype dtype, int64_t size) {
     return b;
 }
 
-static void measure_exprs(stage *s) {
+void measure_exprs(stage *s) {
+    const buffer *result = s->accesses.count ? s->accesses.items[0].buffer : NULL;
     s->cycles = 0;
-    s->element_bytes = stage_has_loops(s) ? (int)kn_dtype_size(s->accesses.items[0].buffer->dtype) : 1;
+    s->element_bytes = stage_has_loops(s) && result ? (int)kn_dtype_size(result->dtype) : 1;
     EACH (e, s->exprs) {
         if (e.kind == EXPR_OP) s->cycles += ir_ops[e.op].cost;
         /* Wide integers are mostly indices, outside the inner loop; they need not shorten its vectors. */
@@ -40,7 +41,8 @@ stage *add_stage(planner *p, block *b, const stage *description) {
 }
 
 stage *add_copy(planner *p, block *b, const ir_node *node, buffer *to, buffer *from, int64_t copies, ir_op combine) {
-    stage_access accesses[] = {{to, true, {0, {1}}}, {from, false, {0, {1, copies > 1 ? to->size : 0}}}};
+    stage_access accesses[] = {{to, true, .index = {0, {1}}},
+                               {from, false, .index = {0, {1, copies > 1 ? to->size : 0}}}};
     expr load = {.kind = EXPR_LOAD, .dtype = from->dtype, .operands = {1}};
     return add_stage(p, b,
                      &(stage){.kind = copies > 1 ? STAGE_REDUCE : STAGE_MAP,
@@ -64,7 +66,7 @@ plan *make_plan(planner *p, const ir_graph *g) {
     p->plan = ARENA_NEW(p->arena, plan, 1);
     build_stages(p, g);
     schedule(p, &p->plan->main);
-    schedule(p, &p->plan->prepare); /* second, because finishing the main block adds packing stages to it */
+    schedule(p, &p->plan->prepare);
     plan_memory(p);
     return p->plan;
 }

@@ -30,6 +30,8 @@ plan *make_plan(planner *p, const ir_graph *g);
 buffer *new_buffer(planner *p, storage storage, kn_dtype dtype, int64_t size);
 /* Copies the stage into the plan, and enters it in its block and its buffers' lists. */
 stage *add_stage(planner *p, block *b, const stage *description);
+/* Sets `cycles` and `element_bytes`, as add_stage does. */
+void measure_exprs(stage *s);
 /* A stage that copies a whole buffer or, given `copies` of one laid end to end, combines them. */
 stage *add_copy(planner *p, block *b, const ir_node *node, buffer *to, buffer *from, int64_t copies, ir_op combine);
 /* A number that the target's chaos and `salt` decide. */
@@ -42,7 +44,6 @@ void build_stages(planner *p, const ir_graph *g);
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);
 void finish_kernels(planner *p, block *b);
-void assign_streams(const target *t, kernel *k); /* the last part of finishing a kernel */
 void plan_memory(planner *p);
 
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */
@@ -60,6 +61,8 @@ bool is_clean_digit(const stage *s, const affine *index, int a);
 /* Copies of both kernels' stages as one kernel, on the grid axes along which each reads only what the same tile
  * wrote. In the temporary arena. */
 kernel *merged_kernel(planner *p, const kernel *first, const kernel *second);
+/* Tiles along this axis have to be multiples of it. */
+int64_t grid_granule(const kernel *k, int grid);
 void drop_grid_axis(kernel *k, int grid);
 /* Makes one axis of any two that every access steps through as one. */
 void coalesce_axes(kernel *k);
@@ -68,10 +71,13 @@ void coalesce_axes(kernel *k);
 
 /* Sets tiles, chunks, tasks, an upper bound on scratch, and cycles. `k` is, or stands for, the `members`. */
 void choose_tiles(planner *p, kernel *k, kernel_list members);
+/* How many elements of its buffer an access touches. */
+double footprint(const stage *s, const stage_access *x, const int64_t *extents);
+/* Each returns the cycles of one tile with those extents. `masks` are a product's, from expr_dependence. */
 double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks);
-/* The axis of a map or reduction that vectors run along, or -1 for scalar code. */
-int vector_axis(const planner *p, const stage *s, const int64_t *extents, double *cycles);
-/* Returns the cycles of one tile. */
+/* With `copies`, as if every read that can_be_laid_out were contiguous. */
+double choose_vectors(const planner *p, const stage *s, const int64_t *extents, bool copies, vector_plan *chosen);
+double product_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks);
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen);
 /* Whether a buffer lives and dies within some kernels. */
@@ -79,15 +85,27 @@ bool is_private_to(const buffer *b, kernel_list members);
 /* One for each stage of `k`, in the temporary arena. They hold if tiles start at multiples of the step. */
 narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);
 
-/* ---- Prepared copies of weights ---- */
+/* ---- The last parts of finishing a kernel ---- */
 
-/* Whether all that an expression reads is the same in every run. */
-bool expr_is_frozen(const planner *p, const stage *s, int root);
-/* Whether `prepare` could give this read a copy of its own, in any order: it is frozen, and small. */
+/* Sets a stage's vectors or its register tile, and returns the cycles of one tile. */
+double settle_loops(planner *p, const kernel *k, stage *s);
+void fold_epilogues(planner *p, kernel *k);
+void assign_streams(const target *t, kernel *k);
+
+/* ---- Borders ---- */
+
+/* Whether tiles may be cut along this digit of the address, and each still has all the border that belongs to it. */
+bool avoids_border(const buffer *b, int64_t stride, int64_t extent);
+/* Gives a kernel whose grid is final the stages that fill the borders of what it is the last to write. */
+void add_border_fills(planner *p, block *b, kernel *k);
+
+/* ---- Copies of operands, in the order in which a stage reads them. The stage is not yet in the plan. ---- */
+
+/* The block for a copy of what `s` reads: `prepare`, if that is the same in every run. */
+block *block_for_copy(const planner *p, const stage *s, bool frozen);
+/* Whether this read could have a copy in any order: it is small, and frozen or much used. */
 bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x);
-/* Makes that copy, contiguous along the stage's vector axis. */
-void use_prepared_copy(planner *p, stage *s, stage_access *x);
-/* Whether `prepare` could pack this product's vector factor. */
-bool can_be_packed_ahead(const planner *p, const stage *s);
-/* Packs it as [batch][panel][depth][column]. `axes` are those that the factor varies with. */
-void use_prepared_panels(planner *p, stage *s, unsigned axes);
+/* Makes those copies that let a map or a reduction load whole vectors. */
+void lay_out_operands(planner *p, stage *s);
+/* Drops the expressions that the stage's value no longer needs, and their accesses. */
+void prune_stage(planner *p, stage *s);

@@ -19,7 +19,7 @@ typedef struct model {
     flow **flows;     /* for each access of each stage */
     unsigned **masks; /* for each contraction */
     bool serial[MAX_AXES];
-    int64_t quantum[MAX_AXES];
+    int64_t quantum[MAX_AXES], granule[MAX_AXES]; /* what tiles should be, and have to be, multiples of */
     const narrowing *narrowings;
 } model;
 
@@ -42,20 +42,34 @@ bool is_private_to(const buffer *b, kernel_list members) {
     return true;
 }
 
-static double footprint(const stage *s, const stage_access *x, const int64_t *extents) {
+double footprint(const stage *s, const stage_access *x, const int64_t *extents) {
     double elements = 1, span = 1;
+    bool is_computed = false;
     for (int a = 0; a < s->axis_count; a++) {
-        if (!x->index.stride[a]) continue;
-        elements *= (double)extents[a];
-        span += (double)llabs(x->index.stride[a]) * (double)(extents[a] - 1);
-    }
-    for (int a = 0; a < s->axis_count; a++) /* a computed index reaches only as many places as there are steps */
-        if (x->index.stride[a] && s->axes[a].kind == AXIS_DYNAMIC) {
-            double steps = 1;
-            for (int b = 0; b < s->axis_count; b++) steps *= s->axes[b].kind == AXIS_DYNAMIC ? 1 : (double)extents[b];
-            span = fmin(span, steps);
+        int64_t stride = llabs(x->index.stride[a]), extent = extents[a];
+        if (!stride) continue;
+        for (int tap = 0; tap < s->axis_count; tap++) { /* overlapping windows cover little more than their steps do */
+            int64_t step = llabs(x->index.stride[tap]);
+            bool slides =
+                tap != a && step && stride % step == 0 && stride / step < extents[tap] && (step < stride || tap > a);
+            if (!slides) continue;
+            double whole = (double)extent * (double)extents[tap];
+            elements *= (double)((extent - 1) * (stride / step) + extents[tap]) / whole;
+            break;
         }
-    return fmin(elements, span) * (double)kn_dtype_size(x->buffer->dtype);
+        elements *= (double)extent;
+        span += (double)stride * (double)(extent - 1);
+        is_computed |= s->axes[a].kind == AXIS_DYNAMIC;
+    }
+    /* A computed index reaches only as many places as there are steps. */
+    return fmin(elements, is_computed ? fmin(span, points_in(s, extents, ~0U)) : span);
+}
+
+static double bytes_touched(const stage *s, const stage_access *x, const int64_t *extents) {
+    bool in_panels = s->panel_width && x == stored_factor(s);
+    double elements =
+        in_panels ? points_in(s, extents, affine_dependence(s, &x->index, NULL)) : footprint(s, x, extents);
+    return elements * (double)kn_dtype_size(x->buffer->dtype);
 }
 
 static double cycles_per_byte(const target *t, double bytes) {
@@ -77,11 +91,12 @@ static flow *earlier_touch(const model *m, int stage_index, int access_index) {
 
 static void describe_flow(model *m, int stage_index, int access_index, kernel_list members) {
     const stage *s = m->kernel->stages.items[stage_index];
-    const stage_access *x = &s->accesses.items[access_index];
-    if (!x->buffer) return;
+    stage_access *x = &s->accesses.items[access_index];
+    if (!x->buffer || x->rare) return;
+    x->in_tile = is_private_to(x->buffer, members);
     int64_t extents[MAX_AXES];
-    for (int a = 0; a < s->axis_count; a++) extents[a] = s->axes[a].extent;
-    flow f = {x, 1, footprint(s, x, extents), false, false}, *earlier = earlier_touch(m, stage_index, access_index);
+    whole_extents(s, extents);
+    flow f = {x, 1, bytes_touched(s, x, extents), false, false}, *earlier = earlier_touch(m, stage_index, access_index);
     if (earlier && !(x->writes && earlier->access->writes)) {
         earlier->resident = true;
         f.far_share = x->writes ? 0.5 : 0;
@@ -100,7 +115,7 @@ static void describe_flow(model *m, int stage_index, int access_index, kernel_li
 
 static model make_model(planner *p, kernel *k, kernel_list members) {
     arena *a = p->temporary;
-    model m = {p,   k,   ARENA_NEW(a, flow *, k->stages.count), ARENA_NEW(a, unsigned *, k->stages.count),
+    model m = {p,   k,   ARENA_NEW(a, flow *, k->stages.count), ARENA_NEW(a, unsigned *, k->stages.count), {0},
                {0}, {0}, find_narrowings(p, k, members)};
     EACH (s, k->stages) {
         m.flows[s_at] = ARENA_NEW(a, flow, s->accesses.count);
@@ -109,10 +124,10 @@ static model make_model(planner *p, kernel *k, kernel_list members) {
     }
     for (int g = 0; g < k->grid_rank; g++) {
         m.serial[g] = grid_is_serial(k, g);
-        m.quantum[g] = 1;
+        m.quantum[g] = m.granule[g] = grid_granule(k, g);
         EACH (s, k->stages)
             EACH (x, s->accesses)
-                if (x.index.stride[axis_on_grid(s, g)] == 1 && x.buffer &&
+                if (x.index.stride[axis_on_grid(s, g)] == 1 && x.buffer && !x.rare &&
                     (x.buffer->size > k->extent[g] || k->grid_rank == 1))
                     m.quantum[g] = max64(m.quantum[g], target_lanes(p->target, (size_t)min64(s->element_bytes, 4)));
     }
@@ -126,7 +141,7 @@ typedef struct totals {
 static void add_traffic(const model *m, const stage *s, const flow *f, const int64_t *extents, double tiles,
                         totals *sum) {
     const target *t = m->planner->target;
-    double bytes = footprint(s, f->access, extents), touched = fmax(bytes * tiles, f->unique_bytes);
+    double bytes = bytes_touched(s, f->access, extents), touched = fmax(bytes * tiles, f->unique_bytes);
     if (f->resident) sum->resident_bytes += bytes;
     if (f->is_scratch) sum->scratch_bytes += bytes;
     sum->revisited_bytes += (1 - f->far_share) * touched;
@@ -136,14 +151,16 @@ static void add_traffic(const model *m, const stage *s, const flow *f, const int
         first *= HUGE_TEMPORARY_PENALTY * sqrt(f->unique_bytes / (double)t->l3_bytes);
     double run =
         (double)contiguous_run(s, &f->access->index, extents) * (double)kn_dtype_size(f->access->buffer->dtype);
+    if (s->panel_width && f->access == stored_factor(s)) run = bytes;
     double scattered = 1 + RUN_START_BYTES / fmax(run, 32) * (bytes < f->unique_bytes);
     sum->cycles += f->far_share * (first * f->unique_bytes * scattered +
                                    again * (touched - f->unique_bytes) * (1 + f->access->writes));
 }
 
-/* The share of the work on the slowest thread: mostly on two cores, and a little on wider machines. */
+/* The share of the work on the slowest thread. One plan serves every machine, so this weighs two cores against
+ * sixteen, whose time counts as if it were eight times as long. */
 static double parallel_share(double units, double even_units) {
-    return fmin(1, (0.88 * ceil(units / 2) + 0.1 * ceil(units / 8) + 0.02 * ceil(units / 32)) / even_units);
+    return fmin(1, ((1 - WIDE_WEIGHT) * ceil(units / 2) + WIDE_WEIGHT * 8 * ceil(units / 16)) / even_units);
 }
 
 static void share_out(kernel *k, const totals *sum, const double *counts, const double *even_counts) {
@@ -212,12 +229,12 @@ static int64_t halved(const model *m, int g) {
             half = ceil_div(extent, 2 * ceil_div(extent, tile));
     int64_t quantum = half >= 4 * m->quantum[g] && m->quantum[g] > 1 ? 4 * m->quantum[g]
                       : tile > m->quantum[g]                         ? m->quantum[g]
-                                                                     : 1;
+                                                                     : m->granule[g];
     half = round_up(half, quantum);
     if (half >= tile) half = (tile - 1) / quantum * quantum;
     for (int64_t even = half, tries = 0; even > 0 && 8 * even >= 5 * half && tries < 64; even -= quantum, tries++)
         if (extent % even == 0) return even;
-    return max64(half, 1);
+    return max64(half, m->granule[g]);
 }
 
 static void choose_at_random(const model *m) {
@@ -228,6 +245,7 @@ static void choose_at_random(const model *m) {
         k->tile[g] = min64(k->extent[g], draw % 4 == 0   ? k->extent[g]
                                          : draw % 4 == 1 ? m->quantum[g] << draw / 4 % 2
                                                          : 1 + (int64_t)(draw / 4 % 7));
+        k->tile[g] = min64(k->extent[g], round_up(k->tile[g], m->granule[g]));
     }
     estimate(m);
     k->chunks = min64(tile_count(k, true), 1 + (int64_t)(chaos(m->planner->target, salt + 31) % 3));
@@ -248,7 +266,7 @@ void choose_tiles(planner *p, kernel *k, kernel_list members) {
         kernel next = {.cycles = INFINITY};
         for (int g = 0; g < k->grid_rank; g++) {
             int64_t tile = k->tile[g];
-            if (tile == 1) continue;
+            if (tile <= m.granule[g]) continue;
             k->tile[g] = halved(&m, g);
             if (estimate(&m) < next.cycles) next = *k;
             k->tile[g] = tile;

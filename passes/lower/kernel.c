@@ -68,7 +68,8 @@ static nest nest_for(const task_function *t, const stage *s) {
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
                                    s->accesses.items[0].buffer->dtype);
-    if (s->kind == STAGE_CONTRACT) n.panel = lir_at(f, t->scratch, t->kernel->panel_offset, KN_U8);
+    if (s->kind == STAGE_CONTRACT || s->vectors.transposed_axis >= 0)
+        n.panel = lir_at(f, t->scratch, t->kernel->panel_offset, KN_U8);
     return n;
 }
 
@@ -113,6 +114,7 @@ static void lower_stage(const task_function *t, const stage *s) {
     case STAGE_SCATTER: lower_map(&n); break;
     case STAGE_REDUCE: lower_reduction(&n); break;
     case STAGE_RUNNING: lower_running_sum(&n); break;
+    case STAGE_MIX: lower_mix(&n); break;
     case STAGE_SORT: lower_sort(&n); break;
     case STAGE_CONTRACT:
         if (!s->prefers_blas || !lower_blas_product(&n)) lower_product(&n);
@@ -129,7 +131,7 @@ static double reach(const kernel *k, int g) {
     EACH (s, k->stages)
         EACH (x, s->accesses) {
             int64_t stride = llabs(x.index.stride[axis_on_grid(s, g)]);
-            if (stride && x.buffer && x.buffer->at.storage != STORAGE_SCRATCH)
+            if (stride && x.buffer && !x.rare && x.buffer->at.storage != STORAGE_SCRATCH)
                 bytes += (double)(buffer_bytes(x.buffer) + stride);
         }
     return bytes;
@@ -166,6 +168,19 @@ static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, 
     return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, count / parts), 1));
 }
 
+/* Each task fills the part of a border that lies nearest to its own tiles. */
+static void lower_fill(const task_function *t, const stage *s) {
+    lir_function *f = t->f;
+    nest n = nest_for(t, s);
+    int64_t tasks = t->kernel->tasks, extent = s->axes[0].extent;
+    lir_value scaled =
+        lir_with_bits(f, LIR_ADD, lir_with_bits(f, LIR_MUL, tasks > 1 ? TASK : lir_index(f, 0), extent), tasks / 2);
+    lir_value start = lir_with_bits(f, LIR_DIV, scaled, tasks);
+    lir_value end = lir_with_bits(f, LIR_DIV, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
+    n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), extent, 0};
+    lower_map(&n);
+}
+
 static lir_function *begin_task(lir_module *m) {
     kn_dtype index = target_index_type(m->target);
     return lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, index, index});
@@ -192,6 +207,7 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     task_function t = {.f = f, .kernel = k, .scratch = lir_load(f, DATA, LIR_POINTER, 1, 0)};
     if (k->tasks > 1) t.scratch = lir_offset(f, t.scratch, lir_with_bits(f, LIR_MUL, WORKER, k->scratch_bytes), KN_U8);
     bind_buffers(&t, arguments);
+    EACH (s, k->fills) lower_fill(&t, s);
     lir_value unit =
         for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, tile_count(k, false) * k->chunks);
     t.chunk = lir_with_bits(f, LIR_REM, unit, k->chunks);

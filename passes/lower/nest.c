@@ -2,10 +2,35 @@
 #include "passes/lower/nest.h"
 #include <stdlib.h>
 
-void bind_axis(nest *n, int axis, lir_value index) {
-    n->index[axis] = index;
+static void forget_along(nest *n, int axis) {
     for (int e = 0; e < n->stage->exprs.count; e++)
         if (n->masks[e] >> axis & 1) n->values[e] = 0;
+}
+
+void bind_axis(nest *n, int axis, lir_value index) {
+    n->index[axis] = index;
+    forget_along(n, axis);
+}
+
+static int unrolling(const nest *n, int axis) { return (int)max64(1, n->stage->vectors.unroll[axis]); }
+
+void for_each_unrolled(nest *n, unsigned axes, void (*body)(nest *, int, void *), void *context) {
+    int points = 1;
+    for (int a = 0; a < n->stage->axis_count; a++) points *= axes >> a & 1 ? unrolling(n, a) : 1;
+    struct step_memory *outer = n->step,
+                       own = {.addresses = ARENA_NEW(n->f->arena, lir_value, n->stage->accesses.count)};
+    if (!outer && points > 1) n->step = &own;
+
+    for (int point = 0; point <= points; point++) { /* the last round puts the shifts back to 0 */
+        for (int a = 0, rest = point; a < n->stage->axis_count; a++) {
+            if (!(axes >> a & 1) || unrolling(n, a) == 1) continue;
+            n->shift[a] = rest % unrolling(n, a);
+            rest /= unrolling(n, a);
+            forget_along(n, a);
+        }
+        if (point < points) body(n, point, context);
+    }
+    n->step = outer;
 }
 
 void forget_values(nest *n) {
@@ -28,9 +53,18 @@ static lir_value first_lane_index(nest *n, const stage_access *x) {
     return sum;
 }
 
+static int64_t shift_of(const nest *n, const stage_access *x) {
+    int64_t sum = 0;
+    for (int a = 0; a < n->stage->axis_count; a++) sum += n->shift[a] * x->index.stride[a];
+    return sum;
+}
+
 lir_value address_of(nest *n, int access) {
     const stage_access *x = &n->stage->accesses.items[access];
-    return lir_offset(n->f, n->pointers[access], first_lane_index(n, x), x->buffer->dtype);
+    lir_value first = n->step ? n->step->addresses[access] : 0;
+    if (!first) first = lir_offset(n->f, n->pointers[access], first_lane_index(n, x), x->buffer->dtype);
+    if (n->step) n->step->addresses[access] = first;
+    return lir_at(n->f, first, shift_of(n, x), x->buffer->dtype);
 }
 
 /* While the loop goes through one group of pages, it fetches the next group, from all its pages in turn. */
@@ -93,15 +127,35 @@ static lir_value locate(nest *n, int access, int64_t widest, int64_t *step) {
     return computed ? lir_offset(n->f, pointer, computed, x->buffer->dtype) : pointer;
 }
 
-static lir_value load(nest *n, int access) {
+static lir_value load_from_memory(nest *n, int access) {
     lir_function *f = n->f;
-    kn_dtype dtype = carrier_of(n->stage->accesses.items[access].buffer->dtype);
+    const stage_access *x = &n->stage->accesses.items[access];
+    kn_dtype dtype = carrier_of(x->buffer->dtype);
+    if (n->transposed_row && is_transposed(&n->stage->vectors, x)) {
+        lir_value row = lir_with_bits(f, LIR_MUL, n->transposed_row, n->lanes);
+        return lir_load(f, lir_offset(f, transposed_block(n, access), row, dtype), dtype, n->lanes, 0);
+    }
+    if (lane_stride(n, x) == -1 && !n->active && !further_index(n, x, KN_I64, 0)) {
+        lir_value lowest = lir_at(f, address_of(n, access), 1 - n->lanes, dtype);
+        return lir_pick(f, lir_load(f, lowest, dtype, n->lanes, 0), n->lanes - 1, -1, n->lanes);
+    }
+
     int64_t step;
     lir_value pointer = locate(n, access, 2, &step);
     if (step < 2) return lir_load(f, pointer, dtype, step ? n->lanes : 1, n->active);
     lir_value covered =
         lir_with(f, LIR_SUB, lir_with(f, LIR_MUL, n->active ? n->active : lir_index(f, n->lanes), 2), 1);
     return lir_pick(f, lir_load(f, pointer, dtype, 2 * n->lanes, covered), 0, 2, n->lanes);
+}
+
+static lir_value load(nest *n, int access) {
+    if (!n->step) return load_from_memory(n, access);
+    struct known_load own = {access, shift_of(n, &n->stage->accesses.items[access]), 0};
+    EACH (known, n->step->loads)
+        if (known.access == access && known.offset == own.offset) return known.value;
+    own.value = load_from_memory(n, access);
+    LIST_PUSH(n->f->arena, n->step->loads, own);
+    return own.value;
 }
 
 void store_result(nest *n, lir_value value) {
@@ -116,15 +170,40 @@ void store_result(nest *n, lir_value value) {
     lir_store(f, pointer, value, n->active);
 }
 
+static lir_value repair(nest *n, const expr *e) {
+    lir_function *f = n->f;
+    const stage *s = n->stage;
+    lir_value guess = evaluate(n, e->operands[2]), result = lir_variable(f, guess);
+    lir_value difference = lir_binary(f, LIR_SUB, guess, guess), is_bad = lir_binary(f, LIR_NE, difference, difference);
+    lir_rarely_if(f, lir_any(f, is_bad));
+
+    nest direct = *n; /* what it evaluates is not known after the branch */
+    direct.values = ARENA_NEW(f->arena, lir_value, s->exprs.count);
+    lir_value sum = lir_variable(f, lir_splat(f, number_like(f, guess, 0), lir_lanes(f, guess)));
+    unsigned terms = (n->masks[e->operands[0]] | n->masks[e->operands[1]]) & axes_of_kind(s, AXIS_REPAIR);
+    for (int a = 0; a < s->axis_count; a++)
+        if (terms >> a & 1) direct.index[a] = lir_for(f, LIR_REDUCTION, lir_index(f, 0), n->ranges[a].count, 1);
+    lir_value first = evaluate(&direct, e->operands[0]), second = evaluate(&direct, e->operands[1]);
+    lir_set(f, sum, lir_multiply_add(f, first, second, lir_get(f, sum)));
+    for (int left = __builtin_popcount(terms); left > 0; left--) lir_end(f);
+
+    lir_set(f, result, lir_select(f, is_bad, lir_get(f, sum), guess));
+    lir_end(f);
+    return lir_get(f, result);
+}
+
 static lir_value compute(nest *n, const expr *e) {
     if (e->kind == EXPR_CONSTANT) return expand_constant(n->f, e->dtype, e->value);
+    if (e->kind == EXPR_SUM) return n->sum;
     if (e->kind == EXPR_LOAD) return load(n, e->operands[0]);
     if (e->kind == EXPR_INDEX) {
         const stage_access *x = &n->stage->accesses.items[e->operands[0]];
-        lir_value first = lir_convert(n->f, first_lane_index(n, x), e->dtype);
+        lir_value first =
+            lir_convert(n->f, lir_with_bits(n->f, LIR_ADD, first_lane_index(n, x), shift_of(n, x)), e->dtype);
         lir_value further = further_index(n, x, e->dtype, lane_stride(n, x));
         return further ? lir_binary(n->f, LIR_ADD, first, further) : first;
     }
+    if (e->op == IR_REPAIR) return repair(n, e);
     lir_value operands[3] = {0};
     for (int k = 0; k < expr_operand_count(e); k++) operands[k] = evaluate(n, e->operands[k]);
     if (e->op == IR_CAST) return expand_cast(n->f, operands[0], n->stage->exprs.items[e->operands[0]].dtype, e->dtype);
@@ -136,10 +215,19 @@ lir_value evaluate(nest *n, int e) {
     return n->values[e];
 }
 
+lir_value with_epilogue(nest *n, lir_value sum) {
+    if (!n->stage->epilogue) return sum;
+    nest own = *n;
+    own.values = ARENA_NEW(n->f->arena, lir_value, n->stage->exprs.count);
+    own.sum = sum;
+    return lir_splat(n->f, evaluate(&own, n->stage->epilogue), lir_lanes(n->f, sum));
+}
+
 void hoist(nest *n) {
     unsigned bound = 0;
     for (int a = 0; a < n->stage->axis_count; a++) bound |= (unsigned)(n->index[a] != 0) << a;
-    for (int e = 0; e < n->stage->exprs.count && n->stage->kind != STAGE_CONTRACT; e++)
+    int count = n->stage->kind == STAGE_CONTRACT ? 0 : n->stage->epilogue ? n->stage->value + 1 : n->stage->exprs.count;
+    for (int e = 0; e < count; e++)
         if (!(n->masks[e] & ~bound)) evaluate(n, e);
 }
 
@@ -147,8 +235,13 @@ lir_value open_axis(nest *n, int axis) {
     axis_kind kind = n->stage->axes[axis].kind;
     hoist(n);
     lir_loop_kind label = kind == AXIS_OUTPUT ? LIR_PARALLEL : kind == AXIS_REDUCED ? LIR_REDUCTION : LIR_SERIAL;
-    bind_axis(n, axis, lir_for(n->f, label, lir_index(n->f, 0), n->ranges[axis].count, 1));
-    return n->index[axis];
+    const range *r = &n->ranges[axis];
+    int step = unrolling(n, axis);
+    lir_value index = lir_for(n->f, label, lir_index(n->f, 0), r->count, step);
+    if (r->most % step || r->least % step) /* the last step overlaps the one before */
+        index = lir_min(n->f, index, lir_with_bits(n->f, LIR_SUB, r->count, step));
+    bind_axis(n, axis, index);
+    return index;
 }
 
 void close_axis(nest *n, int axis) {
@@ -158,14 +251,14 @@ void close_axis(nest *n, int axis) {
 
 static double spread(const stage *s, int a) {
     double sum = 0;
-    EACH (x, s->accesses) sum += x.buffer ? (double)llabs(x.index.stride[a]) : 0;
+    EACH (x, s->accesses) sum += x.buffer && !x.rare ? (double)llabs(x.index.stride[a]) : 0;
     return sum;
 }
 
 axis_order open_axes(nest *n, unsigned axes) {
     axis_order order = {0};
     for (int a = 0; a < n->stage->axis_count; a++) {
-        if (!(axes >> a & 1)) continue;
+        if (!(axes >> a & 1) || !axis_has_loop(&n->stage->axes[a])) continue;
         int at = order.count++;
         for (; at > 0 && spread(n->stage, order.axes[at - 1]) < spread(n->stage, a); at--)
             order.axes[at] = order.axes[at - 1];
@@ -186,6 +279,12 @@ static void run_vector(nest *n, lir_value index, lir_value active, void (*body)(
     bind_axis(n, n->vector_axis, 0);
 }
 
+static bool has_long_body(const nest *n) {
+    int cycles = n->stage->cycles + (axes_of_kind(n->stage, AXIS_REPAIR) ? CYCLES_THAT_HIDE_A_MASK : 0);
+    for (int a = 0; a < n->stage->axis_count; a++) cycles *= unrolling(n, a);
+    return cycles >= CYCLES_THAT_HIDE_A_MASK;
+}
+
 void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *), void *context) {
     if (axis < 0) {
         body(n, context);
@@ -200,7 +299,7 @@ void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *),
     lir_value zero = lir_index(f, 0);
     if (r->most <= lanes) {
         run_vector(n, zero, has_tail ? r->count : 0, body, context);
-    } else if (has_tail && f->module->target->has_avx512 && n->stage->cycles >= CYCLES_THAT_HIDE_A_MASK) {
+    } else if (has_tail && f->module->target->has_avx512 && has_long_body(n)) {
         lir_value index = lir_for(f, LIR_VECTOR, zero, r->count, lanes); /* one copy of a long body compiles faster */
         run_vector(n, index, lir_min(f, lir_binary(f, LIR_SUB, r->count, index), lir_index(f, lanes)), body, context);
         lir_end(f);
@@ -217,4 +316,17 @@ void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *),
     }
     n->lanes = 1;
     n->active = 0;
+}
+
+int lanes_along(const nest *n, int axis, int vectors) {
+    if (axis < 0) return 1;
+    const range *r = &n->ranges[axis];
+    int lanes = target_lanes(n->f->module->target, (size_t)n->stage->element_bytes);
+    for (; vectors > 1 && lanes > 1; vectors /= 2)
+        if (r->most >= 16 * (int64_t)lanes ||
+            (r->most % (2 * (int64_t)lanes) == 0 && r->least % (2 * (int64_t)lanes) == 0))
+            lanes *= 2;
+    while (lanes > 1 && lanes / 2 >= r->most) lanes /= 2;
+    if (is_narrowed(n->stage, axis)) lanes = (int)min64(lanes, narrowing_step(n->f->module->target));
+    return lanes;
 }

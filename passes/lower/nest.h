@@ -22,16 +22,32 @@ typedef struct nest {
     kn_dtype ahead_type;
     unsigned *masks;
     lir_value *values; /* of the expressions, where they are known */
+    /* Within one unrolled step: what is added to each index, and the addresses and loads that its points share. */
+    int64_t shift[MAX_AXES];
+    struct step_memory {
+        lir_value *addresses;
+        LIST(struct known_load {
+            int access;
+            int64_t offset;
+            lir_value value;
+        }) loads;
+    } *step;
+    lir_value sum;            /* while an epilogue is evaluated */
+    lir_value transposed_row; /* while a map reads from transposed blocks: the index in them */
 } nest;
 
 /* Sets an axis's index (0: none), and forgets the values that depend on it. */
 void bind_axis(nest *n, int axis, lir_value index);
+/* Runs `body` for each of the points that one step unrolls along these axes, with the point's number. */
+void for_each_unrolled(nest *n, unsigned axes, void (*body)(nest *, int, void *), void *context);
 void forget_values(nest *n);
 lir_value evaluate(nest *n, int expr);
 /* Evaluates now, outside the loops to come, all that the bound axes decide. */
 void hoist(nest *n);
 /* Where an access is at the bound indices, with the other axes at the tile's start. Not for computed indices. */
 lir_value address_of(nest *n, int access);
+/* What the stage stores for a finished sum at the bound indices. */
+lir_value with_epilogue(nest *n, lir_value sum);
 /* Stores at the bound indices, combining with what is there if the stage accumulates. */
 void store_result(nest *n, lir_value value);
 
@@ -50,15 +66,26 @@ void close_axes(nest *n, axis_order order);
 /* Runs `body` for vectors of `lanes` along an axis (or once, for -1), a last partial one included. */
 void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *), void *context);
 
+/* Enough lanes for the axis, up to `vectors` machine vectors, whose dependent operations then overlap. */
+int lanes_along(const nest *n, int axis, int vectors);
+static inline unsigned except(unsigned axes, int axis) { return axis < 0 ? axes : axes & ~(1U << axis); }
+
 void lower_map(nest *n); /* and scatter */
 void lower_reduction(nest *n);
 void lower_running_sum(nest *n);
+void lower_mix(nest *n);
 void lower_sort(nest *n);
 void lower_product(nest *n);
 /* False, with nothing emitted, if the operands are no legal BLAS matrices. */
 bool lower_blas_product(nest *n);
 /* Sets the stage's part of its result to what its reduction starts from. */
 void lower_clearing(nest *n);
+/* Copies `count` elements from each of n->lanes rows of an access, which start at the bound indices and lie along the
+ * vector axis, to `count` rows of n->lanes. If `ragged`, only n->active rows are read, and `count` need not be a
+ * multiple of the lanes, but is rounded up in what is written. */
+void transpose_rows(nest *n, int access, lir_value to, int64_t to_stride, lir_value count, bool ragged);
+/* Where in n->panel a map keeps its transposed block of an access. */
+lir_value transposed_block(const nest *n, int access);
 /* Copies a block of a product's vector factor into the panel, as [depth][column]. `strides` are the panel's. */
 void pack_panel(nest *n, const int64_t *strides, lir_value depth_start, lir_value depth_count, lir_value column,
                 int64_t width);

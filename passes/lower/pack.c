@@ -2,38 +2,6 @@
  * time; a factor that is contiguous along the depth is transposed through registers instead. */
 #include "passes/lower/nest.h"
 
-enum { MOST_LANES = 16 };
-
-/* void (to, from, to_stride, from_stride, count): `lanes` rows of `count` elements, a multiple of `lanes`, become
- * `count` rows of `lanes`. One copy serves the whole module. */
-static int transposer(lir_module *m, kn_dtype dtype, int lanes) {
-    kn_dtype index = target_index_type(m->target);
-    lir_function *f =
-        lir_begin(m, m->temporary, NULL, LIR_VOID, 5, (kn_dtype[]){LIR_POINTER, LIR_POINTER, index, index, index});
-    enum { TO = 1, FROM, TO_STRIDE, FROM_STRIDE, COUNT };
-    lir_value rows[MOST_LANES], at = lir_for(f, LIR_PARALLEL, lir_index(f, 0), COUNT, lanes);
-    lir_value from = lir_offset(f, FROM, at, dtype),
-              to = lir_offset(f, TO, lir_binary(f, LIR_MUL, at, TO_STRIDE), dtype);
-    for (int i = 0; i < lanes; i++, from = lir_offset(f, from, FROM_STRIDE, dtype))
-        rows[i] = lir_load(f, from, dtype, lanes, 0);
-    for (int half = lanes / 2; half > 0; half /= 2) { /* swap the off-diagonal blocks, at each size */
-        int low[MOST_LANES], high[MOST_LANES];
-        for (int lane = 0; lane < lanes; lane++) {
-            low[lane] = lane & half ? lanes + lane - half : lane;
-            high[lane] = low[lane] + half;
-        }
-        for (int i = 0; i < lanes; i++) {
-            if (i & half) continue;
-            lir_value a = rows[i], b = rows[i + half];
-            rows[i] = lir_shuffle(f, a, b, lanes, low);
-            rows[i + half] = lir_shuffle(f, a, b, lanes, high);
-        }
-    }
-    for (int i = 0; i < lanes; i++, to = lir_offset(f, to, TO_STRIDE, dtype)) lir_store(f, to, rows[i], 0);
-    lir_end(f);
-    return lir_finish(f);
-}
-
 /* One vector of columns, along the depth axis `axis`, from `first` (in the panel) up to `count`. */
 typedef struct strip {
     int axis;
@@ -43,13 +11,9 @@ typedef struct strip {
 
 static void transpose_strip(nest *n, strip *s, int access) {
     lir_function *f = n->f;
-    const stage_access *x = &n->stage->accesses.items[access];
     lir_value whole = lir_binary(f, LIR_SUB, s->count, lir_with(f, LIR_REM, s->count, n->lanes));
     bind_axis(n, s->axis, s->start);
-    lir_value arguments[5] = {s->to, address_of(n, access), 0, 0, whole};
-    arguments[2] = lir_index(f, s->stride);
-    arguments[3] = lir_index(f, x->index.stride[n->vector_axis]);
-    lir_call(f, lir_pointer(f, LIR_ADDRESS, transposer(f->module, x->buffer->dtype, n->lanes)), LIR_VOID, 5, arguments);
+    transpose_rows(n, access, s->to, s->stride, whole, false);
     s->first = whole;
 }
 

@@ -13,11 +13,16 @@ typedef struct product {
     lir_value column, depth_start, depth_count;
     int64_t width;
     lir_value continues; /* whether the destination already holds earlier terms */
+    lir_value finishes;  /* whether this block has the last terms */
     lir_value panel;     /* at the block's first step */
     int64_t panel_strides[MAX_AXES];
-    kn_dtype stored; /* of the panel: f16 and bf16 are widened as they are loaded */
-    lir_value ahead; /* a variable: where in the next block to prefetch, if the panels are prepared */
-    int64_t ahead_step;
+    kn_dtype stored;       /* of the panel: f16 and bf16 are widened as they are loaded */
+    int64_t vector_stride; /* in the panel */
+    struct prefetching {
+        lir_value next, row_blocks; /* the block that follows; a variable that counts the row blocks done */
+        lir_value at;               /* a variable: where the current row block prefetches */
+        int64_t sharers, streams;   /* row blocks for each vector's columns, and vectors for each row block */
+    } ahead;
 } product;
 
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
@@ -62,6 +67,24 @@ static lir_value computed_scalar(const product *p, int row) {
     return evaluate(&n, stage_factor(n.stage, 0));
 }
 
+static int64_t prefetch_step(const product *p) {
+    return ceil_div(p->tile->lanes * (int64_t)kn_dtype_size(p->stored), p->ahead.sharers);
+}
+
+/* Points a row block at its share of the block of weights that follows. */
+static void aim_prefetching(product *p) {
+    lir_function *f = p->nest->f;
+    struct prefetching *ahead = &p->ahead;
+    lir_value done = lir_get(f, ahead->row_blocks), vector = lir_with_bits(f, LIR_DIV, done, ahead->sharers);
+    lir_set(f, ahead->row_blocks, lir_with(f, LIR_ADD, done, 1));
+    vector = lir_min(f, lir_with_bits(f, LIR_MUL, vector, ahead->streams), lir_index(f, p->tile->vectors - 1));
+
+    int64_t steps = p->panel_strides[p->tile->depth_axes[p->tile->blocked]] / p->tile->lanes;
+    lir_value part = lir_binary(f, LIR_MUL, lir_with_bits(f, LIR_REM, done, ahead->sharers), p->depth_count);
+    lir_value first = lir_offset(f, ahead->next, lir_with_bits(f, LIR_MUL, vector, p->vector_stride), p->stored);
+    ahead->at = lir_variable(f, lir_offset(f, first, lir_with_bits(f, LIR_MUL, part, steps * prefetch_step(p)), KN_U8));
+}
+
 static void multiply_step(const product *p, lir_value panel, int rows, int vectors, const lir_value *sums) {
     nest *n = p->nest;
     lir_function *f = n->f;
@@ -69,15 +92,15 @@ static void multiply_step(const product *p, lir_value panel, int rows, int vecto
     const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 0));
     lir_value scalars = x ? address_of(n, (int)(x - n->stage->accesses.items)) : 0, loaded[MOST_SUMS];
     for (int v = 0; v < vectors; v++) {
-        loaded[v] = lir_load(f, lir_at(f, panel, (int64_t)v * lanes, p->stored), carrier_of(p->stored), lanes,
+        loaded[v] = lir_load(f, lir_at(f, panel, v * p->vector_stride, p->stored), carrier_of(p->stored), lanes,
                              p->tile->packs ? 0 : active_lanes(p, v));
         if (p->stored != p->dtype) loaded[v] = expand_cast(f, loaded[v], p->stored, p->dtype);
     }
-    if (p->ahead) {
-        lir_value next = lir_get(f, p->ahead);
-        for (int64_t done = 0; done < p->ahead_step; done += CACHE_LINE_BYTES)
-            lir_prefetch(f, lir_at(f, next, done, KN_U8));
-        lir_set(f, p->ahead, lir_at(f, next, p->ahead_step, KN_U8));
+    if (p->ahead.next) {
+        lir_value next = lir_get(f, p->ahead.at);
+        for (int64_t v = 0; v < p->ahead.streams; v++)
+            lir_prefetch(f, lir_at(f, next, v * p->vector_stride, p->stored));
+        lir_set(f, p->ahead.at, lir_at(f, next, prefetch_step(p), KN_U8));
     }
     for (int row = 0; row < rows; row++) {
         lir_value one = x ? lir_load(f, lir_at(f, scalars, row_offset(p, &x->index, row), p->dtype), p->dtype, 1, 0)
@@ -87,6 +110,22 @@ static void multiply_step(const product *p, lir_value panel, int rows, int vecto
             lir_value sum = sums[row * vectors + v];
             lir_set(f, sum, lir_multiply_add(f, spread, loaded[v], lir_get(f, sum)));
         }
+    }
+}
+
+static void apply_epilogue(const product *p, int rows, int vectors, const lir_value *sums) {
+    nest n = *p->nest;
+    const register_tile *t = p->tile;
+    n.step = &(struct step_memory){.addresses = ARENA_NEW(n.f->arena, lir_value, n.stage->accesses.count)};
+    n.vector_axis = t->column_axis;
+    n.lanes = t->lanes;
+    for (int i = 0; i < rows * vectors; i++) {
+        int row = i / vectors, vector = i % vectors;
+        if (t->row_axis >= 0) n.shift[t->row_axis] = row / inner_rows(p);
+        if (t->inner_row_axis >= 0) n.shift[t->inner_row_axis] = row % inner_rows(p);
+        n.shift[t->column_axis] = (int64_t)vector * t->lanes;
+        n.active = active_lanes(p, vector);
+        lir_set(n.f, sums[i], with_epilogue(&n, lir_get(n.f, sums[i])));
     }
 }
 
@@ -107,6 +146,11 @@ static void store_sums(const product *p, int rows, int vectors, const lir_value 
         }
         lir_end(f);
     }
+    if (p->nest->stage->epilogue) {
+        lir_if(f, p->finishes);
+        apply_epilogue(p, rows, vectors, sums);
+        lir_end(f);
+    }
     for (int i = 0; i < rows * vectors; i++) {
         lir_value active = active_lanes(p, i % vectors);
         lir_store(f, places[i], lir_get(f, sums[i]), active);
@@ -121,6 +165,7 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, first_row);
     lir_value sums[MOST_SUMS], zero = lir_splat(f, lir_number(f, p->dtype, 0), t->lanes), panel = p->panel;
     for (int i = 0; i < rows * vectors; i++) sums[i] = lir_variable(f, zero);
+    if (p->ahead.next) aim_prefetching(p);
     for (int k = t->blocked; k < t->depth_count; k++) {
         int a = t->depth_axes[k];
         lir_value step =
@@ -137,7 +182,8 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
 static void find_panel(product *p) {
     nest *n = p->nest, at = *n;
     const register_tile *t = p->tile;
-    int64_t full_width = (int64_t)t->lanes * t->vectors, size = round_up(p->width, t->lanes);
+    int64_t size = round_up(p->width, t->lanes);
+    p->vector_stride = t->lanes;
     if (t->packs) {
         for (int k = t->depth_count - 1; k >= t->blocked; size *= n->ranges[t->depth_axes[k--]].most)
             p->panel_strides[t->depth_axes[k]] = size;
@@ -149,27 +195,46 @@ static void find_panel(product *p) {
     p->stored = x->buffer->dtype;
     for (int a = 0; a < n->stage->axis_count; a++) p->panel_strides[a] = x->index.stride[a];
     at.index[t->depth_axes[t->blocked]] = p->depth_start;
-    if (t->panel_stride) {
-        lir_value column = lir_binary(n->f, LIR_ADD, n->ranges[t->column_axis].start, p->column);
-        at.ranges[t->column_axis].start = lir_index(n->f, 0);
-        at.index[t->column_axis] = lir_with_bits(n->f, LIR_MUL, column, t->panel_stride / full_width);
-    }
+    p->vector_stride *= x->index.stride[t->column_axis];
     p->panel = address_of(&at, (int)(x - n->stage->accesses.items));
 }
 
-/* Prepared weights come from far away, each block once. The row blocks share the fetching of the one that follows. */
+/* Prepared weights come from far away, each block once. The row blocks share the fetching of the one that follows: the
+ * next in depth, or else the first of the next columns. */
 static void start_prefetching(product *p, unsigned row_axes) {
     nest *n = p->nest;
+    lir_function *f = n->f;
     const register_tile *t = p->tile;
-    p->ahead = 0;
-    if (!t->panel_stride || n->f->module->target->vector_bytes < 16 ||
-        buffer_bytes(stored_factor(n->stage)->buffer) < n->f->module->target->l2_bytes / 8)
+    const target *machine = f->module->target;
+    p->ahead.next = 0;
+    if (!n->stage->panel_width || machine->vector_bytes < 16 ||
+        buffer_bytes(stored_factor(n->stage)->buffer) < machine->l2_bytes / 8)
         return;
+
     int64_t blocks = t->row_axis < 0 ? 1 : ceil_div(n->ranges[t->row_axis].most, t->rows / inner_rows(p));
     for (int a = 0; a < n->stage->axis_count; a++) blocks *= row_axes >> a & 1 ? n->ranges[a].most : 1;
-    p->ahead_step = ceil_div((int64_t)t->lanes * t->vectors * (int64_t)kn_dtype_size(p->stored), blocks);
-    lir_value block_size = lir_with_bits(n->f, LIR_MUL, p->depth_count, p->panel_strides[t->depth_axes[t->blocked]]);
-    p->ahead = lir_variable(n->f, lir_offset(n->f, p->panel, block_size, p->stored));
+    p->ahead.sharers = max64(1, blocks / t->vectors);
+    p->ahead.streams = ceil_div(t->vectors, blocks);
+    p->ahead.row_blocks = lir_variable(f, lir_index(f, 0));
+
+    lir_value size = lir_with_bits(f, LIR_MUL, p->depth_count, p->panel_strides[t->depth_axes[t->blocked]]);
+    lir_value others = lir_index(f, (ceil_div(p->width, t->lanes) - 1) * p->vector_stride);
+    lir_value skipped = lir_select(f, p->finishes, others, lir_index(f, 0));
+    p->ahead.next = lir_offset(f, p->panel, lir_binary(f, LIR_ADD, size, skipped), p->stored);
+}
+
+/* 0 if the current block of depth is the last. */
+static lir_value terms_left(const product *p) {
+    nest *n = p->nest;
+    lir_function *f = n->f;
+    const register_tile *t = p->tile;
+    const range *blocked = &n->ranges[t->depth_axes[t->blocked]];
+    lir_value left = lir_binary(f, LIR_SUB, blocked->count, lir_binary(f, LIR_ADD, p->depth_start, p->depth_count));
+    for (int k = 0; k < t->blocked; k++) {
+        lir_value last = lir_with(f, LIR_SUB, n->ranges[t->depth_axes[k]].count, 1);
+        left = lir_binary(f, LIR_ADD, left, lir_binary(f, LIR_SUB, last, n->index[t->depth_axes[k]]));
+    }
+    return left;
 }
 
 static void multiply_panel(product *p, lir_value column, int64_t width) {
@@ -187,6 +252,7 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
     if (t->block < blocked->most) p->depth_count = lir_min(f, p->depth_count, lir_index(f, t->block));
     p->continues = lir_binary(f, LIR_LT, zero,
                               n->stage->accumulates ? progress : lir_binary(f, LIR_ADD, progress, p->depth_start));
+    p->finishes = lir_binary(f, LIR_EQ, terms_left(p), zero);
     find_panel(p);
     unsigned other_rows = axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
     if (t->row_axis >= 0) other_rows &= ~(1U << t->row_axis);

@@ -102,15 +102,19 @@ static void attention_stores_no_score_matrix(void **state) {
             assert_in_range(attention_workspace((int)length, backward), 0, length * 4096);
 }
 
+/* Unfolded, x alone would be 9 times its size. Winograd's tiles would be 2.25 times, for each of x and its gradient;
+ * its partial sums of the weights' gradient are four times those of the direct form, which a dilation keeps. */
 static void convolution_stores_no_unfolded_input(void **state) {
     (void)state;
-    kn_graph *g = kn_graph_new();
-    kn_value x = input(g, KN_SHAPE(16, 32, 28, 28)), weight = input(g, KN_SHAPE(32, 32, 3, 3));
-    kn_conv_options options = KN_CONV_DEFAULTS;
-    options.padding = KN_SHAPE(1);
-    output_gradients(kn_output("y", kn_conv_with(x, weight, NULL, &options)), 2, (kn_value[]){x, weight});
-    assert_in_range(workspace_of(g), 0,
-                    3 * sizeof(float) * 16 * 32 * 30 * 30); /* unfolded, x alone is 9 times its size */
+    for (int dilation = 1; dilation <= 2; dilation++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = input(g, KN_SHAPE(16, 32, 28, 28)), weight = input(g, KN_SHAPE(32, 32, 3, 3));
+        kn_conv_options options = KN_CONV_DEFAULTS;
+        options.padding = KN_SHAPE(1);
+        options.dilation = KN_SHAPE(dilation);
+        output_gradients(kn_output("y", kn_conv_with(x, weight, NULL, &options)), 2, (kn_value[]){x, weight});
+        assert_in_range(workspace_of(g), 0, (dilation == 1 ? 5 : 3) * sizeof(float) * 16 * 32 * 30 * 30);
+    }
 }
 
 static void buffers_are_reused(void **state) {

@@ -146,13 +146,14 @@ static kn_value convolution(generator *gen, kn_value x) {
     options.groups = draw(gen, 3) ? 1 : x->shape[1] % 2 ? x->shape[1] : 2;
     kn_shape weight = {x->rank, {options.groups * (1 + draw(gen, 9)), x->shape[1] / options.groups}};
     options.stride.rank = options.padding.rank = options.dilation.rank = x->rank - 2;
+    bool is_dense = draw(gen, 2); /* as Winograd's form needs */
     for (int d = 0; d < x->rank - 2; d++) {
-        options.stride.dims[d] = 1 + draw(gen, 3);
+        options.stride.dims[d] = is_dense ? 1 : 1 + draw(gen, 3);
         options.padding.dims[d] = draw(gen, 3);
-        options.dilation.dims[d] = 1 + !draw(gen, 4);
+        options.dilation.dims[d] = is_dense ? 1 : 1 + !draw(gen, 4);
         weight.dims[2 + d] =
             1 + draw(gen,
-                     (int)min64(3, (x->shape[2 + d] + 2 * options.padding.dims[d] - 1) / options.dilation.dims[d] + 1));
+                     (int)min64(5, (x->shape[2 + d] + 2 * options.padding.dims[d] - 1) / options.dilation.dims[d] + 1));
     }
     return scaled(kn_conv_with(x, draw_shaped(gen, weight), NULL, &options), kn_shape_size(weight) / weight.dims[0]);
 }

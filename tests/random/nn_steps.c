@@ -95,9 +95,10 @@ static kn_value cached_attention(generator *gen, kn_value x) {
 static kn_conv_options draw_geometry(generator *gen, kn_value x, kn_shape *kernel) {
     kn_conv_options options = KN_CONV_DEFAULTS;
     kernel->rank = options.stride.rank = options.padding.rank = options.dilation.rank = x->rank - 2;
+    bool is_dense = !draw(gen, 3); /* as Winograd's form needs */
     for (int d = 0; d < kernel->rank; d++) {
-        options.stride.dims[d] = 1 + draw(gen, 3);
-        options.dilation.dims[d] = 1 + !draw(gen, 4);
+        options.stride.dims[d] = is_dense ? 1 : 1 + draw(gen, 3);
+        options.dilation.dims[d] = is_dense ? 1 : 1 + !draw(gen, 4);
         kernel->dims[d] = 1 + draw(gen, (int)min64(4, (x->shape[2 + d] - 1) / options.dilation.dims[d] + 1));
         options.padding.dims[d] = draw(gen, (int)kernel->dims[d] / 2 + 1);
     }

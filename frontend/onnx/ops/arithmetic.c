@@ -50,6 +50,9 @@ static ir_node *power(onnx_op *o) {
 static ir_node *held_by(ir_op op, ir_node *x, ir_node *bound) {
     if (!dtype_is_float(x->dtype)) return apply(op, x, bound);
     ir_node *reached = op == IR_MAX ? kn_le(x, bound) : kn_ge(x, bound);
+    scalar number;
+    if (dtype_is_float(x->dtype) && ir_is_splat(bound, &number) && !isnan(number.f)) /* it compiles to the op alone */
+        return ir_select(reached, apply(op, ir_unary(IR_DETACH, x), bound), x);
     return choose(kn_or(reached, kn_isnan(bound)), bound, x);
 }
 

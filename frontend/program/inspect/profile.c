@@ -5,19 +5,20 @@
 #include <string.h>
 
 static double iterations(const stage *s, unsigned axes) {
-    double count = 1;
-    for (int a = 0; a < s->axis_count; a++)
-        if (axes >> a & 1 && s->axes[a].kind != AXIS_DYNAMIC) count *= (double)s->axes[a].extent;
-    return count;
+    int64_t extents[MAX_AXES];
+    whole_extents(s, extents);
+    return points_in(s, extents, axes);
 }
 
 static double stage_flops(const stage *s, const unsigned *masks) {
-    bool combines = s->kind == STAGE_SCATTER ? s->accumulates : s->kind != STAGE_MAP && s->kind != STAGE_SORT;
+    bool combines = s->kind == STAGE_SCATTER ? s->accumulates
+                                             : s->kind != STAGE_MAP && s->kind != STAGE_MIX && s->kind != STAGE_SORT;
     double flops = combines && dtype_is_float(s->exprs.items[s->value].dtype) ? iterations(s, ~0U) : 0;
     EACH (e, s->exprs) {
         if (e.kind != EXPR_OP || !dtype_is_float(e.dtype) || e.op == IR_SELECT || e.op == IR_CAST || e.op == IR_BITCAST)
             continue;
-        flops += (e.op == IR_FMA ? 2 : 1) * iterations(s, masks[e_at]);
+        bool in_epilogue = s->epilogue && e_at > s->value;
+        flops += (e.op == IR_FMA ? 2 : 1) * iterations(s, in_epilogue ? axes_of_kind(s, AXIS_OUTPUT) : masks[e_at]);
     }
     return flops;
 }
@@ -26,7 +27,7 @@ static double stage_flops(const stage *s, const unsigned *masks) {
 static double stage_bytes(const stage *s, const unsigned *masks, double *elements) {
     double bytes = 0;
     EACH (x, s->accesses) {
-        if (!x.buffer || x.buffer->at.storage == STORAGE_SCRATCH) continue;
+        if (!x.buffer || x.rare || x.buffer->at.storage == STORAGE_SCRATCH) continue;
         double *so_far = &elements[2 * x.buffer->id + x.writes], *written = &elements[2 * x.buffer->id + 1];
         if (!x.writes && *written) continue; /* it comes from an earlier stage, tile by tile */
         double more = fmin(iterations(s, affine_dependence(s, &x.index, masks)), (double)x.buffer->size - *so_far);

@@ -7,6 +7,7 @@ static void note_stored(ir_map *stored, const block *b) {
     EACH (k, b->kernels)
         EACH (s, k->stages) {
             ir_map_put(stored, s->node, s);
+            if (s->folded) ir_map_put(stored, s->folded->node, s);
             for (int i = 0; i < 2 && s->control && s->control->bodies[i]; i++)
                 note_stored(stored, s->control->bodies[i]);
         }
@@ -36,4 +37,5 @@ void find_ops(const op_finder *finder, const stage *s, name_list *ops) {
     EACH (n, inlined)
         if (ir_kind(n) == IR_ELEMENTWISE || n->op == IR_GATHER) add_op(finder->arena, n, ops);
     add_op(finder->arena, s->node, ops);
+    if (s->folded) find_ops(finder, s->folded, ops);
 }

@@ -59,7 +59,8 @@ static int add_read(draft *d, buffer *b, kn_dtype dtype, const affine *index) {
     while (at < s->accesses.count &&
            (s->accesses.items[at].buffer != b || memcmp(&s->accesses.items[at].index, index, sizeof *index) != 0))
         at++;
-    if (at == s->accesses.count) LIST_PUSH(scratch(d), s->accesses, ((stage_access){b, false, *index}));
+    if (at == s->accesses.count) LIST_PUSH(scratch(d), s->accesses, ((stage_access){b, false, *index, .rare = true}));
+    s->accesses.items[at].rare &= d->repairing;
     return add_expr(d, (expr){.kind = b ? EXPR_LOAD : EXPR_INDEX, .dtype = dtype, .operands = {at}});
 }
 
@@ -191,11 +192,41 @@ static int express_view(draft *d, const ir_node *n, const affine *index) {
     return express(d, x, from);
 }
 
+/* The terms of the direct product get axes of their own, which no loop of the stage goes over. */
+static int express_repair(draft *d, const ir_node *n, const affine *index) {
+    stage *s = &d->stage;
+    expr e = {
+        .kind = EXPR_OP, .op = IR_REPAIR, .dtype = n->dtype, .operands = {[2] = express(d, n->operands[2], index)}};
+    affine *of_label = ARENA_NEW(scratch(d), affine, 2 * IR_MAX_RANK);
+    memcpy(of_label, index, (size_t)n->rank * sizeof *index);
+
+    d->repairing = true;
+    for (int side = 0; side < 2 && !d->again; side++) {
+        const ir_node *x = n->operands[side];
+        ir_dims labels = ir_contract_labels(n, side);
+        affine *own = ARENA_NEW(scratch(d), affine, x->rank);
+        for (int i = 0; i < x->rank; i++) {
+            if (side == 0 && labels.at[i] >= n->rank && x->shape[i] > 1) {
+                if (s->axis_count == MAX_AXES) too_many_axes(d);
+                of_label[labels.at[i]].stride[s->axis_count] = 1;
+                s->axes[s->axis_count++] = (axis){x->shape[i], AXIS_REPAIR, -1, -1};
+            }
+            own[i] = of_label[labels.at[i]];
+        }
+        unsigned windowed = d->windowed;
+        e.operands[side] = express(d, x, own);
+        d->windowed = windowed;
+    }
+    d->repairing = false;
+    return d->again ? 0 : add_expr(d, e);
+}
+
 static int express_computed(draft *d, const ir_node *n, const affine *index) {
     if (n->op == IR_IOTA) return add_read(d, NULL, n->dtype, index);
     if (n->op == IR_CONSTANT && n->size == 1)
         return add_expr(d,
                         (expr){.kind = EXPR_CONSTANT, .dtype = n->dtype, .value = scalar_load(n->dtype, n->data, 0)});
+    if (n->op == IR_REPAIR) return express_repair(d, n, index);
     if (ir_kind(n) != IR_ELEMENTWISE) return express_view(d, n, index);
     expr e = {.kind = EXPR_OP, .op = n->op, .dtype = n->dtype};
     for (int i = 0; i < n->operand_count; i++) e.operands[i] = express(d, n->operands[i], index);

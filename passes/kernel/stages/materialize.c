@@ -4,6 +4,7 @@
 
 enum {
     LARGEST_EXPRESSION = 160, /* nodes in one stage */
+    SIZE_OF_A_REPAIR = 60,    /* it adds three axes, so a stage has room for two */
     DEEPEST_EXPRESSION = 96   /* building one recurses this deep */
 };
 
@@ -45,13 +46,17 @@ static void offer(chooser *c, const ir_node *n, demand more) {
     d->depth = (int)max64(d->depth, more.depth);
 }
 
-static bool is_inlinable(const ir_node *n) { return ir_kind(n) == IR_ELEMENTWISE || n->op == IR_GATHER; }
+static bool is_inlinable(const ir_node *n) {
+    return ir_kind(n) == IR_ELEMENTWISE || n->op == IR_GATHER || n->op == IR_REPAIR;
+}
 
 /* Whether the node is stored, for now; `forced` is left set if that is final. */
 static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *d) {
     if (ir_kind(n) == IR_SOURCE && !info->destination) return false;
+    if (d->stage_size && is_inlinable(n)) *d->stage_size += n->op == IR_REPAIR ? SIZE_OF_A_REPAIR : 1;
     bool too_large =
-        d->stage_size && (d->depth >= DEEPEST_EXPRESSION || (is_inlinable(n) && ++*d->stage_size > LARGEST_EXPRESSION));
+        d->depth >= DEEPEST_EXPRESSION || (d->stage_size && is_inlinable(n) && *d->stage_size > LARGEST_EXPRESSION);
+    if (n->op == IR_REPAIR && (d->product || d->repeated)) return d->forced = true;
     if (info->destination || too_large || (!is_inlinable(n) && ir_kind(n) != IR_VIEW)) return d->forced = true;
     if (ir_kind(n) == IR_VIEW) return false;
     if (c->region->planner->eager && d->call != n->origin) return d->forced = true;
@@ -63,7 +68,8 @@ static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *
 static void pass_down(chooser *c, const ir_node *n, const node_info *info, demand d) {
     if (info->stored)
         d = (demand){.indexing = ++c->indexings,
-                     .stage_size = ARENA_NEW(c->analyses.arena, int, 1),
+                     .stage_size =
+                         arena_copy(c->analyses.arena, &(int){n->op == IR_REPAIR ? SIZE_OF_A_REPAIR : 0}, sizeof(int)),
                      .call = n->origin,
                      .at_run_time = !info->frozen};
     d.depth++;
@@ -75,7 +81,7 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
         demand down = d;
         if (ir_kind(n) != IR_ELEMENTWISE) down.indexing = ++c->indexings;
         down.repeated |= n->op == IR_BROADCAST || n->op == IR_WINDOW || (n->op == IR_GATHER && i == 0);
-        down.product |= n->op == IR_CONTRACT;
+        down.product |= n->op == IR_CONTRACT || n->op == IR_MIX || (n->op == IR_REPAIR && i < 2);
         down.forced |=
             ir_kind(n) == IR_CONTROL || n->op == IR_ARGSORT || n->op == IR_BARRIER || (n->op == IR_CHECK && i == 1);
         offer(c, n->operands[i], down);
@@ -125,6 +131,7 @@ void choose_stored_nodes(region *r) {
         pass_down(&c, n, info, a->demand);
         for (int i = 0; i < n->operand_count && n->op == IR_CONCAT; i++)
             if (n->operands[i]->op == IR_CONCAT) info_of(r, n->operands[i])->enclosing = info;
+        if (n->op == IR_MIX) info_of(r, mixed_source(n))->keeps_order = true;
         if (a->readers > 1 || info->destination) info->enclosing = NULL;
     }
     EACH (n, r->nodes) reconsider(&c, n, info_of(r, n));

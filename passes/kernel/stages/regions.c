@@ -60,7 +60,7 @@ static block *build_body(region *outer, const ir_node *n, const ir_body *body, c
 }
 
 static void fill_with_zeros(region *r, const ir_node *node, buffer *b) {
-    stage_access store = {b, true, {0, {1}}};
+    stage_access store = {b, true, .index = {0, {1}}};
     expr zero = {.kind = EXPR_CONSTANT, .dtype = b->dtype};
     add_stage(r->planner, r->block,
               &(stage){.kind = STAGE_MAP,
@@ -128,7 +128,7 @@ static void build_region(region *r, delivery_list deliveries) {
         const ir_node *n = d->node; /* reshapes do not move a row-major value, so their operand is written directly */
         while (n->op == IR_RESHAPE && ir_kind(n->operands[0]) != IR_SOURCE) n = n->operands[0];
         node_info *info = info_of(r, n);
-        if (info->destination || info->value || n->size == 0) continue;
+        if (info->destination || info->value || n->size == 0 || n->op == IR_MIX) continue;
         info->destination = d->to;
         d->to = NULL;
     }

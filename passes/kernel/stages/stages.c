@@ -1,17 +1,18 @@
 /* Turns each stored node into its stages and its buffer. */
 #include "passes/kernel/stages/stages.h"
+#include "passes/kernel/product/product.h"
 
-static block *block_for(region *r, const ir_node *n) {
+block *block_for(const region *r, const ir_node *n) {
     return info_of(r, n)->frozen ? &r->planner->plan->prepare : r->block;
 }
 
-static buffer *temporary_for(region *r, const ir_node *n) {
+buffer *temporary_for(region *r, const ir_node *n) {
     buffer *b = new_buffer(r->planner, STORAGE_WORKSPACE, n->dtype, n->size);
     b->frozen = info_of(r, n)->frozen;
     return b;
 }
 
-static void add_run(stored_value *value, int64_t extent, int64_t stride) {
+void add_run(stored_value *value, int64_t extent, int64_t stride) {
     struct run *last = value->run_count ? &value->runs[value->run_count - 1] : NULL;
     if (last && last->stride == extent * stride)
         *last = (struct run){last->extent * extent, stride};
@@ -44,6 +45,9 @@ static stored_value *finish_in_order(draft *d, block *where, buffer *b, int coun
     for (int k = count - 1; k >= 0; stride *= d->stage.axes[order[k--]].extent) store->index.stride[order[k]] = stride;
     for (int a = 0; a < d->loop_count; a++)
         if (store->index.stride[a]) add_run(value, d->stage.axes[a].extent, store->index.stride[a]);
+
+    d->stage.block = where;
+    (d->stage.kind == STAGE_CONTRACT ? pack_ahead : lay_out_operands)(d->region->planner, &d->stage);
     add_stage(d->region->planner, where, &d->stage);
     return value;
 }
@@ -56,8 +60,8 @@ static stored_value *finish(draft *d, const ir_node *n, buffer *destination) {
 }
 
 /* Over the elements of `x`; the axes in `special` get `kind`. */
-static draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_node *x, unsigned special,
-                         axis_kind kind) {
+draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_node *x, unsigned special,
+                  axis_kind kind) {
     draft *d = new_draft(r, stage_kind, n);
     for (int i = 0; i < x->rank; i++) add_dimension(d, x->shape[i], special >> i & 1 ? kind : AXIS_OUTPUT);
     do {
@@ -98,7 +102,10 @@ static draft *draft_product(region *r, const ir_node *n) {
 
 static stored_value *store_product(region *r, const ir_node *n, buffer *destination) {
     draft *d = draft_product(r, n);
-    int first = stage_factor(&d->stage, 0), column = orient_product(d, destination != NULL);
+    d->stage.block = block_for(r, n);
+    measure_exprs(&d->stage);
+    int first = stage_factor(&d->stage, 0),
+        column = orient_product(r->planner, &d->stage, d->windowed, destination != NULL);
     if (column < 0) {
         d->stage.kind = STAGE_REDUCE;
         return finish(d, n, destination);
@@ -119,68 +126,44 @@ static stored_value *store_product(region *r, const ir_node *n, buffer *destinat
     return destination ? copy_node(r, n, destination) : info_of(r, n)->value;
 }
 
-/* The parts of a concatenation, and of those nested in it, each write their own region of one buffer. */
-typedef struct piece {
-    const ir_node *node;
-    ir_dims start;
-    draft *draft;
-} piece;
-typedef LIST(piece) piece_list;
-
-static piece_list find_pieces(region *r, const ir_node *n) {
-    arena *scratch = r->planner->temporary;
-    piece_list pending = {0}, pieces = {0};
-    LIST_PUSH(scratch, pending, ((piece){.node = n}));
-    EACH (part, pending) {
-        if (part.node != n && (!info_of(r, part.node)->enclosing || info_of(r, part.node)->value)) {
-            part.draft = draft_over(r, STAGE_MAP, n, part.node, 0, AXIS_OUTPUT);
-            LIST_PUSH(scratch, pieces, part);
-            continue;
-        }
-        for (int i = 0; i < part.node->operand_count; i++) {
-            LIST_PUSH(scratch, pending, ((piece){part.node->operands[i], part.start, NULL}));
-            part.start.at[part.node->attrs[0]] += part.node->operands[i]->shape[part.node->attrs[0]];
-        }
-    }
-    return pieces;
+const ir_node *mixed_source(const ir_node *mix) {
+    const ir_node *x = mix->operands[0];
+    if (x->op == IR_PERMUTE && x->operands[0]->op == IR_WINDOW) x = x->operands[0];
+    while (x->op == IR_WINDOW || x->op == IR_BARRIER) x = x->operands[0];
+    return x;
 }
 
-/* Strides for the dimensions of `n` that keep the order which its largest piece with a load would choose. */
-static void concat_strides(const ir_node *n, piece_list pieces, bool row_major, int64_t *strides) {
-    const piece *largest = NULL;
-    for (int i = 0; i < pieces.count && !row_major; i++)
-        if (pieces.items[i].draft->stage.accesses.count > 1 &&
-            (!largest || pieces.items[i].node->size > largest->node->size))
-            largest = &pieces.items[i];
-    int order[MAX_AXES], count = largest ? follow_operands(largest->draft, order) : 0;
-    bool in_order = true;
-    for (int k = 1; k < count; k++) in_order &= order[k - 1] < order[k];
-    int64_t stride = 1;
-    for (int k = in_order ? -1 : count - 1, last = n->rank - 1; last >= 0;) {
-        int dimension = k >= 0 ? largest->draft->dimension_of[order[k--]] : last--;
-        if (strides[dimension]) continue;
-        strides[dimension] = stride;
-        stride *= n->shape[dimension];
-    }
+static draft *draft_mix(region *r, const ir_node *n) {
+    const ir_node *x = n->operands[0];
+    draft *d = new_draft(r, STAGE_MIX, n);
+    for (int i = 0; i < x->rank; i++)
+        add_dimension(d, x->shape[i], i == n->attrs[0] || i == n->attrs[1] ? AXIS_SERIAL : AXIS_OUTPUT);
+    for (int i = 0; i < 2; i++) add_dimension(d, n->shape[n->attrs[i]], AXIS_SERIAL);
+    do {
+        start_exprs(d);
+        d->stage.value = express(d, x, d->index);
+    } while (d->again);
+    return d;
 }
 
-static stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
-    piece_list pieces = find_pieces(r, n);
-    int64_t strides[IR_MAX_RANK] = {0};
-    concat_strides(n, pieces, destination != NULL, strides);
-    stored_value *value = ARENA_NEW(r->planner->arena, stored_value, 1);
-    value->buffer = destination ? destination : temporary_for(r, n);
-    for (int i = 0; i < n->rank; i++)
-        if (n->shape[i] > 1) add_run(value, n->shape[i], strides[i]);
-    EACH (part, pieces) {
-        stage_access *store = &part.draft->stage.accesses.items[0];
-        store->buffer = value->buffer;
-        store->index = weighted_sum(n->rank, part.draft->index, strides);
-        for (int i = 0; i < n->rank; i++) store->index.offset += part.start.at[i] * strides[i];
-        if (ir_kind(part.node) == IR_ELEMENTWISE) part.draft->stage.node = part.node;
-        add_stage(r->planner, block_for(r, n), &part.draft->stage);
+/* A mix only loads, and its vectors run along the last axis, so it may need a copy of its operand first. */
+static stored_value *store_mix(region *r, const ir_node *n) {
+    draft *d = draft_mix(r, n);
+    const stage_access *x = d->stage.exprs.count == 1 ? plain_load(&d->stage, d->stage.value) : NULL;
+    int innermost = d->loop_count - 3;
+    if (!x || (d->dimension_of[innermost] == n->rank - 1 && x->index.stride[innermost] != 1)) {
+        const ir_node *source = mixed_source(n);
+        info_of(r, source)->value = copy_node(r, source, temporary_for(r, source));
+        d = draft_mix(r, n);
     }
-    return value;
+
+    int64_t strides[IR_MAX_RANK], stride = 1;
+    for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) strides[i] = stride;
+    for (int i = 0; i < 2; i++) d->index[n->attrs[i]] = d->index[n->rank + i];
+    buffer *b = temporary_for(r, n);
+    d->stage.accesses.items[0] = (stage_access){b, true, .index = weighted_sum(n->rank, d->index, strides)};
+    add_stage(r->planner, block_for(r, n), &d->stage);
+    return whole_buffer(r, b);
 }
 
 static stored_value *store_scatter(region *r, const ir_node *n, buffer *destination) {
@@ -198,7 +181,7 @@ static stored_value *store_scatter(region *r, const ir_node *n, buffer *destinat
         place = dynamic_index(d, express(d, n->operands[1], d->index), n->shape[axis]);
     } while (d->again);
     d->index[axis] = place;
-    d->stage.accesses.items[0] = (stage_access){value->buffer, true, weighted_sum(n->rank, d->index, strides)};
+    d->stage.accesses.items[0] = (stage_access){value->buffer, true, .index = weighted_sum(n->rank, d->index, strides)};
     d->stage.accumulates = n->attrs[1];
     LIST_PUSH(r->planner->arena, d->stage.waits, value->buffer);
     add_stage(r->planner, block_for(r, n), &d->stage);
@@ -211,6 +194,7 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     switch (n->op) {
     case IR_CONTRACT: return store_product(r, n, destination);
     case IR_CONCAT: return store_concat(r, n, destination);
+    case IR_MIX: return store_mix(r, n);
     case IR_SCATTER: return store_scatter(r, n, destination);
     case IR_REDUCE:
         d = draft_over(r, STAGE_REDUCE, n, n->operands[0], (unsigned)n->attrs[1], AXIS_REDUCED);

@@ -15,6 +15,7 @@ typedef struct stored_value {
 typedef struct node_info {
     bool stored; /* it gets a stage and a buffer; otherwise it is computed wherever it is read */
     bool frozen;
+    bool keeps_order; /* a mix reads it, and needs it row-major */
     buffer *destination;
     stored_value *value, *row_major; /* the second is a copy, made if some reader needs one */
     struct node_info *enclosing;     /* the concatenation that this one is written straight into */
@@ -31,13 +32,20 @@ typedef struct region {
 static inline node_info *info_of(const region *r, const ir_node *n) { return ir_map_get(&r->infos, n); }
 /* Sets `stored` and `frozen`. Nodes that have a destination or a value keep it. */
 void choose_stored_nodes(region *r);
+/* What a mix reads its tiles from. */
+const ir_node *mixed_source(const ir_node *mix);
 /* The node's value in memory, computed now if it has none yet. */
 stored_value *store_node(region *r, const ir_node *n);
 stored_value *store_row_major(region *r, const ir_node *n);
 /* Fills a buffer, row-major, with a node that is stored already or can be computed where it is read. */
 stored_value *copy_node(region *r, const ir_node *n, buffer *destination);
+stored_value *store_concat(region *r, const ir_node *n, buffer *destination);
 stored_value *whole_buffer(region *r, buffer *b);
 stored_value *constant_value(region *r, const ir_node *n);
+
+block *block_for(const region *r, const ir_node *n);
+buffer *temporary_for(region *r, const ir_node *n);
+void add_run(stored_value *value, int64_t extent, int64_t stride);
 
 /* A stage in the making. Its loop axes are the digits of its logical dimensions, split as reshapes require. */
 typedef struct draft {
@@ -47,6 +55,7 @@ typedef struct draft {
     int dimension_of[MAX_AXES];
     affine *index;     /* of each dimension */
     unsigned windowed; /* axes that slide a window */
+    bool repairing;    /* the reads that are added now are rare */
     bool again;        /* an axis was split, so the expressions have to be built anew */
     LIST(struct remembered {
         const ir_node *node;
@@ -57,6 +66,9 @@ typedef struct draft {
 
 /* In the temporary arena. */
 draft *new_draft(region *r, stage_kind kind, const ir_node *node);
+/* One that computes each element of `x`. The axes in `special` get `kind`. */
+draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_node *x, unsigned special,
+                  axis_kind kind);
 void add_dimension(draft *d, int64_t extent, axis_kind kind);
 /* Clears the expressions. Use as: do { start_exprs(d); ... } while (d->again). */
 void start_exprs(draft *d);
@@ -71,5 +83,3 @@ affine weighted_sum(int rank, const affine *index, const int64_t *strides);
 int logical_order(const draft *d, int *order);
 /* The same, ordered like those of the main operand of a map or reduction. */
 int follow_operands(const draft *d, int *order);
-/* Decides whether a product runs in register tiles, and along which axis; -1 if it is better as a plain reduction. */
-int orient_product(draft *d, bool row_major);

@@ -1,38 +1,46 @@
-/* How a stage runs on one tile, and what its arithmetic costs: its vector axis, or its register tile. The estimate and
- * the final choice come from the same functions, so they cannot disagree. */
-#include "passes/kernel/planner.h"
+/* A product's tile of registers, and what its arithmetic costs. The estimate and the final choice come from the same
+ * function, so they cannot disagree. */
+#include "passes/kernel/product/product.h"
 #include <math.h>
 #include <stdlib.h>
 
-static double iterations(const stage *s, const int64_t *extents, unsigned axes) {
-    double count = 1;
+product_axes axes_of_product(const stage *s, const unsigned *masks) {
+    product_axes axes = {.depth = axes_of_kind(s, AXIS_REDUCED), .of_vectors = masks[stage_factor(s, 1)]};
+    axes.rows = axes_of_kind(s, AXIS_OUTPUT) & ~axes.of_vectors;
     for (int a = 0; a < s->axis_count; a++)
-        if (axes >> a & 1 && s->axes[a].kind != AXIS_DYNAMIC) count *= (double)extents[a];
+        if (stage_store(s)->stride[a] == 1 && (axes.of_vectors & ~masks[stage_factor(s, 0)]) >> a & 1) axes.column = a;
+    return axes;
+}
+
+int product_lanes(const target *t, const stage *s, int column) {
+    int lanes = target_lanes(t, (size_t)max64(4, (int64_t)kn_dtype_size(s->node->dtype)));
+    while (lanes > 4 && lanes / 2 >= s->axes[column].extent) lanes /= 2;
+    return lanes;
+}
+
+int order_depth(const stage *s, int *axes) {
+    const stage_access *scalars = plain_load(s, stage_factor(s, 0));
+    int count = 0;
+    for (int a = 0; a < s->axis_count; a++) {
+        if (s->axes[a].kind != AXIS_REDUCED) continue;
+        int at = count++;
+        for (; at > 0 && scalars && llabs(scalars->index.stride[axes[at - 1]]) < llabs(scalars->index.stride[a]); at--)
+            axes[at] = axes[at - 1];
+        axes[at] = a;
+    }
     return count;
 }
 
-int vector_axis(const planner *p, const stage *s, const int64_t *extents, double *cycles) {
-    const target *t = p->target;
-    int lanes = target_lanes(t, (size_t)s->element_bytes), best_axis = -1;
-    double total = iterations(s, extents, ~0U), outputs = iterations(s, extents, ~axes_of_kind(s, AXIS_REDUCED));
-    double work = 0.5 * (s->cycles + s->accesses.count) + 0.5, best = total * work;
-    for (int a = s->axis_count - 1; a >= 0 && lanes > 1 && s->kind != STAGE_SORT; a--) {
-        if (s->axes[a].kind > AXIS_REDUCED || extents[a] == 1) continue;
-        double each = work, width = (double)min64(lanes, extents[a]), lines = total / (double)extents[a];
-        for (int i = 0; i < s->accesses.count; i++) {
-            const stage_access *x = &s->accesses.items[i];
-            double often = x->writes ? outputs / total : 1;
-            if (x->buffer && x->index.stride[a] != 0 && x->index.stride[a] != 1 && !can_be_laid_out(p, s, x))
-                each += often * (x->index.stride[a] == 2 && !x->writes ? 2 : width * GATHER_CYCLES * (1 + x->writes));
-        }
-        double cost = lines * ((double)ceil_div(extents[a], lanes) * each + (extents[a] > lanes ? 2 : 0.5));
-        if (s->axes[a].kind == AXIS_REDUCED) cost += outputs * HORIZONTAL_CYCLES * width / lanes;
-        if (cost >= best && !(t->chaos && chaos(t, (uint64_t)s->id * 32 + (uint64_t)a) % 2)) continue;
-        best = cost;
-        best_axis = a;
-    }
-    if (cycles) *cycles = best;
-    return best_axis;
+bool can_transpose_strips(const stage *s, const stage_access *x, const int64_t *extents, int lanes) {
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->axes[a].kind == AXIS_REDUCED && x->index.stride[a] == 1 && extents[a] >= lanes) return true;
+    return false;
+}
+
+bool is_spread_thinly(const target *t, const stage *s, const int64_t *extents, int innermost, int64_t width) {
+    const stage_access *x = plain_load(s, stage_factor(s, 1));
+    int64_t gap = x && !x->in_tile ? llabs(x->index.stride[innermost]) : 0;
+    return gap > width && gap * s->element_bytes * extents[innermost] > t->l1_bytes;
 }
 
 /* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
@@ -86,17 +94,8 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
     }
 }
 
-static void order_depth(const target *t, const stage *s, const int64_t *extents, register_tile *r) {
-    const stage_access *scalars = plain_load(s, stage_factor(s, 0));
-    for (int a = 0; a < s->axis_count; a++) {
-        if (s->axes[a].kind != AXIS_REDUCED) continue;
-        int at = r->depth_count++;
-        for (;
-             at > 0 && scalars && llabs(scalars->index.stride[r->depth_axes[at - 1]]) < llabs(scalars->index.stride[a]);
-             at--)
-            r->depth_axes[at] = r->depth_axes[at - 1];
-        r->depth_axes[at] = a;
-    }
+static void block_depth(const target *t, const stage *s, const int64_t *extents, register_tile *r) {
+    r->depth_count = order_depth(s, r->depth_axes);
     int64_t room = t->chaos ? 2 + (int64_t)(chaos(t, (uint64_t)s->id) % 24) : PRODUCT_BLOCK_TERMS;
     for (r->blocked = r->depth_count - 1; r->blocked > 0 && extents[r->depth_axes[r->blocked]] <= room; r->blocked--)
         room /= extents[r->depth_axes[r->blocked]];
@@ -108,34 +107,26 @@ static void order_depth(const target *t, const stage *s, const int64_t *extents,
 /* Packing is needed to get vectors at all, and pays when many rows would read a panel that is spread thinly. */
 static double packing_cycles(const planner *p, const stage *s, const int64_t *extents, double rows, register_tile *r) {
     const stage_access *x = plain_load(s, stage_factor(s, 1));
-    int innermost = r->depth_axes[r->depth_count - 1];
-    int64_t gap = x ? llabs(x->index.stride[innermost]) : 0;
     bool contiguous = x && x->index.stride[r->column_axis] == 1;
     bool thin =
-        gap > (int64_t)r->lanes * r->vectors && gap * s->element_bytes * extents[innermost] > p->target->l1_bytes;
-    bool frozen = can_be_packed_ahead(p, s);
-    r->panel_stride = frozen && (!contiguous || (thin && rows > 2));
-    r->packs = !r->panel_stride && (!contiguous || (thin && rows >= 4 * r->rows));
+        is_spread_thinly(p->target, s, extents, r->depth_axes[r->depth_count - 1], (int64_t)r->lanes * r->vectors);
+    r->packs = !s->panel_width && (!contiguous || (thin && rows >= 4 * r->rows));
     if (!r->packs) return 0;
     if (contiguous) return 2.0 / r->lanes;
-    for (int k = 0; x && k < r->depth_count; k++)
-        if (x->index.stride[r->depth_axes[k]] == 1) return TRANSPOSE_CYCLES;
-    return GATHER_CYCLES;
+    return x && can_transpose_strips(s, x, extents, r->lanes) ? TRANSPOSE_CYCLES : GATHER_CYCLES;
 }
 
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen) {
     const target *t = p->target;
-    unsigned outputs = axes_of_kind(s, AXIS_OUTPUT), reduced = axes_of_kind(s, AXIS_REDUCED);
-    unsigned row_axes = outputs & ~masks[stage_factor(s, 1)];
-    register_tile r = {
-        .row_axis = -1, .inner_row_axis = -1, .lanes = target_lanes(t, (size_t)max64(4, s->element_bytes))};
-    for (int a = 0; a < s->axis_count; a++)
-        if (stage_store(s)->stride[a] == 1 && (masks[stage_factor(s, 1)] & ~masks[stage_factor(s, 0)]) >> a & 1)
-            r.column_axis = a;
-    while (r.lanes > 4 && r.lanes / 2 >= s->axes[r.column_axis].extent) r.lanes /= 2;
-    order_depth(t, s, extents, &r);
-    double depth = iterations(s, extents, reduced), best = INFINITY;
+    product_axes axes = axes_of_product(s, masks);
+    unsigned row_axes = axes.rows;
+    register_tile r = {.column_axis = axes.column,
+                       .row_axis = -1,
+                       .inner_row_axis = -1,
+                       .lanes = s->panel_width > 1 ? s->panel_width : product_lanes(t, s, axes.column)};
+    block_depth(t, s, extents, &r);
+    double depth = points_in(s, extents, axes.depth), best = INFINITY;
     if (!row_axes) try_shapes(t, s, extents, depth, r, chosen, &best);
     for (r.row_axis = s->axis_count - 1; r.row_axis >= 0; r.row_axis--)
         for (r.inner_row_axis = -1; row_axes >> r.row_axis & 1 && r.inner_row_axis < s->axis_count;
@@ -145,20 +136,14 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
                               extents[inner] <= 7 && extents[inner] == s->axes[inner].extent))
                 try_shapes(t, s, extents, depth, r, chosen, &best);
         }
-    double rows = iterations(s, extents, row_axes), packing = packing_cycles(p, s, extents, rows, chosen);
-    return best * iterations(s, extents, outputs & ~(1U << r.column_axis)) +
-           packing * iterations(s, extents, (outputs | reduced) & ~row_axes);
+    double rows = points_in(s, extents, row_axes), packing = packing_cycles(p, s, extents, rows, chosen);
+    return best * points_in(s, extents, ~axes.depth & ~(1U << r.column_axis)) +
+           packing * points_in(s, extents, ~row_axes);
 }
 
-double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks) {
-    double cycles;
-    if (s->kind != STAGE_CONTRACT) {
-        vector_axis(p, s, extents, &cycles);
-        return s->kind == STAGE_SORT ? SORT_PASSES * cycles : cycles;
-    }
+double product_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks) {
     if (!s->prefers_blas) return choose_register_tile(p, s, extents, masks, &(register_tile){0});
-    double packed =
-        iterations(s, extents, masks[stage_factor(s, 0)]) + iterations(s, extents, masks[stage_factor(s, 1)]);
-    return iterations(s, extents, ~0U) * BLAS_CYCLES / target_lanes(p->target, (size_t)s->element_bytes) +
+    double packed = points_in(s, extents, masks[stage_factor(s, 0)]) + points_in(s, extents, masks[stage_factor(s, 1)]);
+    return points_in(s, extents, ~0U) * BLAS_CYCLES / target_lanes(p->target, (size_t)s->element_bytes) +
            packed * TRANSPOSE_CYCLES + BLAS_CALL_CYCLES;
 }

@@ -1,0 +1,142 @@
+/* The parts of a concatenation, and of those nested in it, each write their own region of one buffer. Constant parts
+ * around the others are padding: they get no stage, and become the buffer's border. */
+#include "passes/kernel/stages/stages.h"
+
+typedef struct piece {
+    const ir_node *node;
+    ir_dims start;
+    draft *draft;
+} piece;
+typedef LIST(piece) piece_list;
+
+static piece_list find_pieces(region *r, const ir_node *n) {
+    arena *scratch = r->planner->temporary;
+    piece_list pending = {0}, pieces = {0};
+    LIST_PUSH(scratch, pending, ((piece){.node = n}));
+    EACH (part, pending) {
+        if (part.node != n && (!info_of(r, part.node)->enclosing || info_of(r, part.node)->value)) {
+            part.draft = draft_over(r, STAGE_MAP, n, part.node, 0, AXIS_OUTPUT);
+            LIST_PUSH(scratch, pieces, part);
+            continue;
+        }
+        for (int i = 0; i < part.node->operand_count; i++) {
+            LIST_PUSH(scratch, pending, ((piece){part.node->operands[i], part.start, NULL}));
+            part.start.at[part.node->attrs[0]] += part.node->operands[i]->shape[part.node->attrs[0]];
+        }
+    }
+    return pieces;
+}
+
+static const piece *largest_with_a_load(piece_list pieces) {
+    const piece *largest = NULL;
+    for (const piece *part = pieces.items; part < pieces.items + pieces.count; part++)
+        if (part->draft->stage.accesses.count > 1 && (!largest || part->node->size > largest->node->size))
+            largest = part;
+    return largest;
+}
+
+static bool is_listed(ir_dims list, int64_t value) {
+    for (int i = 0; i < list.rank; i++)
+        if (list.at[i] == value) return true;
+    return false;
+}
+
+/* The dimensions of `n`, innermost first: as the leading piece would choose, and any that it lacks outside. */
+static ir_dims dimension_order(const ir_node *n, const piece *leader) {
+    int axes[MAX_AXES], count = leader ? follow_operands(leader->draft, axes) : 0;
+    bool is_row_major = true;
+    for (int k = 1; k < count; k++) is_row_major &= axes[k - 1] < axes[k];
+
+    ir_dims order = {0};
+    for (int k = count - 1; k >= 0 && !is_row_major; k--)
+        if (!is_listed(order, leader->draft->dimension_of[axes[k]]))
+            order.at[order.rank++] = leader->draft->dimension_of[axes[k]];
+    for (int d = n->rank - 1; d >= 0; d--)
+        if (!is_listed(order, d)) order.at[order.rank++] = d;
+    return order;
+}
+
+/* The smallest box around the pieces that are not constant. */
+typedef struct box {
+    ir_dims start, end;
+} box;
+
+static box box_of_data(const ir_node *n, piece_list pieces) {
+    box inside = {ir_dims_of(n), {.rank = n->rank}};
+    EACH (part, pieces)
+        for (int d = 0; d < n->rank && !ir_is_splat(part.node, &(scalar){0}); d++) {
+            inside.start.at[d] = min64(inside.start.at[d], part.start.at[d]);
+            inside.end.at[d] = max64(inside.end.at[d], part.start.at[d] + part.node->shape[d]);
+        }
+    return inside;
+}
+
+static bool lies_inside(const box *b, piece part) {
+    for (int d = 0; d < b->start.rank; d++)
+        if (part.start.at[d] < b->start.at[d] || part.start.at[d] + part.node->shape[d] > b->end.at[d]) return false;
+    return true;
+}
+
+/* Whether the pieces inside the box fill it, and all others are one constant. */
+static bool is_padding(const box *inside, piece_list pieces, scalar *value) {
+    int64_t room = 1, outside = 0;
+    for (int d = 0; d < inside->start.rank; d++) room *= max64(0, inside->end.at[d] - inside->start.at[d]);
+    if (!room) return false;
+    EACH (part, pieces) {
+        scalar own;
+        if (lies_inside(inside, part)) {
+            room -= part.node->size;
+            continue;
+        }
+        if (!ir_is_splat(part.node, &own) || (outside++ && own.u != value->u)) return false;
+        *value = own;
+    }
+    return outside && !room;
+}
+
+static const border *border_around(arena *a, const ir_node *n, const box *inside, ir_dims order, const int64_t *strides,
+                                   scalar value) {
+    border *frame = ARENA_NEW(a, border, 1);
+    frame->value = value;
+    for (int k = order.rank - 1; k >= 0; k--) {
+        int d = (int)order.at[k];
+        struct border_axis own = {strides[d], n->shape[d], inside->start.at[d], n->shape[d] - inside->end.at[d]};
+        struct border_axis *last = frame->rank ? &frame->axes[frame->rank - 1] : NULL;
+        if (last && !last->before && !last->after && !own.before && !own.after)
+            *last = (struct border_axis){own.stride, last->extent * own.extent, 0, 0};
+        else if (own.extent > 1)
+            frame->axes[frame->rank++] = own;
+    }
+    return frame;
+}
+
+stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
+    planner *p = r->planner;
+    piece_list pieces = find_pieces(r, n);
+    ir_dims order = dimension_order(n, destination || info_of(r, n)->keeps_order ? NULL : largest_with_a_load(pieces));
+    int64_t strides[IR_MAX_RANK], stride = 1;
+    for (int k = 0; k < n->rank; stride *= n->shape[order.at[k++]]) strides[order.at[k]] = stride;
+
+    stored_value *value = ARENA_NEW(p->arena, stored_value, 1);
+    value->buffer = destination ? destination : temporary_for(r, n);
+    for (int d = 0; d < n->rank; d++)
+        if (n->shape[d] > 1) add_run(value, n->shape[d], strides[d]);
+
+    box inside = box_of_data(n, pieces);
+    scalar padding = {0};
+    if (!info_of(r, n)->destination && n->rank <= KN_MAX_RANK && is_padding(&inside, pieces, &padding))
+        value->buffer->border = border_around(p->arena, n, &inside, order, strides, padding);
+
+    EACH (part, pieces) {
+        if (value->buffer->border && !lies_inside(&inside, part)) continue;
+        stage *s = &part.draft->stage;
+        s->accesses.items[0] =
+            (stage_access){value->buffer, true, .index = weighted_sum(n->rank, part.draft->index, strides)};
+        for (int d = 0; d < n->rank; d++) s->accesses.items[0].index.offset += part.start.at[d] * strides[d];
+        if (ir_kind(part.node) == IR_ELEMENTWISE) s->node = part.node;
+        s->block = block_for(r, n);
+        lay_out_operands(p, s);
+        add_stage(p, s->block, s);
+    }
+    return value;
+}

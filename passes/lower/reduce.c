@@ -1,0 +1,179 @@
+/* The loops of reductions and running sums. */
+#include "ir/graph/build.h"
+#include "passes/lower/nest.h"
+
+enum { MOST_SUMS = 16 };
+
+static kn_dtype result_type(const nest *n) { return n->stage->accesses.items[0].buffer->dtype; }
+
+static lir_value identity(nest *n, kn_dtype dtype, int lanes) {
+    return lir_splat(n->f, lir_constant(n->f, dtype, ir_identity(n->stage->combine, dtype)), lanes);
+}
+
+static void store_identity(nest *n, void *dtype) { store_result(n, identity(n, *(kn_dtype *)dtype, 1)); }
+
+void lower_clearing(nest *n) {
+    stage clearing = *n->stage;
+    kn_dtype dtype = result_type(n);
+    clearing.accumulates = false;
+    clearing.exprs.count = clearing.cycles = 0;
+    clearing.vectors = (vector_plan){0};
+    n->stage = &clearing;
+    int along = -1;
+    unsigned outputs = axes_of_kind(&clearing, AXIS_OUTPUT);
+    for (int a = 0; a < clearing.axis_count; a++)
+        if (stage_store(&clearing)->stride[a] == 1) along = a;
+    axis_order order = open_axes(n, except(outputs, along));
+    for_each_vector(n, along, lanes_along(n, along, 1), store_identity, &dtype);
+    close_axes(n, order);
+    n->stage = NULL;
+}
+
+/* A sum for each result of a step. A long sum of floats moves to a second, wider total every few terms, so that its
+ * error does not grow with length. */
+typedef struct accumulator {
+    int count, lanes, block;
+    lir_value sums[MOST_SUMS], totals[MOST_SUMS], terms;
+    bool across_lanes;
+} accumulator;
+
+static int unrolled_along(const nest *n, axis_kind kind) {
+    int count = 1;
+    for (int a = 0; a < n->stage->axis_count; a++)
+        if (n->stage->axes[a].kind == kind && n->stage->vectors.unroll[a]) count *= n->stage->vectors.unroll[a];
+    return count;
+}
+
+static kn_dtype wide_type(const nest *n) {
+    return result_type(n) == KN_F32 && n->f->module->target->has_f64 ? KN_F64 : result_type(n);
+}
+
+static accumulator start_accumulator(nest *n, int lanes, bool across_lanes) {
+    const stage *s = n->stage;
+    accumulator acc = {unrolled_along(n, AXIS_OUTPUT), lanes, n->f->module->target->chaos ? 2 : SUM_BLOCK_TERMS,
+                       .across_lanes = across_lanes};
+    double terms = across_lanes ? 1.0 / lanes : 1;
+    for (int a = 0; a < s->axis_count; a++) terms *= s->axes[a].kind == AXIS_REDUCED ? (double)n->ranges[a].most : 1;
+    if (acc.count > 1) acc.block *= 4; /* moving several sums takes longer */
+    bool is_long = s->combine == IR_ADD && dtype_is_float(result_type(n)) && terms > 2 * acc.block;
+
+    for (int i = 0; i < acc.count; i++) {
+        acc.sums[i] = lir_variable(n->f, identity(n, result_type(n), lanes));
+        if (is_long) acc.totals[i] = lir_variable(n->f, identity(n, wide_type(n), lanes));
+    }
+    if (is_long) acc.terms = lir_variable(n->f, lir_index(n->f, 0));
+    return acc;
+}
+
+static lir_value combine(nest *n, lir_value a, lir_value b) {
+    return expand_op(n->f, n->stage->combine, lir_dtype(n->f, a), (lir_value[]){a, b});
+}
+
+static lir_value total_so_far(nest *n, const accumulator *acc, int which) {
+    lir_value sum = lir_get(n->f, acc->sums[which]);
+    if (!acc->terms) return sum;
+    sum = lir_convert(n->f, sum, wide_type(n));
+    return combine(n, lir_get(n->f, acc->totals[which]), sum);
+}
+
+typedef struct one_sum {
+    const accumulator *of;
+    lir_value variable;
+} one_sum;
+
+static void add_term(nest *n, int unused, void *context) {
+    (void)unused;
+    lir_function *f = n->f;
+    const one_sum *sum = context;
+    const expr *e = &n->stage->exprs.items[n->stage->value];
+    lir_value before = lir_get(f, sum->variable), after;
+    if (e->kind == EXPR_OP && e->op == IR_MUL && n->stage->combine == IR_ADD && !n->values[n->stage->value]) {
+        lir_value first = evaluate(n, e->operands[0]);
+        after = lir_multiply_add(f, first, evaluate(n, e->operands[1]), before);
+    } else {
+        after = combine(n, before, evaluate(n, n->stage->value));
+    }
+    if (sum->of->across_lanes && n->active) {
+        lir_value lane = lir_ramp(f, KN_I32, n->lanes);
+        after = lir_select(f, lir_binary(f, LIR_LT, lane, lir_convert(f, n->active, KN_I32)), after, before);
+    }
+    lir_set(f, sum->variable, after);
+}
+
+static void add_terms(nest *n, int which, void *context) {
+    const accumulator *acc = context;
+    for_each_unrolled(n, axes_of_kind(n->stage, AXIS_REDUCED), add_term, &(one_sum){acc, acc->sums[which]});
+}
+
+static void take_step(nest *n, void *context) {
+    lir_function *f = n->f;
+    const accumulator *acc = context;
+    fetch_ahead(n);
+    for_each_unrolled(n, axes_of_kind(n->stage, AXIS_OUTPUT), add_terms, context);
+    if (!acc->terms) return;
+
+    lir_value steps = lir_with(f, LIR_ADD, lir_get(f, acc->terms), 1);
+    lir_set(f, acc->terms, steps);
+    lir_rarely_if(f, lir_with_bits(f, LIR_EQ, steps, ceil_div(acc->block, unrolled_along(n, AXIS_REDUCED))));
+    for (int i = 0; i < acc->count; i++) {
+        lir_set(f, acc->totals[i], total_so_far(n, acc, i));
+        lir_set(f, acc->sums[i], identity(n, result_type(n), 1));
+    }
+    lir_set(f, acc->terms, lir_index(f, 0));
+    lir_end(f);
+}
+
+static void store_sum(nest *n, int which, void *context) {
+    const accumulator *acc = context;
+    lir_value result = total_so_far(n, acc, which);
+    for (int half = acc->lanes / 2; acc->across_lanes && half > 0; half /= 2) {
+        lir_value low = lir_pick(n->f, result, 0, 1, half);
+        result = combine(n, low, lir_pick(n->f, result, half, 1, half));
+    }
+    store_result(n, with_epilogue(n, lir_convert(n->f, result, result_type(n))));
+}
+
+/* A cheap reduction waits on its sums, so unless it has several already, it takes several vectors a step. */
+static int vectors_in_step(const nest *n) {
+    if (n->stage->cycles > CHEAP_STAGE_CYCLES || unrolled_along(n, AXIS_OUTPUT) > 2) return 1;
+    return unrolled_along(n, AXIS_OUTPUT) * unrolled_along(n, AXIS_REDUCED) > 1 ? 2 : 4;
+}
+
+/* Everything for the results at the bound output indices. */
+static void reduce_here(nest *n, void *unused) {
+    (void)unused;
+    const stage *s = n->stage;
+    int along = s->vectors.axis >= 0 && s->axes[s->vectors.axis].kind == AXIS_REDUCED ? s->vectors.axis : -1;
+    int lanes = along < 0 ? n->lanes : lanes_along(n, along, vectors_in_step(n));
+    hoist(n);
+    accumulator acc = start_accumulator(n, lanes, along >= 0);
+
+    axis_order order = open_axes(n, except(axes_of_kind(s, AXIS_REDUCED), along));
+    for_each_vector(n, along, lanes, take_step, &acc);
+    close_axes(n, order);
+    for_each_unrolled(n, axes_of_kind(s, AXIS_OUTPUT), store_sum, &acc);
+}
+
+static void for_each_result(nest *n, int vectors, void (*body)(nest *, void *)) {
+    const stage *s = n->stage;
+    int along = s->vectors.axis >= 0 && s->axes[s->vectors.axis].kind == AXIS_OUTPUT ? s->vectors.axis : -1;
+    axis_order order = open_axes(n, except(axes_of_kind(s, AXIS_OUTPUT), along));
+    for_each_vector(n, along, lanes_along(n, along, vectors), body, NULL);
+    close_axes(n, order);
+}
+
+void lower_reduction(nest *n) { for_each_result(n, vectors_in_step(n), reduce_here); }
+
+static void run_sum_here(nest *n, void *unused) {
+    (void)unused;
+    lir_function *f = n->f;
+    lir_value total = lir_variable(f, identity(n, wide_type(n), n->lanes));
+    axis_order order = open_axes(n, axes_of_kind(n->stage, AXIS_SERIAL));
+    lir_value term = lir_convert(f, evaluate(n, n->stage->value), wide_type(n));
+    lir_value sum = lir_binary(f, LIR_ADD, lir_get(f, total), term);
+    lir_set(f, total, sum);
+    store_result(n, lir_convert(f, sum, result_type(n)));
+    close_axes(n, order);
+}
+
+void lower_running_sum(nest *n) { for_each_result(n, 1, run_sum_here); }
