@@ -1,8 +1,8 @@
 /* Moving a whole graph into another, with its variables: into an empty one to copy it, or into a caller's. */
 #include "frontend/graph/graft.h"
 #include "frontend/graph/attach.h"
-#include "frontend/nn/forms.h"
 #include "frontend/graph/same_values.h"
+#include "frontend/nn/forms.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/walk.h"
 #include "runtime/weights.h"
