@@ -1,6 +1,5 @@
-/* The pipeline: extract, legalize, simplify, plan, lower. */
+/* The pipeline, from graphs to loop IR. `run_steps` lists it. */
 #include "frontend/program/driver.h"
-#include "frontend/graph/same_values.h"
 #include "frontend/options.h"
 #include "frontend/program/inspect/inspect.h"
 #include "passes/graph/passes.h"
@@ -26,122 +25,13 @@ static void optimize_graph(ir_graph *g, void *eager) {
     fuse_multiply_adds(g, eager);
 }
 
-static void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
+void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
     if (!g) trap_no_memory(&d->trap);
     float_mode caller =
         enter_float_mode(d->options.flush_denormals); /* constants fold as the code would compute them */
     ir_guarded(g, pass, context);
     leave_float_mode(caller);
     if (!ir_graph_ok(g, d->trap.error)) longjmp(d->trap.jump, 1);
-}
-
-static kn_tensor describe(driver *d, const char *name, const ir_node *n) {
-    return ir_describe(arena_string(&d->signature->arena, name), n);
-}
-
-static program_variable *add_variable(driver *d, const ir_node *n) {
-    signature *s = d->signature;
-    program_variable *v = ARENA_NEW(&s->arena, program_variable, 1);
-    v->tensor = describe(d, n->name, n);
-    v->is_state = n->op == IR_STATE;
-    v->placed = (placed_variable){{v->is_state ? STORAGE_STATE : STORAGE_WEIGHT, s->variables[v->is_state].count, 0},
-                                  !v->is_state && !d->never_prepare};
-    s->block_bytes[v->is_state] = round_up(s->block_bytes[v->is_state], ir_bytes(n) < 256 ? 16 : BUFFER_ALIGNMENT);
-    if (d->flat_variables) v->placed.at = (location){v->placed.at.storage, 0, s->block_bytes[v->is_state]};
-    s->block_bytes[v->is_state] += round_up((int64_t)ir_bytes(n), 16);
-    LIST_PUSH(&s->arena, s->variables[v->is_state], v);
-    names_put(&d->arena, &d->variables, v->tensor.name, v);
-    names_put(&d->arena, &d->placements, v->tensor.name, &v->placed);
-    return v;
-}
-
-/* Each initialiser is a graph of its own, so what many variables share is copied for each. */
-static void count_initializer(driver *d, const ir_graph *source, const ir_graph *initializer) {
-    enum { USUAL_BYTES = 64 << 10, MOST_REPEATED_MIB = 256 };
-    if (initializer->arena.bytes > USUAL_BYTES) d->initializer_bytes += initializer->arena.bytes;
-    if (d->initializer_bytes >
-        2 * source->arena.bytes * (size_t)d->signature->entries.count + ((size_t)MOST_REPEATED_MIB << 20))
-        trap_raise(&d->trap, KN_ERROR_UNSUPPORTED, "the initialisers repeat more than %d MiB of nodes and constants",
-                   MOST_REPEATED_MIB);
-}
-
-static void note_variable(driver *d, program_entry *entry, const ir_graph *source, const ir_variable *used) {
-    const ir_node *n = used->node;
-    program_variable *v = names_get(&d->variables, n->name);
-    if (!v) v = add_variable(d, n);
-    const kn_tensor *known = &v->tensor;
-    if (v->is_state != (n->op == IR_STATE) || known->dtype != n->dtype ||
-        !dims_equal(known->shape.rank, known->shape.dims, n->rank, n->shape))
-        trap_raise(&d->trap, KN_ERROR_INVALID, "\"%s\" is the %s %s in entry \"%s\", but the %s %s in another", n->name,
-                   ir_ops[n->op].name, IR_TYPE(n), entry->name, v->is_state ? "state" : "parameter",
-                   TENSOR_TYPE(known));
-    v->placed.frozen &= !used->update;
-    entry->writes_weights |= used->update && !v->is_state;
-    if (values_conflict(v->stored, source->stored, n->name))
-        trap_raise(
-            &d->trap, KN_ERROR_INVALID,
-            "entry \"%s\" comes with other values for \"%s\" than an earlier one, but entries share variables by "
-            "name; compile the graphs apart, or kn_call each within a scope of its own",
-            entry->name, n->name);
-    if (!v->stored && kn_weights_find(source->stored, n->name)) v->stored = weights_hold(source->stored);
-    const ir_variable *declared = ir_find_variable(source, n->name);
-    if (v->initializer || (declared && !declared->initial)) return;
-    v->has_initializer = true;
-    v->initializer = ir_graph_new();
-    run_pass(d, v->initializer, extract_graph,
-             &(extraction){.source = source, .initial_of = declared ? declared : used});
-    count_initializer(d, source, v->initializer);
-}
-
-static bool has_effect(const ir_graph *g) {
-    EACH (v, g->variables)
-        if (v->update) return true;
-    return g->outputs.count > 0;
-}
-
-/* The entries are linked together, so a name has one meaning in all. */
-static void check_externs(driver *d, const ir_graph *g, const program_entry *other) {
-    EACH (own, g->externs) {
-        const ir_extern *known = ir_find_extern(other->graph, own.name);
-        if (known && (known->function != own.function || known->context != own.context))
-            trap_raise(&d->trap, KN_ERROR_INVALID,
-                       "the extern op \"%s\" has another function or context in entry \"%s\"", own.name, other->name);
-    }
-}
-
-static void check_entry(driver *d, const kn_entry *given) {
-    if (!kn_graph_ok(given->graph, d->trap.error)) longjmp(d->trap.jump, 1);
-    if (!given->name || !*given->name) trap_raise(&d->trap, KN_ERROR_INVALID, "an entry needs a name");
-    if (given->outputs && given->output_count <= 0)
-        trap_raise(&d->trap, KN_ERROR_INVALID, "entry \"%s\" lists outputs, but its output_count is %d", given->name,
-                   given->output_count);
-    if (!has_effect(given->graph))
-        trap_raise(&d->trap, KN_ERROR_INVALID, "entry \"%s\" has no output and no assignment; see kn_output",
-                   given->name);
-    EACH (other, d->signature->entries) {
-        if (strcmp(other.name, given->name) == 0)
-            trap_raise(&d->trap, KN_ERROR_INVALID, "two entries are called \"%s\"", given->name);
-        if (d->in_process) check_externs(d, given->graph, &other);
-    }
-}
-
-static void add_entry(driver *d, const kn_entry *given) {
-    signature *s = d->signature;
-    check_entry(d, given);
-    LIST_PUSH(&s->arena, s->entries, ((program_entry){.name = arena_string(&s->arena, given->name)}));
-    program_entry *entry = &s->entries.items[s->entries.count - 1];
-    ir_graph *g = entry->graph = ir_graph_new();
-    any_function tap = d->in_process && d->options.tap ? (any_function)deliver_tap : NULL;
-    run_pass(d, g, extract_graph, &(extraction){given->graph, given->outputs, given->output_count, NULL, tap});
-    if (d->options.check_finite) run_pass(d, g, check_finite, NULL);
-    EACH (input, g->inputs) LIST_PUSH(&s->arena, entry->inputs, describe(d, input->name, input));
-    EACH (output, g->outputs) LIST_PUSH(&s->arena, entry->outputs, describe(d, output.name, output.value));
-    EACH (declared, given->graph->variables) { /* in the user's order */
-        const ir_variable *used = ir_find_variable(g, declared->node->name);
-        if (used) note_variable(d, entry, given->graph, used);
-    }
-    const ir_variable *random = ir_find_variable(g, RANDOM_STATE_NAME);
-    if (random) note_variable(d, entry, given->graph, random);
 }
 
 static const plan *plan_graph(driver *d, planner *p, ir_graph *g, const location *only_output) {
@@ -157,43 +47,65 @@ static lowered_entry lower_named(driver *d, lowering *l, const char *suffix, int
     return lower_entry(l, d->prefix ? name : NULL, count, parts);
 }
 
-static void generate(driver *d) {
+static void plan_entries(driver *d, planner *p) {
     signature *s = d->signature;
-    planner p = {.arena = &d->arena,
-                 .temporary = &d->temporary,
-                 .target = &d->target,
-                 .eager = d->options.mode == KN_EAGER,
-                 .matmul = (matmul_choice)d->options.matmul,
-                 .variables = &d->placements};
-    lowering l = {
-        .module = &d->module, .passes_contexts = d->in_process, .times_kernels = d->in_process && d->options.profile};
-    LIST(entry_part) prepare = {0}, init = {0};
+    p->eager = d->options.mode == KN_EAGER;
+    for (int i = 0; i < s->entries.count; i++)
+        s->entries.items[i].plan = plan_graph(d, p, s->entries.items[i].graph, NULL);
+    s->prepared_bytes = p->prepared_bytes;
+}
+
+static void lower_entries(driver *d, lowering *l) {
+    signature *s = d->signature;
+    l->times_kernels = d->in_process && d->options.profile;
     for (int i = 0; i < s->entries.count; i++) {
         program_entry *entry = &s->entries.items[i];
         char number[16];
         snprintf(number, sizeof number, "%d", i);
-        entry->plan = plan_graph(d, &p, entry->graph, NULL);
-        entry->lowered = lower_named(d, &l, number, 1, &(entry_part){entry->plan, &entry->plan->main, NULL});
-        if (l.times_kernels) describe_timed_kernels(d, entry, l.timed);
-        LIST_PUSH(&d->arena, prepare, ((entry_part){entry->plan, &entry->plan->prepare, NULL}));
+        entry->lowered = lower_named(d, l, number, 1, &(entry_part){entry->plan, &entry->plan->main, NULL});
+        if (l->times_kernels) describe_timed_kernels(d, entry, l->timed);
     }
-    l.times_kernels = false;
-    p.eager = false; /* initial values are the same in either mode */
+    l->times_kernels = false;
+}
+
+static void lower_prepare(driver *d, lowering *l) {
+    LIST(entry_part) parts = {0};
+    EACH (entry, d->signature->entries)
+        LIST_PUSH(&d->arena, parts, ((entry_part){entry.plan, &entry.plan->prepare, NULL}));
+    d->signature->prepare = lower_named(d, l, "prepare", parts.count, parts.items);
+}
+
+static void compile_initializers(driver *d, planner *p, lowering *l) {
+    LIST(entry_part) parts = {0};
+    p->eager = false; /* initial values are the same in either mode */
     for (int kind = 0; kind < 2; kind++)
-        EACH (v, s->variables[kind]) {
-            const plan *own = v->initializer ? plan_graph(d, &p, v->initializer, &v->placed.at) : NULL;
-            if (own) LIST_PUSH(&d->arena, init, ((entry_part){own, &own->main, &v->placed.at}));
+        EACH (v, d->signature->variables[kind]) {
+            const plan *own = v->initializer ? plan_graph(d, p, v->initializer, &v->placed.at) : NULL;
+            if (own) LIST_PUSH(&d->arena, parts, ((entry_part){own, &own->main, &v->placed.at}));
         }
-    s->prepare = lower_named(d, &l, "prepare", prepare.count, prepare.items);
-    s->init = lower_named(d, &l, "init", init.count, init.items);
-    s->prepared_bytes = p.prepared_bytes;
-    EACH (message, l.failures) LIST_PUSH(&s->arena, s->failures, arena_string(&s->arena, message));
+    d->signature->init = lower_named(d, l, "init", parts.count, parts.items);
+}
+
+static void keep_failures(signature *s, const lowering *l) {
+    EACH (message, l->failures) LIST_PUSH(&s->arena, s->failures, arena_string(&s->arena, message));
 }
 
 static void run_steps(driver *d, int count, const kn_entry *entries) {
     if (count < 1 || !entries) trap_raise(&d->trap, KN_ERROR_INVALID, "a program needs an entry");
     for (int i = 0; i < count; i++) add_entry(d, &entries[i]);
-    if (d->options.mode != KN_REFERENCE) generate(d);
+    if (d->options.mode == KN_REFERENCE) return;
+
+    planner p = {.arena = &d->arena,
+                 .temporary = &d->temporary,
+                 .target = &d->target,
+                 .matmul = (matmul_choice)d->options.matmul,
+                 .variables = &d->placements};
+    lowering l = {.module = &d->module, .passes_contexts = d->in_process};
+    plan_entries(d, &p);
+    lower_entries(d, &l);
+    lower_prepare(d, &l);
+    compile_initializers(d, &p, &l);
+    keep_failures(d->signature, &l);
 }
 
 bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_error *error) {
@@ -214,34 +126,4 @@ void driver_free(driver *d) {
     if (d->signature) leave_float_mode(d->callers_mode);
     arena_free(&d->arena);
     arena_free(&d->temporary);
-}
-
-void signature_drop_graphs(signature *s) {
-    for (int i = 0; i < s->entries.count; i++) {
-        ir_graph_free(s->entries.items[i].graph);
-        s->entries.items[i].graph = NULL;
-        s->entries.items[i].plan = NULL;
-    }
-    for (int kind = 0; kind < 2; kind++)
-        EACH (v, s->variables[kind]) {
-            ir_graph_free(v->initializer);
-            v->initializer = NULL;
-        }
-}
-
-void signature_free(signature *s) {
-    signature_drop_graphs(s);
-    for (int kind = 0; kind < 2; kind++)
-        EACH (v, s->variables[kind]) kn_weights_free(v->stored);
-    arena_free(&s->arena);
-}
-
-static int64_t bytes_for(const lowered_entry *entry, size_t workers) {
-    return entry->workspace.fixed + (int64_t)workers * entry->workspace.per_worker;
-}
-
-size_t signature_workspace_bytes(const signature *s, size_t workers) {
-    int64_t bytes = max64(bytes_for(&s->init, workers), bytes_for(&s->prepare, workers));
-    EACH (entry, s->entries) bytes = max64(bytes, bytes_for(&entry.lowered, workers));
-    return (size_t)bytes;
 }
