@@ -1,6 +1,7 @@
 /* The back end: from the loop IR to object code, and from object code to functions in this process. It translates
  * and decides nothing. */
 #pragma once
+#include "ir/interface.h"
 #include "ir/loop/loop.h"
 #include "runtime/blas.h"
 
@@ -13,10 +14,6 @@ bool target_is_foreign(const target *t);
 /* For a target of this machine's architecture: false, with an error, if this CPU lacks one of its features. */
 bool target_runs_here(const target *t, kn_error *error);
 
-/* `int (void)`, for a module for x86 to call: whether the CPU has the target's instructions. The back end then defines
- * it, and compiles the module's named functions for any x86-64, so that they can ask before they call the others. */
-#define CPU_CHECK_SYMBOL "kiln.cpu_is_supported"
-
 typedef enum code_format { CODE_OBJECT, CODE_ASSEMBLY, CODE_LLVM } code_format;
 
 /* Followed by a zero byte; freed with kn_free. */
@@ -27,8 +24,6 @@ typedef struct code {
 
 /* The whole module as one object file, or as text. */
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error);
-
-typedef LIST(const char *) symbol_list;
 
 /* Adds the symbols that an object leaves undefined, with their strings in `a`. */
 bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error *error);

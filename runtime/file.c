@@ -21,6 +21,11 @@ const char *path_base(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+size_t path_stem_length(const char *path) {
+    const char *base = path_base(path), *dot = strrchr(base, '.');
+    return dot && dot > base ? (size_t)(dot - path) : strlen(path);
+}
+
 bool path_ends_in(const char *path, const char *suffix) {
     size_t length = strlen(path), tail = strlen(suffix);
     return length >= tail && same_but_for_case(path + length - tail, suffix);

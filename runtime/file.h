@@ -63,6 +63,8 @@ static inline bool same_time(struct timespec a, struct timespec b) {
 
 /* What follows the last slash. */
 const char *path_base(const char *path);
+/* The length of a path without the extension of its last part. */
+size_t path_stem_length(const char *path);
 /* Whether the path ends in `suffix`, in either case. */
 bool path_ends_in(const char *path, const char *suffix);
 /* The absolute path without links, also of a file that is yet to be made. Returns an errno, or 0. */

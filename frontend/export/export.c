@@ -1,4 +1,5 @@
 /* Exporting to files. */
+#include "codegen/header/header.h"
 #include "frontend/export/exporter.h"
 #include "runtime/file.h"
 #include <stdio.h>
@@ -10,7 +11,7 @@ static bool name_header(const char *path, char *header_path, kn_error *error) {
         return error_set(error, KN_ERROR_INVALID, "an export needs a file name, such as model.o");
     if (path_ends_in(path, ".h"))
         return error_set(error, KN_ERROR_INVALID, "%s: give the object's name; the header goes beside it", path);
-    size_t length = stem_length(path);
+    size_t length = path_stem_length(path);
     if (length + sizeof ".h" > LONGEST_PATH) return error_set(error, KN_ERROR_IO, "the path is too long: %s", path);
     snprintf(header_path, LONGEST_PATH, "%.*s.h", (int)length, path);
     return kn_check_save(path, NULL, error) && kn_check_save(header_path, HEADER_MARK, error);

@@ -1,5 +1,6 @@
 /* The steps of an export, up to the object and the header in memory. */
 #include "frontend/export/exporter.h"
+#include "codegen/header/header.h"
 #include "frontend/options.h"
 #include <string.h>
 
@@ -18,19 +19,53 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
     return true;
 }
 
+static exported_entry describe_entry(arena *a, const program_entry *source) {
+    exported_entry entry = {.name = source->name,
+                            .function = source->lowered.function,
+                            .writes_weights = source->writes_weights,
+                            .input_count = source->inputs.count};
+    for (int i = 0; i < source->inputs.count; i++)
+        LIST_PUSH(a, entry.arguments, ((exported_argument){.tensor = &source->inputs.items[i]}));
+    for (int i = 0; i < source->outputs.count; i++)
+        LIST_PUSH(a, entry.arguments, ((exported_argument){.tensor = &source->outputs.items[i], .is_output = true}));
+    return entry;
+}
+
+static void describe_model(exporter *e, const char *file_name) {
+    const signature *s = &e->signature;
+    arena *a = &e->driver.arena;
+    interface *model = &e->interface;
+    *model = (interface){.arena = a,
+                         .target = &e->driver.target,
+                         .file_name = file_name,
+                         .weights_file = e->options.weights_path ? path_base(e->options.weights_path) : NULL,
+                         .init = s->init.function,
+                         .prepare = s->prepare.function,
+                         .embeds_weights = e->options.embed_weights};
+
+    EACH (message, s->failures) LIST_PUSH(a, model->failures, message);
+    EACH (entry, s->entries) LIST_PUSH(a, model->entries, describe_entry(a, &entry));
+    for (int kind = 0; kind < 2; kind++)
+        EACH (v, s->variables[kind]) {
+            bool loaded_only = !v->initializer && !(v->is_state && v->stored);
+            LIST_PUSH(a, model->variables[kind],
+                      ((exported_variable){&v->tensor, v->placed.at.offset, NULL, loaded_only}));
+        }
+}
+
 static void make_room(workspace_size *room, const lowered_entry *entry) {
     room->fixed = max64(room->fixed, round_up(entry->workspace.fixed, BUFFER_ALIGNMENT));
     room->per_worker = max64(room->per_worker, round_up(entry->workspace.per_worker, BUFFER_ALIGNMENT));
 }
 
 static void lay_out(exporter *e, instance_field block, int64_t contents) {
-    e->stamp_at[block] = round_up(contents, STAMP_BYTES);
-    e->block_bytes[block] = round_up(e->stamp_at[block] + STAMP_BYTES, BUFFER_ALIGNMENT);
+    e->interface.stamp_at[block] = round_up(contents, STAMP_BYTES);
+    e->interface.block_bytes[block] = round_up(e->interface.stamp_at[block] + STAMP_BYTES, BUFFER_ALIGNMENT);
 }
 
 /* From the name and the code, so that what another model or an earlier build has left in memory does not pass. */
 static int64_t mark_of(const exporter *e) {
-    uint64_t mark = hash_bytes(HASH_START, e->name, strlen(e->name));
+    uint64_t mark = hash_bytes(HASH_START, e->interface.name, strlen(e->interface.name));
     EACH (f, e->driver.module.functions) mark = hash_bytes(mark, &f->hash, sizeof f->hash);
     return (int64_t)(mark >> 2 | 1ULL << 62); /* a positive number in the header, and never one of a cleared block */
 }
@@ -41,56 +76,58 @@ static void measure_blocks(exporter *e) {
     if (s->block_bytes[INSTANCE_WEIGHTS] && !embedded) lay_out(e, INSTANCE_WEIGHTS, s->block_bytes[INSTANCE_WEIGHTS]);
     if (s->block_bytes[INSTANCE_STATE]) lay_out(e, INSTANCE_STATE, s->block_bytes[INSTANCE_STATE]);
     /* Users may fill the weights themselves, and keep them read-only. Only this block can then say that they have. */
-    if (s->prepared_bytes || e->block_bytes[INSTANCE_WEIGHTS]) lay_out(e, INSTANCE_PREPARED, s->prepared_bytes);
+    if (s->prepared_bytes || e->interface.block_bytes[INSTANCE_WEIGHTS])
+        lay_out(e, INSTANCE_PREPARED, s->prepared_bytes);
 
-    e->workspace.fixed = BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
-    make_room(&e->workspace, &s->init);
-    make_room(&e->workspace, &s->prepare);
-    EACH (entry, s->entries) make_room(&e->workspace, &entry.lowered);
+    e->interface.workspace.fixed =
+        BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
+    make_room(&e->interface.workspace, &s->init);
+    make_room(&e->interface.workspace, &s->prepare);
+    EACH (entry, s->entries) make_room(&e->interface.workspace, &entry.lowered);
     EACH (v, s->variables[INSTANCE_WEIGHTS]) {
         bool given = v->stored || kn_weights_find(e->options.weights, v->tensor.name);
-        e->needs_loading |= !embedded && (given || !v->initializer);
+        e->interface.needs_loading |= !embedded && (given || !v->initializer);
     }
 }
 
 /* Offsets are signed words, and on any target code reaches its object's data with 32 bits. */
 static void check_address_space(exporter *e) {
     const signature *s = &e->signature;
-    int64_t bytes = s->block_bytes[0] + s->block_bytes[1] + s->prepared_bytes + e->workspace.fixed +
-                    e->workspace.per_worker + e->driver.module.data_bytes;
+    int64_t bytes = s->block_bytes[0] + s->block_bytes[1] + s->prepared_bytes + e->interface.workspace.fixed +
+                    e->interface.workspace.per_worker + e->driver.module.data_bytes;
     int64_t in_object = e->driver.module.data_bytes + (e->options.embed_weights ? s->block_bytes[INSTANCE_WEIGHTS] : 0);
     if (in_object > LARGEST_OBJECT_DATA)
         trap_raise(&e->driver.trap, KN_ERROR_UNSUPPORTED,
                    "the constants and embedded weights have %lld bytes, but an object holds %d at most",
                    (long long)in_object, LARGEST_OBJECT_DATA);
-    EACH (entry, e->entries)
+    EACH (entry, e->interface.entries)
         EACH (a, entry.arguments) bytes = max64(bytes, (int64_t)tensor_bytes(a.tensor));
     if (e->driver.target.pointer_bytes == 4 && bytes > INT32_MAX)
         trap_raise(&e->driver.trap, KN_ERROR_UNSUPPORTED,
                    "the model needs %lld bytes, but a 32-bit target has 2 GiB at most", (long long)bytes);
 }
 
-static bool run_steps(exporter *e, kn_error *error) {
+static bool run_steps(exporter *e, const char *file_name, kn_error *error) {
     driver *d = &e->driver;
-    choose_names(e);
+    describe_model(e, file_name);
+    choose_names(&e->interface, e->options.name, (symbol_list){d->module.symbols.items, d->module.symbols.count, 0});
     measure_blocks(e);
-    e->mark = mark_of(e);
+    e->interface.mark = mark_of(e);
     check_address_space(e);
     gather_values(e);
-    add_interface(e);
+    lower_interface(&d->module, &e->interface);
     if (!emit_module(&d->module, CODE_OBJECT, &e->object, error)) return false;
     d->arena.trap = NULL; /* a jump would leak what LLVM holds */
-    if (!object_imports(&e->object, &d->arena, &e->imports, error)) return false;
+    if (!object_imports(&e->object, &d->arena, &e->interface.imports, error)) return false;
     d->arena.trap = &d->trap;
-    write_header(e);
+    write_header(&e->interface, &e->header);
     return true;
 }
 
 bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *file_name, kn_error *error) {
-    e->file_name = file_name;
     if (!driver_run(&e->driver, &e->signature, count, entries, error)) return false;
     if (setjmp(e->driver.trap.jump)) return false;
-    return run_steps(e, error);
+    return run_steps(e, file_name, error);
 }
 
 void exporter_free(exporter *e) {

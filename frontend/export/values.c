@@ -1,9 +1,10 @@
-/* The values of the parameters, for embedding or saving. */
+/* The values of the variables, for embedding or saving. */
 #include "frontend/export/exporter.h"
 #include "frontend/program/match.h"
 #include "ir/reference/reference.h"
 
-void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set) {
+/* A copy, in the variable's type, of the tensor with its name in `set`. */
+static void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set) {
     const kn_tensor *found = kn_weights_find(set, variable->name);
     if (!tensor_fits(found, variable, e->driver.trap.error)) longjmp(e->driver.trap.jump, 1);
     void *data = arena_alloc(&e->driver.temporary, tensor_bytes(variable));
@@ -28,12 +29,20 @@ static const void *value_of(exporter *e, const program_variable *v) {
     return data;
 }
 
+static void gather_states(exporter *e) {
+    EACH (v, e->signature.variables[INSTANCE_STATE])
+        if (v->stored)
+            e->interface.variables[INSTANCE_STATE].items[v_at].value =
+                arena_copy(&e->driver.arena, converted_value(e, &v->tensor, v->stored), tensor_bytes(&v->tensor));
+}
+
 void gather_values(exporter *e) {
     const kn_weights *given = e->options.weights;
     kn_error *error = e->driver.trap.error;
     if (given && !e->options.partial_weights && !weights_match(&e->signature, given, LACK_ABSENT, error))
         longjmp(e->driver.trap.jump, 1);
 
+    gather_states(e);
     if (!e->options.embed_weights && !e->options.weights_path) return;
     EACH (entry, e->signature.entries)
         if (e->options.embed_weights && entry.writes_weights)
@@ -46,6 +55,7 @@ void gather_values(exporter *e) {
         kn_tensor tensor = v->tensor;
         tensor.data = value_of(e, v);
         if (!kn_weights_set(e->values, &tensor, error)) longjmp(e->driver.trap.jump, 1);
+        e->interface.variables[INSTANCE_WEIGHTS].items[v_at].value = kn_weights_find(e->values, tensor.name)->data;
         arena_reset(&e->driver.temporary);
     }
 }

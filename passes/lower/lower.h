@@ -1,5 +1,6 @@
 /* From plans to functions of the loop IR. */
 #pragma once
+#include "ir/interface.h"
 #include "ir/kernel/plan.h"
 #include "ir/loop/loop.h"
 
@@ -25,11 +26,6 @@ typedef struct entry_part {
     const location *only_if_present;
 } entry_part;
 
-/* A run needs `fixed` bytes of workspace, and `per_worker` more for each worker. */
-typedef struct workspace_size {
-    int64_t fixed, per_worker;
-} workspace_size;
-
 typedef struct lowered_entry {
     int function, kernels;
     workspace_size workspace;
@@ -40,3 +36,6 @@ lowered_entry lower_entry(lowering *l, const char *name, int part_count, const e
 
 /* Adds a kn_task whose data is an array of pointers: to scratch, then to each of `arguments`. Returns its number. */
 int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments);
+
+/* Adds the functions that an exported object shows. */
+void lower_interface(lir_module *m, const interface *e);

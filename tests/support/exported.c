@@ -14,7 +14,7 @@ static bool is_allowed(const exporter *e, const char *symbol) {
                                          "_GLOBAL_OFFSET_TABLE_"};
     for (int i = 0; i < COUNT_OF(always); i++)
         if (strcmp(symbol, always[i]) == 0) return true;
-    EACH (name, e->externs)
+    EACH (name, e->interface.externs)
         if (strcmp(symbol, name) == 0) return true;
     if (blas_function(symbol)) return e->driver.options.matmul != KN_MATMUL_GENERATED;
     return e->driver.target.architecture == ARCH_ARM && strncmp(symbol, "__aeabi_", strlen("__aeabi_")) == 0;
@@ -31,7 +31,7 @@ static bool export_as(exporter *e, const kn_graph *g, const char *triple, settin
     if (!exporter_init(e, &options, error)) return false;
     e->driver.target.chaos = how.chaos;
     if (!exporter_run(e, 1, &(kn_entry){.name = "run", .graph = g}, "model.o", error)) return false;
-    EACH (symbol, e->imports)
+    EACH (symbol, e->interface.imports)
         if (!is_allowed(e, symbol))
             return error_set(error, KN_ERROR_RUN, "the object for %s (%s) needs \"%s\"", e->driver.target.triple,
                              e->driver.target.cpu, symbol);
@@ -48,7 +48,7 @@ bool imports_are_allowed(const kn_graph *g, const char *triple, const char *cpu,
 static jit *load(exporter *e, const kn_graph *g, kn_error *error) {
     jit_symbol symbols[MOST_TENSORS];
     int count = 0;
-    EACH (name, e->imports) {
+    EACH (name, e->interface.imports) {
         const ir_extern *given = ir_find_extern(g, name);
         any_function function = given ? given->function : blas_function(name);
         if (blas_function(name) && !blas_prepare((size_t)kn_available_cores(), error)) return NULL;
@@ -109,9 +109,9 @@ bool run_exported(const kn_graph *g, setting how, const tensors *inputs, int run
     jit *code = export_as(&e, g, NULL, how, error) ? load(&e, g, error) : NULL;
     kn_parallel parallel = kn_thread_pool(how.threads ? how.threads : 1);
     void *instance[INSTANCE_FIELDS] = {[INSTANCE_PARALLEL] = how.threads > 1 ? &parallel : NULL};
-    for (int i = 0; i < INSTANCE_WORKSPACE; i++) instance[i] = memory_alloc((size_t)e.block_bytes[i]);
+    for (int i = 0; i < INSTANCE_WORKSPACE; i++) instance[i] = memory_alloc((size_t)e.interface.block_bytes[i]);
     instance[INSTANCE_WORKSPACE] =
-        memory_alloc((size_t)e.workspace.fixed + (size_t)e.workspace.per_worker * parallel.workers);
+        memory_alloc((size_t)e.interface.workspace.fixed + (size_t)e.interface.workspace.per_worker * parallel.workers);
     bool ok = code && run_loaded(&e, code, instance, inputs, runs, results, error);
     for (int i = 0; i <= INSTANCE_WORKSPACE; i++) kn_free(instance[i]);
     jit_free(code);

@@ -1,12 +1,14 @@
 /* The functions that an exported object shows, in the loop IR. Each checks what it is given, fills a frame and calls
  * the private function that the JIT would call. */
-#include "frontend/export/exporter.h"
+#include "passes/lower/lower.h"
 #include "runtime/frame.h"
+#include "runtime/weights.h"
 
 enum { INSTANCE = 1, SEED, INPUTS = SEED, OUTPUTS }; /* parameters */
 
 typedef struct wrapper {
-    exporter *exporter;
+    const interface *model;
+    lir_module *module;
     lir_function *f;
     int64_t embedded_at; /* of the weights, in the module's data */
 } wrapper;
@@ -38,8 +40,7 @@ static void call_or_return(lir_function *f, int function, int count, const lir_v
 }
 
 static lir_function *begin(wrapper *w, const char *name, int count, const kn_dtype *parameters) {
-    lir_module *m = &w->exporter->driver.module;
-    return w->f = lir_begin(m, m->arena, name, KN_I32, count, parameters);
+    return w->f = lir_begin(w->module, w->module->arena, name, KN_I32, count, parameters);
 }
 
 static int finish(const wrapper *w) {
@@ -49,9 +50,9 @@ static int finish(const wrapper *w) {
 
 /* Checks the CPU, the workspace, and the other blocks whose bit is in `used`. */
 static void check_instance(const wrapper *w, unsigned used) {
-    const exporter *e = w->exporter;
+    const interface *e = w->model;
     lir_function *f = w->f;
-    if (e->driver.target.architecture == ARCH_X86_64)
+    if (e->target->architecture == ARCH_X86_64)
         refuse_if(f, lir_with(f, LIR_EQ, lir_call_symbol(f, CPU_CHECK_SYMBOL, KN_I32, 0, NULL), 0), STATUS_WRONG_CPU);
     refuse_if(f, is_null(f, INSTANCE), STATUS_BAD_BLOCK);
     for (int i = 0; i <= INSTANCE_WORKSPACE; i++) {
@@ -68,29 +69,29 @@ static void check_instance(const wrapper *w, unsigned used) {
 
 static lir_value stamp_word(const wrapper *w, instance_field block, int word) {
     lir_function *f = w->f;
-    return lir_at(f, lir_at(f, field(f, INSTANCE, block), w->exporter->stamp_at[block], KN_U8), word, KN_U64);
+    return lir_at(f, lir_at(f, field(f, INSTANCE, block), w->model->stamp_at[block], KN_U8), word, KN_U64);
 }
 
 static lir_value stamped(const wrapper *w, instance_field block, int word) {
     return lir_load(w->f, stamp_word(w, block, word), KN_U64, 1, 0);
 }
 
-static lir_value mark(const wrapper *w) { return lir_constant(w->f, KN_U64, (scalar){.i = w->exporter->mark}); }
+static lir_value mark(const wrapper *w) { return lir_constant(w->f, KN_U64, (scalar){.i = w->model->mark}); }
 
 static void stamp(const wrapper *w, instance_field block, lir_value filling) {
-    if (!w->exporter->block_bytes[block]) return;
+    if (!w->model->block_bytes[block]) return;
     lir_store(w->f, stamp_word(w, block, STAMP_MARK), mark(w), 0);
     lir_store(w->f, stamp_word(w, block, STAMP_FILLING), filling, 0);
 }
 
 static lir_value weights_filling(const wrapper *w) {
-    return w->exporter->block_bytes[INSTANCE_WEIGHTS] ? stamped(w, INSTANCE_WEIGHTS, STAMP_FILLING) : mark(w);
+    return w->model->block_bytes[INSTANCE_WEIGHTS] ? stamped(w, INSTANCE_WEIGHTS, STAMP_FILLING) : mark(w);
 }
 
 /* The seed is the filling, so the same seed again would pass for the weights that were prepared, even if the user has
  * written others in between. The instance need not have its prepared block yet. */
 static void forget_prepared(const wrapper *w) {
-    if (!w->exporter->block_bytes[INSTANCE_WEIGHTS]) return;
+    if (!w->model->block_bytes[INSTANCE_WEIGHTS]) return;
     lir_function *f = w->f;
     lir_if(f, lir_with_bits(f, LIR_NE, field(f, INSTANCE, INSTANCE_PREPARED), 0));
     lir_store(f, stamp_word(w, INSTANCE_PREPARED, STAMP_MARK), lir_number(f, KN_U64, 0), 0);
@@ -102,21 +103,21 @@ static void check_stamp(const wrapper *w, instance_field block, int word, lir_va
 }
 
 static void check_stamps(const wrapper *w) {
-    if (w->exporter->block_bytes[INSTANCE_PREPARED]) {
+    if (w->model->block_bytes[INSTANCE_PREPARED]) {
         check_stamp(w, INSTANCE_PREPARED, STAMP_MARK, mark(w), STATUS_NOT_PREPARED);
         check_stamp(w, INSTANCE_PREPARED, STAMP_FILLING, weights_filling(w), STATUS_NOT_PREPARED);
     }
-    if (w->exporter->block_bytes[INSTANCE_STATE]) check_stamp(w, INSTANCE_STATE, STAMP_MARK, mark(w), STATUS_NO_STATE);
+    if (w->model->block_bytes[INSTANCE_STATE]) check_stamp(w, INSTANCE_STATE, STAMP_MARK, mark(w), STATUS_NO_STATE);
 }
 
 /* ---- The functions ---- */
 
 /* The code sees NULL for the weights or the state unless their bit is in `used`. */
-static void run(const wrapper *w, const lowered_entry *entry, unsigned used, lir_value inputs, lir_value outputs) {
+static void run(const wrapper *w, int function, unsigned used, lir_value inputs, lir_value outputs) {
     lir_function *f = w->f;
     lir_value fields[FRAME_FIELDS] = {inputs, outputs};
     for (int kind = 0; kind < 2; kind++) {
-        bool embedded = kind == INSTANCE_WEIGHTS && w->exporter->options.embed_weights;
+        bool embedded = kind == INSTANCE_WEIGHTS && w->model->embeds_weights;
         lir_value block = !(used >> kind & 1) ? null(f)
                           : embedded          ? lir_pointer(f, LIR_DATA, w->embedded_at)
                                               : field(f, INSTANCE, kind);
@@ -125,16 +126,15 @@ static void run(const wrapper *w, const lowered_entry *entry, unsigned used, lir
     fields[FRAME_PREPARED] = field(f, INSTANCE, INSTANCE_PREPARED);
     fields[FRAME_WORKSPACE] = field(f, INSTANCE, INSTANCE_WORKSPACE);
     fields[FRAME_PARALLEL] = field(f, INSTANCE, INSTANCE_PARALLEL);
-    call_or_return(f, entry->function, 1, (lir_value[]){table_of(f, FRAME_FIELDS, fields)});
+    call_or_return(f, function, 1, (lir_value[]){table_of(f, FRAME_FIELDS, fields)});
 }
 
 /* A state whose first value came with the graph has no code to compute it. */
-static void copy_stored_state(const wrapper *w, const program_variable *v) {
+static void copy_stored_state(const wrapper *w, const exported_variable *v) {
     lir_function *f = w->f;
-    size_t bytes = tensor_bytes(&v->tensor);
-    const void *value = arena_copy(f->arena, converted_value(w->exporter, &v->tensor, v->stored), bytes);
-    lir_value from = lir_pointer(f, LIR_DATA, lir_add_data(f->module, value, (int64_t)bytes, 1));
-    lir_value to = lir_at(f, field(f, INSTANCE, INSTANCE_STATE), v->placed.at.offset, KN_U8);
+    size_t bytes = tensor_bytes(v->tensor);
+    lir_value from = lir_pointer(f, LIR_DATA, lir_add_data(f->module, v->value, (int64_t)bytes, 1));
+    lir_value to = lir_at(f, field(f, INSTANCE, INSTANCE_STATE), v->offset, KN_U8);
     lir_value i = lir_for(f, LIR_SERIAL, lir_index(f, 0), lir_index(f, (int64_t)bytes), 1);
     lir_value byte = lir_load(f, lir_offset(f, from, i, KN_U8), KN_U8, 1, 0);
     lir_store(f, lir_offset(f, to, i, KN_U8), byte, 0);
@@ -142,16 +142,16 @@ static void copy_stored_state(const wrapper *w, const program_variable *v) {
 }
 
 static int add_initializer(wrapper *w, instance_field kind) {
-    exporter *e = w->exporter;
-    const char *name = prefixed(e, kind == INSTANCE_STATE ? "init_state" : "init_weights");
+    const interface *e = w->model;
+    const char *name = interface_name(e, kind == INSTANCE_STATE ? "init_state" : "init_weights");
     lir_function *f = begin(w, name, 2, (kn_dtype[]){LIR_POINTER, KN_U64});
     check_instance(w, 1U << kind);
     lir_value seed = lir_pointer(f, LIR_STACK, sizeof(uint64_t));
     lir_store(f, seed, SEED, 0);
     lir_value inputs = table_of(f, 1, &seed);
-    run(w, &e->signature.init, 1U << kind, inputs, null(f));
-    EACH (v, e->signature.variables[kind])
-        if (v->is_state && v->stored) copy_stored_state(w, v);
+    run(w, e->init, 1U << kind, inputs, null(f));
+    EACH (v, e->variables[kind])
+        if (kind == INSTANCE_STATE && v.value) copy_stored_state(w, &v);
 
     stamp(w, kind, SEED);
     if (kind == INSTANCE_WEIGHTS) forget_prepared(w);
@@ -160,20 +160,20 @@ static int add_initializer(wrapper *w, instance_field kind) {
 
 static int add_prepare(wrapper *w) {
     const unsigned used = 1U << INSTANCE_WEIGHTS | 1U << INSTANCE_PREPARED;
-    lir_function *f = begin(w, prefixed(w->exporter, "prepare"), 1, (kn_dtype[]){LIR_POINTER});
+    lir_function *f = begin(w, interface_name(w->model, "prepare"), 1, (kn_dtype[]){LIR_POINTER});
     check_instance(w, used);
     lir_value none = null(f);
-    run(w, &w->exporter->signature.prepare, used, none, none);
+    run(w, w->model->prepare, used, none, none);
     stamp(w, INSTANCE_PREPARED, weights_filling(w));
     return finish(w);
 }
 
 static void add_set_up(wrapper *w) {
-    exporter *e = w->exporter;
-    int weights = e->options.embed_weights ? -1 : add_initializer(w, INSTANCE_WEIGHTS);
+    const interface *e = w->model;
+    int weights = e->embeds_weights ? -1 : add_initializer(w, INSTANCE_WEIGHTS);
     int state = add_initializer(w, INSTANCE_STATE), prepare = add_prepare(w);
     if (e->needs_loading) return;
-    lir_function *f = begin(w, prefixed(e, "init"), 2, (kn_dtype[]){LIR_POINTER, KN_U64});
+    lir_function *f = begin(w, interface_name(e, "init"), 2, (kn_dtype[]){LIR_POINTER, KN_U64});
     const lir_value arguments[2] = {INSTANCE, SEED};
     if (weights >= 0) call_or_return(f, weights, 2, arguments);
     call_or_return(f, state, 2, arguments);
@@ -181,19 +181,20 @@ static void add_set_up(wrapper *w) {
     finish(w);
 }
 
-static void check_buffers(lir_function *f, lir_value table, tensor_list tensors) {
-    if (tensors.count) refuse_if(f, is_null(f, table), STATUS_NULL_BUFFER);
-    EACH (tensor, tensors)
-        if (tensor_bytes(&tensor)) refuse_if(f, is_null(f, field(f, table, tensor_at)), STATUS_NULL_BUFFER);
+static void check_buffers(lir_function *f, lir_value table, const exported_entry *entry, int first, int end) {
+    if (first < end) refuse_if(f, is_null(f, table), STATUS_NULL_BUFFER);
+    for (int i = first; i < end; i++)
+        if (tensor_bytes(entry->arguments.items[i].tensor))
+            refuse_if(f, is_null(f, field(f, table, i - first)), STATUS_NULL_BUFFER);
 }
 
 static int add_indexed(wrapper *w, const exported_entry *entry) {
     lir_function *f = begin(w, entry->indexed, 3, (kn_dtype[]){LIR_POINTER, LIR_POINTER, LIR_POINTER});
     check_instance(w, ~0U);
-    check_buffers(f, INPUTS, entry->source->inputs);
-    check_buffers(f, OUTPUTS, entry->source->outputs);
+    check_buffers(f, INPUTS, entry, 0, entry->input_count);
+    check_buffers(f, OUTPUTS, entry, entry->input_count, entry->arguments.count);
     check_stamps(w);
-    run(w, &entry->source->lowered, ~0U, INPUTS, OUTPUTS);
+    run(w, entry->function, ~0U, INPUTS, OUTPUTS);
     return finish(w);
 }
 
@@ -207,24 +208,22 @@ static void add_typed(wrapper *w, const exported_entry *entry, int indexed) {
     }
     lir_function *f = begin(w, entry->typed, 1 + count, parameters);
     lir_value table = table_of(f, count, buffers);
-    call_or_return(f, indexed, 3,
-                   (lir_value[]){INSTANCE, table, lir_at(f, table, entry->source->inputs.count, LIR_POINTER)});
+    call_or_return(f, indexed, 3, (lir_value[]){INSTANCE, table, lir_at(f, table, entry->input_count, LIR_POINTER)});
     finish(w);
 }
 
 /* The tensors go where the table says, counted from the offset that is returned. */
-static int64_t embed_weights(exporter *e) {
-    lir_module *m = &e->driver.module;
+static int64_t embed_weights(lir_module *m, const interface *e) {
     int64_t start = lir_add_data(m, NULL, 0, BUFFER_ALIGNMENT);
-    EACH (v, e->signature.variables[INSTANCE_WEIGHTS]) {
-        m->data_bytes = start + v->placed.at.offset;
-        lir_add_data(m, kn_weights_find(e->values, v->tensor.name)->data, (int64_t)tensor_bytes(&v->tensor), 1);
+    EACH (v, e->variables[INSTANCE_WEIGHTS]) {
+        m->data_bytes = start + v.offset;
+        lir_add_data(m, v.value, (int64_t)tensor_bytes(v.tensor), 1);
     }
     return start;
 }
 
-void add_interface(exporter *e) {
-    wrapper w = {.exporter = e, .embedded_at = e->options.embed_weights ? embed_weights(e) : 0};
+void lower_interface(lir_module *m, const interface *e) {
+    wrapper w = {.model = e, .module = m, .embedded_at = e->embeds_weights ? embed_weights(m, e) : 0};
     add_set_up(&w);
     EACH (entry, e->entries) {
         int indexed = add_indexed(&w, &entry);

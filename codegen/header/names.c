@@ -1,7 +1,8 @@
 /* From a model's names, which may be any bytes, to identifiers that mean nothing else in C or C++. */
-#include "frontend/export/exporter.h"
+#include "codegen/header/header.h"
 #include "runtime/file.h"
 #include "runtime/host/locale.h"
+#include "runtime/weights.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -44,24 +45,22 @@ static bool looks_like_type(const char *name) {
     return last && strcmp(last, "_t") == 0;
 }
 
-static char *joined(exporter *e, const char *first, const char *second) {
+static char *joined(interface *e, const char *first, const char *second) {
     size_t size = strlen(first) + strlen(second) + 2;
-    char *both = arena_alloc(&e->driver.arena, size);
+    char *both = arena_alloc(e->arena, size);
     snprintf(both, size, "%s_%s", first, second);
     return both;
 }
 
-const char *prefixed(exporter *e, const char *suffix) { return joined(e, e->name, suffix); }
-
-static char *in_case(exporter *e, const char *name, bool upper) {
-    char *copy = arena_string(&e->driver.arena, name);
+static char *in_case(interface *e, const char *name, bool upper) {
+    char *copy = arena_string(e->arena, name);
     for (char *c = copy; *c; c++) *c = (upper ? to_upper : to_lower)(*c);
     return copy;
 }
 
 /* The letters and digits, with one underscore for each run of other bytes between them. */
-static const char *words_of(exporter *e, const char *name, const char *if_none) {
-    char *words = arena_alloc(&e->driver.arena, LONGEST_NAME + 2);
+static const char *words_of(interface *e, const char *name, const char *if_none) {
+    char *words = arena_alloc(e->arena, LONGEST_NAME + 2);
     size_t length = 0;
     for (const char *c = name; *c && length < LONGEST_NAME; c++) {
         if (!is_alphanumeric(*c)) continue;
@@ -72,32 +71,26 @@ static const char *words_of(exporter *e, const char *name, const char *if_none) 
 }
 
 /* `wanted`, or that with the first number that makes it new. */
-static const char *claim(exporter *e, name_table *taken, const char *wanted) {
+static const char *claim(interface *e, name_table *taken, const char *wanted) {
     const char *name = wanted;
     for (int n = 2; is_reserved(name) || looks_like_type(name) || names_get(taken, name); n++) {
         char number[16];
         snprintf(number, sizeof number, "%d", n);
         name = joined(e, wanted, number);
     }
-    names_put(&e->driver.arena, taken, name, e);
+    names_put(e->arena, taken, name, e);
     return name;
 }
 
-static bool is_kilns_own(exporter *e, const char *name) {
+static bool is_kilns_own(interface *e, const char *name) {
     return strncmp(joined(e, in_case(e, name, false), ""), "kn_", 3) == 0;
 }
 
-size_t stem_length(const char *path) {
-    const char *base = path_base(path), *dot = strrchr(base, '.');
-    return dot && dot > base ? (size_t)(dot - path) : strlen(path);
-}
-
-static void name_model(exporter *e) {
-    char *stem = arena_string(&e->driver.arena, e->file_name);
-    stem[stem_length(stem)] = '\0';
-    const char *given = e->options.name;
+static void name_model(interface *e, const char *given) {
+    char *stem = arena_string(e->arena, e->file_name);
+    stem[path_stem_length(stem)] = '\0';
     if (given && (!is_c_identifier(given) || *given == '_' || is_kilns_own(e, given)))
-        trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+        trap_raise(e->arena->trap, KN_ERROR_INVALID,
                    "the name \"%s\" must be a C identifier that starts with a letter, and not with kn_", given);
     e->name = given ? given : words_of(e, stem, "model");
     if (is_digit(*e->name) || is_kilns_own(e, e->name)) e->name = joined(e, "model", e->name);
@@ -105,7 +98,7 @@ static void name_model(exporter *e) {
 }
 
 /* Whether it may mean something to the compiler, to the headers that the header includes, or to Kiln. */
-static bool is_taken_globally(exporter *e, const char *name) {
+static bool is_taken_globally(interface *e, const char *name) {
     const char *last = strrchr(name, '_');
     bool like_a_limit = last && is_among(" _C _MAX _MIN _WIDTH ", last) && strcmp(name, in_case(e, name, true)) == 0;
     return is_reserved(name) || looks_like_type(name) || like_a_limit || is_among(" NULL main std ", name) ||
@@ -114,60 +107,56 @@ static bool is_taken_globally(exporter *e, const char *name) {
 }
 
 /* An extern op's name is a symbol that the user defines, so it cannot be changed. */
-static void name_externs(exporter *e, name_table *taken) {
-    EACH (symbol, e->driver.module.symbols) {
+static void name_externs(interface *e, symbol_list symbols, name_table *taken) {
+    EACH (symbol, symbols) {
         if (after_prefix(symbol, "cblas_")) continue;
         if (!is_c_identifier(symbol) || is_taken_globally(e, symbol) || names_get(taken, symbol))
-            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+            trap_raise(e->arena->trap, KN_ERROR_INVALID,
                        "the extern op \"%s\" cannot be exported: its name must be a C identifier that the header does "
                        "not use otherwise",
                        symbol);
-        names_put(&e->driver.arena, taken, symbol, e);
-        LIST_PUSH(&e->driver.arena, e->externs, symbol);
+        names_put(e->arena, taken, symbol, e);
+        LIST_PUSH(e->arena, e->externs, symbol);
     }
 }
 
 /* Arguments are in lower case, out of the way of most macros. */
-static void name_arguments(exporter *e, exported_entry *entry, const char *function, name_table *taken) {
+static void name_arguments(interface *e, exported_entry *entry, const char *function, name_table *taken) {
     name_table own = {0};
     claim(e, &own, "instance");
-    claim(e, &own, prefixed(e, "instance"));
-    for (int is_output = 0; is_output < 2; is_output++) {
-        tensor_list tensors = is_output ? entry->source->outputs : entry->source->inputs;
-        const char *role = is_output ? "output" : "input";
-        for (const kn_tensor *t = tensors.items; t && t < tensors.items + tensors.count; t++) {
-            const char *name = in_case(e, words_of(e, t->name, role), false);
-            if (is_digit(*name) || is_reserved(name) || looks_like_type(name) || names_get(&own, name))
-                name = looks_like_type(name) ? joined(e, name, role) : joined(e, role, name);
-            name = claim(e, &own, name);
-            const char *macro = claim(e, taken, in_case(e, joined(e, joined(e, function, name), "count"), true));
-            LIST_PUSH(&e->driver.arena, entry->arguments, ((exported_argument){t, name, macro, is_output}));
-        }
+    claim(e, &own, interface_name(e, "instance"));
+    for (int i = 0; i < entry->arguments.count; i++) {
+        exported_argument *a = &entry->arguments.items[i];
+        const char *role = a->is_output ? "output" : "input";
+        const char *name = in_case(e, words_of(e, a->tensor->name, role), false);
+        if (is_digit(*name) || is_reserved(name) || looks_like_type(name) || names_get(&own, name))
+            name = looks_like_type(name) ? joined(e, name, role) : joined(e, role, name);
+        a->name = claim(e, &own, name);
+        a->count_macro = claim(e, taken, in_case(e, joined(e, joined(e, function, a->name), "count"), true));
     }
 }
 
-static const char *function_of(exporter *e, const char *entry) {
+static const char *function_of(interface *e, const char *entry) {
     const char *suffix = in_case(e, words_of(e, entry, "entry"), false);
     for (int i = 0; i < COUNT_OF(fixed_functions); i++)
         if (strcmp(suffix, fixed_functions[i]) == 0)
-            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+            trap_raise(e->arena->trap, KN_ERROR_INVALID,
                        "entry \"%s\" cannot be exported: the header has a %s of its own; rename the entry", entry,
-                       prefixed(e, suffix));
-    return prefixed(e, suffix);
+                       interface_name(e, suffix));
+    return interface_name(e, suffix);
 }
 
-void choose_names(exporter *e) {
+void choose_names(interface *e, const char *name, symbol_list symbols) {
     name_table taken = {0};
-    name_model(e);
-    for (int i = 0; i < COUNT_OF(fixed_functions); i++) claim(e, &taken, prefixed(e, fixed_functions[i]));
+    name_model(e, name);
+    for (int i = 0; i < COUNT_OF(fixed_functions); i++) claim(e, &taken, interface_name(e, fixed_functions[i]));
     for (int i = 0; i < COUNT_OF(fixed_macros); i++) claim(e, &taken, joined(e, e->macro, fixed_macros[i]));
-    name_externs(e, &taken);
-    for (int i = 0; i < e->signature.entries.count; i++) {
-        exported_entry entry = {.source = &e->signature.entries.items[i]};
-        const char *function = claim(e, &taken, function_of(e, entry.source->name));
-        name_arguments(e, &entry, function, &taken);
-        entry.typed = entry.arguments.count <= MOST_TYPED_ARGUMENTS ? function : NULL;
-        entry.indexed = claim(e, &taken, joined(e, function, "indexed"));
-        LIST_PUSH(&e->driver.arena, e->entries, entry);
+    name_externs(e, symbols, &taken);
+    for (int i = 0; i < e->entries.count; i++) {
+        exported_entry *entry = &e->entries.items[i];
+        const char *function = claim(e, &taken, function_of(e, entry->name));
+        name_arguments(e, entry, function, &taken);
+        entry->typed = entry->arguments.count <= MOST_TYPED_ARGUMENTS ? function : NULL;
+        entry->indexed = claim(e, &taken, joined(e, function, "indexed"));
     }
 }

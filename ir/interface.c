@@ -1,0 +1,10 @@
+#include "ir/interface.h"
+#include <stdio.h>
+#include <string.h>
+
+const char *interface_name(const interface *e, const char *suffix) {
+    size_t size = strlen(e->name) + strlen(suffix) + 2;
+    char *name = arena_alloc(e->arena, size);
+    snprintf(name, size, "%s_%s", e->name, suffix);
+    return name;
+}

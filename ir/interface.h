@@ -1,0 +1,83 @@
+/* What an exported object shows to its user, as plain data. Its functions and its C header are both made from this. */
+#pragma once
+#include "ir/target.h"
+#include "runtime/memory.h"
+
+/* The fields of NAME_instance, all pointers. The first two are numbered as a signature numbers its variables. */
+typedef enum instance_field {
+    INSTANCE_WEIGHTS,
+    INSTANCE_STATE,
+    INSTANCE_PREPARED,
+    INSTANCE_WORKSPACE,
+    INSTANCE_PARALLEL,
+    INSTANCE_FIELDS
+} instance_field;
+
+/* What the functions return, beside 0 and the number of a failed check. */
+enum {
+    STATUS_WRONG_CPU = -1,
+    STATUS_BAD_BLOCK = -2,
+    STATUS_NULL_BUFFER = -3,
+    STATUS_NOT_PREPARED = -4,
+    STATUS_NO_STATE = -5
+};
+
+/* A block ends with a stamp of u64 words, which tells memory that was set up from garbage. The mark is the model's.
+ * The filling changes whenever Kiln fills the weights, and the prepared block repeats the one that it was made from. */
+enum { STAMP_MARK, STAMP_FILLING, STAMP_BYTES = 16 };
+
+/* `int (void)`, for a module for x86 to call: whether the CPU has the target's instructions. The back end then defines
+ * it, and compiles the module's named functions for any x86-64, so that they can ask before they call the others. */
+#define CPU_CHECK_SYMBOL "kiln.cpu_is_supported"
+
+/* A run needs `fixed` bytes of workspace, and `per_worker` more for each worker. */
+typedef struct workspace_size {
+    int64_t fixed, per_worker;
+} workspace_size;
+
+typedef LIST(const char *) symbol_list;
+
+enum { MOST_TYPED_ARGUMENTS = 126 }; /* with the instance, as many as C guarantees */
+
+/* An input or an output. */
+typedef struct exported_argument {
+    const kn_tensor *tensor;
+    const char *name, *count_macro;
+    bool is_output;
+} exported_argument;
+
+typedef struct exported_entry {
+    const char *name;
+    int function; /* the private one in the module, which takes a frame */
+    bool writes_weights;
+    int input_count;
+    LIST(exported_argument) arguments; /* the inputs, then the outputs */
+    const char *typed, *indexed;       /* its two functions; the first is NULL if it would have too many arguments */
+} exported_entry;
+
+typedef struct exported_variable {
+    const kn_tensor *tensor;
+    int64_t offset;    /* in its block */
+    const void *value; /* if the object holds it: an embedded weight, or a state's stored first value */
+    bool loaded_only;  /* no function gives it a value */
+} exported_variable;
+
+typedef struct interface {
+    arena *arena; /* with a trap */
+    const target *target;
+    const char *file_name, *weights_file; /* without their folders; the second may be NULL */
+    const char *name, *macro;             /* what starts the names of functions and types, and of macros */
+    LIST(exported_entry) entries;
+    LIST(exported_variable) variables[2];
+    int init, prepare; /* private functions, as an entry has */
+    symbol_list failures, externs, imports;
+    int64_t block_bytes[INSTANCE_WORKSPACE]; /* what the caller supplies: multiples of the alignment */
+    int64_t stamp_at[INSTANCE_WORKSPACE];    /* in each block that is not empty */
+    int64_t mark;
+    workspace_size workspace;
+    bool embeds_weights;
+    bool needs_loading; /* the seed alone does not give the model's weights */
+} interface;
+
+/* NAME_suffix. */
+const char *interface_name(const interface *e, const char *suffix);
