@@ -1,6 +1,5 @@
 # What a release has promised. The interface is checked by being compiled.
-file(GLOB interface CONFIGURE_DEPENDS functions*.c layouts*.c)
-add_library(released_interface OBJECT ${interface})
+add_library(released_interface OBJECT functions.c layouts.c)
 target_link_libraries(released_interface PRIVATE kiln)
 add_test(NAME released_symbols
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh $<TARGET_FILE:kiln> $<TARGET_FILE:kiln_runtime>)
@@ -10,6 +9,9 @@ target_sources(test_version_1 PRIVATE ../cli/shell.c)
 target_compile_definitions(test_version_1 PRIVATE C_COMPILER="${CMAKE_C_COMPILER}")
 add_dependencies(test_version_1 kiln_cli)
 
-target_compile_definitions(test_stored_checkpoints PRIVATE
-                           C_COMMAND="${CMAKE_C_COMPILER} $<$<BOOL:${KILN_SANITIZE}>:-fsanitize=${KILN_SANITIZE}>")
+set(c_command ${CMAKE_C_COMPILER})
+if(KILN_SANITIZE)
+    string(APPEND c_command " -fsanitize=${KILN_SANITIZE}")
+endif()
+target_compile_definitions(test_stored_checkpoints PRIVATE C_COMMAND="${c_command}")
 add_dependencies(test_stored_checkpoints kiln_runtime)

@@ -35,6 +35,10 @@ bool kn_weights_save(const kn_weights *, const char *, kn_error *);
 bool kn_tensors_save(int, const kn_tensor *, const char *, kn_error *);
 bool kn_checkpoint_save(const kn_weights *, const kn_weights *, const kn_progress *, const char *, kn_error *);
 bool kn_checkpoint_load(kn_weights *, kn_weights *, kn_progress *, const char *, kn_error *);
+void *kn_allocate(size_t, const char *, kn_error *);
+bool kn_weights_map(kn_weights *, const char *, kn_error *);
+bool kn_protect_file(const char *, kn_error *);
+bool kn_check_save(const char *, const char *, kn_error *);
 
 /* runtime_blocks.h */
 bool kn_block_from_weights(void *, const kn_slot *, const kn_weights *, kn_error *);
@@ -54,6 +58,7 @@ bool kn_bind(kn_binding *, kn_role, const kn_tensor *, kn_error *);
 bool kn_bind_dlpack(kn_binding *, kn_role, const char *, const void *, kn_error *);
 bool kn_binding_run(kn_binding *, kn_error *);
 const kn_tensor *kn_binding_output(const kn_binding *, const char *);
+bool kn_bind_dlpack_versioned(kn_binding *, kn_role, const char *, const void *, kn_error *);
 
 /* data_parallel.h */
 kn_value kn_mean_across_ranks(kn_value, const char *);
@@ -78,6 +83,7 @@ const kn_weights *kn_graph_weights(const kn_graph *);
 bool kn_graph_set_weights(kn_graph *, const kn_weights *, kn_error *);
 bool kn_graph_set_extern(kn_graph *, const char *, kn_extern_function, void *, kn_error *);
 kn_value kn_call(kn_graph *, const kn_graph *, int, const kn_value *, kn_value *);
+bool kn_graph_starts_at_random(const kn_graph *, const char *);
 
 /* graph.h */
 kn_graph *kn_graph_new(void);
@@ -107,6 +113,9 @@ int kn_graph_count(const kn_graph *, kn_role);
 const char *kn_graph_name(const kn_graph *, kn_role, int);
 kn_value kn_graph_find(const kn_graph *, kn_role, const char *);
 kn_value kn_located(kn_value, const char *, int);
+
+/* logits.h */
+kn_value kn_logits_of(kn_value, kn_ending *, int *);
 
 /* nn.h */
 kn_value kn_relu(kn_value);
@@ -163,6 +172,7 @@ const kn_onnx_input *kn_onnx_input_at(const kn_onnx *, int);
 kn_graph *kn_onnx_import(const kn_onnx *, const kn_onnx_options *, kn_error *);
 bool kn_onnx_save(const kn_onnx *, const kn_weights *, const char *, kn_error *);
 kn_onnx_verdict kn_onnx_check(const char *, const kn_compile_options *, const kn_runner_options *, kn_error *);
+const kn_onnx_tensor *kn_onnx_tensor_at(const kn_onnx *, int);
 
 /* ops.h */
 kn_value kn_full(kn_graph *, kn_dtype, kn_shape, double);

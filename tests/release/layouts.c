@@ -57,9 +57,6 @@ FIELD(kn_split_options, loss, 16, 8);
 FIELD(kn_split_options, combine, 24, 4);
 FIELD(kn_split_options, input_count, 28, 4);
 FIELD(kn_split_options, inputs, 32, 8);
-VALUE(KN_RANKS_EXACT, 0);
-VALUE(KN_RANKS_AVERAGED, 1);
-VALUE(KN_RANKS_ADDED, 2);
 
 FIXED(kn_kernel_profile, 40);
 FIELD(kn_kernel_profile, ops, 0, 8);
@@ -76,6 +73,7 @@ FIELD(kn_export_options, name, 24, 8);
 FIELD(kn_export_options, weights, 32, 8);
 FIELD(kn_export_options, embed_weights, 40, 1);
 FIELD(kn_export_options, weights_path, 48, 8);
+FIELD(kn_export_options, partial_weights, 56, 8);
 
 GROWING(kn_attention_options, 40);
 FIELD(kn_attention_options, size, 0, 8);
@@ -116,6 +114,15 @@ FIELD(kn_onnx_options, dim_count, 8, 4);
 FIELD(kn_onnx_options, dims, 16, 8);
 FIELD(kn_onnx_options, input_count, 24, 4);
 FIELD(kn_onnx_options, inputs, 32, 8);
+FIELD(kn_onnx_options, copies, 40, 4);
+FIELD(kn_onnx_options, also_trained, 48, 8);
+FIELD(kn_onnx_options, weights, 56, 8);
+FIELD(kn_onnx_options, beside, 64, 8);
+
+FIELD(kn_onnx_tensor, name, 0, 8);
+FIELD(kn_onnx_tensor, copy_of, 8, 8);
+FIELD(kn_onnx_tensor, kind, 16, 4);
+FIELD(kn_onnx_tensor, in_doubt, 20, 1);
 
 GROWING(kn_parameter_group, 48);
 FIELD(kn_parameter_group, size, 0, 8);
@@ -169,6 +176,7 @@ FIELD(kn_runner_options, threads, 8, 4);
 FIELD(kn_runner_options, require_weights, 12, 1);
 FIELD(kn_runner_options, parallel, 16, 8);
 FIELD(kn_runner_options, state, 24, 8);
+FIELD(kn_runner_options, partial_weights, 32, 8);
 
 GROWING(kn_vmap_options, 56);
 FIELD(kn_vmap_options, size, 0, 8);
@@ -237,6 +245,27 @@ VALUE(KN_STATES, 3);
 VALUE(KN_ONNX_PASS, 0);
 VALUE(KN_ONNX_UNSUPPORTED, 1);
 VALUE(KN_ONNX_FAIL, 2);
+
+VALUE(KN_ONNX_WEIGHT, 0);
+VALUE(KN_ONNX_STATISTIC, 1);
+VALUE(KN_ONNX_SETTING, 2);
+VALUE(KN_ONNX_BUFFER, 3);
+VALUE(KN_ONNX_LITERAL, 4);
+VALUE(KN_ONNX_UNKNOWN, 5);
+
+VALUE(KN_COPIES_AS_PROVEN, 0);
+VALUE(KN_COPIES_TIED, 1);
+VALUE(KN_COPIES_APART, 2);
+
+VALUE(KN_ENDS_IN_LOGITS, 0);
+VALUE(KN_ENDS_IN_SIGMOID, 1);
+VALUE(KN_ENDS_IN_SOFTMAX, 2);
+VALUE(KN_ENDS_IN_LOG_SOFTMAX, 3);
+VALUE(KN_ENDS_IN_PROBABILITIES, 4);
+
+VALUE(KN_RANKS_EXACT, 0);
+VALUE(KN_RANKS_AVERAGED, 1);
+VALUE(KN_RANKS_ADDED, 2);
 
 VALUE(KN_FUSED, 0);
 VALUE(KN_EAGER, 1);

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define KN_VERSION_MAJOR 1
-#define KN_VERSION_MINOR 0
+#define KN_VERSION_MINOR 1
 #define KN_VERSION_PATCH 0
 
 #ifdef __GNUC__
