@@ -124,31 +124,19 @@ static const polynomial COS_TAIL[] = {
     }},
 };
 
-/* erf(x) / x - 1, in x^2 */
-static const polynomial ERF_NEAR[] = {
-    {7, (const double[]){
-        0x1.06eba80000000p-3, -0x1.8127400000000p-2, 0x1.ce2d500000000p-4, -0x1.b7fe8e0000000p-6,
-        0x1.542dee0000000p-8, -0x1.a5099e0000000p-11, 0x1.4c2f4c0000000p-14,
-    }},
-    {12, (const double[]){
-        0x1.06eba8214db68p-3, -0x1.812746b0379b4p-2, 0x1.ce2f21a040a5ep-4, -0x1.b82ce311f49a9p-6,
-        0x1.565bccf8bd912p-8, -0x1.c02db035571f1p-11, 0x1.f9a2ba5a675fap-14, -0x1.f4ca4de40ff53p-17,
-        0x1.b97ffcd589cc3p-20, -0x1.5c08c58c8ded0p-23, 0x1.d7298f0290a90p-27, -0x1.abe1004c263f1p-31,
-    }},
-};
-
-/* ln erfc(1 + u), up to where erf rounds to 1 */
+/* -ln(erfc(x)) / x - 1, up to where erf rounds to 1 */
 static const polynomial LOG_ERFC[] = {
-    {7, (const double[]){
-        -0x1.d97fc00000000p+0, -0x1.51c99e0000000p+1, -0x1.afaec80000000p-1, -0x1.53a7860000000p-5,
-        0x1.423d3c0000000p-7, -0x1.d4eda00000000p-10, 0x1.7290ea0000000p-13,
+    {8, (const double[]){
+        0x1.06ebae0000000p-3, 0x1.45f2940000000p-1, 0x1.a522040000000p-4, -0x1.3ca1ae0000000p-6,
+        0x1.bbb30e0000000p-13, 0x1.4702f00000000p-10, -0x1.8df1160000000p-12, 0x1.53daee0000000p-15,
     }},
-    {19, (const double[]){
-        -0x1.d97fbf27aa2a1p+0, -0x1.51c9b0006c23bp+1, -0x1.afabc11a29379p-1, -0x1.5477f09c29a4ep-5,
-        0x1.48c9d3f047d46p-7, -0x1.033f661fa51f2p-9, 0x1.f1b3a2b5195a0p-13, 0x1.b8dc9e69bfbe3p-16,
-        -0x1.c7a3d9ee0d426p-16, 0x1.4261fe0fb3904p-17, -0x1.144d9ca5f92c1p-19, 0x1.30f24ace64a53p-23,
-        0x1.a51a073b84f79p-24, -0x1.c0d2bbbd0eb23p-25, 0x1.0150d32fea26ap-26, -0x1.8ba8d68893f28p-29,
-        0x1.9753a1ba45791p-32, -0x1.fe7332141dc4cp-36, 0x1.26ccecb094dc0p-40,
+    {24, (const double[]){
+        0x1.06eba8214db68p-3, 0x1.45f306dc9c8d8p-1, 0x1.a4f4e2a1a92efp-4, -0x1.3966859040158p-6,
+        -0x1.b6b6a409ebf50p-13, 0x1.bca694373f9b4p-10, -0x1.356654c7fbdadp-11, 0x1.b2a6593d6acd5p-16,
+        0x1.0e2b763865704p-14, -0x1.eff7a0772dc1ep-16, 0x1.a6aa8bbd5337cp-19, 0x1.a7b5f295b31c7p-19,
+        -0x1.145c7dc70c46bp-19, 0x1.3ad74b580320fp-21, -0x1.650841f2e314ap-26, -0x1.088c22d956dbap-24,
+        0x1.1c3e4a9e7ad75p-25, -0x1.639ae6c9ea066p-27, 0x1.37a0cb9a969aep-29, -0x1.8c73e73da9cd3p-32,
+        0x1.69cbd3f5de26ep-35, -0x1.c33bcf2fe28fap-39, 0x1.5947789ff7201p-43, -0x1.e9a5f76ef8b86p-49,
     }},
 };
 // clang-format on

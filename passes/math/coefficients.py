@@ -123,20 +123,12 @@ def main() -> None:
         (3, 6),
     )
     emit_fit("COS_TAIL", "(cos(r) - 1) / r^2, in r^2", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, abs, (0, 0.62), (4, 7))
-    emit_fit(
-        "ERF_NEAR",
-        "erf(x) / x - 1, in x^2",
-        lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1,
-        lambda z: mp.mpf(1),
-        (0, 1),
-        (7, 12),
-    )
     emit(
         "LOG_ERFC",
-        "ln erfc(1 + u), up to where erf rounds to 1",
+        "-ln(erfc(x)) / x - 1, up to where erf rounds to 1",
         [
-            fit(lambda u: mp.log(mp.erfc(1 + u)), lambda u: mp.erfc(1 + u), mp.mpf(0), mp.mpf(end), count, bits)
-            for end, count, bits in ((3, 7, 24), (5, 19, 53))
+            fit(lambda x: -mp.log(mp.erfc(x)) / x - 1, lambda x: x * mp.erfc(x) / mp.erf(x), mp.mpf(0), end, count, bits)
+            for end, count, bits in ((4, 8, 24), (6, 24, 53))
         ],
     )
     print("// clang-format on")

@@ -23,13 +23,6 @@ static lir_value times_power_of_two(lir_function *f, lir_value x, lir_value expo
     return lir_bitcast(f, lir_binary(f, LIR_ADD, bits_of(f, x), exponent), lir_dtype(f, x));
 }
 
-/* For arguments whose result is a normal number. */
-static lir_value exp_in_range(lir_function *f, lir_value x) {
-    reduced e = reduce(f, x, 0);
-    lir_value one = number_like(f, x, 1);
-    return times_power_of_two(f, lir_multiply_add(f, lir_multiply_add(f, e.tail, e.r, one), e.r, one), e.exponent);
-}
-
 static lir_value unless_overflowing(lir_function *f, lir_value x, lir_value result) {
     lir_value finite = lir_with(f, LIR_LE, x, is_double(f, x) ? 709.782712893384 : 88.72283172607422);
     return lir_select(f, finite, result, lir_with(f, LIR_ADD, x, INFINITY)); /* NaN stays NaN */
@@ -37,7 +30,9 @@ static lir_value unless_overflowing(lir_function *f, lir_value x, lir_value resu
 
 /* Subnormal results are flushed: computing them would slow every vector that holds a masked score. */
 lir_value expand_exp(lir_function *f, lir_value x) {
-    lir_value result = unless_overflowing(f, x, exp_in_range(f, x));
+    reduced e = reduce(f, x, 0);
+    lir_value one = number_like(f, x, 1), of_r = lir_multiply_add(f, lir_multiply_add(f, e.tail, e.r, one), e.r, one);
+    lir_value result = unless_overflowing(f, x, times_power_of_two(f, of_r, e.exponent));
     lir_value vanishes = lir_with(f, LIR_LT, x, is_double(f, x) ? -708.3964185322641 : -87.33654022216797);
     return lir_select(f, vanishes, number_like(f, x, 0), result);
 }
@@ -79,13 +74,10 @@ lir_value expand_tanh(lir_function *f, lir_value x) {
     return with_sign_of(f, lir_binary(f, LIR_DIV, t, lir_with(f, LIR_ADD, t, 2)), x);
 }
 
-/* Below 1, a polynomial; above, 1 - exp of a polynomial for the logarithm of erfc. */
+/* 1 - erfc, as -expm1 of a polynomial for the logarithm of erfc: one formula that is accurate near 0 and near 1. */
 lir_value expand_erf(lir_function *f, lir_value x) {
-    lir_value size = lir_unary(f, LIR_ABS, x), one = number_like(f, x, 1);
-    size = lir_min(f, number_like(f, x, is_double(f, x) ? 6 : 4), size);
-    lir_value near =
-        lir_multiply_add(f, evaluate_polynomial(f, ERF_NEAR, lir_binary(f, LIR_MUL, size, size)), size, size);
-    lir_value far = exp_in_range(f, evaluate_polynomial(f, LOG_ERFC, lir_binary(f, LIR_SUB, size, one)));
-    far = lir_binary(f, LIR_SUB, one, far);
-    return with_sign_of(f, lir_select(f, lir_binary(f, LIR_LE, one, size), far, near), x);
+    lir_value size = lir_min(f, number_like(f, x, is_double(f, x) ? 6 : 4), lir_unary(f, LIR_ABS, x));
+    lir_value decay = lir_multiply_add(f, evaluate_polynomial(f, LOG_ERFC, size), size, size);
+    lir_value result = scaled_expm1(f, lir_unary(f, LIR_NEG, decay), 1);
+    return with_sign_of(f, lir_unary(f, LIR_ABS, result), x);
 }

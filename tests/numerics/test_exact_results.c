@@ -41,9 +41,18 @@ static void a_scatter_of_many_terms_keeps_its_digits(void **state) {
     expect_values(kn_grad(kn_sum(kn_mul(picked, weight)), table), 1e-7, NUMBERS(0, TERMS * (double)0.1F));
 }
 
+/* Otherwise gelu would give a multiple of a large negative argument. */
+static void erf_reaches_its_limits(void **state) {
+    (void)state;
+    for (kn_dtype type = KN_F32; type <= KN_F64; type++) {
+        kn_value x = given(kn_graph_new(), type, KN_SHAPE(5), NUMBERS(-1e30, -6, 6, 1e30, -0.0));
+        expect_values(kn_erf(x), 0, NUMBERS(-1, -1, 1, 1, -0.0));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_number_over_itself_is_one),
-                                       cmocka_unit_test(equal_products_cancel),
+                                       cmocka_unit_test(equal_products_cancel), cmocka_unit_test(erf_reaches_its_limits),
                                        cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
