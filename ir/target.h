@@ -52,7 +52,9 @@ enum {
     STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
     HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,
-    SORT_PASSES = 100,            /* a sort costs as much as so many maps of its keys */
+    SORT_STEP_CYCLES = 2,         /* a vector, in one step of a sorting network */
+    SORTED_BLOCK = 64,            /* elements that the widest target sorts in registers */
+    SHORTEST_PIECE = 16384,       /* of a row whose least elements several tasks look for */
     SMALL_KERNEL_CYCLES = 3000,   /* up to here, a kernel of one tile joins any neighbour */
     CYCLES_WORTH_REPEATING = 3,   /* a vector's arithmetic, against storing it for several readers */
     CYCLES_WORTH_SAVING = 12,     /* the same, against stacking it for a scan's backward pass: a division or more */

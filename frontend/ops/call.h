@@ -97,6 +97,8 @@ ir_node *mean_of(ir_node *x, unsigned axes);
 ir_node *log_sum_exp(ir_node *x, unsigned axes);
 /* ir_contract, on values that may be complex too, or one real and one complex of the same precision. */
 ir_node *contract_values(ir_node *a, ir_dims a_labels, ir_node *b, ir_dims b_labels, int rank);
+/* The start of a stable argsort. */
+ir_node *first_in_order(ir_node *x, int axis, bool descending, int64_t count);
 /* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */
 ir_node *checked_indices(ir_node *indices, int64_t size);
 

@@ -112,16 +112,26 @@ kn_value kn_update_at(kn_value x, int axis, kn_value start, kn_value values) {
     return end_op(scatter_values(x, positions_from(x, axis, start, kn_dim(values, axis)), values, axis, false));
 }
 
-/* A stable descending order is the ascending one of the reversed elements, reversed. */
-kn_value kn_argsort(kn_value x, int axis, bool descending) {
-    if (!BEGIN("argsort", x)) return refused(x);
-    require_order(x);
-    axis = axis_of(x, axis);
+/* A stable descending order is the ascending one of the reversed elements, reversed. The slice stands straight on the
+ * primitive, where the compiler looks for it. */
+ir_node *first_in_order(ir_node *x, int axis, bool descending, int64_t count) {
     int last = x->rank - 1;
+    int64_t end = kn_dim(x, axis) - 1;
+    require_order(x);
+    if (count < 0 || count > end + 1)
+        return ir_fail(x->graph, "k = %" PRId64 " is out of range for axis %d of %s", count, axis, IR_TYPE(x));
+
     x = ir_move_axis(ir_widen(x), axis, last);
     ir_node *order = ir_unary(IR_ARGSORT, descending ? ir_flip(x, last) : x);
-    if (descending) order = ir_binary(IR_SUB, ir_like(order, (double)(kn_dim(x, last) - 1)), ir_flip(order, last));
-    return end_op(ir_move_axis(order, last, axis));
+    order = descending && count ? ir_slice(order, last, end, count, -1) : ir_slice(order, last, 0, count, 1);
+    if (descending) order = ir_binary(IR_SUB, ir_like(order, (double)end), order);
+    return ir_move_axis(order, last, axis);
+}
+
+kn_value kn_argsort(kn_value x, int axis, bool descending) {
+    if (!BEGIN("argsort", x)) return refused(x);
+    axis = axis_of(x, axis);
+    return end_op(first_in_order(x, axis, descending, kn_dim(x, axis)));
 }
 
 kn_value kn_sort(kn_value x, int axis, bool descending) {
@@ -134,9 +144,7 @@ kn_value kn_topk(kn_value x, int64_t k, int axis, kn_value *indices) {
     if (indices) *indices = refused(x);
     if (!BEGIN("topk", x)) return refused(x);
     axis = axis_of(x, axis);
-    if (k < 0 || k > kn_dim(x, axis))
-        return refuse(x, "k = %" PRId64 " is out of range for axis %d of %s", k, axis, IR_TYPE(x));
-    ir_node *best = ir_slice(kn_argsort(x, axis, true), axis, 0, k, 1);
+    ir_node *best = first_in_order(x, axis, true, k);
     if (indices) *indices = best;
     return end_op(ir_gather(x, best, axis));
 }

@@ -15,14 +15,16 @@ bool driver_init(driver *d, const kn_compile_options *options, const char *tripl
     return true;
 }
 
-static void optimize_graph(ir_graph *g, void *eager) {
+static void optimize_graph(ir_graph *g, void *context) {
+    planner *p = context;
     legalize_graph(g, NULL);
     simplify_graph(g, NULL);
     if (g->has_control) {
         tidy_control(g, NULL);
         simplify_graph(g, NULL);
     }
-    fuse_multiply_adds(g, eager);
+    expand_sorts(g, p->target);
+    fuse_multiply_adds(g, &p->eager);
 }
 
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
@@ -35,7 +37,7 @@ void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *co
 }
 
 static const plan *plan_graph(driver *d, planner *p, ir_graph *g, const location *only_output) {
-    run_pass(d, g, optimize_graph, &p->eager);
+    run_pass(d, g, optimize_graph, p);
     run_pass(d, g, use_winograd, &d->target);
     p->only_output = only_output;
     return make_plan(p, g);

@@ -98,6 +98,7 @@ enum {
     X(CONTRACT, "contract", STRUCTURED, 2, T_NUMBER, 1) /* {result rank, a label for each axis of both operands} */ \
     X(MIX,      "mix",      STRUCTURED, 3, T_FLOAT, 1) /* {two axes}: x, with a constant matrix applied along each */ \
     X(REPAIR,   "repair",   STRUCTURED, 3, T_FLOAT, 4) /* as CONTRACT, but the third operand wherever it is finite */ \
+    X(LEAST,    "least",    STRUCTURED, 1, T_INT, 1) /* {count, room}: rows of `room` that start with x's least i64s */ \
     X(CALL,   "call",   CONTROL, -1, T_ANY, 0) \
     X(SCAN,   "scan",   CONTROL, -1, T_ANY, 0) \
     X(WHILE,  "while",  CONTROL, -1, T_ANY, 0) \
@@ -151,8 +152,8 @@ int ir_type_class(kn_dtype dtype);
 static inline bool ir_op_compares(ir_op op) { return op >= IR_EQ && op <= IR_LE; }
 /* The sources that ir_declare makes, and that are known by their names. */
 static inline bool ir_op_is_declared(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
-/* Only the last graph pass makes these, so they have no derivative, no reference and no place in a file. */
-static inline bool ir_op_is_internal(ir_op op) { return op == IR_MIX || op == IR_REPAIR; }
+/* Only the last graph passes make these, so they have no derivative, no reference and no place in a file. */
+static inline bool ir_op_is_internal(ir_op op) { return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST; }
 /* Its one attribute only keeps it apart from others, and is not written to files. */
 static inline bool ir_op_is_numbered(ir_op op) { return op == IR_ARGUMENT || op == IR_FRESH || op == IR_KEY; }
 /* The views whose shape does not follow from their operand and attributes. */

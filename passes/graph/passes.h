@@ -40,6 +40,8 @@ void legalize_graph(ir_graph *g, void *unused);
 void simplify_graph(ir_graph *g, void *unused);
 /* Merges repeated scans, drops what loops and branches compute in vain, and lifts invariants out of loops. */
 void tidy_control(ir_graph *g, void *unused);
+/* Turns argsorts into sorts of integers, or into selections where only one end of the order is used. */
+void expand_sorts(ir_graph *g, const target *t);
 /* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
 void fuse_multiply_adds(ir_graph *g, void *within_ops);
 /* Replaces convolutions by Winograd's form where that is faster on the target. Nothing simplifies after this. */

@@ -37,7 +37,7 @@ static const void *constant_data(const ir_node *x) {
 static ir_node *fold(ir_node *n) {
     int64_t limit = n->op == IR_CONTRACT ? LARGEST_FOLDED_PRODUCT : LARGEST_FOLD;
     if (n->graph->scratch.bytes > MOST_FOLDING_BYTES) limit = LARGEST_LATE_FOLD;
-    if (n->size > limit || n->op == IR_BROADCAST || n->op == IR_CHECK) return NULL;
+    if (n->size > limit || n->op == IR_BROADCAST || n->op == IR_CHECK || ir_op_is_internal(n->op)) return NULL;
     for (int i = 0; i < n->operand_count; i++) {
         const ir_node *x = n->operands[i];
         if (x->size > limit || (x->op == IR_BROADCAST ? x->operands[0] : x)->op != IR_CONSTANT) return NULL;

@@ -203,6 +203,15 @@ static double mix_cycles(const tile *t, vector_plan *v) {
     return calls * ((double)ceil_div(extent, t->lanes) * (moved[0] + moved[1]) * MIX_CYCLES + STAGE_CYCLES);
 }
 
+/* A selection sorts its candidates about once for each doubling of what it has seen. */
+static double sort_cycles(const tile *t) {
+    const stage *s = t->stage;
+    double length = (double)s->axes[__builtin_ctz(axes_of_kind(s, AXIS_SERIAL))].extent;
+    double room = (double)s->node->attrs[1], depth = log2(room), sorts = 1 + fmax(0, log2(length / room));
+    double vectors = 0.5 * s->cycles * length + sorts * room * depth * (depth + 1) / 2 * SORT_STEP_CYCLES;
+    return points_in(s, t->extents, axes_of_kind(s, AXIS_OUTPUT)) * (vectors / t->lanes + STAGE_CYCLES);
+}
+
 double choose_vectors(const planner *p, const stage *s, const int64_t *extents, bool copies, vector_plan *chosen) {
     tile t = {p,
               s,
@@ -215,9 +224,10 @@ double choose_vectors(const planner *p, const stage *s, const int64_t *extents, 
     EACH (x, s->accesses) t.reads += !x.writes && !x.rare;
     *chosen = (vector_plan){.axis = -1, .transposed_axis = -1};
     if (s->kind == STAGE_MIX) return mix_cycles(&t, chosen);
+    if (s->kind == STAGE_SORT) return sort_cycles(&t);
 
     double best = t.points * 0.5 * (s->cycles + t.reads + 2);
-    for (int a = s->axis_count - 1; a >= 0 && t.lanes > 1 && s->kind != STAGE_SORT; a--) {
+    for (int a = s->axis_count - 1; a >= 0 && t.lanes > 1; a--) {
         if (s->axes[a].kind > AXIS_REDUCED || extents[a] == 1) continue;
         vector_plan trial = {.axis = a, .transposed_axis = -1};
         double cycles = cycles_along(&t, &trial);
@@ -225,7 +235,7 @@ double choose_vectors(const planner *p, const stage *s, const int64_t *extents, 
         best = cycles;
         *chosen = trial;
     }
-    return s->kind == STAGE_SORT ? SORT_PASSES * best : best;
+    return best;
 }
 
 double stage_cycles(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks) {

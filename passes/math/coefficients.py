@@ -127,7 +127,9 @@ def main() -> None:
         "LOG_ERFC",
         "-ln(erfc(x)) / x - 1, up to where erf rounds to 1",
         [
-            fit(lambda x: -mp.log(mp.erfc(x)) / x - 1, lambda x: x * mp.erfc(x) / mp.erf(x), mp.mpf(0), end, count, bits)
+            fit(
+                lambda x: -mp.log(mp.erfc(x)) / x - 1, lambda x: x * mp.erfc(x) / mp.erf(x), mp.mpf(0), end, count, bits
+            )
             for end, count, bits in ((4, 8, 24), (6, 24, 53))
         ],
     )

@@ -51,8 +51,8 @@ static void erf_reaches_its_limits(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_number_over_itself_is_one),
-                                       cmocka_unit_test(equal_products_cancel), cmocka_unit_test(erf_reaches_its_limits),
-                                       cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_number_over_itself_is_one), cmocka_unit_test(equal_products_cancel),
+        cmocka_unit_test(erf_reaches_its_limits), cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

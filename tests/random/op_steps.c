@@ -247,10 +247,17 @@ static kn_value source(generator *gen, kn_value x) {
     return kn_add(x, bounded(kn_cast(made, gen->real)));
 }
 
+/* Keys of any type, often with ties; and the whole order, or a part near either end. */
 static kn_value sorted(generator *gen, kn_value x) {
     int axis = draw(gen, x->rank);
     if (!x->rank) return NULL;
-    kn_value order = kn_argsort(fresh_input(gen, gen->real, kn_shape_of(x)), axis, axis % 2);
+    kn_value keys = fresh_input(gen, draw(gen, 2) ? gen->real : (kn_dtype)draw(gen, KN_F64 + 1), kn_shape_of(x)), order;
+    int64_t size = kn_dim(x, axis), count = min64(size, 1 + draw(gen, draw(gen, 2) ? 4 : (int)size));
+    switch (draw(gen, 3)) {
+    case 0: order = kn_argsort(keys, axis, draw(gen, 2)); break;
+    case 1: order = kn_narrow(kn_argsort(keys, axis, false), axis, draw(gen, (int)(size - count + 1)), count); break;
+    default: kn_topk(keys, count, axis, &order);
+    }
     return kn_take_along_axis(x, order, axis);
 }
 
@@ -258,7 +265,7 @@ const step_kind op_steps[] = {
     {"real function", 5, real_function},
     {"move", 5, moved},
     {"index", 2, indexed},
-    {"sort", 1, sorted},
+    {"sort", 3, sorted},
     {"source", 1, source},
     {"combine", 4, real_combination},
     {"through complex", 4, through_complex},

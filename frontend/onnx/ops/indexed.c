@@ -155,7 +155,7 @@ static ir_node *top_k(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, int_attribute(o, "axis", -1), x->rank);
     int64_t k = o->opset < 10 ? required_int(o, "k") : integer_of(o, required(o, 1));
-    o->out[1] = kn_narrow(kn_argsort(x, axis, flag_attribute(o, "largest", true)), axis, 0, k);
+    o->out[1] = first_in_order(x, axis, flag_attribute(o, "largest", true), k);
     return ir_gather(x, o->out[1], axis);
 }
 

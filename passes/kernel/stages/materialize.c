@@ -82,8 +82,7 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
         if (ir_kind(n) != IR_ELEMENTWISE) down.indexing = ++c->indexings;
         down.repeated |= n->op == IR_BROADCAST || n->op == IR_WINDOW || (n->op == IR_GATHER && i == 0);
         down.product |= n->op == IR_CONTRACT || n->op == IR_MIX || (n->op == IR_REPAIR && i < 2);
-        down.forced |=
-            ir_kind(n) == IR_CONTROL || n->op == IR_ARGSORT || n->op == IR_BARRIER || (n->op == IR_CHECK && i == 1);
+        down.forced |= ir_kind(n) == IR_CONTROL || n->op == IR_BARRIER || (n->op == IR_CHECK && i == 1);
         offer(c, n->operands[i], down);
     }
 }

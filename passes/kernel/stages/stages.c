@@ -126,6 +126,16 @@ static stored_value *store_product(region *r, const ir_node *n, buffer *destinat
     return destination ? copy_node(r, n, destination) : info_of(r, n)->value;
 }
 
+/* Ends a draft whose first dimensions' indices are those of the result. */
+static stored_value *finish_row_major(draft *d, const ir_node *n) {
+    int64_t strides[IR_MAX_RANK], stride = 1;
+    for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) strides[i] = stride;
+    buffer *b = temporary_for(d->region, n);
+    d->stage.accesses.items[0] = (stage_access){b, true, .index = weighted_sum(n->rank, d->index, strides)};
+    add_stage(d->region->planner, block_for(d->region, n), &d->stage);
+    return whole_buffer(d->region, b);
+}
+
 const ir_node *mixed_source(const ir_node *mix) {
     const ir_node *x = mix->operands[0];
     if (x->op == IR_PERMUTE && x->operands[0]->op == IR_WINDOW) x = x->operands[0];
@@ -157,13 +167,24 @@ static stored_value *store_mix(region *r, const ir_node *n) {
         d = draft_mix(r, n);
     }
 
-    int64_t strides[IR_MAX_RANK], stride = 1;
-    for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) strides[i] = stride;
     for (int i = 0; i < 2; i++) d->index[n->attrs[i]] = d->index[n->rank + i];
-    buffer *b = temporary_for(r, n);
-    d->stage.accesses.items[0] = (stage_access){b, true, .index = weighted_sum(n->rank, d->index, strides)};
-    add_stage(r->planner, block_for(r, n), &d->stage);
-    return whole_buffer(r, b);
+    return finish_row_major(d, n);
+}
+
+/* It reads along one serial axis, and writes along another, which is innermost. */
+static stored_value *store_sort(region *r, const ir_node *n) {
+    const ir_node *x = n->operands[0];
+    int last = x->rank - 1;
+    draft *d = new_draft(r, STAGE_SORT, n);
+    for (int i = 0; i <= last; i++) add_dimension(d, x->shape[i], i == last ? AXIS_SERIAL : AXIS_OUTPUT);
+    add_dimension(d, n->shape[last], AXIS_SERIAL);
+    do {
+        start_exprs(d);
+        d->stage.value = express(d, x, d->index);
+    } while (d->again);
+
+    d->index[last] = d->index[last + 1];
+    return finish_row_major(d, n);
 }
 
 static stored_value *store_scatter(region *r, const ir_node *n, buffer *destination) {
@@ -201,7 +222,7 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
         d->stage.combine = (ir_op)n->attrs[0];
         break;
     case IR_CUMSUM: d = draft_over(r, STAGE_RUNNING, n, n->operands[0], 1U << n->attrs[0], AXIS_SERIAL); break;
-    case IR_ARGSORT: d = draft_over(r, STAGE_SORT, n, n->operands[0], 1U << (n->rank - 1), AXIS_SERIAL); break;
+    case IR_LEAST: return store_sort(r, n);
     default: d = draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT);
     }
     return finish(d, n, destination);
