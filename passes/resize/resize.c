@@ -4,6 +4,7 @@
 #include "ir/graph/counts.h"
 #include "passes/transform/transform.h"
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool has_rows(const resizing *request, const ir_node *input) {
@@ -71,6 +72,19 @@ static ir_node *weighed_mean(ir_node *values, ir_node *divisors, ir_node *totals
     return divided(sum_of_rows(ir_binary(IR_SCALE, weights, values)), total);
 }
 
+/* Each row has counted itself alone. */
+static ir_node *with_all_rows_counted(ir_node *x, int power) {
+    ir_node *wide = ir_widen(x), *rows = ir_broadcast(ir_count(x, 1, wide->dtype), ir_dims_of(x));
+    for (int i = 0; i < abs(power); i++) wide = ir_binary(power > 0 ? IR_MUL : IR_DIV, wide, rows);
+    return ir_cast(wide, x->dtype);
+}
+
+static _Noreturn void refuse_output(resizer *r, const char *what, row_form form) {
+    char why[300];
+    snprintf(why, sizeof why, "%s has no value for several rows: %s", what, blame_rows(r->into, form));
+    refuse_resizing(r, why);
+}
+
 /* `batches` has the output for each row, and then its divisor and total. */
 static ir_node *output_of_rows(resizer *r, row_form form, ir_node *const *batches) {
     ir_node *x = batches[0], *wide = ir_widen(x);
@@ -81,12 +95,13 @@ static ir_node *output_of_rows(resizer *r, row_form form, ir_node *const *batche
     if (how == ROWS_WEIGHED && is_float && !(guarded && form.plus_common))
         return ir_cast(weighed_mean(wide, batches[1], batches[2], guarded), x->dtype);
 
-    if (x->rank == 1 && is_float) {
-        char why[300];
-        snprintf(why, sizeof why, "a scalar output has no value for several rows: %s", blame_rows(r->into, form));
-        refuse_resizing(r, why);
+    if (x->rank == 1 && is_float) refuse_output(r, "a scalar output", form);
+    if (form.across) refuse_output(r, "an output that reduces the batch axis", form);
+
+    if (x->rank > 1 && x->shape[1] == 1) {
+        x = ir_squeeze(x, 1);
+        if (form.kind == ROWS_APART && !form.divisor && is_float) x = with_all_rows_counted(x, form.power);
     }
-    if (x->rank > 1 && x->shape[1] == 1) x = ir_squeeze(x, 1);
     if (x->rank > KN_MAX_RANK) refuse_resizing(r, "an output would have too many axes");
     return x;
 }
@@ -120,7 +135,8 @@ static void repeat_for_rows(repetition *p, ir_list roots) {
         if (!own[0] && form.kind <= ROWS_COMMON && !form.power) continue;
         if (root_at >= r->request->source->outputs.count)
             refuse_resizing(r, "each row would assign its own value to a variable");
-        own[0] = or_repeated(own[0], roots.items[root_at], r->to);
+        for (int part = 0; part < PARTS; part++)
+            own[part] = or_repeated(own[part], wanted[PARTS * root_at + part], r->to);
         if (form.kind == ROWS_COMMON && form.random && root->rank) form.kind = ROWS_APART;
         roots.items[root_at] = output_of_rows(r, form, own);
     }

@@ -122,13 +122,22 @@ static bool is_batch_norm(const ir_node *n) {
     return strcmp(op, "batch_norm") == 0 || strcmp(op, "BatchNormalization") == 0;
 }
 
+static bool keeps_unit_axis(const ir_node *x, int64_t axes) {
+    for (int d = 0; d < x->rank; d++)
+        if (!(axes >> d & 1) && x->shape[d] == 1) return true;
+    return false;
+}
+
 /* The one row is on the first axis, and within a reduction over all axes wherever reshapes have left it. */
 static int marks_of_one_row(const scope *s, const ir_node *n) {
     if ((n->op != IR_REDUCE && n->op != IR_COUNT) || form_at(s, n->operands[0])->kind != ROWS_APART) return 0;
     const ir_node *x = n->operands[0];
     int64_t axes = n->attrs[n->op == IR_REDUCE];
-    if (axes == (1 << x->rank) - 1 || (axes & 1 && x->shape[0] == 1))
-        return n->op == IR_COUNT ? COUNTS_ROWS : COMBINES_ROWS;
+    bool over_all = axes == (1 << x->rank) - 1, over_first = axes & 1 && x->shape[0] == 1;
+    if (n->op == IR_COUNT && (over_all || over_first)) return COUNTS_ROWS;
+    if (over_all) return COMBINES_ROWS;
+    if (over_first) return NAMES_ROWS | (n->size > 1 && keeps_unit_axis(x, axes) ? HIDES_ROWS : COMBINES_ROWS);
+
     for (int d = 1; d < x->rank && x->shape[0] != 1; d++)
         if (axes >> d & 1 && x->shape[d] == 1) return HIDES_ROWS; /* this axis may be the batch, moved */
     return 0;
@@ -215,8 +224,7 @@ static row_form of_op(const scope *s, const ir_node *n) {
     }
 }
 
-static row_form of_node(const scope *s, const ir_node *n) {
-    if (n->op == IR_RESULT) return form_at(s, n->operands[0])[n->attrs[0]];
+static row_form of_primitive(const scope *s, const ir_node *n) {
     row_form f = ir_kind(n) == IR_SOURCE ? of_source(n) : of_op(s, n);
     if (f.kind == ROWS_TANGLED) return f;
 
@@ -225,6 +233,15 @@ static row_form of_node(const scope *s, const ir_node *n) {
     if (marks & NUMBERS_ROWS && !f.random) return tangled(n, "it depends on a row's place in the batch");
     f.whole |= !dtype_is_inexact(n->dtype);
     f.trained &= dtype_is_inexact(n->dtype) && n->op != IR_DETACH;
+    return f;
+}
+
+static row_form of_node(const scope *s, const ir_node *n) {
+    if (n->op == IR_RESULT) return form_at(s, n->operands[0])[n->attrs[0]];
+    row_form f = of_primitive(s, n);
+
+    f.across = marks_of(s, n) & NAMES_ROWS ? n : NULL;
+    for (int i = 0; i < ir_value_operands(n) && !f.across; i++) f.across = form_at(s, n->operands[i])->across;
     return f;
 }
 

@@ -15,19 +15,20 @@ typedef enum row_kind {
 typedef struct row_form {
     row_kind kind;
     int power;
-    ir_node *divisor;  /* one number: `total`, perhaps kept above 0 */
-    ir_node *total;    /* a sum or a mean of data */
-    int total_power;   /* 0 for a sum, -1 for a mean; `power` is relative to it */
-    bool plus_common;  /* a total to which a common value was added */
-    bool trained;      /* it has a gradient in a trained parameter */
-    bool random;       /* it depends on a random stream */
-    bool whole;        /* it is a whole number */
-    const ir_node *at; /* where it got tangled */
+    ir_node *divisor;      /* one number: `total`, perhaps kept above 0 */
+    ir_node *total;        /* a sum or a mean of data */
+    int total_power;       /* 0 for a sum, -1 for a mean; `power` is relative to it */
+    bool plus_common;      /* a total to which a common value was added */
+    bool trained;          /* it has a gradient in a trained parameter */
+    bool random;           /* it depends on a random stream */
+    bool whole;            /* it is a whole number */
+    const ir_node *across; /* in a graph of one row: an op on the way that names the batch axis, or NULL */
+    const ir_node *at;     /* where it got tangled */
     const char *why;
 } row_form;
 
 /* What following the batch axis has shown about a node. */
-enum { HAS_ROWS = 1, COMBINES_ROWS = 2, COUNTS_ROWS = 4, NUMBERS_ROWS = 8, HIDES_ROWS = 16 };
+enum { HAS_ROWS = 1, COMBINES_ROWS = 2, COUNTS_ROWS = 4, NUMBERS_ROWS = 8, HIDES_ROWS = 16, NAMES_ROWS = 32 };
 
 typedef struct row_analysis {
     ir_map forms;        /* of the graph's nodes; the caller puts in the sources that differ from row to row */

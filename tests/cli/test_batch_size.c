@@ -90,6 +90,14 @@ static void with_gradients(kn_graph *g, int64_t rows) {
     kn_output("loss", kn_sum(kn_square(kn_grad(kn_variance(y, true), x))));
 }
 
+static void counted_rows(kn_graph *g, int64_t rows) {
+    kn_value x = kn_input(g, "x", KN_F64, KN_SHAPE(rows, 4)), y = kn_linear(x, "layer", 4);
+    kn_output("shares", kn_div(y, kn_count(y)));
+    kn_output("over_ones", kn_div(kn_sum(y), kn_sum(kn_ones_like(y))));
+    kn_output("columns", kn_mean_over(y, KN_AXES(0), false));
+    kn_output("slopes", kn_grad(kn_output("loss", kn_mean(kn_square(y))), x));
+}
+
 static tensors train(kn_graph *g, setting how) {
     kn_error error;
     tensors inputs = random_inputs(g, 7), results;
@@ -136,7 +144,7 @@ static void trains_like_a_rebuilt_graph(void **state) {
 
 static void one_row_is_repeated(void **state) {
     (void)state;
-    const builder models[] = {square_mlp, transformer, recurrent, numbers_and_counts};
+    const builder models[] = {square_mlp, transformer, recurrent, numbers_and_counts, counted_rows};
     for (size_t m = 0; m < sizeof models / sizeof *models; m++) expect_like_rebuilt(models[m], 1, 5, REFERENCE);
 }
 
@@ -160,6 +168,16 @@ static void splits(kn_graph *g, int64_t rows) { kn_output("y", kn_reshape(rows_o
 static void spreads(kn_graph *g, int64_t rows) { kn_output("y", kn_variance(rows_of(g, rows), false)); }
 static void squeezes(kn_graph *g, int64_t rows) {
     kn_output("y", kn_reshape(kn_linear(rows_of(g, rows), "l", 1), KN_SCALAR));
+}
+
+static void centres(kn_graph *g, int64_t rows) {
+    kn_value x = rows_of(g, rows);
+    kn_output("y", kn_sub(x, kn_mean_over(x, KN_AXES(0), true)));
+}
+
+/* With one row, nothing shows that the mean is over the layers. */
+static void stacks_layers(kn_graph *g, int64_t rows) {
+    kn_output("y", kn_mean_over(kn_reshape(rows_of(g, rows), KN_SHAPE(1, rows, 4)), KN_AXES(0), false));
 }
 
 static void pairs(kn_graph *g, int64_t rows) {
@@ -191,6 +209,8 @@ static void refuses_a_graph_that_is_tied_to_its_size(void **state) {
         {splits, 4, 6, "a reshape splits it"},
         {spreads, 1, 3, "depends on the other rows"},
         {squeezes, 1, 3, "neither a sum nor a mean"},
+        {centres, 1, 3, "reduces the batch axis"},
+        {stacks_layers, 1, 3, "which axis is the batch"},
         {pairs, 4, 3, "combined with other rows"},
         {keeps_state, 4, 3, "the state \"memory\""},
         {weighs_rows, 4, 3, "a constant differs"},
@@ -202,6 +222,34 @@ static void refuses_a_graph_that_is_tied_to_its_size(void **state) {
         assert_null(resized(cases[i].build, cases[i].from, cases[i].to, &error));
         if (!strstr(error.message, cases[i].why)) fail_msg("\"%s\" lacks \"%s\"", error.message, cases[i].why);
         assert_int_equal(error.status, KN_ERROR_UNSUPPORTED);
+    }
+}
+
+/* x is all ones, in 6 rows of 2. */
+static void sizes_in_onnx_models_follow_the_batch(void **state) {
+    (void)state;
+    const char *const files[] = {SOURCE_DIR "/tests/cli/sizes/4_rows.onnx", SOURCE_DIR "/tests/cli/sizes/1_row.onnx"};
+    const struct {
+        const char *name;
+        double value;
+    } outputs[] = {{"over_rows", 2}, {"over_size", 1}, {"over_columns", 6}, {"over_4", 3},
+                   {"over_ones", 1}, {"tiled", 30},    {"expanded", 30}};
+    for (int f = 0; f < 2; f++) {
+        kn_error error = {0};
+        kn_onnx *model = kn_onnx_open(files[f], &error);
+        kn_graph *source = kn_onnx_import(model, NULL, &error), *g = kn_graph_with_batch(source, 6, 0, NULL, &error);
+        tensors inputs = {1, {{"x", KN_F32, KN_SHAPE(6, 2), (float[]){1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}}}}, results;
+        if (!g || !run_graph(g, FUSED, &inputs, 1, &results, &error)) fail_msg("%s", error.message);
+
+        for (int i = 0; i < (int)(sizeof outputs / sizeof *outputs); i++) {
+            assert_string_equal(kn_graph_name(g, KN_OUTPUTS, i), outputs[i].name);
+            double got = get_number(&results.at[i], 0);
+            if (!(fabs(got - outputs[i].value) < 1e-5)) fail_msg("%s: %s is %g", files[f], outputs[i].name, got);
+        }
+        free_tensors(&results);
+        kn_graph_free(g);
+        kn_graph_free(source);
+        kn_onnx_free(model);
     }
 }
 
@@ -223,6 +271,7 @@ int main(void) {
         cmocka_unit_test(one_row_is_repeated),
         cmocka_unit_test(repeated_rows_draw_their_own_numbers),
         cmocka_unit_test(refuses_a_graph_that_is_tied_to_its_size),
+        cmocka_unit_test(sizes_in_onnx_models_follow_the_batch),
         cmocka_unit_test(refuses_bad_arguments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -237,7 +237,7 @@ void prepare_trainer(trainer *t, const arguments *a, ranks r) {
     if (a->label && !a->loss && !find_tensor(t->model.inputs, a->label))
         fail("the model has no input \"%s\"; to compare \"%s\" with it, give --loss", a->label, a->of);
     t->training = load_dataset(t, &t->model, a->data);
-    int64_t batch = batch_size(t);
+    int64_t batch = t->training.batch = batch_size(t);
     t->plain = t->model.onnx ? graph_for_rows(t, &t->model, &t->training, batch)
                              : make_graph(&t->model, (strings){0}, t->fixed);
     if (t->model.onnx) review_tensors(a, &t->model, t->plain);

@@ -53,8 +53,7 @@ static ir_node *transpose(onnx_op *o) {
 static ir_node *expand(onnx_op *o) {
     ir_dims wanted = dims_of_list(o, integers_of(o, o->in[1]));
     broadcast_dims(ir_dims_of(o->in[0]), wanted, &wanted);
-    ir_node *stretched = ir_broadcast(o->in[0], wanted);
-    return stretched == o->in[0] ? stretched : sized_by(o, stretched, o->in[1]);
+    return sized_by(o, ir_broadcast(o->in[0], wanted), o->in[1]);
 }
 
 static ir_node *tile(onnx_op *o) {
@@ -62,7 +61,7 @@ static ir_node *tile(onnx_op *o) {
     kn_shape list = {.rank = o->in[0]->rank};
     if (repeats.count != list.rank) invalid(o, "%d repeats do not fit %s", repeats.count, IR_TYPE(o->in[0]));
     for (int d = 0; d < list.rank; d++) list.dims[d] = repeats.at[d];
-    return kn_tile(o->in[0], list);
+    return sized_by(o, kn_tile(o->in[0], list), o->in[1]);
 }
 
 static ir_node *concat(onnx_op *o) {
