@@ -1,9 +1,11 @@
-/* What was stored with, or written against, version 1. The files under version_1/ are never written again. */
+/* What was stored with, or written against, each version. The files under version_N/ are never written again. */
 #include "tests/cli/shell.h"
+#include "tests/release/means.h"
 #include <stdio.h>
 #include <stdlib.h>
 
 #define FOLDER SOURCE_DIR "/tests/release/version_1/"
+#define SECOND_FOLDER SOURCE_DIR "/tests/release/version_2/"
 #define TRAIN "kiln train net.kiln --of logits --loss cross_entropy --label y --data data.safetensors --rate 0.05 "
 
 static int set_up(void **state) { return enter_folder(state) || system("cp '" FOLDER "'* ."); }
@@ -31,10 +33,9 @@ static int negate(const void *const *inputs, void *const *outputs, void *context
 }
 
 /* The values are those of the second run, so they show the initialisers, updates and random numbers too. */
-static void a_graph_of_all_saved_ops_gives_its_values(void **state) {
-    (void)state;
+static void expect_values_of_every_op(const char *path) {
     kn_error error = {0};
-    kn_graph *g = kn_graph_load("every_op.kiln", &error);
+    kn_graph *g = kn_graph_load(path, &error);
     if (!kn_graph_set_extern(g, "negate", negate, NULL, &error)) fail_msg("%s", error.message);
     assert_false(kn_is_trained(kn_graph_find(g, KN_PARAMETERS, "norm.running_mean")));
     kn_weights *values = loaded("every_op.values.safetensors");
@@ -47,6 +48,49 @@ static void a_graph_of_all_saved_ops_gives_its_values(void **state) {
     }
     kn_weights_free(values);
     kn_graph_free(g);
+}
+
+static void a_graph_of_all_saved_ops_gives_its_values(void **state) {
+    (void)state;
+    expect_values_of_every_op(FOLDER "every_op.kiln");
+    expect_values_of_every_op(SECOND_FOLDER "every_op.kiln");
+}
+
+static kn_graph *with_rows(const char *path, int64_t rows) {
+    kn_error error = {0};
+    kn_graph *stored = kn_graph_load(path, &error), *g = kn_graph_with_batch(stored, rows, 0, NULL, &error);
+    if (!g) fail_msg("%s", error.message);
+    kn_graph_free(stored);
+    return g;
+}
+
+static tensors results_and_variables(kn_graph *g) {
+    tensors results = results_of_run(g, REFERENCE);
+    kn_graph_free(g);
+    return results;
+}
+
+static void means_follow_the_batch_and_constants_stay(void **state) {
+    (void)state;
+    const char *const paths[] = {FOLDER "means.kiln", SECOND_FOLDER "means.kiln"};
+    for (int i = 0; i < 2; i++) {
+        kn_error error = {0};
+        tensors want = results_and_variables(means(7)), got = results_and_variables(with_rows(paths[i], 7));
+        if (!results_agree(&want, &got, 1e-12, &error)) fail_msg("%s: %s", paths[i], error.message);
+        free_tensors(&want);
+        free_tensors(&got);
+    }
+}
+
+static void counts_extents_and_missing_forms_are_kept(void **state) {
+    (void)state;
+    tensors results = results_and_variables(with_rows(SECOND_FOLDER "formless.kiln", 3));
+    assert_true(get_number(&results.at[0], 0) == 6 && get_number(&results.at[1], 0) == 3);
+    free_tensors(&results);
+
+    kn_graph *g = kn_graph_load(SECOND_FOLDER "formless.kiln", NULL);
+    kn_sgd(kn_graph_find(g, KN_OUTPUTS, "loss"), kn_scalar(g, 0.1), NULL);
+    expect_refusal(g, "kn_set_training");
 }
 
 static void an_imported_graph_keeps_its_weights_and_aliases(void **state) {
@@ -88,8 +132,11 @@ static void a_program_builds_on_a_new_header(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_graph_of_all_saved_ops_gives_its_values),
+                                       cmocka_unit_test(means_follow_the_batch_and_constants_stay),
+                                       cmocka_unit_test(counts_extents_and_missing_forms_are_kept),
                                        cmocka_unit_test(an_imported_graph_keeps_its_weights_and_aliases),
-                                       cmocka_unit_test(a_checkpoint_resumes), cmocka_unit_test(an_npy_file_loads),
+                                       cmocka_unit_test(a_checkpoint_resumes),
+                                       cmocka_unit_test(an_npy_file_loads),
                                        cmocka_unit_test(a_program_builds_on_a_new_header)};
     return cmocka_run_group_tests(tests, set_up, leave_folder);
 }
