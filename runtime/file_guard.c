@@ -1,5 +1,6 @@
 #include "runtime/file_guard.h"
 #include "runtime/memory.h"
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -97,6 +98,25 @@ bool file_holds(const char *path, size_t within, const void *wanted, size_t leng
 
 bool file_has_mark(const char *path, const char *mark) { return file_holds(path, MARKED_BYTES, mark, strlen(mark)); }
 
+/* A copy of the owner in its folder names the same part. It has the owner's size, which spares reading other files. */
+static bool is_named_by_copy(const char *part, const char *owner) {
+    char folder[PATH_ROOM], other[2 * PATH_ROOM];
+    snprintf(folder, sizeof folder, "%.*s.", (int)(path_base(owner) - owner), owner);
+    struct stat original, status;
+    DIR *listing = stat(owner, &original) == 0 ? opendir(folder) : NULL;
+    if (!listing) return false;
+
+    bool named = false;
+    for (const struct dirent *entry; !named && (entry = readdir(listing));) {
+        snprintf(other, sizeof other, "%s/%s", folder, entry->d_name);
+        named = strcmp(entry->d_name, path_base(owner)) != 0 && lstat(other, &status) == 0 && S_ISREG(status.st_mode) &&
+                status.st_size == original.st_size &&
+                file_holds(other, SIZE_MAX, path_base(part), strlen(path_base(part)));
+    }
+    closedir(listing);
+    return named;
+}
+
 bool file_name_part(const char *owner, const char *suffix, part_test *is_own, void *context, char path[PATH_ROOM],
                     kn_error *error) {
     for (int number = 0; number < MOST_PART_NAMES; number++) {
@@ -107,7 +127,7 @@ bool file_name_part(const char *owner, const char *suffix, part_test *is_own, vo
         struct stat status;
         if (lstat(path, &status) != 0) return true; /* creating it reports any other cause */
         if (S_ISREG(status.st_mode) && !has_other_owner(path, owner) && !file_is_protected(path) &&
-            is_own(path, owner, context))
+            is_own(path, owner, context) && !is_named_by_copy(path, owner))
             return true;
     }
     return file_error("write", path, EEXIST, error);

@@ -14,7 +14,7 @@ bool file_has_mark(const char *path, const char *mark);
 
 /* Whether Kiln wrote an existing file for the version of `owner` that is about to be replaced. */
 typedef bool part_test(const char *path, const char *owner, void *context);
-/* The first of OWNER+SUFFIX, OWNER.1+SUFFIX and so on that is free, or that passes the test and was read for no other
- * owner. */
+/* The first of OWNER+SUFFIX, OWNER.1+SUFFIX and so on that is free, or that passes the test, was read for no other
+ * owner, and is not named by a copy of the owner. */
 bool file_name_part(const char *owner, const char *suffix, part_test *is_own, void *context, char path[PATH_ROOM],
                     kn_error *error);

@@ -99,8 +99,9 @@ static void a_graph_takes_no_other_tensor_file(void **unused) {
 
     save_graph_of(&one, "c.kiln");
     copy("c.kiln", "copied.kiln");
-    expect_graph_of(&one, "copied.kiln");
     save_graph_of(&two, "c.kiln");
+    save_graph_of(&two, "c.kiln");
+    assert_false(exists("c.kiln.2.safetensors"));
     expect_graph_of(&one, "copied.kiln");
 }
 
@@ -129,6 +130,11 @@ static void a_model_takes_no_other_data_file(void **unused) {
     copy("c.onnx", "copied.onnx");
     save_again("copied.onnx", "c.onnx");
     assert_true(exists("c.onnx.1.data"));
+
+    save_again(EXTERNAL_MODEL, "d.onnx");
+    copy("d.onnx", "never_loaded.onnx");
+    save_again(EXTERNAL_MODEL, "d.onnx");
+    assert_true(exists("d.onnx.1.data"));
 }
 
 static void inputs_can_be_protected(void **unused) {
