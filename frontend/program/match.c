@@ -84,6 +84,9 @@ bool weights_match(const signature *s, const kn_weights *set, lack which, kn_err
 
     if (found.unused.count) return refuse_names(&found, error);
     if (!set->loads) return true; /* the user has named each tensor */
+    if (set->shards < set->shards_in_all)
+        return error_set(error, KN_ERROR_INVALID, "only %d of %d shards were loaded, and \"%s\" is missing; " WAY_OUT,
+                         set->shards, set->shards_in_all, found.first->name);
     if (found.kept.count && found.replaced.count)
         return error_set(error, KN_ERROR_INVALID,
                          "the loaded weights replace the graph's %s, but are missing %s, so old and new values would "

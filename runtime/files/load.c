@@ -1,6 +1,8 @@
 /* From a tensor file in any format to a user's set. */
 #include "runtime/files/checkpoint.h"
 #include "runtime/files/formats.h"
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool blame_file(const char *path, kn_error *error) {
@@ -125,10 +127,22 @@ bool transfer_apply(const transfer *t, kn_error *error) {
     return t->state || copy_metadata(t->to, t->file, error);
 }
 
+/* Only its name marks a shard: "model-00002-of-00004.safetensors". */
+static void count_shard(kn_weights *set, const char *path) {
+    char number[6], total[6];
+    for (const char *dash = path_base(path); (dash = strchr(dash, '-')); dash++) {
+        if (sscanf(dash, "-%5[0-9]-of-%5[0-9]", number, total) != 2) continue;
+        set->shards++;
+        set->shards_in_all = (int)strtol(total, NULL, 10);
+        return;
+    }
+}
+
 static bool load(transfer t, const char *path, file_getter *get, kn_error *error) {
     if (!t.to) return error_null_handle(error, "set");
     t.file = open_file(path, get, true, error);
     bool ok = t.file && (transfer_check(&t, error) || blame_file(path, error)) && transfer_apply(&t, error);
+    if (ok) count_shard(t.to, path);
     kn_weights_free(t.file);
     return ok;
 }

@@ -91,6 +91,18 @@ static void part_of_a_file_needs_training_or_the_option(void **unused) {
     kn_weights_free(set);
 }
 
+static void a_new_head_needs_all_shards_of_the_body(void **unused) {
+    (void)unused;
+    const char *const paths[] = {"net-00001-of-00002.safetensors", "net-00002-of-00002.safetensors"};
+    EXPECT_OK(kn_tensors_save(TENSORS(NAMED("body", 2)), paths[0], &why) && kn_tensors_save(0, NULL, paths[1], &why));
+    kn_weights *set = kn_weights_new(0);
+    EXPECT_OK(kn_weights_load(set, paths[0], &why));
+    expect_error(start(model(true), set, false), KN_ERROR_INVALID, "only 1 of 2 shards");
+    EXPECT_OK(kn_weights_load(set, paths[1], &why));
+    expect_result(start(model(true), set, false), 12);
+    kn_weights_free(set);
+}
+
 static void tensors_that_arrive_later_are_judged_by_the_next_run(void **unused) {
     (void)unused;
     float y;
@@ -150,6 +162,7 @@ static void entries_and_calls_do_not_take_each_others_values(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(unused_tensors_beside_missing_ones_are_refused),
                                        cmocka_unit_test(part_of_a_file_needs_training_or_the_option),
+                                       cmocka_unit_test(a_new_head_needs_all_shards_of_the_body),
                                        cmocka_unit_test(tensors_that_arrive_later_are_judged_by_the_next_run),
                                        cmocka_unit_test(runners_share_a_set_only_if_their_graphs_agree),
                                        cmocka_unit_test(entries_and_calls_do_not_take_each_others_values)};
