@@ -52,6 +52,7 @@ static void weights_are_trained_and_nothing_else(void **state) {
     expect_text(complained, "nothing shows them to be weights: \"shifts\"");
     expect_training("members.new", "members", "--loss mse");
     shell(0, "kiln train new.onnx " STEPS "--loss mse --data m/members.safetensors"); /* its literals stay literals */
+    expect_training("filters.old", "filters", "--loss mse");
     expect_training("keras", "linear", "--loss mse");
     expect_training("paddle", "linear", "--loss mse");
     expect_training("stated", "linear", "--loss mse");

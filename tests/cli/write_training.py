@@ -102,6 +102,16 @@ def write_members():
     export("members", net, torch.randn(ROWS, 2, 4), torch.randn(ROWS, 3, 4))
 
 
+def write_filters():
+    def forward(m, x):
+        return m.fc(m.links @ (m.similarity @ F.conv1d(x, m.kernel, padding=1, groups=3)) @ m.projection)
+
+    similarity, links = torch.rand(3, 3), torch.tensor([[0.0, 1, 1], [0, 0, 1], [1, 0, 0]])
+    fixed = {"kernel": torch.tensor([0.25, 0.5, 0.25]).repeat(3, 1, 1), "similarity": similarity + similarity.T}
+    net = module(forward, fc=nn.Linear(4, 4), projection=parameter(4, 4), links=links, **fixed)
+    export("filters", net, torch.randn(ROWS, 3, 4), torch.randn(ROWS, 3, 4), exporters=["old"])
+
+
 def write_copies():
     """Its norms are equal and apart, its table and head tied, and one layer is applied twice."""
 
@@ -229,6 +239,7 @@ def write_forms():
 if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
-    for write in write_members, write_copies, write_statistics, write_losses, write_other_tools, write_forms:
+    models = write_members, write_filters, write_copies, write_statistics, write_losses, write_other_tools, write_forms
+    for write in models:
         torch.manual_seed(0)
         write()

@@ -14,15 +14,26 @@ static bool is_member(const onnx_tensor *t) {
     return t->member || (!t->in_node && !t->split_from && strchr(name, '.') && !strpbrk(name, "/:"));
 }
 
-static bool is_literal(const onnx_tensor *t) { return is_single(t) && !is_member(t); }
+/* A number of a formula, which a Constant node may repeat for each channel. */
+static bool is_literal(const onnx_tensor *t) {
+    return (is_single(t) && !is_member(t)) || (t->in_node && onnx_is_uniform(&t->tensor));
+}
+
 static kn_onnx_kind unproven(const onnx_tensor *t) { return is_literal(t) ? KN_ONNX_LITERAL : KN_ONNX_UNKNOWN; }
 static kn_onnx_kind fixed(const onnx_tensor *t) { return is_literal(t) ? KN_ONNX_LITERAL : KN_ONNX_BUFFER; }
+
+/* PyTorch's older exporter writes a buffer like a parameter, but learnt values form no pattern, as a blur or the edges
+ * of a graph do. "kernel" is no name of PyTorch's own for a weight. */
+static bool may_be_fixed_filter(const onnx_tensor *t, name_meaning name) {
+    return t->member && (name != NAME_OF_WEIGHT || strstr(t->tensor.name, "kernel")) && onnx_is_pattern(&t->tensor);
+}
 
 static kn_onnx_kind kind_by_name_and_use(const onnx_tensor *t, bool by_pytorch) {
     name_meaning name = onnx_meaning_of_name(t);
     if (name == NAME_OF_LITERAL || (t->in_node && (by_pytorch || name != NAME_OF_WEIGHT))) return unproven(t);
     if (name == NAME_OF_BUFFER && !(is_member(t) && t->uses & USED_THROUGH_CURVE)) return fixed(t); /* not "log_std" */
-    if (t->uses & (USED_AS_WEIGHT | USED_AS_TABLE)) return KN_ONNX_WEIGHT;
+    if (t->uses & (USED_AS_WEIGHT | USED_AS_TABLE))
+        return may_be_fixed_filter(t, name) ? KN_ONNX_UNKNOWN : KN_ONNX_WEIGHT;
     if (onnx_hides_scores(&t->tensor) || onnx_is_triangle(&t->tensor)) return fixed(t);
 
     bool is_learnt_number =

@@ -71,6 +71,9 @@ bool onnx_hides_scores(const kn_tensor *t);
 /* Whether it holds more than two different values, so that another tensor is not equal to it by chance. */
 bool onnx_is_varied(const kn_tensor *t);
 bool onnx_is_triangle(const kn_tensor *t);
+/* Whether it is not uniform, and yet a pattern: of two values, the same backwards but for signs, or its own transpose.
+ */
+bool onnx_is_pattern(const kn_tensor *t);
 bool onnx_is_sinusoid(const kn_tensor *t);
 /* Whether it is one part, repeated along the first of three or more axes. */
 bool onnx_is_repeated(const kn_tensor *t);

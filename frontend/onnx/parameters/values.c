@@ -51,6 +51,17 @@ bool onnx_is_triangle(const kn_tensor *t) {
     return seen != hidden;
 }
 
+static bool is_mirrored(const kn_tensor *t) {
+    for (int64_t first = 0, last = kn_shape_size(t->shape) - 1; first < last; first++, last--)
+        if (fabs(element(t, first)) != fabs(element(t, last))) return false;
+    return true;
+}
+
+bool onnx_is_pattern(const kn_tensor *t) {
+    if (kn_shape_size(t->shape) < 3 || onnx_is_uniform(t)) return false;
+    return !onnx_is_varied(t) || is_mirrored(t) || onnx_holds_copy(t, t, true);
+}
+
 /* A row that pairs sines with cosines has a mean square of one half. Early rows may be zeros, for padding or a class.
  */
 bool onnx_is_sinusoid(const kn_tensor *t) {
