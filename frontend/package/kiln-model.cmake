@@ -51,13 +51,14 @@ function(kiln_add_model name)
     set(dependencies)
     foreach(source ${sources})
         get_filename_component(source ${source} ABSOLUTE)
-        file(GLOB beside ${source}.safetensors ${source}.data ${source}_data)
+        file(GLOB beside ${source}.safetensors ${source}.*.safetensors ${source}.data ${source}.*.data ${source}_data)
         list(APPEND dependencies ${source} ${beside})
     endforeach()
 
     set(folder ${CMAKE_CURRENT_BINARY_DIR}/kiln_models/${name})
     file(MAKE_DIRECTORY ${folder})
     add_custom_command(OUTPUT ${folder}/${name}.o ${folder}/${name}.h
+                       COMMAND ${CMAKE_COMMAND} -E rm -f ${folder}/${name}.weights.safetensors # an earlier build's
                        COMMAND ${program} export ${arguments} -o ${folder}/${name}.o
                        DEPENDS ${program} ${dependencies} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
                        COMMENT "Compiling model ${name}" VERBATIM)
