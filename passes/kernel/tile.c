@@ -53,8 +53,8 @@ double footprint(const stage *s, const stage_access *x, const int64_t *extents) 
             bool slides =
                 tap != a && step && stride % step == 0 && stride / step < extents[tap] && (step < stride || tap > a);
             if (!slides) continue;
-            double whole = (double)extent * (double)extents[tap];
-            elements *= (double)((extent - 1) * (stride / step) + extents[tap]) / whole;
+            int64_t covered = (extent - 1) * (stride / step) + extents[tap];
+            elements *= (double)covered / ((double)extent * (double)extents[tap]);
             break;
         }
         elements *= (double)extent;
