@@ -172,6 +172,19 @@ static int read_stretches(onnx_op *o, int *axes, stretch *list) {
     return count;
 }
 
+/* Along the innermost axis each element is fetched by itself, and along the others whole rows are. So that axis has its
+ * turn when the tensor is smallest: after the others that shrink, and before those that grow. */
+static int turn_of(const stretch *s, bool is_innermost) { return is_innermost ? 1 : s->to < s->from ? 0 : 2; }
+
+static ir_node *resized_along(onnx_op *o, ir_node *x, int axis, const stretch *s) {
+    const char *mode = string_attribute(o, "mode", "nearest");
+    if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
+    bool unmoved = s->numerator == s->denominator || same(mapping_of(o), "align_corners");
+    if (s->to == s->from && unmoved && s->roi_start == 0 && s->roi_end == 1) return x;
+    if (s->to == 0) return ir_slice(x, axis, 0, 0, 1);
+    return same(mode, "nearest") ? nearest(o, x, axis, s) : interpolate(o, x, axis, s, same(mode, "cubic"));
+}
+
 static ir_node *resize(onnx_op *o) {
     const char *mode = string_attribute(o, "mode", "nearest");
     int axes[KN_MAX_RANK];
@@ -179,16 +192,9 @@ static ir_node *resize(onnx_op *o) {
     int count = read_stretches(o, axes, list);
     ir_node *x = o->in[0];
     if (!same(mode, "nearest") && !dtype_is_float(x->dtype)) unsupported(o, "interpolation of integers");
-    for (int i = count - 1; i >= 0; i--) {
-        const stretch *s = &list[i];
-        if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
-        bool unmoved = s->numerator == s->denominator || same(mapping_of(o), "align_corners");
-        if (s->to == s->from && unmoved && s->roi_start == 0 && s->roi_end == 1) continue;
-        if (s->to == 0)
-            x = ir_slice(x, axes[i], 0, 0, 1);
-        else
-            x = same(mode, "nearest") ? nearest(o, x, axes[i], s) : interpolate(o, x, axes[i], s, same(mode, "cubic"));
-    }
+    for (int turn = 0; turn < 3; turn++)
+        for (int i = count - 1; i >= 0; i--)
+            if (turn_of(&list[i], axes[i] == x->rank - 1) == turn) x = resized_along(o, x, axes[i], &list[i]);
     for (int i = 0; i < count && same(mapping_of(o), "tf_crop_and_resize"); i++)
         x = extrapolate(o, x, axes[i], &list[i]);
     return x;
