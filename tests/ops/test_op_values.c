@@ -239,9 +239,23 @@ static void updates_read_before_they_write(void **state) {
     }
 }
 
+/* From left to right, the first product would have a million elements. */
+static void einsum_takes_the_cheapest_pair_first(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value tall = any_input(g, KN_F32, KN_SHAPE(1000, 2)), wide = any_input(g, KN_F32, KN_SHAPE(2, 1000));
+    kn_output("y", kn_einsum("ij,jk,k->i", 3, (kn_value[]){tall, wide, any_input(g, KN_F32, KN_SHAPE(1000))}));
+    char *shown = kn_show(g, KN_STAGE_GRAPH, NULL, NULL);
+    assert_null(strstr(shown, "1000,1000"));
+    assert_non_null(strstr(shown, "f32[2]"));
+    kn_free(shown);
+    expect_modes_agree(g, 1e-4);
+}
+
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(einsum_takes_the_cheapest_pair_first),
         cmocka_unit_test(no_fast_math),
         cmocka_unit_test(integers_wrap_and_never_trap),
         cmocka_unit_test(nan_is_the_extreme),

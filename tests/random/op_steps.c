@@ -121,6 +121,11 @@ static kn_value multiplied(generator *gen, kn_value x) {
     if (x->rank < 2 || !x->size) return x;
     static const char *const equations[] = {"...ij,jk->...ki", "...ij,jk->...", "...ij,jk->...jk", "...ij,jk->k..."};
     kn_value other = draw_shaped(gen, KN_SHAPE(kn_dim(x, -1), 1 + draw(gen, 5)));
+    if (!draw(gen, 4)) { /* a chain, whose order depends on the sizes */
+        kn_value last = draw_shaped(gen, KN_SHAPE(kn_dim(other, 1), draw_size(gen)));
+        kn_value chain = kn_einsum("kl,...ij,jk->...li", 3, (kn_value[]){last, x, other});
+        return kn_affine(chain, 1 / (double)other->size, 0);
+    }
     kn_value product = draw(gen, 3) ? kn_einsum(ONE_OF(gen, equations), 2, (kn_value[]){x, other}) : kn_gram(x);
     return kn_affine(product, 1 / (double)(kn_dim(x, -1) * kn_dim(x, -2)), 0);
 }

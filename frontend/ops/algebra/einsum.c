@@ -1,9 +1,11 @@
 /* Einstein summation: each operand loses its diagonals and the axes that only it has, and then they are contracted in
- * pairs. Letters are labelled by their place in the alphabet, capitals first; the axes of "..." follow them. */
+ * pairs, the cheapest first. Letters are labelled by their place in the alphabet, capitals first; the axes of "..."
+ * follow them. */
 #include "frontend/ops/algebra/products.h"
 #include <inttypes.h>
+#include <math.h>
 
-enum { LETTERS = 52, LABELS = LETTERS + IR_MAX_RANK };
+enum { LETTERS = 52, LABELS = LETTERS + IR_MAX_RANK, MOST_COMPARED_TERMS = 32 };
 
 typedef struct term {
     ir_node *value;
@@ -130,6 +132,39 @@ static term multiplied(term a, term b, const term *later, int count) {
     return (term){contract_values(sides[0].value, sides[0].labels, sides[1].value, sides[1].labels, kept.rank), kept};
 }
 
+/* The terms of their product. Two that share no axis would only grow, and so come last. */
+static double cost_of_pair(const equation *e, term a, term b) {
+    double cost = (double)a.value->size;
+    bool connected = false;
+    for (int d = 0; d < b.labels.rank; d++) {
+        bool shared = find_label(a.labels, b.labels.at[d]) >= 0;
+        connected |= shared;
+        if (!shared) cost *= (double)e->sizes[b.labels.at[d]];
+    }
+    return connected || !a.labels.rank || !b.labels.rank ? cost : INFINITY;
+}
+
+static void move_term(term *terms, int from, int to) {
+    term moved = terms[from];
+    memmove(terms + to + 1, terms + to, (size_t)(from - to) * sizeof *terms);
+    terms[to] = moved;
+}
+
+static void put_cheapest_pair_first(const equation *e, term *terms, int count) {
+    int first = 0, second = 1;
+    double least = INFINITY;
+    for (int j = 1; j < min64(count, MOST_COMPARED_TERMS); j++)
+        for (int i = 0; i < j; i++) {
+            double cost = cost_of_pair(e, terms[i], terms[j]);
+            if (cost >= least) continue;
+            least = cost;
+            first = i;
+            second = j;
+        }
+    move_term(terms, first, 0);
+    move_term(terms, second, 1);
+}
+
 kn_value kn_einsum(const char *text, int count, const kn_value *operands) {
     if (!begin_op("einsum", count, operands)) return count > 0 && operands ? refused(operands[0]) : NULL;
     ir_graph *g = operands[0]->graph;
@@ -148,9 +183,11 @@ kn_value kn_einsum(const char *text, int count, const kn_value *operands) {
     if (!ir_failed(g)) terms[count].labels = read_result(&e);
     if (ir_failed(g)) return end_op(&g->poison);
     for (int i = 0; i < count; i++) terms[i] = normalised(&e, terms[i]);
-    term total = terms[0];
-    for (int i = 1; i < count; i++) total = multiplied(total, terms[i], terms + i + 1, count - i);
-    total = without_own_axes(total, IR_NO_DIMS, terms + count, 1);
+    for (int i = 1; i < count; i++) {
+        put_cheapest_pair_first(&e, terms + i - 1, count - i + 1);
+        terms[i] = multiplied(terms[i - 1], terms[i], terms + i + 1, count - i);
+    }
+    term total = without_own_axes(terms[count - 1], IR_NO_DIMS, terms + count, 1);
     ir_dims order = terms[count].labels;
     for (int d = 0; d < order.rank; d++) order.at[d] = find_label(total.labels, order.at[d]);
     return end_as(ir_permute(total.value, order), type);
