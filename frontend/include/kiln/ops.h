@@ -288,10 +288,10 @@ KN_API kn_value kn_outer(kn_value a, kn_value b);
 /* x times its transpose, over the last two axes. */
 KN_API kn_value kn_gram(kn_value x);
 /* Einstein summation as in NumPy, such as "bij,bjk->bik", "ii" or "...i,...i->...". The operands are multiplied
- * from left to right. */
+ * in pairs, the cheapest pair first. */
 KN_API kn_value kn_einsum(const char *equation, int count, const kn_value *operands);
 
-/* ---- Linear algebra on the last two axes, for small matrices. Integers are taken as floats. ---- */
+/* ---- Linear algebra on the last two axes. Integers are taken as floats. ---- */
 
 /* The x with a x = b, by elimination with partial pivoting. b is a vector, or matrices whose batch axes broadcast with
  * a's. A singular matrix gives values that are not finite. */

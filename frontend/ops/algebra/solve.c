@@ -1,7 +1,13 @@
-/* Linear algebra for batches of small matrices. Each factorisation is a scan with one column a step, which updates the
- * whole matrix under masks so that shapes stay static. Reverse derivatives come from the equation that the result
- * satisfies, so the backward pass stores no step. */
+/* Linear algebra for batches of matrices. A small factorisation is a scan with one column a step, which updates the
+ * whole matrix under masks so that shapes stay static. A large one is cut into small ones and matrix products. Reverse
+ * derivatives come from the equation that the result satisfies, so the backward pass stores no step. */
 #include "frontend/ops/algebra/products.h"
+
+enum {
+    LARGEST_UNBLOCKED = 64, /* rows */
+    MOST_HALVINGS = 3,      /* each doubles the code, and halves the work that is left outside products */
+    PANEL_COLUMNS = 16      /* the inverse of a panel's unit triangle is formed, so its growth has to stay small */
+};
 
 static void require_square(ir_node *a) {
     if (a->rank < 2 || kn_dim(a, -1) != kn_dim(a, -2))
@@ -19,11 +25,19 @@ static ir_node *line_at(ir_node *x, int axis, ir_node *k) {
 /* 0, 1, ... down a column of x's height. */
 static ir_node *row_numbers(ir_node *x) { return ir_iota(x->graph, KN_I64, IR_DIMS(kn_dim(x, -2), 1), 0); }
 
-/* Calls `step` with the carries and then each row number, and replaces the carries by their last values. */
-static void sweep(kn_function step, void *context, int count, kn_value *carries, bool reverse) {
+static ir_node *block_of(ir_node *x, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    return kn_narrow(kn_narrow(x, -2, row, rows), -1, column, columns);
+}
+
+static ir_node *joined(ir_node *first, ir_node *second, int axis) {
+    return kn_concat(2, (kn_value[]){first, second}, axis);
+}
+
+/* Calls `step` with the carries and then 0, 1, ... below `steps`, and replaces the carries by their last values. */
+static void repeat(kn_function step, void *context, int count, kn_value *carries, int64_t steps, bool reverse) {
     ir_graph *g = carries[0]->graph;
-    kn_value numbers = ir_iota(g, KN_I64, IR_DIMS(kn_dim(carries[0], -2)), 0),
-             first[] = {carries[0], carries[count - 1]};
+    kn_value numbers = ir_iota(g, KN_I64, IR_DIMS(steps), 0), first[3];
+    for (int i = 0; i < count; i++) first[i] = carries[i];
     kn_scan_options options = KN_SCAN_DEFAULTS;
     options.carry_count = count;
     options.carries = first;
@@ -31,6 +45,11 @@ static void sweep(kn_function step, void *context, int count, kn_value *carries,
     options.sequences = &numbers;
     options.reverse = reverse;
     if (carries[0]->size) kn_scan(g, step, context, &options, carries);
+}
+
+/* A step for each row of the first carry. */
+static void sweep(kn_function step, void *context, int count, kn_value *carries, bool reverse) {
+    repeat(step, context, count, carries, kn_dim(carries[0], -2), reverse);
 }
 
 /* ---- Triangular systems ---- */
@@ -48,9 +67,28 @@ static void substitute_step(const kn_value *in, kn_value *out, void *context) {
     out[0] = kn_where(kn_eq(rows, k), solved, x);
 }
 
+static ir_node *substituted_by_halves(triangle t, ir_node *b, int halvings) {
+    int64_t n = kn_dim(b, -2), starts[] = {0, n / 2}, counts[] = {n / 2, n - n / 2};
+    if (n <= LARGEST_UNBLOCKED || !halvings || kn_dim(b, -1) == 1) {
+        sweep(substitute_step, &t, 1, &b, t.upper);
+        return b;
+    }
+
+    kn_value x[2];
+    for (int turn = 0; turn < 2; turn++) {
+        int own = turn ^ t.upper;
+        ir_node *rest = kn_narrow(b, -2, starts[own], counts[own]);
+        if (turn)
+            rest = kn_sub(rest,
+                          kn_matmul(block_of(t.matrix, starts[own], counts[own], starts[!own], counts[!own]), x[!own]));
+        triangle half = {t.upper, t.unit, block_of(t.matrix, starts[own], counts[own], starts[own], counts[own])};
+        x[own] = substituted_by_halves(half, rest, halvings - 1);
+    }
+    return joined(x[0], x[1], -2);
+}
+
 static ir_node *substituted(ir_node *a, ir_node *b, bool upper, bool unit) {
-    sweep(substitute_step, &(triangle){upper, unit, a}, 1, &b, upper);
-    return b;
+    return substituted_by_halves((triangle){upper, unit, a}, b, MOST_HALVINGS);
 }
 
 static void triangle_forward(const kn_value *in, kn_value *out, void *context) {
@@ -83,18 +121,83 @@ static void eliminate_step(const kn_value *in, kn_value *out, void *unused) {
     out[1] = kn_where(kn_eq(p, k), in[1], kn_neg(in[1]));
 }
 
-/* The upper triangle of the result is that of the factorisation. `sign` gets one number for each matrix. */
+/* In a large matrix no row moves. Each only has a place, and `places` is a row of them. */
+enum { MATRIX, PLACES, SIGN, STEP };
+
+/* The matrix is a panel, transposed. Each column in turn makes way for what its pivot's row adds to every row. */
+static void panel_step(const kn_value *in, kn_value *out, void *first_column) {
+    ir_node *panel = in[MATRIX], *places = in[PLACES], *column = line_at(panel, -2, in[STEP]);
+    ir_node *k = kn_cast(kn_add(first_column, in[STEP]), places->dtype), *size = kn_abs(column);
+    ir_node *p = kn_argmax_over(kn_where(kn_ge(places, k), size, ir_like(size, -1)), KN_AXES(-1), true);
+    ir_node *pivot = line_at(column, -1, p), *left = line_at(places, -1, p);
+
+    out[PLACES] = kn_where(kn_eq(places, left), k, kn_where(kn_eq(places, k), left, places));
+    out[SIGN] = kn_where(kn_eq(left, k), in[SIGN], kn_neg(in[SIGN]));
+
+    ir_node *factors = kn_div(column, kn_neg(kn_where(pivot, pivot, ir_like(pivot, 1))));
+    factors = kn_where(kn_gt(out[PLACES], k), factors, ir_like(factors, 0));
+    out[MATRIX] =
+        kn_where(kn_eq(row_numbers(panel), in[STEP]), factors, kn_add(panel, kn_mul(factors, line_at(panel, -1, p))));
+}
+
+/* The rows of m at the places from `first` on. */
+static ir_node *rows_at(ir_node *m, ir_node *places, ir_node *first, int64_t count) {
+    int last = m->rank - 1;
+    ir_node *rows = ir_iota(m->graph, places->dtype, ir_dims_of(places), last);
+    ir_node *by_place = ir_scatter(rows, places, rows, last, false);
+    ir_node *wanted = kn_add(ir_iota(m->graph, KN_I64, IR_DIMS(count), 0), first);
+    wanted = ir_gather(by_place, ir_broadcast(wanted, ir_dims_with(ir_dims_of(places), last, count)), last);
+    return ir_gather(m, ir_broadcast(transposed(wanted), ir_dims_with(ir_dims_of(m), last - 1, count)), last - 1);
+}
+
+/* Transposed. The panels get an axis of their own, so that each is read in runs and not element by element. */
+static ir_node *panel_of(ir_node *m, ir_node *number) {
+    ir_node *panels = ir_window(m, m->rank - 1, PANEL_COLUMNS, PANEL_COLUMNS, 1);
+    return transposed(kn_squeeze(line_at(panels, -2, number), -2));
+}
+
+/* One product does to the whole matrix what the steps did to the panel. */
+static void eliminate_panel(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    ir_node *m = in[MATRIX], *first = ir_with(IR_MUL, in[STEP], PANEL_COLUMNS);
+    kn_value carries[] = {panel_of(m, in[STEP]), in[PLACES], in[SIGN]};
+    sweep(panel_step, first, STEP, carries, false);
+
+    out[MATRIX] = kn_add(m, kn_matmul(transposed(carries[MATRIX]), rows_at(m, carries[PLACES], first, PANEL_COLUMNS)));
+    out[PLACES] = carries[PLACES];
+    out[SIGN] = carries[SIGN];
+}
+
+/* The upper triangle of the result is that of the factorisation. `sign` has a number for each matrix, which each swap
+ * negates. Panels clear half of the columns, and what is left is a smaller matrix. */
+static ir_node *eliminated_with_sign(ir_node *m, ir_node **sign) {
+    int64_t n = kn_dim(m, -2), width = kn_dim(m, -1), panels = n / 2 / PANEL_COLUMNS, done = panels * PANEL_COLUMNS;
+    if (n <= LARGEST_UNBLOCKED || !m->size) {
+        kn_value carries[] = {m, *sign};
+        sweep(eliminate_step, NULL, 2, carries, false);
+        *sign = carries[1];
+        return carries[0];
+    }
+
+    ir_dims one_row = ir_dims_with(ir_dims_of(*sign), m->rank - 1, n);
+    kn_value carries[] = {m, ir_iota(m->graph, KN_I32, one_row, m->rank - 1), *sign};
+    repeat(eliminate_panel, NULL, STEP, carries, panels, false);
+    *sign = carries[SIGN];
+
+    m = rows_at(carries[MATRIX], carries[PLACES], kn_integer(m->graph, 0), n);
+    ir_node *rest = eliminated_with_sign(block_of(m, done, n - done, done, width - done), sign);
+    return joined(kn_narrow(m, -2, 0, done), kn_pad(rest, -1, done, 0, 0), -2);
+}
+
 static ir_node *eliminated(ir_node *m, ir_node **sign) {
     ir_dims each = ir_dims_with(ir_dims_with(ir_dims_of(m), m->rank - 1, 1), m->rank - 2, 1);
-    kn_value carries[] = {m, ir_full(m->graph, dtype_part(m->dtype), each, 1)};
-    sweep(eliminate_step, NULL, 2, carries, false);
-    *sign = carries[1];
-    return carries[0];
+    *sign = ir_full(m->graph, dtype_part(m->dtype), each, 1);
+    return eliminated_with_sign(m, sign);
 }
 
 static ir_node *solved(ir_node *a, ir_node *b) {
     int64_t n = kn_dim(a, -1);
-    ir_node *sign, *m = eliminated(kn_concat(2, (kn_value[]){a, b}, -1), &sign);
+    ir_node *sign, *m = eliminated(joined(a, b, -1), &sign);
     return substituted(kn_narrow(m, -1, 0, n), kn_narrow(m, -1, n, kn_dim(b, -1)), true, false);
 }
 
@@ -164,7 +267,7 @@ static void clear_step(const kn_value *in, kn_value *out, void *upper) {
 /* det(a) times the inverse of a, in a form that needs no inverse to exist. */
 static ir_node *adjugate(ir_node *a) {
     int64_t n = kn_dim(a, -1);
-    ir_node *sign, *m = eliminated(kn_concat(2, (kn_value[]){a, identity_like(a)}, -1), &sign);
+    ir_node *sign, *m = eliminated(joined(a, identity_like(a), -1), &sign);
     ir_node *x = kn_narrow(m, -1, n, n);
     sweep(clear_step, kn_narrow(m, -1, 0, n), 1, &x, true);
     return kn_mul(x, sign);
@@ -184,11 +287,25 @@ static void cholesky_step(const kn_value *in, kn_value *out, void *unused) {
     out[0] = kn_where(kn_eq(columns, k), column, m);
 }
 
+static ir_node *cholesky_by_halves(ir_node *m, int halvings) {
+    int64_t n = kn_dim(m, -1), half = n / 2, rest = n - half;
+    if (n <= LARGEST_UNBLOCKED || !halvings) {
+        sweep(cholesky_step, NULL, 1, &m, false);
+        return kn_tril(m, 0);
+    }
+
+    ir_node *first = cholesky_by_halves(block_of(m, 0, half, 0, half), halvings - 1);
+    ir_node *beside = kn_adjoint(block_of(m, half, rest, 0, half));
+    beside = substituted_by_halves((triangle){false, false, first}, beside, halvings - 1);
+    ir_node *below = kn_adjoint(beside);
+    ir_node *second =
+        cholesky_by_halves(kn_sub(block_of(m, half, rest, half, rest), kn_matmul(below, beside)), halvings - 1);
+    return joined(kn_pad(first, -1, 0, rest, 0), joined(below, second, -1), -2);
+}
+
 static void cholesky_forward(const kn_value *in, kn_value *out, void *unused) {
     (void)unused;
-    ir_node *m = in[0];
-    sweep(cholesky_step, NULL, 1, &m, false);
-    out[0] = kn_tril(m, 0);
+    out[0] = cholesky_by_halves(in[0], MOST_HALVINGS);
 }
 
 /* The lower triangle, with half of the real part of the diagonal. */

@@ -87,6 +87,11 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
     }
 }
 
+/* A loop's step can only update a matrix in place if the row or column that it works with was taken out first. */
+static bool is_part_of_a_carry(const ir_node *n) {
+    return n->op == IR_GATHER && n->operands[0]->op == IR_ARGUMENT && n->size < n->operands[0]->size;
+}
+
 static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
     analysis *a = ir_map_get(&c->analyses, n);
     a->cycles = ir_ops[n->op].cost;
@@ -97,7 +102,7 @@ static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
         a->large_loads = n->op == IR_BROADCAST ? 0 : (int)min64(a->large_loads + operand->large_loads, 1000);
     }
     if (info->stored && !a->demand.forced && a->cycles <= CYCLES_WORTH_REPEATING && a->large_loads <= 1 &&
-        n->op != IR_BITCAST)
+        n->op != IR_BITCAST && !is_part_of_a_carry(n))
         info->stored = false;
     if (!info->stored && (ir_kind(n) != IR_SOURCE || n->op == IR_IOTA)) return;
     a->cycles = 0;
