@@ -8,8 +8,8 @@ typedef struct frame {
     void *const *outputs;
     void *const *weights;
     void *const *state;
-    void *prepared;
-    void *workspace;             /* aligned to 64 bytes, as is `prepared` */
+    void *const *prepared;
+    void *workspace;             /* aligned to 64 bytes, as each prepared buffer is */
     const kn_parallel *parallel; /* or NULL */
 } frame;
 

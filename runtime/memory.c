@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static kn_allocator custom;
 
@@ -45,6 +47,13 @@ bool memory_has_room(int64_t bytes, const char *what, kn_error *error) {
     return custom.allocate || process_has_room(bytes, what, error);
 }
 
+bool memory_can_return_pages(void) { return !custom.allocate; }
+
+void memory_return_pages(void *memory, size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)memory % page;
+    if (bytes >= before + page) madvise((char *)memory + before, (bytes - before) / page * page, MADV_DONTNEED);
+}
+
 void *kn_allocate(size_t bytes, const char *what, kn_error *error) {
     int64_t asked = bytes > INT64_MAX / 2 ? INT64_MAX / 2 : (int64_t)bytes;
     if (asked > WORTH_ASKING_BYTES && !memory_has_room(asked, what ? what : "one allocation", error)) return NULL;
@@ -68,6 +77,22 @@ uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes) {
         hash ^= hash >> 29;
     }
     return hash;
+}
+
+static uint64_t avalanche(uint64_t x) {
+    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
+    return x ^ x >> 31;
+}
+
+uint64_t fingerprint(uint64_t digest, const void *data, size_t bytes) {
+    digest = avalanche(digest + HASH_START + bytes);
+    for (size_t done = 0; done < bytes; done += 8) {
+        uint64_t word = 0;
+        memcpy(&word, (const char *)data + done, bytes - done < 8 ? bytes - done : 8);
+        digest = avalanche(digest ^ word);
+    }
+    return digest;
 }
 
 bool arenas_allocate_singly;

@@ -17,11 +17,18 @@ enum { WORTH_ASKING_BYTES = 16 << 20 };
 /* process_has_room, for what memory_alloc will be asked. A user's allocator answers for itself. */
 bool memory_has_room(int64_t bytes, const char *what, kn_error *error);
 
+/* Not if the memory is from a user's allocator, which may have mapped or locked it. */
+bool memory_can_return_pages(void);
+/* Gives the system the whole pages in this part of an allocation. They lose their contents, but can still be used. */
+void memory_return_pages(void *memory, size_t bytes);
+
 /* Of an input, output, variable or intermediate that is stored. Sums over a graph's tensors then cannot overflow. */
 #define LARGEST_TENSOR_BYTES (INT64_C(1) << 40)
 
 #define HASH_START UINT64_C(0xcbf29ce484222325)
 uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes);
+/* Slower, but any change of the bytes changes every bit with even odds, so equal digests can stand for equal bytes. */
+uint64_t fingerprint(uint64_t digest, const void *data, size_t bytes);
 
 /* A pass frees nothing, so this also bounds the time that a small file can make it take. */
 #define LARGEST_WORKING_BYTES ((size_t)1 << 31)

@@ -26,7 +26,7 @@ static int moments_of(const kn_weights *set, const char *count_name) {
  * optimizers, the last count before the moments is theirs. */
 const kn_tensor *shared_count(const kn_weights *set, const char *name) {
     for (int i = moments_of(set, name) - 1; i >= 0; i--) {
-        const kn_tensor *t = kn_weights_at(set, i);
+        const kn_tensor *t = &set->list.items[i]->tensor;
         if (t->dtype == KN_I64 && t->shape.rank == 0 && moments_of(set, t->name) >= 0) return t;
     }
     return NULL;

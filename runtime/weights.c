@@ -8,15 +8,27 @@ size_t tensor_bytes(const kn_tensor *tensor) {
 }
 
 static void release_data(weight *w) {
+    if (w->home == &w->own) residence_end(&w->own);
     kn_free(w->owned);
     kn_weights_free(w->lender);
     w->lender = NULL;
+}
+
+static void house(weight *w, bool stays) {
+    w->home = &w->own;
+    residence_start(&w->own, w->tensor.data, tensor_bytes(&w->tensor), stays);
+}
+
+void weight_may_leave(weight *w) {
+    residence_end(&w->own);
+    house(w, false);
 }
 
 kn_weights *kn_weights_new(uint64_t seed) {
     kn_weights *weights = memory_zeroed(sizeof *weights);
     if (!weights) return NULL;
     weights->seed = seed;
+    weights->identity = new_identity();
     pthread_mutex_init(&weights->lock, NULL);
     return weights_hold(weights);
 }
@@ -43,13 +55,35 @@ void kn_weights_free(kn_weights *weights) {
 uint64_t kn_weights_seed(const kn_weights *weights) { return weights ? weights->seed : 0; }
 int kn_weights_count(const kn_weights *weights) { return weights ? weights->list.count : 0; }
 
+weight *weights_entry(const kn_weights *weights, const char *name) {
+    return weights && name ? names_get(&weights->by_name, name) : NULL;
+}
+
+static const kn_tensor *readable(const weight *w) {
+    if (w) residence_keep(w->home);
+    return w ? &w->tensor : NULL;
+}
+
 const kn_tensor *kn_weights_at(const kn_weights *weights, int index) {
-    return index >= 0 && index < kn_weights_count(weights) ? &weights->list.items[index]->tensor : NULL;
+    return index >= 0 && index < kn_weights_count(weights) ? readable(weights->list.items[index]) : NULL;
 }
 
 const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name) {
-    weight *w = weights && name ? names_get(&weights->by_name, name) : NULL;
-    return w ? &w->tensor : NULL;
+    return readable(weights_entry(weights, name));
+}
+
+bool weights_keep_all(const kn_weights *weights, kn_error *error) {
+    int64_t bytes = 0;
+    EACH (w, weights->list) bytes += residence_absent_bytes(w->home);
+    if (bytes && !memory_has_room(bytes, "unpacking the weights", error)) return false;
+
+    EACH (w, weights->list) residence_keep(w->home);
+    return true;
+}
+
+uint64_t weight_version(const kn_weights *weights, const weight *w) {
+    uint64_t now = atomic_load(&weights->version);
+    return w->trained && now > w->trained_from ? now : w->changed_at;
 }
 
 static weight *add_entry(kn_weights *weights, const char *name) {
@@ -73,23 +107,30 @@ weight *weights_adopt(kn_weights *weights, const kn_tensor *tensor, void *owned,
     release_data(w);
     kn_weights_free(w->came_with);
     *w = (weight){.tensor = {w->tensor.name, tensor->dtype, tensor->shape, tensor->data}, .owned = owned};
+    house(w, !owned);
     return w;
 }
 
-bool weights_borrow(kn_weights *weights, kn_weights *lender, const kn_tensor *tensor, kn_error *error) {
-    weight *w = weights_adopt(weights, tensor, NULL, error);
-    if (w) w->lender = weights_hold(lender);
-    return w != NULL;
-}
-
-static bool make_own(kn_weights *weights, weight *w, kn_error *error) {
-    if (!w->lender) return true;
-    void *copy = memory_alloc(tensor_bytes(&w->tensor));
+/* The old values stay readable, for a run that is using them. */
+static bool copy_as(weight *w, kn_dtype dtype, kn_error *error) {
+    int64_t size = kn_shape_size(w->tensor.shape);
+    void *copy = memory_alloc((size_t)size * kn_dtype_size(dtype));
     if (!copy) return error_no_memory(error);
-    dtype_convert(copy, w->tensor.dtype, w->tensor.data, w->tensor.dtype, kn_shape_size(w->tensor.shape));
+    dtype_convert(copy, dtype, readable(w)->data, w->tensor.dtype, size);
+
     release_data(w);
     w->tensor.data = w->owned = copy;
-    atomic_fetch_add(&weights->moves, 1);
+    if (w->tensor.dtype != dtype) w->tensor.dtype = dtype;
+    house(w, false);
+    return true;
+}
+
+static bool make_writable(kn_weights *weights, weight *w, kn_error *error) {
+    if (w->lender) {
+        if (!copy_as(w, w->tensor.dtype, error)) return false;
+        atomic_fetch_add(&weights->moves, 1);
+    }
+    residence_keep(w->home);
     return true;
 }
 
@@ -140,17 +181,14 @@ bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *erro
 bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool writes, kn_error *error) {
     bool same_type = w->tensor.dtype == wanted->dtype;
     if (w->bound && !same_type) return mismatch(&w->tensor, wanted, error);
-    if (!tensor_fits(&w->tensor, wanted, error)) return false;
+    if (!tensor_fits(same_type ? &w->tensor : readable(w), wanted, error)) return false;
     if (writes && w->bound && w->lender && !w->former_lender) w->former_lender = weights_hold(w->lender);
-    if (writes && !make_own(weights, w, error)) return false;
-    if (!same_type || (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype))) {
-        void *converted = memory_alloc(tensor_bytes(wanted));
-        if (!converted) return error_no_memory(error);
-        dtype_convert(converted, wanted->dtype, w->tensor.data, w->tensor.dtype, kn_shape_size(wanted->shape));
-        release_data(w);
-        w->tensor.data = w->owned = converted;
-        w->tensor.dtype = wanted->dtype;
-    }
+    bool is_usable = same_type && (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype)) == 0;
+    if (!is_usable && !copy_as(w, wanted->dtype, error)) return false;
+    if (writes && !make_writable(weights, w, error)) return false;
+
+    if (writes && !w->trained) w->trained_from = atomic_load(&weights->version);
+    w->trained |= writes;
     w->bound = true;
     return true;
 }
@@ -168,10 +206,10 @@ bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *erro
     int64_t size = kn_shape_size(tensor->shape);
     weight *w = names_get(&weights->by_name, tensor->name);
     if (w && w->bound) {
-        if (!tensor_fits(tensor, &w->tensor, error) || !make_own(weights, w, error)) return false;
+        if (!tensor_fits(tensor, &w->tensor, error) || !make_writable(weights, w, error)) return false;
         dtype_convert((void *)w->tensor.data, w->tensor.dtype, tensor->data, tensor->dtype, size);
         w->filled_in = false;
-        atomic_fetch_add(&weights->version, 1);
+        w->changed_at = atomic_fetch_add(&weights->version, 1) + 1;
         return true;
     }
     void *data = memory_alloc(tensor_bytes(tensor));
@@ -184,8 +222,17 @@ bool weights_share(kn_weights *weights, const char *name, kn_weights *lender, co
     const weight *lent = names_get(&lender->by_name, source), *old = names_get(&weights->by_name, name);
     kn_tensor tensor = lent->tensor;
     tensor.name = name;
-    if (old && old->bound) return kn_weights_set(weights, &tensor, error);
-    return weights_borrow(weights, lent->lender ? lent->lender : lender, &tensor, error);
+    if (old && old->bound) {
+        residence_keep(lent->home);
+        return kn_weights_set(weights, &tensor, error);
+    }
+
+    weight *w = weights_adopt(weights, &tensor, NULL, error);
+    if (!w) return false;
+    residence_end(&w->own);
+    w->home = lent->home;
+    w->lender = weights_hold(lent->lender ? lent->lender : lender);
+    return true;
 }
 
 const char *after_prefix(const char *string, const char *prefix) {

@@ -3,18 +3,20 @@
 #include "runtime/dtype.h"
 #include "runtime/file.h"
 #include "runtime/names.h"
-#include <pthread.h>
-#include <stdatomic.h>
+#include "runtime/prepared/residence.h"
 
 typedef struct weight {
-    kn_tensor tensor;
-    void *owned;               /* the data, if the set allocated it */
-    kn_weights *lender;        /* the set that the data belongs to, if another; it may not be written */
-    kn_weights *former_lender; /* kept alive for a run that began before the data was copied */
-    bool bound;                /* a runner uses it, so its type and shape are fixed */
-    bool filled_in;            /* a runner supplied the value, from an initialiser or a graph, and not the user */
-    bool trained;              /* a runner's program writes it */
-    kn_weights *came_with;     /* held: the stored set of the graph that it was filled in from, if any */
+    kn_tensor tensor; /* its data may only be read once `home` has brought it back */
+    residence *home;  /* `own`, or the lender's */
+    residence own;
+    uint64_t changed_at, trained_from; /* versions of the set */
+    void *owned;                       /* the data, if the set allocated it */
+    kn_weights *lender;                /* the set that the data belongs to, if another; it may not be written */
+    kn_weights *former_lender;         /* kept alive for a run that began before the data was copied */
+    bool bound;                        /* a runner uses it, so its type and shape are fixed */
+    bool filled_in;        /* a runner supplied the value, from an initialiser or a graph, and not the user */
+    bool trained;          /* a runner's program writes it */
+    kn_weights *came_with; /* held: the stored set of the graph that it was filled in from, if any */
 } weight;
 
 typedef struct metadata_entry {
@@ -29,7 +31,7 @@ struct kn_weights {
     LIST(metadata_entry *) metadata;
     name_table metadata_by_key;
     file_contents file; /* of a set that stands for a file: its tensors point here, and other sets borrow them */
-    uint64_t seed;
+    uint64_t seed, identity;
     atomic_int holders;
     atomic_uint_fast64_t version;  /* rises with each change of a value, so that runners prepare again */
     atomic_uint_fast64_t moves;    /* rises when a bound tensor's data moves, so that runners look again */
@@ -40,10 +42,16 @@ struct kn_weights {
 };
 
 kn_weights *weights_hold(kn_weights *weights);
+/* NULL if there is none. Unlike kn_weights_find, it leaves values where they are. */
+weight *weights_entry(const kn_weights *weights, const char *name);
+/* Brings back all the row-major values for good, if there is room for them. */
+bool weights_keep_all(const kn_weights *weights, kn_error *error);
+/* Says of a new entry that does not own its data that this is from memory_alloc, and no part of another tensor. */
+void weight_may_leave(weight *w);
+/* Rises whenever the entry's values may have changed. */
+uint64_t weight_version(const kn_weights *weights, const weight *w);
 /* Adds an entry for `tensor`, or replaces an unbound one. The set takes over `owned`, even on failure. */
 weight *weights_adopt(kn_weights *weights, const kn_tensor *tensor, void *owned, kn_error *error);
-/* Adds an entry that shares a tensor of `lender`, until it needs a copy to write to. */
-bool weights_borrow(kn_weights *weights, kn_weights *lender, const kn_tensor *tensor, kn_error *error);
 /* Fixes an entry as a variable of the wanted type and shape, converting its values if need be. Other runners may be
  * reading it meanwhile. */
 bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool writes, kn_error *error);

@@ -85,7 +85,7 @@ static void measure_blocks(exporter *e) {
     make_room(&e->interface.workspace, &s->prepare);
     EACH (entry, s->entries) make_room(&e->interface.workspace, &entry.lowered);
     EACH (v, s->variables[INSTANCE_WEIGHTS]) {
-        bool given = v->stored || kn_weights_find(e->options.weights, v->tensor.name);
+        bool given = v->stored || weights_entry(e->options.weights, v->tensor.name);
         e->interface.needs_loading |= !embedded && (given || !v->initializer);
     }
 }

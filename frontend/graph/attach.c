@@ -10,7 +10,7 @@ kn_weights *stored_successor(kn_weights *stored, kn_error *error) {
     kn_weights *copy = kn_weights_new(0);
     bool ok = copy || error_no_memory(error);
     for (int i = 0; ok && i < kn_weights_count(stored); i++) {
-        const char *name = kn_weights_at(stored, i)->name;
+        const char *name = stored->list.items[i]->tensor.name;
         ok = weights_share(copy, name, stored, name, error);
     }
     if (!ok) kn_weights_free(copy);
@@ -56,7 +56,7 @@ static bool search_initializer(const ir_variable *v, arena *scratch) {
 
 bool kn_graph_starts_at_random(const kn_graph *g, const char *name) {
     const ir_variable *v = g && name ? ir_find_variable(g, name) : NULL;
-    if (!v || !v->initial || kn_weights_find(g->stored, name)) return false;
+    if (!v || !v->initial || weights_entry(g->stored, name)) return false;
 
     trap t = {.error = NULL};
     arena scratch = {.trap = &t};

@@ -87,9 +87,8 @@ static void move_stored(ir_rewriter *r, const ir_graph *callee) {
     }
     EACH (v, callee->variables) {
         const char *name = moved(r, v)->node->name;
-        const kn_tensor *brought = kn_weights_find(callee->stored, v->node->name),
-                        *own = kn_weights_find(g->stored, name);
-        if (brought && own && !same_values(brought, own))
+        const weight *brought = weights_entry(callee->stored, v->node->name), *own = weights_entry(g->stored, name);
+        if (entries_conflict(brought, own))
             ir_fail(g,
                     "the called graph comes with other values for \"%s\" than this graph has; call it within a scope "
                     "of its own (kn_push_scope)",

@@ -1,5 +1,4 @@
 #include "frontend/graph/same_values.h"
-#include "runtime/weights.h"
 #include <string.h>
 
 /* Whether x becomes exactly y when it is converted to y's type. */
@@ -15,13 +14,19 @@ static bool converts_to(const kn_tensor *x, const kn_tensor *y) {
     return true;
 }
 
-bool same_values(const kn_tensor *a, const kn_tensor *b) {
+static bool same_values(const kn_tensor *a, const kn_tensor *b) {
     if (!dims_equal(a->shape.rank, a->shape.dims, b->shape.rank, b->shape.dims)) return false;
     if (a->dtype != b->dtype) return converts_to(a, b) && converts_to(b, a);
     return a->data == b->data || !tensor_bytes(a) || memcmp(a->data, b->data, tensor_bytes(a)) == 0;
 }
 
+bool entries_conflict(const weight *a, const weight *b) {
+    if (!a || !b || a->home == b->home) return false;
+    residence_keep(a->home);
+    residence_keep(b->home);
+    return !same_values(&a->tensor, &b->tensor);
+}
+
 bool values_conflict(const kn_weights *a, const kn_weights *b, const char *name) {
-    const kn_tensor *first = kn_weights_find(a, name), *second = kn_weights_find(b, name);
-    return first && second && !same_values(first, second);
+    return entries_conflict(weights_entry(a, name), weights_entry(b, name));
 }

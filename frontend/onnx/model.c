@@ -85,6 +85,10 @@ void kn_onnx_free(kn_onnx *model) {
     kn_free(model);
 }
 
+const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t) {
+    return t->is_parameter ? kn_weights_find(model->stored, t->tensor.name) : &t->tensor;
+}
+
 int kn_onnx_input_count(const kn_onnx *model) { return model ? model->inputs.count : 0; }
 
 const kn_onnx_input *kn_onnx_input_at(const kn_onnx *model, int index) {

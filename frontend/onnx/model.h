@@ -152,6 +152,9 @@ struct kn_onnx {
 /* Kiln's type for a TensorProto.DataType. If it has none, `unsupported` gets the type's name; otherwise NULL. */
 kn_dtype onnx_dtype(int64_t code, const char **unsupported);
 
+/* The tensor with its data. That of a parameter may have left memory once the model has been opened. */
+const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t);
+
 /* The steps of reading, which leave through the trap of the model's arena. */
 void onnx_read_model(kn_onnx *model);
 const char *onnx_read_string(kn_onnx *model, const wire_field *field);

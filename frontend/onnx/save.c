@@ -321,6 +321,7 @@ static bool save(saver *s, const kn_onnx *model, const kn_weights *weights, cons
 bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error) {
     if (!model) return error_null_handle(error, "model");
     if (!path) return error_set(error, KN_ERROR_INVALID, "the path is NULL");
+    if (!weights_keep_all(model->stored, error)) return false;
     trap t = {.error = error};
     saver s = {.arena.trap = &t, .source = model};
     bool saved = save(&s, model, weights, path, error);

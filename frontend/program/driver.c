@@ -54,7 +54,6 @@ static void plan_entries(driver *d, planner *p) {
     p->eager = d->options.mode == KN_EAGER;
     for (int i = 0; i < s->entries.count; i++)
         s->entries.items[i].plan = plan_graph(d, p, s->entries.items[i].graph, NULL);
-    s->prepared_bytes = p->prepared_bytes;
 }
 
 static void lower_entries(driver *d, lowering *l) {
@@ -71,14 +70,12 @@ static void lower_entries(driver *d, lowering *l) {
 }
 
 static void lower_prepare(driver *d, lowering *l) {
-    LIST(entry_part) parts = {0};
-    EACH (entry, d->signature->entries)
-        LIST_PUSH(&d->arena, parts, ((entry_part){entry.plan, &entry.plan->prepare, NULL}));
+    entry_parts parts = gather_recipes(d);
     d->signature->prepare = lower_named(d, l, "prepare", parts.count, parts.items);
 }
 
 static void compile_initializers(driver *d, planner *p, lowering *l) {
-    LIST(entry_part) parts = {0};
+    entry_parts parts = {0};
     p->eager = false; /* initial values are the same in either mode */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind]) {
@@ -101,11 +98,12 @@ static void run_steps(driver *d, int count, const kn_entry *entries) {
                  .temporary = &d->temporary,
                  .target = &d->target,
                  .matmul = (matmul_choice)d->options.matmul,
-                 .variables = &d->placements};
+                 .variables = &d->placements,
+                 .rearranges = d->in_process};
     lowering l = {.module = &d->module, .passes_contexts = d->in_process};
     plan_entries(d, &p);
-    lower_entries(d, &l);
     lower_prepare(d, &l);
+    lower_entries(d, &l);
     compile_initializers(d, &p, &l);
     keep_failures(d->signature, &l);
 }

@@ -35,6 +35,8 @@ void driver_free(driver *d);
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context);
 /* Checks an entry, and adds it and its variables to the signature, with a private copy of its graph. */
 void add_entry(driver *d, const kn_entry *given);
+/* Lists the planned recipes in the signature, and gives their results places. Returns the parts of `prepare`. */
+entry_parts gather_recipes(driver *d);
 
 /* Compiles for this process, and frees the driver. */
 kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_error *error);

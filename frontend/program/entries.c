@@ -53,7 +53,7 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
             "entry \"%s\" comes with other values for \"%s\" than an earlier one, but entries share variables by "
             "name; compile the graphs apart, or kn_call each within a scope of its own",
             entry->name, n->name);
-    if (!v->stored && kn_weights_find(source->stored, n->name)) v->stored = weights_hold(source->stored);
+    if (!v->stored && weights_entry(source->stored, n->name)) v->stored = weights_hold(source->stored);
     const ir_variable *declared = ir_find_variable(source, n->name);
     if (v->initializer || (declared && !declared->initial)) return;
     v->has_initializer = true;

@@ -102,7 +102,7 @@ bool weights_match(const signature *s, const kn_weights *set, lack which, kn_err
 static bool is_foreign(const weight *w, const program_variable *v) {
     if (!w || !v->stored || (!w->filled_in && !w->came_with)) return false;
     if (w->came_with && !values_conflict(w->came_with, v->stored, v->tensor.name)) return false;
-    return !same_values(&w->tensor, kn_weights_find(v->stored, v->tensor.name));
+    return entries_conflict(w, weights_entry(v->stored, v->tensor.name));
 }
 
 bool stored_values_agree(const signature *s, int kind, const kn_weights *set, kn_error *error) {

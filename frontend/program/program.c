@@ -78,7 +78,6 @@ kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_er
         return NULL;
     }
     atomic_store(&program->holders, 1);
-    pthread_mutex_init(&program->lock, NULL);
     program->flush_denormals = d->options.flush_denormals;
     program->tap = d->options.tap;
     program->tap_context = d->options.tap_context;
@@ -106,7 +105,6 @@ void kn_program_free(kn_program *program) {
     if (!program || atomic_fetch_sub(&program->holders, 1) > 1) return;
     jit_free(program->code);
     signature_free(&program->signature);
-    pthread_mutex_destroy(&program->lock);
     kn_free(program);
 }
 

@@ -4,15 +4,6 @@
 #include "frontend/program/match.h"
 #include "runtime/frame.h"
 
-/* What `prepare` made of one weight set, shared by the runners on it. */
-typedef struct prepared_block {
-    struct prepared_block *next;
-    const kn_weights *weights;
-    void *data;
-    atomic_uint_fast64_t made_from; /* the set's version, plus 1 */
-    int runners;
-} prepared_block;
-
 struct kn_program {
     signature signature;
     atomic_int holders;
@@ -21,20 +12,21 @@ struct kn_program {
     void *tap_context;
     jit *code; /* NULL in the reference mode */
     entry_function init, prepare, *entries;
-    pthread_mutex_t lock; /* for the list, and while preparing */
-    prepared_block *prepared;
 };
+
+enum { TABLE_PREPARED = 2 /* after those of the variables */, TABLE_BEING_PREPARED, TABLE_COUNT };
 
 struct kn_runner {
     kn_program *program;
     kn_weights *sets[2]; /* parameters, then states */
-    void **tables[2];
+    void **tables[TABLE_COUNT];
     uint64_t bound_moves[2];
-    set_history checked; /* of the weights, when their names were last found to match */
+    uint64_t prepared_from; /* the version of the weights, plus 1 */
+    set_history checked;    /* of the weights, when their names were last found to match */
     bool partial_weights;
     kn_parallel parallel;
     void *workspace;
-    prepared_block *prepared;
+    prepared **prepared;        /* for each recipe */
     kn_kernel_profile *profile; /* for each of the signature's timed kernels */
     int64_t kernel_began;       /* in nanoseconds */
 };
@@ -44,6 +36,10 @@ bool program_interpret(const kn_program *program, const ir_graph *g, const void 
                        void *const *outputs, kn_error *error);
 /* Catches up with changes to the sets: follows tensors that have moved, and prepares again. */
 bool runner_refresh(kn_runner *runner, kn_error *error);
-/* Calls generated code, and turns what it returns into an error. `tables` are the weights' and the states'. */
+/* With the weights locked: gets the prepared buffers up to date, and tells beforehand how much memory that will add. */
+bool runner_prepare(const kn_runner *runner, kn_error *error);
+int64_t runner_bytes_to_prepare(const kn_runner *runner);
+/* Calls generated code, and turns what it returns into an error. `tables` are those of the weights, the states and the
+ * prepared buffers. */
 bool runner_call(const kn_runner *runner, entry_function function, const void *const *inputs, void *const *outputs,
                  void **const *tables, kn_error *error);

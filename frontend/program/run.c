@@ -12,7 +12,7 @@ bool runner_call(const kn_runner *runner, entry_function function, const void *c
                outputs,
                tables[0],
                tables[1],
-               runner->prepared ? runner->prepared->data : NULL,
+               tables[TABLE_PREPARED],
                runner->workspace,
                runner->parallel.workers > 1 ? &runner->parallel : NULL};
     float_mode caller = enter_float_mode(false); /* kernels that flush set that themselves */
@@ -32,7 +32,7 @@ bool program_interpret(const kn_program *program, const ir_graph *g, const void 
 /* Another thread may be making a runner, and so adding to the set. */
 static void *data_of(kn_weights *set, const char *name) {
     lock_take(&set->lock);
-    void *data = (void *)kn_weights_find(set, name)->data;
+    void *data = (void *)weights_entry(set, name)->tensor.data;
     lock_release(&set->lock);
     return data;
 }
@@ -47,23 +47,29 @@ static bool interpret(const kn_runner *runner, const ir_graph *g, const void *co
     return ok;
 }
 
-bool runner_refresh(kn_runner *runner, kn_error *error) {
-    kn_program *program = runner->program;
-    for (int kind = 0; kind < 2; kind++) {
-        uint64_t moves = atomic_load(&runner->sets[kind]->moves);
-        if (moves == runner->bound_moves[kind]) continue;
-        EACH (v, program->signature.variables[kind])
-            runner->tables[kind][v_at] = data_of(runner->sets[kind], v->tensor.name);
-        runner->bound_moves[kind] = moves;
-    }
-    uint64_t wanted = atomic_load(&runner->sets[0]->version) + 1;
-    if (!runner->prepared || atomic_load(&runner->prepared->made_from) == wanted) return true;
-    lock_take(&program->lock);
-    bool ok = atomic_load(&runner->prepared->made_from) == wanted ||
-              runner_call(runner, program->prepare, NULL, NULL, runner->tables, error);
-    if (ok) atomic_store(&runner->prepared->made_from, wanted);
-    lock_release(&program->lock);
+/* Holding the lock keeps the table and the prepared buffers to one state of the set. */
+static bool catch_up(kn_runner *runner, int kind, kn_error *error) {
+    kn_weights *set = runner->sets[kind];
+    lock_take(&set->lock);
+    uint64_t moves = atomic_load(&set->moves), version = atomic_load(&set->version);
+    if (moves != runner->bound_moves[kind])
+        EACH (v, runner->program->signature.variables[kind])
+            runner->tables[kind][v_at] = (void *)weights_entry(set, v->tensor.name)->tensor.data;
+    runner->bound_moves[kind] = moves;
+
+    bool ok = kind != 0 || runner_prepare(runner, error);
+    if (kind == 0) runner->prepared_from = ok ? version + 1 : 0;
+    lock_release(&set->lock);
     return ok;
+}
+
+bool runner_refresh(kn_runner *runner, kn_error *error) {
+    bool is_stale = runner->prepared && runner->prepared_from != atomic_load(&runner->sets[0]->version) + 1;
+    for (int kind = 0; kind < 2; kind++) {
+        bool has_moved = atomic_load(&runner->sets[kind]->moves) != runner->bound_moves[kind];
+        if ((has_moved || (kind == 0 && is_stale)) && !catch_up(runner, kind, error)) return false;
+    }
+    return true;
 }
 
 /* Tensors may also be given once the runner exists, in several calls, so their names are judged when it next runs. What
@@ -110,7 +116,7 @@ bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void
     if (has_state && !one_set) atomic_fetch_add(&runner->sets[1]->version, 1);
     if (entry->writes_weights || (has_state && one_set)) {
         uint64_t version = atomic_fetch_add(&runner->sets[0]->version, 1) + 1;
-        if (runner->prepared) atomic_compare_exchange_strong(&runner->prepared->made_from, &version, version + 1);
+        if (runner->prepared_from == version) runner->prepared_from++;
     }
     return ok;
 }

@@ -18,16 +18,17 @@ static bool initialize(const kn_runner *runner, int kind, void **places, kn_erro
     }
     void **none = (void **)memory_zeroed((size_t)s->variables[!kind].count * sizeof(void *));
     if (!none) return error_no_memory(error);
-    bool ok =
-        runner_call(runner, program->init, &seed, NULL, (void **[]){kind ? none : places, kind ? places : none}, error);
+    bool ok = runner_call(runner, program->init, &seed, NULL,
+                          (void **[]){kind ? none : places, kind ? places : none, NULL}, error);
     kn_free((void *)none);
     return ok;
 }
 
 /* Values that came with the graph are shared while nothing writes them, and copied otherwise. */
 static bool take_stored(kn_weights *set, const program_variable *v, kn_error *error) {
-    const kn_tensor *stored = kn_weights_find(v->stored, v->tensor.name);
-    return v->placed.frozen ? weights_borrow(set, v->stored, stored, error) : kn_weights_set(set, stored, error);
+    const char *name = v->tensor.name;
+    return v->placed.frozen ? weights_share(set, name, v->stored, name, error)
+                            : kn_weights_set(set, kn_weights_find(v->stored, name), error);
 }
 
 static void note_filled_in(kn_weights *set, const program_variable *v) {
@@ -40,7 +41,7 @@ static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_erro
     kn_weights *set = runner->sets[kind];
     const signature *s = &runner->program->signature;
     EACH (v, s->variables[kind]) {
-        if (kn_weights_find(set, v->tensor.name)) continue;
+        if (weights_entry(set, v->tensor.name)) continue;
         const kn_tensor *count = v->is_state ? shared_count(set, v->tensor.name) : NULL;
         if (count) {
             if (!kn_weights_set(set, &(kn_tensor){v->tensor.name, count->dtype, count->shape, count->data}, error))
@@ -79,7 +80,7 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
         weight *w = names_get(&set->by_name, v->tensor.name);
         kn_free(table[v_at]);
         ok = ok && weight_bind(set, w, &v->tensor, !v->placed.frozen, error);
-        if (ok) w->trained |= !v->placed.frozen;
+        if (ok && !v->is_only_prepared) residence_keep(w->home);
         table[v_at] = ok ? (void *)w->tensor.data : NULL;
     }
     runner->bound_moves[kind] = atomic_load(&set->moves);
@@ -89,42 +90,28 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
 }
 
 static bool share_prepared(kn_runner *runner, kn_error *error) {
-    kn_program *program = runner->program;
-    if (!program->signature.prepared_bytes) return true;
-    lock_take(&program->lock);
-    prepared_block *block = program->prepared;
-    while (block && block->weights != runner->sets[0]) block = block->next;
-    if (!block && (block = memory_zeroed(BUFFER_ALIGNMENT + (size_t)program->signature.prepared_bytes))) {
-        *block = (prepared_block){
-            .next = program->prepared, .weights = runner->sets[0], .data = (char *)block + BUFFER_ALIGNMENT};
-        program->prepared = block;
-    }
-    if (block) block->runners++;
-    lock_release(&program->lock);
-    runner->prepared = block;
-    return block ? runner_refresh(runner, error) : error_no_memory(error);
-}
+    size_t count = (size_t)runner->program->signature.recipes.count;
+    if (!count) return true;
+    runner->prepared = (prepared **)memory_zeroed(count * sizeof(prepared *));
+    runner->tables[TABLE_PREPARED] = (void **)memory_zeroed(count * sizeof(void *));
+    runner->tables[TABLE_BEING_PREPARED] = (void **)memory_zeroed(count * sizeof(void *));
+    if (!runner->prepared || !runner->tables[TABLE_PREPARED] || !runner->tables[TABLE_BEING_PREPARED])
+        return error_no_memory(error);
 
-static void release_prepared(const kn_runner *runner) {
-    kn_program *program = runner->program;
-    lock_take(&program->lock);
-    if (--runner->prepared->runners == 0) {
-        prepared_block **link = &program->prepared;
-        while (*link != runner->prepared) link = &(*link)->next;
-        *link = runner->prepared->next;
-        kn_free(runner->prepared);
-    }
-    lock_release(&program->lock);
+    lock_take(&runner->sets[0]->lock);
+    int64_t bytes = runner_bytes_to_prepare(runner);
+    lock_release(&runner->sets[0]->lock);
+    return memory_has_room(bytes, "the runner", error) && runner_refresh(runner, error);
 }
 
 /* Asked before anything is allocated, since a graph from a file may have any size. */
 static bool has_room(const kn_runner *runner, kn_error *error) {
     const signature *s = &runner->program->signature;
-    int64_t bytes = (int64_t)signature_workspace_bytes(s, runner->parallel.workers) + s->prepared_bytes;
+    int64_t bytes = (int64_t)signature_workspace_bytes(s, runner->parallel.workers);
     for (int kind = 0; kind < 2; kind++) {
         lock_take(&runner->sets[kind]->lock);
         EACH (v, s->variables[kind])
-            if (v->has_initializer && !v->stored && !kn_weights_find(runner->sets[kind], v->tensor.name))
+            if (v->has_initializer && !v->stored && !weights_entry(runner->sets[kind], v->tensor.name))
                 bytes += (int64_t)tensor_bytes(&v->tensor);
         lock_release(&runner->sets[kind]->lock);
     }
@@ -142,7 +129,7 @@ static bool has_all_weights(const kn_runner *runner, kn_error *error) {
     const kn_tensor *missing = NULL;
     lock_take(&set->lock);
     EACH (v, runner->program->signature.variables[0])
-        if (!missing && !v->stored && !kn_weights_find(set, v->tensor.name)) missing = &v->tensor;
+        if (!missing && !v->stored && !weights_entry(set, v->tensor.name)) missing = &v->tensor;
     lock_release(&set->lock);
     return !missing || error_set(error, KN_ERROR_INVALID, "tensor \"%s\" (%s) is missing from the weights",
                                  missing->name, TENSOR_TYPE(missing));
@@ -200,11 +187,11 @@ kn_runner *kn_runner_new(kn_program *program, kn_weights *weights, kn_error *err
 
 void kn_runner_free(kn_runner *runner) {
     if (!runner) return;
-    if (runner->prepared) release_prepared(runner);
-    for (int kind = 0; kind < 2; kind++) {
-        kn_weights_free(runner->sets[kind]);
-        kn_free((void *)runner->tables[kind]);
-    }
+    for (int i = 0; runner->prepared && i < runner->program->signature.recipes.count; i++)
+        prepared_release(runner->prepared[i]);
+    kn_free((void *)runner->prepared);
+    for (int kind = 0; kind < 2; kind++) kn_weights_free(runner->sets[kind]);
+    for (int i = 0; i < TABLE_COUNT; i++) kn_free((void *)runner->tables[i]);
     kn_free(runner->workspace);
     kn_free(runner->profile);
     kn_program_free(runner->program);

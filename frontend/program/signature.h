@@ -11,10 +11,20 @@ typedef struct program_variable {
     kn_tensor tensor;
     bool is_state;
     placed_variable placed;
+    bool is_only_prepared; /* a run never reads it, but only what recipes make of it */
     bool has_initializer;  /* false if it has to be loaded */
     ir_graph *initializer; /* from the seed to its first value; dropped with the other graphs */
     kn_weights *stored;    /* what came with its graph, or NULL */
 } program_variable;
+
+/* How a prepared buffer is made. */
+typedef struct program_recipe {
+    uint64_t digest;
+    int64_t bytes;
+    LIST(const program_variable *) sources;
+    const rearrangement *order; /* NULL if the function `prepare` does it */
+    bool is_lossless;
+} program_recipe;
 
 typedef struct program_entry {
     const char *name;
@@ -31,9 +41,10 @@ typedef struct signature {
     arena arena;
     LIST(program_entry) entries;
     LIST(program_variable *) variables[2]; /* parameters, then states */
+    LIST(program_recipe) recipes;
     LIST(const char *) failures;
     LIST(kn_kernel_profile) timed; /* every entry's kernels, if they are profiled */
-    lowered_entry init, prepare;   /* init skips variables whose pointer is NULL; its one input is the u64 seed */
+    lowered_entry init, prepare;   /* both skip what has a NULL pointer; the one input of init is the u64 seed */
     int64_t prepared_bytes;
     int64_t block_bytes[2]; /* of the parameters and the states, if they are laid out flat */
 } signature;

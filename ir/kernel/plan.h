@@ -7,6 +7,7 @@
 #pragma once
 #include "ir/graph/graph.h"
 #include "ir/target.h"
+#include "runtime/prepared/rearrange.h"
 #include "runtime/text.h"
 
 enum { MAX_AXES = 20, MOST_TRANSPOSED_LANES = 16, TRANSPOSED_BLOCK_BYTES = MOST_TRANSPOSED_LANES * TRANSPOSED_RUN * 8 };
@@ -17,12 +18,12 @@ typedef LIST(stage *) stage_list;
 typedef LIST(kernel *) kernel_list;
 
 typedef enum storage {
-    STORAGE_INPUT, /* these four are the tables of pointers that an entry is given */
+    STORAGE_INPUT, /* these five are the tables of pointers that an entry is given */
     STORAGE_OUTPUT,
     STORAGE_WEIGHT,
     STORAGE_STATE,
-    STORAGE_CONSTANT,
     STORAGE_PREPARED,
+    STORAGE_CONSTANT,
     STORAGE_WORKSPACE,
     STORAGE_SLICE,  /* the current element of a scanned sequence */
     STORAGE_SCRATCH /* one tile's worth, private to a worker */
@@ -201,9 +202,19 @@ struct kernel {
     int position, changed_at, visited_at;
 };
 
+/* A part of `prepare` that needs no other. Its results lie in one prepared buffer. */
+typedef struct recipe {
+    block block; /* without kernels if the runtime rearranges the source */
+    buffer_list sources /* weights */, results;
+    int64_t bytes;
+    const rearrangement *order; /* if it only moves the elements of one weight */
+} recipe;
+
 typedef struct plan {
-    block main, prepare;
+    block main, prepare; /* the second lists the stages and kernels of all recipes */
+    LIST(recipe *) recipes;
     buffer_list buffers;
+    buffer_list plain_weights; /* those that runs read themselves */
     int slice_count;
     int64_t workspace_bytes; /* without scratch */
 } plan;

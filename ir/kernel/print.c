@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 static void print_buffer(text *out, buffer *b) {
-    static const char *const prefixes[] = {"input",    "output", "weight", "state", "constant",
-                                           "prepared", "t",      "slice",  "local"};
+    static const char *const prefixes[] = {"input",    "output", "weight", "state", "prepared",
+                                           "constant", "t",      "slice",  "local"};
     b = memory_of(b);
     if (b->name)
         text_quoted(out, b->name);

@@ -298,7 +298,9 @@ static void parse_assignment(parser *p, bool initial) {
 static void parse_stored(parser *p) {
     ir_graph *g = p->graph;
     const ir_node *n = parse_variable(p)->node;
-    const kn_tensor *t = find_tensor(p, n->name), wanted = ir_describe(n->name, n);
+    const weight *w = weights_entry(p->tensors, n->name);
+    bool needs_values = !w || w->tensor.dtype != n->dtype;
+    const kn_tensor *t = needs_values ? find_tensor(p, n->name) : &w->tensor, wanted = ir_describe(n->name, n);
     if (!tensor_fits(t, &wanted, NULL))
         scan_fail(&p->s, "tensor \"%s\" is %s in the tensor file, not %s", n->name, TENSOR_TYPE(t), IR_TYPE(n));
     if (!g->stored) g->stored = kn_weights_new(0);

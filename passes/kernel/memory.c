@@ -1,5 +1,5 @@
 /* Gives buffers their offsets: in the workspace by their lifetimes in kernels, in scratch by their lifetimes in
- * stages, and in the prepared block for good. */
+ * stages, and in their recipe's prepared buffer for good. */
 #include "passes/kernel/planner.h"
 #include <stdlib.h>
 
@@ -88,12 +88,6 @@ static void note_lifetimes(planner *p, const block *b, buffer_list *used) {
     }
 }
 
-static bool is_read_at_run_time(const planner *p, const buffer *b) {
-    EACH (s, b->readers)
-        if (s->block != &p->plan->prepare) return true;
-    return false;
-}
-
 static _Noreturn void too_large(const planner *p, const buffer *b) {
     const ir_node *n = b->writers.count ? b->writers.items[0]->node : NULL;
     ir_locate(p->arena->trap->error, KN_ERROR_UNSUPPORTED, n ? n->origin : NULL,
@@ -103,12 +97,14 @@ static _Noreturn void too_large(const planner *p, const buffer *b) {
 
 void plan_memory(planner *p) {
     arena_reset(p->temporary);
-    EACH (b, p->plan->buffers) {
+    EACH (b, p->plan->buffers)
         if (b->size > LARGEST_TENSOR_BYTES / (int64_t)kn_dtype_size(b->dtype)) too_large(p, b);
-        if (!b->frozen || b->at.storage != STORAGE_WORKSPACE || !is_read_at_run_time(p, b)) continue;
-        b->at = (location){STORAGE_PREPARED, 0, p->prepared_bytes};
-        p->prepared_bytes += room_for(b);
-    }
+    EACH (r, p->plan->recipes)
+        EACH (b, r->results) {
+            b->at = (location){STORAGE_PREPARED, 0, r->bytes};
+            r->bytes += room_for(b);
+        }
+
     buffer_list used = {0};
     note_lifetimes(p, &p->plan->prepare, &used);
     note_lifetimes(p, &p->plan->main, &used);

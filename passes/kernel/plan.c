@@ -62,11 +62,19 @@ static void schedule(planner *p, block *b) {
     finish_kernels(p, b);
 }
 
+static void schedule_recipes(planner *p) {
+    EACH (r, p->plan->recipes) {
+        if (!r->order || !p->rearranges) schedule(p, &r->block);
+        EACH (k, r->block.kernels) LIST_PUSH(p->arena, p->plan->prepare.kernels, k);
+    }
+}
+
 plan *make_plan(planner *p, const ir_graph *g) {
     p->plan = ARENA_NEW(p->arena, plan, 1);
     build_stages(p, g);
     schedule(p, &p->plan->main);
-    schedule(p, &p->plan->prepare);
+    find_recipes(p);
+    schedule_recipes(p);
     plan_memory(p);
     return p->plan;
 }

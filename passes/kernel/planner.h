@@ -19,7 +19,7 @@ typedef struct planner {
     matmul_choice matmul;
     const name_table *variables; /* of placed_variable */
     const location *only_output; /* for an initialiser: the variable that its output is */
-    int64_t prepared_bytes;      /* grows with each plan of a program */
+    bool rearranges;             /* the runtime is at hand, so recipes that only move elements need no kernels */
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;
@@ -40,6 +40,7 @@ uint64_t chaos(const target *t, uint64_t salt);
 /* ---- The steps, in order ---- */
 
 void build_stages(planner *p, const ir_graph *g);
+void find_recipes(planner *p);
 /* Gives each stage a kernel of its own, in a valid order, and lets updates write in place where that is safe. */
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);

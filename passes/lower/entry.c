@@ -41,11 +41,10 @@ static lir_value follow(lir_function *f, lir_value context, const lir_value *rou
 }
 
 static route route_to(location at) {
-    if (at.storage <= STORAGE_STATE) return (route){at.storage, at.index, at.offset};
-    int index = at.storage == STORAGE_CONSTANT   ? CONTEXT_DATA
-                : at.storage == STORAGE_PREPARED ? FRAME_PREPARED
-                : at.storage == STORAGE_SLICE    ? CONTEXT_SLICES + at.index
-                                                 : FRAME_WORKSPACE;
+    if (at.storage <= STORAGE_PREPARED) return (route){at.storage, at.index, at.offset};
+    int index = at.storage == STORAGE_CONSTANT ? CONTEXT_DATA
+                : at.storage == STORAGE_SLICE  ? CONTEXT_SLICES + at.index
+                                               : FRAME_WORKSPACE;
     return (route){CONTEXT_SELF, index, at.offset};
 }
 

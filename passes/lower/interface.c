@@ -123,7 +123,7 @@ static void run(const wrapper *w, int function, unsigned used, lir_value inputs,
                                               : field(f, INSTANCE, kind);
         fields[STORAGE_WEIGHT + kind] = table_of(f, 1, &block);
     }
-    fields[FRAME_PREPARED] = field(f, INSTANCE, INSTANCE_PREPARED);
+    fields[FRAME_PREPARED] = table_of(f, 1, (lir_value[]){field(f, INSTANCE, INSTANCE_PREPARED)});
     fields[FRAME_WORKSPACE] = field(f, INSTANCE, INSTANCE_WORKSPACE);
     fields[FRAME_PARALLEL] = field(f, INSTANCE, INSTANCE_PARALLEL);
     call_or_return(f, function, 1, (lir_value[]){table_of(f, FRAME_FIELDS, fields)});

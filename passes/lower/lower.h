@@ -26,6 +26,8 @@ typedef struct entry_part {
     const location *only_if_present;
 } entry_part;
 
+typedef LIST(entry_part) entry_parts;
+
 typedef struct lowered_entry {
     int function, kernels;
     workspace_size workspace;
@@ -36,6 +38,9 @@ lowered_entry lower_entry(lowering *l, const char *name, int part_count, const e
 
 /* Adds a kn_task whose data is an array of pointers: to scratch, then to each of `arguments`. Returns its number. */
 int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments);
+
+/* Equal for recipes that make the same bytes from the same sources. Call it before the recipe is lowered or moved. */
+uint64_t digest_recipe(lir_module *m, const recipe *r);
 
 /* Adds the functions that an exported object shows. */
 void lower_interface(lir_module *m, const interface *e);

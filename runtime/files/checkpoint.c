@@ -107,6 +107,7 @@ static bool put_numbers(kn_weights *view, const uint64_t *counters, double loss,
 }
 
 static bool put_tensors(kn_weights *view, const kn_weights *weights, const kn_weights *state, kn_error *error) {
+    if (!weights_keep_all(weights, error)) return false;
     EACH (w, weights->list) {
         if (after_prefix(w->tensor.name, STATE_PREFIX))
             return error_set(error, KN_ERROR_INVALID, "the weight \"%s\" is named like a checkpoint's state",

@@ -65,7 +65,7 @@ static bool read_map(index_reader *r, json_t *map, kn_error *error) {
         if (!name) return MALFORMED(error, "the shard of tensor \"%s\" is not a string", tensor);
         kn_weights *shard = open_shard(r, name, error);
         if (!shard) return false;
-        if (!kn_weights_find(shard, tensor))
+        if (!weights_entry(shard, tensor))
             return MALFORMED(error, "the shard \"%s\" lacks tensor \"%s\"", name, tensor);
         if (!weights_share(r->file, tensor, shard, tensor, error)) return false;
     }

@@ -49,8 +49,12 @@ static bool read_tensors(kn_weights *file, const char *path, kn_error *error) {
     if (npz_has_magic(contents)) return npz_read(file, error);
 
     const char *other = other_format(contents);
-    return other ? MALFORMED(error, "the file is not safetensors, .npy or .npz: it is %s", other)
-                 : safetensors_read(file, error) && checkpoint_verify(file, error);
+    if (other) return MALFORMED(error, "the file is not safetensors, .npy or .npz: it is %s", other);
+    if (!safetensors_read(file, error) || !checkpoint_verify(file, error)) return false;
+
+    EACH (w, file->list) /* in this format no two tensors overlap */
+        if (!w->owned && !contents->mapped) weight_may_leave(w);
+    return true;
 }
 
 static void release_spent_bytes(kn_weights *file) {
@@ -84,7 +88,7 @@ static const char *name_in_set(const transfer *t, const char *name) {
     else if ((after_prefix(name, STATE_PREFIX) && kn_weights_metadata(t->file, CHECKPOINT_KEY)) ||
              (after_prefix(name, CONSTANT_PREFIX) && kn_weights_metadata(t->file, GRAPH_KEY)))
         return NULL;
-    return name && (!t->only_known || kn_weights_find(t->to, name)) ? name : NULL;
+    return name && (!t->only_known || weights_entry(t->to, name)) ? name : NULL;
 }
 
 static bool check_tensors(const transfer *t, arena *scratch, kn_error *error) {

@@ -19,6 +19,7 @@ typedef bool set_writer(file_writer *w, const kn_weights *set, kn_error *error);
 
 static bool save_with(set_writer *write, const kn_weights *set, const char *path, kn_error *error) {
     file_writer w;
+    if (!weights_keep_all(set, error)) return false;
     bool ok = file_create(&w, path, error) && write(&w, set, error) && file_commit(&w, error);
     file_abandon(&w);
     return ok;

@@ -97,7 +97,11 @@ static void release_guarded(void *context, void *memory) {
     free(block);
 }
 
-void use_guarded_allocator(void) { kn_set_allocator(&(kn_allocator){allocate_guarded, release_guarded, NULL}); }
+void use_guarded_allocator(void) {
+    kn_set_allocator(&(kn_allocator){allocate_guarded, release_guarded, NULL});
+    residences_always_leave = true;
+}
+
 long allocations_so_far(void) { return allocated; }
 long allocations_alive(void) { return allocated - released; }
 

@@ -37,7 +37,8 @@ void set_number(const kn_tensor *t, int64_t index, double value);
 /* For each input of the graph: floats in (-1, 1), bools, and integers 0 to 2. */
 tensors random_inputs(const kn_graph *g, uint64_t seed);
 
-/* From now on Kiln's allocations start as garbage and have canaries, which are checked when they are freed. */
+/* From now on Kiln's allocations start as garbage and have canaries, which are checked when they are freed. A
+ * weight that a packed copy stands in for is overwritten. */
 void use_guarded_allocator(void);
 /* Makes one of those allocations fail, after so many more (never, if negative); and tells whether it has. */
 void fail_allocation_after(long count);

@@ -136,8 +136,9 @@ KN_API bool kn_runner_reset(kn_runner *runner, kn_error *error);
 
 /* Runs the first entry on the caller's row-major buffers, one for each input and output. They need only the alignment
  * of an element, and no output may overlap another buffer. Their types and sizes cannot be checked: an i64 times a
- * float scalar is f64, for one, which kn_program_tensor tells and kn_bind checks. It allocates and copies nothing; with
- * one thread and no OpenBLAS, and unless the weights have changed, it takes no lock and makes no system call. */
+ * float scalar is f64, for one, which kn_program_tensor tells and kn_bind checks. With one thread and no OpenBLAS, and
+ * unless the weights have changed, it takes no lock and makes no system call. It allocates nothing, except once after
+ * the first change of a weight from a file or a graph, if other runners share its packed copy. */
 KN_API bool kn_run(kn_runner *runner, const void *const *inputs, void *const *outputs, kn_error *error);
 KN_API bool kn_run_entry(kn_runner *runner, int entry, const void *const *inputs, void *const *outputs,
                          kn_error *error);

@@ -78,6 +78,12 @@ static void store(kn_onnx *model, onnx_tensor *t) {
         trap_raise(model->arena.trap, KN_ERROR_MEMORY, "out of memory");
 }
 
+/* Several tensors describe the memory of a merged one, so none may give it up. */
+static void keep_merged(const kn_onnx *model, const onnx_tensor *part) {
+    onnx_values_of(model, part);
+    onnx_values_of(model, part->split_from);
+}
+
 static bool matters(const onnx_tensor *t) { return t->used && kn_shape_size(t->tensor.shape) > 0; }
 
 void onnx_choose_parameters(kn_onnx *model) {
@@ -98,6 +104,8 @@ void onnx_choose_parameters(kn_onnx *model) {
 
     EACH (t, model->named)
         if (matters(t) && is_parameter(t)) store(model, t);
+    EACH (t, model->named)
+        if (t->split_from) keep_merged(model, t);
 }
 
 const kn_onnx_tensor *kn_onnx_tensor_at(const kn_onnx *model, int index) {

@@ -20,19 +20,20 @@ static const onnx_tensor *bearer_of(const onnx_importer *im, const onnx_tensor *
 
 /* ---- Values that the caller is going to give ---- */
 
-static bool gives_another_value(const kn_weights *weights, const onnx_tensor *t, bool is_tied) {
+static bool gives_another_value(const onnx_importer *im, const onnx_tensor *t, bool is_tied) {
+    const kn_weights *weights = im->options.weights;
     const kn_tensor *given = kn_weights_find(weights, t->tensor.name);
-    if (!given || !is_tied) return given && !onnx_holds_copy(&t->tensor, given, false);
+    if (!given || !is_tied) return given && !onnx_holds_copy(onnx_values_of(im->model, t), given, false);
 
     const kn_tensor *original = kn_weights_find(weights, t->copy_of->tensor.name);
-    return !onnx_holds_copy(given, original ? original : &t->copy_of->tensor, t->transposed);
+    return !onnx_holds_copy(given, original ? original : onnx_values_of(im->model, t->copy_of), t->transposed);
 }
 
 static void start_treatment(onnx_importer *im, const onnx_tensor *t) {
     kn_onnx_copies copies = im->options.copies;
     bool is_tied = t->copy_of && (t->listed.in_doubt ? copies == KN_COPIES_TIED : copies != KN_COPIES_APART);
     bool is_shared = kn_graph_find(im->options.beside, KN_PARAMETERS, t->tensor.name) != NULL;
-    bool is_given = t->used && (is_shared || gives_another_value(im->options.weights, t, is_tied));
+    bool is_given = t->used && (is_shared || gives_another_value(im, t, is_tied));
     is_tied &= !is_given;
     bool is_parameter = !is_tied && (t->is_parameter || t->is_weight || is_given);
     *treatment_of(im, t) = (onnx_treatment){is_parameter, t->is_weight, is_tied, false};
@@ -136,9 +137,12 @@ ir_node *onnx_add_tensor(onnx_importer *im, const onnx_tensor *t) {
     }
 
     const onnx_tensor *bearer = bearer_of(im, t);
-    const kn_tensor *own = &t->tensor, *held = &bearer->tensor;
-    if (!treatment_of(im, bearer)->is_parameter) return ir_constant(g, own->dtype, ir_dims_from(own->shape), own->data);
+    if (!treatment_of(im, bearer)->is_parameter) {
+        const kn_tensor *own = onnx_values_of(im->model, t);
+        return ir_constant(g, own->dtype, ir_dims_from(own->shape), own->data);
+    }
 
+    const kn_tensor *held = &bearer->tensor;
     ir_node *x = ir_declare(g, IR_PARAMETER, held->name, held->dtype, held->shape.rank, held->shape.dims);
     ir_variable *variable = ir_find_variable(g, held->name);
     variable->untrained = dtype_is_float(held->dtype) && !treatment_of(im, bearer)->is_trained;

@@ -1,0 +1,32 @@
+/* Where a weight's values are. While programs only read a packed copy that has all of them, the pages of the row-major
+ * form go back to the system. Its addresses stay, so it can be written again from the copy at any time. */
+#pragma once
+#include "runtime/prepared/prepared.h"
+#include <stdatomic.h>
+
+typedef struct residence {
+    uint64_t identity; /* no other values in the process have had it */
+    void *data;
+    size_t bytes;
+    atomic_bool stays; /* the row-major form is there for good */
+    pthread_mutex_t lock;
+    int readers;
+    prepared *stand_in; /* held: has the values whenever the row-major form has no readers */
+} residence;
+
+/* For tests: values of any size leave, and all their bytes are overwritten. */
+extern bool residences_always_leave;
+
+uint64_t new_identity(void);
+
+/* Unless it `stays`, the memory is from memory_alloc, and nothing else describes any of it. */
+void residence_start(residence *r, const void *data, size_t bytes, bool stays);
+void residence_end(residence *r);
+
+/* Brings the row-major form back for good: someone has its address. */
+void residence_keep(residence *r);
+/* How much memory that would take. */
+int64_t residence_absent_bytes(residence *r);
+/* Brings it back for a while. `lossless` is NULL, or a filled buffer that may now stand in for it. */
+void residence_enter(residence *r);
+void residence_leave(residence *r, prepared *lossless);
