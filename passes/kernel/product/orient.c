@@ -37,9 +37,11 @@ static double cycles_along(const trial *t, int column, double *rows) {
 
     double factor_size = points_in(s, t->extents, axes.of_vectors);
     *rows = points_in(s, t->extents, axes.rows);
+    const stage_access *x = stored_factor(s);
+    bool lies_along_depth = !x || x->index.stride[column] != 1; /* so a reduction can stream it as it is */
     if (s->panel_width && !expr_is_frozen(t->planner, s, stage_factor(s, 1)))
         cycles += factor_size * GATHER_CYCLES;
-    else if (s->panel_width && *rows <= 2 && factor_size > LARGEST_SECOND_COPY)
+    else if (s->panel_width && lies_along_depth && *rows <= 2 && factor_size > LARGEST_SECOND_COPY)
         cycles += factor_size * SECOND_COPY_CYCLES;
     if (t->windowed >> column & 1) cycles *= 2;
     if (column != last_output_axis(s))

@@ -31,7 +31,7 @@ bool wants_panels(const planner *p, const stage *s, product_axes axes) {
 
     if (!x || x->index.stride[axes.column] != 1) return true;
     int64_t widest = 4 * (int64_t)product_lanes(p->target, s, axes.column);
-    return rows > 2 && is_spread_thinly(p->target, s, extents, depth[depth_count - 1], widest);
+    return is_spread_thinly(p->target, s, extents, depth[depth_count - 1], widest);
 }
 
 /* Adds the stage that writes `panels` panels of `width` columns, from column `first` on. */
