@@ -1,4 +1,4 @@
-/* Convolution on [batch, channels, spatial...], for the public ops and for importers. */
+/* Convolution and pooling on [batch, channels, spatial...], for the public ops and for importers. */
 #pragma once
 #include "frontend/nn/layer.h"
 
@@ -19,3 +19,7 @@ ir_node *windows_of(ir_node *x, const geometry *g, double padding);
 ir_node *convolve(ir_node *x, ir_node *weight, const geometry *g);
 /* The transpose of that in x, which had the spatial sizes `sizes`; they decide the padding after. */
 ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes);
+/* Reduces the offsets that windows_of added. */
+ir_node *reduce_windows(ir_op op, ir_node *windows, const geometry *g);
+/* The sum (IR_ADD) or the maximum (IR_MAX) of each window, without its padding. */
+ir_node *pool(ir_op op, ir_node *x, const geometry *g);

@@ -125,11 +125,6 @@ static geometry rounded_up(onnx_op *o, const ir_node *x, geometry g) {
     return g;
 }
 
-static ir_node *pooled(ir_op op, ir_node *windows, const geometry *g) {
-    unsigned axes = axes_from(windows, windows->rank - g->axes);
-    return reduced_shape(ir_reduce(op, windows, axes), axes, false);
-}
-
 static ir_node *column_major(ir_node *at, const ir_node *x) {
     ir_node *turned = ir_like(at, 0);
     for (int d = x->rank - 1; d >= 2; d--) {
@@ -143,15 +138,15 @@ static ir_node *column_major(ir_node *at, const ir_node *x) {
 static ir_node *max_pool(onnx_op *o) {
     ir_node *x = o->in[0];
     geometry g = rounded_up(o, x, sliding_geometry(o, x, NULL));
-    ir_node *windows = windows_of(x, &g, -INFINITY);
     if (wants_output(o, 1)) {
+        ir_node *windows = windows_of(x, &g, -INFINITY);
         ir_node *at = windows_of(ir_reshape(ir_iota(o->g, KN_I64, IR_DIMS(x->size), 0), ir_dims_of(x)), &g, INFINITY);
         ir_node *found = apply(IR_EQ, windows, ir_reduce(IR_MAX, windows, axes_from(windows, x->rank)));
         found = ir_binary(IR_OR, found, ir_binary(IR_NE, windows, windows));
-        at = pooled(IR_MIN, ir_select(found, at, ir_like(at, INFINITY)), &g);
+        at = reduce_windows(IR_MIN, ir_select(found, at, ir_like(at, INFINITY)), &g);
         o->out[1] = flag_attribute(o, "storage_order", false) ? column_major(at, x) : at;
     }
-    return pooled(IR_MAX, windows, &g);
+    return pool(IR_MAX, x, &g);
 }
 
 /* The divisor is the same pooling of ones. It never counts what ceil_mode adds. */
@@ -168,9 +163,9 @@ static ir_node *average_pool(onnx_op *o) {
         }
         uniform &= counting.before[d] == 0 && counting.after[d] == 0;
     }
-    ir_node *sums = pooled(IR_ADD, windows_of(x, &g, 0), &g);
+    ir_node *sums = pool(IR_ADD, x, &g);
     if (uniform) return ir_with(IR_DIV, sums, (double)dims_size(g.axes, g.kernel));
-    return apply(IR_DIV, sums, pooled(IR_ADD, windows_of(ir_full(o->g, x->dtype, counted, 1), &counting, 0), &g));
+    return apply(IR_DIV, sums, pool(IR_ADD, ir_full(o->g, x->dtype, counted, 1), &counting));
 }
 
 static ir_node *to_the(ir_node *x, double p) {
@@ -185,7 +180,7 @@ static double order_of(onnx_op *o) {
 
 static ir_node *lp_pool(onnx_op *o) {
     geometry g = rounded_up(o, o->in[0], sliding_geometry(o, o->in[0], NULL));
-    return to_the(pooled(IR_ADD, windows_of(to_the(kn_abs(o->in[0]), order_of(o)), &g, 0), &g), 1 / order_of(o));
+    return to_the(pool(IR_ADD, to_the(kn_abs(o->in[0]), order_of(o)), &g), 1 / order_of(o));
 }
 
 static ir_node *global_pool(onnx_op *o) {
