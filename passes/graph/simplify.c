@@ -82,13 +82,14 @@ static bool has_test(const ir_node *condition, const ir_node *low, const ir_node
     return false;
 }
 
-/* A clamp selects x itself inside its bounds, which gives its gradient. As a value, `held` is x there anyway. */
-static bool is_clamp_of(const ir_node *held, const ir_node *x, const ir_node *condition) {
+/* A clamp selects x itself inside its bounds, which gives its gradient. As a value, `held` is x there anyway. `tested`
+ * is either of the two. */
+static bool is_clamp_of(const ir_node *held, const ir_node *x, const ir_node *tested, const ir_node *condition) {
     scalar bound;
     for (int bounds = 0; bounds < 2 && (held->op == IR_MAX || held->op == IR_MIN); bounds++) {
         const ir_node *limit = held->operands[1];
         if (!ir_is_splat(limit, &bound) || (dtype_is_float(x->dtype) && isnan(bound.f)) ||
-            !(held->op == IR_MAX ? has_test(condition, x, limit) : has_test(condition, limit, x)))
+            !(held->op == IR_MAX ? has_test(condition, tested, limit) : has_test(condition, limit, tested)))
             return false;
         if ((held = held->operands[0]) == x) return true;
     }
@@ -96,7 +97,7 @@ static bool is_clamp_of(const ir_node *held, const ir_node *x, const ir_node *co
 }
 
 static ir_node *algebra(ir_node *n) {
-    ir_node *a = n->operands[0], *b = n->operands[n->operand_count > 1];
+    ir_node *a = n->operands[0], *b = n->operands[n->operand_count > 1], *c = n->operands[n->operand_count - 1];
     bool is_float = dtype_is_float(a->dtype);
     scalar value;
     switch (n->op) {
@@ -117,7 +118,7 @@ static ir_node *algebra(ir_node *n) {
         return ir_is_value(b, 1) ? a : ir_is_value(b, 2) ? binary(IR_MUL, a, a) : NULL;
     case IR_SELECT:
         if (ir_is_splat(a, &value)) return n->operands[value.u ? 1 : 2];
-        return b == n->operands[2] || is_clamp_of(b, n->operands[2], a) ? b : NULL;
+        return b == c || is_clamp_of(b, c, c, a) || is_clamp_of(b, c, b, a) ? b : NULL;
     case IR_CAST:
         if (a->op != IR_CAST || !widens_exactly(a->operands[0]->dtype, a->dtype)) return NULL;
         return simplify(ir_cast(a->operands[0], n->dtype));

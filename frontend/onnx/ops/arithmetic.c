@@ -57,15 +57,21 @@ static ir_node *held_by(ir_op op, ir_node *x, ir_node *bound) {
 }
 
 static ir_node *clip(onnx_op *o) {
-    ir_node *x = o->in[0];
+    ir_node *x = o->in[0], *bounds[2];
     if (o->opset < 11 && (o->in[1] || o->in[2])) invalid(o, "the bounds are attributes before opset 11");
-    if (o->opset < 11) {
-        x = held_by(IR_MAX, x, ir_like(x, float_attribute(o, "min", -FLT_MAX)));
-        return held_by(IR_MIN, x, ir_like(x, float_attribute(o, "max", FLT_MAX)));
+    for (int i = 0; i < 2; i++) {
+        if (o->opset < 11)
+            bounds[i] = ir_like(x, i ? float_attribute(o, "max", FLT_MAX) : float_attribute(o, "min", -FLT_MAX));
+        else
+            bounds[i] = o->in[1 + i] ? ir_cast(lone(o, o->in[1 + i]), x->dtype) : NULL;
     }
 
-    for (int i = 1; i <= 2; i++)
-        if (o->in[i]) x = held_by(i == 1 ? IR_MAX : IR_MIN, x, ir_cast(lone(o, o->in[i]), x->dtype));
+    scalar low, high;
+    if (dtype_is_float(x->dtype) && bounds[0] && bounds[1] && ir_is_splat(bounds[0], &low) &&
+        ir_is_splat(bounds[1], &high) && low.f <= high.f)
+        return kn_clamp(x, low.f, high.f);
+    for (int i = 0; i < 2; i++)
+        if (bounds[i]) x = held_by(i ? IR_MIN : IR_MAX, x, bounds[i]);
     return x;
 }
 

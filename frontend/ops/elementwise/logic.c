@@ -69,7 +69,8 @@ kn_value kn_clamp(kn_value x, double lo, double hi) {
     require_order(x);
     kn_dtype type = unify(1, &x, lo == floor(lo) && hi == floor(hi) ? AS_NUMBER : AS_FLOAT);
     ir_node *held = kn_clamp_between(ir_unary(IR_DETACH, x), ir_like(x, lo), ir_like(x, hi));
-    return end_as(ir_select(kn_or(kn_le(x, ir_like(x, lo)), kn_ge(x, ir_like(x, hi))), held, x), type);
+    /* Testing the result spares the gradient a copy of x. */
+    return end_as(ir_select(kn_or(kn_le(held, ir_like(x, lo)), kn_ge(held, ir_like(x, hi))), held, x), type);
 }
 
 kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute) {
