@@ -110,6 +110,28 @@ static const border *border_around(arena *a, const ir_node *n, const box *inside
     return frame;
 }
 
+const ir_node *lodger_under(const ir_node *piece) {
+    while (piece->op == IR_PERMUTE) piece = piece->operands[0];
+    while (piece->op == IR_RESHAPE) piece = piece->operands[0];
+    return piece;
+}
+
+static void move_in(region *r, const ir_node *x, const stage_access *store, const int64_t *strides) {
+    node_info *info = info_of(r, lodger_under(x));
+    if (!info->lodges || info->frozen != store->buffer->frozen) return;
+    ir_dims own = {.rank = x->rank};
+    for (int d = 0; d < x->rank; d++) own.at[d] = strides[d];
+    for (; x->op == IR_PERMUTE; x = x->operands[0]) {
+        ir_dims outer = own;
+        for (int d = 0; d < x->rank; d++) own.at[x->attrs[d]] = outer.at[d];
+    }
+
+    info->lodges = false;
+    info->value = ARENA_NEW(r->planner->arena, stored_value, 1);
+    *info->value = (stored_value){store->buffer, .is_part = true, .offset = store->index.offset};
+    for (int d = 0; d < x->rank; d++) add_run(info->value, x->shape[d], own.at[d]);
+}
+
 stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
     planner *p = r->planner;
     piece_list pieces = find_pieces(r, n);
@@ -137,6 +159,7 @@ stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
         s->block = block_for(r, n);
         lay_out_operands(p, s);
         add_stage(p, s->block, s);
+        if (value->buffer->border) move_in(r, part.node, &s->accesses.items[0], strides);
     }
     return value;
 }

@@ -151,12 +151,40 @@ static int load(draft *d, const ir_node *n, const stored_value *value, affine fl
         flat = weighted_sum(value->run_count, digits, strides);
     else if (!d->again)
         value = store_row_major(d->region, n);
+    flat.offset += value->offset;
     return d->again ? 0 : add_read(d, value->buffer, n->dtype, &flat);
+}
+
+/* Where a permutation of a stored value lies, if no run of that value straddles its axes unevenly. */
+static const stored_value *permuted_value(draft *d, const ir_node *n) {
+    const ir_node *x = n->operands[0];
+    const stored_value *whole = info_of(d->region, x)->value;
+    if (!whole || whole->run_count + x->rank > MAX_AXES) return NULL;
+
+    stored_value *of_axis = ARENA_NEW(scratch(d), stored_value, x->rank);
+    struct run rest = {1, 0};
+    for (int i = 0, next = 0; i < x->rank; i++)
+        for (int64_t left = x->shape[i], taken; left > 1; left /= taken) {
+            if (rest.extent == 1) rest = whole->runs[next++];
+            taken = min64(left, rest.extent);
+            if (left % taken || rest.extent % taken) return NULL;
+            rest.extent /= taken;
+            add_run(&of_axis[i], taken, rest.extent * rest.stride);
+        }
+
+    stored_value *value = arena_copy(scratch(d), whole, sizeof *whole);
+    value->run_count = 0;
+    for (int i = 0; i < n->rank; i++) {
+        const stored_value *own = &of_axis[n->attrs[i]];
+        for (int k = 0; k < own->run_count; k++) add_run(value, own->runs[k].extent, own->runs[k].stride);
+    }
+    return value;
 }
 
 static int express_reshape(draft *d, const ir_node *n, const affine *index) {
     const ir_node *x = n->operands[0];
     const stored_value *value = info_of(d->region, x)->value;
+    if (!value && x->op == IR_PERMUTE) value = permuted_value(d, x);
     if (value) return load(d, x, value, flat_index(n, index));
     affine *digits = ARENA_NEW(scratch(d), affine, x->rank);
     if (take_digits(d, flat_index(n, index), x->rank, x->shape, digits)) return express(d, x, digits);
@@ -237,8 +265,11 @@ int express(draft *d, const ir_node *n, const affine *index) {
     if (d->again) return 0;
     EACH (known, d->memo)
         if (known.node == n && known.index == index) return known.expr;
-    const stored_value *value = info_of(d->region, n)->value;
-    if (!value && n->op == IR_CONCAT) value = store_node(d->region, n); /* it was only expected inside another */
+    const node_info *info = info_of(d->region, n);
+    const stored_value *value = info->value;
+    bool was_expected_elsewhere = /* inside a concatenation */
+        n->op == IR_CONCAT || (info->is_put_off && d->stage.node != n && d->stage.node->op != IR_CONCAT);
+    if (!value && was_expected_elsewhere) value = store_node(d->region, n);
     int e = value ? load(d, n, value, flat_index(n, index)) : express_computed(d, n, index);
     LIST_PUSH(scratch(d), d->memo, ((struct remembered){n, index, e}));
     return e;

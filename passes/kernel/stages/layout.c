@@ -10,19 +10,35 @@ int logical_order(const draft *d, int *order) {
     return count;
 }
 
-int follow_operands(const draft *d, int *order) {
-    const stage *s = &d->stage;
-    int count = logical_order(d, order);
+/* The largest read that varies along all the axes; or else the largest, if it is not much smaller than the result. */
+static const stage_access *leading_read(const stage *s, int count, const int *order) {
+    enum { MOST_REPEATS = 16 };
     const stage_access *leader = NULL;
-    for (int i = 1; i < s->accesses.count; i++) {
-        const stage_access *x = &s->accesses.items[i];
-        bool covers = x->buffer && !x->rare;
-        for (int k = 0; k < count; k++) covers &= x->index.stride[order[k]] != 0;
-        if (covers && (!leader || x->buffer->size > leader->buffer->size)) leader = x;
+    double best = 0;
+    for (const stage_access *x = s->accesses.items + 1; x < s->accesses.items + s->accesses.count; x++) {
+        double repeats = 1;
+        for (int k = 0; k < count; k++) repeats *= x->index.stride[order[k]] ? 1 : (double)s->axes[order[k]].extent;
+        if (!x->buffer || x->rare || repeats > MOST_REPEATS) continue;
+        double rank = repeats == 1 ? (double)x->buffer->size : 1 / repeats;
+        if (rank <= best) continue;
+        best = rank;
+        leader = x;
     }
-    for (int k = 1; leader && k < count; k++)
-        for (int at = k; at > 0 && llabs(leader->index.stride[order[at - 1]]) < llabs(leader->index.stride[order[at]]);
-             at--) {
+    return leader;
+}
+
+int follow_operands(const draft *d, int *order) {
+    int count = logical_order(d, order);
+    const stage_access *leader = leading_read(&d->stage, count, order);
+    if (!leader) return count;
+
+    int64_t place[MAX_AXES]; /* an axis that the leader lacks stays just inside the one before it */
+    for (int k = 0; k < count; k++) {
+        int64_t stride = llabs(leader->index.stride[order[k]]);
+        place[order[k]] = stride ? stride : k ? place[order[k - 1]] : INT64_MAX;
+    }
+    for (int k = 1; k < count; k++)
+        for (int at = k; at > 0 && place[order[at - 1]] < place[order[at]]; at--) {
             int swapped = order[at];
             order[at] = order[at - 1];
             order[at - 1] = swapped;

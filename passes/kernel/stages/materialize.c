@@ -21,6 +21,8 @@ typedef struct demand {
 
 typedef struct analysis {
     demand demand;
+    struct analysis *source; /* of the node under its views */
+    bool is_used;            /* by anything but a view, among the nodes so far */
     int readers;
     int cycles, large_loads; /* of computing it from what is stored */
 } analysis;
@@ -104,7 +106,8 @@ static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
     if (info->stored && !a->demand.forced && a->cycles <= CYCLES_WORTH_REPEATING && a->large_loads <= 1 &&
         n->op != IR_BITCAST && !is_part_of_a_carry(n))
         info->stored = false;
-    if (!info->stored && (ir_kind(n) != IR_SOURCE || n->op == IR_IOTA)) return;
+    info->is_put_off = info->stored && info->lodges && is_inlinable(n);
+    if (!info->stored && !info->lodges && (ir_kind(n) != IR_SOURCE || n->op == IR_IOTA)) return;
     a->cycles = 0;
     a->large_loads = n->size > 1;
 }
@@ -119,11 +122,36 @@ static bool is_frozen(const region *r, const ir_node *n, const node_info *info) 
     return true;
 }
 
+static bool is_padding_of(const ir_node *n, int piece) {
+    for (int i = 0; i < n->operand_count && n->op == IR_CONCAT; i++)
+        if (i != piece && !ir_is_splat(n->operands[i], &(scalar){0})) return false;
+    return n->op == IR_CONCAT;
+}
+
+/* For each operand that `n` is the first to use, other than through views. */
+static void find_lodgers(chooser *c, const ir_node *n) {
+    for (int i = 0; i < n->operand_count; i++) {
+        const ir_node *x = n->operands[i];
+        analysis *source = ((analysis *)ir_map_get(&c->analyses, x))->source;
+        if (source->is_used) continue;
+        source->is_used = true;
+        if (!is_padding_of(n, i)) continue;
+
+        x = lodger_under(x);
+        node_info *info = info_of(c->region, x);
+        info->lodges = x->size > 1 && !info->destination && !c->region->planner->eager &&
+                       (is_inlinable(x) || x->op == IR_REDUCE || x->op == IR_CONTRACT);
+    }
+}
+
 void choose_stored_nodes(region *r) {
     arena *scratch = r->planner->temporary;
     chooser c = {.region = r, .analyses.arena = scratch};
     EACH (n, r->nodes) {
-        ir_map_put(&c.analyses, n, ARENA_NEW(scratch, analysis, 1));
+        analysis *a = ARENA_NEW(scratch, analysis, 1);
+        ir_map_put(&c.analyses, n, a);
+        a->source = ir_kind(n) == IR_VIEW ? ((analysis *)ir_map_get(&c.analyses, n->operands[0]))->source : a;
+        if (ir_kind(n) != IR_VIEW) find_lodgers(&c, n);
         info_of(r, n)->frozen = is_frozen(r, n, info_of(r, n));
     }
     for (int at = r->nodes.count - 1; at >= 0; at--) {

@@ -138,7 +138,7 @@ static void build_region(region *r, delivery_list deliveries) {
         const node_info *info = info_of(r, n);
         if (ir_kind(n) == IR_CONTROL) build_control(r, n);
         if (n->op == IR_CHECK) build_guard(r, n);
-        if (ir_kind(n) != IR_CONTROL && info->stored && !info->enclosing) store_node(r, n);
+        if (ir_kind(n) != IR_CONTROL && info->stored && !info->enclosing && !info->is_put_off) store_node(r, n);
     }
     EACH (d, deliveries)
         if (d.to) copy_node(r, d.node, d.to);

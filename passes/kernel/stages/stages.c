@@ -34,7 +34,7 @@ stored_value *constant_value(region *r, const ir_node *n) {
     return whole_buffer(r, b);
 }
 
-static bool is_row_major(const stored_value *value) { return value->run_count <= 1; }
+static bool is_row_major(const stored_value *value) { return value->run_count <= 1 && !value->is_part; }
 
 /* Ends a draft whose result fills `b`, with the stored axes in the given order. */
 static stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, const int *order) {

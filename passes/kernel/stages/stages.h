@@ -6,6 +6,8 @@
 /* Where a node's value lies. Its elements, in logical order, are the runs' digits from first to last. */
 typedef struct stored_value {
     buffer *buffer;
+    bool is_part;   /* of a concatenation's buffer ... */
+    int64_t offset; /* ... where it starts here */
     int run_count;
     struct run {
         int64_t extent, stride;
@@ -16,6 +18,8 @@ typedef struct node_info {
     bool stored; /* it gets a stage and a buffer; otherwise it is computed wherever it is read */
     bool frozen;
     bool keeps_order; /* a mix reads it, and needs it row-major */
+    bool lodges;      /* padding is its first use, and later readers find it inside the padded buffer */
+    bool is_put_off;  /* it is stored by that padding, or else when something wants it */
     buffer *destination;
     stored_value *value, *row_major; /* the second is a copy, made if some reader needs one */
     struct node_info *enclosing;     /* the concatenation that this one is written straight into */
@@ -40,6 +44,8 @@ stored_value *store_row_major(region *r, const ir_node *n);
 /* Fills a buffer, row-major, with a node that is stored already or can be computed where it is read. */
 stored_value *copy_node(region *r, const ir_node *n, buffer *destination);
 stored_value *store_concat(region *r, const ir_node *n, buffer *destination);
+/* The node that can lodge where this piece of a concatenation lies. */
+const ir_node *lodger_under(const ir_node *piece);
 stored_value *whole_buffer(region *r, buffer *b);
 stored_value *constant_value(region *r, const ir_node *n);
 
