@@ -52,6 +52,7 @@ def write(steps: int, path: Path) -> Tensors:
 
     class Motion(torch.nn.Module):
         def forward(self, z: Any) -> Any:
-            return torch.stack(advance([z[i] for i in range(len(POINT))], steps, torch))
+            # With no axis at all, the exporter would cast the scalars to f32.
+            return torch.cat(advance([z[i : i + 1] for i in range(len(POINT))], steps, torch))
 
     return models.export(Motion(), {"z": POINT}, path, dynamo=False)
