@@ -60,7 +60,16 @@ static lir_value round_to_odd(lir_function *f, lir_value x, kn_dtype from) {
     return lir_bitcast(f, lir_binary(f, LIR_OR, bits, lir_convert(f, lir_binary(f, LIR_OR, up, down), KN_I32)), KN_F32);
 }
 
+/* The limits of a narrow type are floats exactly. */
+static lir_value saturate_narrow(lir_function *f, lir_value x, kn_dtype to) {
+    double highest = (double)scalar_highest(to).i, lowest = dtype_is_signed(to) ? -highest - 1 : 0;
+    lir_value held = lir_min(f, lir_max(f, x, number_like(f, x, lowest)), number_like(f, x, highest)); /* NaN: lowest */
+    if (dtype_is_signed(to)) held = lir_select(f, lir_binary(f, LIR_EQ, x, x), held, number_like(f, x, 0));
+    return lir_convert(f, lir_convert(f, held, KN_I32), to);
+}
+
 static lir_value saturate(lir_function *f, lir_value x, kn_dtype to) {
+    if (dtype_bits(to) <= 16) return saturate_narrow(f, x, to);
     double limit = ldexp(1, dtype_bits(to) - dtype_is_signed(to));
     lir_value lowest = number_like(f, x, dtype_is_signed(to) ? -limit : 0);
     lir_value too_high = lir_binary(f, LIR_LE, number_like(f, x, limit), x), raised = lir_max(f, x, lowest);
