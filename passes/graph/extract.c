@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_SCATTERED_TERMS = 1024 }; /* in f32, whose error then stays near that of a blocked sum */
-
 typedef struct extractor {
     ir_node *key; /* of the run, or of the initialiser */
     int64_t stream_count;
@@ -70,14 +68,6 @@ static ir_node *call_tap(ir_graph *g, const ir_node *tap) {
     return ir_add(
         g,
         &(ir_node){.op = IR_EXTERN, .operand_count = 2, .operands = operands, .name = TAP_SYMBOL, .bodies = {types}});
-}
-
-/* A scatter adds its terms one after another. Where an element may get many, it adds them in f64. */
-static ir_node *with_bounded_error(const ir_node *scatter) {
-    ir_node *const *in = scatter->operands;
-    int axis = (int)scatter->attrs[0];
-    if (!scatter->attrs[1] || scatter->dtype != KN_F32 || in[1]->shape[axis] <= MOST_SCATTERED_TERMS) return NULL;
-    return ir_cast(ir_scatter(ir_cast(in[0], KN_F64), in[1], ir_cast(in[2], KN_F64), axis, true), KN_F32);
 }
 
 static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *described) {

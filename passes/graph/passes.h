@@ -32,6 +32,8 @@ typedef struct extraction {
 
 /* Copies what is live, and gives random streams their keys. */
 void extract_graph(ir_graph *into, void *extraction);
+/* A part of that: what replaces a scatter of many terms, or NULL for any other. */
+ir_node *with_bounded_error(const ir_node *scatter);
 /* For debugging: makes the run fail at the first op to produce NaN or an infinity. */
 void check_finite(ir_graph *g, void *unused);
 /* Inlines calls, and turns complex values into reals with a last axis of 2. */

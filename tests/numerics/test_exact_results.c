@@ -41,6 +41,20 @@ static void a_scatter_of_many_terms_keeps_its_digits(void **state) {
     expect_values(kn_grad(kn_sum(kn_mul(picked, weight)), table), 1e-7, NUMBERS(0, TERMS * (double)0.1F));
 }
 
+/* The rows go to one place or each to its own, and only the run can tell. */
+static void rows_that_meet_in_a_large_table_keep_their_digits(void **state) {
+    (void)state;
+    enum { ROWS = 20000, WIDTH = 16 };
+    for (int step = 0; step < 2; step++) {
+        kn_graph *g = kn_graph_new();
+        kn_value places = kn_mul(kn_arange(g, KN_I32, 0, ROWS, 1), given(g, KN_I32, KN_SCALAR, NUMBERS(step)));
+        kn_value rows = given(g, KN_F32, KN_SHAPE(ROWS, WIDTH), NUMBERS(0.1));
+        kn_value table = kn_scatter_add(kn_zeros_like(rows), kn_unsqueeze(places, 1), rows, 0);
+        kn_value corner = kn_narrow(kn_narrow(table, 0, 0, 2), 1, WIDTH - 1, 1);
+        expect_values(corner, 1e-7, NUMBERS((step ? 1 : ROWS) * (double)0.1F, step * (double)0.1F));
+    }
+}
+
 /* Otherwise gelu would give a multiple of a large negative argument. */
 static void erf_reaches_its_limits(void **state) {
     (void)state;
@@ -53,6 +67,7 @@ static void erf_reaches_its_limits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_number_over_itself_is_one), cmocka_unit_test(equal_products_cancel),
-        cmocka_unit_test(erf_reaches_its_limits), cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits)};
+        cmocka_unit_test(erf_reaches_its_limits), cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits),
+        cmocka_unit_test(rows_that_meet_in_a_large_table_keep_their_digits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
