@@ -183,7 +183,10 @@ static void merge_around(planner *p, block *b, stage *s, int since, bool only_ur
         for (int i = 0, count = find_candidates(p, s, only_urgent, list); i < count && !merged; i++) {
             kernel *other = list[i].stage->kernel;
             if (other->changed_at < since && s->kernel->changed_at < since) continue;
-            const char *refusal = try_merge(p, b, other, s->kernel, list[i].bytes < 0 ? WITH_SIBLING : WITH_PRODUCER);
+            /* Parts of one result share cache lines, which the estimate does not see. */
+            bool is_sibling =
+                list[i].bytes < 0 && list[i].stage->accesses.items[0].buffer != s->accesses.items[0].buffer;
+            const char *refusal = try_merge(p, b, other, s->kernel, is_sibling ? WITH_SIBLING : WITH_PRODUCER);
             merged = !refusal;
             if (refusal && list[i].bytes >= 0) s->kernel->refusal = refusal;
         }

@@ -112,6 +112,16 @@ static ir_node *slice(onnx_op *o) {
     return x;
 }
 
+/* A slice of x, which is joined anew if x has been padded along another axis. Then x itself has one reader, and its
+ * parts are written straight to their final places. */
+static ir_node *margin_of(ir_node *x, int axis, int64_t start, int64_t count, int64_t step) {
+    if (x->op != IR_CONCAT || x->operand_count != 3 || x->attrs[0] == axis)
+        return ir_slice(x, axis, start, count, step);
+    ir_node *parts[3];
+    for (int i = 0; i < 3; i++) parts[i] = ir_slice(x->operands[i], axis, start, count, step);
+    return ir_concat(3, parts, (int)x->attrs[0]);
+}
+
 /* Padding with elements of x itself. A margin wider than x is added in rounds, each a whole number of periods. */
 static ir_node *pad_with_own(onnx_op *o, ir_node *x, int axis, int64_t before, int64_t after, const char *mode) {
     int64_t size = x->shape[axis], period = same(mode, "wrap") ? size : size - 1;
@@ -125,9 +135,9 @@ static ir_node *pad_with_own(onnx_op *o, ir_node *x, int axis, int64_t before, i
         for (int end = 0; end < 2; end++) {
             int64_t n = amounts[end];
             margins[end] =
-                edge   ? ir_broadcast(ir_slice(x, axis, end ? now - 1 : 0, 1, 1), ir_dims_with(ir_dims_of(x), axis, n))
-                : wrap ? ir_slice(x, axis, end ? 0 : now - n, n, 1)
-                       : ir_slice(x, axis, end ? now - 2 : n, n, -1);
+                edge   ? ir_broadcast(margin_of(x, axis, end ? now - 1 : 0, 1, 1), ir_dims_with(ir_dims_of(x), axis, n))
+                : wrap ? margin_of(x, axis, end ? 0 : now - n, n, 1)
+                       : margin_of(x, axis, end ? now - 2 : n, n, -1);
         }
         x = ir_concat(3, (ir_node *[]){margins[0], x, margins[1]}, axis);
         before -= amounts[0];
