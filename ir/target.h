@@ -72,7 +72,10 @@ enum {
     ROWS_WORTH_PANELS = 512,          /* from here on, a changing factor is packed once and not by each task */
     USES_WORTH_A_COPY = 8,            /* of each element of a small operand that is read at a stride */
     LONGEST_UNROLLED_WINDOW = 11,
-    TRANSPOSED_RUN = 64,   /* elements of each lane that a map transposes at once */
-    MOST_STAGES = 48,      /* in a tiled kernel */
-    MOST_TINY_STAGES = 384 /* in a kernel without a grid */
+    CYCLES_THAT_WAIT = 24, /* from here on a map waits on its own results, and so takes two vectors a step ... */
+    POINTS_WORTH_MORE_CODE = 1 << 14, /* ... if it has so many elements */
+    WIDEST_SHUFFLED_STRIDE = 4,       /* up to here, whole vectors and shuffles replace a gather or a scatter */
+    TRANSPOSED_RUN = 64,              /* elements of each lane that a map transposes at once */
+    MOST_STAGES = 48,                 /* in a tiled kernel */
+    MOST_TINY_STAGES = 384            /* in a kernel without a grid */
 };

@@ -134,7 +134,7 @@ int64_t contiguous_run(const stage *s, const affine *index, const int64_t *exten
     for (bool grew = true; grew;) {
         grew = false;
         for (int a = 0; a < s->axis_count && !grew; a++)
-            if (index->stride[a] == run && extents[a] > 1) {
+            if ((index->stride[a] == run || index->stride[a] == -run) && extents[a] > 1) {
                 run *= extents[a];
                 grew = true;
             }

@@ -116,7 +116,7 @@ typedef enum stage_kind {
 typedef struct vector_plan {
     int axis;                 /* -1 for scalar code */
     int transposed_axis;      /* of a map: what it reads contiguously along this one goes through registers; or -1 */
-    uint8_t unroll[MAX_AXES]; /* of a reduction: the indices along each axis that one step takes, if above 1 */
+    uint8_t unroll[MAX_AXES]; /* the indices along each axis that one step takes, if above 1 */
 } vector_plan;
 
 /* How a contraction keeps `rows` by `vectors` sums in registers. */
@@ -232,6 +232,11 @@ static inline bool axis_has_loop(const axis *a) { return a->kind < AXIS_DYNAMIC;
 static inline bool is_transposed(const vector_plan *v, const stage_access *x) {
     return v->transposed_axis >= 0 && x->buffer && !x->writes && !x->rare && x->buffer->dtype != KN_BOOL &&
            x->index.stride[v->transposed_axis] == 1 && x->index.stride[v->axis] & ~INT64_C(1);
+}
+/* Whether a map's steps along the vector axis, with the short axis that they take whole, cover a run of memory. */
+static inline bool is_interleaved(const vector_plan *v, const stage_access *x, int short_axis) {
+    return v->unroll[short_axis] > 1 && x->index.stride[short_axis] == 1 &&
+           x->index.stride[v->axis] == v->unroll[short_axis];
 }
 static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.stage && s->narrowing.axis == axis; }
 /* A contraction's scalar factor (0) or vector factor (1). */

@@ -135,19 +135,42 @@ static double unroll_reduction(const tile *t, vector_plan *v) {
 
 /* ---- Strided accesses ---- */
 
+static bool has_interleaved_axis(const stage *s, const vector_plan *v, const stage_access *x) {
+    for (int a = 0; a < s->axis_count; a++)
+        if (is_interleaved(v, x, a)) return true;
+    return false;
+}
+
+/* A step of a map takes the whole of a short axis that lies between the lanes of an access, the store for choice. */
+static void unroll_between_lanes(const tile *t, vector_plan *v) {
+    const stage *s = t->stage;
+    if (s->kind != STAGE_MAP || s->narrowing.stage || axes_of_kind(s, AXIS_DYNAMIC) || axes_of_kind(s, AXIS_REPAIR))
+        return;
+    EACH (x, s->accesses)
+        for (int a = 0; a < s->axis_count && is_strided(t, &x, v->axis); a++) {
+            if (t->extents[a] < s->axes[a].extent || t->extents[a] > WIDEST_SHUFFLED_STRIDE) continue;
+            v->unroll[a] = (uint8_t)t->extents[a];
+            if (is_interleaved(v, &x, a)) return;
+            v->unroll[a] = 0;
+        }
+}
+
 static double strided_cycles(const tile *t, const vector_plan *v) {
     const stage *s = t->stage;
     double cycles = 0, width = (double)min64(t->lanes, t->extents[v->axis]);
     EACH (x, s->accesses) {
         if (!is_strided(t, &x, v->axis)) continue;
         int64_t stride = x.index.stride[v->axis];
-        if (x.writes) {
+        if (x.writes && s->kind == STAGE_MAP && has_interleaved_axis(s, v, &x)) {
+            cycles += (double)stride / 2;
+        } else if (x.writes) {
             cycles += t->results / t->points * width * 2 * GATHER_CYCLES;
         } else if (is_transposed(v, &x)) {
             int64_t run = t->extents[v->transposed_axis];
             cycles += t->lanes * TRANSPOSE_CYCLES * (double)round_up(run, t->lanes) / (double)run;
         } else {
-            cycles += stride == 2 || stride == -1 ? 2 : width * GATHER_CYCLES;
+            bool is_shuffled = stride >= -1 && stride <= WIDEST_SHUFFLED_STRIDE;
+            cycles += is_shuffled ? (double)max64(2, stride) : width * GATHER_CYCLES;
         }
     }
     return cycles;
@@ -160,8 +183,7 @@ static double transposing_cycles(const tile *t, vector_plan *v) {
     if (!least || s->kind != STAGE_MAP || s->narrowing.stage || axes_of_kind(s, AXIS_DYNAMIC)) return least;
     for (int a = 0; a < s->axis_count; a++) {
         if (s->axes[a].kind != AXIS_OUTPUT || a == v->axis || t->extents[a] == 1) continue;
-        vector_plan trial = *v;
-        trial.transposed_axis = a;
+        vector_plan trial = {.axis = v->axis, .transposed_axis = a};
         double cycles = strided_cycles(t, &trial);
         if (cycles >= least * (t->planner->target->chaos ? 100 : 1) || cycles == least) continue;
         least = cycles;
@@ -172,11 +194,16 @@ static double transposing_cycles(const tile *t, vector_plan *v) {
 
 /* ---- The choice ---- */
 
+/* Lanes are added as a tree. In f64 that would show, as a fall in a running sum of terms that are not negative. */
+static bool can_sum_across_lanes(const stage *s) { return s->kind == STAGE_RUNNING && s->node->dtype != KN_F64; }
+
 static double cycles_along(const tile *t, vector_plan *v) {
     const stage *s = t->stage;
     int64_t extent = t->extents[v->axis];
     bool is_cheap_sum = s->kind == STAGE_REDUCE && s->cycles <= CHEAP_STAGE_CYCLES;
     double each = is_cheap_sum ? unroll_reduction(t, v) : 0.5 * (s->cycles + t->reads + 2);
+    if (s->axes[v->axis].kind == AXIS_SERIAL) each += HORIZONTAL_CYCLES;
+    unroll_between_lanes(t, v);
     each += transposing_cycles(t, v);
 
     double lines = t->points / (double)extent,
@@ -228,7 +255,7 @@ double choose_vectors(const planner *p, const stage *s, const int64_t *extents, 
 
     double best = t.points * 0.5 * (s->cycles + t.reads + 2);
     for (int a = s->axis_count - 1; a >= 0 && t.lanes > 1; a--) {
-        if (s->axes[a].kind > AXIS_REDUCED || extents[a] == 1) continue;
+        if (s->axes[a].kind > (can_sum_across_lanes(s) ? AXIS_SERIAL : AXIS_REDUCED) || extents[a] == 1) continue;
         vector_plan trial = {.axis = a, .transposed_axis = -1};
         double cycles = cycles_along(&t, &trial);
         if (cycles >= best && !(p->target->chaos && chaos(p->target, (uint64_t)s->id * 32 + (uint64_t)a) % 2)) continue;

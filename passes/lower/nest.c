@@ -2,6 +2,8 @@
 #include "passes/lower/nest.h"
 #include <stdlib.h>
 
+enum { MOST_SHUFFLED_LANES = 64 }; /* beyond a stride of 2; the vector that is loaded is several times as long */
+
 static void forget_along(nest *n, int axis) {
     for (int e = 0; e < n->stage->exprs.count; e++)
         if (n->masks[e] >> axis & 1) n->values[e] = 0;
@@ -127,6 +129,23 @@ static lir_value locate(nest *n, int access, int64_t widest, int64_t *step) {
     return computed ? lir_offset(n->f, pointer, computed, x->buffer->dtype) : pointer;
 }
 
+/* Loads all that lies between the first lane and the last, and picks from it. */
+static lir_value load_at_stride(nest *n, lir_value pointer, kn_dtype dtype, int step) {
+    lir_function *f = n->f;
+    lir_value lanes = n->active ? n->active : lir_index(f, n->lanes);
+    lir_value covered = lir_with(f, LIR_SUB, lir_with(f, LIR_MUL, lanes, step), step - 1);
+    return lir_pick(f, lir_load(f, pointer, dtype, (int)round_up(step, 2) * n->lanes, covered), 0, step, n->lanes);
+}
+
+/* `count` elements, from `pointer` down. */
+static lir_value load_backwards(nest *n, lir_value pointer, kn_dtype dtype, int count) {
+    lir_function *f = n->f;
+    int *picks = ARENA_NEW(f->arena, int, n->lanes);
+    for (int lane = 0; lane < n->lanes; lane++) picks[lane] = lane < count ? count - 1 - lane : lane;
+    lir_value rising = lir_load(f, lir_at(f, pointer, 1 - count, dtype), dtype, n->lanes, n->active);
+    return lir_shuffle(f, rising, rising, n->lanes, picks);
+}
+
 static lir_value load_from_memory(nest *n, int access) {
     lir_function *f = n->f;
     const stage_access *x = &n->stage->accesses.items[access];
@@ -135,17 +154,15 @@ static lir_value load_from_memory(nest *n, int access) {
         lir_value row = lir_with_bits(f, LIR_MUL, n->transposed_row, n->lanes);
         return lir_load(f, lir_offset(f, transposed_block(n, access), row, dtype), dtype, n->lanes, 0);
     }
-    if (lane_stride(n, x) == -1 && !n->active && !further_index(n, x, KN_I64, 0)) {
-        lir_value lowest = lir_at(f, address_of(n, access), 1 - n->lanes, dtype);
-        return lir_pick(f, lir_load(f, lowest, dtype, n->lanes, 0), n->lanes - 1, -1, n->lanes);
-    }
+    int64_t count = n->lanes;
+    if (lane_stride(n, x) == -1 && (!n->active || lir_is_integer(f, n->active, &count)) && count > 0 &&
+        !further_index(n, x, KN_I64, 0))
+        return load_backwards(n, address_of(n, access), dtype, (int)count);
 
     int64_t step;
-    lir_value pointer = locate(n, access, 2, &step);
+    lir_value pointer = locate(n, access, n->lanes <= MOST_SHUFFLED_LANES ? WIDEST_SHUFFLED_STRIDE : 2, &step);
     if (step < 2) return lir_load(f, pointer, dtype, step ? n->lanes : 1, n->active);
-    lir_value covered =
-        lir_with(f, LIR_SUB, lir_with(f, LIR_MUL, n->active ? n->active : lir_index(f, n->lanes), 2), 1);
-    return lir_pick(f, lir_load(f, pointer, dtype, 2 * n->lanes, covered), 0, 2, n->lanes);
+    return load_at_stride(n, pointer, dtype, (int)step);
 }
 
 static lir_value load(nest *n, int access) {

@@ -70,6 +70,9 @@ void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *),
 int lanes_along(const nest *n, int axis, int vectors);
 static inline unsigned except(unsigned axes, int axis) { return axis < 0 ? axes : axes & ~(1U << axis); }
 
+/* What a long sum is kept in: f64 for f32, if the target has it. */
+kn_dtype total_type(const nest *n);
+
 void lower_map(nest *n); /* and scatter */
 void lower_reduction(nest *n);
 void lower_running_sum(nest *n);

@@ -1,4 +1,4 @@
-/* The loops of reductions and running sums. */
+/* The loops of reductions. */
 #include "ir/graph/build.h"
 #include "passes/lower/nest.h"
 
@@ -44,7 +44,7 @@ static int unrolled_along(const nest *n, axis_kind kind) {
     return count;
 }
 
-static kn_dtype wide_type(const nest *n) {
+kn_dtype total_type(const nest *n) {
     return result_type(n) == KN_F32 && n->f->module->target->has_f64 ? KN_F64 : result_type(n);
 }
 
@@ -59,7 +59,7 @@ static accumulator start_accumulator(nest *n, int lanes, bool across_lanes) {
 
     for (int i = 0; i < acc.count; i++) {
         acc.sums[i] = lir_variable(n->f, identity(n, result_type(n), lanes));
-        if (is_long) acc.totals[i] = lir_variable(n->f, identity(n, wide_type(n), lanes));
+        if (is_long) acc.totals[i] = lir_variable(n->f, identity(n, total_type(n), lanes));
     }
     if (is_long) acc.terms = lir_variable(n->f, lir_index(n->f, 0));
     return acc;
@@ -72,7 +72,7 @@ static lir_value combine(nest *n, lir_value a, lir_value b) {
 static lir_value total_so_far(nest *n, const accumulator *acc, int which) {
     lir_value sum = lir_get(n->f, acc->sums[which]);
     if (!acc->terms) return sum;
-    sum = lir_convert(n->f, sum, wide_type(n));
+    sum = lir_convert(n->f, sum, total_type(n));
     return combine(n, lir_get(n->f, acc->totals[which]), sum);
 }
 
@@ -154,26 +154,10 @@ static void reduce_here(nest *n, void *unused) {
     for_each_unrolled(n, axes_of_kind(s, AXIS_OUTPUT), store_sum, &acc);
 }
 
-static void for_each_result(nest *n, int vectors, void (*body)(nest *, void *)) {
+void lower_reduction(nest *n) {
     const stage *s = n->stage;
     int along = s->vectors.axis >= 0 && s->axes[s->vectors.axis].kind == AXIS_OUTPUT ? s->vectors.axis : -1;
     axis_order order = open_axes(n, except(axes_of_kind(s, AXIS_OUTPUT), along));
-    for_each_vector(n, along, lanes_along(n, along, vectors), body, NULL);
+    for_each_vector(n, along, lanes_along(n, along, vectors_in_step(n)), reduce_here, NULL);
     close_axes(n, order);
 }
-
-void lower_reduction(nest *n) { for_each_result(n, vectors_in_step(n), reduce_here); }
-
-static void run_sum_here(nest *n, void *unused) {
-    (void)unused;
-    lir_function *f = n->f;
-    lir_value total = lir_variable(f, identity(n, wide_type(n), n->lanes));
-    axis_order order = open_axes(n, axes_of_kind(n->stage, AXIS_SERIAL));
-    lir_value term = lir_convert(f, evaluate(n, n->stage->value), wide_type(n));
-    lir_value sum = lir_binary(f, LIR_ADD, lir_get(f, total), term);
-    lir_set(f, total, sum);
-    store_result(n, lir_convert(f, sum, result_type(n)));
-    close_axes(n, order);
-}
-
-void lower_running_sum(nest *n) { for_each_result(n, 1, run_sum_here); }

@@ -58,6 +58,15 @@ static kn_value broadcast(generator *gen, kn_value x) {
     return ir_broadcast(ir_unsqueeze(x, axis), ir_dims_insert(ir_dims_of(x), axis, draw_size(gen)));
 }
 
+/* To a short last axis from a first one, or back. */
+static kn_value interleave(generator *gen, kn_value x) {
+    int64_t count = 2 + draw(gen, 3);
+    bool to_last = draw(gen, 2);
+    kn_value parts = fresh_input(gen, gen->real, to_last ? KN_SHAPE(count, x->size) : KN_SHAPE(x->size, count));
+    kn_value line = kn_reshape(x, to_last ? KN_SHAPE(x->size, 1) : KN_SHAPE(1, x->size));
+    return kn_add(kn_transpose(parts, 0, 1), line);
+}
+
 static kn_value concat(generator *gen, kn_value x) {
     if (!x->rank) return NULL;
     int axis = draw_axis(gen, x), before = draw(gen, 3);
@@ -217,6 +226,7 @@ const step_kind core_steps[] = {
     {"reshape", 6, reshape},
     {"view", 10, view},
     {"broadcast", 2, broadcast},
+    {"interleave", 1, interleave},
     {"concat", 4, concat},
     {"reduce", 7, reduce},
     {"running sum", 1, running_sum},
