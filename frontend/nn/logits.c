@@ -87,7 +87,7 @@ static int axis_in_view(const ir_node *view, int axis) {
             dims_size(view->rank - d, view->shape + d) == dims_size(x->rank - axis, x->shape + axis))
             return d;
     }
-    return view->op == IR_CHECK ? axis : -1;
+    return view->op == IR_CHECK || view->op == IR_EXTENT ? axis : -1;
 }
 
 static ending find_ending(ir_node *y, int *visits_left);
@@ -145,6 +145,7 @@ static ending find_ending(ir_node *y, int *visits_left) {
     case IR_PERMUTE:
     case IR_SLICE:
     case IR_GATHER:
+    case IR_EXTENT:
     case IR_CHECK: return through_view(y, find_ending(y->operands[0], visits_left));
     case IR_CONCAT: return through_concat(y, visits_left);
     case IR_SELECT:

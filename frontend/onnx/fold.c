@@ -13,6 +13,7 @@ typedef enum source { FROM_CONSTANTS, FROM_EXAMPLES, FROM_RUN } source;
 typedef struct origin {
     source source;
     const ir_node *cause;
+    bool counted; /* a count goes into it */
 } origin;
 
 static const void *source_data(onnx_importer *im, const ir_node *n) {
@@ -37,11 +38,14 @@ static source own_source(const onnx_importer *im, const ir_node *n) {
 static origin origin_of(onnx_importer *im, ir_node *x) {
     ir_list order = ir_walk(im->arena, 1, &x, &im->origins);
     EACH (n, order) {
-        origin worst = {own_source(im, n), n};
+        origin worst = {own_source(im, n), n, false};
+        bool counted = n->op == IR_COUNT;
         for (int i = 0; i < ir_value_operands(n); i++) {
             const origin *operand = ir_map_get(&im->origins, n->operands[i]);
             if (operand->source > worst.source) worst = *operand;
+            counted |= operand->counted;
         }
+        worst.counted = counted;
         ir_map_put(&im->origins, n, arena_copy(im->arena, &worst, sizeof worst));
     }
     return *(const origin *)ir_map_get(&im->origins, x);
@@ -98,6 +102,8 @@ const void *constant_data(onnx_op *o, ir_node *x) {
 
 bool can_be_known(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).source != FROM_RUN; }
 
+bool depends_on_count(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).counted; }
+
 static void assume(onnx_op *o, ir_node *x, const void *data, const ir_node *cause) {
     onnx_importer *im = o->scope->importer;
     char message[400];
@@ -121,5 +127,6 @@ const void *required_data(onnx_op *o, ir_node *x) {
     if (from.source == FROM_RUN) unsupported(o, "a shape or setting depends on data");
     const void *data = evaluate(o, x);
     if (from.source == FROM_EXAMPLES) assume(o, x, data, from.cause);
+    if (from.counted) LIST_PUSH(&o->g->scratch, o->settings, ((onnx_setting){x, ALL_ELEMENTS}));
     return data;
 }

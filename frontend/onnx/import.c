@@ -107,7 +107,8 @@ static ir_node *add_input(onnx_importer *im, const name_table *sizes, const onnx
 static void import(ir_graph *g, void *context) {
     onnx_importer *im = context;
     const onnx_graph *graph = im->model->graph;
-    onnx_scope scope = {.importer = im, .opset = im->model->opset};
+    onnx_fixed_counts fixed = {.traced = {.arena = im->arena}};
+    onnx_scope scope = {.importer = im, .opset = im->model->opset, .fixed = &fixed};
     check_options(im);
     onnx_plan_tensors(im);
     name_table sizes = named_sizes(im);
@@ -125,6 +126,7 @@ static void import(ir_graph *g, void *context) {
         if (!output->unsupported && output->declared.dtype != y->dtype)
             onnx_give_up(g, KN_ERROR_FORMAT, "output \"%s\" is declared as %s, but its node gives %s",
                          output->declared.name, kn_dtype_name(output->declared.dtype), IR_TYPE(y));
+        y = onnx_with_fixed_counts(&scope, y);
         EACH (assumption, im->assumptions) y = ir_check(y, assumption.holds, assumption.message);
         if (!names_get(&g->outputs_by_name, output->declared.name)) ir_add_output(g, output->declared.name, y);
     }

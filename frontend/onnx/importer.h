@@ -40,6 +40,16 @@ typedef struct onnx_importer {
     int nodes_left;
 } onnx_importer;
 
+/* Some elements of a value, a bit for each. Those of a value with more than 64 are not told apart. */
+typedef uint64_t onnx_elements;
+#define ALL_ELEMENTS UINT64_MAX
+
+/* The counts that the ops of one graph or body were built for. */
+typedef struct onnx_fixed_counts {
+    ir_node *all;  /* a chain of ir_built_for, or NULL */
+    ir_map traced; /* from values to the onnx_elements whose counts are in it */
+} onnx_fixed_counts;
+
 /* The values of one graph or function body, by name. The graph's poison stands for one that could not be made. */
 typedef struct onnx_scope {
     onnx_importer *importer;
@@ -49,6 +59,7 @@ typedef struct onnx_scope {
     int depth;
     bool searching;            /* only for refusals: every value counts as missing */
     onnx_attributes arguments; /* of the function call that this is in */
+    onnx_fixed_counts *fixed;
 } onnx_scope;
 
 /* Decides which stored tensors are parameters, and gives the graph their values. */
@@ -58,6 +69,8 @@ ir_node *onnx_add_tensor(onnx_importer *im, const onnx_tensor *t);
 void onnx_bind(onnx_scope *scope, const char *name, ir_node *value);
 /* Adds a graph's initialisers, but for names that are bound already, and its nodes. Returns its outputs. */
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph);
+/* A result of the scope's graph, with the note of the counts that it was built for. */
+ir_node *onnx_with_fixed_counts(const onnx_scope *scope, ir_node *result);
 
 void onnx_note_refusal(onnx_importer *im, const char *op, const char *node, const char *format, ...) PRINTF_LIKE(4);
 /* If there are any, leaves with one message for all. */

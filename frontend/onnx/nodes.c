@@ -1,6 +1,6 @@
 /* Adds the nodes of an ONNX graph one by one: finds each one's rule or function, checks it against that, and catches
  * its refusal. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
 
 /* ---- Names ---- */
 
@@ -59,6 +59,7 @@ static void apply_rule(onnx_op *o) {
     bool widens = o->rule->types != AS_GIVEN;
     for (int i = 0; widens && i < o->count; i++) o->in[i] = o->in[i] ? ir_widen(o->in[i]) : NULL;
     o->out[0] = o->rule->add(o);
+    note_fixed_counts(o);
     if (widens && dtype_is_half(narrow) && o->out[0]->dtype == KN_F32) o->out[0] = ir_cast(o->out[0], narrow);
     EACH (name, o->node->outputs) {
         if (*name && !o->out[name_at]) unsupported(o, "output %d", name_at + 1);
@@ -70,7 +71,7 @@ static void call_function(onnx_op *o, const onnx_function *function) {
     const onnx_graph *body = &function->body;
     onnx_importer *im = o->scope->importer;
     onnx_scope inner = {im, .opset = function->opset ? function->opset : o->opset, .depth = o->scope->depth + 1,
-                        .arguments = o->attributes};
+                        .arguments = o->attributes, .fixed = o->scope->fixed};
     EACH (a, o->attributes) /* its names would have to be looked up in the caller's scope */
         if (a->graph) unsupported(o, "a graph as a function's attribute");
     if (inner.depth > ONNX_MOST_NESTING) {

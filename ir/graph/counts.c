@@ -23,6 +23,11 @@ ir_node *ir_extent(ir_node *value, int axis, ir_node *count) {
             .op = IR_EXTENT, .operand_count = 2, .operands = operands, .attr_count = 1, .attrs = (int64_t[]){axis}});
 }
 
+ir_node *ir_built_for(ir_node *value, ir_node *count) {
+    return ir_add(value->graph,
+                  &(ir_node){.op = IR_EXTENT, .operand_count = 2, .operands = (ir_node *[]){value, count}});
+}
+
 ir_node *ir_shaped_like(ir_node *value, ir_node *x) {
     for (int d = 0; d < x->rank; d++)
         if (x->shape[d] > 1 || d == 0) value = ir_extent(value, d, ir_count(x, 1U << d, KN_I64));

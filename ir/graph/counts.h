@@ -8,6 +8,9 @@ ir_node *ir_count(ir_node *x, unsigned axes, kn_dtype dtype);
 int64_t ir_count_value(const ir_node *count);
 /* `value`, with the note that the size of one axis is this count. */
 ir_node *ir_extent(ir_node *value, int axis, ir_node *count);
+/* `value`, with the note that it was built for this count as it is now. Such notes can stand for the count in turn. */
+ir_node *ir_built_for(ir_node *value, ir_node *count);
+static inline bool ir_is_built_for(const ir_node *n) { return n->op == IR_EXTENT && n->attr_count == 0; }
 /* `value`, with the note that it has its shape from x. */
 ir_node *ir_shaped_like(ir_node *value, ir_node *x);
 /* ir_reduce, but axes of size 1 stay in the node: one of them may be a batch of one row. */

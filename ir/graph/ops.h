@@ -109,6 +109,7 @@ enum {
 
 /* COUNT and EXTENT say which numbers and sizes come from a shape, so that they follow it when the batch changes. They
  * read no element. With the mask IR_UNKNOWN_AXES, COUNT's operand is the number itself: all that format 1 kept of it.
+ * An EXTENT with no axis holds only for the present value of the counts in its second operand.
  *
  * RANK_MEAN's `name` gives its place in the ranks' buffer. Its second operand is the loss that the first is a gradient
  * of; or the first again, for a plain mean; or a bool, for the gradient of a loss that is not known.

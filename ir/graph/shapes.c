@@ -111,7 +111,8 @@ static bool infer_view(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_CHECK: return (n->name && n->operands[1]->dtype == KN_BOOL && n->operands[1]->rank == 0) || malformed(g, n);
     case IR_RANK_MEAN: return (n->name && n->attr_count == 0) || malformed(g, n);
     case IR_EXTENT:
-        return (has_axis(n, 1) && n->operands[1]->dtype == KN_I64 && n->operands[1]->rank == 0) || malformed(g, n);
+        fits = n->attr_count == 0 || has_axis(n, 1);
+        return (fits && n->operands[1]->dtype == KN_I64 && n->operands[1]->rank == 0) || malformed(g, n);
     default: return n->attr_count == (n->op == IR_FRESH) || malformed(g, n);
     }
 }

@@ -137,6 +137,7 @@ static resized resize_count(resize_scope *s, const ir_node *n) {
     if (ir_count_value(made.node) == 1 && n->origin && strcmp(n->origin->op, "batch_norm") == 0)
         refuse_resizing(r, "statistics need more than one value in each channel");
     mark_rows(r, n, COUNTS_ROWS);
+    made.counts_rows = true;
     made.counted = axes == 1 << digit.axis ? digit.inner : 0;
     return made;
 }
@@ -152,8 +153,11 @@ static resized resize_node(resize_scope *s, const ir_node *n) {
     if (ir_kind(n) == IR_CONTROL) return resize_control(s, n);
     if (n->op == IR_RESULT) return found(s, n->operands[0])->results[n->attrs[0]];
     if (n->op == IR_COUNT) return resize_count(s, n);
-    if (n->op == IR_EXTENT && found(s, n->operands[1])->counted)
-        return resize_along(s, n, (int)n->attrs[0], found(s, n->operands[1])->counted);
+    if (n->op == IR_EXTENT && found(s, n->operands[1])->counts_rows) {
+        int64_t inner = found(s, n->operands[1])->counted;
+        if (ir_is_built_for(n) || !inner) refuse_resizing(s->r, FIXED_BY_ROWS);
+        return resize_along(s, n, (int)n->attrs[0], inner);
+    }
 
     for (int i = 0; i < shaping_operands(n); i++) {
         const resized *x = found(s, n->operands[i]);

@@ -43,6 +43,7 @@ bool same_in_each_row(const ir_node *constant, row_digit digit, int64_t rows);
 typedef struct resized {
     ir_node *node;
     row_digit digit;
+    bool counts_rows;
     int64_t counted;           /* of a count of rows along one axis: that axis's digit.inner */
     bool numbered;             /* of a stretched form: it holds the rows' numbers */
     struct resized *results;   /* of a control op */

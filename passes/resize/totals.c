@@ -191,6 +191,12 @@ static row_form of_product_of_list(const scope *s, const ir_node *n) {
     return f;
 }
 
+static row_form of_extent(const ir_node *n, row_form value, row_form count) {
+    if (ir_is_built_for(n)) return count.kind == ROWS_TANGLED ? count : count.power ? tangled(n, FIXED_BY_ROWS) : value;
+    return count.power && value.kind == ROWS_COMMON ? multiplied(n, value, (row_form){ROWS_APART, .whole = true})
+                                                    : value;
+}
+
 static row_form of_op(const scope *s, const ir_node *n) {
     row_form a = *form_at(s, n->operands[0]), b = *form_at(s, n->operands[n->operand_count > 1]);
     row_form last = *form_at(s, n->operands[n->operand_count - 1]);
@@ -214,8 +220,7 @@ static row_form of_op(const scope *s, const ir_node *n) {
         if (n->attrs[0] == IR_MUL && is_short_list(n->operands[0]) && !marks_of(s, n)) return of_product_of_list(s, n);
         return n->attrs[0] == IR_ADD ? summed(s, n, a) : of_function(s, n);
     case IR_SLICE: return is_short_list(n) ? of_part_of_list(s, n) : a;
-    case IR_EXTENT:
-        return b.power && a.kind == ROWS_COMMON ? multiplied(n, a, (row_form){ROWS_APART, .whole = true}) : a;
+    case IR_EXTENT: return of_extent(n, a, b);
     case IR_SELECT: return steered(n, joined(n, b, last), a);
     case IR_GATHER: return steered(n, a, b);
     case IR_SCATTER: return n->attrs[1] ? joined(n, a, summed(s, n, steered(n, last, b))) : of_function(s, n);

@@ -27,6 +27,8 @@ typedef struct row_form {
     const char *why;
 } row_form;
 
+#define FIXED_BY_ROWS "a size or a setting was worked out from the number of rows"
+
 /* What following the batch axis has shown about a node. */
 enum { HAS_ROWS = 1, COMBINES_ROWS = 2, COUNTS_ROWS = 4, NUMBERS_ROWS = 8, HIDES_ROWS = 16, NAMES_ROWS = 32 };
 

@@ -1,5 +1,6 @@
 /* A graph that is given another batch size has to train like one that was built for it. */
 #include "tests/support/expect.h"
+#include <stdio.h>
 
 typedef void (*builder)(kn_graph *g, int64_t rows);
 
@@ -253,6 +254,39 @@ static void sizes_in_onnx_models_follow_the_batch(void **state) {
     }
 }
 
+static kn_graph *resized_model(const char *name, int from, int64_t to, kn_error *error) {
+    char path[1000];
+    snprintf(path, sizeof path, SOURCE_DIR "/tests/cli/sizes/%s_%d.onnx", name, from);
+    kn_onnx *model = kn_onnx_open(path, error);
+    kn_graph *source = kn_onnx_import(model, NULL, error);
+    if (!source) fail_msg("%s", error->message);
+
+    kn_graph *g = kn_graph_with_batch(source, to, 0, NULL, error);
+    kn_graph_free(source);
+    kn_onnx_free(model);
+    return g;
+}
+
+static void a_setting_made_from_the_rows_is_refused(void **state) {
+    (void)state;
+    const char *const fixed[] = {"slice", "doubled", "pad", "eye", "loop", "body"};
+    for (int from = 1; from <= 4; from += 3) {
+        kn_error error = {0};
+        kn_graph *g = resized_model("free", from, 3, &error);
+        tensors inputs = {1, {{"x", KN_F32, KN_SHAPE(3, 2), (float[]){1, 2, 3, 4, 5, 6}}}}, results;
+        if (!g || !run_graph(g, FUSED, &inputs, 1, &results, &error)) fail_msg("%s", error.message);
+        assert_true(get_number(&results.at[0], 0) == 42);
+        free_tensors(&results);
+        kn_graph_free(g);
+
+        for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) {
+            if (resized_model(fixed[i], from, 3, &error)) fail_msg("%s was resized from %d rows", fixed[i], from);
+            assert_int_equal(error.status, KN_ERROR_UNSUPPORTED);
+            error = (kn_error){0};
+        }
+    }
+}
+
 static void refuses_bad_arguments(void **state) {
     (void)state;
     kn_error error;
@@ -272,6 +306,7 @@ int main(void) {
         cmocka_unit_test(repeated_rows_draw_their_own_numbers),
         cmocka_unit_test(refuses_a_graph_that_is_tied_to_its_size),
         cmocka_unit_test(sizes_in_onnx_models_follow_the_batch),
+        cmocka_unit_test(a_setting_made_from_the_rows_is_refused),
         cmocka_unit_test(refuses_bad_arguments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

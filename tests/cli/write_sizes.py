@@ -19,6 +19,39 @@ BODY = """(over_rows, over_size, over_columns, over_4, over_ones, tiled, expande
     e = Expand(row, shape) expanded = ReduceSum<keepdims=0>(e)
 }"""
 
-for rows, name in (4, "4_rows"), (1, "1_row"):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g (float[{rows}, 2] x) => {BODY}')
+
+# Each has the number of rows, n, in a setting that cannot follow it.
+FIXED = {
+    "slice": "v = Slice(x, start, first, ones)",
+    "doubled": "twice = Add(first, first) v = ConstantOfShape<value=float[1] {1}>(twice)",
+    "pad": "pads = Concat<axis=0>(first, first) v = Pad(four, pads)",
+    "eye": "t = Transpose(x) square = MatMul(x, t) v = EyeLike(square)",
+    "loop": """v = Loop(n, yes, x) <body = b (int64 i, bool c, float[?, 2] a) => (bool d, float[?, 2] s) {
+        d = Identity(c) s = Add(a, x) }>""",
+    "body": """v = Loop(zero, yes, x) <body = b (int64 i, bool c, float[?, 2] a) => (bool d, float[?, 2] s) {
+        d = Identity(c) size = Shape<end=1>(a) k = Squeeze(size) s = Trilu(a, k) }>""",
+}
+# Here the rows stand in one list with the columns, which alone decide a setting.
+FREE = """last = Slice(shape, ones, two) wide = Add(last, last) sizes = Concat<axis=0>(first, wide)
+    r = Resize(x, , , sizes) flat = Concat<axis=0>(first, two, two) f = Reshape(r, flat)
+    more = Add(shape, shape) end = Slice(more, ones, two) v = Slice(f, start, end, ones)"""
+
+
+def save(name: str, rows: int, body: str) -> None:
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g (float[{rows}, 2] x) => {body}')
     onnx.save(model, Path(__file__).parent / "sizes" / f"{name}.onnx")
+
+
+def summed(nodes: str) -> str:
+    return f"""(y) <int64 zero = {{0}}, int64[1] start = {{0}}, int64[1] ones = {{1}}, int64[1] two = {{2}},
+        float[1] four = {{4}}, bool yes = {{1}}> {{
+        shape = Shape(x) first = Slice(shape, start, ones) n = Gather(shape, zero) {nodes}
+        y = ReduceSum<keepdims=0>(v) }}"""
+
+
+save("4_rows", 4, BODY)
+save("1_row", 1, BODY)
+for rows in 4, 1:
+    save(f"free_{rows}", rows, summed(FREE))
+    for name, nodes in FIXED.items():
+        save(f"{name}_{rows}", rows, summed(nodes))

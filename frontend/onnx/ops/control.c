@@ -9,6 +9,8 @@ static void add_body(onnx_op *o, const char *name, int count, const kn_value *ar
                      kn_value *results) {
     const onnx_graph *body = required_attribute(o, name, ATTRIBUTE_GRAPH)->graph;
     onnx_scope inner = onnx_inner_scope(o);
+    onnx_fixed_counts fixed = {.traced = {.arena = &o->g->scratch}};
+    inner.fixed = &fixed;
     if (inner.depth > ONNX_MOST_NESTING) unsupported(o, "graphs nest more than %d deep", ONNX_MOST_NESTING);
     if (body->inputs.count != count || body->outputs.count != result_count)
         invalid(o, "its %s should have %d inputs and %d outputs", name, count, result_count);
@@ -16,7 +18,7 @@ static void add_body(onnx_op *o, const char *name, int count, const kn_value *ar
     ir_node **made = onnx_add_graph(&inner, body);
     for (int i = 0; i < result_count; i++) {
         if (made[i] == &o->g->poison) unsupported(o, "%s", "");
-        results[i] = made[i];
+        results[i] = onnx_with_fixed_counts(&inner, made[i]);
     }
 }
 

@@ -6,6 +6,12 @@
 
 enum { ONNX_MOST_FIXED_OPERANDS = 10 };
 
+/* A value that was needed at import, and those of its elements that the op is now fixed to. */
+typedef struct onnx_setting {
+    ir_node *value;
+    onnx_elements elements;
+} onnx_setting;
+
 typedef struct onnx_op {
     ir_graph *g;
     onnx_scope *scope;
@@ -16,6 +22,7 @@ typedef struct onnx_op {
     kn_dtype type; /* of the first input, before widening */
     int count;
     ir_node **in, **out; /* with room for any op's fixed operands; an input that is left out is NULL */
+    LIST(onnx_setting) settings;
 } onnx_op;
 
 typedef enum onnx_typing {

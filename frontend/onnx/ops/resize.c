@@ -1,5 +1,5 @@
 /* Resize and Upsample, one axis at a time: each output is a weighted sum of a few inputs, all worked out at import. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
 #include <math.h>
 
 enum { TAP_COST = 4 }; /* in numbers, for will_compute: an index and a weight, and the graph's copy of each */
@@ -141,6 +141,7 @@ static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *lis
     for (int i = 0; i < count; i++) {
         list[i].numerator = (double)(list[i].to = modest(o, sizes.at[i]));
         list[i].denominator = (double)list[i].from;
+        if (list[i].to == list[i].from) follows_operands(o, input, UINT64_C(1) << i);
         bool larger = list[i].numerator * list[ruling].denominator > list[ruling].numerator * list[i].denominator;
         if (larger == same(policy, "not_smaller")) ruling = i;
     }

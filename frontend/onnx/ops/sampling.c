@@ -1,6 +1,6 @@
 /* Sampling at positions that are only known at run time. Grids list their coordinates from the last axis to the first,
  * with -1 and 1 at the image's ends. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
 
 enum { MOST_AXES = 3, MOST_TAPS = 4 };
 
@@ -8,6 +8,7 @@ static ir_node *affine_grid(onnx_op *o) {
     ir_dims shape = dims_of_list(o, integers_of(o, o->in[1]));
     int axes = shape.rank - 2;
     if (axes != 2 && axes != 3) invalid(o, "the size must have 4 or 5 numbers");
+    follows_operands(o, o->in[1], 1);
     ir_node *theta = ir_reshape(o->in[0], IR_DIMS(shape.at[0], axes, axes + 1)), *columns[MOST_AXES + 1];
     ir_dims image = ir_dims_remove(ir_dims_remove(shape, 0), 0);
     bool corners = flag_attribute(o, "align_corners", false);

@@ -10,6 +10,7 @@ static ir_node *reshape(onnx_op *o) {
     bool copies_zeros = !flag_attribute(o, "allowzero", false);
     for (int d = 0; d < dims.rank; d++)
         shape.dims[d] = dims.at[d] == 0 && copies_zeros ? x->shape[axis_in(o, d, x->rank)] : dims.at[d];
+    follows_operands(o, o->in[1], ALL_ELEMENTS);
     return kn_reshape(x, shape);
 }
 

@@ -42,13 +42,15 @@ static int64_t range_length(onnx_op *o) {
 
 static ir_node *range(onnx_op *o) {
     int64_t length = modest(o, max64(0, range_length(o)));
-    ir_node *steps = ir_cast(sized_by(o, ir_iota(o->g, KN_I32, IR_DIMS(length), 0), o->in[1]), o->in[0]->dtype);
-    return apply(IR_ADD, apply(IR_MUL, steps, lone(o, o->in[2])), lone(o, o->in[0]));
+    ir_node *steps = ir_iota(o->g, KN_I32, IR_DIMS(length), 0);
+    if (length > 1) steps = sized_by(o, steps, lone(o, o->in[1])); /* one step alone is the constant 0 */
+    return apply(IR_ADD, apply(IR_MUL, ir_cast(steps, o->in[0]->dtype), lone(o, o->in[2])), lone(o, o->in[0]));
 }
 
 static ir_node *eye_like(onnx_op *o) {
     expect_rank(o, o->in[0], 2, 2);
-    ir_dims dims = ir_dims_of(o->in[0]);
+    ir_dims dims = {.rank = 2};
+    for (int d = 0; d < 2; d++) dims.at[d] = integer_of(o, count_along(o, o->in[0], 1U << d));
     ir_node *diagonal = ir_binary(IR_SUB, ir_iota(o->g, KN_I64, dims, 1), ir_iota(o->g, KN_I64, dims, 0));
     return ir_cast(ir_with(IR_EQ, diagonal, (double)int_attribute(o, "k", 0)), type_attribute(o, "dtype", o->type));
 }
