@@ -117,6 +117,25 @@ static ending through_concat(ir_node *y, int *visits_left) {
                         : probabilities;
 }
 
+static ending if_probabilities(ir_node *x, int *visits_left) {
+    kn_ending inner = find_ending(x, visits_left).kind;
+    return inner == KN_ENDS_IN_LOGITS || inner == KN_ENDS_IN_LOG_SOFTMAX ? plain : probabilities;
+}
+
+/* The x of a mean of x. */
+static ir_node *under_mean(const ir_node *y) {
+    ir_node *sum = y->operands[0], *count = y->operands[1];
+    while (count->op == IR_BROADCAST || count->op == IR_RESHAPE || count->op == IR_CAST) count = count->operands[0];
+    bool is_mean = sum->op == IR_REDUCE && sum->attrs[0] == IR_ADD && count->op == IR_COUNT &&
+                   count->operands[0] == sum->operands[0] && count->attrs[0] == sum->attrs[1];
+    return is_mean ? sum->operands[0] : NULL;
+}
+
+static ending through_quotient(ir_node *y, int *visits_left) {
+    if (under_mean(y)) return if_probabilities(under_mean(y), visits_left);
+    return as_softmax(y).logits ? as_softmax(y) : as_sigmoid(y);
+}
+
 /* A maximum, minimum or selection, between a number from 0 to 1 and probabilities. */
 static ending through_clip(ir_node *y, int *visits_left) {
     if (y->op == IR_SELECT && (y->operands[1]->op == IR_MAX || y->operands[1]->op == IR_MIN)) y = y->operands[1];
@@ -126,8 +145,7 @@ static ending through_clip(ir_node *y, int *visits_left) {
     if (!is_number(pair[!side], &bound) || !(bound >= 0 && bound <= 1)) return plain;
 
     ir_node *held = pair[side]->op == IR_DETACH ? pair[side]->operands[0] : pair[side];
-    kn_ending inner = find_ending(held, visits_left).kind;
-    return inner == KN_ENDS_IN_LOGITS || inner == KN_ENDS_IN_LOG_SOFTMAX ? plain : probabilities;
+    return if_probabilities(held, visits_left);
 }
 
 /* Log of a softmax, or Exp of a log-softmax. */
@@ -155,7 +173,9 @@ static ending find_ending(ir_node *y, int *visits_left) {
     case IR_EXP: return through_function(y, KN_ENDS_IN_LOG_SOFTMAX, KN_ENDS_IN_SOFTMAX, visits_left);
     case IR_SUB: return as_log_softmax(y);
     case IR_MUL: return as_softmax(y);
-    case IR_DIV: return as_softmax(y).logits ? as_softmax(y) : as_sigmoid(y);
+    case IR_DIV: return through_quotient(y, visits_left);
+    case IR_REDUCE:
+        return y->attrs[0] == IR_MAX || y->attrs[0] == IR_MIN ? if_probabilities(y->operands[0], visits_left) : plain;
     default: return plain;
     }
 }
