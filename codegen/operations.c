@@ -36,6 +36,21 @@ static LLVMValueRef lanewise_intrinsic(const translator *t, const lir_instructio
     return intrinsic(t, name, 1, (LLVMTypeRef[]){llvm.TypeOf(arguments[0])}, x->operands[1] ? 3 : 1, arguments);
 }
 
+/* Whether its factors are vectors of words or of bytes depends on the version of LLVM. */
+static LLVMValueRef dot(const translator *t, const lir_instruction *x) {
+    const char *name = x->lanes == 16  ? "llvm.x86.avx512.vpdpbusd.512"
+                       : x->lanes == 8 ? "llvm.x86.avx512.vpdpbusd.256"
+                                       : "llvm.x86.avx512.vpdpbusd.128";
+    LLVMValueRef function =
+        llvm.GetIntrinsicDeclaration(t->module, llvm.LookupIntrinsicID(name, strlen(name)), NULL, 0);
+    LLVMValueRef arguments[3];
+    for (int i = 0; i < 3; i++) {
+        LLVMTypeRef type = llvm.TypeOf(llvm.GetParam(function, (unsigned)i));
+        arguments[i] = llvm.BuildCast(t->builder, LLVMBitCast, operand(t, x, i), type, "");
+    }
+    return intrinsic(t, name, 0, NULL, 3, arguments);
+}
+
 /* value, value + step, ... in `count` lanes; after `period` lanes, all are `rest`. */
 static LLVMValueRef counting(LLVMTypeRef type, int count, int period, int rest) {
     LLVMValueRef lanes[MOST_LANES];
@@ -201,6 +216,7 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_ROUND: return lanewise_intrinsic(t, x, "llvm.roundeven");
     case LIR_TRUNC: return lanewise_intrinsic(t, x, "llvm.trunc");
     case LIR_FMA: return lanewise_intrinsic(t, x, "llvm.fma");
+    case LIR_DOT: return dot(t, x);
     case LIR_ADD: return binary(t, x, LLVMFAdd, LLVMAdd, LLVMAdd);
     case LIR_SUB: return binary(t, x, LLVMFSub, LLVMSub, LLVMSub);
     case LIR_MUL: return binary(t, x, LLVMFMul, LLVMMul, LLVMMul);

@@ -12,6 +12,7 @@ typedef struct target {
     int vector_bytes; /* 0 without SIMD */
     int vector_registers;
     bool has_fma, has_f64, has_rounding, has_f16_conversion;
+    bool has_byte_dot;                    /* LIR_DOT, in vectors of 16 bytes and up */
     bool has_avx512;                      /* and with it, masks that cost next to nothing */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
     bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */

@@ -24,6 +24,7 @@ static void optimize_graph(ir_graph *g, void *context) {
         simplify_graph(g, NULL);
     }
     expand_sorts(g, p->target);
+    pack_byte_products(g, p->target);
     fuse_multiply_adds(g, &p->eager);
 }
 

@@ -200,6 +200,7 @@ static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_REDUCE: return infer_reduce(g, n, shape);
     case IR_CUMSUM: return has_axis(n, 1) || malformed(g, n);
     case IR_CONTRACT:
+    case IR_DOTS:
     case IR_REPAIR: return infer_contract(g, n, shape);
     case IR_LEAST: shape[n->rank - 1] = n->attrs[1]; return true;
     case IR_MIX:

@@ -16,6 +16,7 @@
     X(FLOOR, "floor") X(CEIL, "ceil") X(ROUND, "round") X(TRUNC, "trunc") /* if the target has them */ \
     X(ADD, "add") X(SUB, "sub") X(MUL, "mul") X(FMA, "fma") \
     X(DIV, "div") X(REM, "rem") /* for integers, only where the quotient exists; REM only for integers */ \
+    X(DOT, "dot") /* if the target has it: i32s, plus the products of four unsigned bytes with four signed ones */ \
     X(AND, "and") X(OR, "or") X(XOR, "xor") X(SHL, "shl") X(SHR, "shr") /* by less than the width */ \
     X(EQ, "eq") X(NE, "ne") X(LT, "lt") X(LE, "le") X(SELECT, "select") \
     X(CONVERT, "convert") /* a float to an integer only within range; f16 if the target has it */ \

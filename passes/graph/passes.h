@@ -44,6 +44,8 @@ void simplify_graph(ir_graph *g, void *unused);
 void tidy_control(ir_graph *g, void *unused);
 /* Turns argsorts into sorts of integers, or into selections where only one end of the order is used. */
 void expand_sorts(ir_graph *g, const target *t);
+/* Packs the factors of 8-bit integer products four to a word, if the target can multiply those. */
+void pack_byte_products(ir_graph *g, const target *t);
 /* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
 void fuse_multiply_adds(ir_graph *g, void *within_ops);
 /* Replaces convolutions by Winograd's form where that is faster on the target. Nothing simplifies after this. */

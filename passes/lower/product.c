@@ -9,6 +9,7 @@ typedef struct product {
     nest *nest;
     const register_tile *tile;
     kn_dtype dtype;
+    ir_op multiply;
     /* The current panel and block: */
     lir_value column, depth_start, depth_count;
     int64_t width;
@@ -108,7 +109,7 @@ static void multiply_step(const product *p, lir_value panel, int rows, int vecto
         lir_value spread = lir_splat(f, one, lanes);
         for (int v = 0; v < vectors; v++) {
             lir_value sum = sums[row * vectors + v];
-            lir_set(f, sum, lir_multiply_add(f, spread, loaded[v], lir_get(f, sum)));
+            lir_set(f, sum, expand_multiply_add(f, p->multiply, spread, loaded[v], lir_get(f, sum)));
         }
     }
 }
@@ -273,6 +274,7 @@ void lower_product(nest *n) {
     const stage *s = n->stage;
     product p = {.nest = n, .tile = &s->registers, .dtype = s->accesses.items[0].buffer->dtype};
     p.stored = p.dtype;
+    p.multiply = s->exprs.items[s->value].op;
     unsigned batch = axes_of_kind(s, AXIS_OUTPUT) & n->masks[stage_factor(s, 1)] & ~(1U << p.tile->column_axis);
     axis_order order = open_axes(n, batch);
     in_steps(&p, &n->ranges[p.tile->column_axis], (int64_t)p.tile->lanes * p.tile->vectors, multiply_panel);

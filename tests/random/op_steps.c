@@ -216,6 +216,27 @@ static kn_value through_integers(generator *gen, kn_value x) {
     return rejoined(gen, x, exact);
 }
 
+/* Bytes less a zero point, which may be none, a constant or an input. */
+static kn_value draw_levels(generator *gen, kn_shape shape) {
+    kn_dtype type = draw(gen, 2) ? KN_U8 : KN_I8;
+    kn_value bytes = kn_cast(kn_affine(fresh_input(gen, KN_F64, shape), 300, 0), type);
+    kn_value levels = kn_cast(bytes, KN_I32);
+    if (!draw(gen, 3)) return levels;
+    if (draw(gen, 2)) return kn_sub(levels, kn_integer(gen->graph, draw(gen, 400) - 130));
+    return kn_sub(levels, kn_cast(draw_integers(gen, type, kn_zeros(gen->graph, type, KN_SCALAR)), KN_I32));
+}
+
+/* A grouped convolution along one axis, which with one tap is a batch of matrix products. */
+static kn_value byte_product(generator *gen, kn_value x) {
+    int64_t groups = 1 + draw(gen, 2), depth = draw_size(gen), taps = 1 + draw(gen, 3), margin = draw(gen, 2);
+    kn_value input = draw_levels(gen, KN_SHAPE(groups * depth, taps + draw(gen, 20)));
+    kn_value weight = draw_levels(gen, KN_SHAPE(groups, 1 + draw(gen, 40), depth, taps));
+    ir_node *windows = ir_window(ir_pad_zeros(input, 1, margin, margin), 1, taps, 1, 1);
+    windows = ir_reshape(windows, IR_DIMS(groups, depth, kn_dim(windows, 1), taps));
+    int64_t position = 1 + draw(gen, 2), channel = 3 - position;
+    return rejoined(gen, x, ir_contract(windows, IR_DIMS(0, 3, position, 4), weight, IR_DIMS(0, channel, 3, 4), 3));
+}
+
 /* One correctly rounded op, so that even a narrow result is the same in every mode. */
 static kn_value jumping_op(generator *gen, kn_value x) {
     static const unary_op of_one[] = {kn_floor, kn_ceil, kn_round, kn_trunc, kn_sign, kn_isnan, kn_isinf, kn_abs};
@@ -276,5 +297,6 @@ const step_kind op_steps[] = {
     {"through complex", 4, through_complex},
     {"through integers", 6, through_integers},
     {"through any float", 4, through_any_float},
+    {"byte product", 1, byte_product},
     {0},
 };

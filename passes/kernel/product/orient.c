@@ -6,7 +6,10 @@
 #define REDUCTION_PENALTY 1.25 /* where rows share the vectors, the register tile is the surer estimate */
 
 static void swap_factors(stage *s) {
-    int *factors = s->exprs.items[s->value].operands, first = factors[0];
+    expr *product = &s->exprs.items[s->value];
+    if (ir_op_is_dot(product->op)) product->op = product->op == IR_DOT ? IR_DOT_SWAPPED : IR_DOT;
+
+    int *factors = product->operands, first = factors[0];
     factors[0] = factors[1];
     factors[1] = first;
 }

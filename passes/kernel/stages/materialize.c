@@ -83,7 +83,7 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
         demand down = d;
         if (ir_kind(n) != IR_ELEMENTWISE) down.indexing = ++c->indexings;
         down.repeated |= n->op == IR_BROADCAST || n->op == IR_WINDOW || (n->op == IR_GATHER && i == 0);
-        down.product |= n->op == IR_CONTRACT || n->op == IR_MIX || (n->op == IR_REPAIR && i < 2);
+        down.product |= ir_op_contracts(n->op) || n->op == IR_MIX || (n->op == IR_REPAIR && i < 2);
         down.forced |= ir_kind(n) == IR_CONTROL || n->op == IR_BARRIER || (n->op == IR_CHECK && i == 1);
         offer(c, n->operands[i], down);
     }
@@ -140,7 +140,7 @@ static void find_lodgers(chooser *c, const ir_node *n) {
         x = lodger_under(x);
         node_info *info = info_of(c->region, x);
         info->lodges = x->size > 1 && !info->destination && !c->region->planner->eager &&
-                       (is_inlinable(x) || x->op == IR_REDUCE || x->op == IR_CONTRACT);
+                       (is_inlinable(x) || x->op == IR_REDUCE || ir_op_contracts(x->op));
     }
 }
 

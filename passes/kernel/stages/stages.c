@@ -88,7 +88,7 @@ static draft *draft_product(region *r, const ir_node *n) {
     }
     do {
         start_exprs(d);
-        expr product = {.kind = EXPR_OP, .op = IR_MUL, .dtype = n->dtype};
+        expr product = {.kind = EXPR_OP, .op = n->op == IR_DOTS ? IR_DOT : IR_MUL, .dtype = n->dtype};
         for (int side = 0; side < 2; side++) {
             affine *index = ARENA_NEW(r->planner->temporary, affine, labels[side].rank);
             for (int i = 0; i < labels[side].rank; i++) index[i] = d->index[dimension[labels[side].at[i]]];
@@ -213,7 +213,8 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     if (n->size == 0) return whole_buffer(r, destination ? destination : temporary_for(r, n));
     draft *d;
     switch (n->op) {
-    case IR_CONTRACT: return store_product(r, n, destination);
+    case IR_CONTRACT:
+    case IR_DOTS: return store_product(r, n, destination);
     case IR_CONCAT: return store_concat(r, n, destination);
     case IR_MIX: return store_mix(r, n);
     case IR_SCATTER: return store_scatter(r, n, destination);
