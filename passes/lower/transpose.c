@@ -24,16 +24,15 @@ static int transposer(lir_module *m, kn_dtype dtype, int lanes, bool ragged) {
     lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, 6,
                                 (kn_dtype[]){LIR_POINTER, LIR_POINTER, index, index, index, index});
     enum { TO = 1, FROM, TO_STRIDE, FROM_STRIDE, COUNT, ROWS };
-    lir_value rows[MOST_TRANSPOSED_LANES], zero = lir_index(f, 0), at = lir_for(f, LIR_PARALLEL, zero, COUNT, lanes);
-    lir_value active = ragged ? lir_min(f, lir_binary(f, LIR_SUB, COUNT, at), lir_index(f, lanes)) : 0;
-
-    lir_value from = lir_offset(f, FROM, at, dtype);
-    for (int i = 0; i < lanes; i++) {
-        rows[i] = lir_load(f, from, dtype, lanes, active);
-        lir_value step =
-            ragged ? lir_select(f, lir_binary(f, LIR_LT, lir_index(f, i + 1), ROWS), FROM_STRIDE, zero) : FROM_STRIDE;
-        from = lir_offset(f, from, step, dtype);
+    lir_value starts[MOST_TRANSPOSED_LANES], rows[MOST_TRANSPOSED_LANES];
+    for (int i = 0; i < lanes; i++) { /* as a chain of steps, these would take LLVM 40 ms to analyse */
+        lir_value row = ragged ? lir_min(f, lir_index(f, i), lir_with(f, LIR_SUB, ROWS, 1)) : lir_index(f, i);
+        starts[i] = lir_offset(f, FROM, lir_binary(f, LIR_MUL, row, FROM_STRIDE), dtype);
     }
+
+    lir_value at = lir_for(f, LIR_PARALLEL, lir_index(f, 0), COUNT, lanes);
+    lir_value active = ragged ? lir_min(f, lir_binary(f, LIR_SUB, COUNT, at), lir_index(f, lanes)) : 0;
+    for (int i = 0; i < lanes; i++) rows[i] = lir_load(f, lir_offset(f, starts[i], at, dtype), dtype, lanes, active);
     transpose_vectors(f, rows, lanes);
 
     lir_value to = lir_offset(f, TO, lir_binary(f, LIR_MUL, at, TO_STRIDE), dtype);
