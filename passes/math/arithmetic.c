@@ -2,6 +2,7 @@
  * instruction only at the edges: NaN, zero divisors, long shifts. */
 #include "passes/math/math.h"
 #include <assert.h>
+#include <math.h>
 
 lir_value expand_constant(lir_function *f, kn_dtype dtype, scalar value) {
     uint16_t bits = 0;
@@ -59,7 +60,9 @@ static lir_value shift(lir_function *f, lir_op op, lir_value a, lir_value b) {
 static lir_value extreme(lir_function *f, ir_op op, lir_value a, lir_value b) {
     if (lir_dtype(f, a) == KN_BOOL) return lir_binary(f, op == IR_MAX ? LIR_OR : LIR_AND, a, b);
     lir_value unless_nan = op == IR_MAX ? lir_max(f, b, a) : lir_min(f, b, a);
-    return dtype_is_float(lir_dtype(f, a)) ? lir_select(f, lir_binary(f, LIR_NE, b, b), b, unless_nan) : unless_nan;
+    if (!dtype_is_float(lir_dtype(f, a))) return unless_nan;
+    /* With b for the NaN, LLVM would join both tests, and a reduction would wait three times as long for each term. */
+    return lir_select(f, lir_binary(f, LIR_EQ, b, b), unless_nan, number_like(f, b, NAN));
 }
 
 lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value *operands) {
