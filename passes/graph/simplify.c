@@ -191,6 +191,23 @@ static ir_node *simplify_view(ir_node *n) {
     return n->op == IR_PERMUTE ? stretch(with(n, x->operands[0]), ir_dims_of(n)) : NULL;
 }
 
+/* Windows that overlap share what is reduced along the other axes, so a wide pool goes one axis at a time. */
+static ir_node *separated_reduction(const ir_node *n) {
+    enum { TERMS_WORTH_A_STORE = 6 };
+    const ir_node *windows = n->operands[0];
+    unsigned axes = (unsigned)n->attrs[1], taps = 1U << (n->rank - 1);
+    if (windows->op != IR_WINDOW || !(axes & taps)) return NULL;
+
+    ir_node *x = windows->operands[0];
+    unsigned others = axes & ~taps & ~(1U << windows->attrs[0]);
+    int64_t terms = 1;
+    for (int d = 0; d < x->rank; d++) terms *= others >> d & 1 ? x->shape[d] : 1;
+    if (x->size + x->size / terms * TERMS_WORTH_A_STORE + windows->size / terms >= windows->size) return NULL;
+
+    ir_op op = (ir_op)n->attrs[0];
+    return simplify(ir_reduce(op, with(windows, simplify(ir_reduce(op, x, others))), axes));
+}
+
 /* Afterwards nothing with elements has an empty operand, control ops apart. */
 static ir_node *simplify_structured(ir_node *n) {
     ir_node *x = n->operands[0];
@@ -201,7 +218,7 @@ static ir_node *simplify_structured(ir_node *n) {
         return kept.count < n->operand_count ? ir_concat(kept.count, kept.items, (int)n->attrs[0]) : NULL;
     }
     if (n->op == IR_SCATTER) return n->operands[1]->size ? NULL : x;
-    if (x->size) return NULL;
+    if (x->size) return n->op == IR_REDUCE ? separated_reduction(n) : NULL;
     ir_node *start = filled(n, ir_identity(n->op == IR_REDUCE ? (ir_op)n->attrs[0] : IR_ADD, n->dtype));
     if (n->op != IR_GATHER) return start;
     return ir_check(start, ir_full(n->graph, KN_BOOL, IR_NO_DIMS, 0), "an index is out of range: the axis is empty");

@@ -74,9 +74,24 @@ static void a_running_sum_is_finite_up_to_its_first_infinity(void **state) {
     expect_values(kn_cumsum(given_f32(kn_graph_new(), LENGTH, values), 0), 0, LENGTH, expected);
 }
 
+static void a_wide_pool_finds_the_largest_in_each_window(void **state) {
+    (void)state;
+    enum { ROWS = 11, COLUMNS = 40, SIDE = 7, WIDTH = COLUMNS - SIDE + 1, RESULTS = (ROWS - SIDE + 1) * WIDTH };
+    double expected[RESULTS] = {0};
+    for (int i = 0; i < RESULTS; i++)
+        for (int tap = 0; tap < SIDE * SIDE; tap++)
+            expected[i] = fmax(expected[i], element((i / WIDTH + tap / SIDE) * COLUMNS + i % WIDTH + tap % SIDE));
+    kn_pool_options options = KN_POOL_DEFAULTS;
+    options.stride = KN_SHAPE(1);
+    kn_value x = numbered(KN_F32, KN_SHAPE(1, 1, ROWS, COLUMNS));
+    expect_values(kn_max_pool(x, KN_SHAPE(SIDE), &options), 0, RESULTS, expected);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(channels_and_planes_change_places),
-                                       cmocka_unit_test(elements_are_repeated), cmocka_unit_test(rows_are_reversed),
+                                       cmocka_unit_test(elements_are_repeated),
+                                       cmocka_unit_test(rows_are_reversed),
+                                       cmocka_unit_test(a_wide_pool_finds_the_largest_in_each_window),
                                        cmocka_unit_test(running_sums_go_along_either_axis),
                                        cmocka_unit_test(a_running_sum_is_finite_up_to_its_first_infinity)};
     return cmocka_run_group_tests(tests, NULL, NULL);

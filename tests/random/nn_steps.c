@@ -114,6 +114,17 @@ static kn_value pool(generator *gen, kn_value x) {
     return kn_max_pool(kn_add(x, fresh_input(gen, gen->real, kn_shape_of(x))), kernel, &options); /* no ties */
 }
 
+/* Wide enough to go one axis at a time. */
+static kn_value wide_pool(generator *gen, kn_value x) {
+    if (x->rank < 3 || x->rank > 4 || !x->size) return NULL;
+    int64_t side = 5 + draw(gen, 3);
+    kn_pool_options options = KN_POOL_DEFAULTS;
+    options.stride = KN_SHAPE(1);
+    options.padding = KN_SHAPE(side / 2);
+    if (draw(gen, 2)) return kn_avg_pool(x, KN_SHAPE(side), &options);
+    return kn_max_pool(kn_add(x, fresh_input(gen, gen->real, kn_shape_of(x))), KN_SHAPE(side), &options);
+}
+
 static kn_value transposed_convolution(generator *gen, kn_value x) {
     if (x->rank < 3 || x->rank > 5 || !x->size || x->size > 1000) return NULL;
     kn_shape kernel, weight = {x->rank, {x->shape[1], 1 + draw(gen, 5)}};
@@ -177,6 +188,7 @@ const step_kind nn_steps[] = {
     {"rope", 2, rope},
     {"cached attention", 2, cached_attention},
     {"pool", 3, pool},
+    {"wide pool", 1, wide_pool},
     {"transposed convolution", 3, transposed_convolution},
     {"loss", 2, loss},
     {"training", 2, training},
