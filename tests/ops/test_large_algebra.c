@@ -32,6 +32,17 @@ static void solutions_satisfy_their_systems(void **state) {
     }
 }
 
+/* Tiny matrices are carried across the batch, and those of a large batch go in halves. */
+static void every_system_of_a_batch_is_solved(void **state) {
+    (void)state;
+    for (int n = 3; n <= 21; n += 18) {
+        kn_graph *g = kn_graph_new();
+        kn_value a = kn_flip(near_identity(any_input(g, KN_F64, KN_SHAPE(5, 9, n, n))), -2);
+        kn_value b = any_input(g, KN_F64, KN_SHAPE(5, 9, n, 1));
+        expect_close(kn_matmul(a, kn_solve(a, b)), b);
+    }
+}
+
 static void only_one_triangle_is_read(void **state) {
     (void)state;
     for (int upper = 0; upper < 2; upper++) {
@@ -81,6 +92,7 @@ static void forward_derivatives_pass_through_the_blocks(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(solutions_satisfy_their_systems),
+                                       cmocka_unit_test(every_system_of_a_batch_is_solved),
                                        cmocka_unit_test(only_one_triangle_is_read),
                                        cmocka_unit_test(cholesky_finds_the_factor),
                                        cmocka_unit_test(determinants_count_the_swaps),

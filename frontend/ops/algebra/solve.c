@@ -4,9 +4,14 @@
 #include "frontend/ops/algebra/products.h"
 
 enum {
-    LARGEST_UNBLOCKED = 64, /* rows */
-    MOST_HALVINGS = 3,      /* each doubles the code, and halves the work that is left outside products */
-    PANEL_COLUMNS = 16      /* the inverse of a panel's unit triangle is formed, so its growth has to stay small */
+    MOST_CARRIES = 3,
+    SMALLEST_VECTOR_BATCH = 16,
+    WIDEST_ACROSS = 4,               /* columns of matrices whose vectors run across the batch */
+    ROW_GRANULE = 8,                 /* columns */
+    SMALLEST_HALVED_BATCH = 1 << 14, /* elements that are worth the code for a second, smaller sweep */
+    LARGEST_UNBLOCKED = 64,          /* rows */
+    MOST_HALVINGS = 3,               /* each doubles the code, and halves the work that is left outside products */
+    PANEL_COLUMNS = 16 /* the inverse of a panel's unit triangle is formed, so its growth has to stay small */
 };
 
 static void require_square(ir_node *a) {
@@ -36,7 +41,7 @@ static ir_node *joined(ir_node *first, ir_node *second, int axis) {
 /* Calls `step` with the carries and then 0, 1, ... below `steps`, and replaces the carries by their last values. */
 static void repeat(kn_function step, void *context, int count, kn_value *carries, int64_t steps, bool reverse) {
     ir_graph *g = carries[0]->graph;
-    kn_value numbers = ir_iota(g, KN_I64, IR_DIMS(steps), 0), first[3];
+    kn_value numbers = ir_iota(g, KN_I64, IR_DIMS(steps), 0), first[MOST_CARRIES];
     for (int i = 0; i < count; i++) first[i] = carries[i];
     kn_scan_options options = KN_SCAN_DEFAULTS;
     options.carry_count = count;
@@ -47,9 +52,41 @@ static void repeat(kn_function step, void *context, int count, kn_value *carries
     if (carries[0]->size) kn_scan(g, step, context, &options, carries);
 }
 
+/* Short rows fill no vector, so a batch of small matrices is carried with the batch axes innermost. */
+static bool is_better_across(const ir_node *m) {
+    int64_t rows = m->shape[m->rank - 2], columns = m->shape[m->rank - 1];
+    return columns && columns <= WIDEST_ACROSS && m->size >= rows * columns * SMALLEST_VECTOR_BATCH;
+}
+
+static ir_node *batch_last(ir_node *x) { return ir_move_axis(ir_move_axis(x, x->rank - 1, 0), x->rank - 1, 0); }
+static ir_node *batch_first(ir_node *x) { return ir_move_axis(ir_move_axis(x, 0, x->rank - 1), 0, x->rank - 1); }
+
+typedef struct turned_step {
+    kn_function step;
+    void *context;
+    int count;
+} turned_step;
+
+static void step_across_batch(const kn_value *in, kn_value *out, void *context) {
+    const turned_step *t = context;
+    kn_value turned[MOST_CARRIES + 1];
+    for (int i = 0; i < t->count; i++) turned[i] = batch_first(in[i]);
+    turned[t->count] = in[t->count];
+    t->step(turned, out, t->context);
+    for (int i = 0; i < t->count; i++) out[i] = batch_last(out[i]);
+}
+
 /* A step for each row of the first carry. */
 static void sweep(kn_function step, void *context, int count, kn_value *carries, bool reverse) {
-    repeat(step, context, count, carries, kn_dim(carries[0], -2), reverse);
+    int64_t steps = kn_dim(carries[0], -2);
+    if (ir_failed(carries[0]->graph) || !is_better_across(carries[0])) {
+        repeat(step, context, count, carries, steps, reverse);
+        return;
+    }
+
+    for (int i = 0; i < count; i++) carries[i] = batch_last(carries[i]);
+    repeat(step_across_batch, &(turned_step){step, context, count}, count, carries, steps, reverse);
+    for (int i = 0; i < count; i++) carries[i] = batch_first(carries[i]);
 }
 
 /* ---- Triangular systems ---- */
@@ -168,23 +205,42 @@ static void eliminate_panel(const kn_value *in, kn_value *out, void *unused) {
     out[SIGN] = carries[SIGN];
 }
 
-/* The upper triangle of the result is that of the factorisation. `sign` has a number for each matrix, which each swap
- * negates. Panels clear half of the columns, and what is left is a smaller matrix. */
-static ir_node *eliminated_with_sign(ir_node *m, ir_node **sign) {
-    int64_t n = kn_dim(m, -2), width = kn_dim(m, -1), panels = n / 2 / PANEL_COLUMNS, done = panels * PANEL_COLUMNS;
-    if (n <= LARGEST_UNBLOCKED || !m->size) {
-        kn_value carries[] = {m, *sign};
+/* Each of these two clears the first columns, and says how many. */
+static int64_t eliminate_by_columns(ir_node **m, ir_node **sign) {
+    int64_t n = kn_dim(*m, -2), width = kn_dim(*m, -1);
+    int64_t done = (*m)->size >= SMALLEST_HALVED_BATCH && n > 2 * ROW_GRANULE ? n / 2 : n;
+    /* A row's last vector would overlap the next row, whose load then waits for the store. */
+    int64_t margin = width > WIDEST_ACROSS ? round_up(width, ROW_GRANULE) - width : 0;
+
+    kn_value carries[] = {kn_pad(*m, -1, 0, margin, 0), *sign};
+    if (done == n)
         sweep(eliminate_step, NULL, 2, carries, false);
-        *sign = carries[1];
-        return carries[0];
-    }
+    else
+        repeat(eliminate_step, NULL, 2, carries, done, false);
+    *m = kn_narrow(carries[0], -1, 0, width);
+    *sign = carries[1];
+    return done;
+}
 
-    ir_dims one_row = ir_dims_with(ir_dims_of(*sign), m->rank - 1, n);
-    kn_value carries[] = {m, ir_iota(m->graph, KN_I32, one_row, m->rank - 1), *sign};
+static int64_t eliminate_by_panels(ir_node **m, ir_node **sign) {
+    ir_graph *g = (*m)->graph;
+    int last = (*m)->rank - 1;
+    int64_t n = kn_dim(*m, -2), panels = n / 2 / PANEL_COLUMNS;
+
+    kn_value carries[] = {*m, ir_iota(g, KN_I32, ir_dims_with(ir_dims_of(*sign), last, n), last), *sign};
     repeat(eliminate_panel, NULL, STEP, carries, panels, false);
+    *m = rows_at(carries[MATRIX], carries[PLACES], kn_integer(g, 0), n);
     *sign = carries[SIGN];
+    return panels * PANEL_COLUMNS;
+}
 
-    m = rows_at(carries[MATRIX], carries[PLACES], kn_integer(m->graph, 0), n);
+/* The upper triangle of the result is that of the factorisation. `sign` has a number for each matrix, which each swap
+ * negates. What is left after the first columns is a smaller matrix. */
+static ir_node *eliminated_with_sign(ir_node *m, ir_node **sign) {
+    int64_t n = kn_dim(m, -2), width = kn_dim(m, -1);
+    int64_t done = n <= LARGEST_UNBLOCKED || !m->size ? eliminate_by_columns(&m, sign) : eliminate_by_panels(&m, sign);
+    if (done == n) return m;
+
     ir_node *rest = eliminated_with_sign(block_of(m, done, n - done, done, width - done), sign);
     return joined(kn_narrow(m, -2, 0, done), kn_pad(rest, -1, done, 0, 0), -2);
 }

@@ -91,7 +91,9 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
 
 /* A loop's step can only update a matrix in place if the row or column that it works with was taken out first. */
 static bool is_part_of_a_carry(const ir_node *n) {
-    return n->op == IR_GATHER && n->operands[0]->op == IR_ARGUMENT && n->size < n->operands[0]->size;
+    if (n->op != IR_GATHER) return false;
+    const ir_node *x = n->operands[0]->op == IR_PERMUTE ? n->operands[0]->operands[0] : n->operands[0];
+    return x->op == IR_ARGUMENT && n->size < x->size;
 }
 
 static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
