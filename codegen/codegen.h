@@ -28,7 +28,7 @@ bool emit_module(const lir_module *m, code_format format, code *out, kn_error *e
 /* Adds the symbols that an object leaves undefined, with their strings in `a`. */
 bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error *error);
 
-enum { MOST_OBJECTS = 8 };
+enum { MOST_OBJECTS = 64 };
 
 /* A module as objects that refer to each other. They were compiled side by side. */
 typedef struct object_set {

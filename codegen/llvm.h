@@ -3,11 +3,26 @@
 #include "codegen/codegen.h"
 #include "codegen/library.h"
 
+/* Not thread-safe: each thread that compiles has its own. NULL, with an error, if this LLVM lacks the target. */
+LLVMTargetMachineRef machine_for(const target *t, kn_error *error);
+/* Compiles one part of a module, as translate_module takes it. */
+bool emit_part(LLVMTargetMachineRef machine, const lir_module *m, const int *parts, int part, code_format format,
+               code *out, kn_error *error);
+/* About how much work a function is for LLVM, in instructions. */
+int64_t effort_of(const lir_function *f);
+/* How much memory LLVM may take for the module. It aborts if an allocation fails. */
+int64_t llvm_bytes(const lir_module *m, int threads);
+
 #define MODULE_NAME "kiln.module" /* an ELF object lists it as a symbol without a section */
 
 /* Defines the functions whose entry in `parts` is `part`, and the data if that is 0. With NULL for `parts` it defines
  * all, and only named functions are visible outside. False if memory ran out. */
 bool translate_module(const lir_module *m, const int *parts, int part, LLVMModuleRef into);
+
+/* Combining instructions and reducing the strength of loops take two fifths of LLVM's time, and only save scalar
+ * instructions. An x86-64 core hides those behind the vector work, and its addresses hold any displacement. LLVM's
+ * switch for the second is global to the process, so loops hide their counters from it instead. */
+static inline bool needs_scalar_tuning(const target *t) { return t->architecture != ARCH_X86_64; }
 
 /* `feature` is written as in "+avx2". */
 bool target_has_feature(const target *t, const char *feature);
