@@ -96,6 +96,29 @@ static bool is_clamp_of(const ir_node *held, const ir_node *x, const ir_node *te
     return false;
 }
 
+/* As a power of one half, it is +0 for -0, and infinite for either infinity. */
+static ir_node *half_power(ir_node *x) {
+    ir_node *root = simplify(ir_unary(IR_ABS, simplify(ir_unary(IR_SQRT, x))));
+    ir_node *is_lowest = binary(IR_EQ, x, filled(x, (scalar){.f = -INFINITY}));
+    return simplify(ir_select(is_lowest, filled(x, (scalar){.f = INFINITY}), root));
+}
+
+static ir_node *reciprocal(ir_node *x) { return binary(IR_DIV, filled(x, (scalar){.f = 1}), x); }
+static ir_node *square(ir_node *x) { return binary(IR_MUL, x, x); }
+
+/* Each of these stays within the bound on pow's error. */
+static ir_node *known_power(ir_node *x, double exponent) {
+    if (exponent == 1) return x;
+    if (exponent == 2) return square(x);
+    if (exponent == 3) return binary(IR_MUL, square(x), x);
+    if (exponent == 4) return square(square(x));
+    if (exponent == -1) return reciprocal(x);
+    if (exponent == -2) return square(reciprocal(x));
+    if (exponent == 0.5) return half_power(x);
+    if (exponent == 1.5) return binary(IR_MUL, half_power(x), simplify(ir_unary(IR_ABS, x)));
+    return exponent == -0.5 ? reciprocal(half_power(x)) : NULL;
+}
+
 static ir_node *algebra(ir_node *n) {
     ir_node *a = n->operands[0], *b = n->operands[n->operand_count > 1], *c = n->operands[n->operand_count - 1];
     bool is_float = dtype_is_float(a->dtype);
@@ -112,10 +135,8 @@ static ir_node *algebra(ir_node *n) {
         return value.f == 0 ? filled(n, (scalar){.f = 0}) : binary(IR_MUL, b, a);
     case IR_DIV:
         if (!is_float || ir_is_value(a, 1) || !has_exact_reciprocal(b)) return ir_is_value(b, 1) ? a : NULL;
-        return binary(IR_MUL, a, binary(IR_DIV, filled(n, (scalar){.f = 1}), b));
-    case IR_POW:
-        if (ir_is_value(b, 3)) return binary(IR_MUL, binary(IR_MUL, a, a), a);
-        return ir_is_value(b, 1) ? a : ir_is_value(b, 2) ? binary(IR_MUL, a, a) : NULL;
+        return binary(IR_MUL, a, reciprocal(b));
+    case IR_POW: return ir_is_splat(b, &value) ? known_power(a, value.f) : NULL;
     case IR_SELECT:
         if (ir_is_splat(a, &value)) return n->operands[value.u ? 1 : 2];
         return b == c || is_clamp_of(b, c, c, a) || is_clamp_of(b, c, b, a) ? b : NULL;

@@ -38,13 +38,22 @@ static lir_value negate(lir_function *f, lir_value x) {
     return dtype_is_float(lir_dtype(f, x)) ? lir_unary(f, LIR_NEG, x) : lir_binary(f, LIR_SUB, number_like(f, x, 0), x);
 }
 
+/* No vector unit divides integers. A float that holds them with a digit to spare gives the same quotient. */
+static lir_value divide_safe_integers(lir_function *f, lir_op op, lir_value a, lir_value b) {
+    kn_dtype dtype = lir_dtype(f, a), wide = dtype_bits(dtype) == 32 ? KN_F64 : KN_F32;
+    if (dtype_bits(dtype) > 32 || (lir_lanes(f, a) == 1 && lir_lanes(f, b) == 1)) return lir_binary(f, op, a, b);
+    lir_value quotient =
+        lir_convert(f, lir_binary(f, LIR_DIV, lir_convert(f, a, wide), lir_convert(f, b, wide)), dtype);
+    return op == LIR_DIV ? quotient : minus(f, a, times(f, quotient, b));
+}
+
 static lir_value divide_integers(lir_function *f, lir_op op, lir_value a, lir_value b) {
     int64_t known;
     if (lir_is_integer(f, b, &known) && known > 0) return lir_binary(f, op, a, b);
     lir_value by_zero = lir_with(f, LIR_EQ, b, 0);
     lir_value by_minus_one = dtype_is_signed(lir_dtype(f, b)) ? lir_with(f, LIR_EQ, b, -1) : by_zero;
     lir_value trapping = lir_binary(f, LIR_OR, by_zero, by_minus_one);
-    lir_value result = lir_binary(f, op, a, lir_select(f, trapping, number_like(f, b, 1), b));
+    lir_value result = divide_safe_integers(f, op, a, lir_select(f, trapping, number_like(f, b, 1), b));
     return op == LIR_REM ? result : lir_select(f, trapping, lir_binary(f, LIR_MUL, a, b), result);
 }
 

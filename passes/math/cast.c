@@ -62,7 +62,8 @@ static lir_value round_to_odd(lir_function *f, lir_value x, kn_dtype from) {
 
 /* The limits of a narrow type are floats exactly. */
 static lir_value saturate_narrow(lir_function *f, lir_value x, kn_dtype to) {
-    double highest = (double)scalar_highest(to).i, lowest = dtype_is_signed(to) ? -highest - 1 : 0;
+    double highest = (double)scalar_highest(to).i;
+    double lowest = (double)scalar_lowest(to).i - 0.5; /* it truncates to the limit, and a test against 0 costs more */
     lir_value held = lir_min(f, lir_max(f, x, number_like(f, x, lowest)), number_like(f, x, highest)); /* NaN: lowest */
     if (dtype_is_signed(to)) held = lir_select(f, lir_binary(f, LIR_EQ, x, x), held, number_like(f, x, 0));
     return lir_convert(f, lir_convert(f, held, KN_I32), to);

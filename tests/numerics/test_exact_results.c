@@ -55,6 +55,40 @@ static void rows_that_meet_in_a_large_table_keep_their_digits(void **state) {
     }
 }
 
+static void constant_exponents_keep_the_special_cases_of_pow(void **state) {
+    (void)state;
+    static const double exponents[] = {-2, -1, -0.5, 0.5, 1.5, 4};
+    static const double bases[] = {-INFINITY, -4, -0.0, 0, 0x1p-30, 0.25, 16, INFINITY, NAN};
+    enum { COUNT = sizeof bases / sizeof *bases };
+    for (int e = 0; e < 6; e++) {
+        double expected[COUNT];
+        for (int i = 0; i < COUNT; i++) expected[i] = pow(bases[i], exponents[e]);
+        kn_graph *g = kn_graph_new();
+        expect_values(kn_pow(given_f32(g, COUNT, bases), kn_scalar(g, exponents[e])), 0, COUNT, expected);
+    }
+}
+
+/* Vectors divide through floats, so these quotients lie just below whole numbers. */
+static void integer_quotients_are_exact(void **state) {
+    (void)state;
+    static const kn_dtype types[] = {KN_I8, KN_U8, KN_I16, KN_U16, KN_I32, KN_U32};
+    static const int64_t highests[] = {INT8_MAX, UINT8_MAX, INT16_MAX, UINT16_MAX, INT32_MAX, UINT32_MAX};
+    enum { COUNT = 40 };
+    for (int t = 0; t < 6; t++) {
+        double a[COUNT], b[COUNT], expected[COUNT];
+        for (int i = 0; i < COUNT; i++) {
+            int64_t divisor = i % 2 ? highests[t] / (1 + i / 2) : 1 + i, sign = t % 2 || i % 3 ? 1 : -1;
+            int64_t dividend = sign * (highests[t] / divisor * divisor - i % 4 / 2);
+            a[i] = (double)dividend;
+            b[i] = (double)divisor;
+            expected[i] = (double)(dividend % divisor);
+        }
+        kn_graph *g = kn_graph_new();
+        kn_value x = given(g, types[t], KN_SHAPE(COUNT), COUNT, a), y = given(g, types[t], KN_SHAPE(COUNT), COUNT, b);
+        expect_values(kn_rem(x, y), 0, COUNT, expected);
+    }
+}
+
 /* Otherwise gelu would give a multiple of a large negative argument. */
 static void erf_reaches_its_limits(void **state) {
     (void)state;
@@ -65,9 +99,12 @@ static void erf_reaches_its_limits(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_number_over_itself_is_one), cmocka_unit_test(equal_products_cancel),
-        cmocka_unit_test(erf_reaches_its_limits), cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits),
-        cmocka_unit_test(rows_that_meet_in_a_large_table_keep_their_digits)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_number_over_itself_is_one),
+                                       cmocka_unit_test(equal_products_cancel),
+                                       cmocka_unit_test(erf_reaches_its_limits),
+                                       cmocka_unit_test(constant_exponents_keep_the_special_cases_of_pow),
+                                       cmocka_unit_test(integer_quotients_are_exact),
+                                       cmocka_unit_test(a_scatter_of_many_terms_keeps_its_digits),
+                                       cmocka_unit_test(rows_that_meet_in_a_large_table_keep_their_digits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -49,6 +49,7 @@ static kn_value real_function(generator *gen, kn_value x) {
     case 2: return kn_clamp(x, -0.4321, 0.6789);
     case 3: return kn_clamp_between(x, kn_affine(y, 1, -0.4321), kn_affine(y, 1, 0.6789));
     case 4: return kn_minimum(x, kn_affine(y, 1, 0.0731));
+    case 5: return kn_pow(above_one(bounded(x)), kn_scalar(gen->graph, draw(gen, 3) - 0.5));
     default: return smooth_function(gen, bounded(x), y);
     }
 }
