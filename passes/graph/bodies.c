@@ -11,6 +11,13 @@ bool holds_node(const ir_node *n, bool (*test)(const ir_node *)) {
     return false;
 }
 
+bool graph_holds_node(ir_graph *g, bool (*test)(const ir_node *)) {
+    ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
+    EACH (n, nodes)
+        if (holds_node(n, test)) return true;
+    return false;
+}
+
 ir_node **results_of(ir_node *control) {
     ir_node **results = ir_nodes(control->graph, control->bodies[0]->result_count);
     for (int i = 0; i < control->bodies[0]->result_count; i++) results[i] = ir_result(control, i);

@@ -20,6 +20,7 @@ static inline bool is_sequence(const ir_node *n, int argument) {
 
 /* Whether n, or a node of its first body or of a branch, at any depth, passes the test. */
 bool holds_node(const ir_node *n, bool (*test)(const ir_node *));
+bool graph_holds_node(ir_graph *g, bool (*test)(const ir_node *));
 ir_node **results_of(ir_node *control);
 /* A control op like `n`, around other bodies and operands; with other attributes too, unless those are NULL. */
 ir_node *rebuild_control(const ir_node *n, ir_list operands, const ir_body *first, const ir_body *second,

@@ -188,11 +188,7 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *n) {
 }
 
 void pack_byte_products(ir_graph *g, const target *t) {
-    if (!t->has_byte_dot && !t->chaos) return;
-    ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
-    bool has_one = false;
-    EACH (n, nodes) has_one |= holds_node(n, is_integer_product);
-    if (!has_one) return;
+    if ((!t->has_byte_dot && !t->chaos) || !graph_holds_node(g, is_integer_product)) return;
     ir_rewrite_graph(g, rule, NULL);
     simplify_graph(g, NULL);
 }

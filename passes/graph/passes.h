@@ -46,6 +46,8 @@ void tidy_control(ir_graph *g, void *unused);
 void expand_sorts(ir_graph *g, const target *t);
 /* Packs the factors of 8-bit integer products four to a word, if the target can multiply those. */
 void pack_byte_products(ir_graph *g, const target *t);
+/* Turns stacks along a short last axis into selections by the index. */
+void choose_in_stacks(ir_graph *g, const target *t);
 /* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
 void fuse_multiply_adds(ir_graph *g, void *within_ops);
 /* Replaces convolutions by Winograd's form where that is faster on the target. Nothing simplifies after this. */

@@ -41,6 +41,15 @@ static void elements_are_repeated(void **state) {
     }
 }
 
+static void parts_are_stacked_along_a_last_axis(void **state) {
+    (void)state;
+    enum { ROWS = 2 * LENGTH };
+    double expected[2 * ROWS];
+    for (int i = 0; i < 2 * ROWS; i++) expected[i] = i % 2 ? -element(i / 2) : element(i / 2);
+    kn_value x = numbered(KN_F32, KN_SHAPE(ROWS));
+    expect_values(kn_stack(2, (kn_value[]){x, kn_neg(x)}, 1), 0, 2 * ROWS, expected);
+}
+
 static void rows_are_reversed(void **state) {
     (void)state;
     for (int t = 0; t < 4; t++)
@@ -90,6 +99,7 @@ static void a_wide_pool_finds_the_largest_in_each_window(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(channels_and_planes_change_places),
                                        cmocka_unit_test(elements_are_repeated),
+                                       cmocka_unit_test(parts_are_stacked_along_a_last_axis),
                                        cmocka_unit_test(rows_are_reversed),
                                        cmocka_unit_test(a_wide_pool_finds_the_largest_in_each_window),
                                        cmocka_unit_test(running_sums_go_along_either_axis),

@@ -60,7 +60,9 @@ static kn_value broadcast(generator *gen, kn_value x) {
 
 /* To a short last axis from a first one, or back. */
 static kn_value interleave(generator *gen, kn_value x) {
-    int64_t count = 2 + draw(gen, 3);
+    int count = 2 + draw(gen, 3);
+    if (!draw(gen, 3)) return kn_stack(count, (kn_value[]){x, draw_shaped(gen, kn_shape_of(x)), kn_tanh(x), x}, -1);
+
     bool to_last = draw(gen, 2);
     kn_value parts = fresh_input(gen, gen->real, to_last ? KN_SHAPE(count, x->size) : KN_SHAPE(x->size, count));
     kn_value line = kn_reshape(x, to_last ? KN_SHAPE(x->size, 1) : KN_SHAPE(1, x->size));
