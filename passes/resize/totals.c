@@ -130,8 +130,11 @@ static bool keeps_unit_axis(const ir_node *x, int64_t axes) {
 
 /* The one row is on the first axis, and within a reduction over all axes wherever reshapes have left it. */
 static int marks_of_one_row(const scope *s, const ir_node *n) {
-    if ((n->op != IR_REDUCE && n->op != IR_COUNT) || form_at(s, n->operands[0])->kind != ROWS_APART) return 0;
+    if (n->op != IR_REDUCE && n->op != IR_COUNT) return 0;
     const ir_node *x = n->operands[0];
+    row_kind kind = form_at(s, x)->kind;
+    if (kind != ROWS_APART && (kind != ROWS_TANGLED || n->op != IR_COUNT)) return 0;
+
     int64_t axes = n->attrs[n->op == IR_REDUCE];
     bool over_all = axes == (1 << x->rank) - 1, over_first = axes & 1 && x->shape[0] == 1;
     if (n->op == IR_COUNT && (over_all || over_first)) return COUNTS_ROWS;

@@ -267,24 +267,37 @@ static kn_graph *resized_model(const char *name, int from, int64_t to, kn_error 
     return g;
 }
 
+static void expect_of_three_rows(const char *name, int from, double right) {
+    kn_error error = {0};
+    kn_graph *g = resized_model(name, from, 3, &error);
+    tensors inputs = {1, {{"x", KN_F32, KN_SHAPE(3, 2), (float[]){1, 2, 4, 3, 5, 6}}}}, results;
+    if (!g || !run_graph(g, FUSED, &inputs, 1, &results, &error)) fail_msg("%s", error.message);
+    if (get_number(&results.at[0], 0) != right) fail_msg("%s gives %g", name, get_number(&results.at[0], 0));
+    free_tensors(&results);
+    kn_graph_free(g);
+}
+
+static void expect_tied_to_its_rows(const char *name, int from) {
+    kn_error error = {0};
+    if (resized_model(name, from, 3, &error)) fail_msg("%s was resized from %d rows", name, from);
+    assert_int_equal(error.status, KN_ERROR_UNSUPPORTED);
+}
+
 static void a_setting_made_from_the_rows_is_refused(void **state) {
     (void)state;
     const char *const fixed[] = {"slice", "doubled", "pad", "eye", "loop", "body"};
     for (int from = 1; from <= 4; from += 3) {
-        kn_error error = {0};
-        kn_graph *g = resized_model("free", from, 3, &error);
-        tensors inputs = {1, {{"x", KN_F32, KN_SHAPE(3, 2), (float[]){1, 2, 3, 4, 5, 6}}}}, results;
-        if (!g || !run_graph(g, FUSED, &inputs, 1, &results, &error)) fail_msg("%s", error.message);
-        assert_true(get_number(&results.at[0], 0) == 42);
-        free_tensors(&results);
-        kn_graph_free(g);
-
-        for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) {
-            if (resized_model(fixed[i], from, 3, &error)) fail_msg("%s was resized from %d rows", fixed[i], from);
-            assert_int_equal(error.status, KN_ERROR_UNSUPPORTED);
-            error = (kn_error){0};
-        }
+        for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) expect_tied_to_its_rows(fixed[i], from);
+        expect_of_three_rows("free", from, 42);
     }
+}
+
+static void rows_may_index_themselves(void **state) {
+    (void)state;
+    expect_of_three_rows("picked", 4, 2 + 4 + 6);
+    expect_of_three_rows("picked", 1, 2 + 4 + 6);
+    expect_of_three_rows("numbered", 4, 0 + 1 + 2);
+    expect_tied_to_its_rows("numbered", 1);
 }
 
 static void refuses_bad_arguments(void **state) {
@@ -307,6 +320,7 @@ int main(void) {
         cmocka_unit_test(refuses_a_graph_that_is_tied_to_its_size),
         cmocka_unit_test(sizes_in_onnx_models_follow_the_batch),
         cmocka_unit_test(a_setting_made_from_the_rows_is_refused),
+        cmocka_unit_test(rows_may_index_themselves),
         cmocka_unit_test(refuses_bad_arguments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,6 +35,10 @@ FIXED = {
 FREE = """last = Slice(shape, ones, two) wide = Add(last, last) sizes = Concat<axis=0>(first, wide)
     r = Resize(x, , , sizes) flat = Concat<axis=0>(first, two, two) f = Reshape(r, flat)
     more = Add(shape, shape) end = Slice(more, ones, two) v = Slice(f, start, end, ones)"""
+# x[arange(n), argmax(x, 1)]
+PICKED = """step = Squeeze(ones) numbers = Range(zero, n, step) column = Unsqueeze(numbers, ones)
+    best = ArgMax<axis=1>(x) tuples = Concat<axis=1>(column, best) v = GatherND(x, tuples)"""
+NUMBERED = "step = Squeeze(ones) numbers = Range(zero, n, step) v = Cast<to=1>(numbers)"
 
 
 def save(name: str, rows: int, body: str) -> None:
@@ -53,5 +57,7 @@ save("4_rows", 4, BODY)
 save("1_row", 1, BODY)
 for rows in 4, 1:
     save(f"free_{rows}", rows, summed(FREE))
+    save(f"picked_{rows}", rows, summed(PICKED))
+    save(f"numbered_{rows}", rows, summed(NUMBERED))
     for name, nodes in FIXED.items():
         save(f"{name}_{rows}", rows, summed(nodes))

@@ -1,5 +1,5 @@
 /* Ops that take indices at run time. A negative index counts from the end, and one out of range fails the run. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/sizes.h"
 
 static ir_node *from_the_front(ir_node *indices, int64_t size) {
     return ir_select(ir_with(IR_LT, indices, 0), ir_with(IR_ADD, indices, (double)size), indices);
@@ -70,15 +70,33 @@ static ir_node *in_three(ir_node *x, int first, int end) {
     return merge_axes(merge_axes(merge_axes(x, end, x->rank), first, end), 0, first);
 }
 
+/* Whether the first number of each tuple is its own place along the first axis, from a Range over a count. */
+static bool tuples_start_with_own_row(onnx_op *o, const ir_node *x, const ir_node *tuples) {
+    if (tuples->op != IR_CONCAT || tuples->rank < 2 || tuples->attrs[0] != tuples->rank - 1) return false;
+    ir_node *rows = tuples->operands[0];
+    if (rows->dtype != KN_I64 || rows->shape[rows->rank - 1] != 1 || rows->shape[0] != x->shape[0]) return false;
+    if (x->rank < 2 || !rows->size || !is_counted_range(rows)) return false;
+
+    const int64_t *numbers = constant_data(o, rows);
+    for (int64_t i = 0; numbers && i < rows->size; i++)
+        if (numbers[i] != i / (rows->size / rows->shape[0])) return false;
+    return numbers != NULL;
+}
+
 static ir_node *gather_nd(onnx_op *o) {
-    ir_node *x = o->in[0];
+    ir_node *x = o->in[0], *tuples = o->in[1];
     int64_t stated = int_attribute(o, "batch_dims", 0);
     if (stated < 0 || stated >= x->rank) unsupported(o, "batch_dims %" PRId64, stated);
     int batch = (int)stated;
-    ir_node *flat = tuple_positions(o, x, o->in[1], batch);
+    if (batch == 0 && tuples_start_with_own_row(o, x, tuples)) { /* x[arange(n), j] keeps the rows apart */
+        tuples = ir_concat(tuples->operand_count - 1, tuples->operands + 1, tuples->rank - 1);
+        batch = 1;
+    }
+
+    ir_node *flat = tuple_positions(o, x, tuples, batch);
     if (!dims_equal(batch, x->shape, batch, flat->shape))
         invalid(o, "the batch dimensions of %s and %s differ", IR_TYPE(x), IR_TYPE(o->in[1]));
-    int end = batch + (int)kn_dim(o->in[1], -1);
+    int end = batch + (int)kn_dim(tuples, -1);
     ir_dims shape = ir_dims_of(flat);
     for (int d = end; d < x->rank; d++) shape = ir_dims_insert(shape, shape.rank, x->shape[d]);
     x = in_three(x, batch, end);

@@ -2,7 +2,7 @@
 #include "frontend/onnx/ops/sizes.h"
 #include "ir/graph/counts.h"
 
-enum { MOST_TOLD_APART = 64 };
+enum { MOST_TOLD_APART = 64, LONGEST_WAY_TO_RANGE = 32 };
 
 /* Exporters also choose between two shapes, element by element. */
 static ir_node *copied_from(onnx_op *o, ir_node *list, int64_t *index) {
@@ -31,6 +31,12 @@ ir_node *sized_by(onnx_op *o, ir_node *value, ir_node *sizes) {
         }
     }
     return value;
+}
+
+bool is_counted_range(const ir_node *x) {
+    for (int steps = 0; steps < LONGEST_WAY_TO_RANGE && ir_value_operands(x); steps++, x = x->operands[0])
+        if (ir_is_built_for(x) || (x->op == IR_EXTENT && x->operands[0]->op == IR_IOTA)) return true;
+    return false;
 }
 
 /* ---- Counts that cannot be followed ---- */

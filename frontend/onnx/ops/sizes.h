@@ -9,6 +9,8 @@ ir_node *count_along(onnx_op *o, ir_node *x, unsigned axes);
 ir_node *sized_by(onnx_op *o, ir_node *value, ir_node *sizes);
 /* These elements of a setting only repeat sizes that the op's operands have, and so follow them. */
 void follows_operands(onnx_op *o, const ir_node *setting, onnx_elements elements);
+/* Whether x is made from a Range whose length is a count. */
+bool is_counted_range(const ir_node *x);
 
 /* Whether a count goes into x. */
 bool depends_on_count(onnx_op *o, ir_node *x);

@@ -1,5 +1,6 @@
 /* Ops that make values from attributes and settings. */
 #include "frontend/onnx/ops/sizes.h"
+#include "ir/graph/counts.h"
 #include <math.h>
 
 static ir_node *tensor_constant(onnx_op *o, const onnx_attribute *a) {
@@ -42,8 +43,9 @@ static int64_t range_length(onnx_op *o) {
 
 static ir_node *range(onnx_op *o) {
     int64_t length = modest(o, max64(0, range_length(o)));
-    ir_node *steps = ir_iota(o->g, KN_I32, IR_DIMS(length), 0);
-    if (length > 1) steps = sized_by(o, steps, lone(o, o->in[1])); /* one step alone is the constant 0 */
+    ir_node *steps = sized_by(o, ir_iota(o->g, KN_I32, IR_DIMS(length), 0), lone(o, o->in[1]));
+    /* One step alone is the constant 0, which would not go on to number further rows. */
+    if (length == 1 && steps->op == IR_EXTENT) steps = ir_built_for(steps, steps->operands[1]);
     return apply(IR_ADD, apply(IR_MUL, ir_cast(steps, o->in[0]->dtype), lone(o, o->in[2])), lone(o, o->in[0]));
 }
 
