@@ -65,6 +65,19 @@ static const polynomial EXP_TAIL[] = {
     }},
 };
 
+/* (2^r - 1) / r */
+static const polynomial EXP2_SLOPE[] = {
+    {6, (const double[]){
+        0x1.62e4300000000p-1, 0x1.ebfbe00000000p-3, 0x1.c6af9c0000000p-5, 0x1.3b2a540000000p-7,
+        0x1.5ef5d00000000p-10, 0x1.44175e0000000p-13,
+    }},
+    {12, (const double[]){
+        0x1.62e42fefa39efp-1, 0x1.ebfbdff82c58fp-3, 0x1.c6b08d704a1d0p-5, 0x1.3b2ab6fba4d46p-7,
+        0x1.5d87fe7875782p-10, 0x1.430912f8c2fe2p-13, 0x1.ffcbfd4249b76p-17, 0x1.62c020e4f86ddp-20,
+        0x1.b5234280152fcp-24, 0x1.e4d407e19bab6p-28, 0x1.ec56d001efe46p-32, 0x1.bdeac2a791191p-36,
+    }},
+};
+
 /* (2 atanh(s) / s - 2) / s^2, in s^2 */
 static const polynomial ATANH_TAIL[] = {
     {3, (const double[]){
@@ -124,19 +137,19 @@ static const polynomial COS_TAIL[] = {
     }},
 };
 
-/* -ln(erfc(x)) / x - 1, up to where erf rounds to 1 */
+/* -log2(erfc(x)) / x - 1, up to where erf rounds to 1 */
 static const polynomial LOG_ERFC[] = {
     {8, (const double[]){
-        0x1.06ebae0000000p-3, 0x1.45f2940000000p-1, 0x1.a522040000000p-4, -0x1.3ca1ae0000000p-6,
-        0x1.bbb30e0000000p-13, 0x1.4702f00000000p-10, -0x1.8df1160000000p-12, 0x1.53daee0000000p-15,
+        0x1.417d0a0000000p-1, 0x1.d63e2e0000000p-1, 0x1.2fc8d00000000p-3, -0x1.c8d42c0000000p-6,
+        0x1.4235660000000p-12, 0x1.d76a920000000p-10, -0x1.1ed0180000000p-11, 0x1.e9ce2e0000000p-15,
     }},
     {24, (const double[]){
-        0x1.06eba8214db68p-3, 0x1.45f306dc9c8d8p-1, 0x1.a4f4e2a1a92efp-4, -0x1.3966859040158p-6,
-        -0x1.b6b6a409ebf50p-13, 0x1.bca694373f9b4p-10, -0x1.356654c7fbdadp-11, 0x1.b2a6593d6acd5p-16,
-        0x1.0e2b763865704p-14, -0x1.eff7a0772dc1ep-16, 0x1.a6aa8bbd5337cp-19, 0x1.a7b5f295b31c7p-19,
-        -0x1.145c7dc70c46bp-19, 0x1.3ad74b580320fp-21, -0x1.650841f2e314ap-26, -0x1.088c22d956dbap-24,
-        0x1.1c3e4a9e7ad75p-25, -0x1.639ae6c9ea066p-27, 0x1.37a0cb9a969aep-29, -0x1.8c73e73da9cd3p-32,
-        0x1.69cbd3f5de26ep-35, -0x1.c33bcf2fe28fap-39, 0x1.5947789ff7201p-43, -0x1.e9a5f76ef8b86p-49,
+        0x1.417d07b1a0659p-1, 0x1.d63ed74995944p-1, 0x1.2fa7eecb21e65p-3, -0x1.c4242d023beefp-6,
+        -0x1.3c77031bfc5ddp-12, 0x1.40bf69e20ae64p-9, -0x1.be5eb68013aaep-11, 0x1.398f0be03d9e2p-15,
+        0x1.85be6f38b5173p-14, -0x1.65aa4c3f94c15p-15, 0x1.2fd16a6a450e7p-18, 0x1.32c6748e3c19dp-18,
+        -0x1.909adeab8919ep-19, 0x1.cb4e4500f538bp-21, -0x1.2d1c8ddcaa1a7p-25, -0x1.7456f91d1eb7ap-24,
+        0x1.93ba49a858a59p-25, -0x1.fa34f1adea2c2p-27, 0x1.bbe1cd52f7337p-29, -0x1.1a5b5c7656276p-31,
+        0x1.019a6ec24e8aep-34, -0x1.412591d5584a9p-38, 0x1.eb3a00a248448p-43, -0x1.5c1e3edc1bbe3p-48,
     }},
 };
 // clang-format on

@@ -90,6 +90,7 @@ def main() -> None:
     emit_two_over_pi(39)
     emit("TWO_THIRDS_PARTS", "2 / 3", [parts(mp.mpf(2) / 3, [bits] * 2) for bits in SIGNIFICANT_BITS])
     emit_fit("EXP_TAIL", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, abs, (-0.347, 0.347), (5, 11))
+    emit_fit("EXP2_SLOPE", "(2^r - 1) / r", lambda r: mp.expm1(r * mp.ln2) / r, lambda r: 1, (-0.5, 0.5), (6, 12))
     emit_fit(
         "ATANH_TAIL",
         "(2 atanh(s) / s - 2) / s^2, in s^2",
@@ -125,10 +126,15 @@ def main() -> None:
     emit_fit("COS_TAIL", "(cos(r) - 1) / r^2, in r^2", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, abs, (0, 0.62), (4, 7))
     emit(
         "LOG_ERFC",
-        "-ln(erfc(x)) / x - 1, up to where erf rounds to 1",
+        "-log2(erfc(x)) / x - 1, up to where erf rounds to 1",
         [
             fit(
-                lambda x: -mp.log(mp.erfc(x)) / x - 1, lambda x: x * mp.erfc(x) / mp.erf(x), mp.mpf(0), end, count, bits
+                lambda x: -mp.log(mp.erfc(x), 2) / x - 1,
+                lambda x: x * mp.erfc(x) / mp.erf(x),
+                mp.mpf(0),
+                end,
+                count,
+                bits,
             )
             for end, count, bits in ((4, 8, 24), (6, 24, 53))
         ],

@@ -1,4 +1,4 @@
-/* exp and the functions built on it. All start from x = n ln 2 + r with |r| <= ln 2 / 2. */
+/* exp and the functions built on it. All but erf start from x = n ln 2 + r with |r| <= ln 2 / 2. */
 #include "passes/math/coefficients.h"
 #include <math.h>
 
@@ -74,10 +74,18 @@ lir_value expand_tanh(lir_function *f, lir_value x) {
     return with_sign_of(f, lir_binary(f, LIR_DIV, t, lir_with(f, LIR_ADD, t, 2)), x);
 }
 
-/* 1 - erfc, as -expm1 of a polynomial for the logarithm of erfc: one formula that is accurate near 0 and near 1. */
+/* 1 - 2^-x, for a moderate x. In base 2, taking off the whole part is exact and needs no multiplication. */
+static lir_value one_less_decayed(lir_function *f, lir_value x) {
+    lir_value shift = number_like(f, x, rounding_shift(f, x)), shifted = minus(f, shift, x);
+    lir_value r = minus(f, minus(f, shift, shifted), x), one = number_like(f, x, 1);
+    lir_value power = times_power_of_two(f, one, lir_with(f, LIR_SHL, bits_of(f, shifted), mantissa_bits(f, x)));
+    lir_value small = times(f, evaluate_polynomial(f, EXP2_SLOPE, r), r);
+    return lir_multiply_add(f, lir_unary(f, LIR_NEG, power), small, minus(f, one, power));
+}
+
+/* 1 - erfc, from a polynomial for the logarithm of erfc: one formula that is accurate near 0 and near 1. */
 lir_value expand_erf(lir_function *f, lir_value x) {
     lir_value size = lir_min(f, number_like(f, x, is_double(f, x) ? 6 : 4), lir_unary(f, LIR_ABS, x));
     lir_value decay = lir_multiply_add(f, evaluate_polynomial(f, LOG_ERFC, size), size, size);
-    lir_value result = scaled_expm1(f, lir_unary(f, LIR_NEG, decay), 1);
-    return with_sign_of(f, lir_unary(f, LIR_ABS, result), x);
+    return with_sign_of(f, one_less_decayed(f, decay), x);
 }
