@@ -30,16 +30,18 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define L2_CYCLES_PER_BYTE 0.025
 #define L3_CYCLES_PER_BYTE 0.12
 #define MEMORY_CYCLES_PER_BYTE 0.22
-#define HUGE_TEMPORARY_PENALTY 4   /* beyond its time, an intermediate larger than L3 costs the user memory */
-#define LARGE_SCRATCH_PENALTY 0.04 /* and so does scratch, for each worker: per L2 size beyond the first */
-#define TRANSPOSE_CYCLES 0.35      /* an element, through registers */
-#define GATHER_CYCLES 1.0          /* an element at a stride */
-#define BLAS_CYCLES 0.55           /* a vector's multiply-add */
-#define PRODUCT_CYCLES 0.56        /* the same in the generated kernel */
-#define MIX_CYCLES 1.1             /* a vector that a Winograd transform loads or stores */
-#define WEIGHT_CYCLES_PER_BYTE 0.2 /* of weights that stream from memory while a product runs */
-#define WINOGRAD_GAIN 0.85         /* it costs accuracy and memory, so its estimate has to be this much lower */
-#define WIDE_WEIGHT 0.15           /* of a machine with many cores, against one with two */
+#define EXCHANGE_CYCLES_PER_BYTE 0.35 /* from another core's cache, between the dies of a Zen 5 */
+#define UNHIDDEN_WEIGHTS 0.2          /* of fetching weights that two cores read; prefetching hides the rest */
+#define HUGE_TEMPORARY_PENALTY 4      /* beyond its time, an intermediate larger than L3 costs the user memory */
+#define LARGE_SCRATCH_PENALTY 0.04    /* and so does scratch, for each worker: per L2 size beyond the first */
+#define TRANSPOSE_CYCLES 0.35         /* an element, through registers */
+#define GATHER_CYCLES 1.0             /* an element at a stride */
+#define BLAS_CYCLES 0.55              /* a vector's multiply-add */
+#define PRODUCT_CYCLES 0.56           /* the same in the generated kernel */
+#define MIX_CYCLES 1.1                /* a vector that a Winograd transform loads or stores */
+#define WEIGHT_CYCLES_PER_BYTE 0.2    /* of weights that stream from memory while a product runs */
+#define WINOGRAD_GAIN 0.85            /* it costs accuracy and memory, so its estimate has to be this much lower */
+#define WIDE_WEIGHT 0.15              /* of a machine with many cores, against one with two */
 /* A merged kernel stands if its estimate is at most this many times that of its parts. */
 #define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
 #define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
@@ -50,6 +52,7 @@ enum {
     PAGES_READ_AHEAD = 4, /* at once; in bench/peers/decode.py, 10% faster than one, and 8 gains nothing */
     KERNEL_CALL_CYCLES = 60,
     FORK_JOIN_CYCLES = 10000, /* with the data that then moves between cores */
+    SHARED_LINE_CYCLES = 300, /* a cache line that two cores write */
     STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
     HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,

@@ -147,6 +147,7 @@ typedef struct block {
     stage_list stages;
     kernel_list kernels;
     LIST(struct update) updates; /* take effect when the block ends */
+    int64_t weight_bytes;        /* that its stages read */
 } block;
 
 typedef struct control {
@@ -196,6 +197,7 @@ struct kernel {
     int64_t extent[MAX_AXES], tile[MAX_AXES];
     /* Tiles along grid axes that some stage reduces are visited in turn, in this many chunks with a result each. */
     int64_t chunks;
+    int leading; /* the grid axis that changes most slowly from task to task, or -1 for any */
     int64_t tasks, scratch_bytes, panel_offset;
     double cycles;
     const char *refusal; /* why the last merge with a producer was refused */
@@ -224,6 +226,7 @@ static inline buffer *memory_of(buffer *b) {
     return b;
 }
 static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)kn_dtype_size(b->dtype); }
+static inline bool is_weight(const buffer *b) { return b->frozen || b->at.storage == STORAGE_WEIGHT; }
 static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
 static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }
 static inline int expr_operand_count(const expr *e) { return e->kind == EXPR_OP ? ir_ops[e->op].operands : 0; }

@@ -21,6 +21,7 @@ int64_t grid_granule(const kernel *k, int grid) {
 
 void drop_grid_axis(kernel *k, int grid) {
     k->grid_rank--;
+    k->leading = k->leading == grid ? -1 : k->leading - (k->leading > grid);
     for (int g = grid; g < k->grid_rank; g++) {
         k->extent[g] = k->extent[g + 1];
         k->tile[g] = k->tile[g + 1];
@@ -36,6 +37,7 @@ static bool join_grid_axes(kernel *k, int outer, int inner) {
     EACH (s, k->stages) join_axes(s, axis_on_grid(s, outer), axis_on_grid(s, inner));
     k->tile[inner] = k->tile[outer] * k->extent[inner];
     k->extent[inner] *= k->extent[outer];
+    if (k->leading == outer) k->leading = inner;
     drop_grid_axis(k, outer);
     return true;
 }

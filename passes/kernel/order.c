@@ -23,6 +23,7 @@ kernel *new_kernel(planner *p, stage *s) {
     kernel *k = s->kernel = ARENA_NEW(p->arena, kernel, 1);
     LIST_PUSH(p->arena, k->stages, s);
     k->chunks = k->tasks = 1;
+    k->leading = -1;
     return k;
 }
 

@@ -35,6 +35,8 @@ stage *add_stage(planner *p, block *b, const stage *description) {
     EACH (x, s->accesses) {
         if (!x.buffer) continue;
         stage_list *users = x.writes ? &x.buffer->writers : &x.buffer->readers;
+        bool is_new = !users->count || users->items[users->count - 1]->block != b;
+        if (is_new && !x.writes && !x.rare && is_weight(x.buffer)) b->weight_bytes += buffer_bytes(x.buffer);
         if (!users->count || users->items[users->count - 1] != s) LIST_PUSH(p->arena, *users, s);
     }
     return s;

@@ -17,10 +17,15 @@ typedef struct tile {
 
 static bool is_read(const stage_access *x) { return x->buffer && !x->writes && !x->rare; }
 
-static bool is_strided(const tile *t, const stage_access *x, int a) {
-    return x->buffer && !x->rare && x->index.stride[a] & ~INT64_C(1) &&
-           !(t->copies && can_be_laid_out(t->planner, t->stage, x));
+static bool has_stride(const stage_access *x, int a) {
+    return x->buffer && !x->rare && x->index.stride[a] & ~INT64_C(1);
 }
+
+static bool is_copied(const tile *t, const stage_access *x, int a) {
+    return has_stride(x, a) && t->copies && can_be_laid_out(t->planner, t->stage, x);
+}
+
+static bool is_strided(const tile *t, const stage_access *x, int a) { return has_stride(x, a) && !is_copied(t, x, a); }
 
 /* ---- Unrolling a reduction. Neighbouring results share loads: of weights, and of overlapping windows. ---- */
 
@@ -159,6 +164,8 @@ static double strided_cycles(const tile *t, const vector_plan *v) {
     const stage *s = t->stage;
     double cycles = 0, width = (double)min64(t->lanes, t->extents[v->axis]);
     EACH (x, s->accesses) {
+        if (is_copied(t, &x, v->axis) && !x.buffer->frozen)
+            cycles += footprint(s, &x, t->extents) / t->points * width * GATHER_CYCLES;
         if (!is_strided(t, &x, v->axis)) continue;
         int64_t stride = x.index.stride[v->axis];
         if (x.writes && s->kind == STAGE_MAP && has_interleaved_axis(s, v, &x)) {

@@ -1,6 +1,7 @@
 /* A kernel as a task function. A task takes a run of units; a unit is one tile of the parallel grid axes and one
  * chunk of the tiles along the serial ones. The function names no buffer, so identical kernels compile once. */
 #include "passes/lower/nest.h"
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -127,7 +128,7 @@ static void lower_stage(const task_function *t, const stage *s) {
 
 /* Neighbouring tiles go to one worker, so the axis that moves through the most memory should change most slowly. */
 static double reach(const kernel *k, int g) {
-    double bytes = 0;
+    double bytes = g == k->leading ? INFINITY : 0;
     EACH (s, k->stages)
         EACH (x, s->accesses) {
             int64_t stride = llabs(x.index.stride[axis_on_grid(s, g)]);
@@ -210,9 +211,13 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     EACH (s, k->fills) lower_fill(&t, s);
     lir_value unit =
         for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, tile_count(k, false) * k->chunks);
-    t.chunk = lir_with_bits(f, LIR_REM, unit, k->chunks);
+    bool chunks_lead = k->leading >= 0 && grid_is_serial(k, k->leading);
+    int64_t inner = chunks_lead ? tile_count(k, false) : k->chunks;
+    lir_value digits[2] = {lir_with_bits(f, LIR_REM, unit, inner)};
+    digits[1] = lir_with_bits(f, LIR_DIV, unit, inner);
+    t.chunk = digits[chunks_lead];
     for (int g = 0; g < k->grid_rank; g++) t.grid[g] = whole_range(f, k->extent[g]);
-    enter_tile(&t, lir_with_bits(f, LIR_DIV, unit, k->chunks), false);
+    enter_tile(&t, digits[!chunks_lead], false);
     EACH (s, k->stages) {
         if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
         nest n = nest_for(&t, s);
