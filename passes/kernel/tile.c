@@ -125,6 +125,10 @@ static int64_t halved(const model *m, int g) {
                                                                      : m->granule[g];
     half = round_up(half, quantum);
     if (half >= tile) half = (tile - 1) / quantum * quantum;
+
+    /* A lone map has no unrolled rows to leave over, and a smaller divisor would only make it cut its rows instead. */
+    bool is_lone_map = m->kernel->stages.count == 1 && m->kernel->stages.items[0]->kind == STAGE_MAP;
+    if (is_lone_map && m->quantum[g] == 1) return max64(half, 1);
     for (int64_t even = half, tries = 0; even > 0 && 8 * even >= 5 * half && tries < 64; even -= quantum, tries++)
         if (extent % even == 0) return even;
     return max64(half, m->granule[g]);
