@@ -50,3 +50,6 @@ typedef struct jit_symbol {
 jit *jit_load(const object_set *objects, int symbol_count, const jit_symbol *symbols, kn_error *error);
 any_function jit_find(jit *j, const char *name, kn_error *error);
 void jit_free(jit *j);
+
+/* Gives back the memory that LLVM's own code has taken, if the module was large enough to hide the cost of that. */
+void finish_compiling(const lir_module *m);

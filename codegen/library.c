@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 llvm_functions llvm;
+static void *own_library; /* NULL if the host had loaded it, and so may have changed how it is mapped */
 
 /* An LLVM may have been built without some of them. Compiling for such a target is then an error. */
 static void register_targets(void *library) {
@@ -28,9 +29,15 @@ static bool load(kn_error *error) {
 #undef IMPORT
     if (!process_can_meet((demand){.touched = START_BYTES, .reserved = LLVM_LIBRARY_BYTES}, "LLVM", error))
         return false;
+
+    bool is_the_hosts = library_is_loaded(LLVM_LIBRARY);
     void *library = load_library(LLVM_LIBRARY, imports, error);
-    if (library) register_targets(library);
-    return library != NULL;
+    if (!library) return false;
+
+    register_targets(library);
+    own_library = is_the_hosts ? NULL : library;
+    llvm_return_pages(); /* half of what starting touches is never needed again */
+    return true;
 }
 
 bool llvm_load(kn_error *error) {
@@ -40,6 +47,12 @@ bool llvm_load(kn_error *error) {
     bool ok = is_loaded || (is_loaded = load(error));
     lock_release(&lock);
     return ok;
+}
+
+void llvm_return_pages(void) {
+    llvm_enter();
+    if (own_library) return_library_pages(own_library);
+    llvm_leave();
 }
 
 void llvm_enter(void) { section_enter(SECTION_LOCKS); }

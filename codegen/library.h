@@ -64,6 +64,8 @@ typedef struct llvm_functions {
 /* Filled in once llvm_load has succeeded. After a failure it can be called again. */
 extern llvm_functions llvm;
 bool llvm_load(kn_error *error);
+/* Makes some 30 MB of its code no longer resident, which costs the next compilation a few milliseconds. */
+void llvm_return_pages(void);
 
 /* Around every use of LLVM, which has process-wide locks that a fork must not catch held. */
 void llvm_enter(void);

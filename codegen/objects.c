@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { MOST_THREADS = 16, SMALLEST_PART = 600, LARGEST_PART = 6000 /* instructions */ };
+enum { MOST_THREADS = 16, SMALLEST_PART = 600, LARGEST_PART = 6000, WORTH_RETURNING_PAGES = 5000 /* instructions */ };
 
 typedef struct shared_work {
     const lir_module *module;
@@ -112,4 +112,10 @@ bool emit_objects(const lir_module *m, object_set *out, kn_error *error) {
 
 void object_set_free(object_set *set) {
     while (set->count) kn_free(set->objects[--set->count].bytes);
+}
+
+void finish_compiling(const lir_module *m) {
+    int64_t effort = 0;
+    EACH (f, m->functions) effort += effort_of(f);
+    if (effort >= WORTH_RETURNING_PAGES) llvm_return_pages();
 }

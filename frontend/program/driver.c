@@ -81,8 +81,10 @@ static void compile_initializers(driver *d, planner *p, lowering *l) {
     p->eager = false; /* initial values are the same in either mode */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind]) {
-            const plan *own = v->initializer ? plan_graph(d, p, v->initializer, &v->placed.at) : NULL;
-            if (own) LIST_PUSH(&d->arena, parts, ((entry_part){own, &own->main, &v->placed.at}));
+            if (!v->initializer || (d->in_process && v->stored)) continue; /* a runner takes stored values first */
+            const plan *own = plan_graph(d, p, v->initializer, &v->placed.at);
+            arena_free(&v->initializer->scratch);
+            LIST_PUSH(&d->arena, parts, ((entry_part){own, &own->main, &v->placed.at}));
         }
     d->signature->init = lower_named(d, l, "init", parts.count, parts.items);
 }

@@ -67,6 +67,7 @@ static bool load_code(kn_program *program, const driver *d, kn_error *error) {
         snprintf(number, sizeof number, "%d", i);
         ok = find_entry(program, number, &program->entries[i], error);
     }
+    finish_compiling(&d->module);
     signature_drop_graphs(s);
     return ok;
 }
