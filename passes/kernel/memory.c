@@ -2,6 +2,7 @@
  * stages, and in their recipe's prepared buffer for good. */
 #include "passes/kernel/planner.h"
 #include <stdlib.h>
+#include <string.h>
 
 static int by_first_use(const void *left, const void *right) {
     const buffer *a = *(buffer *const *)left, *b = *(buffer *const *)right;
@@ -11,30 +12,65 @@ static int by_first_use(const void *left, const void *right) {
 
 static int64_t room_for(const buffer *b) { return round_up(buffer_bytes(b), BUFFER_ALIGNMENT); }
 
+static int by_last_use(const void *left, const void *right) {
+    return (*(buffer *const *)left)->last_use - (*(buffer *const *)right)->last_use;
+}
+
+/* What no live buffer takes, in order of offset. The last gap has no end. */
+typedef struct gaps {
+    struct gap {
+        int64_t start, end;
+    } *items;
+    int count;
+} gaps;
+
+static void remove_gap(gaps *g, int at) {
+    memmove(&g->items[at], &g->items[at + 1], (size_t)(--g->count - at) * sizeof *g->items);
+}
+
+static int64_t take_tightest(gaps *g, int64_t bytes) {
+    struct gap *best = &g->items[g->count - 1];
+    for (struct gap *gap = g->items; gap < g->items + g->count; gap++)
+        if (gap->end - gap->start >= bytes && gap->end - gap->start < best->end - best->start) best = gap;
+
+    int64_t offset = best->start;
+    best->start += bytes;
+    if (best->start == best->end) remove_gap(g, (int)(best - g->items));
+    return offset;
+}
+
+static void give_back(gaps *g, struct gap freed) {
+    if (freed.start == freed.end) return;
+    int at = 0;
+    while (g->items[at].start < freed.end) at++;
+
+    if (at > 0 && g->items[at - 1].end == freed.start) {
+        freed.start = g->items[--at].start;
+        remove_gap(g, at);
+    }
+    if (g->items[at].start == freed.end) {
+        g->items[at].start = freed.start;
+        return;
+    }
+    memmove(&g->items[at + 1], &g->items[at], (size_t)(g->count++ - at) * sizeof *g->items);
+    g->items[at] = freed;
+}
+
 /* Puts each buffer in the tightest gap among those that are alive with it. Returns the bytes in all. */
 static int64_t assign_offsets(arena *a, buffer_list buffers) {
     if (!buffers.count) return 0;
-    qsort((void *)buffers.items, (size_t)buffers.count, sizeof(buffer *), by_first_use);
-    buffer **live = ARENA_NEW(a, buffer *, buffers.count); /* in order of offset */
-    int count = 0;
+    size_t count = (size_t)buffers.count;
+    buffer **dying = (buffer **)arena_copy(a, (const void *)buffers.items, count * sizeof(buffer *));
+    qsort((void *)buffers.items, count, sizeof(buffer *), by_first_use);
+    qsort((void *)dying, count, sizeof(buffer *), by_last_use);
+    gaps vacant = {ARENA_NEW(a, struct gap, count + 1), 1};
+    vacant.items[0].end = INT64_MAX;
+
     int64_t total = 0;
     EACH (b, buffers) {
-        int kept = 0, place = -1;
-        int64_t end = 0, tightest = INT64_MAX;
-        for (int i = 0; i < count; i++) {
-            if (live[i]->last_use < b->first_use) continue;
-            int64_t gap = live[i]->at.offset - end;
-            if (gap >= room_for(b) && gap < tightest) {
-                tightest = gap;
-                place = kept;
-                b->at.offset = end;
-            }
-            end = live[i]->at.offset + room_for(live[i]);
-            live[kept++] = live[i];
-        }
-        if (place < 0) b->at.offset = end;
-        for (count = kept + 1; place >= 0 && kept > place; kept--) live[kept] = live[kept - 1];
-        live[kept] = b;
+        for (; (*dying)->last_use < b->first_use; dying++)
+            give_back(&vacant, (struct gap){(*dying)->at.offset, (*dying)->at.offset + room_for(*dying)});
+        b->at.offset = take_tightest(&vacant, room_for(b));
         total = max64(total, b->at.offset + room_for(b));
     }
     return total;
