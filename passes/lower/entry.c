@@ -1,124 +1,16 @@
-/* An entry: the schedule as code. Each kernel is one call of a shared launcher with a read-only record of its tasks
- * and buffers, so a long schedule stays small. Loops, branches and checks are real control flow around those calls.
- *
- * All of it works on a context on the stack: an array of pointers that starts as a copy of the frame. */
-#include "passes/lower/lower.h"
-#include "runtime/frame.h"
+/* An entry: the schedule as code. Loops, branches and checks are real control flow around the launches of kernels. */
+#include "passes/lower/schedule.h"
 #include <string.h>
 
-enum {
-    CONTEXT_SELF = FRAME_FIELDS, /* so that the context's own slots form one more table */
-    CONTEXT_DATA,
-    CONTEXT_SCRATCH,
-    CONTEXT_ARGUMENTS,
-    CONTEXT_SLICES
-};
 enum { KERNELS_IN_A_FUNCTION = 128 }; /* LLVM's time grows faster than a function's length */
 
-typedef struct schedule {
-    lowering *lowering;
-    lir_function *f;
-    lir_value context;
-    int launcher, most_arguments, kernels;
-    int64_t serial_scratch, parallel_scratch;
-} schedule;
-
-/* A pointer is context[table][index] + offset. */
-typedef struct route {
-    int64_t table, index, offset;
-} route;
-
-static lir_value load_pointer(lir_function *f, lir_value table, lir_value index) {
-    return lir_load(f, lir_offset(f, table, index, LIR_POINTER), LIR_POINTER, 1, 0);
-}
-
-static lir_value slot(lir_function *f, lir_value context, int64_t index) {
-    return load_pointer(f, context, lir_index(f, index));
-}
-
-static lir_value follow(lir_function *f, lir_value context, const lir_value *route) {
-    return lir_offset(f, load_pointer(f, load_pointer(f, context, route[0]), route[1]), route[2], KN_U8);
-}
-
-static route route_to(location at) {
-    if (at.storage <= STORAGE_PREPARED) return (route){at.storage, at.index, at.offset};
-    int index = at.storage == STORAGE_CONSTANT ? CONTEXT_DATA
-                : at.storage == STORAGE_SLICE  ? CONTEXT_SLICES + at.index
-                                               : FRAME_WORKSPACE;
-    return (route){CONTEXT_SELF, index, at.offset};
-}
-
-static route route_of(schedule *s, buffer *b) {
-    b = memory_of(b);
-    if (b->at.storage == STORAGE_CONSTANT && b->data) {
-        b->at.offset =
-            lir_add_data(s->lowering->module, b->data, buffer_bytes(b), buffer_bytes(b) < 256 ? 8 : BUFFER_ALIGNMENT);
-        b->data = NULL;
-    }
-    return route_to(b->at);
-}
-
-static lir_value pointer_at(schedule *s, route r) {
-    lir_value parts[3] = {lir_index(s->f, r.table)};
-    parts[1] = lir_index(s->f, r.index);
-    parts[2] = lir_index(s->f, r.offset);
-    return follow(s->f, s->context, parts);
-}
-
 static lir_value pointer_to(schedule *s, buffer *b) { return pointer_at(s, route_of(s, b)); }
-static lir_value is_set(lir_function *f, lir_value pointer) { return lir_with_bits(f, LIR_NE, pointer, 0); }
-
-/* void (context, record, kernel), for a record of: tasks, the number of arguments, and a route for each. */
-static int add_launcher(lir_module *m) {
-    lir_function *f = lir_begin(m, m->arena, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, LIR_POINTER, LIR_POINTER});
-    enum { CONTEXT = 1, RECORD, KERNEL };
-    kn_dtype word = lir_index_type(f);
-    lir_value zero = lir_index(f, 0), arguments = slot(f, CONTEXT, CONTEXT_ARGUMENTS),
-              tasks = lir_load(f, RECORD, word, 1, 0);
-    lir_value i = lir_for(f, LIR_PARALLEL, zero, lir_load(f, lir_at(f, RECORD, 1, word), word, 1, 0), 1), route[3];
-    lir_value entry = lir_offset(f, RECORD, lir_with(f, LIR_MUL, i, 3), word);
-    for (int part = 0; part < 3; part++) route[part] = lir_load(f, lir_at(f, entry, 2 + part, word), word, 1, 0);
-    lir_value pointer = follow(f, CONTEXT, route);
-    lir_store(f, lir_offset(f, arguments, i, LIR_POINTER), pointer, 0);
-    lir_end(f);
-    lir_value parallel = slot(f, CONTEXT, FRAME_PARALLEL), several = lir_with(f, LIR_NE, tasks, 1);
-    lir_if(f, lir_binary(f, LIR_AND, several, is_set(f, parallel)));
-    lir_call(f, slot(f, parallel, 0), LIR_VOID, 4, (lir_value[]){parallel, KERNEL, arguments, tasks});
-    lir_else(f);
-    lir_call(f, KERNEL, LIR_VOID, 3, (lir_value[]){arguments, lir_for(f, LIR_PARALLEL, zero, tasks, 1), zero});
-    lir_end(f);
-    lir_end(f);
-    return lir_finish(f);
-}
-
-static void launch(schedule *s, const kernel *k) {
-    lir_module *m = s->lowering->module;
-    lir_function *f = s->f;
-    buffer_list buffers = {0};
-    int function = lower_kernel(m, k, &buffers), count = buffers.count + 1;
-    kn_dtype word = lir_index_type(f);
-    int64_t bytes = (2 + 3 * (int64_t)count) * (int64_t)kn_dtype_size(word);
-    void *record = arena_alloc(m->arena, (size_t)bytes);
-    scalar_store(word, record, 0, (scalar){.i = k->tasks});
-    scalar_store(word, record, 1, (scalar){.i = count});
-    for (int i = 0; i < count; i++) {
-        route r = i ? route_of(s, buffers.items[i - 1]) : (route){CONTEXT_SELF, CONTEXT_SCRATCH, 0};
-        dtype_convert((char *)record + (2 + 3 * (size_t)i) * kn_dtype_size(word), word, &r, KN_I64, 3);
-    }
-    lir_value arguments[3] = {s->context, lir_pointer(f, LIR_DATA, lir_add_data(m, record, bytes, 8))};
-    arguments[2] = lir_pointer(f, LIR_ADDRESS, function);
-    lir_call(f, lir_pointer(f, LIR_ADDRESS, s->launcher), LIR_VOID, 3, arguments);
-    s->most_arguments = (int)max64(s->most_arguments, count);
-    int64_t *scratch = k->tasks > 1 ? &s->parallel_scratch : &s->serial_scratch;
-    *scratch = max64(*scratch, k->scratch_bytes);
-    s->kernels++;
-    arena_reset(m->temporary);
-}
 
 static void launch_timed(schedule *s, kernel *k) {
     lowering *l = s->lowering;
     lir_call_symbol(s->f, CLOCK_SYMBOL, LIR_VOID, 1, (lir_value[]){lir_number(s->f, KN_I32, -1)});
-    launch(s, k);
+    queue_launch(s, k, NULL);
+    emit_launches(s);
     lir_call_symbol(s->f, CLOCK_SYMBOL, LIR_VOID, 1, (lir_value[]){lir_number(s->f, KN_I32, l->timed.count)});
     LIST_PUSH(l->module->arena, l->timed, k);
 }
@@ -165,7 +57,7 @@ static lir_value extern_context(const schedule *s, const char *name) {
 static void run_extern(schedule *s, const ir_node *n, const control *c) {
     lir_function *f = s->f;
     int inputs = c->operands.count, count = inputs + c->results.count;
-    lir_value table = slot(f, s->context, CONTEXT_ARGUMENTS);
+    lir_value table = context_slot(f, s->context, CONTEXT_ARGUMENTS);
     for (int i = 0; i < count; i++) {
         lir_value pointer = pointer_to(s, i < inputs ? c->operands.items[i] : c->results.items[i - inputs]);
         lir_store(f, lir_at(f, table, i, LIR_POINTER), pointer, 0);
@@ -203,6 +95,7 @@ static schedule enter_function(schedule *s) {
 }
 
 static int finish_function(schedule *s) {
+    emit_launches(s);
     lir_return(s->f, lir_number(s->f, KN_I32, 0));
     return lir_finish(s->f);
 }
@@ -224,6 +117,7 @@ static void run_kernels(schedule *s, kernel *const *kernels, int count) {
     }
     for (int i = 0; count <= KERNELS_IN_A_FUNCTION && i < count; i++) {
         const stage *first = kernels[i]->stages.items[0];
+        if (!stage_has_loops(first)) emit_launches(s);
         if (first->kind == STAGE_GUARD)
             fail_if(s, lir_with(s->f, LIR_XOR, flag_in(s, first->accesses.items[0].buffer), 1), first->node,
                     first->node->name);
@@ -232,17 +126,28 @@ static void run_kernels(schedule *s, kernel *const *kernels, int count) {
         else if (s->lowering->times_kernels)
             launch_timed(s, kernels[i]);
         else
-            launch(s, kernels[i]);
+            queue_launch(s, kernels[i], NULL);
     }
+    emit_launches(s);
+}
+
+static bool is_short_and_straight(const block *b) {
+    EACH (k, b->kernels)
+        if (!stage_has_loops(k->stages.items[0])) return false;
+    return b->kernels.count <= KERNELS_IN_A_FUNCTION;
 }
 
 static void run_part(schedule *s, const entry_part *part) {
-    if (part->only_if_present) {
-        route r = route_to(*part->only_if_present);
-        lir_if(s->f, is_set(s->f, pointer_at(s, (route){r.table, r.index, 0})));
+    const location *guard = part->only_if_present;
+    if (guard && is_short_and_straight(part->block)) {
+        EACH (k, part->block->kernels) queue_launch(s, k, guard);
+        return;
     }
+
+    emit_launches(s);
+    if (guard) lir_if(s->f, is_set(s->f, pointer_at(s, route_to((location){guard->storage, guard->index, 0}))));
     run_block(s, part->block);
-    if (part->only_if_present) lir_end(s->f);
+    if (guard) lir_end(s->f);
 }
 
 static int add_entry_function(lir_module *m, const char *name, const schedule *s, int slices, int64_t workspace,
@@ -251,7 +156,7 @@ static int add_entry_function(lir_module *m, const char *name, const schedule *s
     int slots = CONTEXT_SLICES + slices;
     lir_value context = lir_pointer(f, LIR_STACK, (int64_t)(slots + s->most_arguments) * m->target->pointer_bytes);
     lir_value values[CONTEXT_SLICES];
-    for (int i = 0; i < FRAME_FIELDS; i++) values[i] = slot(f, 1, i);
+    for (int i = 0; i < FRAME_FIELDS; i++) values[i] = context_slot(f, 1, i);
     values[CONTEXT_SELF] = context;
     values[CONTEXT_DATA] = lir_pointer(f, LIR_DATA, 0);
     values[CONTEXT_SCRATCH] = lir_at(f, values[FRAME_WORKSPACE], workspace, KN_U8);
@@ -264,7 +169,7 @@ static int add_entry_function(lir_module *m, const char *name, const schedule *s
 
 lowered_entry lower_entry(lowering *l, const char *name, int part_count, const entry_part *parts) {
     lir_module *m = l->module;
-    schedule s = {.lowering = l, .launcher = add_launcher(m)};
+    schedule s = {.lowering = l};
     LIST(int) bodies = {0};
     int slices = 0;
     int64_t workspace = 0;
