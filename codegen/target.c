@@ -79,6 +79,7 @@ static void describe_machine(target *t) {
     t->l1_bytes = 32 << 10;
     t->l2_bytes = 512 << 10;
     t->l3_bytes = 16 << 20;
+    t->prefetches = t->architecture == ARCH_X86_64 || t->architecture == ARCH_AARCH64;
     switch (t->architecture) {
     case ARCH_X86_64: describe_x86(t); break;
     case ARCH_AARCH64: t->has_fma = t->has_rounding = t->has_f16_conversion = true; break;

@@ -13,6 +13,7 @@ typedef struct target {
     int vector_registers;
     bool has_fma, has_f64, has_rounding, has_f16_conversion;
     bool has_byte_dot;                    /* LIR_DOT, in vectors of 16 bytes and up */
+    bool prefetches;                      /* it has caches, and instructions to fill them */
     bool has_avx512;                      /* and with it, masks that cost next to nothing */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
     bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */
@@ -53,6 +54,7 @@ enum {
     KERNEL_CALL_CYCLES = 60,
     FORK_JOIN_CYCLES = 10000, /* with the data that then moves between cores */
     SHARED_LINE_CYCLES = 300, /* a cache line that two cores write */
+    CYCLES_FOR_A_LINE = 8,    /* prefetching any faster only waits for memory */
     STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
     HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,

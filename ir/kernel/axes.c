@@ -141,3 +141,39 @@ int64_t contiguous_run(const stage *s, const affine *index, const int64_t *exten
     }
     return run;
 }
+
+typedef struct step {
+    int64_t stride, count;
+} step;
+
+/* In bytes, shortest first. */
+static int sorted_steps(const stage *s, const stage_access *x, const int64_t *extents, step *steps) {
+    int64_t element = (int64_t)kn_dtype_size(x->buffer->dtype);
+    int count = 0;
+    for (int a = -1; a < s->axis_count; a++) {
+        int64_t granule = !s->panel_width || x != stored_factor(s) ? 1 : a < 0 ? s->panel_width : axis_granule(s, a);
+        step own = a < 0 ? (step){element, granule}
+                         : (step){x->index.stride[a] * granule * element, ceil_div(extents[a], granule)};
+        if (!own.stride || own.count == 1) continue;
+        int at = count++;
+        for (; at > 0 && steps[at - 1].stride > own.stride; at--) steps[at] = steps[at - 1];
+        steps[at] = own;
+    }
+    return count;
+}
+
+line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents) {
+    step steps[MAX_AXES + 1];
+    int count = sorted_steps(s, x, extents, steps), next = 0;
+    int64_t run = (int64_t)kn_dtype_size(x->buffer->dtype);
+    for (; next < count && steps[next].stride < run + CACHE_LINE_BYTES; next++)
+        run += steps[next].stride * (steps[next].count - 1);
+
+    line_box box = {ceil_div(run, CACHE_LINE_BYTES), .counts = {1, 1}};
+    for (int d = 0; d < 2 && next < count; d++) {
+        int64_t stride = box.strides[d] = steps[next].stride;
+        for (; next < count && steps[next].stride % stride == 0 && steps[next].stride <= stride * box.counts[d]; next++)
+            box.counts[d] += steps[next].stride / stride * (steps[next].count - 1);
+    }
+    return next < count ? (line_box){0} : box;
+}

@@ -139,6 +139,29 @@ typedef struct narrowing {
 /* A narrowed loop ends at a multiple of this, or at its extent. Its steps divide this. */
 static inline int narrowing_step(const target *t) { return (int)max64(8, 2 * target_lanes(t, 4)); }
 
+/* Runs of cache lines, repeated at two further strides, in bytes. */
+typedef struct line_box {
+    int64_t lines, counts[2], strides[2];
+} line_box;
+
+static inline int64_t lines_in(const line_box *b) { return b->lines * b->counts[0] * b->counts[1]; }
+
+/* What an access touches in this tile or in the next, to be prefetched. */
+typedef struct stream {
+    const stage *stage;
+    int access;
+    bool in_next_tile;
+    line_box box;
+} stream;
+
+/* The addresses of the lines to prefetch are listed in scratch: one queue for streams, and one for a product's factors.
+ * Listing and fetching both go a little past the end. */
+enum { QUEUE_BITS = 12, QUEUE_LINES = 1 << QUEUE_BITS, QUEUE_SLACK = 8, QUEUE_BYTES = 8 * (QUEUE_LINES + QUEUE_SLACK) };
+
+typedef struct queue_part {
+    int64_t first, count;
+} queue_part;
+
 struct update {
     buffer *variable, *value;
 };
@@ -177,10 +200,9 @@ struct stage {
     vector_plan vectors;
     register_tile registers;
     narrowing narrowing;
-    struct stream {
-        const stage *stage;
-        int access;
-    } fetches;              /* the access, of any stage of the kernel, whose next tile this one prefetches */
+    double tile_cycles;
+    queue_part fetches;     /* of its kernel's streams */
+    int fetched_factors[2]; /* the accesses whose next block a product prefetches, or 0 */
     int reads_ahead;        /* an access that is prefetched a fixed distance on, or 0 */
     int64_t partial_stride; /* between the tasks' copies of its result, if they each have one */
     control *control;
@@ -198,7 +220,8 @@ struct kernel {
     /* Tiles along grid axes that some stage reduces are visited in turn, in this many chunks with a result each. */
     int64_t chunks;
     int leading; /* the grid axis that changes most slowly from task to task, or -1 for any */
-    int64_t tasks, scratch_bytes, panel_offset;
+    LIST(stream) streams;
+    int64_t tasks, scratch_bytes, panel_offset, queue_offset;
     double cycles;
     const char *refusal; /* why the last merge with a producer was refused */
     int position, changed_at, visited_at;
@@ -273,6 +296,8 @@ int axis_on_grid(const stage *s, int grid);
 void tile_extents(const kernel *k, const stage *s, int64_t *extents);
 /* How many adjacent elements an access covers at a stretch. */
 int64_t contiguous_run(const stage *s, const affine *index, const int64_t *extents);
+/* It has no lines if the access has too many strides. */
+line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents);
 bool grid_is_serial(const kernel *k, int grid);
 int64_t tile_count(const kernel *k, bool serial);
 

@@ -118,10 +118,10 @@ static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished
     mark_accumulators(k);
     EACH (s, k->stages) {
         if (s->accumulates && k->chunks > 1) add_combining(p, finished, k, add_partials(p, b, k, s));
-        settle_loops(p, k, s);
+        s->tile_cycles = settle_loops(p, k, s);
     }
     fold_epilogues(p, k);
-    assign_streams(p->target, k);
+    assign_streams(p, k);
 }
 
 void finish_kernels(planner *p, block *b) {

@@ -102,14 +102,16 @@ static int64_t panel_bytes(const kernel *k, const stage *s) {
 
 static void plan_scratch(planner *p, kernel *k) {
     buffer_list used = {0};
-    int64_t panel = 0;
+    int64_t panel = 0, queues = k->streams.count > 0;
     EACH (s, k->stages) {
         p->clock++;
         note_uses(p, s, STORAGE_SCRATCH, &used);
         panel = max64(panel, panel_bytes(k, s));
+        if (s->fetched_factors[0] || s->fetched_factors[1]) queues = 2;
     }
     k->panel_offset = assign_offsets(p->temporary, used);
-    k->scratch_bytes = k->panel_offset + panel;
+    k->queue_offset = k->panel_offset + panel;
+    k->scratch_bytes = k->queue_offset + queues * QUEUE_BYTES;
 }
 
 /* A control stage names every outer buffer that its bodies use, and holds them from before to after. */

@@ -91,7 +91,7 @@ narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);
 /* Sets a stage's vectors or its register tile, and returns the cycles of one tile. */
 double settle_loops(planner *p, const kernel *k, stage *s);
 void fold_epilogues(planner *p, kernel *k);
-void assign_streams(const target *t, kernel *k);
+void assign_streams(planner *p, kernel *k);
 
 /* ---- Borders ---- */
 

@@ -1,27 +1,27 @@
-/* A kernel of several passes over a tile would wait for memory in some and leave it idle in the others. So each of its
- * slowest passes fetches, as it goes, the next tile of one large buffer. A product with one row fetches its weights. */
+/* A kernel of several passes over a tile would wait for memory in some and leave it idle in the others. So its longest
+ * passes fetch, as they go, what later ones and the next tile need from far away. A product also fetches the next block
+ * of its factors, and one with a single row its weights. */
 #include "passes/kernel/planner.h"
+#include <math.h>
 
-static int64_t elements_in_tile(const kernel *k, const stage *s) {
-    int64_t extents[MAX_AXES], count = 1;
-    tile_extents(k, s, extents);
-    for (int a = 0; a < s->axis_count; a++) count *= axis_has_loop(&s->axes[a]) ? extents[a] : 1;
-    return count;
+static bool is_far(const target *t, const stage *s, const stage_access *x) {
+    if (!x->buffer || x->rare || x->buffer->at.storage == STORAGE_SCRATCH) return false;
+    for (int a = 0; a < s->axis_count; a++)
+        if (x->index.stride[a] < 0 || (x->index.stride[a] && !axis_has_loop(&s->axes[a]))) return false;
+    return t->chaos || buffer_bytes(x->buffer) >= t->l2_bytes / (is_weight(x->buffer) ? 8 : 2);
 }
 
-static bool is_stream(const target *t, const kernel *k, const stage *s, const stage_access *x) {
-    int64_t extents[MAX_AXES], elements = elements_in_tile(k, s);
-    tile_extents(k, s, extents);
-    return x->buffer && !x->rare && buffer_bytes(x->buffer) >= t->l2_bytes &&
-           x->buffer->at.storage != STORAGE_SCRATCH && s->kind <= STAGE_REDUCE &&
-           contiguous_run(s, &x->index, extents) == elements &&
-           elements * (int64_t)kn_dtype_size(x->buffer->dtype) <= t->l2_bytes / 8;
-}
-
-static bool is_fetched(const kernel *k, const buffer *b) {
-    EACH (s, k->stages)
-        if (s->fetches.stage && memory_of(s->fetches.stage->accesses.items[s->fetches.access].buffer) == b) return true;
+static bool is_first_touch(const kernel *k, const stage *s, const stage_access *x) {
+    EACH (other, k->stages)
+        for (const stage_access *y = other->accesses.items; y < other->accesses.items + other->accesses.count; y++)
+            if (!y->rare && memory_of(y->buffer) == memory_of(x->buffer)) return other == s && y == x;
     return false;
+}
+
+static bool is_generated_product(const stage *s) { return s->kind == STAGE_CONTRACT && !s->prefers_blas; }
+
+static const stage_access *factor_access(const stage *s, int side) {
+    return !is_generated_product(s) ? NULL : side ? stored_factor(s) : plain_load(s, stage_factor(s, 0));
 }
 
 /* It goes through its tile a vector at a time. */
@@ -29,18 +29,6 @@ static bool is_simple(const stage *s) {
     for (int a = 0; a < s->axis_count; a++)
         if (s->vectors.unroll[a] > 1) return false;
     return s->vectors.transposed_axis < 0;
-}
-
-static stage *slowest_free_pass(const kernel *k, int64_t elements, int *passes) {
-    stage *slowest = NULL;
-    EACH (s, k->stages) {
-        if (s->kind > STAGE_REDUCE || s->vectors.axis < 0 || s->narrowing.stage || s->reads_ahead || !is_simple(s) ||
-            elements_in_tile(k, s) != elements)
-            continue;
-        ++*passes;
-        if (!s->fetches.stage && (!slowest || s->cycles > slowest->cycles)) slowest = s;
-    }
-    return slowest;
 }
 
 /* It uses each weight once, straight from memory, and the CPU's own prefetcher stops at each page. */
@@ -54,15 +42,72 @@ static void read_weights_ahead(const target *t, stage *s) {
             s->reads_ahead = x_at;
 }
 
-void assign_streams(const target *t, kernel *k) {
+static void fetch_factors(const target *t, const kernel *k, stage *s) {
+    for (int side = 0; side < 2; side++) {
+        const stage_access *x = factor_access(s, side);
+        if (x && is_far(t, s, x) && is_first_touch(k, s, x)) s->fetched_factors[side] = (int)(x - s->accesses.items);
+    }
+}
+
+/* For each stage, its cycles if it is to fetch, and else 0. Products are best at it, and cheap passes not worth it. */
+static double *carrying_cycles(planner *p, const kernel *k) {
+    double *cycles = ARENA_NEW(p->temporary, double, k->stages.count), all = 0, of_products = 0;
+    EACH (s, k->stages) {
+        all += s->tile_cycles;
+        of_products += is_generated_product(s) ? s->tile_cycles : 0;
+    }
+    EACH (s, k->stages) {
+        bool is_pass = s->kind <= STAGE_REDUCE && s->vectors.axis >= 0 && !s->reads_ahead && k->stages.count > 1;
+        bool carries = is_generated_product(s) || (is_pass && 3 * of_products < all);
+        if (carries && !s->narrowing.stage && 6 * s->tile_cycles > all) cycles[s_at] = s->tile_cycles;
+    }
+    return cycles;
+}
+
+static bool moves_with_tiles(const stage *s, const stage_access *x) {
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->axes[a].grid >= 0 && x->index.stride[a]) return true;
+    return false;
+}
+
+/* Returns their lines, which are at most `room`. */
+static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t room) {
+    int64_t lines = 0, extents[MAX_AXES];
     EACH (s, k->stages)
-        if (t->vector_bytes) read_weights_ahead(t, s);
-    for (int writes = 0; writes < 2 && k->grid_rank && t->vector_bytes; writes++)
-        EACH (s, k->stages)
-            EACH (x, s->accesses) {
-                if (x.writes != writes || !is_stream(t, k, s, &x) || is_fetched(k, memory_of(x.buffer))) continue;
-                int passes = 0;
-                stage *carrier = slowest_free_pass(k, elements_in_tile(k, s), &passes);
-                if (carrier && passes > 1) carrier->fetches = (struct stream){s, x_at};
-            }
+        for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
+            if (!is_far(p->target, s, x) || !is_first_touch(k, s, x) || !moves_with_tiles(s, x) ||
+                x == factor_access(s, 0) || x == factor_access(s, 1) || s->narrowing.stage)
+                continue;
+            tile_extents(k, s, extents);
+            stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, lines_touched(s, x, extents)};
+            if (!own.box.lines || lines + lines_in(&own.box) > room) continue;
+            lines += lines_in(&own.box);
+            LIST_PUSH(p->arena, k->streams, own);
+        }
+    return lines;
+}
+
+void assign_streams(planner *p, kernel *k) {
+    const target *t = p->target;
+    if (!t->prefetches) return;
+    EACH (s, k->stages) {
+        read_weights_ahead(t, s);
+        fetch_factors(t, k, s);
+    }
+
+    const double *cycles = carrying_cycles(p, k);
+    double all = 0, before = 0;
+    int last_carrier = -1;
+    for (int i = 0; i < k->stages.count; i++) {
+        all += cycles[i];
+        if (cycles[i]) last_carrier = i;
+    }
+    if (!all) return;
+
+    int64_t lines = list_streams(p, k, last_carrier, min64(QUEUE_LINES, t->l2_bytes / 4 / CACHE_LINE_BYTES));
+    double rate = fmin((double)lines / all, 1.0 / CYCLES_FOR_A_LINE);
+    EACH (s, k->stages) {
+        s->fetches = (queue_part){(int64_t)(before * rate), (int64_t)(cycles[s_at] * rate)};
+        before += cycles[s_at];
+    }
 }

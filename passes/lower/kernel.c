@@ -18,7 +18,7 @@ typedef struct task_function {
         const buffer *buffer;
         lir_value pointer;
     }) buffers;
-    range grid[MAX_AXES];
+    range grid[MAX_AXES], next_grid[MAX_AXES];
 } task_function;
 
 static lir_value pointer_to(const task_function *t, buffer *b) {
@@ -63,8 +63,13 @@ static nest nest_for(const task_function *t, const stage *s) {
               .masks = ARENA_NEW(a, unsigned, s->exprs.count),
               .values = ARENA_NEW(a, lir_value, s->exprs.count)};
     expr_dependence(s, n.masks);
-    for (int i = 0; i < s->axis_count; i++)
-        n.ranges[i] = s->axes[i].grid < 0 ? whole_range(f, s->axes[i].extent) : t->grid[s->axes[i].grid];
+    for (int i = 0; i < s->axis_count; i++) {
+        int g = s->axes[i].grid;
+        n.ranges[i] = g < 0 ? whole_range(f, s->axes[i].extent) : t->grid[g];
+        n.next_starts[i] = g < 0 ? n.ranges[i].start : t->next_grid[g].start;
+    }
+    if (t->kernel->scratch_bytes > t->kernel->queue_offset)
+        n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
     EACH (x, s->accesses) n.pointers[x_at] = pointer_to(t, x.buffer);
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
@@ -89,20 +94,18 @@ static lir_value needed_count(const task_function *t, const narrowing *cut, int6
                        lir_index_type(f));
 }
 
-/* The tile is contiguous, and the next usually starts where it ends. */
-static void start_stream(const task_function *t, nest *n, struct stream stream) {
-    nest source = nest_for(t, stream.stage);
-    const stage_access *x = &stream.stage->accesses.items[stream.access];
-    int64_t extents[MAX_AXES];
-    tile_extents(t->kernel, stream.stage, extents);
-    n->ahead_type = x->buffer->dtype;
-    n->ahead = lir_variable(t->f, lir_at(t->f, address_of(&source, stream.access),
-                                         contiguous_run(stream.stage, &x->index, extents), n->ahead_type));
+static void list_streams(const task_function *t) {
+    int64_t place = 0;
+    EACH (own, t->kernel->streams) {
+        nest n = nest_for(t, own.stage);
+        for (int a = 0; own.in_next_tile && a < own.stage->axis_count; a++) n.ranges[a].start = n.next_starts[a];
+        list_lines(t->f, n.queues, place, address_of(&n, own.access), &own.box);
+        place += lines_in(&own.box);
+    }
 }
 
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
-    if (s->fetches.stage) start_stream(t, &n, s->fetches);
     bool may_be_skipped = s->narrowing.stage && s->axes[s->narrowing.axis].grid >= 0;
     if (s->narrowing.stage) {
         range *r = &n.ranges[s->narrowing.axis];
@@ -139,7 +142,7 @@ static double reach(const kernel *k, int g) {
 }
 
 /* Sets the ranges of the parallel or the serial grid axes from a tile's number. */
-static void enter_tile(task_function *t, lir_value number, bool serial) {
+static void enter_tile(const task_function *t, range *grid, lir_value number, bool serial) {
     lir_function *f = t->f;
     const kernel *k = t->kernel;
     for (unsigned done = 0;;) {
@@ -150,7 +153,7 @@ static void enter_tile(task_function *t, lir_value number, bool serial) {
         if (g < 0) return;
         done |= 1U << g;
         int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
-        range *r = &t->grid[g];
+        range *r = &grid[g];
         r->start = lir_with_bits(f, LIR_MUL, lir_with_bits(f, LIR_REM, number, tiles), k->tile[g]);
         r->count = lir_index(f, r->most = k->tile[g]);
         r->least = last;
@@ -158,6 +161,14 @@ static void enter_tile(task_function *t, lir_value number, bool serial) {
             r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));
         number = lir_with_bits(f, LIR_DIV, number, tiles);
     }
+}
+
+/* As if the serial axes were not in chunks. */
+static void find_next_tile(task_function *t, lir_value parallel_number, lir_value serial_number) {
+    lir_value next = lir_with(t->f, LIR_ADD, serial_number, 1);
+    lir_value carry = lir_with_bits(t->f, LIR_DIV, next, tile_count(t->kernel, true));
+    enter_tile(t, t->next_grid, next, true);
+    enter_tile(t, t->next_grid, lir_binary(t->f, LIR_ADD, parallel_number, carry), false);
 }
 
 /* Opens a loop over part `part` of `count` things cut into `parts`; lir_end closes it. */
@@ -217,13 +228,18 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     digits[1] = lir_with_bits(f, LIR_DIV, unit, inner);
     t.chunk = digits[chunks_lead];
     for (int g = 0; g < k->grid_rank; g++) t.grid[g] = whole_range(f, k->extent[g]);
-    enter_tile(&t, digits[!chunks_lead], false);
+    enter_tile(&t, t.grid, digits[!chunks_lead], false);
     EACH (s, k->stages) {
         if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
         nest n = nest_for(&t, s);
         lower_clearing(&n);
     }
-    enter_tile(&t, for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tile_count(k, true)), true);
+    lir_value step = for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tile_count(k, true));
+    enter_tile(&t, t.grid, step, true);
+    if (k->scratch_bytes > k->queue_offset) {
+        find_next_tile(&t, digits[!chunks_lead], step);
+        list_streams(&t);
+    }
     EACH (s, k->stages) lower_stage(&t, s);
     lir_end(f);
     lir_end(f);

@@ -90,8 +90,9 @@ static int vectors_in_step(const nest *n) {
 
 void lower_map(nest *n) {
     int along = n->stage->vectors.axis, across = n->stage->vectors.transposed_axis;
-    axis_order order = open_axes(n, except(except(~0U, along), across));
     int lanes = lanes_along(n, along, across < 0 ? vectors_in_step(n) : 1);
+    start_streams(n, lanes);
+    axis_order order = open_axes(n, except(except(~0U, along), across));
     if (across < 0) {
         for_each_vector(n, along, lanes, store_value, NULL);
     } else {

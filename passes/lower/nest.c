@@ -45,7 +45,7 @@ static lir_value add_term(lir_function *f, lir_value sum, lir_value index, int64
 }
 
 /* Scratch holds just the current tile, so it is indexed from the tile's start. */
-static lir_value first_lane_index(nest *n, const stage_access *x) {
+lir_value first_lane_index(nest *n, const stage_access *x) {
     lir_value sum = lir_index(n->f, x->index.offset);
     for (int a = 0; a < n->stage->axis_count; a++)
         if (x->index.stride[a] && !(x->buffer && x->buffer->at.storage == STORAGE_SCRATCH))
@@ -67,32 +67,6 @@ lir_value address_of(nest *n, int access) {
     if (!first) first = lir_offset(n->f, n->pointers[access], first_lane_index(n, x), x->buffer->dtype);
     if (n->step) n->step->addresses[access] = first;
     return lir_at(n->f, first, shift_of(n, x), x->buffer->dtype);
-}
-
-/* While the loop goes through one group of pages, it fetches the next group, from all its pages in turn. */
-static void read_ahead(nest *n) {
-    lir_function *f = n->f;
-    const stage_access *x = &n->stage->accesses.items[n->stage->reads_ahead];
-    int64_t element = (int64_t)kn_dtype_size(x->buffer->dtype), step = n->lanes * element,
-            group = PAGES_READ_AHEAD * PAGE_BYTES;
-    lir_value offset = lir_with_bits(f, LIR_MUL, first_lane_index(n, x), element);
-    lir_value within = lir_with_bits(f, LIR_AND, offset, group - 1);
-    lir_value page =
-        lir_with_bits(f, LIR_MUL, lir_with_bits(f, LIR_AND, within, (PAGES_READ_AHEAD - 1) * step), PAGE_BYTES / step);
-    lir_value place = lir_with_bits(f, LIR_AND, lir_with_bits(f, LIR_DIV, within, PAGES_READ_AHEAD), -step);
-    lir_value next =
-        lir_binary(f, LIR_ADD, lir_binary(f, LIR_SUB, offset, within), lir_binary(f, LIR_ADD, page, place));
-    for (int64_t done = 0; done < step; done += CACHE_LINE_BYTES)
-        lir_prefetch(f, lir_at(f, lir_offset(f, n->pointers[n->stage->reads_ahead], next, KN_U8), group + done, KN_U8));
-}
-
-void fetch_ahead(nest *n) {
-    if (n->stage->reads_ahead) read_ahead(n);
-    if (!n->ahead) return;
-    lir_value next = lir_get(n->f, n->ahead);
-    for (int64_t done = 0; done < n->lanes * (int64_t)kn_dtype_size(n->ahead_type); done += CACHE_LINE_BYTES)
-        lir_prefetch(n->f, lir_at(n->f, next, done, KN_U8));
-    lir_set(n->f, n->ahead, lir_at(n->f, next, n->lanes, n->ahead_type));
 }
 
 static int64_t lane_stride(const nest *n, const stage_access *x) {

@@ -9,6 +9,12 @@ typedef struct range {
     int64_t most, least;
 } range;
 
+typedef struct fetcher {
+    lir_value queue; /* 0 if there is nothing to fetch */
+    lir_value position;
+    int64_t rate;
+} fetcher;
+
 typedef struct nest {
     lir_function *f;
     const stage *stage;
@@ -18,8 +24,9 @@ typedef struct nest {
     lir_value index[MAX_AXES]; /* within the tile; 0 for an axis whose loop is not open */
     int vector_axis, lanes;
     lir_value active; /* how many lanes count, if not all */
-    lir_value ahead;  /* a variable: where the stage prefetches next, if it does */
-    kn_dtype ahead_type;
+    lir_value queues; /* in scratch */
+    fetcher streams;
+    lir_value next_starts[MAX_AXES]; /* of the ranges in the tile that follows */
     unsigned *masks;
     lir_value *values; /* of the expressions, where they are known */
     /* Within one unrolled step: what is added to each index, and the addresses and loads that its points share. */
@@ -46,13 +53,25 @@ lir_value evaluate(nest *n, int expr);
 void hoist(nest *n);
 /* Where an access is at the bound indices, with the other axes at the tile's start. Not for computed indices. */
 lir_value address_of(nest *n, int access);
+/* The same, in elements of its buffer and without the shifts of an unrolled step. */
+lir_value first_lane_index(nest *n, const stage_access *x);
 /* What the stage stores for a finished sum at the bound indices. */
 lir_value with_epilogue(nest *n, lir_value sum);
 /* Stores at the bound indices, combining with what is there if the stage accumulates. */
 void store_result(nest *n, lir_value value);
 
-/* Once for each vector of the innermost loop. */
+/* ---- Prefetching ---- */
+
+/* Lists the lines of a box in a queue, from `place` on. */
+void list_lines(lir_function *f, lir_value queue, int64_t place, lir_value first, const line_box *box);
+/* Spreads a part of a queue over so many calls of fetch_some. */
+fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats);
+void fetch_some(lir_function *f, const fetcher *from);
+/* For a map or a reduction: before its loops, with the lanes of a step; and in each step. */
+void start_streams(nest *n, int lanes);
 void fetch_ahead(nest *n);
+
+/* ---- Loops ---- */
 
 lir_value open_axis(nest *n, int axis);
 void close_axis(nest *n, int axis);

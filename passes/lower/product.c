@@ -10,6 +10,7 @@ typedef struct product {
     const register_tile *tile;
     kn_dtype dtype;
     ir_op multiply;
+    axis_order batch;
     /* The current panel and block: */
     lir_value column, depth_start, depth_count;
     int64_t width;
@@ -19,11 +20,7 @@ typedef struct product {
     int64_t panel_strides[MAX_AXES];
     kn_dtype stored;       /* of the panel: f16 and bf16 are widened as they are loaded */
     int64_t vector_stride; /* in the panel */
-    struct prefetching {
-        lir_value next, row_blocks; /* the block that follows; a variable that counts the row blocks done */
-        lir_value at;               /* a variable: where the current row block prefetches */
-        int64_t sharers, streams;   /* row blocks for each vector's columns, and vectors for each row block */
-    } ahead;
+    fetcher factors;
 } product;
 
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
@@ -68,24 +65,6 @@ static lir_value computed_scalar(const product *p, int row) {
     return evaluate(&n, stage_factor(n.stage, 0));
 }
 
-static int64_t prefetch_step(const product *p) {
-    return ceil_div(p->tile->lanes * (int64_t)kn_dtype_size(p->stored), p->ahead.sharers);
-}
-
-/* Points a row block at its share of the block of weights that follows. */
-static void aim_prefetching(product *p) {
-    lir_function *f = p->nest->f;
-    struct prefetching *ahead = &p->ahead;
-    lir_value done = lir_get(f, ahead->row_blocks), vector = lir_with_bits(f, LIR_DIV, done, ahead->sharers);
-    lir_set(f, ahead->row_blocks, lir_with(f, LIR_ADD, done, 1));
-    vector = lir_min(f, lir_with_bits(f, LIR_MUL, vector, ahead->streams), lir_index(f, p->tile->vectors - 1));
-
-    int64_t steps = p->panel_strides[p->tile->depth_axes[p->tile->blocked]] / p->tile->lanes;
-    lir_value part = lir_binary(f, LIR_MUL, lir_with_bits(f, LIR_REM, done, ahead->sharers), p->depth_count);
-    lir_value first = lir_offset(f, ahead->next, lir_with_bits(f, LIR_MUL, vector, p->vector_stride), p->stored);
-    ahead->at = lir_variable(f, lir_offset(f, first, lir_with_bits(f, LIR_MUL, part, steps * prefetch_step(p)), KN_U8));
-}
-
 static void multiply_step(const product *p, lir_value panel, int rows, int vectors, const lir_value *sums) {
     nest *n = p->nest;
     lir_function *f = n->f;
@@ -97,12 +76,8 @@ static void multiply_step(const product *p, lir_value panel, int rows, int vecto
                              p->tile->packs ? 0 : active_lanes(p, v));
         if (p->stored != p->dtype) loaded[v] = expand_cast(f, loaded[v], p->stored, p->dtype);
     }
-    if (p->ahead.next) {
-        lir_value next = lir_get(f, p->ahead.at);
-        for (int64_t v = 0; v < p->ahead.streams; v++)
-            lir_prefetch(f, lir_at(f, next, v * p->vector_stride, p->stored));
-        lir_set(f, p->ahead.at, lir_at(f, next, prefetch_step(p), KN_U8));
-    }
+    fetch_some(f, &p->factors);
+    fetch_some(f, &n->streams);
     for (int row = 0; row < rows; row++) {
         lir_value one = x ? lir_load(f, lir_at(f, scalars, row_offset(p, &x->index, row), p->dtype), p->dtype, 1, 0)
                           : computed_scalar(p, row);
@@ -166,7 +141,6 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, first_row);
     lir_value sums[MOST_SUMS], zero = lir_splat(f, lir_number(f, p->dtype, 0), t->lanes), panel = p->panel;
     for (int i = 0; i < rows * vectors; i++) sums[i] = lir_variable(f, zero);
-    if (p->ahead.next) aim_prefetching(p);
     for (int k = t->blocked; k < t->depth_count; k++) {
         int a = t->depth_axes[k];
         lir_value step =
@@ -200,28 +174,69 @@ static void find_panel(product *p) {
     p->panel = address_of(&at, (int)(x - n->stage->accesses.items));
 }
 
-/* Prepared weights come from far away, each block once. The row blocks share the fetching of the one that follows: the
- * next in depth, or else the first of the next columns. */
-static void start_prefetching(product *p, unsigned row_axes) {
-    nest *n = p->nest;
-    lir_function *f = n->f;
+static unsigned row_axes(const nest *n) {
+    return axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
+}
+
+/* How many times the register loop steps, over so much of each axis. */
+static double steps_over(const product *p, const int64_t *extents) {
     const register_tile *t = p->tile;
-    const target *machine = f->module->target;
-    p->ahead.next = 0;
-    if (!n->stage->panel_width || machine->vector_bytes < 16 ||
-        buffer_bytes(stored_factor(n->stage)->buffer) < machine->l2_bytes / 8)
-        return;
+    double steps = 1;
+    for (int a = 0; a < p->nest->stage->axis_count; a++) {
+        int64_t together = a == t->column_axis      ? t->lanes * t->vectors
+                           : a == t->row_axis       ? t->rows / inner_rows(p)
+                           : a == t->inner_row_axis ? extents[a]
+                                                    : 1;
+        if (axis_has_loop(&p->nest->stage->axes[a])) steps *= (double)ceil_div(extents[a], together);
+    }
+    return steps;
+}
 
-    int64_t blocks = t->row_axis < 0 ? 1 : ceil_div(n->ranges[t->row_axis].most, t->rows / inner_rows(p));
-    for (int a = 0; a < n->stage->axis_count; a++) blocks *= row_axes >> a & 1 ? n->ranges[a].most : 1;
-    p->ahead.sharers = max64(1, blocks / t->vectors);
-    p->ahead.streams = ceil_div(t->vectors, blocks);
-    p->ahead.row_blocks = lir_variable(f, lir_index(f, 0));
+/* Moves `next` on by `step` along an axis if `carry` is set. Returns whether that passed the end. */
+static lir_value advance(nest *next, int a, int64_t step, lir_value carry) {
+    lir_function *f = next->f;
+    lir_value moved = lir_with_bits(f, LIR_ADD, next->index[a], step),
+              ends = lir_binary(f, LIR_LE, next->ranges[a].count, moved);
+    next->index[a] = lir_select(f, carry, lir_select(f, ends, lir_index(f, 0), moved), next->index[a]);
+    return lir_binary(f, LIR_AND, carry, ends);
+}
 
-    lir_value size = lir_with_bits(f, LIR_MUL, p->depth_count, p->panel_strides[t->depth_axes[t->blocked]]);
-    lir_value others = lir_index(f, (ceil_div(p->width, t->lanes) - 1) * p->vector_stride);
-    lir_value skipped = lir_select(f, p->finishes, others, lir_index(f, 0));
-    p->ahead.next = lir_offset(f, p->panel, lir_binary(f, LIR_ADD, size, skipped), p->stored);
+/* The nest at the start of the block that follows, which may be the first of the next tile; and a block's extents. */
+static nest next_block(const product *p, int64_t *extents) {
+    nest next = *p->nest;
+    const register_tile *t = p->tile;
+    for (int a = 0; a < next.stage->axis_count; a++) extents[a] = next.ranges[a].most;
+    next.index[t->depth_axes[t->blocked]] = p->depth_start;
+
+    lir_value carry = lir_number(next.f, KN_BOOL, 1);
+    for (int k = t->blocked; k >= 0; k--)
+        carry = advance(&next, t->depth_axes[k], extents[t->depth_axes[k]] = k == t->blocked ? t->block : 1, carry);
+    extents[t->column_axis] = min64(extents[t->column_axis], (int64_t)t->lanes * t->vectors);
+    carry = advance(&next, t->column_axis, p->width, carry);
+    for (int k = p->batch.count - 1; k >= 0; k--)
+        carry = advance(&next, p->batch.axes[k], extents[p->batch.axes[k]] = 1, carry);
+
+    for (int a = 0; a < next.stage->axis_count; a++)
+        next.ranges[a].start = lir_select(next.f, carry, next.next_starts[a], next.ranges[a].start);
+    return next;
+}
+
+static void list_next_block(product *p) {
+    const nest *n = p->nest;
+    const int *accesses = n->stage->fetched_factors;
+    if (!accesses[0] && !accesses[1]) return;
+
+    int64_t extents[MAX_AXES], lines = 0;
+    nest next = next_block(p, extents);
+    lir_value queue = lir_at(n->f, n->queues, QUEUE_BYTES, KN_U8);
+    for (int side = 1; side >= 0; side--) {
+        if (!accesses[side]) continue;
+        line_box box = lines_touched(n->stage, &n->stage->accesses.items[accesses[side]], extents);
+        if (!box.lines || lines + lines_in(&box) > QUEUE_LINES) continue;
+        list_lines(n->f, queue, lines, address_of(&next, accesses[side]), &box);
+        lines += lines_in(&box);
+    }
+    p->factors = start_fetching(n->f, queue, (queue_part){0, lines}, steps_over(p, extents));
 }
 
 /* 0 if the current block of depth is the last. */
@@ -255,10 +270,10 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
                               n->stage->accumulates ? progress : lir_binary(f, LIR_ADD, progress, p->depth_start));
     p->finishes = lir_binary(f, LIR_EQ, terms_left(p), zero);
     find_panel(p);
-    unsigned other_rows = axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
+    list_next_block(p);
+    unsigned other_rows = row_axes(n);
     if (t->row_axis >= 0) other_rows &= ~(1U << t->row_axis);
     if (t->inner_row_axis >= 0) other_rows &= ~(1U << t->inner_row_axis);
-    start_prefetching(p, other_rows);
     axis_order order = open_axes(n, other_rows);
     if (t->row_axis >= 0)
         in_steps(p, &n->ranges[t->row_axis], t->rows / inner_rows(p), multiply_rows);
@@ -276,7 +291,11 @@ void lower_product(nest *n) {
     p.stored = p.dtype;
     p.multiply = s->exprs.items[s->value].op;
     unsigned batch = axes_of_kind(s, AXIS_OUTPUT) & n->masks[stage_factor(s, 1)] & ~(1U << p.tile->column_axis);
-    axis_order order = open_axes(n, batch);
+    int64_t extents[MAX_AXES];
+    for (int a = 0; a < s->axis_count; a++) extents[a] = n->ranges[a].most;
+    n->streams = start_fetching(n->f, n->queues, s->fetches, steps_over(&p, extents));
+
+    p.batch = open_axes(n, batch);
     in_steps(&p, &n->ranges[p.tile->column_axis], (int64_t)p.tile->lanes * p.tile->vectors, multiply_panel);
-    close_axes(n, order);
+    close_axes(n, p.batch);
 }

@@ -157,6 +157,7 @@ static void reduce_here(nest *n, void *unused) {
 
 void lower_reduction(nest *n) {
     const stage *s = n->stage;
+    start_streams(n, lanes_along(n, s->vectors.axis, vectors_in_step(n)));
     int along = s->vectors.axis >= 0 && s->axes[s->vectors.axis].kind == AXIS_OUTPUT ? s->vectors.axis : -1;
     axis_order order = open_axes(n, except(axes_of_kind(s, AXIS_OUTPUT), along));
     for_each_vector(n, along, lanes_along(n, along, vectors_in_step(n)), reduce_here, NULL);

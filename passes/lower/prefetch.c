@@ -1,0 +1,95 @@
+/* The prefetcher. The addresses of the cache lines that will be needed next are listed in a queue in scratch, and a
+ * busy loop fetches a few at each beat, so that it reaches the end of the list as it finishes. */
+#include "passes/lower/nest.h"
+#include <assert.h>
+
+enum {
+    /* A position has 32 bits, of which the upper ones count lines. So it cannot leave the queue. */
+    FRACTION_BITS = 32 - QUEUE_BITS,
+    MOST_LINES_IN_A_BEAT = QUEUE_SLACK
+};
+
+/* void (queue, first, lines in a run, count, stride, count, stride) */
+static int lister(lir_module *m) {
+    kn_dtype index = target_index_type(m->target);
+    lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, 7,
+                                (kn_dtype[]){LIR_POINTER, LIR_POINTER, index, index, index, index, index});
+    enum { QUEUE = 1, FIRST, LINES, INNER_COUNT, INNER_STRIDE, OUTER_COUNT, OUTER_STRIDE };
+    int lanes = target_lanes(m->target, kn_dtype_size(index));
+    lir_value zero = lir_index(f, 0), end = lir_variable(f, QUEUE);
+    lir_value ramp = lir_with_bits(f, LIR_MUL, lir_ramp(f, index, lanes), CACHE_LINE_BYTES);
+
+    lir_value offset = lir_binary(f, LIR_MUL, lir_for(f, LIR_SERIAL, zero, OUTER_COUNT, 1), OUTER_STRIDE);
+    lir_value inner = lir_for(f, LIR_SERIAL, zero, INNER_COUNT, 1);
+    offset = lir_binary(f, LIR_ADD, offset, lir_binary(f, LIR_MUL, inner, INNER_STRIDE));
+    lir_value run = lir_offset(f, FIRST, offset, KN_U8), to = lir_get(f, end);
+
+    lir_value line = lir_for(f, LIR_SERIAL, zero, LINES, lanes);
+    lir_value from = lir_offset(f, run, lir_with_bits(f, LIR_MUL, line, CACHE_LINE_BYTES), KN_U8);
+    lir_store(f, lir_offset(f, to, line, LIR_POINTER), lir_offset(f, from, ramp, KN_U8), 0);
+    lir_end(f);
+
+    lir_set(f, end, lir_offset(f, to, LINES, LIR_POINTER));
+    lir_end(f);
+    lir_end(f);
+    return lir_finish(f);
+}
+
+void list_lines(lir_function *f, lir_value queue, int64_t place, lir_value first, const line_box *box) {
+    assert(place + lines_in(box) <= QUEUE_LINES);
+    lir_value arguments[7] = {lir_at(f, queue, place, LIR_POINTER), first};
+    const int64_t numbers[] = {box->lines, box->counts[0], box->strides[0], box->counts[1], box->strides[1]};
+    for (int i = 0; i < COUNT_OF(numbers); i++) arguments[2 + i] = lir_index(f, numbers[i]);
+    lir_call(f, lir_pointer(f, LIR_ADDRESS, lister(f->module)), LIR_VOID, 7, arguments);
+}
+
+fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats) {
+    if (!part.count) return (fetcher){0};
+    int64_t rate =
+        min64((int64_t)((double)(part.count << FRACTION_BITS) / beats), MOST_LINES_IN_A_BEAT << FRACTION_BITS);
+    lir_value start = lir_constant(f, KN_U32, (scalar){.i = part.first << FRACTION_BITS});
+    return (fetcher){queue, lir_variable(f, start), rate};
+}
+
+void fetch_some(lir_function *f, const fetcher *from) {
+    if (!from->queue) return;
+    lir_value position = lir_get(f, from->position);
+    lir_value line = lir_convert(f, lir_with_bits(f, LIR_SHR, position, FRACTION_BITS), lir_index_type(f));
+    lir_value next = lir_offset(f, from->queue, line, LIR_POINTER);
+    for (int64_t i = 0; i < ceil_div(from->rate, 1 << FRACTION_BITS); i++)
+        lir_prefetch(f, lir_load(f, lir_at(f, next, i, LIR_POINTER), LIR_POINTER, 1, 0));
+    lir_set(f, from->position, lir_with_bits(f, LIR_ADD, position, from->rate));
+}
+
+/* ---- In maps and reductions ---- */
+
+/* While the loop goes through one group of pages, it fetches the next group, from all its pages in turn. */
+static void read_ahead(nest *n) {
+    lir_function *f = n->f;
+    const stage_access *x = &n->stage->accesses.items[n->stage->reads_ahead];
+    int64_t element = (int64_t)kn_dtype_size(x->buffer->dtype), step = n->lanes * element,
+            group = PAGES_READ_AHEAD * PAGE_BYTES;
+    lir_value offset = lir_with_bits(f, LIR_MUL, first_lane_index(n, x), element);
+    lir_value within = lir_with_bits(f, LIR_AND, offset, group - 1);
+    lir_value page =
+        lir_with_bits(f, LIR_MUL, lir_with_bits(f, LIR_AND, within, (PAGES_READ_AHEAD - 1) * step), PAGE_BYTES / step);
+    lir_value place = lir_with_bits(f, LIR_AND, lir_with_bits(f, LIR_DIV, within, PAGES_READ_AHEAD), -step);
+    lir_value next =
+        lir_binary(f, LIR_ADD, lir_binary(f, LIR_SUB, offset, within), lir_binary(f, LIR_ADD, page, place));
+    for (int64_t done = 0; done < step; done += CACHE_LINE_BYTES)
+        lir_prefetch(f, lir_at(f, lir_offset(f, n->pointers[n->stage->reads_ahead], next, KN_U8), group + done, KN_U8));
+}
+
+void fetch_ahead(nest *n) {
+    if (n->stage->reads_ahead) read_ahead(n);
+    fetch_some(n->f, &n->streams);
+}
+
+void start_streams(nest *n, int lanes) {
+    double beats = 1;
+    for (int a = 0; a < n->stage->axis_count; a++)
+        if (axis_has_loop(&n->stage->axes[a]))
+            beats *= (double)ceil_div(n->ranges[a].most,
+                                      a == n->stage->vectors.axis ? lanes : max64(1, n->stage->vectors.unroll[a]));
+    n->streams = start_fetching(n->f, n->queues, n->stage->fetches, beats);
+}
