@@ -8,7 +8,9 @@ static bool is_far(const target *t, const stage *s, const stage_access *x) {
     if (!x->buffer || x->rare || x->buffer->at.storage == STORAGE_SCRATCH) return false;
     for (int a = 0; a < s->axis_count; a++)
         if (x->index.stride[a] < 0 || (x->index.stride[a] && !axis_has_loop(&s->axes[a]))) return false;
-    return t->chaos || buffer_bytes(x->buffer) >= t->l2_bytes / (is_weight(x->buffer) ? 8 : 2);
+    if (t->chaos) return true;
+    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= t->l2_bytes / 2;
+    return buffer_bytes(x->buffer) >= t->l2_bytes / 8 && s->block->weight_bytes > 2 * t->l2_bytes;
 }
 
 static bool is_first_touch(const kernel *k, const stage *s, const stage_access *x) {
@@ -37,9 +39,7 @@ static void read_weights_ahead(const target *t, stage *s) {
         !is_simple(s))
         return;
     EACH (x, s->accesses)
-        if (x.buffer && !x.writes && x.buffer->frozen && x.index.stride[s->vectors.axis] == 1 &&
-            buffer_bytes(x.buffer) >= t->l2_bytes / 8)
-            s->reads_ahead = x_at;
+        if (is_far(t, s, &x) && x.buffer->frozen && x.index.stride[s->vectors.axis] == 1) s->reads_ahead = x_at;
 }
 
 static void fetch_factors(const target *t, const kernel *k, stage *s) {
