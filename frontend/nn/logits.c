@@ -2,6 +2,8 @@
  * was built, loaded or imported, and also where an exporter has spelled the activation out. */
 #include "kiln/logits.h"
 #include "frontend/ops/call.h"
+#include <math.h>
+#include <string.h>
 
 enum { MOST_VISITED = 256, MOST_JOINED = 16 };
 
@@ -131,9 +133,43 @@ static ir_node *under_mean(const ir_node *y) {
     return is_mean ? sum->operands[0] : NULL;
 }
 
-static ending through_quotient(ir_node *y, int *visits_left) {
-    if (under_mean(y)) return if_probabilities(under_mean(y), visits_left);
-    return as_softmax(y).logits ? as_softmax(y) : as_sigmoid(y);
+/* The most that sums, products and complements of probabilities and numbers can be; NaN for anything else. */
+static double ceiling_of(ir_node *y, bool is_inner, int *visits_left) {
+    double number;
+    if (--*visits_left < 0) return NAN;
+    if (is_number(y, &number)) return is_inner && number >= 0 ? number : NAN;
+    if (y->op == IR_BROADCAST) return ceiling_of(y->operands[0], is_inner, visits_left);
+    if (is_inner && if_probabilities(y, visits_left).kind == KN_ENDS_IN_PROBABILITIES) return 1;
+    if (y->op != IR_ADD && y->op != IR_SUB && y->op != IR_MUL && y->op != IR_DIV) return NAN;
+
+    double first = ceiling_of(y->operands[0], true, visits_left),
+           second = ceiling_of(y->operands[1], true, visits_left);
+    if (y->op == IR_SUB) return is_number(y->operands[0], &number) && second <= first ? first : NAN;
+    if (y->op == IR_DIV) return is_number(y->operands[1], &number) ? first / second : NAN;
+    return y->op == IR_ADD ? first + second : first * second;
+}
+
+static ending through_arithmetic(ir_node *y, int *visits_left) {
+    if (y->op == IR_DIV && under_mean(y)) return if_probabilities(under_mean(y), visits_left);
+    ending found = y->op == IR_SUB ? as_log_softmax(y) : y->op == IR_ADD ? plain : as_softmax(y);
+    if (!found.logits && y->op == IR_DIV) found = as_sigmoid(y);
+    return found.logits || !(ceiling_of(y, false, visits_left) <= 1 + 1e-6) ? found : probabilities;
+}
+
+/* The operand of an op whose results lie between its operand's elements, if y is from one. */
+static ir_node *under_interpolation(ir_node *y) {
+    static const char *const ops[] = {"Resize", "Upsample", "AveragePool", "MaxPool", "avg_pool", "max_pool"};
+    const ir_origin *call = y->origin;
+    bool interpolates = false;
+    for (int i = 0; call && i < COUNT_OF(ops); i++) interpolates |= strcmp(call->op, ops[i]) == 0;
+    if (!interpolates || y->op == IR_GATHER) return NULL;
+
+    while (y->origin == call && y->operand_count) {
+        int data = y->op == IR_SELECT ? 2 : 0;
+        while (y->op == IR_CONCAT && data + 1 < y->operand_count && is_number(y->operands[data], &(double){0})) data++;
+        y = y->operands[data];
+    }
+    return y->origin == call ? NULL : y;
 }
 
 /* A maximum, minimum or selection, between a number from 0 to 1 and probabilities. */
@@ -156,6 +192,7 @@ static ending through_function(ir_node *y, kn_ending from, kn_ending to, int *vi
 
 static ending find_ending(ir_node *y, int *visits_left) {
     if (--*visits_left < 0 || !dtype_is_float(y->dtype)) return plain;
+    if (under_interpolation(y)) return if_probabilities(under_interpolation(y), visits_left);
     switch (y->op) {
     case IR_CAST:
     case IR_FRESH: return find_ending(y->operands[0], visits_left);
@@ -171,9 +208,10 @@ static ending find_ending(ir_node *y, int *visits_left) {
     case IR_MIN: return through_clip(y, visits_left);
     case IR_LOG: return through_function(y, KN_ENDS_IN_SOFTMAX, KN_ENDS_IN_LOG_SOFTMAX, visits_left);
     case IR_EXP: return through_function(y, KN_ENDS_IN_LOG_SOFTMAX, KN_ENDS_IN_SOFTMAX, visits_left);
-    case IR_SUB: return as_log_softmax(y);
-    case IR_MUL: return as_softmax(y);
-    case IR_DIV: return through_quotient(y, visits_left);
+    case IR_ADD:
+    case IR_SUB:
+    case IR_MUL:
+    case IR_DIV: return through_arithmetic(y, visits_left);
     case IR_REDUCE:
         return y->attrs[0] == IR_MAX || y->attrs[0] == IR_MIN ? if_probabilities(y->operands[0], visits_left) : plain;
     default: return plain;

@@ -5,6 +5,8 @@ static void endings_are_told_apart(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
     kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2, 3, 4)), softmax = kn_softmax(x, 1), sigmoid = kn_sigmoid(x);
+    kn_value half = kn_scalar(g, 0.5);
+    kn_pool_options padded = {.size = sizeof padded, .padding = KN_SHAPE(1)};
     const struct {
         kn_value y;
         kn_ending ending;
@@ -16,6 +18,15 @@ static void endings_are_told_apart(void **state) {
         {kn_log(softmax), KN_ENDS_IN_LOG_SOFTMAX, 1},
         {kn_mean_over(softmax, KN_AXES(2), false), KN_ENDS_IN_PROBABILITIES, -1},
         {kn_max_over(sigmoid, KN_AXES(2), false), KN_ENDS_IN_PROBABILITIES, -1},
+        {kn_avg_pool(sigmoid, KN_SHAPE(2), &padded), KN_ENDS_IN_PROBABILITIES, -1},
+        {kn_max_pool(softmax, KN_SHAPE(2), &padded), KN_ENDS_IN_PROBABILITIES, -1},
+        {kn_mul(kn_add(sigmoid, softmax), half), KN_ENDS_IN_PROBABILITIES, -1},
+        {kn_mul(sigmoid, softmax), KN_ENDS_IN_PROBABILITIES, -1},
+        {kn_sub(kn_scalar(g, 1), sigmoid), KN_ENDS_IN_PROBABILITIES, -1},
+        {kn_div(sigmoid, half), KN_ENDS_IN_LOGITS, -1},
+        {kn_sub(sigmoid, half), KN_ENDS_IN_LOGITS, -1},
+        {kn_mul(sigmoid, x), KN_ENDS_IN_LOGITS, -1},
+        {kn_avg_pool(x, KN_SHAPE(2), &padded), KN_ENDS_IN_LOGITS, -1},
         {kn_sum_over(sigmoid, KN_AXES(2), false), KN_ENDS_IN_LOGITS, -1},
         {kn_mean_over(x, KN_AXES(2), false), KN_ENDS_IN_LOGITS, -1},
     };

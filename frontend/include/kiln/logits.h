@@ -13,7 +13,7 @@ typedef enum kn_ending {
     KN_ENDS_IN_SIGMOID,
     KN_ENDS_IN_SOFTMAX,
     KN_ENDS_IN_LOG_SOFTMAX,
-    KN_ENDS_IN_PROBABILITIES /* those of a sigmoid or softmax, but clipped, pooled, or without some classes */
+    KN_ENDS_IN_PROBABILITIES /* those of a sigmoid or softmax, but clipped, pooled, mixed, or without some classes */
 } kn_ending;
 
 /* The logits, shaped like y, if y is their sigmoid, softmax or log-softmax, also cast, reshaped, transposed or sliced;
