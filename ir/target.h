@@ -85,3 +85,10 @@ enum {
     MOST_STAGES = 48,                 /* in a tiled kernel */
     MOST_TINY_STAGES = 384            /* in a kernel without a grid */
 };
+
+/* When a stage gets a function of its own. Fitted to unrolled loops and real models on a Zen 5. */
+enum {
+    LONG_KERNEL_STAGES = 16,
+    CYCLES_WORTH_A_CALL = 32,      /* of one tile, in a kernel with more stages */
+    CYCLES_THAT_HIDE_A_CALL = 1000 /* in any other */
+};

@@ -104,6 +104,23 @@ static void list_streams(const task_function *t) {
     }
 }
 
+static void lower_loops(nest *n) {
+    const stage *s = n->stage;
+    switch (s->kind) {
+    case STAGE_MAP:
+    case STAGE_SCATTER: lower_map(n); break;
+    case STAGE_REDUCE: lower_reduction(n); break;
+    case STAGE_RUNNING: lower_running_sum(n); break;
+    case STAGE_MIX: lower_mix(n); break;
+    case STAGE_SORT: lower_sort(n); break;
+    case STAGE_CONTRACT:
+        if (!s->prefers_blas || !lower_blas_product(n)) lower_product(n);
+        break;
+    case STAGE_GUARD:
+    case STAGE_CONTROL: break; /* the entry runs these */
+    }
+}
+
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
     bool may_be_skipped = s->narrowing.stage && s->axes[s->narrowing.axis].grid >= 0;
@@ -113,19 +130,7 @@ static void lower_stage(const task_function *t, const stage *s) {
         r->count = lir_min(t->f, r->count, lir_binary(t->f, LIR_SUB, end, r->start));
         if (may_be_skipped) lir_if(t->f, lir_binary(t->f, LIR_LT, r->start, end));
     }
-    switch (s->kind) {
-    case STAGE_MAP:
-    case STAGE_SCATTER: lower_map(&n); break;
-    case STAGE_REDUCE: lower_reduction(&n); break;
-    case STAGE_RUNNING: lower_running_sum(&n); break;
-    case STAGE_MIX: lower_mix(&n); break;
-    case STAGE_SORT: lower_sort(&n); break;
-    case STAGE_CONTRACT:
-        if (!s->prefers_blas || !lower_blas_product(&n)) lower_product(&n);
-        break;
-    case STAGE_GUARD:
-    case STAGE_CONTROL: break; /* the entry runs these */
-    }
+    lower_here_or_apart(&n, lower_loops);
     if (may_be_skipped) lir_end(t->f);
 }
 

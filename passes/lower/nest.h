@@ -15,6 +15,7 @@ typedef struct fetcher {
     int64_t rate;
 } fetcher;
 
+/* outline.c passes its values on to another function, so a new one needs a line there. */
 typedef struct nest {
     lir_function *f;
     const stage *stage;
@@ -91,6 +92,9 @@ static inline unsigned except(unsigned axes, int axis) { return axis < 0 ? axes 
 
 /* What a long sum is kept in: f64 for f32, if the target has it. */
 kn_dtype total_type(const nest *n);
+
+/* Runs `lower` on a nest with no open axis: in a function that equal stages share, if the call costs little. */
+void lower_here_or_apart(nest *n, void (*lower)(nest *));
 
 void lower_map(nest *n); /* and scatter */
 void lower_reduction(nest *n);
