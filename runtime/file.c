@@ -13,7 +13,8 @@
 enum {
     LARGEST_STREAM_BYTES = 1 << 30, /* a device may never end */
     HUGE_PAGE_BYTES = 2 << 20,
-    MOST_LINKS = 40 /* as in Linux */
+    READ_BYTES = 512 << 10, /* at a time, so that pages are still in the cache from being cleared */
+    MOST_LINKS = 40         /* as in Linux */
 };
 
 const char *path_base(const char *path) {
@@ -102,7 +103,8 @@ bool file_is_unchanged(const file_reader *r, kn_error *error) {
     return (now.st_size == r->status.st_size && same_time(now.st_mtim, r->status.st_mtim)) || changed(r, error);
 }
 
-/* Faulting fresh memory in, a small page at a time, costs more than copying a cached file into it. */
+/* They save faults, and a little time in each pass over large weights. Only whole files get them: a virtual machine
+ * may have to get each from its host, at several times the cost of reading it. */
 static void ask_for_huge_pages(char *memory, size_t bytes) {
     size_t before = -(uintptr_t)memory % HUGE_PAGE_BYTES;
     if (bytes >= before + HUGE_PAGE_BYTES)
@@ -110,9 +112,10 @@ static void ask_for_huge_pages(char *memory, size_t bytes) {
 }
 
 bool file_read_at(const file_reader *r, void *to, size_t offset, size_t bytes, kn_error *error) {
-    ask_for_huge_pages(to, bytes);
     for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(r->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        size_t part = bytes - done < READ_BYTES ? bytes - done : READ_BYTES;
+        memory_make_resident((char *)to + done, part);
+        ssize_t got = pread(r->descriptor, (char *)to + done, part, (off_t)(offset + done));
         if (got == 0) return changed(r, error);
         if (got < 0 && errno != EINTR) return file_error("read", r->path, errno, error);
         if (got > 0) done += (size_t)got;
@@ -147,6 +150,7 @@ static bool read_rest(const file_reader *r, file_contents *contents, kn_error *e
     if (r->size > WORTH_ASKING_BYTES && !memory_has_room((int64_t)r->size, r->path, error)) return false;
     *contents = (file_contents){memory_alloc(r->size), r->size, false};
     if (!contents->data) return file_error("read", r->path, ENOMEM, error);
+    ask_for_huge_pages(contents->data, r->size);
     return file_read_at(r, contents->data, 0, r->size, error) && file_is_unchanged(r, error);
 }
 

@@ -54,6 +54,13 @@ void memory_return_pages(void *memory, size_t bytes) {
     if (bytes >= before + page) madvise((char *)memory + before, (bytes - before) / page * page, MADV_DONTNEED);
 }
 
+void memory_make_resident(void *memory, size_t bytes) {
+    enum { FEWEST_BYTES = 64 << 10, POPULATE_WRITE = 23 /* older systems lack the name, and refuse the number */ };
+    if (bytes < FEWEST_BYTES) return;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), before = (uintptr_t)memory % page;
+    madvise((char *)memory - before, before + bytes, POPULATE_WRITE);
+}
+
 void *kn_allocate(size_t bytes, const char *what, kn_error *error) {
     int64_t asked = bytes > INT64_MAX / 2 ? INT64_MAX / 2 : (int64_t)bytes;
     if (asked > WORTH_ASKING_BYTES && !memory_has_room(asked, what ? what : "one allocation", error)) return NULL;

@@ -22,6 +22,9 @@ bool memory_can_return_pages(void);
 /* Gives the system the whole pages in this part of an allocation. They lose their contents, but can still be used. */
 void memory_return_pages(void *memory, size_t bytes);
 
+/* A hint that all of this part is about to be written. It saves a fault for each page. */
+void memory_make_resident(void *memory, size_t bytes);
+
 /* Of an input, output, variable or intermediate that is stored. Sums over a graph's tensors then cannot overflow. */
 #define LARGEST_TENSOR_BYTES (INT64_C(1) << 40)
 
