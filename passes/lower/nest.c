@@ -50,9 +50,17 @@ lir_value first_lane_index(nest *n, const stage_access *x) {
     for (int a = 0; a < n->stage->axis_count; a++)
         if (x->index.stride[a] && !(x->buffer && x->buffer->at.storage == STORAGE_SCRATCH))
             sum = add_term(n->f, sum, n->ranges[a].start, x->index.stride[a]);
-    for (int a = 0; a < n->stage->axis_count; a++)
-        if (x->index.stride[a] && n->index[a]) sum = add_term(n->f, sum, n->index[a], x->index.stride[a]);
-    return sum;
+
+    /* The indices of outer loops go first, so that their part of the sum can leave the inner ones. */
+    for (unsigned done = 0;;) {
+        int oldest = -1;
+        for (int a = 0; a < n->stage->axis_count; a++)
+            if (x->index.stride[a] && n->index[a] && !(done >> a & 1) && (oldest < 0 || n->index[a] < n->index[oldest]))
+                oldest = a;
+        if (oldest < 0) return sum;
+        sum = add_term(n->f, sum, n->index[oldest], x->index.stride[oldest]);
+        done |= 1U << oldest;
+    }
 }
 
 static int64_t shift_of(const nest *n, const stage_access *x) {
