@@ -107,7 +107,7 @@ int axis_on_grid(const stage *s, int grid) {
 
 void tile_extents(const kernel *k, const stage *s, int64_t *extents) {
     for (int a = 0; a < s->axis_count; a++)
-        extents[a] = s->axes[a].grid < 0 ? s->axes[a].extent : k->tile[s->axes[a].grid];
+        extents[a] = s->axes[a].grid < 0 ? s->axes[a].extent : k->tile[s->axes[a].grid] * grid_scale(k, &s->axes[a]);
 }
 
 bool grid_is_serial(const kernel *k, int grid) {

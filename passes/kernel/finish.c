@@ -9,42 +9,6 @@ static bool is_empty_copy(const stage *s) {
            memcmp(&from->index, stage_store(s), sizeof from->index) == 0;
 }
 
-/* Every access to a private buffer has each grid axis as the same clean digit, so the digit can shrink to a tile. */
-static void shrink_to_tile(const kernel *k, const stage *s, affine *index) {
-    affine whole = *index;
-    for (int a = -1; a < s->axis_count; a++) {
-        int64_t rest = a < 0 ? whole.offset : whole.stride[a], shrunk = 0;
-        /* Peel the digits from the highest down; what lies above one is scaled by it and by all below it. */
-        for (int64_t below = INT64_MAX;;) {
-            int64_t period = 0, size = 1, span = 1;
-            for (int g = 0; g < k->grid_rank; g++) {
-                int64_t end = whole.stride[axis_on_grid(s, g)] * k->extent[g];
-                if (end >= below) continue;
-                period = max64(period, end);
-                size *= k->tile[g];
-                span *= k->extent[g];
-            }
-            if (!period) break;
-            shrunk += rest / period * (period / span * size);
-            rest %= period;
-            below = period;
-        }
-        *(a < 0 ? &index->offset : &index->stride[a]) = shrunk + rest;
-    }
-}
-
-static void localize(kernel *k) {
-    EACH (s, k->stages) {
-        buffer *b = s->accesses.items[0].buffer;
-        if (!is_private_to(b, (kernel_list){&k, 1, 1})) continue;
-        b->at.storage = STORAGE_SCRATCH;
-        for (int g = 0; g < k->grid_rank; g++) b->size = b->size / k->extent[g] * k->tile[g];
-    }
-    EACH (s, k->stages)
-        for (stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
-            if (x->buffer && x->buffer->at.storage == STORAGE_SCRATCH) shrink_to_tile(k, s, &x->index);
-}
-
 double settle_loops(planner *p, const kernel *k, stage *s) {
     int64_t extents[MAX_AXES];
     tile_extents(k, s, extents);
@@ -108,19 +72,36 @@ static void narrow_stages(planner *p, kernel *k) {
     }
 }
 
+/* A map's grid axis takes in a short axis that lies just inside it, so that its vectors can run along both. */
+static void lengthen_runs(planner *p, const kernel *k, stage *s) {
+    if (s->kind != STAGE_MAP || s->narrowing.stage) return;
+    EACH (other, k->stages)
+        if (other->narrowing.stage == s) return;
+    for (int outer = 0; outer < s->axis_count; outer++)
+        for (int inner = 0; inner < s->axis_count && s->axes[outer].grid >= 0; inner++) {
+            if (s->axes[inner].grid >= 0 || stage_store(s)->stride[inner] != 1 || !can_join_axes(s, outer, inner))
+                continue;
+            s->axes[inner].grid = s->axes[outer].grid;
+            join_axes(s, outer, inner);
+            s->tile_cycles = settle_loops(p, k, s);
+            return;
+        }
+}
+
 static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished) {
     for (int g = k->grid_rank - 1; g >= 0; g--)
         if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
     coalesce_axes(k);
     narrow_stages(p, k);
     add_border_fills(p, b, k);
-    localize(k);
+    localize_buffers(p->target, k);
     mark_accumulators(k);
     EACH (s, k->stages) {
         if (s->accumulates && k->chunks > 1) add_combining(p, finished, k, add_partials(p, b, k, s));
         s->tile_cycles = settle_loops(p, k, s);
     }
     fold_epilogues(p, k);
+    EACH (s, k->stages) lengthen_runs(p, k, s);
     assign_streams(p, k);
 }
 

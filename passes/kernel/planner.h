@@ -88,6 +88,7 @@ narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);
 
 /* ---- The last parts of finishing a kernel ---- */
 
+void localize_buffers(const target *t, kernel *k);
 /* Sets a stage's vectors or its register tile, and returns the cycles of one tile. */
 double settle_loops(planner *p, const kernel *k, stage *s);
 void fold_epilogues(planner *p, kernel *k);

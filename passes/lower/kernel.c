@@ -53,6 +53,11 @@ static range whole_range(lir_function *f, int64_t extent) {
     return (range){start, lir_index(f, extent), extent, extent};
 }
 
+static range scaled_range(lir_function *f, range r, int64_t scale) {
+    r.start = lir_with_bits(f, LIR_MUL, r.start, scale);
+    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), r.most * scale, r.least * scale};
+}
+
 static nest nest_for(const task_function *t, const stage *s) {
     lir_function *f = t->f;
     arena *a = f->module->temporary;
@@ -65,8 +70,10 @@ static nest nest_for(const task_function *t, const stage *s) {
     expr_dependence(s, n.masks);
     for (int i = 0; i < s->axis_count; i++) {
         int g = s->axes[i].grid;
-        n.ranges[i] = g < 0 ? whole_range(f, s->axes[i].extent) : t->grid[g];
-        n.next_starts[i] = g < 0 ? n.ranges[i].start : t->next_grid[g].start;
+        int64_t scale = g < 0 ? 1 : grid_scale(t->kernel, &s->axes[i]);
+        n.ranges[i] = g < 0 ? whole_range(f, s->axes[i].extent) : scaled_range(f, t->grid[g], scale);
+        n.next_starts[i] = g < 0 || !t->next_grid[g].start ? n.ranges[i].start
+                                                           : lir_with_bits(f, LIR_MUL, t->next_grid[g].start, scale);
     }
     if (t->kernel->scratch_bytes > t->kernel->queue_offset)
         n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
