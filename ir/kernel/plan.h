@@ -144,7 +144,15 @@ typedef struct line_box {
     int64_t lines, counts[2], strides[2];
 } line_box;
 
-static inline int64_t lines_in(const line_box *b) { return b->lines * b->counts[0] * b->counts[1]; }
+/* A queue has an entry for each group of lines, which is a power of two of them. */
+static inline int64_t lines_in(const line_box *b, int64_t group) {
+    return round_up(b->lines, group) * b->counts[0] * b->counts[1];
+}
+/* The largest group, up to `most`, that wastes little on this box. */
+static inline int64_t group_for(const line_box *b, int64_t most) {
+    while (4 * round_up(b->lines, most) > 5 * b->lines) most /= 2;
+    return most;
+}
 
 /* What an access touches in this tile or in the next, to be prefetched. */
 typedef struct stream {
@@ -156,10 +164,16 @@ typedef struct stream {
 
 /* The addresses of the lines to prefetch are listed in scratch: one queue for streams, and one for a product's factors.
  * Listing and fetching both go a little past the end. */
-enum { QUEUE_BITS = 12, QUEUE_LINES = 1 << QUEUE_BITS, QUEUE_SLACK = 8, QUEUE_BYTES = 8 * (QUEUE_LINES + QUEUE_SLACK) };
+enum {
+    QUEUE_BITS = 12,
+    QUEUE_LINES = 1 << QUEUE_BITS,
+    QUEUE_SLACK = 8,
+    LARGEST_GROUP = 16,
+    QUEUE_BYTES = 8 * (QUEUE_LINES + QUEUE_SLACK)
+};
 
 typedef struct queue_part {
-    int64_t first, count;
+    int64_t first, count, group; /* all in lines */
 } queue_part;
 
 struct update {
@@ -221,6 +235,7 @@ struct kernel {
     int64_t chunks;
     int leading; /* the grid axis that changes most slowly from task to task, or -1 for any */
     LIST(stream) streams;
+    int64_t stream_group;
     int64_t tasks, scratch_bytes, panel_offset, queue_offset;
     double cycles;
     const char *refusal; /* why the last merge with a producer was refused */

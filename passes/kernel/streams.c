@@ -73,6 +73,7 @@ static bool moves_with_tiles(const stage *s, const stage_access *x) {
 /* Returns their lines, which are at most `room`. */
 static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t room) {
     int64_t lines = 0, extents[MAX_AXES];
+    k->stream_group = LARGEST_GROUP;
     EACH (s, k->stages)
         for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
             if (!is_far(p->target, s, x) || !is_first_touch(k, s, x) || !moves_with_tiles(s, x) ||
@@ -80,10 +81,13 @@ static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t roo
                 continue;
             tile_extents(k, s, extents);
             stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, lines_touched(s, x, extents)};
-            if (!own.box.lines || lines + lines_in(&own.box) > room) continue;
-            lines += lines_in(&own.box);
+            int64_t group = group_for(&own.box, k->stream_group);
+            if (!own.box.lines || lines_in(&own.box, group) > room) continue;
+            room -= lines_in(&own.box, group);
+            k->stream_group = group;
             LIST_PUSH(p->arena, k->streams, own);
         }
+    EACH (own, k->streams) lines += lines_in(&own.box, k->stream_group);
     return lines;
 }
 
@@ -107,7 +111,7 @@ void assign_streams(planner *p, kernel *k) {
     int64_t lines = list_streams(p, k, last_carrier, min64(QUEUE_LINES, t->l2_bytes / 4 / CACHE_LINE_BYTES));
     double rate = fmin((double)lines / all, 1.0 / CYCLES_FOR_A_LINE);
     EACH (s, k->stages) {
-        s->fetches = (queue_part){(int64_t)(before * rate), (int64_t)(cycles[s_at] * rate)};
+        s->fetches = (queue_part){(int64_t)(before * rate), (int64_t)(cycles[s_at] * rate), k->stream_group};
         before += cycles[s_at];
     }
 }

@@ -102,12 +102,11 @@ static lir_value needed_count(const task_function *t, const narrowing *cut, int6
 }
 
 static void list_streams(const task_function *t) {
-    int64_t place = 0;
+    queue_part listed = {.group = t->kernel->stream_group};
     EACH (own, t->kernel->streams) {
         nest n = nest_for(t, own.stage);
         for (int a = 0; own.in_next_tile && a < own.stage->axis_count; a++) n.ranges[a].start = n.next_starts[a];
-        list_lines(t->f, n.queues, place, address_of(&n, own.access), &own.box);
-        place += lines_in(&own.box);
+        list_lines(t->f, n.queues, &listed, address_of(&n, own.access), &own.box);
     }
 }
 

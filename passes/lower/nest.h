@@ -12,7 +12,7 @@ typedef struct range {
 typedef struct fetcher {
     lir_value queue; /* 0 if there is nothing to fetch */
     lir_value position;
-    int64_t rate;
+    int64_t rate, group;
 } fetcher;
 
 /* outline.c passes its values on to another function, so a new one needs a line there. */
@@ -63,8 +63,8 @@ void store_result(nest *n, lir_value value);
 
 /* ---- Prefetching ---- */
 
-/* Lists the lines of a box in a queue, from `place` on. */
-void list_lines(lir_function *f, lir_value queue, int64_t place, lir_value first, const line_box *box);
+/* Lists the lines of a box in a queue, after those `listed`, which it adds to. */
+void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value first, const line_box *box);
 /* Spreads a part of a queue over so many calls of fetch_some. */
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats);
 void fetch_some(lir_function *f, const fetcher *from);

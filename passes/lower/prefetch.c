@@ -9,38 +9,41 @@ enum {
     MOST_LINES_IN_A_BEAT = QUEUE_SLACK
 };
 
-/* void (queue, first, lines in a run, count, stride, count, stride) */
+/* void (queue, first, groups in a run, count, stride, count, stride, bytes in a group) */
 static int lister(lir_module *m) {
     kn_dtype index = target_index_type(m->target);
-    lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, 7,
-                                (kn_dtype[]){LIR_POINTER, LIR_POINTER, index, index, index, index, index});
-    enum { QUEUE = 1, FIRST, LINES, INNER_COUNT, INNER_STRIDE, OUTER_COUNT, OUTER_STRIDE };
+    lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, 8,
+                                (kn_dtype[]){LIR_POINTER, LIR_POINTER, index, index, index, index, index, index});
+    enum { QUEUE = 1, FIRST, GROUPS, INNER_COUNT, INNER_STRIDE, OUTER_COUNT, OUTER_STRIDE, GROUP_BYTES };
     int lanes = target_lanes(m->target, kn_dtype_size(index));
     lir_value zero = lir_index(f, 0), end = lir_variable(f, QUEUE);
-    lir_value ramp = lir_with_bits(f, LIR_MUL, lir_ramp(f, index, lanes), CACHE_LINE_BYTES);
+    lir_value ramp = lir_binary(f, LIR_MUL, lir_ramp(f, index, lanes), GROUP_BYTES);
 
     lir_value offset = lir_binary(f, LIR_MUL, lir_for(f, LIR_SERIAL, zero, OUTER_COUNT, 1), OUTER_STRIDE);
     lir_value inner = lir_for(f, LIR_SERIAL, zero, INNER_COUNT, 1);
     offset = lir_binary(f, LIR_ADD, offset, lir_binary(f, LIR_MUL, inner, INNER_STRIDE));
     lir_value run = lir_offset(f, FIRST, offset, KN_U8), to = lir_get(f, end);
 
-    lir_value line = lir_for(f, LIR_SERIAL, zero, LINES, lanes);
-    lir_value from = lir_offset(f, run, lir_with_bits(f, LIR_MUL, line, CACHE_LINE_BYTES), KN_U8);
-    lir_store(f, lir_offset(f, to, line, LIR_POINTER), lir_offset(f, from, ramp, KN_U8), 0);
+    lir_value group = lir_for(f, LIR_SERIAL, zero, GROUPS, lanes);
+    lir_value from = lir_offset(f, run, lir_binary(f, LIR_MUL, group, GROUP_BYTES), KN_U8);
+    lir_store(f, lir_offset(f, to, group, LIR_POINTER), lir_offset(f, from, ramp, KN_U8), 0);
     lir_end(f);
 
-    lir_set(f, end, lir_offset(f, to, LINES, LIR_POINTER));
+    lir_set(f, end, lir_offset(f, to, GROUPS, LIR_POINTER));
     lir_end(f);
     lir_end(f);
     return lir_finish(f);
 }
 
-void list_lines(lir_function *f, lir_value queue, int64_t place, lir_value first, const line_box *box) {
-    assert(place + lines_in(box) <= QUEUE_LINES);
-    lir_value arguments[7] = {lir_at(f, queue, place, LIR_POINTER), first};
-    const int64_t numbers[] = {box->lines, box->counts[0], box->strides[0], box->counts[1], box->strides[1]};
+void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value first, const line_box *box) {
+    lir_value arguments[8] = {lir_at(f, queue, listed->count / listed->group, LIR_POINTER), first};
+    const int64_t numbers[] = {
+        ceil_div(box->lines, listed->group), box->counts[0], box->strides[0], box->counts[1], box->strides[1],
+        listed->group * CACHE_LINE_BYTES};
     for (int i = 0; i < COUNT_OF(numbers); i++) arguments[2 + i] = lir_index(f, numbers[i]);
-    lir_call(f, lir_pointer(f, LIR_ADDRESS, lister(f->module)), LIR_VOID, 7, arguments);
+    lir_call(f, lir_pointer(f, LIR_ADDRESS, lister(f->module)), LIR_VOID, 8, arguments);
+    listed->count += lines_in(box, listed->group);
+    assert(listed->count <= QUEUE_LINES);
 }
 
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats) {
@@ -48,16 +51,30 @@ fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double
     int64_t rate =
         min64((int64_t)((double)(part.count << FRACTION_BITS) / beats), MOST_LINES_IN_A_BEAT << FRACTION_BITS);
     lir_value start = lir_constant(f, KN_U32, (scalar){.i = part.first << FRACTION_BITS});
-    return (fetcher){queue, lir_variable(f, start), rate};
+    return (fetcher){queue, lir_variable(f, start), rate, part.group};
+}
+
+static lir_value bits_from(lir_function *f, lir_value position, int lowest) {
+    return lir_convert(f, lir_with_bits(f, LIR_SHR, position, lowest), lir_index_type(f));
 }
 
 void fetch_some(lir_function *f, const fetcher *from) {
     if (!from->queue) return;
-    lir_value position = lir_get(f, from->position);
-    lir_value line = lir_convert(f, lir_with_bits(f, LIR_SHR, position, FRACTION_BITS), lir_index_type(f));
-    lir_value next = lir_offset(f, from->queue, line, LIR_POINTER);
-    for (int64_t i = 0; i < ceil_div(from->rate, 1 << FRACTION_BITS); i++)
-        lir_prefetch(f, lir_load(f, lir_at(f, next, i, LIR_POINTER), LIR_POINTER, 1, 0));
+    int64_t lines = 1, group = from->group;
+    while (lines << FRACTION_BITS < from->rate) lines *= 2;
+
+    lir_value position = lir_get(f, from->position), start = 0, within = lir_index(f, 0);
+    lir_value entry = lir_offset(f, from->queue,
+                                 bits_from(f, position, FRACTION_BITS + __builtin_ctzll((uint64_t)group)), LIR_POINTER);
+    if (lines < group)
+        within = lir_with_bits(f, LIR_AND, bits_from(f, position, FRACTION_BITS - __builtin_ctz(CACHE_LINE_BYTES)),
+                               (group - lines) * CACHE_LINE_BYTES);
+    for (int64_t i = 0; i < lines; i++) {
+        if (i % group == 0)
+            start =
+                lir_offset(f, lir_load(f, lir_at(f, entry, i / group, LIR_POINTER), LIR_POINTER, 1, 0), within, KN_U8);
+        lir_prefetch(f, lir_at(f, start, i % group * CACHE_LINE_BYTES, KN_U8));
+    }
     lir_set(f, from->position, lir_with_bits(f, LIR_ADD, position, from->rate));
 }
 

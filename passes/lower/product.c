@@ -226,17 +226,20 @@ static void list_next_block(product *p) {
     const int *accesses = n->stage->fetched_factors;
     if (!accesses[0] && !accesses[1]) return;
 
-    int64_t extents[MAX_AXES], lines = 0;
+    int64_t extents[MAX_AXES];
     nest next = next_block(p, extents);
-    lir_value queue = lir_at(n->f, n->queues, QUEUE_BYTES, KN_U8);
-    for (int side = 1; side >= 0; side--) {
-        if (!accesses[side]) continue;
-        line_box box = lines_touched(n->stage, &n->stage->accesses.items[accesses[side]], extents);
-        if (!box.lines || lines + lines_in(&box) > QUEUE_LINES) continue;
-        list_lines(n->f, queue, lines, address_of(&next, accesses[side]), &box);
-        lines += lines_in(&box);
+    line_box boxes[2] = {{0}};
+    queue_part listed = {.group = LARGEST_GROUP};
+    for (int side = 0; side < 2; side++) {
+        if (accesses[side]) boxes[side] = lines_touched(n->stage, &n->stage->accesses.items[accesses[side]], extents);
+        listed.group = group_for(&boxes[side], listed.group);
     }
-    p->factors = start_fetching(n->f, queue, (queue_part){0, lines}, steps_over(p, extents));
+
+    lir_value queue = lir_at(n->f, n->queues, QUEUE_BYTES, KN_U8);
+    for (int side = 1; side >= 0; side--)
+        if (boxes[side].lines && listed.count + lines_in(&boxes[side], listed.group) <= QUEUE_LINES)
+            list_lines(n->f, queue, &listed, address_of(&next, accesses[side]), &boxes[side]);
+    p->factors = start_fetching(n->f, queue, listed, steps_over(p, extents));
 }
 
 /* 0 if the current block of depth is the last. */

@@ -76,10 +76,11 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
                        register_tile *best, double *best_cycles) {
     int inner = r.inner_row_axis < 0 ? 1 : (int)min64(extents[r.inner_row_axis], 64);
     int64_t rows = r.row_axis < 0 ? 1 : extents[r.row_axis], vectors = ceil_div(extents[r.column_axis], r.lanes);
+    int spare = (t->vector_registers > 16 ? 3 : 1) + !t->has_fma; /* for broadcasts; with fewer, LLVM spills a sum */
     bool whole = extents[r.column_axis] == s->axes[r.column_axis].extent;
     for (r.vectors = 1; r.vectors <= min64(vectors, rows * inner <= 2 ? 8 : 4); r.vectors++) {
         if ((!whole && vectors % r.vectors) || !suits_narrowing(t, s, r.column_axis, r.vectors * r.lanes)) continue;
-        int most = (int)min64(min64((t->vector_registers - r.vectors - 1 - !t->has_fma) / r.vectors, 16) / inner, rows);
+        int most = (int)min64(min64((t->vector_registers - r.vectors - spare) / r.vectors, 16) / inner, rows);
         for (int step = most; step > 0 && step >= most / 2; step--) {
             if (!suits_narrowing(t, s, r.row_axis, step)) continue;
             r.rows = step * inner;
