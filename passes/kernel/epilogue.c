@@ -75,7 +75,10 @@ static bool match_axes(stage *sum, stage *map, const affine *read, int *axis_in_
         }
         if (!found && matched < map->axis_count) return false;
     }
-    return map->axis_count == __builtin_popcount(axes_of_kind(sum, AXIS_OUTPUT));
+
+    unsigned taken = 0; /* overlapping windows take one axis twice */
+    for (int m = 0; m < map->axis_count; m++) taken |= 1U << axis_in_sum[m];
+    return taken == axes_of_kind(sum, AXIS_OUTPUT) && map->axis_count == __builtin_popcount(taken);
 }
 
 static bool moves_whole_vectors(const stage *map, int along) {

@@ -149,9 +149,10 @@ static lir_value load_from_memory(nest *n, int access) {
 
 static lir_value load(nest *n, int access) {
     if (!n->step) return load_from_memory(n, access);
-    struct known_load own = {access, shift_of(n, &n->stage->accesses.items[access]), 0};
+    struct known_load own = {access, shift_of(n, &n->stage->accesses.items[access]), n->shift[n->vector_axis], 0};
     EACH (known, n->step->loads)
-        if (known.access == access && known.offset == own.offset) return known.value;
+        if (known.access == access && known.offset == own.offset && known.first_lane == own.first_lane)
+            return known.value;
     own.value = load_from_memory(n, access);
     LIST_PUSH(n->f->arena, n->step->loads, own);
     return own.value;

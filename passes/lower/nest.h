@@ -37,6 +37,7 @@ typedef struct nest {
         LIST(struct known_load {
             int access;
             int64_t offset;
+            int64_t first_lane; /* a later vector of a row may have fewer active lanes */
             lir_value value;
         }) loads;
     } *step;
