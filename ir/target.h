@@ -55,6 +55,8 @@ enum {
     FORK_JOIN_CYCLES = 10000, /* with the data that then moves between cores */
     SHARED_LINE_CYCLES = 300, /* a cache line that two cores write */
     CYCLES_FOR_A_LINE = 8,    /* prefetching any faster only waits for memory */
+    LINES_IN_A_BEAT = 4,      /* that a product prefetches at once ... */
+    LONGEST_BEAT = 32,        /* ... and the most steps that it takes in between */
     STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
     HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,

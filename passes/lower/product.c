@@ -1,27 +1,9 @@
 /* The generated matrix product. For each panel of columns and block of depth, blocks of rows keep their sums in
  * registers: a step loads a few vectors of one factor and broadcasts a few scalars of the other. The scalar factor is
  * read in place at any strides, which is why transposes and convolution windows need no copy. */
-#include "passes/lower/nest.h"
+#include "passes/lower/product.h"
 
 enum { MOST_SUMS = 32 };
-
-typedef struct product {
-    nest *nest;
-    const register_tile *tile;
-    kn_dtype dtype;
-    ir_op multiply;
-    axis_order batch;
-    /* The current panel and block: */
-    lir_value column, depth_start, depth_count;
-    int64_t width;
-    lir_value continues; /* whether the destination already holds earlier terms */
-    lir_value finishes;  /* whether this block has the last terms */
-    lir_value panel;     /* at the block's first step */
-    int64_t panel_strides[MAX_AXES];
-    kn_dtype stored;       /* of the panel: f16 and bf16 are widened as they are loaded */
-    int64_t vector_stride; /* in the panel */
-    fetcher factors;
-} product;
 
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
 static void in_steps(product *p, const range *r, int64_t step, void (*body)(product *, lir_value, int64_t)) {
@@ -40,10 +22,6 @@ static void in_steps(product *p, const range *r, int64_t step, void (*body)(prod
         body(p, whole, remainders[i]);
         lir_end(f);
     }
-}
-
-static int inner_rows(const product *p) {
-    return p->tile->inner_row_axis < 0 ? 1 : (int)p->nest->ranges[p->tile->inner_row_axis].most;
 }
 
 static int64_t row_offset(const product *p, const affine *index, int row) {
@@ -65,19 +43,18 @@ static lir_value computed_scalar(const product *p, int row) {
     return evaluate(&n, stage_factor(n.stage, 0));
 }
 
-static void multiply_step(const product *p, lir_value panel, int rows, int vectors, const lir_value *sums) {
+static void multiply_step(const product *p, lir_value scalars, lir_value panel, int rows, int vectors,
+                          const lir_value *sums) {
     nest *n = p->nest;
     lir_function *f = n->f;
     int lanes = p->tile->lanes;
     const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 0));
-    lir_value scalars = x ? address_of(n, (int)(x - n->stage->accesses.items)) : 0, loaded[MOST_SUMS];
+    lir_value loaded[MOST_SUMS];
     for (int v = 0; v < vectors; v++) {
         loaded[v] = lir_load(f, lir_at(f, panel, v * p->vector_stride, p->stored), carrier_of(p->stored), lanes,
                              p->tile->packs ? 0 : active_lanes(p, v));
         if (p->stored != p->dtype) loaded[v] = expand_cast(f, loaded[v], p->stored, p->dtype);
     }
-    fetch_some(f, &p->factors);
-    fetch_some(f, &n->streams);
     for (int row = 0; row < rows; row++) {
         lir_value one = x ? lir_load(f, lir_at(f, scalars, row_offset(p, &x->index, row), p->dtype), p->dtype, 1, 0)
                           : computed_scalar(p, row);
@@ -87,6 +64,38 @@ static void multiply_step(const product *p, lir_value panel, int rows, int vecto
             lir_set(f, sum, expand_multiply_add(f, p->multiply, spread, loaded[v], lir_get(f, sum)));
         }
     }
+}
+
+/* The innermost loop, from `start` on. It is cut into beats, so that prefetching stays out of it; and it moves its own
+ * pointers, so that a step has next to no other instructions than loads and multiply-adds. */
+static void multiply_along(const product *p, lir_value start, lir_value count, lir_value panel, int rows, int vectors,
+                           const lir_value *sums) {
+    nest *n = p->nest;
+    lir_function *f = n->f;
+    int a = p->tile->depth_axes[p->tile->depth_count - 1];
+    int64_t most = p->block_extents[a];
+    const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 0));
+    bind_axis(n, a, start);
+    lir_value scalars_at = lir_variable(f, x ? address_of(n, (int)(x - n->stage->accesses.items)) : panel);
+    lir_value panel_at = lir_variable(f, panel), zero = lir_index(f, 0);
+
+    lir_value first =
+        lir_for(f, LIR_REDUCTION, zero, most > p->steps_in_beat ? count : lir_index(f, 1), p->steps_in_beat);
+    fetch_some(f, &p->factors);
+    fetch_some(f, &n->streams);
+    lir_value steps = lir_binary(f, LIR_SUB, count, first);
+    if (most > p->steps_in_beat)
+        steps = p->steps_in_beat > 1 ? lir_min(f, steps, lir_index(f, p->steps_in_beat)) : lir_index(f, 1);
+
+    lir_value step = lir_for(f, LIR_REDUCTION, zero, steps, 1);
+    bind_axis(n, a, lir_binary(f, LIR_ADD, lir_binary(f, LIR_ADD, start, first), step));
+    lir_value scalars = lir_get(f, scalars_at);
+    panel = lir_get(f, panel_at);
+    multiply_step(p, scalars, panel, rows, vectors, sums);
+    if (x) lir_set(f, scalars_at, lir_at(f, scalars, x->index.stride[a], p->dtype));
+    lir_set(f, panel_at, lir_at(f, panel, p->panel_strides[a], p->stored));
+    lir_end(f);
+    close_axis(n, a);
 }
 
 static void apply_epilogue(const product *p, int rows, int vectors, const lir_value *sums) {
@@ -141,15 +150,18 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, first_row);
     lir_value sums[MOST_SUMS], zero = lir_splat(f, lir_number(f, p->dtype, 0), t->lanes), panel = p->panel;
     for (int i = 0; i < rows * vectors; i++) sums[i] = lir_variable(f, zero);
-    for (int k = t->blocked; k < t->depth_count; k++) {
-        int a = t->depth_axes[k];
-        lir_value step =
-            lir_for(f, LIR_REDUCTION, lir_index(f, 0), k == t->blocked ? p->depth_count : n->ranges[a].count, 1);
-        bind_axis(n, a, k == t->blocked ? lir_binary(f, LIR_ADD, p->depth_start, step) : step);
-        panel = lir_offset(f, panel, lir_with_bits(f, LIR_MUL, step, p->panel_strides[a]), p->stored);
+
+    lir_value start = p->depth_start, steps = p->depth_count;
+    for (int k = t->blocked; k < t->depth_count - 1; k++) {
+        lir_value step = lir_for(f, LIR_REDUCTION, lir_index(f, 0), steps, 1);
+        bind_axis(n, t->depth_axes[k], lir_binary(f, LIR_ADD, start, step));
+        panel = lir_offset(f, panel, lir_with_bits(f, LIR_MUL, step, p->panel_strides[t->depth_axes[k]]), p->stored);
+        start = lir_index(f, 0);
+        steps = n->ranges[t->depth_axes[k + 1]].count;
     }
-    multiply_step(p, panel, rows, vectors, sums);
-    for (int k = t->depth_count - 1; k >= t->blocked; k--) close_axis(n, t->depth_axes[k]);
+    multiply_along(p, start, steps, panel, rows, vectors, sums);
+    for (int k = t->depth_count - 2; k >= t->blocked; k--) close_axis(n, t->depth_axes[k]);
+
     store_sums(p, rows, vectors, sums);
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, 0);
 }
@@ -172,74 +184,6 @@ static void find_panel(product *p) {
     at.index[t->depth_axes[t->blocked]] = p->depth_start;
     p->vector_stride *= x->index.stride[t->column_axis];
     p->panel = address_of(&at, (int)(x - n->stage->accesses.items));
-}
-
-static unsigned row_axes(const nest *n) {
-    return axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
-}
-
-/* How many times the register loop steps, over so much of each axis. */
-static double steps_over(const product *p, const int64_t *extents) {
-    const register_tile *t = p->tile;
-    double steps = 1;
-    for (int a = 0; a < p->nest->stage->axis_count; a++) {
-        int64_t together = a == t->column_axis      ? t->lanes * t->vectors
-                           : a == t->row_axis       ? t->rows / inner_rows(p)
-                           : a == t->inner_row_axis ? extents[a]
-                                                    : 1;
-        if (axis_has_loop(&p->nest->stage->axes[a])) steps *= (double)ceil_div(extents[a], together);
-    }
-    return steps;
-}
-
-/* Moves `next` on by `step` along an axis if `carry` is set. Returns whether that passed the end. */
-static lir_value advance(nest *next, int a, int64_t step, lir_value carry) {
-    lir_function *f = next->f;
-    lir_value moved = lir_with_bits(f, LIR_ADD, next->index[a], step),
-              ends = lir_binary(f, LIR_LE, next->ranges[a].count, moved);
-    next->index[a] = lir_select(f, carry, lir_select(f, ends, lir_index(f, 0), moved), next->index[a]);
-    return lir_binary(f, LIR_AND, carry, ends);
-}
-
-/* The nest at the start of the block that follows, which may be the first of the next tile; and a block's extents. */
-static nest next_block(const product *p, int64_t *extents) {
-    nest next = *p->nest;
-    const register_tile *t = p->tile;
-    for (int a = 0; a < next.stage->axis_count; a++) extents[a] = next.ranges[a].most;
-    next.index[t->depth_axes[t->blocked]] = p->depth_start;
-
-    lir_value carry = lir_number(next.f, KN_BOOL, 1);
-    for (int k = t->blocked; k >= 0; k--)
-        carry = advance(&next, t->depth_axes[k], extents[t->depth_axes[k]] = k == t->blocked ? t->block : 1, carry);
-    extents[t->column_axis] = min64(extents[t->column_axis], (int64_t)t->lanes * t->vectors);
-    carry = advance(&next, t->column_axis, p->width, carry);
-    for (int k = p->batch.count - 1; k >= 0; k--)
-        carry = advance(&next, p->batch.axes[k], extents[p->batch.axes[k]] = 1, carry);
-
-    for (int a = 0; a < next.stage->axis_count; a++)
-        next.ranges[a].start = lir_select(next.f, carry, next.next_starts[a], next.ranges[a].start);
-    return next;
-}
-
-static void list_next_block(product *p) {
-    const nest *n = p->nest;
-    const int *accesses = n->stage->fetched_factors;
-    if (!accesses[0] && !accesses[1]) return;
-
-    int64_t extents[MAX_AXES];
-    nest next = next_block(p, extents);
-    line_box boxes[2] = {{0}};
-    queue_part listed = {.group = LARGEST_GROUP};
-    for (int side = 0; side < 2; side++) {
-        if (accesses[side]) boxes[side] = lines_touched(n->stage, &n->stage->accesses.items[accesses[side]], extents);
-        listed.group = group_for(&boxes[side], listed.group);
-    }
-
-    lir_value queue = lir_at(n->f, n->queues, QUEUE_BYTES, KN_U8);
-    for (int side = 1; side >= 0; side--)
-        if (boxes[side].lines && listed.count + lines_in(&boxes[side], listed.group) <= QUEUE_LINES)
-            list_lines(n->f, queue, &listed, address_of(&next, accesses[side]), &boxes[side]);
-    p->factors = start_fetching(n->f, queue, listed, steps_over(p, extents));
 }
 
 /* 0 if the current block of depth is the last. */
@@ -273,8 +217,8 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
                               n->stage->accumulates ? progress : lir_binary(f, LIR_ADD, progress, p->depth_start));
     p->finishes = lir_binary(f, LIR_EQ, terms_left(p), zero);
     find_panel(p);
-    list_next_block(p);
-    unsigned other_rows = row_axes(n);
+    prefetch_next_block(p);
+    unsigned other_rows = axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
     if (t->row_axis >= 0) other_rows &= ~(1U << t->row_axis);
     if (t->inner_row_axis >= 0) other_rows &= ~(1U << t->inner_row_axis);
     axis_order order = open_axes(n, other_rows);
@@ -293,12 +237,10 @@ void lower_product(nest *n) {
     product p = {.nest = n, .tile = &s->registers, .dtype = s->accesses.items[0].buffer->dtype};
     p.stored = p.dtype;
     p.multiply = s->exprs.items[s->value].op;
-    unsigned batch = axes_of_kind(s, AXIS_OUTPUT) & n->masks[stage_factor(s, 1)] & ~(1U << p.tile->column_axis);
-    int64_t extents[MAX_AXES];
-    for (int a = 0; a < s->axis_count; a++) extents[a] = n->ranges[a].most;
-    n->streams = start_fetching(n->f, n->queues, s->fetches, steps_over(&p, extents));
+    p.batch_axes = axes_of_kind(s, AXIS_OUTPUT) & n->masks[stage_factor(s, 1)] & ~(1U << p.tile->column_axis);
+    pace_prefetching(&p);
 
-    p.batch = open_axes(n, batch);
+    p.batch = open_axes(n, p.batch_axes);
     in_steps(&p, &n->ranges[p.tile->column_axis], (int64_t)p.tile->lanes * p.tile->vectors, multiply_panel);
     close_axes(n, p.batch);
 }

@@ -1,0 +1,93 @@
+/* What a product prefetches while it multiplies one block, and how often. */
+#include "passes/lower/product.h"
+
+/* How many times the register loop prefetches, over so much of each axis. */
+static double beats_over(const product *p, const int64_t *extents) {
+    const register_tile *t = p->tile;
+    double beats = 1;
+    for (int a = 0; a < p->nest->stage->axis_count; a++) {
+        int64_t together = 1;
+        if (a == t->column_axis) together = (int64_t)t->lanes * t->vectors;
+        if (a == t->row_axis) together = t->rows / inner_rows(p);
+        if (a == t->inner_row_axis) together = extents[a];
+        if (a == t->depth_axes[t->depth_count - 1]) together = p->steps_in_beat;
+        if (axis_has_loop(&p->nest->stage->axes[a])) beats *= (double)ceil_div(extents[a], together);
+    }
+    return beats;
+}
+
+static void measure_block(product *p) {
+    const stage *s = p->nest->stage;
+    const register_tile *t = p->tile;
+    int64_t *extents = p->block_extents;
+    for (int a = 0; a < s->axis_count; a++) extents[a] = p->batch_axes >> a & 1 ? 1 : p->nest->ranges[a].most;
+    for (int k = 0; k <= t->blocked; k++) extents[t->depth_axes[k]] = k == t->blocked ? t->block : 1;
+    extents[t->column_axis] = min64(extents[t->column_axis], (int64_t)t->lanes * t->vectors);
+
+    queue_part *all = &p->all_boxes;
+    all->group = LARGEST_GROUP;
+    for (int side = 0; side < 2; side++) {
+        if (s->fetched_factors[side])
+            p->boxes[side] = lines_touched(s, &s->accesses.items[s->fetched_factors[side]], extents);
+        all->group = group_for(&p->boxes[side], all->group);
+    }
+    for (int side = 1; side >= 0; side--) {
+        if (all->count + lines_in(&p->boxes[side], all->group) > QUEUE_LINES) p->boxes[side].lines = 0;
+        all->count += lines_in(&p->boxes[side], all->group);
+    }
+}
+
+void pace_prefetching(product *p) {
+    nest *n = p->nest;
+    int64_t extents[MAX_AXES];
+    for (int a = 0; a < n->stage->axis_count; a++) extents[a] = n->ranges[a].most;
+    measure_block(p);
+
+    p->steps_in_beat = 1;
+    double lines_in_step = (double)p->all_boxes.count / beats_over(p, p->block_extents) +
+                           (double)n->stage->fetches.count / beats_over(p, extents);
+    while (p->steps_in_beat < LONGEST_BEAT && 2 * (double)p->steps_in_beat * lines_in_step <= LINES_IN_A_BEAT)
+        p->steps_in_beat *= 2;
+    if (!lines_in_step) p->steps_in_beat = INT32_MAX;
+
+    n->streams = start_fetching(n->f, n->queues, n->stage->fetches, beats_over(p, extents));
+}
+
+/* Moves `next` on by `step` along an axis if `carry` is set. Returns whether that passed the end. */
+static lir_value advance(nest *next, int a, int64_t step, lir_value carry) {
+    lir_function *f = next->f;
+    lir_value moved = lir_with_bits(f, LIR_ADD, next->index[a], step),
+              ends = lir_binary(f, LIR_LE, next->ranges[a].count, moved);
+    next->index[a] = lir_select(f, carry, lir_select(f, ends, lir_index(f, 0), moved), next->index[a]);
+    return lir_binary(f, LIR_AND, carry, ends);
+}
+
+/* The nest at the start of the block that follows, which may be the first of the next tile. */
+static nest next_block(const product *p) {
+    nest next = *p->nest;
+    const register_tile *t = p->tile;
+    next.index[t->depth_axes[t->blocked]] = p->depth_start;
+
+    lir_value carry = lir_number(next.f, KN_BOOL, 1);
+    for (int k = t->blocked; k >= 0; k--)
+        carry = advance(&next, t->depth_axes[k], p->block_extents[t->depth_axes[k]], carry);
+    carry = advance(&next, t->column_axis, p->width, carry);
+    for (int k = p->batch.count - 1; k >= 0; k--) carry = advance(&next, p->batch.axes[k], 1, carry);
+
+    for (int a = 0; a < next.stage->axis_count; a++)
+        next.ranges[a].start = lir_select(next.f, carry, next.next_starts[a], next.ranges[a].start);
+    return next;
+}
+
+void prefetch_next_block(product *p) {
+    const nest *n = p->nest;
+    if (!p->all_boxes.count) return;
+
+    nest next = next_block(p);
+    queue_part listed = {.group = p->all_boxes.group};
+    lir_value queue = lir_at(n->f, n->queues, QUEUE_BYTES, KN_U8);
+    for (int side = 1; side >= 0; side--)
+        if (p->boxes[side].lines)
+            list_lines(n->f, queue, &listed, address_of(&next, n->stage->fetched_factors[side]), &p->boxes[side]);
+    p->factors = start_fetching(n->f, queue, listed, beats_over(p, p->block_extents));
+}
