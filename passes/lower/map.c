@@ -89,6 +89,8 @@ static int vectors_in_step(const nest *n) {
 }
 
 void lower_map(nest *n) {
+    if (lower_as_move(n)) return;
+
     int along = n->stage->vectors.axis, across = n->stage->vectors.transposed_axis;
     int lanes = lanes_along(n, along, across < 0 ? vectors_in_step(n) : 1);
     start_streams(n, lanes);

@@ -255,15 +255,19 @@ static double spread(const stage *s, int a) {
     return sum;
 }
 
-axis_order open_axes(nest *n, unsigned axes) {
+axis_order order_axes(const stage *s, unsigned axes) {
     axis_order order = {0};
-    for (int a = 0; a < n->stage->axis_count; a++) {
-        if (!(axes >> a & 1) || !axis_has_loop(&n->stage->axes[a])) continue;
+    for (int a = 0; a < s->axis_count; a++) {
+        if (!(axes >> a & 1) || !axis_has_loop(&s->axes[a])) continue;
         int at = order.count++;
-        for (; at > 0 && spread(n->stage, order.axes[at - 1]) < spread(n->stage, a); at--)
-            order.axes[at] = order.axes[at - 1];
+        for (; at > 0 && spread(s, order.axes[at - 1]) < spread(s, a); at--) order.axes[at] = order.axes[at - 1];
         order.axes[at] = a;
     }
+    return order;
+}
+
+axis_order open_axes(nest *n, unsigned axes) {
+    axis_order order = order_axes(n->stage, axes);
     for (int i = 0; i < order.count; i++) open_axis(n, order.axes[i]);
     return order;
 }

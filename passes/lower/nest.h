@@ -81,6 +81,7 @@ void close_axis(nest *n, int axis);
 typedef struct axis_order {
     int count, axes[MAX_AXES];
 } axis_order;
+axis_order order_axes(const stage *s, unsigned axes); /* opens none */
 axis_order open_axes(nest *n, unsigned axes);
 void close_axes(nest *n, axis_order order);
 
@@ -98,6 +99,8 @@ kn_dtype total_type(const nest *n);
 void lower_here_or_apart(nest *n, void (*lower)(nest *));
 
 void lower_map(nest *n); /* and scatter */
+/* False, with nothing emitted, unless a shared function can fill or copy for the map. */
+bool lower_as_move(nest *n);
 void lower_reduction(nest *n);
 void lower_running_sum(nest *n);
 void lower_mix(nest *n);
