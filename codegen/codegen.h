@@ -6,9 +6,12 @@
 #include "runtime/blas.h"
 
 /* Describes a target. NULL for `triple` is this machine's; NULL for `cpu` is this CPU or, if a triple is given,
- * its usual one; "native" is always this CPU. Only known names pass, because LLVM ends the process on some others.
- * The first call loads LLVM, so it comes before any other of the back end. */
+ * its usual one; "native" is always this CPU. Only known names pass, because LLVM ends the process on some others. */
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error);
+/* Calls `work`, which needs no LLVM: on another thread if this one has LLVM to load meanwhile. False if it cannot. */
+bool load_llvm_during(void *(*work)(void *), void *context, kn_error *error);
+/* Loads LLVM, and has it name this CPU and all its features. Planning may come before that, but no code. */
+bool target_complete(target *t, kn_error *error);
 /* Whether it has another architecture than this machine. */
 bool target_is_foreign(const target *t);
 /* For a target of this machine's architecture: false, with an error, if this CPU lacks one of its features. */

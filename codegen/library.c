@@ -1,12 +1,15 @@
 #include "codegen/library.h"
+#include "codegen/codegen.h"
 #include "runtime/host/loader.h"
 #include "runtime/host/room.h"
 #include "runtime/host/threads.h"
 #include "runtime/memory.h"
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 llvm_functions llvm;
+static atomic_bool is_loaded;
 static void *own_library; /* NULL if the host had loaded it, and so may have changed how it is mapped */
 
 /* An LLVM may have been built without some of them. Compiling for such a target is then an error. */
@@ -42,10 +45,29 @@ static bool load(kn_error *error) {
 
 bool llvm_load(kn_error *error) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static bool is_loaded;
     lock_take(&lock);
     bool ok = is_loaded || (is_loaded = load(error));
     lock_release(&lock);
+    return ok;
+}
+
+/* LLVM aborts if the work takes the memory that was found for it. */
+static bool has_room_for_both(void) {
+    enum { AMPLE_BYTES = 512 << 20 };
+    return !mappings_are_limited() && process_has_room(AMPLE_BYTES, "LLVM", NULL);
+}
+
+/* The caller's thread does the loading, since in a library's constructor it holds the loader's lock already. */
+bool load_llvm_during(void *(*work)(void *), void *context, kn_error *error) {
+    pthread_t thread;
+    bool overlaps =
+        !is_loaded && kn_available_cores() > 1 && has_room_for_both() && thread_start(&thread, work, context);
+    kn_error failure = {0};
+    bool ok = llvm_load(&failure);
+
+    if (overlaps) pthread_join(thread, NULL);
+    if (!overlaps && ok) work(context);
+    if (!ok && error) *error = failure;
     return ok;
 }
 

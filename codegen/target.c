@@ -2,6 +2,11 @@
 #include "codegen/llvm.h"
 #include <stdio.h>
 #include <string.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#define NATIVE "native"
 
 /* A triple is an architecture and any of its words, joined by hyphens. All such give the same code. */
 static const struct platform {
@@ -100,6 +105,29 @@ static void describe_machine(target *t) {
     }
 }
 
+/* Those that describe_machine asks for, so that planning does not wait for LLVM. */
+static void list_planned_features(target *t) {
+#if defined(__x86_64__)
+    unsigned a, b, c = 0, d;
+    __builtin_cpu_init();
+    __get_cpuid(1, &a, &b, &c, &d);
+    const struct {
+        const char *name;
+        bool is_present;
+    } features[] = {
+        {"+sse4.1,", __builtin_cpu_supports("sse4.1")},    {"+avx2,", __builtin_cpu_supports("avx2")},
+        {"+fma,", __builtin_cpu_supports("fma")},          {"+f16c,", __builtin_cpu_supports("avx") && c & bit_F16C},
+        {"+avx512f,", __builtin_cpu_supports("avx512f")},  {"+avx512vl,", __builtin_cpu_supports("avx512vl")},
+        {"+avx512bw,", __builtin_cpu_supports("avx512bw")}};
+
+    char *end = stpcpy(t->features, "");
+    for (int i = 0; i < COUNT_OF(features); i++)
+        if (features[i].is_present) end = stpcpy(end, features[i].name);
+#else
+    (void)t;
+#endif
+}
+
 static void copy_message(char *to, size_t size, char *message) {
     snprintf(to, size, "%s", message);
     llvm.DisposeMessage(message);
@@ -142,26 +170,33 @@ static const struct preset *find_preset(architecture a, const char *cpu, kn_erro
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error) {
     architecture a = HOST_ARCHITECTURE;
     if (triple && !find_architecture(triple, &a, error)) return false;
-    bool native = cpu ? a == HOST_ARCHITECTURE && strcmp(cpu, "native") == 0 : !triple;
+    bool native = cpu ? a == HOST_ARCHITECTURE && strcmp(cpu, NATIVE) == 0 : !triple;
     const struct preset *preset = find_preset(a, native ? NULL : cpu, error);
-    if (!preset || !llvm_load(error)) return false;
+    if (!preset) return false;
+
     *t = (target){.architecture = a};
     snprintf(t->triple, sizeof t->triple, "%s", platforms[a].triple);
-    snprintf(t->cpu, sizeof t->cpu, "%s", preset->cpu);
+    snprintf(t->cpu, sizeof t->cpu, "%s", native ? NATIVE : preset->cpu);
     snprintf(t->features, sizeof t->features, "%s", preset->features);
-    if (native) {
-        llvm_enter();
-        copy_message(t->cpu, sizeof t->cpu, llvm.GetHostCPUName());
-        copy_message(t->features, sizeof t->features, llvm.GetHostCPUFeatures());
-        llvm_leave();
-    }
+    if (native) list_planned_features(t);
     describe_machine(t);
+    return true;
+}
+
+bool target_complete(target *t, kn_error *error) {
+    if (!llvm_load(error)) return false;
+    if (strcmp(t->cpu, NATIVE) != 0) return true;
+
+    llvm_enter();
+    copy_message(t->cpu, sizeof t->cpu, llvm.GetHostCPUName());
+    copy_message(t->features, sizeof t->features, llvm.GetHostCPUFeatures());
+    llvm_leave();
     return true;
 }
 
 bool target_runs_here(const target *t, kn_error *error) {
     target here;
-    if (!target_describe(&here, NULL, NULL, error)) return false;
+    if (!target_describe(&here, NULL, NULL, error) || !target_complete(&here, error)) return false;
     size_t length;
     for (const char *feature = t->features; *feature; feature += length + (feature[length] == ',')) {
         length = strcspn(feature, ",");

@@ -93,11 +93,7 @@ static void keep_failures(signature *s, const lowering *l) {
     EACH (message, l->failures) LIST_PUSH(&s->arena, s->failures, arena_string(&s->arena, message));
 }
 
-static void run_steps(driver *d, int count, const kn_entry *entries) {
-    if (count < 1 || !entries) trap_raise(&d->trap, KN_ERROR_INVALID, "a program needs an entry");
-    for (int i = 0; i < count; i++) add_entry(d, &entries[i]);
-    if (d->options.mode == KN_REFERENCE) return;
-
+static void run_steps(driver *d) {
     planner p = {.arena = &d->arena,
                  .temporary = &d->temporary,
                  .target = &d->target,
@@ -112,6 +108,25 @@ static void run_steps(driver *d, int count, const kn_entry *entries) {
     keep_failures(d->signature, &l);
 }
 
+static void *try_steps(void *context) {
+    driver *d = context;
+    if (setjmp(d->trap.jump)) return NULL;
+    run_steps(d);
+    d->is_lowered = true;
+    return NULL;
+}
+
+static bool add_entries(driver *d, int count, const kn_entry *entries) {
+    if (setjmp(d->trap.jump)) return false;
+    if (count < 1 || !entries) trap_raise(&d->trap, KN_ERROR_INVALID, "a program needs an entry");
+    for (int i = 0; i < count; i++) add_entry(d, &entries[i]);
+    return true;
+}
+
+static bool make_module(driver *d, kn_error *error) {
+    return load_llvm_during(try_steps, d, error) && d->is_lowered && target_complete(&d->target, error);
+}
+
 bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_error *error) {
     d->signature = s;
     d->callers_mode = enter_float_mode(false);
@@ -119,8 +134,8 @@ bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_
     d->arena.trap = d->temporary.trap = s->arena.trap = &d->trap;
     d->arena.bounded = d->temporary.bounded = true;
     d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target};
-    if (setjmp(d->trap.jump)) return false;
-    run_steps(d, count, entries);
+    if (!add_entries(d, count, entries) || (d->options.mode != KN_REFERENCE && !make_module(d, error))) return false;
+
     s->arena.trap = NULL;
     d->arena.bounded = d->temporary.bounded = false; /* an export goes on to put weights there */
     return true;

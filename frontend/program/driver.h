@@ -21,6 +21,7 @@ typedef struct driver {
     arena arena, temporary;
     name_table variables, placements;
     size_t initializer_bytes;
+    bool is_lowered;
 } driver;
 
 /* Checks the options and describes the target. NULL for `triple` is this machine. */

@@ -31,7 +31,7 @@ static int position_in(arena *a, buffer_list *seen, buffer *b) {
 uint64_t digest_recipe(lir_module *m, const recipe *r) {
     if (!r->block.kernels.count) return fingerprint(0, r->order, sizeof *r->order);
 
-    uint64_t digest = fingerprint(0, m->target->features, strlen(m->target->features));
+    uint64_t digest = 0;
     buffer_list seen = {0};
     EACH (b, r->sources) LIST_PUSH(m->arena, seen, b);
     EACH (k, r->block.kernels) {
