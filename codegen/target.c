@@ -73,6 +73,7 @@ static void describe_x86(target *t) {
     t->has_rounding = target_has_feature(t, "+sse4.1");
     t->has_f16_conversion = target_has_feature(t, "+f16c");
     t->has_byte_dot = target_has_feature(t, t->has_avx512 ? "+avx512vnni" : "+avxvnni");
+    t->streams_by_itself = target_has_feature(t, "+sse4a"); /* only AMD has it */
     if (t->has_avx512) t->l2_bytes = 1 << 20;
 }
 

@@ -14,6 +14,7 @@ typedef struct target {
     bool has_fma, has_f64, has_rounding, has_f16_conversion;
     bool has_byte_dot;                    /* LIR_DOT, in vectors of 16 bytes and up */
     bool prefetches;                      /* it has caches, and instructions to fill them */
+    bool streams_by_itself;               /* where a loop only waits for memory, those instructions slow it down */
     bool has_avx512;                      /* and with it, masks that cost next to nothing */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
     bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */
@@ -52,13 +53,14 @@ enum {
     PAGE_BYTES = 4096,
     PAGES_READ_AHEAD = 4, /* at once; in bench/peers/decode.py, 10% faster than one, and 8 gains nothing */
     KERNEL_CALL_CYCLES = 60,
-    FORK_JOIN_CYCLES = 10000, /* with the data that then moves between cores */
-    SHARED_LINE_CYCLES = 300, /* a cache line that two cores write */
-    CYCLES_FOR_A_LINE = 8,    /* prefetching any faster only waits for memory */
-    LINES_IN_A_BEAT = 4,      /* that a product prefetches at once ... */
-    LONGEST_BEAT = 32,        /* ... and the most steps that it takes in between */
-    STAGE_CYCLES = 25,        /* entering and leaving a stage's loops, for each tile */
-    HORIZONTAL_CYCLES = 12,   /* combining a vector's lanes */
+    FORK_JOIN_CYCLES = 10000,    /* with the data that then moves between cores */
+    SHARED_LINE_CYCLES = 300,    /* a cache line that two cores write */
+    CYCLES_FOR_A_LINE = 8,       /* prefetching any faster only waits for memory */
+    LINES_IN_A_BEAT = 4,         /* that a product prefetches at once ... */
+    LONGEST_BEAT = 32,           /* ... and the most steps that it takes in between */
+    STEPS_THAT_HIDE_NOTHING = 8, /* multiply-adds for each line of weights, on a Zen 5 */
+    STAGE_CYCLES = 25,           /* entering and leaving a stage's loops, for each tile */
+    HORIZONTAL_CYCLES = 12,      /* combining a vector's lanes */
     BLAS_CALL_CYCLES = 1500,
     SORT_STEP_CYCLES = 2,         /* a vector, in one step of a sorting network */
     SORTED_BLOCK = 64,            /* elements that the widest target sorts in registers */

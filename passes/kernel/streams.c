@@ -35,14 +35,23 @@ static bool is_simple(const stage *s) {
 
 /* It uses each weight once, straight from memory, and the CPU's own prefetcher stops at each page. */
 static void read_weights_ahead(const target *t, stage *s) {
-    if (s->kind != STAGE_REDUCE || s->vectors.axis < 0 || s->axes[s->vectors.axis].kind != AXIS_REDUCED ||
-        !is_simple(s))
+    if (t->streams_by_itself || s->kind != STAGE_REDUCE || s->vectors.axis < 0 ||
+        s->axes[s->vectors.axis].kind != AXIS_REDUCED || !is_simple(s))
         return;
     EACH (x, s->accesses)
         if (is_far(t, s, &x) && x.buffer->frozen && x.index.stride[s->vectors.axis] == 1) s->reads_ahead = x_at;
 }
 
+static bool only_waits_for_panels(const target *t, const kernel *k, const stage *s) {
+    if (!is_generated_product(s) || !s->panel_width) return false;
+    int64_t extents[MAX_AXES];
+    tile_extents(k, s, extents);
+    double rows = points_in(s, extents, ~affine_dependence(s, &stored_factor(s)->index, NULL));
+    return rows * CACHE_LINE_BYTES <= (double)STEPS_THAT_HIDE_NOTHING * t->vector_bytes;
+}
+
 static void fetch_factors(const target *t, const kernel *k, stage *s) {
+    if (t->streams_by_itself && only_waits_for_panels(t, k, s)) return;
     for (int side = 0; side < 2; side++) {
         const stage_access *x = factor_access(s, side);
         if (x && is_far(t, s, x) && is_first_touch(k, s, x)) s->fetched_factors[side] = (int)(x - s->accesses.items);

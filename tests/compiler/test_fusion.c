@@ -31,10 +31,15 @@ static const kn_shape rows[] = {{2, {2048, 768}}, {2, {3, 10}}, {2, {37, 250}}, 
 
 static void one_row_times_large_weights_reads_ahead(void **state) {
     (void)state;
+    kn_compile_options options = KN_COMPILE_DEFAULTS;
+    options.cpu = "x86-64-v3";
+#ifndef __x86_64__
+    skip();
+#endif
     for (int large = 0; large < 2; large++) {
         kn_graph *g = kn_graph_new();
-        kn_output("y", kn_linear(input(g, KN_SHAPE(1, large ? 1001 : 16)), "layer", 300));
-        assert_int_equal(shows(g, KN_STAGE_LLVM, NULL, "llvm.prefetch"), large);
+        kn_output("y", kn_linear(input(g, KN_SHAPE(1, large ? 1001 : 16)), "layer", 600));
+        assert_int_equal(shows(g, KN_STAGE_LLVM, &options, "llvm.prefetch"), large);
         expect_modes_agree(g, 1e-5);
     }
 }

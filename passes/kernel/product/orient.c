@@ -44,7 +44,7 @@ static double cycles_along(const trial *t, int column, double *rows) {
     bool lies_along_depth = !x || x->index.stride[column] != 1; /* so a reduction can stream it as it is */
     if (s->panel_width && !expr_is_frozen(t->planner, s, stage_factor(s, 1)))
         cycles += factor_size * GATHER_CYCLES;
-    else if (s->panel_width && lies_along_depth && *rows <= 2 && factor_size > LARGEST_SECOND_COPY &&
+    else if (s->panel_width && lies_along_depth && *rows == 1 && factor_size > LARGEST_SECOND_COPY &&
              s->block == &t->planner->plan->main)
         cycles += factor_size * SECOND_COPY_CYCLES;
     if (t->windowed >> column & 1) cycles *= 2;
