@@ -21,14 +21,20 @@ typedef struct share {
     size_t end;
 } share;
 
-static struct {
-    atomic_bool taken; /* a caller owns everything below */
-    size_t helpers;    /* threads started; helper n is worker n + 1 */
+typedef struct job {
     kn_task task;
     void *data;
     size_t workers;
+} job;
+
+/* Forking and joining take as long as the cache lines that move between cores, one after the other. So a helper finds
+ * the job in the line that it watches. */
+static struct {
+    atomic_bool taken;              /* a caller owns everything below */
+    size_t helpers;                 /* threads started; helper n is worker n + 1 */
     _Alignas(64) atomic_uint epoch; /* odd while a job is open */
     atomic_int sleeping;
+    job job;
     _Alignas(64) atomic_int inside; /* helpers that may be reading the job */
     share shares[MAX_THREADS];
 } pool;
@@ -45,13 +51,24 @@ static void relax(int spins) {
 #endif
 }
 
-static void work(size_t worker) {
-    for (size_t offset = 0; offset < pool.workers; offset++) {
-        share *s = &pool.shares[(worker + offset) % pool.workers];
-        while (atomic_load_explicit(&s->next, memory_order_relaxed) < s->end) {
+static void fetch_to_write(const void *line) {
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(line)); /* the builtin would only read; older CPUs ignore this */
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+static bool is_used_up(share *s) { return atomic_load_explicit(&s->next, memory_order_relaxed) >= s->end; }
+
+static void work(job j, size_t worker) {
+    for (size_t offset = 0; offset < j.workers; offset++) {
+        share *s = &pool.shares[(worker + offset) % j.workers];
+        if (offset && is_used_up(s)) continue; /* looking first at its own would fetch the line twice */
+        do {
             size_t task = atomic_fetch_add_explicit(&s->next, 1, memory_order_relaxed);
-            if (task < s->end) pool.task(pool.data, task, worker);
-        }
+            if (task < s->end) j.task(j.data, task, worker);
+        } while (!is_used_up(s));
     }
 }
 
@@ -79,10 +96,11 @@ static void *helper_main(void *own_share) {
     for (int spins = 0;;) {
         epoch = await_change(epoch, &spins);
         if (epoch % 2 == 0) continue;
+        fetch_to_write(own_share);
         atomic_fetch_add(&pool.inside, 1);
-        bool open = atomic_load(&pool.epoch) == epoch;
-        if (!open || worker < pool.workers) spins = 0;
-        if (open && worker < pool.workers) work(worker);
+        bool open = atomic_load(&pool.epoch) == epoch, has_share = open && worker < pool.job.workers;
+        if (!open || has_share) spins = 0;
+        if (has_share) work(pool.job, worker);
         atomic_fetch_sub(&pool.inside, 1);
     }
     return NULL;
@@ -123,16 +141,14 @@ static void run(const kn_parallel *self, kn_task task, void *data, size_t count)
         return;
     }
     start_helpers(workers);
-    pool.task = task;
-    pool.data = data;
-    pool.workers = workers;
     for (size_t w = 0; w < workers; w++) {
         atomic_store_explicit(&pool.shares[w].next, count * w / workers, memory_order_relaxed);
         pool.shares[w].end = count * (w + 1) / workers;
     }
+    job j = pool.job = (job){task, data, workers};
     atomic_fetch_add(&pool.epoch, 1);
     if (atomic_load(&pool.sleeping)) syscall(SYS_futex, &pool.epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
-    work(0);
+    work(j, 0);
     /* Every task is claimed. Close the job, and wait only for helpers that got in: never for one still waking. */
     atomic_fetch_add(&pool.epoch, 1);
     for (int spins = 0; atomic_load(&pool.inside); spins += spins < SPINS_BEFORE_YIELD) relax(spins);
