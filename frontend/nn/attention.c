@@ -3,6 +3,7 @@
  *
  * Inside, q is [..., groups, heads in a group, queries, d], and k and v are [..., groups, keys, d]. */
 #include "frontend/nn/layer.h"
+#include "passes/graph/passes.h"
 #include <math.h>
 
 enum { Q, K, V, MASK };
@@ -48,16 +49,6 @@ static ir_node *bounded_offset(ir_node *offset, int64_t queries, int64_t keys) {
     if (offset->dtype == KN_U64) offset = ir_with(IR_MIN, offset, (double)keys);
     offset = ir_with(IR_MAX, ir_with(IR_MIN, kn_cast(offset, KN_I64), (double)keys), (double)-queries);
     return ir_cast(offset, ir_index_type(queries + keys));
-}
-
-/* A comparison of iotas feeding a select of -inf: from this form the compiler can tell which work is masked. */
-static ir_node *hide_future(ir_node *scores, ir_node *offset) {
-    ir_dims shape = ir_dims_of(scores);
-    kn_dtype type = ir_index_type(kn_dim(scores, -2) + kn_dim(scores, -1));
-    ir_node *key = ir_iota(scores->graph, type, shape, shape.rank - 1);
-    ir_node *query = ir_iota(scores->graph, type, shape, shape.rank - 2);
-    if (offset) query = apply(IR_ADD, query, offset);
-    return ir_select(ir_binary(IR_LE, key, query), scores, ir_like(scores, -INFINITY));
 }
 
 kn_value kn_causal_mask(kn_value x, kn_value offset) {

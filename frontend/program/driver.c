@@ -19,6 +19,7 @@ static void optimize_graph(ir_graph *g, void *context) {
     planner *p = context;
     legalize_graph(g, NULL);
     simplify_graph(g, NULL);
+    spell_triangles(g, NULL);
     if (g->has_control) {
         tidy_control(g, NULL);
         simplify_graph(g, NULL);

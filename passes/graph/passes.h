@@ -40,6 +40,12 @@ void check_finite(ir_graph *g, void *unused);
 void legalize_graph(ir_graph *g, void *unused);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */
 void simplify_graph(ir_graph *g, void *unused);
+/* Rewrites a softmax's mask that is provably causal into the form of hide_future. */
+void spell_triangles(ir_graph *g, void *unused);
+/* Parts of that. The scores, if x is scores with all keys beyond query + *offset hidden, and else NULL; and the
+ * reverse, for an integer scalar or NULL. */
+ir_node *under_causal_mask(const ir_node *x, int64_t *offset);
+ir_node *hide_future(ir_node *scores, ir_node *offset);
 /* Merges repeated scans, drops what loops and branches compute in vain, and lifts invariants out of loops. */
 void tidy_control(ir_graph *g, void *unused);
 /* Turns argsorts into sorts of integers, or into selections where only one end of the order is used. */

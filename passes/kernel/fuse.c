@@ -94,14 +94,17 @@ static const char *obstacle(const planner *p, kernel_list members) {
     return !members.count ? "other kernels have to run between them" : stages > MOST_STAGES ? "too many stages" : NULL;
 }
 
+static bool reads_a_position(const stage *s) {
+    EACH (x, s->accesses)
+        if (x.buffer && !x.writes && x.buffer->size == 1 && dtype_is_integer(x.buffer->dtype)) return true;
+    return false;
+}
+
 /* Whether a product in `k` would stop at a limit that is only known at run time. */
 static bool stops_at_a_position(planner *p, const kernel *k, kernel_list members) {
     const narrowing *found = find_narrowings(p, k, members);
-    EACH (s, k->stages) {
-        if (s->kind != STAGE_CONTRACT || !found[s_at].stage) continue;
-        EACH (x, found[s_at].stage->accesses)
-            if (x.buffer && x.buffer->size == 1 && dtype_is_integer(x.buffer->dtype)) return true;
-    }
+    EACH (s, k->stages)
+        if (s->kind == STAGE_CONTRACT && found[s_at].stage && reads_a_position(found[s_at].stage)) return true;
     return false;
 }
 
@@ -194,14 +197,16 @@ static void merge_around(planner *p, block *b, stage *s, int since, bool only_ur
 }
 
 /* Attention over a cache can stop at the position only as one kernel, and no merge of two of its stages shows that
- * gain. So each op is first tried whole, from its first product to its last stage. */
-static void merge_whole_ops(planner *p, block *b, stage_list in_order) {
+ * gain. So the products on both sides of a stage that reads a position are tried first. */
+static void merge_around_positions(planner *p, block *b, stage_list in_order) {
     EACH (s, in_order) {
-        if (s->kind != STAGE_CONTRACT || s->kernel->stages.count > 1) continue;
-        stage *last = s;
-        for (int i = s_at + 1; i < in_order.count && i < s_at + 2 * MOST_MERGED_AT_ONCE; i++)
-            if (in_order.items[i]->node && in_order.items[i]->node->origin == s->node->origin) last = in_order.items[i];
-        if (last->kernel != s->kernel) try_merge(p, b, s->kernel, last->kernel, TO_STOP_AT_A_POSITION);
+        if (s->kind > STAGE_REDUCE || !reads_a_position(s)) continue;
+        stage *next = s;
+        for (int steps = 0; steps < MOST_MERGED_AT_ONCE && next->kind != STAGE_CONTRACT && next->after.count; steps++)
+            next = next->after.items[next->after.count - 1];
+        EACH (earlier, s->before)
+            if (earlier->kind == STAGE_CONTRACT && next->kind == STAGE_CONTRACT && earlier->kernel != next->kernel)
+                try_merge(p, b, earlier->kernel, next->kernel, TO_STOP_AT_A_POSITION);
     }
 }
 
@@ -244,7 +249,7 @@ void fuse_kernels(planner *p, block *b) {
         give_own_grid(p, k);
         LIST_PUSH(p->arena, in_order, k->stages.items[0]);
     }
-    merge_whole_ops(p, b, in_order);
+    merge_around_positions(p, b, in_order);
     EACH (s, in_order) merge_around(p, b, s, 0, true);
     int *tried_at = ARENA_NEW(p->arena, int, in_order.count);
     for (int sweep = 0; sweep < 2; sweep++) /* a merge can remove what stood in the way of an earlier one */

@@ -1,5 +1,6 @@
 /* Loops that stop where a mask begins give what the whole loops give. */
 #include "tests/support/expect.h"
+#include <float.h>
 
 static bool stops_at_a_mask(const kn_graph *g) {
     char *shown = kn_show(g, KN_STAGE_KERNELS, NULL, NULL);
@@ -35,6 +36,25 @@ static void a_position_known_only_at_run_time(void **state) {
         kn_value qkv[3], position = given(g, KN_I32, KN_SCALAR, 1, &positions[i]);
         causal_attention(g, KN_SHAPE(1, 4, i % 2 ? 1 : 3, 16), KN_SHAPE(1, 2, i == 3 ? 4096 : 300, 16), position, qkv);
         assert_true(stops_at_a_mask(g));
+        expect_modes_agree(g, 1e-5);
+    }
+}
+
+static void a_triangle_that_is_spelled_out(void **state) {
+    (void)state;
+    enum { SIDE = 400 };
+    static float triangle[SIDE][SIDE];
+    for (int i = 0; i < SIDE * SIDE; i++) triangle[i / SIDE][i % SIDE] = i % SIDE > i / SIDE + 2 ? -FLT_MAX : 0;
+
+    for (int padded = 0; padded < 2; padded++) {
+        kn_graph *g = kn_graph_new();
+        kn_value q = any_input(g, KN_F32, KN_SHAPE(2, SIDE, 8)), k = any_input(g, KN_F32, KN_SHAPE(2, 8, SIDE));
+        kn_value scores = kn_mul(kn_matmul(q, k), kn_scalar(g, 0.35));
+        kn_value is_padding = kn_lt(kn_arange(g, KN_I32, 0, SIDE, 1), kn_integer(g, 9));
+        if (padded) scores = kn_add(scores, kn_where(is_padding, kn_scalar(g, -FLT_MAX), kn_scalar(g, 0)));
+        scores = kn_add(scores, kn_constant(g, KN_F32, KN_SHAPE(SIDE, SIDE), triangle));
+        kn_output("y", kn_matmul(kn_softmax(scores, -1), any_input(g, KN_F32, KN_SHAPE(2, SIDE, 8))));
+        assert_int_equal(stops_at_a_mask(g), !padded);
         expect_modes_agree(g, 1e-5);
     }
 }
@@ -86,6 +106,7 @@ static void tiles_beyond_the_mask(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(causal_attention_in_both_directions),
                                        cmocka_unit_test(a_position_known_only_at_run_time),
+                                       cmocka_unit_test(a_triangle_that_is_spelled_out),
                                        cmocka_unit_test(a_tail_that_is_seen_is_computed),
                                        cmocka_unit_test(a_limit_that_the_run_updates),
                                        cmocka_unit_test(a_plain_zero_is_no_mask),
