@@ -34,6 +34,7 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define MEMORY_CYCLES_PER_BYTE 0.22
 #define EXCHANGE_CYCLES_PER_BYTE 0.35 /* from another core's cache, between the dies of a Zen 5 */
 #define UNHIDDEN_WEIGHTS 0.2          /* of fetching weights that two cores read; prefetching hides the rest */
+#define UNHIDDEN_FACTORS 0.5          /* likewise, of reading a product's factors again or in short runs */
 #define HUGE_TEMPORARY_PENALTY 4      /* beyond its time, an intermediate larger than L3 costs the user memory */
 #define LARGE_SCRATCH_PENALTY 0.04    /* and so does scratch, for each worker: per L2 size beyond the first */
 #define TRANSPOSE_CYCLES 0.35         /* an element, through registers */

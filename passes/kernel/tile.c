@@ -64,7 +64,8 @@ static void share_out(const model *m, const totals *sum, const double *counts, c
         if (leading < 0) continue;
         double cycles =
             sum->cycles * parallel_share(units, even) + m->traffic.parting_cycles[leading] / 2 + FORK_JOIN_CYCLES;
-        if (chunks > 1) cycles += FORK_JOIN_CYCLES + partials * MEMORY_CYCLES_PER_BYTE; /* one core collects them */
+        if (chunks > 1)
+            cycles += FORK_JOIN_CYCLES + 3 * partials * MEMORY_CYCLES_PER_BYTE; /* cleared, summed, collected */
         if (cycles >= k->cycles) continue;
         k->cycles = cycles;
         k->chunks = chunks;

@@ -162,9 +162,11 @@ static void add_flow(const target *t, const stage *s, const flow *f, const int64
     double run =
         (double)contiguous_run(s, &f->access->index, extents) * (double)kn_dtype_size(f->access->buffer->dtype);
     if (s->panel_width && f->access == stored_factor(s)) run = bytes;
-    double scattered = 1 + RUN_START_BYTES / fmax(run, 32) * (bytes < f->unique_bytes);
+    double scattered = RUN_START_BYTES / fmax(run, 32) * (bytes < f->unique_bytes);
     double again = cycles_per_byte(t, f->unique_bytes) * (touched - f->unique_bytes) * (1 + f->access->writes);
-    sum->cycles += f->far_share * (f->first_cycles * f->unique_bytes * scattered + again);
+    double first = f->first_cycles * f->unique_bytes;
+    bool is_prefetched = t->prefetches && s->kind == STAGE_CONTRACT && !s->prefers_blas && !f->access->writes;
+    sum->cycles += f->far_share * (first + (first * scattered + again) * (is_prefetched ? UNHIDDEN_FACTORS : 1));
 }
 
 void add_traffic(const target *t, const stage *s, const flow *flows, const int64_t *extents, double tiles,
