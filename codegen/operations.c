@@ -101,13 +101,29 @@ static LLVMValueRef convert(const translator *t, const lir_instruction *x) {
     return llvm.BuildCast(t->builder, opcode, value, to, "");
 }
 
+static bool mixes_two_registers(const translator *t, const lir_instruction *x) {
+    return x->op == LIR_SHUFFLE && x->operands[0] != x->operands[1] && x->lanes == lir_lanes(t->f, x->operands[0]) &&
+           x->lanes == target_lanes(t->source->target, kn_dtype_size(x->dtype));
+}
+
+/* The x86 back end tries to merge each shuffle with all those behind it. In a transpose it finds nothing, and doubles
+ * the time. A fence stops the search, and is no instruction. */
+static LLVMValueRef shuffled_operand(const translator *t, const lir_instruction *x, int i) {
+    LLVMValueRef value = operand(t, x, i);
+    bool is_chain = mixes_two_registers(t, x) && mixes_two_registers(t, &t->f->code.items[x->operands[i]]);
+    if (!is_chain || t->source->target->architecture != ARCH_X86_64 || (x->dtype != KN_F32 && x->dtype != KN_F64))
+        return value;
+    return intrinsic(t, "llvm.arithmetic.fence", 1, (LLVMTypeRef[]){llvm.TypeOf(value)}, 1, &value);
+}
+
 static LLVMValueRef shuffle(const translator *t, const lir_instruction *x) {
     LLVMValueRef picks[MOST_LANES];
     for (int i = 0; i < x->lanes; i++) picks[i] = int32(t, t->f->lists.items[x->list_start + i]);
     if (x->lanes == 1)
         return llvm.BuildExtractElement(t->builder, operand(t, x, 0), int32(t, t->f->lists.items[x->list_start]), "");
-    return llvm.BuildShuffleVector(t->builder, operand(t, x, 0), operand(t, x, 1),
-                                   llvm.ConstVector(picks, (unsigned)x->lanes), "");
+
+    LLVMValueRef first = shuffled_operand(t, x, 0), second = shuffled_operand(t, x, 1);
+    return llvm.BuildShuffleVector(t->builder, first, second, llvm.ConstVector(picks, (unsigned)x->lanes), "");
 }
 
 static LLVMValueRef lane_mask(const translator *t, const lir_instruction *x, int lanes) {
