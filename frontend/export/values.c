@@ -24,7 +24,8 @@ static const void *value_of(exporter *e, const program_variable *v) {
                    v->tensor.name, TENSOR_TYPE(&v->tensor));
     uint64_t seed = given ? given->seed : 0;
     void *data = arena_alloc(&e->driver.temporary, tensor_bytes(&v->tensor));
-    if (!reference_run(v->initializer, (const void *[]){&seed}, NULL, &data, e->driver.trap.error))
+    if (!reference_run(v->initializer->graph, (const void *[]){&seed, &v->name_hash}, NULL, &data,
+                       e->driver.trap.error))
         longjmp(e->driver.trap.jump, 1);
     return data;
 }

@@ -39,10 +39,9 @@ void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *co
     if (!ir_graph_ok(g, d->trap.error)) longjmp(d->trap.jump, 1);
 }
 
-static const plan *plan_graph(driver *d, planner *p, ir_graph *g, const location *only_output) {
+static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
     run_pass(d, g, optimize_graph, p);
     run_pass(d, g, use_winograd, &d->target);
-    p->only_output = only_output;
     return make_plan(p, g);
 }
 
@@ -55,8 +54,7 @@ static lowered_entry lower_named(driver *d, lowering *l, const char *suffix, int
 static void plan_entries(driver *d, planner *p) {
     signature *s = d->signature;
     p->eager = d->options.mode == KN_EAGER;
-    for (int i = 0; i < s->entries.count; i++)
-        s->entries.items[i].plan = plan_graph(d, p, s->entries.items[i].graph, NULL);
+    for (int i = 0; i < s->entries.count; i++) s->entries.items[i].plan = plan_graph(d, p, s->entries.items[i].graph);
 }
 
 static void lower_entries(driver *d, lowering *l) {
@@ -66,7 +64,7 @@ static void lower_entries(driver *d, lowering *l) {
         program_entry *entry = &s->entries.items[i];
         char number[16];
         snprintf(number, sizeof number, "%d", i);
-        entry->lowered = lower_named(d, l, number, 1, &(entry_part){entry->plan, &entry->plan->main, NULL});
+        entry->lowered = lower_named(d, l, number, 1, &(entry_part){entry->plan, &entry->plan->main, NULL, NULL});
         if (l->times_kernels) describe_timed_kernels(d, entry, l->timed);
     }
     l->times_kernels = false;
@@ -79,13 +77,15 @@ static void lower_prepare(driver *d, lowering *l) {
 
 static void compile_initializers(driver *d, planner *p, lowering *l) {
     entry_parts parts = {0};
+    p->runs_once = true;
     p->eager = false; /* initial values are the same in either mode */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind]) {
             if (!v->initializer || (d->in_process && v->stored)) continue; /* a runner takes stored values first */
-            const plan *own = plan_graph(d, p, v->initializer, &v->placed.at);
-            arena_free(&v->initializer->scratch);
-            LIST_PUSH(&d->arena, parts, ((entry_part){own, &own->main, &v->placed.at}));
+            initializer *shared = v->initializer;
+            if (!shared->plan) shared->plan = plan_graph(d, p, shared->graph);
+            LIST_PUSH(&d->arena, parts,
+                      ((entry_part){shared->plan, &shared->plan->main, &v->placed.at, &v->name_hash}));
         }
     d->signature->init = lower_named(d, l, "init", parts.count, parts.items);
 }

@@ -19,7 +19,7 @@ typedef struct driver {
     float_mode callers_mode;
     trap trap;
     arena arena, temporary;
-    name_table variables, placements;
+    name_table variables, placements, initializers;
     size_t initializer_bytes;
     bool is_lowered;
 } driver;
@@ -36,6 +36,8 @@ void driver_free(driver *d);
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context);
 /* Checks an entry, and adds it and its variables to the signature, with a private copy of its graph. */
 void add_entry(driver *d, const kn_entry *given);
+/* Extracts the variable's initialiser. It joins the signature, unless that has an equal one. */
+initializer *find_initializer(driver *d, const ir_graph *source, const ir_variable *v);
 /* Lists the planned recipes in the signature, and gives their results places. Returns the parts of `prepare`. */
 entry_parts gather_recipes(driver *d);
 

@@ -13,6 +13,7 @@ static program_variable *add_variable(driver *d, const ir_node *n) {
     signature *s = d->signature;
     program_variable *v = ARENA_NEW(&s->arena, program_variable, 1);
     v->tensor = describe(d, n->name, n);
+    v->name_hash = hash_bytes(HASH_START, n->name, strlen(n->name));
     v->is_state = n->op == IR_STATE;
     v->placed = (placed_variable){{v->is_state ? STORAGE_STATE : STORAGE_WEIGHT, s->variables[v->is_state].count, 0},
                                   !v->is_state && !d->never_prepare};
@@ -23,16 +24,6 @@ static program_variable *add_variable(driver *d, const ir_node *n) {
     names_put(&d->arena, &d->variables, v->tensor.name, v);
     names_put(&d->arena, &d->placements, v->tensor.name, &v->placed);
     return v;
-}
-
-/* Each initialiser is a graph of its own, so what many variables share is copied for each. */
-static void count_initializer(driver *d, const ir_graph *source, const ir_graph *initializer) {
-    enum { USUAL_BYTES = 64 << 10, MOST_REPEATED_MIB = 256 };
-    if (initializer->arena.bytes > USUAL_BYTES) d->initializer_bytes += initializer->arena.bytes;
-    if (d->initializer_bytes >
-        2 * source->arena.bytes * (size_t)d->signature->entries.count + ((size_t)MOST_REPEATED_MIB << 20))
-        trap_raise(&d->trap, KN_ERROR_UNSUPPORTED, "the initialisers repeat more than %d MiB of nodes and constants",
-                   MOST_REPEATED_MIB);
 }
 
 static void note_variable(driver *d, program_entry *entry, const ir_graph *source, const ir_variable *used) {
@@ -56,11 +47,7 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
     if (!v->stored && weights_entry(source->stored, n->name)) v->stored = weights_hold(source->stored);
     const ir_variable *declared = ir_find_variable(source, n->name);
     if (v->initializer || (declared && !declared->initial)) return;
-    v->has_initializer = true;
-    v->initializer = ir_graph_new();
-    run_pass(d, v->initializer, extract_graph,
-             &(extraction){.source = source, .initial_of = declared ? declared : used});
-    count_initializer(d, source, v->initializer);
+    v->initializer = find_initializer(d, source, declared ? declared : used);
 }
 
 static bool has_effect(const ir_graph *g) {

@@ -55,7 +55,7 @@ entry_parts gather_recipes(driver *d) {
             location *at = names_get(&places, name);
             if (!at) {
                 names_put(&d->arena, &places, name, at = add_recipe(d, described));
-                LIST_PUSH(&d->arena, parts, ((entry_part){entry.plan, &r->block, d->flat_variables ? NULL : at}));
+                LIST_PUSH(&d->arena, parts, ((entry_part){entry.plan, &r->block, d->flat_variables ? NULL : at, NULL}));
             }
             move_results(r, at);
         }

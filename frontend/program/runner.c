@@ -11,9 +11,11 @@ static bool initialize(const kn_runner *runner, int kind, void **places, kn_erro
     const signature *s = &program->signature;
     const void *seed = &runner->sets[kind]->seed;
     if (!program->code) {
-        EACH (v, s->variables[kind])
-            if (places[v_at] && !program_interpret(program, v->initializer, &seed, NULL, &places[v_at], error))
+        EACH (v, s->variables[kind]) {
+            const void *inputs[] = {seed, &v->name_hash};
+            if (places[v_at] && !program_interpret(program, v->initializer->graph, inputs, NULL, &places[v_at], error))
                 return false;
+        }
         return true;
     }
     void **none = (void **)memory_zeroed((size_t)s->variables[!kind].count * sizeof(void *));
@@ -49,7 +51,7 @@ static bool add_missing(const kn_runner *runner, int kind, void **fresh, kn_erro
         } else if (v->stored) {
             if (!take_stored(set, v, error)) return false;
             note_filled_in(set, v);
-        } else if (v->has_initializer) {
+        } else if (v->initializer) {
             fresh[v_at] = memory_alloc(tensor_bytes(&v->tensor));
             if (!fresh[v_at]) return error_no_memory(error);
         } else {
@@ -111,7 +113,7 @@ static bool has_room(const kn_runner *runner, kn_error *error) {
     for (int kind = 0; kind < 2; kind++) {
         lock_take(&runner->sets[kind]->lock);
         EACH (v, s->variables[kind])
-            if (v->has_initializer && !v->stored && !weights_entry(runner->sets[kind], v->tensor.name))
+            if (v->initializer && !v->stored && !weights_entry(runner->sets[kind], v->tensor.name))
                 bytes += (int64_t)tensor_bytes(&v->tensor);
         lock_release(&runner->sets[kind]->lock);
     }
@@ -208,7 +210,7 @@ bool kn_runner_reset(kn_runner *runner, kn_error *error) {
     bool ok = places || error_no_memory(error);
     EACH (v, s->variables[1]) {
         if (ok && v->stored) ok = take_stored(runner->sets[1], v, error);
-        if (ok && !v->stored && v->has_initializer) places[v_at] = runner->tables[1][v_at];
+        if (ok && !v->stored && v->initializer) places[v_at] = runner->tables[1][v_at];
     }
     ok = ok && initialize(runner, 1, places, error);
     atomic_fetch_add(&runner->sets[1]->version, 1);

@@ -6,11 +6,10 @@ void signature_drop_graphs(signature *s) {
         s->entries.items[i].graph = NULL;
         s->entries.items[i].plan = NULL;
     }
-    for (int kind = 0; kind < 2; kind++)
-        EACH (v, s->variables[kind]) {
-            ir_graph_free(v->initializer);
-            v->initializer = NULL;
-        }
+    EACH (own, s->initializers) {
+        ir_graph_free(own->graph);
+        *own = (initializer){0};
+    }
 }
 
 void signature_free(signature *s) {

@@ -7,14 +7,20 @@
 
 typedef LIST(kn_tensor) tensor_list;
 
+/* From the seed and a name's hash to a first value. Variables that start alike share one. */
+typedef struct initializer {
+    ir_graph *graph; /* dropped with the other graphs */
+    const plan *plan;
+} initializer;
+
 typedef struct program_variable {
     kn_tensor tensor;
     bool is_state;
     placed_variable placed;
-    bool is_only_prepared; /* a run never reads it, but only what recipes make of it */
-    bool has_initializer;  /* false if it has to be loaded */
-    ir_graph *initializer; /* from the seed to its first value; dropped with the other graphs */
-    kn_weights *stored;    /* what came with its graph, or NULL */
+    bool is_only_prepared;    /* a run never reads it, but only what recipes make of it */
+    initializer *initializer; /* NULL if it has to be loaded */
+    uint64_t name_hash;
+    kn_weights *stored; /* what came with its graph, or NULL */
 } program_variable;
 
 /* How a prepared buffer is made. */
@@ -41,6 +47,7 @@ typedef struct signature {
     arena arena;
     LIST(program_entry) entries;
     LIST(program_variable *) variables[2]; /* parameters, then states */
+    LIST(initializer *) initializers;
     LIST(program_recipe) recipes;
     LIST(const char *) failures;
     LIST(kn_kernel_profile) timed; /* every entry's kernels, if they are profiled */

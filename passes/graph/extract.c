@@ -88,17 +88,15 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
     ir_graph *g = r->into;
     r->drops_origins = true;
     ir_node *seed = ir_declare(g, IR_INPUT, SEED_INPUT_NAME, KN_U64, 0, NULL);
+    ir_node *name = ir_declare(g, IR_INPUT, NAME_INPUT_NAME, KN_U64, 0, NULL);
     if (!v->initial) { /* only the random state starts without an initialiser of its own */
-        ir_add_output(g, v->node->name, ir_pad_zeros(ir_unsqueeze(seed, 0), 0, 0, 1));
+        ir_add_output(g, "value", ir_pad_zeros(ir_unsqueeze(seed, 0), 0, 0, 1));
         return;
     }
-    /* The name is data, not an immediate, so that variables of one shape share their code. */
-    uint64_t hash = hash_bytes(HASH_START, v->node->name, strlen(v->node->name));
-    ir_node *name = ir_constant(g, KN_U64, IR_DIMS(2), (uint64_t[]){hash, 0});
-    ((extractor *)r->context)->key =
-        ir_mix_key(element(ir_binary(IR_XOR, name, ir_broadcast(seed, IR_DIMS(2))), 0), seed);
+
+    ((extractor *)r->context)->key = ir_mix_key(ir_binary(IR_XOR, name, seed), seed);
     number_streams(r, 1, &v->initial);
-    ir_add_output(g, v->node->name, ir_rewrite(r, v->initial));
+    ir_add_output(g, "value", ir_rewrite(r, v->initial));
 }
 
 static void check_extracted(ir_graph *g) {

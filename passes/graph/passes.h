@@ -6,8 +6,9 @@
 
 /* The state variable {seed, runs so far} that random ops draw from. */
 #define RANDOM_STATE_NAME "random.state"
-/* The one input of an initialiser's graph. */
+/* The two inputs of an initialiser's graph. */
 #define SEED_INPUT_NAME "seed"
+#define NAME_INPUT_NAME "name" /* a hash of the variable's, so that variables can share an initialiser */
 
 /* In the user's graph a tap is a CHECK called TAP_REFUSAL, of the bool that an EXTERN gives for the value. The EXTERN's
  * name has to be a C identifier: TAP_PREFIX, then the label, with _XX in hex for each byte that is no letter or digit.
@@ -25,7 +26,7 @@ typedef struct extraction {
     /* Either the named outputs (NULL: all of them, with the updates) ... */
     const char *const *outputs;
     int output_count;
-    /* ... or, if this is set, one variable's initial value as a function of the seed. */
+    /* ... or, if this is set, one variable's initial value as a function of the seed and its name. */
     const ir_variable *initial_of;
     any_function tap; /* what TAP_SYMBOL stands for; NULL to drop the taps */
 } extraction;

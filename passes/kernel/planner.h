@@ -18,7 +18,7 @@ typedef struct planner {
     bool eager;
     matmul_choice matmul;
     const name_table *variables; /* of placed_variable */
-    const location *only_output; /* for an initialiser: the variable that its output is */
+    bool runs_once;              /* as an initialiser does, so nothing is prepared for it */
     bool rearranges;             /* the runtime is at hand, so recipes that only move elements need no kernels */
     /* Private to the steps: */
     plan *plan;

@@ -139,6 +139,7 @@ static bool is_short_and_straight(const block *b) {
 
 static void run_part(schedule *s, const entry_part *part) {
     const location *guard = part->only_if_present;
+    s->part = part;
     if (guard && is_short_and_straight(part->block)) {
         EACH (k, part->block->kernels) queue_launch(s, k, guard);
         return;

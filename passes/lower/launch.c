@@ -25,6 +25,13 @@ route route_to(location at) {
     return (route){CONTEXT_SELF, index, at.offset};
 }
 
+/* Variables share the plan of an initialiser, so its output and second input are theirs to say. */
+static location in_initializer(const schedule *s, location at) {
+    if (at.storage == STORAGE_INPUT && at.index == 1)
+        return (location){STORAGE_CONSTANT, 0, lir_add_data(s->lowering->module, s->part->name_hash, 8, 8)};
+    return at.storage == STORAGE_OUTPUT ? *s->part->only_if_present : at;
+}
+
 route route_of(schedule *s, buffer *b) {
     b = memory_of(b);
     if (b->at.storage == STORAGE_CONSTANT && b->data) {
@@ -32,7 +39,7 @@ route route_of(schedule *s, buffer *b) {
             lir_add_data(s->lowering->module, b->data, buffer_bytes(b), buffer_bytes(b) < 256 ? 8 : BUFFER_ALIGNMENT);
         b->data = NULL;
     }
-    return route_to(b->at);
+    return route_to(s->part->name_hash ? in_initializer(s, b->at) : b->at);
 }
 
 lir_value pointer_at(schedule *s, route r) {

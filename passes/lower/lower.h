@@ -24,6 +24,7 @@ typedef struct entry_part {
     const plan *plan;
     const block *block;
     const location *only_if_present;
+    const uint64_t *name_hash; /* makes it an initialiser, with this second input and that location as its output */
 } entry_part;
 
 typedef LIST(entry_part) entry_parts;

@@ -22,6 +22,7 @@ typedef struct schedule {
     lowering *lowering;
     lir_function *f;
     lir_value context;
+    const entry_part *part;
     LIST(launch) queued;
     int most_arguments, kernels;
     int64_t serial_scratch, parallel_scratch;

@@ -3,7 +3,7 @@
 #include "passes/kernel/planner.h"
 
 block *block_for_copy(const planner *p, const stage *s, bool frozen) {
-    return frozen && !p->only_output ? &p->plan->prepare : s->block;
+    return frozen && !p->runs_once ? &p->plan->prepare : s->block;
 }
 
 bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x) {

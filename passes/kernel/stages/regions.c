@@ -160,7 +160,7 @@ void build_stages(planner *p, const ir_graph *g) {
         names_put(p->arena, &sources, input->name,
                   named_buffer(p, input->name, (location){STORAGE_INPUT, input_at, 0}, input));
     EACH (output, g->outputs) {
-        location at = p->only_output ? *p->only_output : (location){STORAGE_OUTPUT, output_at, 0};
+        location at = {STORAGE_OUTPUT, output_at, 0};
         LIST_PUSH(p->arena, deliveries,
                   ((delivery){output.value, named_buffer(p, output.name, at, output.value), false}));
     }
