@@ -160,6 +160,11 @@ static void unroll_between_lanes(const tile *t, vector_plan *v) {
         }
 }
 
+static double gather_cycles(const stage_access *x, int64_t stride) {
+    bool is_page_apart = llabs(stride) * (int64_t)kn_dtype_size(x->buffer->dtype) >= PAGE_BYTES;
+    return is_page_apart ? FAR_GATHER_CYCLES : GATHER_CYCLES;
+}
+
 static double strided_cycles(const tile *t, const vector_plan *v) {
     const stage *s = t->stage;
     double cycles = 0, width = (double)min64(t->lanes, t->extents[v->axis]);
@@ -177,7 +182,7 @@ static double strided_cycles(const tile *t, const vector_plan *v) {
             cycles += t->lanes * TRANSPOSE_CYCLES * (double)round_up(run, t->lanes) / (double)run;
         } else {
             bool is_shuffled = stride >= -1 && stride <= WIDEST_SHUFFLED_STRIDE;
-            cycles += is_shuffled ? (double)max64(2, stride) : width * GATHER_CYCLES;
+            cycles += is_shuffled ? (double)max64(2, stride) : width * gather_cycles(&x, stride);
         }
     }
     return cycles;

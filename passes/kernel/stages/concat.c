@@ -27,11 +27,18 @@ static piece_list find_pieces(region *r, const ir_node *n) {
     return pieces;
 }
 
+static int64_t largest_read(const piece *part) {
+    int64_t elements = 0;
+    EACH (x, part->draft->stage.accesses)
+        if (x.buffer && !x.writes) elements = max64(elements, min64(x.buffer->size, part->node->size));
+    return elements;
+}
+
+/* Of pieces that are equally large, one that repeats a small value says least about a good order. */
 static const piece *largest_with_a_load(piece_list pieces) {
     const piece *largest = NULL;
     for (const piece *part = pieces.items; part < pieces.items + pieces.count; part++)
-        if (part->draft->stage.accesses.count > 1 && (!largest || part->node->size > largest->node->size))
-            largest = part;
+        if (largest_read(part) > (largest ? largest_read(largest) : 0)) largest = part;
     return largest;
 }
 
