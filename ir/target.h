@@ -27,7 +27,8 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
     return (size_t)t->vector_bytes > element_bytes ? (int)((size_t)t->vector_bytes / element_bytes) : 1;
 }
 
-/* Tuning. Times are in cycles, fitted to `./dev bench` on an Ice Lake Xeon (AVX-512, two cores). */
+/* Tuning. Times are in cycles, fitted to the rows of `./dev bench --peers` that are not held out, on two cores of
+ * Xeons and EPYCs with AVX-512. */
 #define L1_CYCLES_PER_BYTE 0.005
 #define L2_CYCLES_PER_BYTE 0.025
 #define L3_CYCLES_PER_BYTE 0.12
@@ -39,7 +40,7 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define LARGE_SCRATCH_PENALTY 0.04    /* and so does scratch, for each worker: per L2 size beyond the first */
 #define TRANSPOSE_CYCLES 0.35         /* an element, through registers */
 #define GATHER_CYCLES 1.0             /* an element at a stride */
-#define FAR_GATHER_CYCLES 5.0 /* at a stride of pages, where the elements meet in few sets of the caches */
+#define FAR_GATHER_CYCLES 5.0         /* at a stride of pages, where the elements meet in few sets of the caches */
 #define BLAS_CYCLES 0.55              /* a vector's multiply-add */
 #define PRODUCT_CYCLES 0.56           /* the same in the generated kernel */
 #define MIX_CYCLES 1.1                /* a vector that a Winograd transform loads or stores */
@@ -47,9 +48,10 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define WINOGRAD_GAIN 0.85            /* it costs accuracy and memory, so its estimate has to be this much lower */
 #define WIDE_WEIGHT 0.15              /* of a machine with many cores, against one with two */
 /* A merged kernel stands if its estimate is at most this many times that of its parts. */
-#define PRODUCER_GAIN 1.01 /* the estimate is no finer than this, and one merge opens the way for the next */
-#define SIBLING_GAIN 0.97  /* a merge that saves no store has to pay clearly */
-#define POSITION_GAIN 4.0  /* the estimate counts a whole cache, of which a run may need any small part */
+#define PRODUCER_GAIN 1.01     /* the estimate is no finer than this, and one merge opens the way for the next */
+#define SIBLING_GAIN 0.97      /* a merge that saves no store has to pay clearly */
+#define SUMMED_TILES_GAIN 1.25 /* a weight's gradient would else store Winograd's tiles for a whole batch */
+#define POSITION_GAIN 4.0      /* the estimate counts a whole cache, of which a run may need any small part */
 enum {
     CACHE_LINE_BYTES = 64,
     PAGE_BYTES = 4096,

@@ -108,6 +108,12 @@ static bool stops_at_a_position(planner *p, const kernel *k, kernel_list members
     return false;
 }
 
+static double needed_gain(const kernel *first, const kernel *merged, merge_reason reason) {
+    if (reason != WITH_PRODUCER) return reason == WITH_SIBLING ? SIBLING_GAIN : POSITION_GAIN;
+    bool sums_mixed_tiles = first->stages.items[first->stages.count - 1]->kind == STAGE_MIX && merged->chunks > 1;
+    return sums_mixed_tiles ? SUMMED_TILES_GAIN : PRODUCER_GAIN;
+}
+
 /* Merges two kernels, with any between them, or says why not. */
 static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, merge_reason reason) {
     kernel *first = one->position < other->position ? one : other, *second = first == one ? other : one;
@@ -127,7 +133,7 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, m
     if (reason == TO_STOP_AT_A_POSITION && !stops_at_a_position(p, merged, members))
         return "it has no position to stop at";
     choose_tiles(p, merged, members);
-    double gain = reason == WITH_PRODUCER ? PRODUCER_GAIN : reason == WITH_SIBLING ? SIBLING_GAIN : POSITION_GAIN;
+    double gain = needed_gain(first, merged, reason);
     if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0 : merged->cycles > gain * apart)
         return merged->scratch_bytes > p->target->l2_bytes ? "a tile would not fit the cache" : "it would be slower";
     commit(p, b, members, merged);
