@@ -64,16 +64,33 @@ bool target_has_feature(const target *t, const char *feature) {
 
 bool target_is_foreign(const target *t) { return t->architecture != HOST_ARCHITECTURE; }
 
+/* All that planning asks of an x86 CPU. For the host they are found without LLVM, so that planning need not wait. */
+typedef enum planned_feature {
+    SSE4_1,
+    SSE4A,
+    AVX2,
+    FMA,
+    F16C,
+    AVX_VNNI,
+    AVX512F,
+    AVX512VL,
+    AVX512BW,
+    AVX512_VNNI
+} planned_feature;
+static const char *const planned_features[] = {"+sse4.1",  "+sse4a",   "+avx2",     "+fma",      "+f16c",
+                                               "+avxvnni", "+avx512f", "+avx512vl", "+avx512bw", "+avx512vnni"};
+
+static bool has(const target *t, planned_feature feature) { return target_has_feature(t, planned_features[feature]); }
+
 static void describe_x86(target *t) {
-    t->has_avx512 =
-        target_has_feature(t, "+avx512f") && target_has_feature(t, "+avx512vl") && target_has_feature(t, "+avx512bw");
-    t->vector_bytes = t->has_avx512 ? 64 : target_has_feature(t, "+avx2") ? 32 : 16;
+    t->has_avx512 = has(t, AVX512F) && has(t, AVX512VL) && has(t, AVX512BW);
+    t->vector_bytes = t->has_avx512 ? 64 : has(t, AVX2) ? 32 : 16;
     t->vector_registers = t->has_avx512 ? 32 : 16;
-    t->has_fma = target_has_feature(t, "+fma");
-    t->has_rounding = target_has_feature(t, "+sse4.1");
-    t->has_f16_conversion = target_has_feature(t, "+f16c");
-    t->has_byte_dot = target_has_feature(t, t->has_avx512 ? "+avx512vnni" : "+avxvnni");
-    t->streams_by_itself = target_has_feature(t, "+sse4a"); /* only AMD has it */
+    t->has_fma = has(t, FMA);
+    t->has_rounding = has(t, SSE4_1);
+    t->has_f16_conversion = has(t, F16C);
+    t->has_byte_dot = has(t, t->has_avx512 ? AVX512_VNNI : AVX_VNNI);
+    t->streams_by_itself = has(t, SSE4A); /* only AMD has it */
     if (t->has_avx512) t->l2_bytes = 1 << 20;
 }
 
@@ -106,27 +123,31 @@ static void describe_machine(target *t) {
     }
 }
 
-/* Those that describe_machine asks for, so that planning does not wait for LLVM. */
-static void list_planned_features(target *t) {
+static bool host_has(planned_feature feature) {
 #if defined(__x86_64__)
-    unsigned a, b, c = 0, d;
+    unsigned a = 0, b, c = 0, d;
     __builtin_cpu_init();
-    __get_cpuid(1, &a, &b, &c, &d);
-    const struct {
-        const char *name;
-        bool is_present;
-    } features[] = {
-        {"+sse4.1,", __builtin_cpu_supports("sse4.1")},    {"+avx2,", __builtin_cpu_supports("avx2")},
-        {"+fma,", __builtin_cpu_supports("fma")},          {"+f16c,", __builtin_cpu_supports("avx") && c & bit_F16C},
-        {"+avx512f,", __builtin_cpu_supports("avx512f")},  {"+avx512vl,", __builtin_cpu_supports("avx512vl")},
-        {"+avx512bw,", __builtin_cpu_supports("avx512bw")}};
-
-    char *end = stpcpy(t->features, "");
-    for (int i = 0; i < COUNT_OF(features); i++)
-        if (features[i].is_present) end = stpcpy(end, features[i].name);
-#else
-    (void)t;
+    switch (feature) {
+    case SSE4_1: return __builtin_cpu_supports("sse4.1");
+    case SSE4A: return __builtin_cpu_supports("sse4a");
+    case AVX2: return __builtin_cpu_supports("avx2");
+    case FMA: return __builtin_cpu_supports("fma");
+    case F16C: return __builtin_cpu_supports("avx") && __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+    case AVX_VNNI: return __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI;
+    case AVX512F: return __builtin_cpu_supports("avx512f");
+    case AVX512VL: return __builtin_cpu_supports("avx512vl");
+    case AVX512BW: return __builtin_cpu_supports("avx512bw");
+    case AVX512_VNNI: return __builtin_cpu_supports("avx512vnni");
+    }
 #endif
+    (void)feature;
+    return false;
+}
+
+static void list_planned_features(target *t) {
+    char *end = stpcpy(t->features, "");
+    for (int i = 0; i < COUNT_OF(planned_features); i++)
+        if (host_has((planned_feature)i)) end = stpcpy(stpcpy(end, planned_features[i]), ",");
 }
 
 static void copy_message(char *to, size_t size, char *message) {
