@@ -116,7 +116,8 @@ class Drawing(random.Random):
         return nn.Sequential(
             Apply("channels last", lambda x: x.permute(last)),
             nn.LayerNorm(channels),
-            Apply("channels first", lambda x: x.permute(back)),
+            # With channels last in memory, PyTorch 2.16 gets the gradient of one sample's instance norm wrong.
+            Apply("channels first", lambda x: x.permute(back).contiguous()),
         )
 
     def chain(self, x, *draws):
@@ -208,8 +209,8 @@ class Drawing(random.Random):
                 return block
 
     def convolutional(self):
-        batch = self.choice([1, 1, 1, 2, 3, 4, 8])
-        side = self.choice([7, 13, 14, 16, 19, 28, 32, 37, 56, 64, 75, 112])
+        batch = self.choice([1, 1, 1, 2, 3, 4, 8, 16])
+        side = self.choice([4, 7, 13, 14, 16, 19, 28, 32, 37, 56, 64, 75] + [112, 224] * (batch <= 2))
         size = [side, side if self.chance(0.6) else self.randint(4, 80)]
         if self.chance(0.2):
             size = [self.choice([50, 128, 301, 1000, 3001])]

@@ -142,7 +142,8 @@ class Case:
         return results
 
     def results(self, graph, cpu, matmul, steps):
-        program = checked(kn.compile, graph, options("kn_compile_options", cpu=cpu, matmul=getattr(kn, matmul)))
+        settings = options("kn_compile_options", cpu=cpu, matmul=getattr(kn, f"MATMUL_{matmul.upper()}"))
+        program = checked(kn.compile, graph, settings)
         first, *others = (self.run(program, threads, steps) for threads in THREADS)
         for threads, other in zip(THREADS[1:], others, strict=True):
             differing = [name for name in first if first[name].tobytes() != other[name].tobytes()]
@@ -185,8 +186,8 @@ class Case:
         forms = [("inference", self.graph, cpu) for cpu in CPUS] + [("gradients", self.gradient_graph, cpus[0])]
         forms += [("step", lambda: self.step_graph(adam), cpus[1])] * bool(self.names)
         for form, graph, cpu in forms:
-            matmul = self.choices.choice(["MATMUL_AUTO"] * 3 + ["MATMUL_GENERATED"])
-            print(f" {form}({cpu or 'host'}{', generated' * (matmul != 'MATMUL_AUTO')})", end="", flush=True)
+            matmul = self.choices.choice(["auto"] * 5 + ["generated"] * 2 + ["blas"])
+            print(f" {form}({cpu or 'host'}, {matmul})", end="", flush=True)
             self.compare(self.results(graph(), cpu, matmul, form == "step"), want, in_f32, shifted)
 
 
