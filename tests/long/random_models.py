@@ -154,15 +154,19 @@ class Case:
 
     # ---- Comparing ----
 
+    def differences(self, name, got, want):
+        """Of a step, only what the rounding of the new weight does not account for."""
+        error = np.abs(got[name] - want[name])
+        if not name.startswith("step."):
+            return error
+        new = self.model.get_parameter(name.removeprefix("step.")).detach().numpy() + want[name]
+        return np.maximum(error - np.spacing(np.abs(new).astype(np.float32)), 0)
+
     def error_of(self, name, got, want):
         """A bias that a norm cancels has a gradient of 0, so the scale is that of the whole layer."""
         layer = name.rpartition(".")[0] if name.count(".") > 1 else name
         scale = max(np.abs(value).max() for other, value in want.items() if f"{other}.".startswith(f"{layer}."))
-        error = np.abs(got[name] - want[name])
-        if name.startswith("step."):  # the new weight is rounded
-            new = self.model.get_parameter(name.removeprefix("step.")).detach().numpy() + want[name]
-            error = np.maximum(error - np.spacing(np.abs(new).astype(np.float32)), 0)
-        return error.max() / max(scale, 1e-30)
+        return self.differences(name, got, want).max() / max(scale, 1e-30)
 
     def compare(self, got, want, in_f32, shifted):
         """A derivative may be further off for two reasons, which PyTorch has to show as well. Its terms cancel, so
@@ -174,7 +178,8 @@ class Case:
                 self.largest_error = max(self.largest_error, error)
                 continue
             assert name != "y", f"y is off by {error:.1e} of the largest element"
-            own, rounding, *kinks = (np.linalg.norm(other[name] - want[name]) for other in [got, in_f32(), *shifted()])
+            own = np.linalg.norm(self.differences(name, got, want))
+            rounding, *kinks = (np.linalg.norm(other[name] - want[name]) for other in [in_f32(), *shifted()])
             why = f"{name} is off by {own:.1e}; PyTorch by {rounding:.1e} in f32, and by {sum(kinks):.1e} at kinks"
             assert own <= TIMES_PYTORCH * rounding + 2 * sum(kinks), why
             self.excused.add(name)
