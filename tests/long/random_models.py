@@ -11,6 +11,7 @@ import argparse
 import copy
 import ctypes as C
 import io
+import mmap
 import os
 import platform
 import random
@@ -49,8 +50,18 @@ def tensor_at(address):
     return _struct("kn_tensor").from_address(address)
 
 
+def guarded(array):
+    """A copy that ends at a page which cannot be touched."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert C.CDLL(None).mprotect(C.c_void_p(pages.ctypes.data + size), C.c_size_t(mmap.PAGESIZE), 0) == 0
+    result = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    result[...] = array
+    return result
+
+
 def room_for(tensor):
-    return np.full(tensor.shape.dims[: tensor.shape.rank], np.nan, DTYPES[tensor.dtype])
+    return guarded(np.full(tensor.shape.dims[: tensor.shape.rank], np.nan, DTYPES[tensor.dtype]))
 
 
 class Case:
@@ -130,8 +141,8 @@ class Case:
 
         # A run on other data first leaves its values in the workspace, where they must do no harm.
         for x in [self.x.flip(-1) * (50 if self.x.is_floating_point() else 1)] * (threads > 1 and not steps) + [self.x]:
-            inputs = [x.data_ptr(), self.cotangent.data_ptr()]
-            checked(kn.run, runner, inputs, [array.ctypes.data for array in results.values()])
+            inputs = [guarded(x.numpy()), guarded(self.cotangent.numpy())]
+            checked(kn.run, runner, *([array.ctypes.data for array in side] for side in (inputs, results.values())))
 
         for name, old in self.model.named_parameters() if steps else []:
             tensor = tensor_at(kn.weights_find(kn.runner_weights(runner), name))
