@@ -148,7 +148,55 @@ static void correlate_backward(const kn_value *in, kn_value *gradients, void *co
     gradients[0] = spread(in[3], in[1], context, in[0]->shape + 2);
 }
 
+/* The results along one axis for which a tap lies in the input, and where it lies for the first of them. */
+typedef struct reach {
+    int64_t first, count, position;
+} reach;
+
+static int64_t results_along(const ir_node *x, const geometry *g, int d) {
+    int64_t room = x->shape[2 + d] + g->before[d] + g->after[d] - (g->kernel[d] - 1) * g->dilation[d] - 1;
+    return room < 0 ? 0 : room / g->stride[d] + 1;
+}
+
+static reach reach_of_tap(const ir_node *x, const geometry *g, int d, int64_t tap) {
+    int64_t offset = tap * g->dilation[d] - g->before[d], first = ceil_div(max64(0, -offset), g->stride[d]);
+    int64_t end = min64(results_along(x, g, d), ceil_div(max64(0, x->shape[2 + d] - offset), g->stride[d]));
+    return (reach){first, max64(0, end - first), first * g->stride[d] + offset};
+}
+
+/* A wide dilation, as in DeepLab, spends much of a product on padding. With many channels, a product for each tap on
+ * what it really reaches is faster. */
+static bool goes_tap_by_tap(const ir_node *x, const ir_node *weight, const geometry *g, int d) {
+    enum { FEWEST_CHANNELS = 64, MOST_TAPS = 7 };
+    if (ir_failed(x->graph) || g->dilation[d] == 1 || g->kernel[d] > MOST_TAPS || weight->shape[1] < FEWEST_CHANNELS)
+        return false;
+    int64_t reached = 0;
+    for (int64_t tap = 0; tap < g->kernel[d]; tap++) reached += reach_of_tap(x, g, d, tap).count;
+    return reached && (double)reached <= 0.85 * (double)g->kernel[d] * (double)results_along(x, g, d);
+}
+
+static ir_node *convolve_reals(ir_node *x, ir_node *weight, const void *g);
+
+static ir_node *sum_over_taps(ir_node *x, ir_node *weight, const geometry *g, int d) {
+    geometry of_tap = *g;
+    of_tap.kernel[d] = of_tap.dilation[d] = of_tap.stride[d] = 1;
+    of_tap.before[d] = of_tap.after[d] = 0;
+
+    ir_node *sum = NULL;
+    for (int64_t tap = 0; tap < g->kernel[d]; tap++) {
+        reach r = reach_of_tap(x, g, d, tap);
+        if (!r.count) continue;
+        ir_node *term = convolve_reals(ir_slice(x, 2 + d, r.position, r.count, g->stride[d]),
+                                       ir_slice(weight, 2 + d, tap, 1, 1), &of_tap);
+        term = ir_pad_zeros(term, 2 + d, r.first, results_along(x, g, d) - r.first - r.count);
+        sum = sum ? ir_binary(IR_ADD, sum, term) : term;
+    }
+    return sum;
+}
+
 static ir_node *convolve_reals(ir_node *x, ir_node *weight, const void *g) {
+    for (int d = 0; d < x->rank - 2; d++)
+        if (goes_tap_by_tap(x, weight, g, d)) return sum_over_taps(x, weight, g, d);
     return call_composite(&(composite){2, 1, correlate, correlate_backward, (void *)g}, (kn_value[]){x, weight});
 }
 

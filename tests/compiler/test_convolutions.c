@@ -106,9 +106,38 @@ static void depthwise_layers_match_the_reference(void **state) {
     }
 }
 
+/* The same kernel with zeros between its taps needs no dilation. */
+static void a_wide_dilation_matches_a_sparse_kernel(void **state) {
+    (void)state;
+    const int64_t cases[][3] = {{4, 4, 1}, {9, 9, 1}, {5, 6, 2}, {3, 2, 3}}; /* dilation, padding, stride */
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = any_input(g, KN_F64, KN_SHAPE(2, 64, 7, 9)), weight = any_input(g, KN_F64, KN_SHAPE(3, 64, 3, 3));
+        int64_t dilation = cases[i][0], span = 2 * dilation + 1;
+        double spread[3 * 19] = {0};
+        for (int tap = 0; tap < 3; tap++) spread[tap * span + tap * dilation] = 1;
+        kn_value spreading = kn_constant(g, KN_F64, KN_SHAPE(3, span), spread);
+        kn_value sparse = kn_matmul(kn_transpose(spreading, 0, 1), kn_matmul(weight, spreading));
+
+        kn_conv_options options = KN_CONV_DEFAULTS;
+        options.padding = KN_SHAPE(cases[i][1]);
+        options.stride = KN_SHAPE(cases[i][2]);
+        kn_value expected = kn_conv_with(x, sparse, NULL, &options);
+        options.dilation = KN_SHAPE(dilation);
+        kn_value difference = kn_sub(kn_conv_with(x, weight, NULL, &options), expected), gradients[2];
+        kn_grads(kn_sum(kn_mul(difference, any_input(g, KN_F64, kn_shape_of(expected)))), 2, (kn_value[]){x, weight},
+                 gradients);
+
+        kn_value error =
+            kn_add(kn_max(kn_abs(difference)), kn_add(kn_max(kn_abs(gradients[0])), kn_max(kn_abs(gradients[1]))));
+        expect_values(kn_lt(error, kn_scalar(g, 1e-12)), 0, NUMBERS(1));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(winograd_stays_within_its_stated_error),
                                        cmocka_unit_test(an_infinity_reaches_only_its_own_windows),
+                                       cmocka_unit_test(a_wide_dilation_matches_a_sparse_kernel),
                                        cmocka_unit_test(depthwise_layers_match_the_reference)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
