@@ -33,13 +33,12 @@ static bool is_simple(const stage *s) {
     return s->vectors.transposed_axis < 0;
 }
 
-/* It uses each weight once, straight from memory, and the CPU's own prefetcher stops at each page. */
-static void read_weights_ahead(const target *t, stage *s) {
-    if (t->streams_by_itself || s->kind != STAGE_REDUCE || s->vectors.axis < 0 ||
-        s->axes[s->vectors.axis].kind != AXIS_REDUCED || !is_simple(s))
-        return;
+/* The access of a reduction that uses each weight once, straight from memory; or 0. */
+static int streamed_weights(const target *t, const stage *s) {
+    if (s->kind != STAGE_REDUCE || s->vectors.axis < 0 || s->axes[s->vectors.axis].kind != AXIS_REDUCED) return 0;
     EACH (x, s->accesses)
-        if (is_far(t, s, &x) && x.buffer->frozen && x.index.stride[s->vectors.axis] == 1) s->reads_ahead = x_at;
+        if (is_far(t, s, &x) && x.buffer->frozen && x.index.stride[s->vectors.axis] == 1) return x_at;
+    return 0;
 }
 
 static bool only_waits_for_panels(const target *t, const kernel *k, const stage *s) {
@@ -66,7 +65,8 @@ static double *carrying_cycles(planner *p, const kernel *k) {
         of_products += is_generated_product(s) ? s->tile_cycles : 0;
     }
     EACH (s, k->stages) {
-        bool is_pass = s->kind <= STAGE_REDUCE && s->vectors.axis >= 0 && !s->reads_ahead && k->stages.count > 1;
+        bool is_pass =
+            s->kind <= STAGE_REDUCE && s->vectors.axis >= 0 && !streamed_weights(p->target, s) && k->stages.count > 1;
         bool carries = is_generated_product(s) || (is_pass && 3 * of_products < all);
         if (carries && !s->narrowing.stage && 6 * s->tile_cycles > all) cycles[s_at] = s->tile_cycles;
     }
@@ -104,7 +104,8 @@ void assign_streams(planner *p, kernel *k) {
     const target *t = p->target;
     if (!t->prefetches) return;
     EACH (s, k->stages) {
-        read_weights_ahead(t, s);
+        /* Other CPUs' own prefetchers stop at each page. */
+        if (!t->streams_by_itself && is_simple(s)) s->reads_ahead = streamed_weights(t, s);
         fetch_factors(t, k, s);
     }
 
