@@ -72,6 +72,16 @@ const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name) {
     return readable(weights_entry(weights, name));
 }
 
+const char *kn_weights_name(const kn_weights *weights, int index) {
+    return index >= 0 && index < kn_weights_count(weights) ? weights->list.items[index]->tensor.name : NULL;
+}
+
+bool kn_weights_describe(const kn_weights *weights, const char *name, kn_tensor *found) {
+    const weight *w = weights_entry(weights, name);
+    if (w && found) *found = (kn_tensor){w->tensor.name, w->tensor.dtype, w->tensor.shape, NULL};
+    return w != NULL;
+}
+
 bool weights_keep_all(const kn_weights *weights, kn_error *error) {
     int64_t bytes = 0;
     EACH (w, weights->list) bytes += residence_absent_bytes(w->home);

@@ -94,9 +94,9 @@ typedef struct builder {
  * product widens the weights as it reads them. */
 static kn_value weight(const builder *b, const char *part, kn_shape shape) {
     char *name = b->layer < 0 ? text_of("%s.weight", part) : text_of("model.layers.%d.%s.weight", b->layer, part);
-    const kn_tensor *stored = kn_weights_find(b->m->weights, name);
-    if (!stored) fail("model.safetensors has no tensor %s", name);
-    kn_value parameter = kn_loaded_parameter(b->graph, name, stored->dtype, shape);
+    kn_tensor stored;
+    if (!kn_weights_describe(b->m->weights, name, &stored)) fail("model.safetensors has no tensor %s", name);
+    kn_value parameter = kn_loaded_parameter(b->graph, name, stored.dtype, shape);
     free(name);
     return parameter;
 }

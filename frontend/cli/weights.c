@@ -68,7 +68,7 @@ kn_weights *given_weights(const arguments *a) {
 
 static void find_unused(comparison *c) {
     for (int i = 0; i < kn_weights_count(c->given); i++) {
-        const char *name = kn_weights_at(c->given, i)->name;
+        const char *name = kn_weights_name(c->given, i);
         bool used = false;
         for (int g = 0; g < c->graph_count; g++)
             used |= kn_graph_find(c->graphs[g], KN_PARAMETERS, name) || kn_graph_find(c->graphs[g], KN_STATES, name);
@@ -83,7 +83,7 @@ static bool layer_is_given(const kn_weights *given, const char *name) {
 
     size_t length = (size_t)(dot + 1 - name);
     for (int i = 0; i < kn_weights_count(given); i++) {
-        const char *other = kn_weights_at(given, i)->name;
+        const char *other = kn_weights_name(given, i);
         if (strncmp(other, name, length) == 0 && !strchr(other + length, '.')) return true;
     }
     return false;
@@ -91,8 +91,9 @@ static bool layer_is_given(const kn_weights *given, const char *name) {
 
 /* An exporter may have renamed and transposed it. */
 static bool may_be_among_unused(const comparison *c, int64_t size) {
+    kn_tensor t;
     for (int i = 0; size > 1 && i < c->unused.count; i++)
-        if (kn_shape_size(kn_weights_find(c->given, c->unused.at[i])->shape) == size) return true;
+        if (kn_weights_describe(c->given, c->unused.at[i], &t) && kn_shape_size(t.shape) == size) return true;
     return false;
 }
 
@@ -105,7 +106,7 @@ static bool goes_with_the_weights(const comparison *c, kn_value parameter, const
 
 static bool is_stored(const comparison *c, const char *name) {
     for (int g = 0; g < c->graph_count; g++)
-        if (kn_weights_find(kn_graph_weights(c->graphs[g]), name)) return true;
+        if (kn_weights_describe(kn_graph_weights(c->graphs[g]), name, NULL)) return true;
     return false;
 }
 
@@ -120,7 +121,7 @@ static void find_missing(comparison *c, int graph) {
     strings names = graph_names(g, KN_PARAMETERS);
     for (int i = 0; i < names.count; i++) {
         const char *name = names.at[i];
-        if (kn_weights_find(c->given, name) || is_in_earlier_graph(c, graph, name)) continue;
+        if (kn_weights_describe(c->given, name, NULL) || is_in_earlier_graph(c, graph, name)) continue;
 
         if (!is_stored(c, name)) {
             add_string(&c->unset, name);

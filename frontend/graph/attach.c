@@ -10,7 +10,7 @@ kn_weights *stored_successor(kn_weights *stored, kn_error *error) {
     kn_weights *copy = kn_weights_new(0);
     bool ok = copy || error_no_memory(error);
     for (int i = 0; ok && i < kn_weights_count(stored); i++) {
-        const char *name = stored->list.items[i]->tensor.name;
+        const char *name = kn_weights_name(stored, i);
         ok = weights_share(copy, name, stored, name, error);
     }
     if (!ok) kn_weights_free(copy);

@@ -229,6 +229,11 @@ static void a_tensor_that_the_user_has_seen_stays(void **state) {
     (void)state;
     kn_weights *set = both_weights();
     const void *seen = kn_weights_find(set, "first")->data;
+    kn_tensor described;
+    assert_true(kn_weights_describe(set, kn_weights_name(set, 1), &described));
+    assert_true(described.shape.dims[1] == WIDTH && !described.data);
+    assert_true(!kn_weights_name(set, 2) && !kn_weights_describe(set, "third", NULL));
+
     kn_runner *runner = runner_on(set, two_layers(16, 1));
     assert_memory_equal(seen, first, sizeof first);
     assert_true(has_left(set, "second"));

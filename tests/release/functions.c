@@ -37,6 +37,8 @@ bool kn_checkpoint_save(const kn_weights *, const kn_weights *, const kn_progres
 bool kn_checkpoint_load(kn_weights *, kn_weights *, kn_progress *, const char *, kn_error *);
 void *kn_allocate(size_t, const char *, kn_error *);
 bool kn_weights_map(kn_weights *, const char *, kn_error *);
+const char *kn_weights_name(const kn_weights *, int);
+bool kn_weights_describe(const kn_weights *, const char *, kn_tensor *);
 bool kn_protect_file(const char *, kn_error *);
 bool kn_check_save(const char *, const char *, kn_error *);
 

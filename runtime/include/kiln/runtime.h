@@ -146,6 +146,10 @@ KN_API int kn_weights_count(const kn_weights *weights);
 KN_API const kn_tensor *kn_weights_at(const kn_weights *weights, int index);
 /* The tensor called `name`, or NULL. */
 KN_API const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name);
+/* Those two keep a tensor's values in memory for good, even if runs only read a packed copy. These do not: the name at
+ * `index`, or NULL; and whether there is such a tensor, with its type and shape but no data in `found`, if not NULL. */
+KN_API const char *kn_weights_name(const kn_weights *weights, int index);
+KN_API bool kn_weights_describe(const kn_weights *weights, const char *name, kn_tensor *found);
 /* Copies a tensor in. Once a runner uses that name the shape must stay, and the values are converted to its type.
  * Floats may round; an integer that would change, or a float that would overflow, is an error. */
 KN_API bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error);
