@@ -94,7 +94,10 @@ static construct open_construct(const translator *t, const lir_instruction *x) {
         llvm.BuildBr(t->builder, c.top);
         continue_in(t, c.top);
     } else {
-        branch(t, llvm.BuildICmp(t->builder, LLVMIntSLT, first, t->values[x->operands[1]], ""), c.top, c.exit);
+        LLVMValueRef runs = x->operands[2]
+                                ? t->values[x->operands[2]]
+                                : llvm.BuildICmp(t->builder, LLVMIntSLT, first, t->values[x->operands[1]], "");
+        branch(t, runs, c.top, c.exit);
         c.counter = llvm.BuildPhi(t->builder, llvm.TypeOf(first), "");
         llvm.AddIncoming(c.counter, &first, &before, 1);
     }

@@ -187,6 +187,19 @@ lir_value lir_any(lir_function *f, lir_value flags) {
                : lir_emit(f, (lir_instruction){.op = LIR_ANY, .dtype = KN_BOOL, .operands = {flags}});
 }
 
+static lir_value divided(lir_function *f, lir_op op, lir_value index, int64_t divisor) {
+    if (divisor == 1 || lir_is_integer(f, index, &(int64_t){0})) return lir_with_bits(f, op, index, divisor);
+    kn_dtype type = lir_dtype(f, index);
+    return lir_convert(f, lir_with_bits(f, op, lir_convert(f, index, type == KN_I64 ? KN_U64 : KN_U32), divisor), type);
+}
+
+lir_value lir_quotient(lir_function *f, lir_value index, int64_t divisor) {
+    return divided(f, LIR_DIV, index, divisor);
+}
+lir_value lir_remainder(lir_function *f, lir_value index, int64_t divisor) {
+    return divided(f, LIR_REM, index, divisor);
+}
+
 lir_value lir_offset(lir_function *f, lir_value pointer, lir_value index, kn_dtype element) {
     int64_t known, bytes = element == LIR_POINTER ? f->module->target->pointer_bytes : (int64_t)kn_dtype_size(element);
     if (lir_is_integer(f, index, &known) && known == 0 && lir_lanes(f, index) == 1) return pointer;
@@ -242,15 +255,26 @@ void lir_set(lir_function *f, lir_value variable, lir_value value) {
     statement(f, LIR_SET, variable, lir_splat(f, value, lir_lanes(f, variable)), 0);
 }
 
-lir_value lir_for(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step) {
+static lir_value open_for(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step,
+                          lir_value runs) {
     int64_t first, limit;
     bool once =
         lir_is_integer(f, start, &first) && lir_is_integer(f, end, &limit) && first < limit && limit - first <= step;
     LIST_PUSH(f->arena, f->open, !once);
     if (once) return start;
     return emit_listed(
-        f, (lir_instruction){.op = LIR_FOR, .dtype = lir_dtype(f, start), .operands = {start, end}, .number.i = step},
+        f,
+        (lir_instruction){
+            .op = LIR_FOR, .dtype = lir_dtype(f, start), .operands = {start, end, runs}, .number.i = step},
         1, (int[]){(int)kind});
+}
+
+lir_value lir_for(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step) {
+    return open_for(f, kind, start, end, step, 0);
+}
+
+lir_value lir_for_some(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step) {
+    return open_for(f, kind, start, end, step, lir_number(f, KN_BOOL, 1));
 }
 
 static void open_construct(lir_function *f, lir_op op, lir_value operand) {

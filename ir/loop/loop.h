@@ -35,7 +35,7 @@
     X(ADDRESS, "address") /* of function `number` */ \
     X(SYMBOL, "symbol") /* the address of the module's outside symbol `number`, which is data */ \
     X(VARIABLE, "variable") X(GET, "get") X(SET, "set") \
-    X(FOR, "for") /* its value goes from a start to below an end, in steps of `number` */ \
+    X(FOR, "for") /* its value goes from a start to below an end, in steps of `number`; a third operand says it runs */ \
     X(LOOP, "loop") X(WHILE, "while") /* leaves the innermost LOOP unless true */ \
     X(IF, "if") X(ELSE, "else") X(END, "end") /* an IF's `number` is 1 if it is rarely true */ \
     X(CALL, "call") /* the pointer operand, with the listed arguments */ \
@@ -116,6 +116,9 @@ lir_value lir_unary(lir_function *f, lir_op op, lir_value x);
 lir_value lir_binary(lir_function *f, lir_op op, lir_value a, lir_value b);
 lir_value lir_with(lir_function *f, lir_op op, lir_value a, double b);
 lir_value lir_with_bits(lir_function *f, lir_op op, lir_value a, int64_t b); /* for integers: exact */
+/* Of an index that is not negative, which takes fewer instructions. */
+lir_value lir_quotient(lir_function *f, lir_value index, int64_t divisor);
+lir_value lir_remainder(lir_function *f, lir_value index, int64_t divisor);
 lir_value lir_select(lir_function *f, lir_value condition, lir_value yes, lir_value no);
 lir_value lir_min(lir_function *f, lir_value a, lir_value b);                       /* a < b ? a : b */
 lir_value lir_max(lir_function *f, lir_value a, lir_value b);                       /* b < a ? a : b */
@@ -141,8 +144,10 @@ lir_value lir_variable(lir_function *f, lir_value initial);
 lir_value lir_get(lir_function *f, lir_value variable);
 void lir_set(lir_function *f, lir_value variable, lir_value value);
 
-/* Each of the first four is closed by lir_end. A FOR of one known step is no loop at all. */
+/* Each of the first five is closed by lir_end. A FOR of one known step is no loop at all. */
 lir_value lir_for(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step);
+/* For an end that is known to lie beyond the start. It has no test at the top, which is much less for LLVM to do. */
+lir_value lir_for_some(lir_function *f, lir_loop_kind kind, lir_value start, lir_value end, int64_t step);
 void lir_loop(lir_function *f);
 void lir_if(lir_function *f, lir_value condition);
 void lir_rarely_if(lir_function *f, lir_value condition);

@@ -50,12 +50,12 @@ static void bind_buffers(task_function *t, buffer_list *arguments) {
 
 static range whole_range(lir_function *f, int64_t extent) {
     lir_value start = lir_index(f, 0);
-    return (range){start, lir_index(f, extent), extent, extent};
+    return (range){start, lir_index(f, extent), extent, extent, false};
 }
 
 static range scaled_range(lir_function *f, range r, int64_t scale) {
     r.start = lir_with_bits(f, LIR_MUL, r.start, scale);
-    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), r.most * scale, r.least * scale};
+    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), r.most * scale, r.least * scale, false};
 }
 
 static nest nest_for(const task_function *t, const stage *s) {
@@ -134,6 +134,7 @@ static void lower_stage(const task_function *t, const stage *s) {
         range *r = &n.ranges[s->narrowing.axis];
         lir_value end = needed_count(t, &s->narrowing, s->axes[s->narrowing.axis].extent);
         r->count = lir_min(t->f, r->count, lir_binary(t->f, LIR_SUB, end, r->start));
+        r->is_narrowed = true;
         if (may_be_skipped) lir_if(t->f, lir_binary(t->f, LIR_LT, r->start, end));
     }
     lower_here_or_apart(&n, lower_loops);
@@ -165,28 +166,28 @@ static void enter_tile(const task_function *t, range *grid, lir_value number, bo
         done |= 1U << g;
         int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
         range *r = &grid[g];
-        r->start = lir_with_bits(f, LIR_MUL, lir_with_bits(f, LIR_REM, number, tiles), k->tile[g]);
+        r->start = lir_with_bits(f, LIR_MUL, lir_remainder(f, number, tiles), k->tile[g]);
         r->count = lir_index(f, r->most = k->tile[g]);
         r->least = last;
         if (last < k->tile[g])
             r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));
-        number = lir_with_bits(f, LIR_DIV, number, tiles);
+        number = lir_quotient(f, number, tiles);
     }
 }
 
 /* As if the serial axes were not in chunks. */
 static void find_next_tile(task_function *t, lir_value parallel_number, lir_value serial_number) {
     lir_value next = lir_with(t->f, LIR_ADD, serial_number, 1);
-    lir_value carry = lir_with_bits(t->f, LIR_DIV, next, tile_count(t->kernel, true));
+    lir_value carry = lir_quotient(t->f, next, tile_count(t->kernel, true));
     enter_tile(t, t->next_grid, next, true);
     enter_tile(t, t->next_grid, lir_binary(t->f, LIR_ADD, parallel_number, carry), false);
 }
 
 /* Opens a loop over part `part` of `count` things cut into `parts`; lir_end closes it. */
 static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, int64_t parts, int64_t count) {
-    lir_value first = count == parts ? part : lir_with_bits(f, LIR_DIV, lir_with_bits(f, LIR_MUL, part, count), parts);
-    lir_value end = lir_with_bits(f, LIR_DIV, lir_with_bits(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
-    if (count % parts) return lir_for(f, kind, first, end, 1);
+    lir_value first = count == parts ? part : lir_quotient(f, lir_with_bits(f, LIR_MUL, part, count), parts);
+    lir_value end = lir_quotient(f, lir_with_bits(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
+    if (count % parts) return (count > parts ? lir_for_some : lir_for)(f, kind, first, end, 1);
     lir_value zero = lir_index(f, 0);
     return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, count / parts), 1));
 }
@@ -198,9 +199,9 @@ static void lower_fill(const task_function *t, const stage *s) {
     int64_t tasks = t->kernel->tasks, extent = s->axes[0].extent;
     lir_value scaled =
         lir_with_bits(f, LIR_ADD, lir_with_bits(f, LIR_MUL, tasks > 1 ? TASK : lir_index(f, 0), extent), tasks / 2);
-    lir_value start = lir_with_bits(f, LIR_DIV, scaled, tasks);
-    lir_value end = lir_with_bits(f, LIR_DIV, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
-    n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), extent, 0};
+    lir_value start = lir_quotient(f, scaled, tasks);
+    lir_value end = lir_quotient(f, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
+    n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), extent, 0, false};
     lower_map(&n);
 }
 
@@ -235,8 +236,8 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
         for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, tile_count(k, false) * k->chunks);
     bool chunks_lead = k->leading >= 0 && grid_is_serial(k, k->leading);
     int64_t inner = chunks_lead ? tile_count(k, false) : k->chunks;
-    lir_value digits[2] = {lir_with_bits(f, LIR_REM, unit, inner)};
-    digits[1] = lir_with_bits(f, LIR_DIV, unit, inner);
+    lir_value digits[2] = {lir_remainder(f, unit, inner)};
+    digits[1] = lir_quotient(f, unit, inner);
     t.chunk = digits[chunks_lead];
     for (int g = 0; g < k->grid_rank; g++) t.grid[g] = whole_range(f, k->extent[g]);
     enter_tile(&t, t.grid, digits[!chunks_lead], false);

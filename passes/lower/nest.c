@@ -231,13 +231,17 @@ void hoist(nest *n) {
         if (!(n->masks[e] & ~bound)) evaluate(n, e);
 }
 
+lir_value for_range(lir_function *f, lir_loop_kind kind, const range *r, lir_value end, int64_t needed, int64_t step) {
+    return (r->least >= needed && !r->is_narrowed ? lir_for_some : lir_for)(f, kind, lir_index(f, 0), end, step);
+}
+
 lir_value open_axis(nest *n, int axis) {
     axis_kind kind = n->stage->axes[axis].kind;
     hoist(n);
     lir_loop_kind label = kind == AXIS_OUTPUT ? LIR_PARALLEL : kind == AXIS_REDUCED ? LIR_REDUCTION : LIR_SERIAL;
     const range *r = &n->ranges[axis];
     int step = unrolling(n, axis);
-    lir_value index = lir_for(n->f, label, lir_index(n->f, 0), r->count, step);
+    lir_value index = for_range(n->f, label, r, r->count, 1, step);
     if (r->most % step || r->least % step) /* the last step overlaps the one before */
         index = lir_min(n->f, index, lir_with_bits(n->f, LIR_SUB, r->count, step));
     bind_axis(n, axis, index);
@@ -304,13 +308,13 @@ void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *),
     if (r->most <= lanes) {
         run_vector(n, zero, has_tail ? r->count : 0, body, context);
     } else if (has_tail && f->module->target->has_avx512 && has_long_body(n)) {
-        lir_value index = lir_for(f, LIR_VECTOR, zero, r->count, lanes); /* one copy of a long body compiles faster */
+        lir_value index = for_range(f, LIR_VECTOR, r, r->count, 1, lanes); /* one copy of a long body compiles faster */
         run_vector(n, index, lir_min(f, lir_binary(f, LIR_SUB, r->count, index), lir_index(f, lanes)), body, context);
         lir_end(f);
     } else {
-        lir_value rest = has_tail ? lir_with(f, LIR_REM, r->count, lanes) : zero,
+        lir_value rest = has_tail ? lir_remainder(f, r->count, lanes) : zero,
                   whole = lir_binary(f, LIR_SUB, r->count, rest);
-        run_vector(n, lir_for(f, LIR_VECTOR, zero, whole, lanes), 0, body, context);
+        run_vector(n, for_range(f, LIR_VECTOR, r, whole, lanes, lanes), 0, body, context);
         lir_end(f);
         if (has_tail) {
             lir_if(f, lir_binary(f, LIR_LT, zero, rest));

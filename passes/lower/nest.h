@@ -7,6 +7,7 @@
 typedef struct range {
     lir_value start, count;
     int64_t most, least;
+    bool is_narrowed; /* then it may be less, but is not 0 */
 } range;
 
 typedef struct fetcher {
@@ -75,6 +76,8 @@ void fetch_ahead(nest *n);
 
 /* ---- Loops ---- */
 
+/* A loop from 0 to `end`, which is above 0 if the range's count is at least `needed`. */
+lir_value for_range(lir_function *f, lir_loop_kind kind, const range *r, lir_value end, int64_t needed, int64_t step);
 lir_value open_axis(nest *n, int axis);
 void close_axis(nest *n, int axis);
 /* Opens the loops of a set of axes, widest strides outermost, and returns their order. */

@@ -9,11 +9,10 @@ enum { MOST_SUMS = 32 };
 static void in_steps(product *p, const range *r, int64_t step, void (*body)(product *, lir_value, int64_t)) {
     lir_function *f = p->nest->f;
     int64_t remainders[2] = {r->most % step, r->least % step};
-    lir_value zero = lir_index(f, 0),
-              rest = remainders[0] || remainders[1] ? lir_with_bits(f, LIR_REM, r->count, step) : zero;
+    lir_value zero = lir_index(f, 0), rest = remainders[0] || remainders[1] ? lir_remainder(f, r->count, step) : zero;
     lir_value whole = lir_binary(f, LIR_SUB, r->count, rest);
     if (r->most >= step) {
-        body(p, lir_for(f, LIR_PARALLEL, zero, whole, step), step);
+        body(p, for_range(f, LIR_PARALLEL, r, whole, step, step), step);
         lir_end(f);
     }
     for (int i = 0; i < 2; i++) {
@@ -80,14 +79,14 @@ static void multiply_along(const product *p, lir_value start, lir_value count, l
     lir_value panel_at = lir_variable(f, panel), zero = lir_index(f, 0);
 
     lir_value first =
-        lir_for(f, LIR_REDUCTION, zero, most > p->steps_in_beat ? count : lir_index(f, 1), p->steps_in_beat);
+        lir_for_some(f, LIR_REDUCTION, zero, most > p->steps_in_beat ? count : lir_index(f, 1), p->steps_in_beat);
     fetch_some(f, &p->factors);
     fetch_some(f, &n->streams);
     lir_value steps = lir_binary(f, LIR_SUB, count, first);
     if (most > p->steps_in_beat)
         steps = p->steps_in_beat > 1 ? lir_min(f, steps, lir_index(f, p->steps_in_beat)) : lir_index(f, 1);
 
-    lir_value step = lir_for(f, LIR_REDUCTION, zero, steps, 1);
+    lir_value step = lir_for_some(f, LIR_REDUCTION, zero, steps, 1);
     bind_axis(n, a, lir_binary(f, LIR_ADD, lir_binary(f, LIR_ADD, start, first), step));
     lir_value scalars = lir_get(f, scalars_at);
     panel = lir_get(f, panel_at);
@@ -153,7 +152,7 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
 
     lir_value start = p->depth_start, steps = p->depth_count;
     for (int k = t->blocked; k < t->depth_count - 1; k++) {
-        lir_value step = lir_for(f, LIR_REDUCTION, lir_index(f, 0), steps, 1);
+        lir_value step = lir_for_some(f, LIR_REDUCTION, lir_index(f, 0), steps, 1);
         bind_axis(n, t->depth_axes[k], lir_binary(f, LIR_ADD, start, step));
         panel = lir_offset(f, panel, lir_with_bits(f, LIR_MUL, step, p->panel_strides[t->depth_axes[k]]), p->stored);
         start = lir_index(f, 0);
@@ -210,7 +209,7 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
     lir_value zero = lir_index(f, 0), progress = lir_index(f, n->stage->accumulates);
     for (int k = 0; k < t->blocked; k++) progress = lir_binary(f, LIR_ADD, progress, open_axis(n, t->depth_axes[k]));
     p->depth_start =
-        lir_for(f, LIR_REDUCTION, zero, t->block < blocked->most ? blocked->count : lir_index(f, 1), t->block);
+        lir_for_some(f, LIR_REDUCTION, zero, t->block < blocked->most ? blocked->count : lir_index(f, 1), t->block);
     p->depth_count = lir_binary(f, LIR_SUB, blocked->count, p->depth_start);
     if (t->block < blocked->most) p->depth_count = lir_min(f, p->depth_count, lir_index(f, t->block));
     p->continues = lir_binary(f, LIR_LT, zero,
