@@ -41,6 +41,7 @@ static inline int target_lanes(const target *t, size_t element_bytes) {
 #define TRANSPOSE_CYCLES 0.35         /* an element, through registers */
 #define GATHER_CYCLES 1.0             /* an element at a stride */
 #define FAR_GATHER_CYCLES 5.0         /* at a stride of pages, where the elements meet in few sets of the caches */
+#define REMAINDER_PENALTY 0.06        /* for each further copy of a register tile, which LLVM has to compile */
 #define BLAS_CYCLES 0.55              /* a vector's multiply-add */
 #define PRODUCT_CYCLES 0.56           /* the same in the generated kernel */
 #define MIX_CYCLES 1.1                /* a vector that a Winograd transform loads or stores */

@@ -9,7 +9,7 @@ static bool is_far(const target *t, const stage *s, const stage_access *x) {
     for (int a = 0; a < s->axis_count; a++)
         if (x->index.stride[a] < 0 || (x->index.stride[a] && !axis_has_loop(&s->axes[a]))) return false;
     if (t->chaos) return true;
-    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= t->l2_bytes / 2;
+    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;
     return buffer_bytes(x->buffer) >= t->l2_bytes / 8 && s->block->weight_bytes > 2 * t->l2_bytes;
 }
 

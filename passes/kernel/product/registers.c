@@ -63,7 +63,7 @@ static double tile_cycles(const register_tile *r, const int64_t *extents, double
     double last =
         (double)row_blocks * block_cycles(r->rows, last_vectors, depth) + block_cycles(last_rows, last_vectors, depth);
     /* Each kind of remainder is more code to compile, so an even split wins a near tie. */
-    return ((double)panels * full + last) * (1 + 0.01 * (last_rows > 0) + 0.01 * (last_vectors > 0)) /
+    return ((double)panels * full + last) * (1 + REMAINDER_PENALTY * ((last_rows > 0) + (last_vectors > 0))) /
            ((double)rows * inner);
 }
 
