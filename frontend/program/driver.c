@@ -27,6 +27,7 @@ static void optimize_graph(ir_graph *g, void *context) {
     expand_sorts(g, p->target);
     pack_byte_products(g, p->target);
     choose_in_stacks(g, p->target);
+    nest_prefixes(g, NULL);
     fuse_multiply_adds(g, &p->eager);
 }
 

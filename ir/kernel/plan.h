@@ -52,6 +52,7 @@ typedef struct buffer {
     const char *name;
     const void *data;      /* of a constant */
     bool frozen;           /* the same in every run */
+    bool grows;            /* a reader takes only the parts that were written before it */
     struct buffer *alias;  /* the variable or carry whose memory this new value takes over */
     struct buffer *parent; /* of a slice */
     const border *border;

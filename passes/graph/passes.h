@@ -55,6 +55,8 @@ void expand_sorts(ir_graph *g, const target *t);
 void pack_byte_products(ir_graph *g, const target *t);
 /* Turns stacks along a short last axis into selections by the index. */
 void choose_in_stacks(ir_graph *g, const target *t);
+/* Makes a concatenation that starts with the parts of an earlier one start with that one. */
+void nest_prefixes(ir_graph *g, void *unused);
 /* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
 void fuse_multiply_adds(ir_graph *g, void *within_ops);
 /* Replaces convolutions by Winograd's form where that is faster on the target. Nothing simplifies after this. */

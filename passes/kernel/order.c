@@ -14,7 +14,8 @@ static void add_edge(planner *p, stage *from, stage *to) {
 static void add_data_edges(planner *p, stage *s) {
     EACH (x, s->accesses)
         if (x.buffer && !x.writes)
-            EACH (writer, x.buffer->writers) add_edge(p, writer, s);
+            EACH (writer, x.buffer->writers)
+                if (!x.buffer->grows || writer->id < s->id) add_edge(p, writer, s);
     EACH (b, s->waits)
         EACH (writer, b->writers) add_edge(p, writer, s);
 }

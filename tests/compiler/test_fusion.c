@@ -122,6 +122,24 @@ static void convolution_stores_no_unfolded_input(void **state) {
     }
 }
 
+static void a_growing_concatenation_writes_each_part_once(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value parts[6] = {input(g, KN_SHAPE(70, 24))}, joined = parts[0];
+    for (int i = 1; i < 6; i++) {
+        parts[i] = kn_matmul(joined, input(g, KN_SHAPE(24 * i, 24)));
+        joined = kn_concat(i + 1, parts, 1);
+    }
+    kn_output("y", kn_sum_over(joined, KN_AXES(1), false));
+
+    char *plan = kn_show(g, KN_STAGE_KERNELS, NULL, NULL);
+    int copies = 0;
+    for (const char *at = plan; (at = strstr(at, "map [concat]")); at++) copies++;
+    kn_free(plan);
+    assert_in_range(copies, 1, 6);
+    expect_modes_agree(g, 1e-5);
+}
+
 static void buffers_are_reused(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
@@ -182,6 +200,7 @@ int main(void) {
         cmocka_unit_test(a_large_product_calls_blas),
         cmocka_unit_test(attention_stores_no_score_matrix),
         cmocka_unit_test(convolution_stores_no_unfolded_input),
+        cmocka_unit_test(a_growing_concatenation_writes_each_part_once),
         cmocka_unit_test(buffers_are_reused),
         cmocka_unit_test(graphs_are_simplified),
         cmocka_unit_test(algebra_keeps_special_values),

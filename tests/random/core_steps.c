@@ -78,6 +78,20 @@ static kn_value concat(generator *gen, kn_value x) {
     return kn_concat(2 + draw(gen, 2), (kn_value[]){draw_shaped(gen, other), x, x}, axis);
 }
 
+/* Each part is made from all the earlier ones, joined as a list or one at a time. */
+static kn_value growing_concat(generator *gen, kn_value x) {
+    if (!x->rank || !x->size) return NULL;
+    int axis = draw_axis(gen, x);
+    kn_value parts[4] = {x}, joined = x;
+    for (int count = 1; count < 4; count++) {
+        kn_value summary = kn_mean_over(kn_tanh(joined), KN_AXES(axis), true);
+        parts[count] = draw(gen, 2) ? kn_mul(x, summary) : summary;
+        joined =
+            draw(gen, 3) ? kn_concat(count + 1, parts, axis) : kn_concat(2, (kn_value[]){joined, parts[count]}, axis);
+    }
+    return joined;
+}
+
 static kn_value reduce(generator *gen, kn_value x) {
     kn_shape axes = {0};
     int64_t terms = 1;
@@ -230,6 +244,7 @@ const step_kind core_steps[] = {
     {"broadcast", 2, broadcast},
     {"interleave", 1, interleave},
     {"concat", 4, concat},
+    {"growing concat", 1, growing_concat},
     {"reduce", 7, reduce},
     {"running sum", 1, running_sum},
     {"matmul", 10, matmul},

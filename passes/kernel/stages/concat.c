@@ -142,22 +142,31 @@ static void move_in(region *r, const ir_node *x, const stage_access *store, cons
 stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
     planner *p = r->planner;
     piece_list pieces = find_pieces(r, n);
-    ir_dims order = dimension_order(n, destination || info_of(r, n)->keeps_order ? NULL : largest_with_a_load(pieces));
-    int64_t strides[IR_MAX_RANK], stride = 1;
-    for (int k = 0; k < n->rank; stride *= n->shape[order.at[k++]]) strides[order.at[k]] = stride;
+    node_info *info = info_of(r, n), *prefix = info_of(r, n->operands[0]);
+    if (prefix->longer != n) prefix = NULL;
+    const ir_node *longest = n;
+    while (info_of(r, longest)->longer) longest = info_of(r, longest)->longer;
+
+    ir_dims order = dimension_order(n, destination || info->keeps_order ? NULL : largest_with_a_load(pieces));
+    int64_t *strides = ARENA_NEW(p->arena, int64_t, n->rank), stride = 1;
+    for (int k = 0; k < n->rank; stride *= longest->shape[order.at[k++]])
+        strides[order.at[k]] = prefix ? prefix->shared_strides[order.at[k]] : stride;
+    info->shared_strides = strides;
 
     stored_value *value = ARENA_NEW(p->arena, stored_value, 1);
-    value->buffer = destination ? destination : temporary_for(r, n);
+    value->buffer = destination ? destination : prefix ? prefix->value->buffer : temporary_for(r, longest);
+    value->is_part = longest != n;
+    value->buffer->grows |= value->is_part;
     for (int d = 0; d < n->rank; d++)
         if (n->shape[d] > 1) add_run(value, n->shape[d], strides[d]);
 
     box inside = box_of_data(n, pieces);
     scalar padding = {0};
-    if (!info_of(r, n)->destination && n->rank <= KN_MAX_RANK && is_padding(&inside, pieces, &padding))
+    if (!info->destination && !value->buffer->grows && n->rank <= KN_MAX_RANK && is_padding(&inside, pieces, &padding))
         value->buffer->border = border_around(p->arena, n, &inside, order, strides, padding);
 
     EACH (part, pieces) {
-        if (value->buffer->border && !lies_inside(&inside, part)) continue;
+        if ((value->buffer->border && !lies_inside(&inside, part)) || (prefix && part_at == 0)) continue;
         stage *s = &part.draft->stage;
         s->accesses.items[0] =
             (stage_access){value->buffer, true, .index = weighted_sum(n->rank, part.draft->index, strides)};

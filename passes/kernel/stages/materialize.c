@@ -146,6 +146,21 @@ static void find_lodgers(chooser *c, const ir_node *n) {
     }
 }
 
+static bool can_share_a_buffer(const region *r, const ir_node *n) {
+    const node_info *info = info_of(r, n);
+    if (n->op != IR_CONCAT || info->destination || info->enclosing || info->keeps_order || info->frozen) return false;
+    for (int i = 0; i < n->operand_count; i++)
+        if (ir_is_splat(n->operands[i], &(scalar){0})) return false;
+    return true;
+}
+
+static void grow_first_part(const region *r, const ir_node *n) {
+    if (!can_share_a_buffer(r, n)) return;
+    const ir_node *first = n->operands[0];
+    if (can_share_a_buffer(r, first) && first->attrs[0] == n->attrs[0] && !info_of(r, first)->longer)
+        info_of(r, first)->longer = n;
+}
+
 void choose_stored_nodes(region *r) {
     arena *scratch = r->planner->temporary;
     chooser c = {.region = r, .analyses.arena = scratch};
@@ -168,5 +183,8 @@ void choose_stored_nodes(region *r) {
         if (n->op == IR_MIX) info_of(r, mixed_source(n))->keeps_order = true;
         if (a->readers > 1 || info->destination) info->enclosing = NULL;
     }
-    EACH (n, r->nodes) reconsider(&c, n, info_of(r, n));
+    EACH (n, r->nodes) {
+        reconsider(&c, n, info_of(r, n));
+        grow_first_part(r, n);
+    }
 }

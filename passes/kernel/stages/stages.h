@@ -22,6 +22,8 @@ typedef struct node_info {
     bool is_put_off;  /* it is stored by that padding, or else when something wants it */
     buffer *destination;
     stored_value *value, *row_major; /* the second is a copy, made if some reader needs one */
+    const ir_node *longer;           /* the concatenation that starts with this one, in the same buffer */
+    const int64_t *shared_strides;   /* then, once it is stored */
     struct node_info *enclosing;     /* the concatenation that this one is written straight into */
 } node_info;
 
