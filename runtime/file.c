@@ -151,7 +151,7 @@ static bool read_rest(const file_reader *r, file_contents *contents, kn_error *e
     *contents = (file_contents){memory_alloc(r->size), r->size, false};
     if (!contents->data) return file_error("read", r->path, ENOMEM, error);
     ask_for_huge_pages(contents->data, r->size);
-    return file_read_at(r, contents->data, 0, r->size, error) && file_is_unchanged(r, error);
+    return file_read_parts(r, 1, &(file_part){contents->data, 0, r->size}, error) && file_is_unchanged(r, error);
 }
 
 bool file_read_all(const file_reader *r, file_contents *contents, kn_error *error) {

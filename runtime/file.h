@@ -29,6 +29,13 @@ typedef struct file_reader {
 
 bool file_open(file_reader *r, const char *path, kn_error *error);
 bool file_read_at(const file_reader *r, void *to, size_t offset, size_t bytes, kn_error *error);
+typedef struct file_part {
+    void *to;
+    size_t offset, bytes;
+} file_part;
+
+/* If the parts are large, it starts threads, and joins them. */
+bool file_read_parts(const file_reader *r, int count, const file_part *parts, kn_error *error);
 bool file_read_all(const file_reader *r, file_contents *contents, kn_error *error);
 /* Whether the parts that were read are of one version of the file. */
 bool file_is_unchanged(const file_reader *r, kn_error *error);

@@ -87,7 +87,7 @@ void onnx_read_external(kn_onnx *m, onnx_tensor *t, const onnx_external *s, cons
     file_reader file;
     kn_error *error = m->arena.trap->error;
     bool ok = file_open(&file, path, error) &&
-              file_read_at(&file, t->owned, (size_t)s->offset, tensor_bytes(&t->tensor), error) &&
+              file_read_parts(&file, 1, &(file_part){t->owned, (size_t)s->offset, tensor_bytes(&t->tensor)}, error) &&
               file_is_unchanged(&file, error);
     file_close(&file);
     require(m, ok);

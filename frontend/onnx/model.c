@@ -19,6 +19,7 @@ static void find_folders(kn_onnx *model, const char *path) {
 
 static void read_whole_model(kn_onnx *model) {
     onnx_read_model(model);
+    onnx_read_aside(model);
     onnx_choose_parameters(model);
     EACH (input, model->graph->inputs)
         if (!names_get(&model->graph->initializers_by_name, input->declared.name))

@@ -18,6 +18,7 @@ typedef struct onnx_reading {
     file_reader file;
     const uint8_t *reached; /* all before it is in `source`, or in a gap */
     LIST(gap) gaps;         /* in the file's order */
+    LIST(file_part) unread; /* of the gaps */
 } onnx_reading;
 
 static void require(kn_onnx *m, bool ok) {
@@ -46,7 +47,15 @@ void onnx_open_source(kn_onnx *m, const char *path) {
     onnx_fetch(m, (wire){data, data + min64((int64_t)m->file.size, 1)}); /* for a look at how it starts */
 }
 
+void onnx_read_aside(kn_onnx *m) {
+    onnx_reading *r = m->reading;
+    if (!r) return;
+    require(m, file_read_parts(&r->file, r->unread.count, r->unread.items, m->arena.trap->error));
+    r->unread.count = 0;
+}
+
 void onnx_finish_source(kn_onnx *m) {
+    onnx_read_aside(m);
     onnx_fetch(m, m->source);
     require(m, file_is_unchanged(&m->reading->file, m->arena.trap->error));
     file_close(&m->reading->file);
@@ -62,16 +71,14 @@ void onnx_free_source(kn_onnx *m) {
 
 const char *onnx_source_path(const kn_onnx *m) { return m->reading->file.path; }
 
-static void read_part(kn_onnx *m, void *to, wire part) {
-    require(m, file_read_at(&m->reading->file, to, (size_t)(part.at - m->source.at), wire_size(part),
-                            m->arena.trap->error));
-    m->reading->reached = part.end;
-}
-
 wire onnx_fetch(kn_onnx *m, wire bytes) {
     onnx_reading *r = m->reading;
-    if (r && bytes.end > r->reached)
-        read_part(m, (void *)r->reached, (wire){r->reached, bytes.end + min64(m->source.end - bytes.end, READ_AHEAD)});
+    if (!r || bytes.end <= r->reached) return bytes;
+
+    wire part = {r->reached, bytes.end + min64(m->source.end - bytes.end, READ_AHEAD)};
+    require(m, file_read_at(&r->file, (void *)part.at, (size_t)(part.at - m->source.at), wire_size(part),
+                            m->arena.trap->error));
+    r->reached = part.end;
     return bytes;
 }
 
@@ -88,7 +95,8 @@ void onnx_set_aside(kn_onnx *m, wire payload) {
     LIST_PUSH(&m->arena, r->gaps, ((gap){.place = payload}));
     void *data = r->gaps.items[r->gaps.count - 1].data = memory_alloc(wire_size(payload));
     if (!data) trap_no_memory(m->arena.trap);
-    read_part(m, data, payload);
+    LIST_PUSH(&m->arena, r->unread, ((file_part){data, (size_t)(payload.at - m->source.at), wire_size(payload)}));
+    r->reached = payload.end;
 }
 
 /* The index of the first gap that does not start before `at`. */

@@ -14,9 +14,10 @@ const char *onnx_source_path(const kn_onnx *m);
 /* wire_next while the model is being read. A payload needs onnx_fetch, unless it is read by fields too. */
 bool onnx_next_field(kn_onnx *m, wire *message, wire_field *field);
 wire onnx_fetch(kn_onnx *m, wire bytes);
-/* For the payload of the field that was just taken: if it is large, reads it into aligned memory instead of `source`.
- */
+/* For the payload of the field that was just taken: if it is large, gives it aligned memory instead of `source`. */
 void onnx_set_aside(kn_onnx *m, wire payload);
+/* Fills all such memory so far. Until then it holds nothing. */
+void onnx_read_aside(kn_onnx *m);
 /* That memory, for the caller to free, though not before the model; NULL if the payload was not set aside. */
 void *onnx_take_aside(kn_onnx *m, wire payload);
 

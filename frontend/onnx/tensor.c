@@ -176,7 +176,10 @@ onnx_tensor *onnx_read_tensor(kn_onnx *m, wire message) {
         read_floats(m, t, &s);
     else
         read_listed(m, t);
+    if (t->tensor.dtype != KN_BOOL) return t;
+
+    onnx_read_aside(m);
     uint8_t *bytes = t->owned;
-    for (size_t i = 0; t->tensor.dtype == KN_BOOL && i < tensor_bytes(&t->tensor); i++) bytes[i] = bytes[i] != 0;
+    for (size_t i = 0; i < tensor_bytes(&t->tensor); i++) bytes[i] = bytes[i] != 0;
     return t;
 }
