@@ -8,7 +8,7 @@ static kn_graph *layers(int count) {
     kn_graph *g = kn_graph_new();
     kn_value x = any_input(g, KN_F32, KN_SHAPE(16, 64));
     for (int i = 0; i < count; i++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "layer%d", i);
         x = kn_tanh(kn_linear(x, name, 64));
     }
