@@ -53,7 +53,7 @@ static candidates candidates_along(const geometry *g, int d) {
 }
 
 static ir_node *at_candidates(ir_node *y, const geometry *g, ir_dims shape) {
-    int lead = y->rank - g->axes;
+    int lead = shape.rank - 3 * g->axes;
     for (int d = g->axes - 1; d >= 0; d--) {
         candidates c = candidates_along(g, d);
         int64_t length = shape.at[lead + 2 * d] + c.count - 1;
@@ -66,7 +66,7 @@ static ir_node *at_candidates(ir_node *y, const geometry *g, ir_dims shape) {
 }
 
 static ir_node *at_positions(ir_node *x, const geometry *g, ir_dims shape) {
-    int lead = x->rank - g->axes;
+    int lead = shape.rank - 3 * g->axes;
     ir_dims split = shape;
     for (int d = 0; d < g->axes; d++) {
         x = ir_pad_zeros(x, lead + d, 0, round_up(x->shape[lead + d], g->stride[d]) - x->shape[lead + d]);
@@ -102,6 +102,9 @@ static void pool_backward(const kn_value *in, kn_value *gradients, void *context
     const pooling *p = context;
     const geometry *g = p->geometry;
     ir_node *x = in[0], *y = in[1];
+    gradients[0] = x;
+    if (ir_failed(x->graph)) return;
+
     int lead = x->rank - g->axes;
     ir_dims shape = ir_dims_of(x), merged = shape;
     for (int d = g->axes - 1; d >= 0; d--) {

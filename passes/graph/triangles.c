@@ -129,6 +129,7 @@ ir_node *under_causal_mask(const ir_node *x, int64_t *offset) {
 }
 
 ir_node *hide_future(ir_node *scores, ir_node *offset) {
+    if (ir_failed(scores->graph)) return scores;
     ir_dims shape = ir_dims_of(scores);
     kn_dtype type = ir_index_type(shape.at[shape.rank - 2] + shape.at[shape.rank - 1]);
     ir_node *key = ir_iota(scores->graph, type, shape, shape.rank - 1);
