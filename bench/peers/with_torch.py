@@ -68,8 +68,18 @@ def as_tensors(inputs: Tensors) -> list[Array]:
     return [torch.tensor(x, dtype=torch.int64 if x.dtype.kind == "i" else None) for x in inputs.values()]
 
 
+class ExportedModel(Model):
+    """The exporter takes a parameter that is reached through a plain dictionary for a constant."""
+
+    def forward(self, *inputs: Array) -> Array:
+        kept, self.w = self.w, {key: getattr(self, key.replace(".", "_")) for key in self.w}
+        result = super().forward(*inputs)
+        self.w = kept
+        return result
+
+
 def export_workload(name: str, inputs: Tensors, weights: Tensors, path: Path) -> Tensors:
-    model, tensors = Model(name, weights, list(inputs), channels_last=False).eval(), as_tensors(inputs)
+    model, tensors = ExportedModel(name, weights, list(inputs), channels_last=False).eval(), as_tensors(inputs)
     torch.onnx.export(model, tuple(tensors), path, input_names=list(inputs), verbose=False, external_data=False)
     return {key: tensor.numpy() for key, tensor in zip(inputs, tensors, strict=True)}
 
