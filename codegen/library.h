@@ -49,7 +49,8 @@
     F(LLVM, OrcLLJITMangleAndIntern) F(LLVM, PointerTypeInContext) F(LLVM, PositionBuilderAtEnd)                       \
     F(LLVM, PrintModuleToString) F(LLVM, RunPasses) F(LLVM, SetAlignment) F(LLVM, SetGlobalConstant)                   \
     F(LLVM, SetInitializer) F(LLVM, SetLinkage) F(LLVM, SetMetadata) F(LLVM, SetModuleDataLayout) F(LLVM, SetOrdering) \
-    F(LLVM, SetTarget) F(LLVM, StructTypeInContext) F(LLVM, TargetMachineEmitToMemoryBuffer) F(LLVM, TypeOf)           \
+    F(LLVM, SetTarget) F(LLVM, SetTargetMachineFastISel) F(LLVM, StructTypeInContext)                                  \
+    F(LLVM, TargetMachineEmitToMemoryBuffer) F(LLVM, TypeOf)                                                           \
     F(LLVM, ValueAsMetadata) F(LLVM, VectorType) F(LLVM, VerifyModule) F(LLVM, VoidTypeInContext)                      \
     F(llvm_, blake3_hasher_finalize) F(llvm_, blake3_hasher_init) F(llvm_, blake3_hasher_init_keyed)                   \
     F(llvm_, blake3_hasher_update)
