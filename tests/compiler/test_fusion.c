@@ -140,6 +140,16 @@ static void a_growing_concatenation_writes_each_part_once(void **state) {
     expect_modes_agree(g, 1e-5);
 }
 
+static void a_value_inside_padding_is_read_in_its_own_shape(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value y = kn_tanh(input(g, KN_SHAPE(2, 3, 5)));
+    kn_output("pooled", kn_max_pool(kn_reshape(y, KN_SHAPE(1, 1, 10, 3)), KN_SHAPE(3),
+                                    &(kn_pool_options){sizeof(kn_pool_options), .padding = KN_SHAPE(1)}));
+    kn_output("sums", kn_sum_over(y, KN_AXES(1), false));
+    expect_modes_agree(g, 1e-6);
+}
+
 static void buffers_are_reused(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
@@ -201,6 +211,7 @@ int main(void) {
         cmocka_unit_test(attention_stores_no_score_matrix),
         cmocka_unit_test(convolution_stores_no_unfolded_input),
         cmocka_unit_test(a_growing_concatenation_writes_each_part_once),
+        cmocka_unit_test(a_value_inside_padding_is_read_in_its_own_shape),
         cmocka_unit_test(buffers_are_reused),
         cmocka_unit_test(graphs_are_simplified),
         cmocka_unit_test(algebra_keeps_special_values),

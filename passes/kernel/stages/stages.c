@@ -239,12 +239,30 @@ stored_value *store_node(region *r, const ir_node *n) {
     return info->value;
 }
 
+/* It goes by the value's runs, which need not divide at the node's own axes. */
+static stored_value *copy_runs(region *r, const ir_node *n, const stored_value *value) {
+    buffer *copy = temporary_for(r, n);
+    stage_access accesses[2] = {{copy, .writes = true}, {value->buffer, .index = {.offset = value->offset}}};
+    expr load = {.kind = EXPR_LOAD, .dtype = n->dtype, .operands = {1}};
+    stage s = {STAGE_MAP, .node = n, .axis_count = value->run_count, .accesses = {accesses, 2, 2},
+               .exprs = {&load, 1, 1}};
+
+    int64_t stride = 1;
+    for (int a = value->run_count - 1; a >= 0; stride *= value->runs[a--].extent) {
+        s.axes[a] = (axis){value->runs[a].extent, AXIS_OUTPUT, -1, 0};
+        accesses[0].index.stride[a] = stride;
+        accesses[1].index.stride[a] = value->runs[a].stride;
+    }
+    add_stage(r->planner, block_for(r, n), &s);
+    return whole_buffer(r, copy);
+}
+
 stored_value *store_row_major(region *r, const ir_node *n) {
     node_info *info = info_of(r, n);
     if (!info->value && n->op != IR_RESHAPE && n->op != IR_CONSTANT)
         info->value = compute_node(r, n, temporary_for(r, n));
     stored_value *value = store_node(r, n);
     if (is_row_major(value)) return value;
-    if (!info->row_major) info->row_major = copy_node(r, n, temporary_for(r, n));
+    if (!info->row_major) info->row_major = copy_runs(r, n, value);
     return info->row_major;
 }
