@@ -202,17 +202,30 @@ static void merge_around(planner *p, block *b, stage *s, int since, bool only_ur
     }
 }
 
+static const stage *nearest_product_after(planner *p, stage *s) {
+    stage_list reached = {0};
+    LIST_PUSH(p->temporary, reached, s);
+    EACH (from, reached)
+        EACH (later, from->after) {
+            if (later->kind == STAGE_CONTRACT) return later;
+            if (reached.count < MOST_CANDIDATES) LIST_PUSH(p->temporary, reached, later);
+        }
+    return NULL;
+}
+
 /* Attention over a cache can stop at the position only as one kernel, and no merge of two of its stages shows that
  * gain. So the products on both sides of a stage that reads a position are tried first. */
 static void merge_around_positions(planner *p, block *b, stage_list in_order) {
     EACH (s, in_order) {
         if (s->kind > STAGE_REDUCE || !reads_a_position(s)) continue;
-        stage *next = s;
-        for (int steps = 0; steps < MOST_MERGED_AT_ONCE && next->kind != STAGE_CONTRACT && next->after.count; steps++)
-            next = next->after.items[next->after.count - 1];
-        EACH (earlier, s->before)
-            if (earlier->kind == STAGE_CONTRACT && next->kind == STAGE_CONTRACT && earlier->kernel != next->kernel)
-                try_merge(p, b, earlier->kernel, next->kernel, TO_STOP_AT_A_POSITION);
+        const stage *next = nearest_product_after(p, s);
+        EACH (first, s->before) {
+            if (!next || first->kind != STAGE_CONTRACT || first->kernel == next->kernel) continue;
+            const char *refusal = try_merge(p, b, first->kernel, next->kernel, TO_STOP_AT_A_POSITION);
+            /* If the rows' totals divide the second product, they have to be inside too. */
+            if (refusal && next->after.count == 1)
+                try_merge(p, b, first->kernel, next->after.items[0]->kernel, TO_STOP_AT_A_POSITION);
+        }
     }
 }
 

@@ -40,6 +40,22 @@ static void a_position_known_only_at_run_time(void **state) {
     }
 }
 
+static void both_products_of_a_layer_stop_at_the_position(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value qkv[3], position = any_input(g, KN_I32, KN_SCALAR);
+    kn_value y = causal_attention(g, KN_SHAPE(9, 32, 64), KN_SHAPE(3, 2048, 64), position, qkv);
+    kn_output("projected", kn_linear(kn_reshape(kn_transpose(y, 0, 1), KN_SHAPE(32, 576)), "projection", 576));
+
+    char *shown = kn_show(g, KN_STAGE_KERNELS, NULL, NULL), *rest;
+    int stopping = 0;
+    for (char *line = strtok_r(shown, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        stopping += strstr(line, "contract [attention]") && strstr(line, "up to a mask");
+    kn_free(shown);
+    kn_graph_free(g);
+    assert_int_equal(stopping, 2);
+}
+
 static void a_triangle_that_is_spelled_out(void **state) {
     (void)state;
     enum { SIDE = 400 };
@@ -106,6 +122,7 @@ static void tiles_beyond_the_mask(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(causal_attention_in_both_directions),
                                        cmocka_unit_test(a_position_known_only_at_run_time),
+                                       cmocka_unit_test(both_products_of_a_layer_stop_at_the_position),
                                        cmocka_unit_test(a_triangle_that_is_spelled_out),
                                        cmocka_unit_test(a_tail_that_is_seen_is_computed),
                                        cmocka_unit_test(a_limit_that_the_run_updates),
