@@ -267,6 +267,7 @@ static inline buffer *memory_of(buffer *b) {
 static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)kn_dtype_size(b->dtype); }
 /* In a finished kernel, an axis may take several steps for each of its grid axis. */
 static inline int64_t grid_scale(const kernel *k, const axis *a) { return a->extent / k->extent[a->grid]; }
+static inline bool kernel_has_queues(const kernel *k) { return k->scratch_bytes > k->queue_offset; }
 static inline bool is_weight(const buffer *b) { return b->frozen || b->at.storage == STORAGE_WEIGHT; }
 static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
 static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }

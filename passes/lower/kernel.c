@@ -75,8 +75,7 @@ static nest nest_for(const task_function *t, const stage *s) {
         n.next_starts[i] = g < 0 || !t->next_grid[g].start ? n.ranges[i].start
                                                            : lir_with_bits(f, LIR_MUL, t->next_grid[g].start, scale);
     }
-    if (t->kernel->scratch_bytes > t->kernel->queue_offset)
-        n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
+    if (kernel_has_queues(t->kernel)) n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
     EACH (x, s->accesses) n.pointers[x_at] = pointer_to(t, x.buffer);
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
@@ -248,7 +247,7 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     }
     lir_value step = for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tile_count(k, true));
     enter_tile(&t, t.grid, step, true);
-    if (k->scratch_bytes > k->queue_offset) {
+    if (kernel_has_queues(k)) {
         find_next_tile(&t, digits[!chunks_lead], step);
         list_streams(&t);
     }
