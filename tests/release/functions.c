@@ -15,6 +15,9 @@ void kn_set_allocator(const kn_allocator *);
 void kn_free(void *);
 size_t kn_dtype_size(kn_dtype);
 const char *kn_dtype_name(kn_dtype);
+const char *kn_block_name(kn_block_format);
+int kn_block_values(kn_block_format);
+int kn_block_bytes(kn_block_format);
 int64_t kn_shape_size(kn_shape);
 int kn_available_cores(void);
 kn_parallel kn_thread_pool(int);
@@ -115,6 +118,13 @@ int kn_graph_count(const kn_graph *, kn_role);
 const char *kn_graph_name(const kn_graph *, kn_role, int);
 kn_value kn_graph_find(const kn_graph *, kn_role, const char *);
 kn_value kn_located(kn_value, const char *, int);
+
+/* quantize.h */
+kn_value kn_quantize_linear(kn_value, kn_value, kn_value);
+kn_value kn_dequantize_linear(kn_value, kn_value, kn_value);
+kn_value kn_unpack_bits(kn_value, int, bool);
+kn_value kn_dequantize_blocks(kn_value, kn_block_format);
+kn_value kn_round_to_blocks(kn_value, int64_t);
 
 /* logits.h */
 kn_value kn_logits_of(kn_value, kn_ending *, int *);

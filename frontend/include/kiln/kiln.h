@@ -15,6 +15,7 @@
 #include "kiln/ops.h"
 #include "kiln/optimize.h"
 #include "kiln/program.h"
+#include "kiln/quantize.h"
 #include "kiln/random.h"
 #include "kiln/transform.h"
 

@@ -1,6 +1,6 @@
 /* Quantisation to 8 and 16 bits. Integer products are exact, in i32. */
 #include "frontend/onnx/ops/op.h"
-#include "frontend/onnx/ops/straight_through.h"
+#include "frontend/ops/quantized/levels.h"
 
 /* A scale or zero point for the whole of x, for each index of an axis, or for each block along it. */
 static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
@@ -15,17 +15,14 @@ static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
     return spread(ir_slice(repeat_each(given, axis, block), axis, 0, x->shape[axis], 1), x);
 }
 
-/* The cast saturates. straight_through.c knows a quantiser by these nodes. */
 static ir_node *to_levels(onnx_op *o, ir_node *steps, ir_node *zero, kn_dtype type) {
     if (!dtype_is_integer(type)) unsupported(o, "quantising to %s", kn_dtype_name(type));
-    steps = kn_round(ir_widen(steps));
-    return ir_cast(zero ? apply(IR_ADD, steps, ir_cast(zero, steps->dtype)) : steps, type);
+    return levels_of_steps(steps, zero ? spread(zero, steps) : NULL, type);
 }
 
 static ir_node *from_zero(onnx_op *o, ir_node *x, ir_node *zero) {
     if (!dtype_is_integer(x->dtype)) invalid(o, "%s is not quantised", IR_TYPE(x));
-    x = ir_cast(x, KN_I32);
-    return zero ? ir_binary(IR_SUB, x, spread(ir_cast(zero, KN_I32), x)) : x;
+    return steps_of_levels(x, zero ? spread(zero, x) : NULL);
 }
 
 static ir_node *quantize(onnx_op *o) {
@@ -39,7 +36,7 @@ static ir_node *quantize(onnx_op *o) {
 static ir_node *dequantize(onnx_op *o) {
     ir_node *x = o->in[0], *scale = granular(o, ir_widen(o->in[1]), x);
     ir_node *steps = from_zero(o, x, o->in[2] ? granular(o, o->in[2], x) : NULL);
-    steps = onnx_straight_through(x, steps, scale->dtype);
+    steps = straight_through(x, steps, scale->dtype);
     return ir_cast(ir_binary(IR_MUL, steps, scale), type_attribute(o, "output_dtype", o->in[1]->dtype));
 }
 

@@ -93,6 +93,24 @@ KN_API size_t kn_dtype_size(kn_dtype dtype);
 /* "f32", "bool" and so on. */
 KN_API const char *kn_dtype_name(kn_dtype dtype);
 
+/* GGUF's formats for blocks of quantised weights, by its numbers. A tensor of them is u8 [..., bytes of a row]. */
+typedef enum kn_block_format {
+    KN_NO_BLOCKS = 0,
+    KN_Q4_0 = 2,
+    KN_Q4_1 = 3,
+    KN_Q5_0 = 6,
+    KN_Q5_1 = 7,
+    KN_Q8_0 = 8,
+    KN_Q4_K = 12,
+    KN_Q5_K = 13,
+    KN_Q6_K = 14
+} kn_block_format;
+
+/* "Q4_0" and so on, the values in a block, and its bytes; NULL or 0 for a number that is no format. */
+KN_API const char *kn_block_name(kn_block_format format);
+KN_API int kn_block_values(kn_block_format format);
+KN_API int kn_block_bytes(kn_block_format format);
+
 #define KN_MAX_RANK 8
 
 /* A short list of integers, passed by value: a shape, or a list of axes, strides or paddings. */

@@ -1,7 +1,8 @@
 /* The straight-through gradient of a quantised value. Integers carry no derivative, so the way from a quantiser to the
  * op that dequantises is built a second time in floats. Only derivatives use that twin; a run computes the integers. */
-#include "frontend/onnx/ops/straight_through.h"
-#include "frontend/onnx/ops/op.h"
+#include "frontend/ops/call.h"
+#include "frontend/ops/quantized/levels.h"
+#include "ir/graph/walk.h"
 
 enum { LONGEST_WAY = 256 }; /* in nodes, to bound the recursion */
 
@@ -16,10 +17,9 @@ static void to_second_operand(const kn_value *in, kn_value *gradients, void *unu
     gradients[1] = in[3];
 }
 
-/* The integers' values, with the derivative of `twin`. */
-static ir_node *with_slope_of(ir_node *levels, ir_node *twin) {
-    kn_value operands[] = {ir_cast(levels, twin->dtype), twin}, result;
-    return kn_custom_gradient(levels->graph, first_operand, to_second_operand, NULL, 2, operands, 1, &result);
+ir_node *with_slope_of(ir_node *rounded, ir_node *exact) {
+    kn_value operands[] = {ir_cast(rounded, exact->dtype), exact}, result;
+    return kn_custom_gradient(rounded->graph, first_operand, to_second_operand, NULL, 2, operands, 1, &result);
 }
 
 /* A quantiser rounds, may add a zero point, and casts. The slope is 1 wherever the cast does not saturate. */
@@ -80,7 +80,7 @@ static ir_node *twin_of(ir_node *n, kn_dtype type, ir_map *known, int depth) {
     return twin;
 }
 
-ir_node *onnx_straight_through(ir_node *levels, ir_node *steps, kn_dtype type) {
+ir_node *straight_through(ir_node *levels, ir_node *steps, kn_dtype type) {
     ir_node *twin = twin_of(levels, type, &(ir_map){.arena = &levels->graph->scratch}, 0);
     return twin ? with_slope_of(steps, twin) : ir_cast(steps, type);
 }
