@@ -24,7 +24,5 @@ bool translate_module(const lir_module *m, const int *parts, int part, LLVMModul
  * switch for the second is global to the process, so loops hide their counters from it instead. */
 static inline bool needs_scalar_tuning(const target *t) { return t->architecture != ARCH_X86_64; }
 
-/* `feature` is written as in "+avx2". */
-bool target_has_feature(const target *t, const char *feature);
 /* Defines CPU_CHECK_SYMBOL, if the module calls it. */
 void add_cpu_check(const target *t, LLVMModuleRef module);

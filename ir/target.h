@@ -3,10 +3,15 @@
 #pragma once
 #include "runtime/dtype.h"
 
+/* The instruction set, and nothing else. */
 typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM } architecture;
+typedef enum operating_system { OS_NONE, OS_LINUX } operating_system;
 
+/* It holds no pointer, since its bytes are part of the cache's key. */
 typedef struct target {
     architecture architecture;
+    operating_system system;
+    bool is_microcontroller;                  /* memory is scarcer than time */
     char triple[64], cpu[64], features[4096]; /* as LLVM names them */
     int pointer_bytes;
     int vector_bytes; /* 0 without SIMD */
@@ -17,6 +22,7 @@ typedef struct target {
     bool streams_by_itself;               /* where a loop only waits for memory, those instructions slow it down */
     bool has_avx512;                      /* and with it, masks that cost next to nothing */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
+    uint32_t flushing_bits;               /* of the float mode, which flush denormals; 0 if the CPU cannot */
     bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */
     /* For tests. If not 0, it seeds tiles and blocks of a few elements, and kernels merge whatever that costs. */
     uint64_t chaos;

@@ -15,7 +15,7 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
         return error_set(error, KN_ERROR_INVALID, "the reference mode has no code to export");
     if (d->options.matmul == KN_MATMUL_AUTO && target_is_foreign(&d->target)) d->options.matmul = KN_MATMUL_GENERATED;
     d->flat_variables = true;
-    d->never_prepare = d->target.architecture == ARCH_ARM; /* it has no memory for a second copy of the weights */
+    d->never_prepare = d->target.is_microcontroller; /* it has no memory for a second copy of the weights */
     return true;
 }
 

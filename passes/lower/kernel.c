@@ -211,14 +211,13 @@ static lir_function *begin_task(lir_module *m) {
 
 /* The mode changes in a function of its own, because LLVM moves arithmetic across such a change. */
 static int with_denormals_flushed(lir_module *m, int task) {
-    enum { X86_FLUSH_AND_READ_AS_ZERO = 0x8040, ARM_FLUSH = 1 << 24 };
-    if (m->target->architecture == ARCH_WASM32)
-        trap_raise(m->arena->trap, KN_ERROR_UNSUPPORTED, "WebAssembly cannot flush denormals");
+    if (!m->target->flushing_bits)
+        trap_raise(m->arena->trap, KN_ERROR_UNSUPPORTED, "%s (%s) cannot flush denormals", m->target->triple,
+                   m->target->cpu);
     lir_function *f = begin_task(m);
     lir_value spare = lir_pointer(f, LIR_STACK, 8);
     lir_value mode = lir_emit(f, (lir_instruction){.op = LIR_FLOAT_MODE, .dtype = KN_U64, .operands = {spare}});
-    lir_value flushing =
-        lir_with(f, LIR_OR, mode, m->target->architecture == ARCH_X86_64 ? X86_FLUSH_AND_READ_AS_ZERO : ARM_FLUSH);
+    lir_value flushing = lir_with(f, LIR_OR, mode, m->target->flushing_bits);
     lir_emit(f, (lir_instruction){.op = LIR_SET_FLOAT_MODE, .dtype = LIR_VOID, .operands = {spare, flushing}});
     lir_call(f, lir_pointer(f, LIR_ADDRESS, task), LIR_VOID, 3, (lir_value[]){DATA, TASK, WORKER});
     lir_emit(f, (lir_instruction){.op = LIR_SET_FLOAT_MODE, .dtype = LIR_VOID, .operands = {spare, mode}});

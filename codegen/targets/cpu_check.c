@@ -1,64 +1,7 @@
 /* Lets an exported x86 object ask CPUID before it runs an instruction that the CPU may lack. */
 #include "codegen/llvm.h"
+#include "codegen/targets/x86.h"
 #include <string.h>
-
-/* The words of CPUID that matter. */
-typedef enum word { BASIC_C, LEAF7_B, LEAF7_C, LEAF7_D, LEAF7_1_A, LEAF7_1_D, EXTENDED_C, WORD_COUNT } word;
-enum { EAX, EBX, ECX, EDX };
-
-#define EXTENDED_LEAVES 0x80000000U
-
-static const struct source {
-    uint32_t leaf, subleaf, result;
-} sources[WORD_COUNT] = {
-    {1, 0, ECX}, {7, 0, EBX}, {7, 0, ECX}, {7, 0, EDX}, {7, 1, EAX}, {7, 1, EDX}, {EXTENDED_LEAVES + 1, 0, ECX}};
-
-enum { OSXSAVE_BIT = 27, YMM_STATE = 0x6, ZMM_STATE = 0xe6, APX_STATE = 1 << 19 };
-
-/* The features whose instructions LLVM chooses by itself, with the registers that the system has to save for them. */
-static const struct feature {
-    const char *name;
-    word word;
-    int bit;
-    uint32_t state;
-} features[] = {
-    {"+sse3", BASIC_C, 0, 0},
-    {"+ssse3", BASIC_C, 9, 0},
-    {"+fma", BASIC_C, 12, 0},
-    {"+sse4.1", BASIC_C, 19, 0},
-    {"+sse4.2", BASIC_C, 20, 0},
-    {"+movbe", BASIC_C, 22, 0},
-    {"+popcnt", BASIC_C, 23, 0},
-    {"+avx", BASIC_C, 28, YMM_STATE},
-    {"+f16c", BASIC_C, 29, 0},
-    {"+bmi", LEAF7_B, 3, 0},
-    {"+avx2", LEAF7_B, 5, 0},
-    {"+bmi2", LEAF7_B, 8, 0},
-    {"+avx512f", LEAF7_B, 16, ZMM_STATE},
-    {"+avx512dq", LEAF7_B, 17, 0},
-    {"+avx512ifma", LEAF7_B, 21, 0},
-    {"+avx512cd", LEAF7_B, 28, 0},
-    {"+avx512bw", LEAF7_B, 30, 0},
-    {"+avx512vl", LEAF7_B, 31, 0},
-    {"+avx512vbmi", LEAF7_C, 1, 0},
-    {"+avx512vbmi2", LEAF7_C, 6, 0},
-    {"+gfni", LEAF7_C, 8, 0},
-    {"+avx512vnni", LEAF7_C, 11, 0},
-    {"+avx512bitalg", LEAF7_C, 12, 0},
-    {"+avx512vpopcntdq", LEAF7_C, 14, 0},
-    {"+avx512fp16", LEAF7_D, 23, 0},
-    {"+avxvnni", LEAF7_1_A, 4, 0},
-    {"+avx512bf16", LEAF7_1_A, 5, 0},
-    {"+avxifma", LEAF7_1_A, 23, 0},
-    {"+avxvnniint8", LEAF7_1_D, 4, 0},
-    {"+avxneconvert", LEAF7_1_D, 5, 0},
-    {"+egpr", LEAF7_1_D, 21, APX_STATE},
-    {"+lzcnt", EXTENDED_C, 5, 0},
-    {"+sse4a", EXTENDED_C, 6, 0},
-    {"+xop", EXTENDED_C, 11, 0},
-    {"+fma4", EXTENDED_C, 16, 0},
-    {"+tbm", EXTENDED_C, 21, 0},
-};
 
 typedef struct checker {
     LLVMContextRef context;
@@ -74,7 +17,7 @@ static LLVMBasicBlockRef new_block(const checker *c) {
 }
 
 /* Runs an instruction that reads eax and ecx, and returns one of the four registers. */
-static LLVMValueRef query(const checker *c, const char *instruction, struct source from) {
+static LLVMValueRef query(const checker *c, const char *instruction, cpuid_source from) {
     static const char constraints[] = "={ax},={bx},={cx},={dx},{ax},{cx}";
     LLVMTypeRef words[4] = {c->int32, c->int32, c->int32, c->int32};
     LLVMTypeRef type = llvm.FunctionType(llvm.StructTypeInContext(c->context, words, 4, false), words, 2, false);
@@ -96,20 +39,14 @@ static void require_bits(const checker *c, LLVMValueRef value, uint32_t bits) {
 }
 
 static void require_features(const checker *c, const target *t) {
-    uint32_t needed[WORD_COUNT] = {0}, state = 0;
-    for (const struct feature *f = features; f < features + COUNT_OF(features); f++) {
-        if (!target_has_feature(t, f->name)) continue;
-        needed[f->word] |= 1U << f->bit;
-        state |= f->state;
+    x86_bits needed = x86_bits_needed(t);
+    for (int w = 0; w < CPUID_WORDS; w++) {
+        if (!needed.words[w]) continue;
+        cpuid_source from = cpuid_sources[w];
+        require(c, LLVMIntUGE, query(c, "cpuid", (cpuid_source){from.leaf & EXTENDED_LEAVES, 0, EAX}), from.leaf);
+        require_bits(c, query(c, "cpuid", from), needed.words[w]);
     }
-    if (state) needed[BASIC_C] |= 1U << OSXSAVE_BIT; /* without which xgetbv is itself illegal */
-    for (int w = 0; w < WORD_COUNT; w++) {
-        if (!needed[w]) continue;
-        LLVMValueRef last_leaf = query(c, "cpuid", (struct source){sources[w].leaf & EXTENDED_LEAVES, 0, EAX});
-        require(c, LLVMIntUGE, last_leaf, sources[w].leaf);
-        require_bits(c, query(c, "cpuid", sources[w]), needed[w]);
-    }
-    if (state) require_bits(c, query(c, "xgetbv", (struct source){0, 0, EAX}), state);
+    if (needed.state) require_bits(c, query(c, "xgetbv", (cpuid_source){0, 0, EAX}), needed.state);
 }
 
 static LLVMValueRef relaxed(LLVMValueRef access) {
