@@ -32,7 +32,7 @@ endif()
 
 include(frontend/package/dependencies.cmake)
 
-include(frontend/package/locations.cmake)
+include(frontend/generate/generate.cmake)
 set(public_includes ${PROJECT_SOURCE_DIR}/frontend/include ${PROJECT_SOURCE_DIR}/runtime/include ${PROJECT_BINARY_DIR}/include)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c ir/*.c passes/*.c codegen/*.c frontend/*.c)

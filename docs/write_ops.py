@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+sys.path.append(str(Path(__file__).resolve().parents[1] / "frontend" / "generate"))
+from headers import ROOT, Definition, Header, Section, read_headers  # noqa: E402
+
 PAGE = ROOT / "docs" / "ops.md"
 FIRST_HEADERS = ["graph.h", "ops.h", "random.h", "nn.h", "optimize.h", "transform.h"]
 PREFACE = """# API and ops
@@ -28,54 +30,37 @@ Below is every function that adds to a graph, with the comment that it has in it
 `python3 docs/write_ops.py` writes this page from the headers, and a test fails when the two differ.
 """
 
-COMMENT = r"/\*(?:(?!\*/).)*\*/"
-PIECE = re.compile(
-    rf"^/\* ---- (?P<section>(?:(?!\*/).)*?) ----\s*\*/"
-    rf"|(?:^(?P<comment>{COMMENT})\n)?^(?:KN_API kn_value (?P<op>[^;]*);"
-    rf"|(?P<type>typedef struct \w+ \{{.*?^\}} \w+;(?:\n(?:#define|typedef kn_| )[^\n]*)*"
-    rf"|typedef \w+ \(\*[^;]*;|#define KN_\w+ [^\n]*))",
-    re.S | re.M,
-)
 
-
-def prose(comment: str) -> str:
-    """A comment on one line, with what Markdown would take for markup escaped."""
-    words = " ".join(re.sub(r"^/\*|\*/$|\n \*(?!/)", " ", comment).split())
-    pieces = re.split(r"(`[^`]*`)", words)
+def prose(text: str) -> str:
+    """With what Markdown would take for markup escaped."""
+    pieces = re.split(r"(`[^`]*`)", text)
     return "".join(p if p.startswith("`") else re.sub(r"([*|~]|<(?=\w))", r"\\\1", p) for p in pieces)
 
 
-def section_of(header: Path) -> Iterator[str]:
-    source = header.read_text()
-    yield f"\n## kiln/{header.name}\n"
-    if opening := re.match(COMMENT, source, re.S):
-        yield prose(opening[0])
+def section_of(header: Header) -> Iterator[str]:
+    yield f"\n## kiln/{header.path.name}\n"
+    yield prose(header.comment)
     heading, in_table = "", False
-    for piece in PIECE.finditer(source):
-        if piece["section"]:
-            title, *rest = re.split(r"[.:] ", prose(piece["section"]), maxsplit=1)
+    for piece in header.pieces:
+        if isinstance(piece, Section):
+            title, *rest = re.split(r"[.:] ", prose(piece.title), maxsplit=1)
             heading, in_table = f"\n### {title}" + "".join(f"\n\n{r[0].upper()}{r[1:]}" for r in rest), False
-        elif not (piece["op"] or "").startswith("kn_located"):
+        elif isinstance(piece, Definition) or piece.is_op:
             if heading:
                 yield heading
-            if piece["type"]:
-                yield f"\n```c\n{piece[0]}\n```"
+            if isinstance(piece, Definition):
+                yield f"\n```c\n{piece.text}\n```"
             else:
                 if not in_table:
                     yield "\n| Op | Result |\n| --- | --- |"
-                yield f"| `{' '.join(piece['op'].split())}` | {prose(piece['comment'] or '')} |"
-            heading, in_table = "", not piece["type"]
+                yield f"| `{piece.signature}` | {prose(piece.comment)} |"
+            heading, in_table = "", not isinstance(piece, Definition)
 
 
 def page() -> str:
-    headers = [h for h in sorted(ROOT.glob("frontend/include/kiln/*.h")) if "KN_API kn_value" in h.read_text()]
-    headers.sort(key=lambda h: [*FIRST_HEADERS, h.name].index(h.name))
-    text = PREFACE + "\n".join(line for header in headers for line in section_of(header)) + "\n"
-    for header in headers:
-        for name in re.findall(r"KN_API kn_value (\w+)", header.read_text()):
-            if name != "kn_located" and f"`{name}(" not in text:
-                sys.exit(f"could not read the declaration of {name} in {header}")
-    return text
+    headers = [h for h in read_headers() if any(function.is_op for function in h.functions)]
+    headers.sort(key=lambda h: ([*FIRST_HEADERS, h.path.name].index(h.path.name), h.path.name))
+    return PREFACE + "\n".join(line for header in headers for line in section_of(header)) + "\n"
 
 
 def main() -> None:
