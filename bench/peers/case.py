@@ -33,6 +33,17 @@ class Files:
     def inputs(self) -> Path:
         return self.path("inputs.safetensors")
 
+    @property
+    def exact(self) -> Path:
+        """What an approximate row's model gives in f32."""
+        return self.path("exact.safetensors")
+
+    def write_exact(self, original: Path, inputs: Tensors) -> None:
+        import onnxruntime
+
+        results = onnxruntime.InferenceSession(original, providers=["CPUExecutionProvider"]).run(None, inputs)
+        save_file({str(number): result for number, result in enumerate(results)}, self.exact)
+
     def read_inputs(self) -> Tensors:
         return load_file(self.inputs)
 
@@ -63,6 +74,7 @@ class Case:
     held_out: bool = False
     size: str = ""  # of an op: "small", "large" or "other"
     tolerance: float = TOLERANCE
+    approximate: bool = False  # each engine rounds its own way, so each is measured against `files.exact`
 
     @property
     def name(self) -> str:

@@ -42,6 +42,7 @@ class Suite:
 
 SUITES = {
     "models": Suite("Real models in f32, at batch 1", "ms", rounds=7, round_seconds=0.08, cold_starts=3),
+    "quantized": Suite("Quantised models, at batch 1", "ms", rounds=7, round_seconds=0.08),
     "training": Suite("One Adam step of real models", "ms", rounds=7, round_seconds=0.2),
     "ops": Suite("Single ops", "µs", rounds=5, round_seconds=0.02),
     "workloads": Suite("The workloads of bench/workloads.c", "µs", rounds=9, round_seconds=0.1),
@@ -101,8 +102,10 @@ def engines_of(cases: list[Case], settings: Settings) -> list[str]:
     return [name for name in report.LABELS if name not in hidden and any(name in case.commands for case in cases)]
 
 
-def columns_for(suite: Suite, engines: list[str], settings: Settings) -> list[report.Column]:
+def columns_for(suite: Suite, cases: list[Case], engines: list[str], settings: Settings) -> list[report.Column]:
     columns = report.speeds(engines, suite.unit)
+    if any(case.approximate for case in cases):
+        columns += report.errors()
     if "eager" in engines:
         columns += report.against_eager()
     if settings.cold_starts:
@@ -137,7 +140,8 @@ def run(name: str, cases: list[Case], arguments: argparse.Namespace) -> list[Row
     suite = SUITES[name]
     settings = settings_for(suite, arguments)
     engines = engines_of(cases, settings)
-    columns, peers = columns_for(suite, engines, settings), [engine for engine in engines if engine not in KILN_MODES]
+    columns = columns_for(suite, cases, engines, settings)
+    peers = [engine for engine in engines if engine not in KILN_MODES]
     title = f"# {suite.title}" + (" (KILN ALONE, against saved times)" if settings.alone else "")
 
     print(f"{title}\n\n{report.heading(columns)}", flush=True)

@@ -24,6 +24,8 @@ from suite import Tensors
 # Every other engine is a peer. "imported" reads a workload's ONNX file, where "kiln" builds it in C.
 KILN_MODES = {"kiln": "fused", "imported": "fused", "eager": "eager"}
 IMPORTED_TOLERANCE = 1e-4
+ERROR_MARGIN = 1.25  # of an approximate row: Kiln's error over the closest peer's
+LARGEST_ERROR = 0.5  # a model that loses more would let a wrong result pass
 COLD_ENGINES = ("kiln", "onnxruntime")
 
 ENVIRONMENT = {
@@ -72,6 +74,7 @@ class Row:
     first_result: dict[str, float] = field(default_factory=dict)  # seconds
     peak_megabytes: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)  # from Kiln, over the largest element
+    errors: dict[str, float] = field(default_factory=dict)  # of an approximate row, from the results in f32
     ratio: float | None = None  # the fastest peer's time over Kiln's
     peers_timed: str | None = None  # when, if not in this run
     failure: str | None = None
@@ -126,6 +129,33 @@ def difference(got: Tensors, expected: Tensors) -> float:
     return float(np.max(errors))
 
 
+def loss(got: Tensors, exact: Tensors) -> float:
+    """The largest over all outputs, each the norm of its error over its own. One rounding that falls the other way
+    changes many that follow, so two correct engines can differ as much as either differs from f32."""
+    if {key: value.shape for key, value in got.items()} != {key: value.shape for key, value in exact.items()}:
+        return np.inf
+    errors = [
+        np.linalg.norm(np.subtract(got[key], x, dtype=np.float64)) / np.linalg.norm(x) for key, x in exact.items()
+    ]
+    return float(np.max(errors))
+
+
+def check_differences(case: Case, results: dict[str, Tensors], row: Row) -> None:
+    row.differences = {name: difference(results["kiln"], theirs) for name, theirs in results.items() if name != "kiln"}
+    for name, error in row.differences.items():
+        if not error <= (IMPORTED_TOLERANCE if name == "imported" else case.tolerance):
+            found = ", ".join(f"{name} by {error:.2g}" for name, error in row.differences.items())
+            raise Failure(f"Kiln differs from {found}")
+
+
+def check_errors(case: Case, results: dict[str, Tensors], row: Row) -> None:
+    exact = load_file(case.files.exact)
+    row.errors = {name: loss(theirs, exact) for name, theirs in results.items()}
+    closest = min(error for name, error in row.errors.items() if name not in KILN_MODES)
+    if not row.errors["kiln"] <= min(ERROR_MARGIN * closest + case.tolerance, LARGEST_ERROR):
+        raise Failure("the errors against f32 are " + ", ".join(f"{n} {e:.2g}" for n, e in row.errors.items()))
+
+
 class Harness:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -171,12 +201,7 @@ class Harness:
                 raise Failure("no peer's results are saved; run it once without --alone")
             results["the saved results"] = load_file(kept)
 
-        kiln = results.pop("kiln")
-        row.differences = {name: difference(kiln, theirs) for name, theirs in results.items()}
-        for name, error in row.differences.items():
-            if not error <= (IMPORTED_TOLERANCE if name == "imported" else case.tolerance):
-                found = ", ".join(f"{name} by {error:.2g}" for name, error in row.differences.items())
-                raise Failure(f"Kiln differs from {found}")
+        (check_errors if case.approximate else check_differences)(case, results, row)
         if not self.settings.alone:
             save_file(next(theirs for name, theirs in results.items() if name not in KILN_MODES), kept)
 

@@ -17,7 +17,7 @@ LABELS = {
     "openvino": "OpenVINO",
     "casadi": "CasADi",
 }
-UNITS = {"ms": 1e3, "µs": 1e6, "MB": 1}
+UNITS = {"ms": 1e3, "µs": 1e6, "MB": 1, "%": 100}
 
 
 @dataclass
@@ -61,6 +61,13 @@ def speeds(engines: list[str], unit: str) -> list[Column]:
 
 def against_eager() -> list[Column]:
     return [quotient("seconds", "eager", "kiln", "Eager / fused")]
+
+
+def errors() -> list[Column]:
+    def least_of_peers(row: Row) -> float | None:
+        return min((100 * error for name, error in row.errors.items() if name != "kiln"), default=None)
+
+    return [figure("errors", "kiln", "Kiln's error, %", "%"), Column("The closest peer's", least_of_peers)]
 
 
 def first_results(peer: str) -> list[Column]:
