@@ -20,6 +20,7 @@ Include `<kiln/kiln.h>`. Its parts are the reference, with a comment for each fu
 | `graph.h`, `ops.h`, `random.h`, `nn.h`, `optimize.h` | graphs, ops, layers and optimizers | this page |
 | `transform.h` | derivatives, batching, control flow and extern ops | [Transformations](transformations.md) |
 | `program.h`, `binding.h` | compiling and running | [Tutorial](tutorial.md), [Running](running.md) |
+| `session.h` | running a model by name, on any size, from many threads | [Sessions](sessions.md) |
 | `export.h`, `runtime_blocks.h` | object files, and loading their weights | [Export](export.md) |
 | `files.h`, `batch.h` | saved graphs, and other batch sizes for them | [File formats](formats.md) |
 | `onnx.h` | importing models and writing them back | [ONNX](onnx.md) |

@@ -1,7 +1,5 @@
 /* From a .kiln or .onnx file to a graph with settled shapes, and to a runner with its buffers. */
 #include "frontend/cli/cli.h"
-#include <ctype.h>
-#include <sys/stat.h>
 
 const char *list_text(strings names) {
     enum { MOST = 8 };
@@ -22,34 +20,11 @@ kn_tensor describe(const kn_graph *g, kn_role role, const char *name) {
     return (kn_tensor){name, kn_dtype_of(x), kn_shape_of(x), NULL};
 }
 
-typedef enum file_format { KILN_TEXT, ONNX_MODEL, TENSOR_FILE } file_format;
-
-/* ONNX has no signature, but starts with the numbers of fields, among which text is rare and controls are not. */
-static file_format format_of_start(const unsigned char *start, size_t size) {
-    enum { SAFETENSORS_HEADER = 8 };
-    if (size >= 6 && (memcmp(start, "\x93NUMPY", 6) == 0 || memcmp(start, "PK\3\4", 4) == 0)) return TENSOR_FILE;
-    if (size > SAFETENSORS_HEADER && memcmp(start + 4, "\0\0\0\0{", 5) == 0) return TENSOR_FILE;
-    if (size >= 12 && memcmp(start, "version http", 12) == 0) return ONNX_MODEL; /* which names Git LFS's pointers */
-    for (size_t i = 0; i < size; i++)
-        if (start[i] < ' ' && !isspace(start[i])) return ONNX_MODEL;
-    return KILN_TEXT;
-}
-
-/* A pipe can be read only once, so it goes by its name, as does a file whose reader will say what is wrong with it. */
-static file_format format_of(const char *path) {
-    struct stat status;
-    unsigned char start[32];
-    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
-    size_t size = file ? fread(start, 1, sizeof start, file) : 0;
-    if (file) fclose(file);
-    return size ? format_of_start(start, size) : ends_with(path, ".onnx") ? ONNX_MODEL : KILN_TEXT;
-}
-
 model open_model(const char *path) {
     model m = {.path = path};
-    file_format kind = format_of(path);
-    if (kind == TENSOR_FILE) fail("%s is a tensor file or an archive, but a model is a .kiln or ONNX file", path);
-    if (kind == ONNX_MODEL) {
+    kn_file_kind kind = kn_file_kind_of(path);
+    if (kind == KN_FILE_TENSORS) fail("%s is a tensor file or an archive, but a model is a .kiln or ONNX file", path);
+    if (kind == KN_FILE_ONNX) {
         m.onnx = keep_onnx(kn_onnx_open(path, &last_error));
         for (const kn_onnx_input *input; (input = kn_onnx_input_at(m.onnx, m.inputs.count));) {
             if (!input->supported) keep_graph(kn_onnx_import(m.onnx, NULL, &last_error)); /* fails, and says why */

@@ -20,6 +20,7 @@ static const void *source_data(onnx_importer *im, const ir_node *n) {
     if (n->op == IR_CONSTANT) return n->data;
     if (n->op == IR_PARAMETER) return kn_weights_find(im->g->stored, n->name)->data;
     const kn_tensor *example = ir_map_get(&im->examples, n);
+    if (im->examples_read) im->examples_read[example - im->options.inputs] = true;
     void *data = arena_alloc(im->arena, ir_bytes(n));
     dtype_convert(data, n->dtype, example->data, example->dtype, n->size);
     return data;

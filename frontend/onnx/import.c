@@ -91,11 +91,16 @@ static bool close_shape(const name_table *sizes, const kn_onnx_input *input, kn_
     return true;
 }
 
+static void refuse_if_unsupported(onnx_importer *im, const onnx_value *input) {
+    if (input->unsupported)
+        onnx_note_refusal(im, "input", NULL, "\"%s\" has type %s", input->declared.name, input->unsupported);
+}
+
 static ir_node *add_input(onnx_importer *im, const name_table *sizes, const onnx_value *value) {
     const kn_onnx_input *input = &value->declared;
     const kn_tensor *example = example_of(im, input->name);
     kn_shape shape = example ? example->shape : KN_SCALAR;
-    if (value->unsupported) onnx_note_refusal(im, "input", NULL, "\"%s\" has type %s", input->name, value->unsupported);
+    refuse_if_unsupported(im, value);
     if (value->unsupported ||
         (!example && !close_shape(sizes, input, &shape, im->open_input.status ? NULL : &im->open_input)))
         return &im->g->poison;
@@ -132,8 +137,42 @@ static void import(ir_graph *g, void *context) {
     }
 }
 
-kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error) {
-    onnx_importer im = {.model = model, .options = KN_ONNX_DEFAULTS, .nodes_left = ONNX_MOST_NODES};
+static void search_for_refusals(ir_graph *g, void *context) {
+    onnx_importer *im = context;
+    onnx_scope scope = {.importer = im, .opset = im->model->opset, .searching = true};
+    EACH (input, im->model->inputs) refuse_if_unsupported(im, input);
+    EACH (input, im->model->graph->inputs) onnx_bind(&scope, input->declared.name, &g->poison);
+    EACH (t, im->model->graph->initializers) onnx_bind(&scope, t->tensor.name, &g->poison);
+    onnx_plan_tensors(im);
+    onnx_add_graph(&scope, im->model->graph);
+    g->origin = NULL;
+    onnx_report_refusals(im);
+}
+
+static kn_graph *build(onnx_importer *im, void (*pass)(ir_graph *, void *), kn_error *error) {
+    ir_graph *g = im->g = ir_graph_new();
+    if (!g) {
+        error_no_memory(error);
+        return NULL;
+    }
+    im->nodes_left = ONNX_MOST_NODES;
+    im->arena = im->examples.arena = im->origins.arena = im->values.arena = &g->scratch;
+    ir_guarded(g, pass, im);
+    g->last_call = NULL;
+    if (ir_graph_ok(g, error)) return g;
+    ir_graph_free(g);
+    return NULL;
+}
+
+bool onnx_is_importable(const kn_onnx *model, kn_error *error) {
+    kn_graph *g = build(&(onnx_importer){.model = model, .options = KN_ONNX_DEFAULTS}, search_for_refusals, error);
+    ir_graph_free(g);
+    return g != NULL;
+}
+
+kn_graph *onnx_import(const kn_onnx *model, const kn_onnx_options *options, bool *examples_read, kn_error *error) {
+    onnx_importer im = {.model = model, .options = KN_ONNX_DEFAULTS};
+    im.examples_read = examples_read;
     if (!model) {
         error_null_handle(error, "model");
         return NULL;
@@ -142,15 +181,9 @@ kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, k
         error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
         return NULL;
     }
-    ir_graph *g = im.g = ir_graph_new();
-    if (!g) {
-        error_no_memory(error);
-        return NULL;
-    }
-    im.arena = im.examples.arena = im.origins.arena = im.values.arena = &g->scratch;
-    ir_guarded(g, import, &im);
-    g->last_call = NULL;
-    if (ir_graph_ok(g, error)) return g;
-    ir_graph_free(g);
-    return NULL;
+    return build(&im, import, error);
+}
+
+kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error) {
+    return onnx_import(model, options, NULL, error);
 }

@@ -34,6 +34,7 @@ typedef struct onnx_importer {
     LIST(onnx_refusal) refusals;
     LIST(onnx_assumption) assumptions;
     kn_error open_input;    /* reported only if nothing is refused, since settling it would not be enough */
+    bool *examples_read;    /* NULL, or a flag for each of the options' inputs */
     ir_map examples;        /* from inputs to their data */
     ir_map origins, values; /* fold.c's */
     int64_t computed, bytes;

@@ -162,5 +162,10 @@ onnx_tensor *onnx_read_tensor(kn_onnx *model, wire message);
 void onnx_sort_nodes(kn_onnx *model, onnx_graph *graph);
 void onnx_choose_parameters(kn_onnx *model);
 
+/* kn_onnx_import, which also sets a flag in `examples_read` for each example whose values the graph depends on. */
+kn_graph *onnx_import(const kn_onnx *model, const kn_onnx_options *options, bool *examples_read, kn_error *error);
+/* Finds what an import would refuse whatever its inputs: types, ops and attributes. */
+bool onnx_is_importable(const kn_onnx *model, kn_error *error);
+
 /* A file with one TensorProto, as a model that has nothing but that tensor. */
 kn_onnx *onnx_open_tensor(const char *path, kn_error *error);

@@ -200,6 +200,23 @@ static void with_one_tensor_file(void **state) {
     kn_weights_free(weights);
 }
 
+static bool use_session(void *session, uint64_t *digest, kn_error *error) {
+    return digest_session(digest, session, error);
+}
+
+/* With room for one program, threads evict what others are running. */
+static void with_one_session(void **state) {
+    (void)state;
+    kn_session_options options = KN_SESSION_DEFAULTS;
+    for (options.most_programs = 1; options.most_programs <= 3; options.most_programs += 2) {
+        kn_session *session = kn_session_open(SESSION_MODELS_DIR "projected.onnx", &options, &why);
+        expect_agreement(use_session, session);
+        assert_in_range(kn_session_programs(session), 1, options.most_programs);
+        if (options.most_programs == 3) assert_in_range(kn_session_compilations(session), 1, 3);
+        kn_session_free(session);
+    }
+}
+
 /* The guarded allocator's counters would order the threads, and hide races from the sanitizer. */
 static int set_up(void **state) {
     int status = enter_scratch(state);
@@ -214,6 +231,7 @@ int main(void) {
                                        cmocka_unit_test(with_programs_and_weights_in_common),
                                        cmocka_unit_test(with_a_set_that_grows),
                                        cmocka_unit_test(with_one_onnx_model),
+                                       cmocka_unit_test(with_one_session),
                                        cmocka_unit_test(with_one_tensor_file)};
     return cmocka_run_group_tests(tests, set_up, leave_scratch);
 }

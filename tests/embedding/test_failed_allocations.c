@@ -370,6 +370,37 @@ static void onnx_models(void **state) {
     survives("opset 24", import, MODELS_DIR "opset_24/model.onnx");
 }
 
+/* A session outlives a failure, and serves the second attempt. */
+static bool serve(const void *path, uint64_t *digest, kn_error *error) {
+    kn_compile_options reference = KN_COMPILE_DEFAULTS;
+    reference.mode = KN_REFERENCE;
+    kn_session_options options = KN_SESSION_DEFAULTS;
+    options.compile = &reference;
+    options.weights = "weight.safetensors";
+    options.most_programs = 2;
+
+    kn_session *session = kn_session_open(path, &options, error);
+    uint64_t first = 0;
+    digest_session(&first, session, error);
+    bool ok = digest_session(digest, session, error);
+    kn_session_free(session);
+    return ok;
+}
+
+static void sessions(void **state) {
+    (void)state;
+    const kn_tensor weight = {"weight", KN_F32, KN_SHAPE(2, 2), (float[]){0, 1, 1, 0}};
+    EXPECT_OK(kn_tensors_save(1, &weight, "weight.safetensors", &why));
+    survives("ONNX session", serve, SESSION_MODELS_DIR "projected.onnx");
+
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2, 2)), shift = kn_input(g, "shift", KN_F32, KN_SHAPE(2, 2));
+    kn_output("y", kn_add(kn_matmul(x, kn_loaded_parameter(g, "weight", KN_F32, weight.shape)), shift));
+    EXPECT_OK(kn_graph_save(g, "projected.kiln", &why));
+    kn_graph_free(g);
+    survives("graph session", serve, "projected.kiln");
+}
+
 static int set_up(void **state) {
     int status = enter_scratch(state);
     prepare_failures(deep ? 12 : 6, deep);
@@ -384,6 +415,7 @@ int main(int argc, char **argv) {
                                        cmocka_unit_test(runners_and_bindings),
                                        cmocka_unit_test(files_and_exports),
                                        cmocka_unit_test(every_pass),
-                                       cmocka_unit_test(onnx_models)};
+                                       cmocka_unit_test(onnx_models),
+                                       cmocka_unit_test(sessions)};
     return cmocka_run_group_tests(tests, set_up, leave_scratch);
 }

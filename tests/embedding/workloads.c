@@ -153,3 +153,17 @@ bool digest_graph(uint64_t *digest, const kn_graph *g, const kn_compile_options 
     kn_program_free(program);
     return ok;
 }
+
+bool digest_session(uint64_t *digest, kn_session *session, kn_error *error) {
+    static const float numbers[] = {1, 2, 3, 4, 5, 6};
+    for (int run = 0; run < 6; run++) {
+        kn_shape shape = KN_SHAPE(1 + run % 3, 2);
+        const kn_tensor inputs[] = {{"x", KN_F32, shape, numbers}, {"shift", KN_F32, shape, numbers}};
+        kn_result *result = kn_session_run(session, 2, inputs, error);
+        if (!result) return false;
+
+        digest_bytes(digest, kn_result_at(result, 0)->data, (size_t)kn_shape_size(shape) * sizeof(float));
+        kn_result_free(result);
+    }
+    return true;
+}

@@ -3,6 +3,7 @@
 #include "kiln/kiln.h"
 
 #define MODELS_DIR SOURCE_DIR "/tests/onnx/models/"
+#define SESSION_MODELS_DIR SOURCE_DIR "/tests/session/models/"
 
 /* Each returns a graph, which may have failed, or NULL if memory ran out. */
 
@@ -32,3 +33,5 @@ bool digest_runs(uint64_t *digest, const kn_program *program, kn_runner *runner,
 bool digest_program(uint64_t *digest, kn_program *program, kn_weights *weights, kn_error *error);
 /* The same on a program of its own. */
 bool digest_graph(uint64_t *digest, const kn_graph *g, const kn_compile_options *options, kn_error *error);
+/* Runs a session of projected.onnx on 1 to 3 rows, twice over, and adds the outputs. It may be NULL, which fails. */
+bool digest_session(uint64_t *digest, kn_session *session, kn_error *error);

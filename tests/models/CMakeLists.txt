@@ -6,6 +6,7 @@ function(add_model_test name program)
 endfunction()
 
 add_model_test(minilm kiln_cli)
+add_model_test(embeddings sentence_embedding)
 if(TARGET language_model)
     add_model_test(smollm language_model)
     add_test(NAME language_model_settings COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/settings.sh $<TARGET_FILE:language_model>)

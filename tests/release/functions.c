@@ -84,6 +84,7 @@ bool kn_graph_save(const kn_graph *, const char *, kn_error *);
 kn_graph *kn_graph_load(const char *, kn_error *);
 char *kn_graph_text(const kn_graph *, kn_error *);
 kn_graph *kn_graph_parse(const char *, size_t, kn_error *);
+kn_file_kind kn_file_kind_of(const char *);
 const kn_weights *kn_graph_weights(const kn_graph *);
 bool kn_graph_set_weights(kn_graph *, const kn_weights *, kn_error *);
 bool kn_graph_set_extern(kn_graph *, const char *, kn_extern_function, void *, kn_error *);
@@ -357,6 +358,22 @@ bool kn_run_entry(kn_runner *, int, const void *const *, void *const *, kn_error
 kn_value kn_uniform(kn_graph *, kn_dtype, kn_shape, double, double);
 kn_value kn_normal(kn_graph *, kn_dtype, kn_shape, double, double);
 kn_value kn_bernoulli(kn_value, kn_dtype, kn_shape);
+
+/* session.h */
+kn_session *kn_session_open(const char *, const kn_session_options *, kn_error *);
+kn_session *kn_session_from_onnx(kn_onnx *, const kn_session_options *, kn_error *);
+kn_session *kn_session_from_graph(kn_graph *, const kn_session_options *, kn_error *);
+void kn_session_free(kn_session *);
+int kn_session_count(const kn_session *, kn_role);
+const kn_session_tensor *kn_session_tensor_at(const kn_session *, kn_role, int);
+kn_result *kn_session_run(kn_session *, int, const kn_tensor *, kn_error *);
+kn_result *kn_session_run_for(kn_session *, int, const kn_tensor *, int, const char *const *, kn_error *);
+int kn_result_count(const kn_result *);
+const kn_tensor *kn_result_at(const kn_result *, int);
+const kn_tensor *kn_result_find(const kn_result *, const char *);
+void kn_result_free(kn_result *);
+int64_t kn_session_compilations(kn_session *);
+int64_t kn_session_programs(kn_session *);
 
 /* transform.h */
 kn_value kn_grad(kn_value, kn_value);

@@ -178,6 +178,19 @@ FIELD(kn_runner_options, parallel, 16, 8);
 FIELD(kn_runner_options, state, 24, 8);
 FIELD(kn_runner_options, partial_weights, 32, 8);
 
+GROWING(kn_session_options, 48);
+FIELD(kn_session_options, size, 0, 8);
+FIELD(kn_session_options, compile, 8, 8);
+FIELD(kn_session_options, run, 16, 8);
+FIELD(kn_session_options, weights, 24, 8);
+FIELD(kn_session_options, seed, 32, 8);
+FIELD(kn_session_options, most_programs, 40, 8);
+
+FIELD(kn_session_tensor, name, 0, 8);
+FIELD(kn_session_tensor, dtype, 8, 4);
+FIELD(kn_session_tensor, shape, 16, 72);
+FIELD(kn_session_tensor, dim_names, 88, 64);
+
 GROWING(kn_vmap_options, 56);
 FIELD(kn_vmap_options, size, 0, 8);
 FIELD(kn_vmap_options, operand_count, 8, 4);
@@ -241,6 +254,10 @@ VALUE(KN_INPUTS, 0);
 VALUE(KN_OUTPUTS, 1);
 VALUE(KN_PARAMETERS, 2);
 VALUE(KN_STATES, 3);
+
+VALUE(KN_FILE_GRAPH, 0);
+VALUE(KN_FILE_ONNX, 1);
+VALUE(KN_FILE_TENSORS, 2);
 
 VALUE(KN_ONNX_PASS, 0);
 VALUE(KN_ONNX_UNSUPPORTED, 1);

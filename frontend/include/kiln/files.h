@@ -20,6 +20,11 @@ KN_API char *kn_graph_text(const kn_graph *graph, kn_error *error);
 /* Loads from `bytes` bytes of text that needs no tensor file. */
 KN_API kn_graph *kn_graph_parse(const char *text, size_t bytes, kn_error *error);
 
+typedef enum kn_file_kind { KN_FILE_GRAPH, KN_FILE_ONNX, KN_FILE_TENSORS } kn_file_kind;
+
+/* Which reader a file is for, by its first bytes. A pipe, or a file that cannot be read, goes by its name. */
+KN_API kn_file_kind kn_file_kind_of(const char *path);
+
 /* The values that came with a loaded or imported graph, or NULL. A runner takes from them, before it would run an
  * initialiser, each variable that its own sets lack. Valid until the graph is freed or given others. */
 KN_API const kn_weights *kn_graph_weights(const kn_graph *graph);

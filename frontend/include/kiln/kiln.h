@@ -17,6 +17,7 @@
 #include "kiln/program.h"
 #include "kiln/quantize.h"
 #include "kiln/random.h"
+#include "kiln/session.h"
 #include "kiln/transform.h"
 
 /* Every function that takes or returns a kn_value is wrapped in a macro of the same name. That gives errors the

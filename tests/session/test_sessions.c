@@ -1,0 +1,279 @@
+/* Sessions, on the models that write_models.py wrote. tests/embedding/ has their threads and failed allocations. */
+#include "tests/files/scratch.h"
+#include <pthread.h>
+#include <semaphore.h>
+
+#define MODEL(name) SOURCE_DIR "/tests/session/models/" name ".onnx"
+#define F32(name, shape, ...) ((kn_tensor){name, KN_F32, shape, (float[]){__VA_ARGS__}})
+#define I64(name, shape, ...) ((kn_tensor){name, KN_I64, shape, (int64_t[]){__VA_ARGS__}})
+#define LISTED(...) (int)(sizeof((kn_tensor[]){__VA_ARGS__}) / sizeof(kn_tensor)), ((kn_tensor[]){__VA_ARGS__})
+
+static const float numbers[] = {1, 2, 3, 4, 5, 6, 7, 8};
+
+static kn_session *opened(const char *path, const kn_session_options *options) {
+    kn_session *s = kn_session_open(path, options, &why);
+    EXPECT_OK(s);
+    return s;
+}
+
+static void expect_output(const kn_result *result, kn_tensor want) {
+    const kn_tensor *got = kn_result_find(result, want.name);
+    EXPECT_OK(got);
+    assert_string_equal(TENSOR_TYPE(got), TENSOR_TYPE(&want));
+    assert_int_equal((uintptr_t)got->data % 64, 0);
+    if (tensor_bytes(got)) assert_memory_equal(got->data, want.data, tensor_bytes(got));
+}
+
+static void expect_run(kn_session *s, int count, const kn_tensor *inputs, kn_tensor want) {
+    kn_result *result = kn_session_run(s, count, inputs, &why);
+    expect_output(result, want);
+    kn_result_free(result);
+}
+
+static void inputs_and_outputs_are_listed(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("scaled"), NULL);
+    assert_int_equal(kn_session_count(s, KN_INPUTS), 1);
+    assert_int_equal(kn_session_count(s, KN_OUTPUTS), 2);
+    assert_null(kn_session_tensor_at(s, KN_INPUTS, 1));
+
+    const kn_session_tensor *x = kn_session_tensor_at(s, KN_INPUTS, 0), *sums = kn_session_tensor_at(s, KN_OUTPUTS, 1);
+    assert_string_equal(x->name, "x");
+    assert_int_equal(x->shape.dims[1], -1);
+    assert_string_equal(x->dim_names[1], "columns");
+    assert_string_equal(sums->name, "sums");
+    assert_int_equal(sums->shape.rank, 1);
+    assert_string_equal(sums->dim_names[0], "rows");
+    kn_session_free(s);
+}
+
+static void any_size_runs_and_results_outlive_the_session(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("scaled"), NULL);
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 3), numbers}), F32("sums", KN_SHAPE(2), 12, 30));
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(3, 2), numbers}), F32("sums", KN_SHAPE(3), 6, 14, 22));
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 0), NULL}), F32("sums", KN_SHAPE(2), 0, 0));
+    expect_run(s, LISTED(F32("gain", KN_SCALAR, 10), {"x", KN_F32, KN_SHAPE(2, 3), numbers}),
+               F32("sums", KN_SHAPE(2), 60, 150));
+
+    int64_t compilations = kn_session_compilations(s);
+    long allocations = allocations_so_far();
+    kn_result *result = kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 3), numbers + 1}), &why);
+    assert_int_equal(allocations_so_far() - allocations, 1);
+    assert_int_equal(kn_session_compilations(s), compilations);
+
+    kn_session_free(s);
+    expect_output(result, F32("y", KN_SHAPE(2, 3), 4, 6, 8, 10, 12, 14));
+    kn_result_free(result);
+}
+
+static void outputs_come_as_they_are_named(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("scaled"), NULL);
+    const kn_tensor x = {"x", KN_F32, KN_SHAPE(1, 2), numbers};
+    for (int count = 1; count <= 2; count++) {
+        kn_result *result = kn_session_run_for(s, 1, &x, count, (const char *[]){"sums", "y"}, &why);
+        assert_int_equal(kn_result_count(result), count);
+        assert_string_equal(kn_result_at(result, 0)->name, "sums");
+        assert_null(kn_result_at(result, count));
+        expect_output(result, F32("sums", KN_SHAPE(1), 6));
+        if (count == 2) expect_output(result, F32("y", KN_SHAPE(1, 2), 2, 4));
+        kn_result_free(result);
+    }
+    expect_error(kn_session_run_for(s, 1, &x, 1, (const char *[]){"z"}, &why), KN_ERROR_INVALID,
+                 "no output \"z\"; it has \"y\", \"sums\"");
+    expect_error(kn_session_run_for(s, 1, &x, 2, (const char *[]){"y", "y"}, &why), KN_ERROR_INVALID, "named twice");
+    expect_error(kn_session_run_for(s, 1, &x, 0, NULL, &why), KN_ERROR_INVALID, "at least one output");
+    kn_session_free(s);
+}
+
+static void only_values_that_decide_shapes_choose_programs(void **unused) {
+    (void)unused;
+    const kn_tensor x = {"x", KN_F32, KN_SHAPE(6), numbers};
+    kn_session *s = opened(MODEL("reshaped"), NULL);
+    for (int round = 0; round < 2; round++) {
+        expect_run(s, LISTED(x, I64("shape", KN_SHAPE(2), 2, 3)), (kn_tensor){"y", KN_F32, KN_SHAPE(2, 3), numbers});
+        expect_run(s, LISTED(x, I64("shape", KN_SHAPE(2), 3, 2)), (kn_tensor){"y", KN_F32, KN_SHAPE(3, 2), numbers});
+    }
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(6), numbers + 1}, I64("shape", KN_SHAPE(2), 3, 2)),
+               (kn_tensor){"y", KN_F32, KN_SHAPE(3, 2), numbers + 1});
+    assert_int_equal(kn_session_compilations(s), 2);
+    kn_session_free(s);
+
+    s = opened(MODEL("picked"), NULL);
+    expect_run(s, LISTED(x, I64("places", KN_SHAPE(2), 0, 5)), F32("y", KN_SHAPE(2), 1, 6));
+    expect_error(kn_session_run(s, LISTED(x, I64("places", KN_SHAPE(2), 0, 6)), &why), KN_ERROR_RUN, "range");
+    expect_run(s, LISTED(x, I64("places", KN_SHAPE(2), 2, 1)), F32("y", KN_SHAPE(2), 3, 2));
+    assert_int_equal(kn_session_compilations(s), 1);
+    kn_session_free(s);
+}
+
+static void wrong_requests_are_named(void **unused) {
+    (void)unused;
+    const kn_tensor x = {"x", KN_F32, KN_SHAPE(1, 2), numbers}, shift = {"shift", KN_F32, KN_SHAPE(1, 2), numbers};
+    const struct {
+        kn_tensor second;
+        const char *message;
+    } rows[] = {{{"lift", KN_F32, KN_SHAPE(1, 2), numbers}, "no input \"lift\"; it has \"x\", \"shift\""},
+                {x, "\"x\" is given twice"},
+                {{"shift", KN_I32, KN_SHAPE(1, 2), numbers}, "given as i32[1,2], but the model needs f32"},
+                {{"shift", KN_F32, KN_SHAPE(1, 3), numbers}, "given as f32[1,3]"},
+                {{"shift", KN_F32, KN_SHAPE(2, 2), numbers}, "dimension \"rows\" is 1, but 2 in \"shift\""},
+                {{"shift", KN_F32, KN_SHAPE(1, 2), NULL}, "no data"},
+                {{"shift", KN_F32, KN_SHAPE(1, 2), (const char *)numbers + 1}, "not aligned"}};
+
+    kn_session *s = opened(MODEL("projected"), NULL);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        expect_error(kn_session_run(s, LISTED(x, rows[i].second), &why), KN_ERROR_INVALID, rows[i].message);
+        expect_run(s, LISTED(shift, x), F32("y", KN_SHAPE(1, 2), 8, 12));
+    }
+    expect_error(kn_session_run(s, 1, &x, &why), KN_ERROR_INVALID, "\"shift\" is missing");
+    assert_int_equal(kn_session_programs(s), 1);
+    kn_session_free(s);
+}
+
+static void wrong_models_are_refused_at_once(void **unused) {
+    (void)unused;
+    expect_error(kn_session_open(MODEL("unknown"), NULL, &why), KN_ERROR_UNSUPPORTED, "Nonesuch");
+    expect_error(kn_session_run(kn_session_open("absent.onnx", NULL, &why), 0, NULL, &why), KN_ERROR_IO, "absent.onnx");
+    EXPECT_OK(kn_tensors_save(LISTED(F32("x", KN_SCALAR, 1)), "tensors.safetensors", &why));
+    expect_error(kn_session_open("tensors.safetensors", NULL, &why), KN_ERROR_INVALID, "is a tensor file");
+
+    kn_graph *g = kn_graph_new();
+    kn_output("y", kn_add_assign(kn_state("runs", kn_zeros(g, KN_I32, KN_SCALAR)), kn_integer(g, 1)));
+    expect_error(kn_session_from_graph(g, NULL, &why), KN_ERROR_UNSUPPORTED, "changes \"runs\"");
+    g = kn_graph_new();
+    kn_output("y", kn_linear(kn_input(g, "x", KN_F32, KN_SHAPE(1, 2)), "line", 2));
+    expect_error(kn_session_from_graph(g, NULL, &why), KN_ERROR_INVALID, "no value for \"line.weight\"");
+}
+
+static void a_saved_graph_takes_other_rows_and_weights(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2, 2)), shift = kn_input(g, "shift", KN_F32, KN_SHAPE(2));
+    kn_output("y", kn_add(kn_matmul(x, kn_loaded_parameter(g, "weight", KN_F32, KN_SHAPE(2, 2))), shift));
+    EXPECT_OK(kn_graph_save(g, "line.kiln", &why));
+    kn_graph_free(g);
+    EXPECT_OK(kn_tensors_save(LISTED(F32("weight", KN_SHAPE(2, 2), 0, 1, 1, 0)), "swap.safetensors", &why));
+
+    kn_session_options options = KN_SESSION_DEFAULTS;
+    options.weights = "swap.safetensors";
+    kn_session *s = opened("line.kiln", &options);
+    const kn_tensor tens = F32("shift", KN_SHAPE(2), 10, 20);
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 2), numbers}, tens), F32("y", KN_SHAPE(2, 2), 12, 21, 14, 23));
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(3, 2), numbers}, tens),
+               F32("y", KN_SHAPE(3, 2), 12, 21, 14, 23, 16, 25));
+    expect_error(kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 3), numbers}, tens), &why), KN_ERROR_INVALID,
+                 "needs f32[2,2]");
+    kn_session_free(s);
+
+    s = opened(MODEL("projected"), &options);
+    expect_run(s, LISTED(F32("x", KN_SHAPE(1, 2), 1, 2), F32("shift", KN_SHAPE(1, 2), 0, 0)),
+               F32("y", KN_SHAPE(1, 2), 2, 1));
+    kn_session_free(s);
+}
+
+static float first_draw(kn_session *s, int64_t rows) {
+    kn_result *result = kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(rows), numbers}), &why);
+    EXPECT_OK(result);
+    float draw = *(const float *)kn_result_at(result, 0)->data;
+    kn_result_free(result);
+    return draw;
+}
+
+static void random_numbers_are_fresh_in_every_program(void **unused) {
+    (void)unused;
+    float draws[3][3];
+    for (int i = 0; i < 3; i++) {
+        kn_graph *g = kn_graph_new();
+        kn_output("y", kn_add(kn_input(g, "x", KN_F32, KN_SHAPE(2)), kn_uniform(g, KN_F32, KN_SCALAR, 0, 1)));
+        kn_session_options options = KN_SESSION_DEFAULTS;
+        options.seed = i == 2;
+        kn_session *s = kn_session_from_graph(g, &options, &why);
+        for (int run = 0; run < 3; run++) draws[i][run] = first_draw(s, 2 + run % 2);
+        kn_session_free(s);
+    }
+    assert_true(draws[0][0] != draws[0][1] && draws[0][1] != draws[0][2] && draws[0][0] != draws[0][2]);
+    assert_memory_equal(draws[0], draws[1], sizeof draws[0]);
+    assert_true(draws[0][0] != draws[2][0]);
+}
+
+static void the_program_used_longest_ago_goes(void **unused) {
+    (void)unused;
+    kn_session_options options = KN_SESSION_DEFAULTS;
+    options.most_programs = 2;
+    kn_session *s = opened(MODEL("reshaped"), &options);
+    const struct {
+        int64_t rows, compilations;
+    } steps[] = {{1, 1}, {2, 2}, {1, 2}, {4, 3}, {1, 3}, {2, 4}, {4, 5}, {2, 5}};
+
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        int64_t rows = steps[i].rows;
+        expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(8), numbers}, I64("shape", KN_SHAPE(2), rows, -1)),
+                   (kn_tensor){"y", KN_F32, KN_SHAPE(rows, 8 / rows), numbers});
+        assert_int_equal(kn_session_compilations(s), steps[i].compilations);
+        assert_int_equal(kn_session_programs(s), i ? 2 : 1);
+    }
+    kn_session_free(s);
+}
+
+/* An initialiser runs when a program gets its first runner, so this one holds a compilation up. */
+static sem_t entered, released;
+
+static int hold_up(const void *const *inputs, void *const *outputs, void *context) {
+    (void)inputs, (void)context;
+    sem_post(&entered);
+    sem_wait(&released);
+    *(float *)outputs[0] = 3;
+    return 0;
+}
+
+static void *ask_for_held(void *s) {
+    const kn_tensor x = {"x", KN_F32, KN_SHAPE(2), numbers};
+    kn_result *result = kn_session_run_for(s, 1, &x, 1, (const char *[]){"held"}, &why);
+    sem_post(&entered); /* in case it failed before */
+    return result;
+}
+
+static void runs_go_on_during_a_compilation(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2)), zero = kn_zeros(g, KN_F32, KN_SCALAR), gain;
+    kn_extern_options call = KN_EXTERN_DEFAULTS;
+    call.operand_count = call.result_count = 1;
+    call.operands = &zero;
+    call.result_types = &(kn_tensor){.dtype = KN_F32};
+    kn_output("free", kn_neg(x));
+    kn_output("held", kn_mul(x, kn_state("gain", kn_extern(g, "hold_up", hold_up, NULL, &call, &gain))));
+    kn_session *s = kn_session_from_graph(g, NULL, &why);
+
+    pthread_t thread;
+    sem_init(&entered, 0, 0);
+    sem_init(&released, 0, 0);
+    assert_int_equal(pthread_create(&thread, NULL, ask_for_held, s), 0);
+    sem_wait(&entered);
+    kn_result *result =
+        kn_session_run_for(s, LISTED({"x", KN_F32, KN_SHAPE(2), numbers}), 1, (const char *[]){"free"}, &why);
+    expect_output(result, F32("free", KN_SHAPE(2), -1, -2));
+    kn_result_free(result);
+
+    sem_post(&released);
+    pthread_join(thread, (void **)&result);
+    expect_output(result, F32("held", KN_SHAPE(2), 3, 6));
+    kn_result_free(result);
+    kn_session_free(s);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(inputs_and_outputs_are_listed),
+                                       cmocka_unit_test(any_size_runs_and_results_outlive_the_session),
+                                       cmocka_unit_test(outputs_come_as_they_are_named),
+                                       cmocka_unit_test(only_values_that_decide_shapes_choose_programs),
+                                       cmocka_unit_test(wrong_requests_are_named),
+                                       cmocka_unit_test(wrong_models_are_refused_at_once),
+                                       cmocka_unit_test(a_saved_graph_takes_other_rows_and_weights),
+                                       cmocka_unit_test(random_numbers_are_fresh_in_every_program),
+                                       cmocka_unit_test(the_program_used_longest_ago_goes),
+                                       cmocka_unit_test(runs_go_on_during_a_compilation)};
+    return RUN_IN_SCRATCH(tests);
+}
