@@ -109,6 +109,14 @@ static ir_node *add_input(onnx_importer *im, const name_table *sizes, const onnx
     return x;
 }
 
+static void bind_input(onnx_scope *scope, const name_table *sizes, const onnx_value *value) {
+    ir_node *x = add_input(scope->importer, sizes, value);
+    if (value->narrow_bits && x != &x->graph->poison)
+        onnx_bind_narrow_input(scope, value->declared.name, x, value->narrow_bits);
+    else
+        onnx_bind(scope, value->declared.name, x);
+}
+
 static void import(ir_graph *g, void *context) {
     onnx_importer *im = context;
     const onnx_graph *graph = im->model->graph;
@@ -117,10 +125,10 @@ static void import(ir_graph *g, void *context) {
     check_options(im);
     onnx_plan_tensors(im);
     name_table sizes = named_sizes(im);
-    EACH (input, im->model->inputs) onnx_bind(&scope, input->declared.name, add_input(im, &sizes, input));
+    EACH (input, im->model->inputs) bind_input(&scope, &sizes, input);
     EACH (input, graph->inputs)
         if (!names_get(&scope.values, input->declared.name) && example_of(im, input->declared.name))
-            onnx_bind(&scope, input->declared.name, add_input(im, &sizes, input));
+            bind_input(&scope, &sizes, input);
     ir_node **outputs = onnx_add_graph(&scope, graph);
     g->origin = NULL;
     onnx_report_refusals(im);
@@ -156,7 +164,7 @@ static kn_graph *build(onnx_importer *im, void (*pass)(ir_graph *, void *), kn_e
         return NULL;
     }
     im->nodes_left = ONNX_MOST_NODES;
-    im->arena = im->examples.arena = im->origins.arena = im->values.arena = &g->scratch;
+    im->arena = im->examples.arena = im->origins.arena = im->values.arena = im->slopes.arena = &g->scratch;
     ir_guarded(g, pass, im);
     g->last_call = NULL;
     if (ir_graph_ok(g, error)) return g;

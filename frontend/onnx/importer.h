@@ -37,6 +37,7 @@ typedef struct onnx_importer {
     bool *examples_read;    /* NULL, or a flag for each of the options' inputs */
     ir_map examples;        /* from inputs to their data */
     ir_map origins, values; /* fold.c's */
+    ir_map slopes;          /* from integer products to the same in floats, whose derivatives they have */
     int64_t computed, bytes;
     int nodes_left;
 } onnx_importer;
@@ -51,11 +52,18 @@ typedef struct onnx_fixed_counts {
     ir_map traced; /* from values to the onnx_elements whose counts are in it */
 } onnx_fixed_counts;
 
+/* Says that an i8 or u8 value stands for integers of 4 or 2 bits. Nodes are interned, so this goes with its name. */
+typedef struct onnx_narrow {
+    int bits;
+    ir_node *bytes; /* the same values, packed along the last axis; or NULL */
+} onnx_narrow;
+
 /* The values of one graph or function body, by name. The graph's poison stands for one that could not be made. */
 typedef struct onnx_scope {
     onnx_importer *importer;
     const struct onnx_scope *outer;
     name_table values;
+    name_table narrow; /* the onnx_narrow of those values that have one */
     int64_t opset;
     int depth;
     bool searching;            /* only for refusals: every value counts as missing */
@@ -68,6 +76,10 @@ void onnx_plan_tensors(onnx_importer *im);
 ir_node *onnx_add_tensor(onnx_importer *im, const onnx_tensor *t);
 
 void onnx_bind(onnx_scope *scope, const char *name, ir_node *value);
+/* Binds a stored tensor's name, given the node that has its bytes. */
+void onnx_bind_stored(onnx_scope *scope, const onnx_tensor *t, ir_node *stored);
+/* Binds an input of the model that is declared so, and has each run check its range. */
+void onnx_bind_narrow_input(onnx_scope *scope, const char *name, ir_node *input, int bits);
 /* Adds a graph's initialisers, but for names that are bound already, and its nodes. Returns its outputs. */
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph);
 /* A result of the scope's graph, with the note of the counts that it was built for. */

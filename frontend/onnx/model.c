@@ -26,7 +26,11 @@ static void read_whole_model(kn_onnx *model) {
             LIST_PUSH(&model->arena, model->inputs, input);
 }
 
-static void read_lone_tensor(kn_onnx *model) { onnx_read_tensor(model, model->source); }
+static void read_lone_tensor(kn_onnx *model) {
+    onnx_tensor *t = onnx_read_tensor(model, model->source);
+    onnx_read_aside(model);
+    if (t->packed.bits && !t->unsupported) onnx_unpack_tensor(model, t);
+}
 
 static bool read_guarded(kn_onnx *model, const char *path, void (*read)(kn_onnx *), kn_error *error) {
     trap t = {.error = error};
@@ -84,6 +88,24 @@ void kn_onnx_free(kn_onnx *model) {
     onnx_free_source(model);
     arena_free(&model->arena);
     kn_free(model);
+}
+
+bool onnx_is_one_of(const onnx_node *n, const char *ops) {
+    size_t length = strlen(n->op);
+    for (const char *at = ops; (at = strstr(at + 1, n->op));)
+        if (at[-1] == ' ' && at[length] == ' ') return true;
+    return false;
+}
+
+const onnx_attribute *onnx_attribute_of(const onnx_node *n, const char *name) {
+    EACH (a, n->attributes)
+        if (strcmp(a->name, name) == 0) return a;
+    return NULL;
+}
+
+int64_t onnx_int_of(const onnx_node *n, const char *name, int64_t fallback) {
+    const onnx_attribute *a = onnx_attribute_of(n, name);
+    return a && a->ints.count ? a->ints.items[0] : fallback;
 }
 
 const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t) {

@@ -29,6 +29,8 @@ enum {
     ENTRY_VALUE = 2
 };
 
+enum { ONNX_UINT4 = 21, ONNX_INT4 = 22, ONNX_UINT2 = 25, ONNX_INT2 = 26 };
+
 typedef LIST(const char *) onnx_names;
 
 /* What the exporter says about a tensor. */
@@ -40,12 +42,20 @@ typedef enum onnx_statement {
     STATED_TRAINED
 } onnx_statement;
 
+/* Integers of 4 or 2 bits, which a file packs into bytes. A graph holds them as i8 or u8. */
+typedef struct onnx_packing {
+    int bits;
+    kn_dtype dtype;
+    kn_shape shape;
+} onnx_packing;
+
 typedef struct onnx_tensor {
     kn_tensor tensor;
     const char *unsupported; /* what Kiln lacks, such as "string"; there is then no data */
     wire source;
     void *owned; /* the data, unless the model's stored set has taken it */
     bool external;
+    onnx_packing packed; /* if its `bits` are set, `tensor` has the bytes, as rows if those end between two */
 
     /* The rest is for an initialiser, or the value of a Constant node; see parameters/. */
     int number; /* in model->named, from 1; or 0 */
@@ -107,6 +117,7 @@ typedef struct onnx_addition {
 typedef struct onnx_value {
     kn_onnx_input declared;
     const char *unsupported;
+    int narrow_bits;
 } onnx_value;
 
 /* A graph, or the body of a function. */
@@ -151,6 +162,14 @@ struct kn_onnx {
 
 /* Kiln's type for a TensorProto.DataType. If it has none, `unsupported` gets the type's name; otherwise NULL. */
 kn_dtype onnx_dtype(int64_t code, const char **unsupported);
+/* 4 or 2 for the narrow integers, which only some places take, and for which onnx_dtype gives i8 or u8; else 0. */
+int onnx_narrow_bits(int64_t code);
+
+/* `ops` has a space on both sides of each. */
+bool onnx_is_one_of(const onnx_node *n, const char *ops);
+/* NULL if the node has none of that name. */
+const onnx_attribute *onnx_attribute_of(const onnx_node *n, const char *name);
+int64_t onnx_int_of(const onnx_node *n, const char *name, int64_t fallback);
 
 /* The tensor with its data. That of a parameter may have left memory once the model has been opened. */
 const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t);
@@ -159,6 +178,7 @@ const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t);
 void onnx_read_model(kn_onnx *model);
 const char *onnx_read_string(kn_onnx *model, const wire_field *field);
 onnx_tensor *onnx_read_tensor(kn_onnx *model, wire message);
+void onnx_unpack_tensor(kn_onnx *model, onnx_tensor *t);
 void onnx_sort_nodes(kn_onnx *model, onnx_graph *graph);
 void onnx_choose_parameters(kn_onnx *model);
 
@@ -167,5 +187,5 @@ kn_graph *onnx_import(const kn_onnx *model, const kn_onnx_options *options, bool
 /* Finds what an import would refuse whatever its inputs: types, ops and attributes. */
 bool onnx_is_importable(const kn_onnx *model, kn_error *error);
 
-/* A file with one TensorProto, as a model that has nothing but that tensor. */
+/* A file with one TensorProto, as a model that has nothing but that tensor. Narrow integers get a byte each. */
 kn_onnx *onnx_open_tensor(const char *path, kn_error *error);

@@ -1,5 +1,6 @@
 /* Adds the nodes of an ONNX graph one by one: finds each one's rule or function, checks it against that, and catches
  * its refusal. */
+#include "frontend/onnx/ops/narrow.h"
 #include "frontend/onnx/ops/sizes.h"
 
 /* ---- Names ---- */
@@ -54,6 +55,7 @@ static void apply_rule(onnx_op *o) {
     g->call_depth = 0;
     begin_in(g, o->node->op);
     onnx_check_inputs(o);
+    pass_on_narrowness(o);
     kn_dtype narrow = o->in[0] ? o->in[0]->dtype : KN_F32;
     o->type = narrow;
     bool widens = o->rule->types != AS_GIVEN;
@@ -74,6 +76,7 @@ static void call_function(onnx_op *o, const onnx_function *function) {
                         .arguments = o->attributes, .fixed = o->scope->fixed};
     EACH (a, o->attributes) /* its names would have to be looked up in the caller's scope */
         if (a->graph) unsupported(o, "a graph as a function's attribute");
+    refuse_narrow_inputs(o);
     if (inner.depth > ONNX_MOST_NESTING) {
         im->nodes_left = 0; /* a function that calls itself twice would be refused 2 to the depth times */
         unsupported(o, "functions nest more than %d deep", ONNX_MOST_NESTING);
@@ -126,7 +129,10 @@ static void add_node(onnx_scope *scope, const onnx_node *n) {
         if (*g->error.message) onnx_note_refusal(im, n->op, n->name, "%s", g->error.message);
         search_bodies(&o);
     }
-    EACH (name, n->outputs) onnx_bind(scope, name, added ? o.out[name_at] : &g->poison);
+    EACH (name, n->outputs) {
+        onnx_bind(scope, name, added ? o.out[name_at] : &g->poison);
+        if (added) mark_narrow(scope, name, o.narrow);
+    }
 }
 
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
@@ -138,7 +144,7 @@ ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
     if (graph->has_sparse) onnx_note_refusal(im, "initialiser", NULL, "type sparse tensor");
     EACH (t, graph->initializers)
         if (!names_get(&scope->values, t->tensor.name) && (t->used || scope->depth))
-            onnx_bind(scope, t->tensor.name, onnx_add_tensor(im, t));
+            onnx_bind_stored(scope, t, onnx_add_tensor(im, t));
     EACH (n, graph->nodes) {
         if (im->nodes_left <= 0) {
             if (!im->refusals.count) onnx_note_refusal(im, "a model", NULL, "of more than %d nodes", ONNX_MOST_NODES);
@@ -151,6 +157,8 @@ ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
     EACH (output, graph->outputs) {
         results[output_at] = look_up(scope, output->declared.name, "an output");
         if (!results[output_at]) onnx_give_up(im->g, KN_ERROR_FORMAT, "an output of a graph has no value");
+        if (scope->depth && narrowness_of(scope, output->declared.name).bits)
+            onnx_note_refusal(im, "output", NULL, "\"%s\" of a body has fewer than 8 bits", output->declared.name);
     }
     return results;
 }

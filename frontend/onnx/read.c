@@ -56,6 +56,12 @@ static void read_shape(kn_onnx *m, wire message, onnx_value *value) {
     }
 }
 
+static void set_element_type(onnx_value *value, int64_t code) {
+    value->declared.dtype = onnx_dtype(code, &value->unsupported);
+    value->narrow_bits = onnx_narrow_bits(code);
+    if (value->narrow_bits) value->unsupported = NULL;
+}
+
 static void read_type(kn_onnx *m, wire message, onnx_value *value) {
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 4) value->unsupported = "sequence";
@@ -65,7 +71,7 @@ static void read_type(kn_onnx *m, wire message, onnx_value *value) {
         if (f.number != 1) continue;
         wire tensor = bytes_of(m, &f), again = tensor;
         for (wire_field part; next_field(m, &tensor, &part);)
-            if (part.number == 1) value->declared.dtype = onnx_dtype(integer_of(m, &part), &value->unsupported);
+            if (part.number == 1) set_element_type(value, integer_of(m, &part));
         for (wire_field part; next_field(m, &again, &part);)
             if (part.number == 2) read_shape(m, bytes_of(m, &part), value);
     }

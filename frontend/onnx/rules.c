@@ -6,9 +6,10 @@
 
 const onnx_rule *onnx_find_rule(const char *op) {
     static const onnx_rule *const families[] = {
-        onnx_arithmetic_rules, onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,    onnx_indexed_rules,
-        onnx_reduction_rules,  onnx_product_rules,    onnx_window_rules,    onnx_norm_rules,     onnx_attention_rules,
-        onnx_recurrent_rules,  onnx_resize_rules,     onnx_quantized_rules, onnx_sampling_rules, onnx_control_rules};
+        onnx_arithmetic_rules,   onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,    onnx_indexed_rules,
+        onnx_reduction_rules,    onnx_product_rules,    onnx_window_rules,    onnx_norm_rules,     onnx_attention_rules,
+        onnx_recurrent_rules,    onnx_resize_rules,     onnx_quantized_rules, onnx_sampling_rules, onnx_control_rules,
+        onnx_requantizing_rules, onnx_block_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
         for (const onnx_rule *rule = families[i]; rule->name; rule++)
             if (same(rule->name, op)) return rule;
@@ -33,8 +34,8 @@ static const char *why_no_rule(const char *op) {
 }
 
 int onnx_input_role(const onnx_rule *rule, int index) {
-    int length = (int)strlen(rule->inputs);
-    if (length && rule->inputs[length - 1] == '*') index = (int)min64(index, length - 2);
+    int length = (int)strcspn(rule->inputs, "*"), repeated = (int)strlen(rule->inputs) - length;
+    if (repeated && index >= length) index = length - repeated + (index - length) % repeated;
     return index < length ? to_lower(rule->inputs[index]) : 0;
 }
 
@@ -76,6 +77,7 @@ static void check_attribute(onnx_op *o, const onnx_attribute *a) {
         if (choices && !is_among(choices, digits)) unsupported(o, "%s %s", a->name, digits);
     }
     if (*rest == ':' && a->ints.count && a->ints.items[0]) onnx_dtype(a->ints.items[0], &lacking);
+    if (lacking && rest[1] == ':' && onnx_narrow_bits(a->ints.items[0])) lacking = NULL;
     if (a->tensor) lacking = a->tensor->unsupported;
     if (lacking) unsupported(o, "type %s", lacking);
 }

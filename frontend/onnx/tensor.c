@@ -31,15 +31,19 @@ kn_dtype onnx_dtype(int64_t code, const char **unsupported) {
                  {.lacking = "float8e4m3fnuz"},
                  {.lacking = "float8e5m2"},
                  {.lacking = "float8e5m2fnuz"},
-                 {.lacking = "uint4"},
-                 {.lacking = "int4"},
+                 {KN_U8, "uint4"},
+                 {KN_I8, "int4"},
                  {.lacking = "float4e2m1"},
                  {.lacking = "float8e8m0"},
-                 {.lacking = "uint2"},
-                 {.lacking = "int2"}};
+                 {KN_U8, "uint2"},
+                 {KN_I8, "int2"}};
     bool listed = code >= 0 && code < COUNT_OF(types);
     *unsupported = listed ? types[code].lacking : "unknown";
     return listed ? types[code].dtype : KN_BOOL;
+}
+
+int onnx_narrow_bits(int64_t code) {
+    return code == ONNX_UINT4 || code == ONNX_INT4 ? 4 : code == ONNX_UINT2 || code == ONNX_INT2 ? 2 : 0;
 }
 
 /* Where the elements are. */
@@ -81,6 +85,18 @@ static bool holds_all_floats(const onnx_tensor *t, int64_t code, const wire_fiel
            (int64_t)wire_size(f->payload) == kn_shape_size(t->tensor.shape) * (int64_t)sizeof(float);
 }
 
+static void describe_as_bytes(onnx_tensor *t, int bits) {
+    kn_shape *shape = &t->tensor.shape;
+    int fields = 8 / bits;
+    t->packed = (onnx_packing){bits, t->tensor.dtype, *shape};
+    t->tensor.dtype = KN_U8;
+    t->unsupported = NULL;
+    if (shape->rank && shape->dims[shape->rank - 1] % fields == 0)
+        shape->dims[shape->rank - 1] /= fields;
+    else
+        *shape = KN_SHAPE(ceil_div(kn_shape_size(*shape), fields));
+}
+
 static storage read_description(kn_onnx *m, onnx_tensor *t) {
     trap *exit = m->arena.trap;
     storage s = {.external.length = -1};
@@ -107,8 +123,9 @@ static storage read_description(kn_onnx *m, onnx_tensor *t) {
         }
     }
     t->tensor.dtype = onnx_dtype(code, &t->unsupported);
-    if (odd) t->unsupported = odd;
     if (kn_shape_size(*shape) < 0) bad_tensor(m, t, "has a negative dimension, or too many elements");
+    if (onnx_narrow_bits(code)) describe_as_bytes(t, onnx_narrow_bits(code));
+    if (odd) t->unsupported = odd;
     return s;
 }
 
@@ -182,4 +199,17 @@ onnx_tensor *onnx_read_tensor(kn_onnx *m, wire message) {
     uint8_t *bytes = t->owned;
     for (size_t i = 0; i < tensor_bytes(&t->tensor); i++) bytes[i] = bytes[i] != 0;
     return t;
+}
+
+void onnx_unpack_tensor(kn_onnx *m, onnx_tensor *t) {
+    const uint8_t *bytes = t->tensor.data;
+    int bits = t->packed.bits, sign = t->packed.dtype == KN_I8 ? 1 << (bits - 1) : 0;
+    int64_t size = kn_shape_size(t->packed.shape);
+    uint8_t *levels = arena_alloc(&m->arena, (size_t)size);
+    for (int64_t i = 0; i < size; i++) {
+        int field = bytes[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
+        levels[i] = (uint8_t)((field ^ sign) - sign);
+    }
+    t->tensor = (kn_tensor){t->tensor.name, t->packed.dtype, t->packed.shape, levels};
+    t->packed.bits = 0;
 }

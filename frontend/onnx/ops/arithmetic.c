@@ -1,5 +1,5 @@
 /* Elementwise arithmetic, logic and casts. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/quantized.h"
 #include <float.h>
 #include <math.h>
 
@@ -121,8 +121,13 @@ static kn_dtype target_type(onnx_op *o) {
     return type_attribute(o, "to", KN_F32);
 }
 
-static ir_node *cast(onnx_op *o) { return ir_cast(o->in[0], target_type(o)); }
-static ir_node *cast_like(onnx_op *o) { return ir_cast(o->in[0], o->in[1]->dtype); }
+static ir_node *cast_to(onnx_op *o, kn_dtype type, int narrow_bits) {
+    o->narrow = (onnx_narrow){.bits = narrow_bits};
+    return narrow_bits ? low_bits(o->in[0], type, narrow_bits) : cast_with_slope(o, o->in[0], type);
+}
+
+static ir_node *cast(onnx_op *o) { return cast_to(o, target_type(o), onnx_narrow_bits(required_int(o, "to"))); }
+static ir_node *cast_like(onnx_op *o) { return cast_to(o, o->in[1]->dtype, narrow_input(o, 1).bits); }
 
 static ir_node *bit_cast(onnx_op *o) {
     kn_dtype to = target_type(o);
@@ -146,7 +151,7 @@ const onnx_rule onnx_arithmetic_rules[] = {
     {"BitwiseNot", 18, "X", AS_GIVEN, unary, IR_NOT, ""},
     {"BitwiseOr", 18, "XX", AS_GIVEN, binary, IR_OR, ""},
     {"BitwiseXor", 18, "XX", AS_GIVEN, binary, IR_XOR, ""},
-    {"Cast", 6, "X", AS_GIVEN, cast, 0, "to: saturate? round_mode=up|down|nearest"},
+    {"Cast", 6, "X", AS_GIVEN, cast, 0, "to:: saturate? round_mode=up|down|nearest"},
     {"CastLike", 15, "XX", AS_GIVEN, cast_like, 0, "saturate? round_mode=up|down|nearest"},
     {"Ceil", 6, "X", ON_FLOATS, unary, IR_CEIL, ""},
     {"Clip", 6, "Xss", ON_NUMBERS, clip, 0, "<11 min max"},

@@ -1,4 +1,5 @@
 /* Ops that take indices at run time. A negative index counts from the end, and one out of range fails the run. */
+#include "frontend/onnx/ops/narrow.h"
 #include "frontend/onnx/ops/sizes.h"
 
 static ir_node *from_the_front(ir_node *indices, int64_t size) {
@@ -28,7 +29,7 @@ static ir_node *gather(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank);
     ir_node *indices = positions(o, o->in[1], x->shape[axis]), *view = gather_as_slice(o, x, indices, axis);
-    return view ? view : kn_gather(x, indices, axis);
+    return view ? view : gather_packed(x, narrow_input(o, 0), indices, axis);
 }
 
 /* On the other axes the indices may cover only the start of x. */

@@ -13,7 +13,7 @@ bool wants_output(const onnx_op *o, int index) {
 onnx_scope onnx_inner_scope(const onnx_op *o) {
     onnx_scope inner = *o->scope;
     inner.outer = o->scope;
-    inner.values = (name_table){0};
+    inner.values = inner.narrow = (name_table){0};
     inner.depth++;
     return inner;
 }
@@ -161,4 +161,14 @@ ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer) {
     if (outer < 1 || x->shape[axis] % outer)
         invalid(o, "axis %d of %s does not divide into %" PRId64 " parts", axis, IR_TYPE(x), outer);
     return ir_reshape(x, ir_dims_insert(ir_dims_with(ir_dims_of(x), axis, x->shape[axis] / outer), axis, outer));
+}
+
+ir_node *onnx_as_op(const onnx_op *o, const char *name, int count, ir_node *const *inputs) {
+    onnx_op other = *o;
+    other.rule = onnx_find_rule(name);
+    other.type = inputs[0]->dtype;
+    other.count = count;
+    other.in = ir_nodes(o->g, count + ONNX_MOST_FIXED_OPERANDS);
+    for (int i = 0; i < count; i++) other.in[i] = inputs[i];
+    return other.rule->add(&other);
 }

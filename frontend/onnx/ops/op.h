@@ -4,7 +4,7 @@
 #include "frontend/onnx/importer.h"
 #include <inttypes.h>
 
-enum { ONNX_MOST_FIXED_OPERANDS = 10 };
+enum { ONNX_MOST_FIXED_OPERANDS = 18 };
 
 /* A value that was needed at import, and those of its elements that the op is now fixed to. */
 typedef struct onnx_setting {
@@ -22,6 +22,7 @@ typedef struct onnx_op {
     kn_dtype type; /* of the first input, before widening */
     int count;
     ir_node **in, **out; /* with room for any op's fixed operands; an input that is left out is NULL */
+    onnx_narrow narrow;  /* of its outputs */
     LIST(onnx_setting) settings;
 } onnx_op;
 
@@ -35,13 +36,14 @@ typedef struct onnx_rule {
     const char *name;
     int since; /* the opset that introduced it, or the version of it that opset 7 has */
     /* A letter for each input, in capitals if every version needs it: x is data, w is a weight, and s is a setting,
-     * which is never trained. A star repeats the last. */
+     * which is never trained. Each star at the end repeats one more of the last letters. */
     const char *inputs;
     onnx_typing types;
     ir_node *(*add)(onnx_op *o);
     int detail; /* tells apart ops that share a function */
     /* The names that it knows, between spaces. "name=a|b" lists the values that it may have, "name?" is 0 or 1, and
-     * "name:" is an element type. The names after "<11" or ">=11" belong to those opsets only. */
+     * "name:" is an element type, with "::" also a narrow one. The names after "<11" or ">=11" belong to those opsets
+     * only. */
     const char *attributes;
 } onnx_rule;
 
@@ -51,7 +53,7 @@ typedef struct onnx_rule {
 extern const onnx_rule onnx_arithmetic_rules[], onnx_activation_rules[], onnx_source_rules[], onnx_shape_rules[],
     onnx_indexed_rules[], onnx_reduction_rules[], onnx_product_rules[], onnx_window_rules[], onnx_norm_rules[],
     onnx_attention_rules[], onnx_recurrent_rules[], onnx_resize_rules[], onnx_quantized_rules[], onnx_sampling_rules[],
-    onnx_control_rules[];
+    onnx_control_rules[], onnx_requantizing_rules[], onnx_block_rules[];
 
 const onnx_rule *onnx_find_rule(const char *op);
 /* 'x', 'w' or 's'; 0 past the last input. */
@@ -137,5 +139,7 @@ ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer);
 ir_node *onnx_activate(const char *name, ir_node *x, double alpha, double beta);
 /* The op's convolution of x with a weight, without bias. */
 ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight);
+/* What the op of that name gives for these inputs, with this node's attributes. */
+ir_node *onnx_as_op(const onnx_op *o, const char *name, int count, ir_node *const *inputs);
 /* weights @ v as kn_attention, if the weights are a softmax of causally masked scores; else NULL. */
 ir_node *onnx_causal_attention(ir_node *weights, ir_node *v);

@@ -1,10 +1,10 @@
 /* RNN, GRU and LSTM. The inputs of all steps are projected in one product, and a scan does the rest. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/quantized.h"
 #include "runtime/host/locale.h"
 #include <math.h>
 #include <stdio.h>
 
-enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES };
+enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES, W_SCALE, W_ZERO, R_SCALE, R_ZERO };
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* each is its number of gates */
 enum { MOST_ACTIVATIONS = 3 };
 
@@ -20,6 +20,7 @@ typedef struct cell {
     int64_t hidden;
     const activation *activations;
     ir_node *weight, *inner_bias, *peepholes; /* inner_bias is only GRU's, where the reset gate scales it */
+    quantized levels;                         /* instead of the weight, in DynamicQuantizeLSTM */
 } cell;
 
 static ir_node *gates_of(const cell *c, ir_node *x, int axis, int first, int count) {
@@ -27,6 +28,14 @@ static ir_node *gates_of(const cell *c, ir_node *x, int axis, int first, int cou
 }
 
 static ir_node *project(ir_node *x, ir_node *weight) { return kn_linear_with(x, weight, NULL); }
+
+static ir_node *project_levels(onnx_op *o, ir_node *x, quantized weight) {
+    return scaled_product(o, quantized_by_range(o, x), weight, NULL);
+}
+
+static ir_node *project_state(const cell *c, ir_node *h) {
+    return c->weight ? project(h, c->weight) : project_levels(c->op, h, c->levels);
+}
 
 static ir_node *activate(const cell *c, int which, ir_node *x) {
     activation a = c->activations[which];
@@ -69,9 +78,9 @@ static void lstm_step(const cell *c, const kn_value *state, ir_node *sums, kn_va
 static void step(const kn_value *in, kn_value *out, void *context) {
     const cell *c = context;
     ir_node *x = in[c->states];
-    if (c->gates == RNN) out[0] = gate(c, 0, kn_add(x, project(in[0], c->weight)));
+    if (c->gates == RNN) out[0] = gate(c, 0, kn_add(x, project_state(c, in[0])));
     if (c->gates == GRU) out[0] = gru_step(c, in[0], x);
-    if (c->gates == LSTM) lstm_step(c, in, kn_add(x, project(in[0], c->weight)), out);
+    if (c->gates == LSTM) lstm_step(c, in, kn_add(x, project_state(c, in[0])), out);
     out[c->states] = out[0];
     for (int i = 0; i <= c->states && c->op->in[LENGTHS]; i++)
         out[i] = choose(in[c->states + 1], out[i], i < c->states ? in[i] : ir_like(in[0], 0));
@@ -110,6 +119,13 @@ static ir_node *part_of(onnx_op *o, int index, int direction, int directions, ir
     return x ? ir_reshape(ir_slice(x, 0, direction, 1, 1), shape) : NULL;
 }
 
+/* A quantised weight is [depth, width], with one scale and zero point, or one for each column. */
+static quantized levels_of(onnx_op *o, int index, int scale, int direction, int directions, ir_dims shape) {
+    ir_dims each = o->in[scale]->rank == 1 ? IR_NO_DIMS : IR_DIMS(shape.at[1]);
+    return (quantized){part_of(o, index, direction, directions, shape), part_of(o, scale, direction, directions, each),
+                       part_of(o, scale + 1, direction, directions, each)};
+}
+
 /* [steps, batch, 1]: whether the step is within the sequence. */
 static ir_node *still_running(onnx_op *o, int64_t steps, int64_t batch) {
     ir_node *lengths = o->in[LENGTHS];
@@ -129,7 +145,6 @@ static void run_direction(cell c, int d, int directions, bool reverse, kn_value 
     ir_node *x = o->in[X], *carries[2], *sequences[2];
     int64_t width = c.gates * c.hidden, steps = x->shape[0], batch = x->shape[1];
     ir_node *bias = part_of(o, B, d, directions, IR_DIMS(2 * width));
-    c.weight = part_of(o, R, d, directions, IR_DIMS(width, c.hidden));
     c.peepholes = part_of(o, PEEPHOLES, d, directions, IR_DIMS(3 * c.hidden));
     if (bias) {
         ir_node *own = gates_of(&c, bias, 0, c.gates, c.gates);
@@ -137,7 +152,14 @@ static void run_direction(cell c, int d, int directions, bool reverse, kn_value 
         if (c.gates == GRU) own = ir_pad_zeros(gates_of(&c, own, 0, 0, 2), 0, 0, c.hidden);
         bias = kn_add(gates_of(&c, bias, 0, 0, c.gates), own);
     }
-    sequences[0] = kn_linear_with(x, part_of(o, W, d, directions, IR_DIMS(width, x->shape[2])), bias);
+    if (o->in[W_SCALE]) {
+        c.levels = levels_of(o, R, R_SCALE, d, directions, IR_DIMS(c.hidden, width));
+        sequences[0] = project_levels(o, x, levels_of(o, W, W_SCALE, d, directions, IR_DIMS(x->shape[2], width)));
+        if (bias) sequences[0] = kn_add(sequences[0], bias);
+    } else {
+        c.weight = part_of(o, R, d, directions, IR_DIMS(width, c.hidden));
+        sequences[0] = kn_linear_with(x, part_of(o, W, d, directions, IR_DIMS(width, x->shape[2])), bias);
+    }
     if (o->in[LENGTHS]) sequences[1] = still_running(o, steps, batch);
     for (int i = 0; i < c.states; i++) {
         carries[i] = part_of(o, FIRST_H + i, d, directions, IR_DIMS(batch, c.hidden));
@@ -160,7 +182,7 @@ static ir_node *recurrent(onnx_op *o) {
     activation activations[2 * MOST_ACTIVATIONS];
     read_activations(o, each, directions, activations);
     cell c = {o, gates, gates == LSTM ? 2 : 1,
-              .hidden = modest(o, int_attribute(o, "hidden_size", o->in[R]->shape[2]))};
+              .hidden = modest(o, int_attribute(o, "hidden_size", o->in[R]->shape[o->in[W_SCALE] ? 1 : 2]))};
     kn_value results[2][3];
     for (int d = 0; d < directions; d++) {
         c.activations = activations + (d ? each : 0);
@@ -181,4 +203,5 @@ const onnx_rule onnx_recurrent_rules[] = {
     {"GRU", 7, "XWWwss", ON_FLOATS, recurrent, GRU, RECURRING " linear_before_reset"},
     {"LSTM", 7, "XWWwsssw", ON_FLOATS, recurrent, LSTM, RECURRING " input_forget?"},
     {"RNN", 7, "XWWwss", ON_FLOATS, recurrent, RNN, RECURRING},
+    {"com.microsoft.DynamicQuantizeLSTM", 0, "XWWwssswSSSS", ON_FLOATS, recurrent, LSTM, RECURRING " input_forget?"},
     {0}};

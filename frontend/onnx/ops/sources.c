@@ -1,11 +1,12 @@
 /* Ops that make values from attributes and settings. */
+#include "frontend/onnx/ops/narrow.h"
 #include "frontend/onnx/ops/sizes.h"
 #include "ir/graph/counts.h"
 #include <math.h>
 
 static ir_node *tensor_constant(onnx_op *o, const onnx_attribute *a) {
     const kn_tensor *t = &a->tensor->tensor;
-    return ir_constant(o->g, t->dtype, ir_dims_from(t->shape), t->data);
+    return unpacked(a->tensor, ir_constant(o->g, t->dtype, ir_dims_from(t->shape), t->data), &o->narrow);
 }
 
 static ir_node *constant(onnx_op *o) {
@@ -26,6 +27,7 @@ static ir_node *constant(onnx_op *o) {
 static ir_node *constant_of_shape(onnx_op *o) {
     const onnx_attribute *a = attribute(o, "value", ATTRIBUTE_TENSOR);
     ir_node *value = a ? lone(o, tensor_constant(o, a)) : ir_full(o->g, KN_F32, IR_NO_DIMS, 0);
+    o->narrow.bytes = NULL;
     return sized_by(o, ir_broadcast(value, dims_of_list(o, integers_of(o, o->in[0]))), o->in[0]);
 }
 

@@ -57,9 +57,13 @@ static kn_onnx_kind kind_of(const onnx_tensor *t, bool by_pytorch) {
     return onnx_is_repeated(&t->tensor) || onnx_hides_scores(&t->tensor) ? KN_ONNX_UNKNOWN : KN_ONNX_WEIGHT;
 }
 
-/* Parameters are shared and can be replaced. Constants fold, which matters for settings, single numbers and masks. */
+/* Parameters are shared and can be replaced. Constants fold, which matters for settings, single numbers, masks
+ * and zero points that are all the same. */
 static bool is_parameter(const onnx_tensor *t) {
-    if (!dtype_is_float(t->tensor.dtype)) return kn_shape_size(t->tensor.shape) > LARGE_TENSOR;
+    bool is_large = kn_shape_size(t->tensor.shape) > LARGE_TENSOR;
+    if (t->uses & USED_FOR_BLOCKS && dtype_is_float(t->tensor.dtype) && is_large) return true;
+    if (!dtype_is_float(t->tensor.dtype))
+        return is_large && !(t->uses & USED_AS_SETTING && onnx_is_uniform(&t->tensor));
     if (t->copy_of && !t->listed.in_doubt) return false;
     if (t->is_weight || t->listed.kind == KN_ONNX_STATISTIC) return true;
     if (t->in_node || t->uses & (USED_AS_SETTING | USED_AS_OPTION)) return false;

@@ -43,7 +43,8 @@ enum {
     USED_AS_OPTION = 32,  /* where a setting is usual, but a learnt value possible */
     USED_AS_SETTING = 64, /* where only a setting makes sense */
     USED_AS_STATISTIC = 128,
-    USED_WITH_INTEGERS = 256 /* in arithmetic on quantised values */
+    USED_WITH_INTEGERS = 256, /* in arithmetic on quantised values */
+    USED_FOR_BLOCKS = 512     /* as a scale or zero point for each block, of which there are about as many as weights */
 };
 
 /* Lists the tensors that have names in model->named, each with its `uses` and `users`. */

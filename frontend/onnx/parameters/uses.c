@@ -55,20 +55,6 @@ static void record(survey *s, visible *v, const char *name, fact f) {
     if (*name && f.stage != PLAIN) names_put(a, &v->facts, name, arena_copy(a, &f, sizeof f));
 }
 
-/* `ops` has a space on both sides of each. */
-static bool is_one_of(const onnx_node *n, const char *ops) {
-    size_t length = strlen(n->op);
-    for (const char *at = ops; (at = strstr(at + 1, n->op));)
-        if (at[-1] == ' ' && at[length] == ' ') return true;
-    return false;
-}
-
-static int64_t int_or_zero(const onnx_node *n, const char *name) {
-    EACH (a, n->attributes)
-        if (same(a->name, name) && a->ints.count) return a->ints.items[0];
-    return 0;
-}
-
 /* ---- Stored tensors ---- */
 
 /* Of several tensors with one name, in different graphs, the outermost gets it. The others are constants. */
@@ -112,8 +98,10 @@ static void note_constant(survey *s, visible *v, onnx_node *n, bool in_function)
 
 static unsigned use_of_setting(const onnx_node *n, int input) {
     if (same(n->op, "Pow")) return USED_AS_OPTION | USED_AS_EXPONENT;
-    if (is_one_of(n, " Attention Clip GRU LSTM RNN ")) return USED_AS_OPTION;
-    bool moves = same(n->op, "BatchNormalization") && input >= 3 && int_or_zero(n, "training_mode");
+    if (onnx_is_one_of(n, " Attention Clip GRU LSTM RNN ")) return USED_AS_OPTION;
+    if (onnx_int_of(n, "block_size", 0) || same(n->op, "com.microsoft.GatherBlockQuantized"))
+        return USED_AS_SETTING | USED_FOR_BLOCKS;
+    bool moves = same(n->op, "BatchNormalization") && input >= 3 && onnx_int_of(n, "training_mode", 0);
     return moves ? USED_AS_STATISTIC : USED_AS_SETTING;
 }
 
@@ -124,7 +112,7 @@ static unsigned use_by(const onnx_node *n, const onnx_rule *rule, int input, con
     if (role == 'w') return USED_AS_WEIGHT;
     if (same(n->op, "Trilu") && !t->unsupported && !(t->uses & USED_AS_SETTING) && onnx_is_uniform(&t->tensor))
         return USED_AS_SETTING; /* a mask is cut from it */
-    return is_one_of(n, " Exp Sigmoid Softmax Softplus Tanh ") ? USED_THROUGH_CURVE : 0;
+    return onnx_is_one_of(n, " Exp Sigmoid Softmax Softplus Tanh ") ? USED_THROUGH_CURVE : 0;
 }
 
 /* ---- Layers that are spelled out ---- */
@@ -139,8 +127,9 @@ static onnx_tensor *vector_in(const fact *f) {
 }
 
 static bool has_axis_of(const onnx_tensor *t, int64_t size) {
-    for (int d = 0; d < t->tensor.shape.rank; d++)
-        if (t->tensor.shape.dims[d] == size) return true;
+    const kn_shape *shape = t->packed.bits ? &t->packed.shape : &t->tensor.shape;
+    for (int d = 0; d < shape->rank; d++)
+        if (shape->dims[d] == size) return true;
     return false;
 }
 
@@ -196,23 +185,29 @@ static fact after_concat(survey *s, const visible *v, const onnx_node *n) {
 
 static fact result_of(survey *s, const visible *v, const onnx_node *n) {
     const fact *a = input_of(v, n, 0), *b = input_of(v, n, 1);
-    if (is_one_of(n, " Cast CastLike Dropout Expand Flatten Identity Reshape Squeeze Transpose Unsqueeze ")) return *a;
-    if (a->stage == STORED && is_one_of(n, " DequantizeLinear Pad QuantizeLinear Slice Split Tile ")) return *a;
+    if (onnx_is_one_of(n, " Cast CastLike Dropout Expand Flatten Identity Reshape Squeeze Transpose Unsqueeze "))
+        return *a;
+    if (a->stage == STORED && onnx_is_one_of(n, " DequantizeLinear Pad QuantizeLinear Slice Split Tile ")) return *a;
+    if (a->stage == STORED && onnx_is_one_of(n, " com.microsoft.DequantizeLinear com.microsoft.QuantizeLinear "))
+        return *a;
+    if (same(n->op, "com.microsoft.MatMulNBits") && b->sources.count)
+        return (fact){.stage = PRODUCT, .factor = b->sources.items[0]};
     if (same(n->op, "Concat")) return after_concat(s, v, n);
     if (same(n->op, "Add")) return either_way(after_sum, a, b);
     if (same(n->op, "Mul")) return either_way(after_scaling, a, b);
     if (same(n->op, "Div") && b->stage == DEVIATION)
         return (fact){.stage = a->stage == STORED ? DEVIATION : NORMALISED};
-    if (is_one_of(n, " Conv ConvTranspose Einsum Gemm MatMul ")) return after_product(v, n);
-    if (is_one_of(n, " ConvInteger DynamicQuantizeLinear MatMulInteger ")) return (fact){.stage = QUANTISED};
-    if (is_one_of(n, " InstanceNormalization LpNormalization MeanVarianceNormalization "))
+    if (onnx_is_one_of(n, " Conv ConvTranspose Einsum Gemm MatMul ")) return after_product(v, n);
+    if (onnx_is_one_of(n, " ConvInteger DynamicQuantizeLinear MatMulInteger ")) return (fact){.stage = QUANTISED};
+    if (onnx_is_one_of(n, " InstanceNormalization LpNormalization MeanVarianceNormalization "))
         return (fact){.stage = NORMALISED};
-    if (is_one_of(n, " ReduceMean ReduceSum ReduceSumSquare ")) return (fact){.stage = MOMENT};
+    if (onnx_is_one_of(n, " ReduceMean ReduceSum ReduceSumSquare ")) return (fact){.stage = MOMENT};
     if (same(n->op, "ReduceL2")) return (fact){.stage = DEVIATION};
 
     bool is_statistic = a->stage == MOMENT || a->stage == DEVIATION;
-    if (is_statistic && is_one_of(n, " Pow Reciprocal Sqrt ")) return (fact){.stage = DEVIATION};
-    return (fact){.stage = is_statistic && b->stage == STORED && is_one_of(n, " Clip Div Max ") ? a->stage : PLAIN};
+    if (is_statistic && onnx_is_one_of(n, " Pow Reciprocal Sqrt ")) return (fact){.stage = DEVIATION};
+    return (fact){.stage =
+                      is_statistic && b->stage == STORED && onnx_is_one_of(n, " Clip Div Max ") ? a->stage : PLAIN};
 }
 
 /* ---- Graphs ---- */
@@ -229,7 +224,7 @@ static void note_call(survey *s, const onnx_node *n, const onnx_graph *body, vis
 }
 
 static void note_inputs(survey *s, const onnx_node *n, const onnx_rule *rule, const visible *v) {
-    bool reads_shape = is_one_of(n, " Shape Size ");
+    bool reads_shape = onnx_is_one_of(n, " Shape Size ");
     EACH (name, n->inputs)
         EACH (t, find(v, name)->sources) {
             t->used = true;
