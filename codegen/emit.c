@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Plain `instcombine`, and `licm` outside `loop-mssa`, end the process. */
-#define PASSES "function(sroa,early-cse,simplifycfg,loop-mssa(licm))"
+#define PASSES "function(mem2reg,sroa,early-cse,simplifycfg,loop-mssa(licm))"
 #define TUNING_PASSES "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))"
 
 static bool keep(code *out, const char *bytes, size_t size, kn_error *error) {
@@ -86,10 +86,12 @@ static LLVMModuleRef new_module(LLVMTargetMachineRef machine, const target *t, L
 bool emit_part(LLVMTargetMachineRef machine, const lir_module *m, const int *parts, int part, code_format format,
                code *out, kn_error *error) {
     LLVMContextRef context = llvm.ContextCreate();
+    llvm.ContextSetDiscardValueNames(context, format != CODE_LLVM);
     LLVMModuleRef module = new_module(machine, m->target, context);
     bool ok = translate_module(m, parts, part, module) || error_no_memory(error);
     if (ok) add_cpu_check(m->target, module);
-    ok = ok && optimize(machine, m->target, module, error) && write_code(machine, module, format, out, error);
+    ok = ok && optimize(machine, m->target, module, error);
+    ok = ok && write_code(machine, module, format, out, error);
 
     llvm.DisposeModule(module);
     llvm.ContextDispose(context);
@@ -121,10 +123,10 @@ bool emit_module(const lir_module *m, code_format format, code *out, kn_error *e
     *out = (code){0};
     if (!process_has_room(llvm_bytes(m, 1), "LLVM", error)) return false;
 
-    llvm_enter();
+    compilation_begin(m->target);
     LLVMTargetMachineRef machine = machine_for(m->target, error);
     bool ok = machine && emit_part(machine, m, NULL, 0, format, out, error);
     if (machine) llvm.DisposeTargetMachine(machine);
-    llvm_leave();
+    compilation_end();
     return ok;
 }

@@ -116,7 +116,6 @@ static void close_construct(const translator *t, construct *c) {
         LLVMBasicBlockRef bottom = llvm.GetInsertBlock(t->builder);
         LLVMValueRef next = llvm.BuildNSWAdd(t->builder, c->counter,
                                              llvm.ConstInt(llvm.TypeOf(c->counter), c->opener->number.u, true), "");
-        if (!needs_scalar_tuning(t->source->target)) next = opaque_copy(t, next);
         llvm.AddIncoming(c->counter, &next, &bottom, 1);
         llvm.BuildCondBr(t->builder,
                          llvm.BuildICmp(t->builder, LLVMIntSLT, next, t->values[c->opener->operands[1]], ""), c->top,

@@ -71,6 +71,8 @@ bool load_llvm_during(void *(*work)(void *), void *context, kn_error *error) {
     return ok;
 }
 
+bool llvm_is_ours(void) { return own_library != NULL; }
+
 void llvm_return_pages(void) {
     llvm_enter();
     if (own_library) return_library_pages(own_library);

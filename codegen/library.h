@@ -7,6 +7,7 @@
 #include <llvm-c/Error.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Object.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -52,6 +53,7 @@
     F(LLVM, SetTarget) F(LLVM, SetTargetMachineFastISel) F(LLVM, StructTypeInContext)                                  \
     F(LLVM, TargetMachineEmitToMemoryBuffer) F(LLVM, TypeOf)                                                           \
     F(LLVM, ValueAsMetadata) F(LLVM, VectorType) F(LLVM, VerifyModule) F(LLVM, VoidTypeInContext)                      \
+    F(LLVM, ContextSetDiscardValueNames) F(LLVM, ParseCommandLineOptions)                                              \
     F(llvm_, blake3_hasher_finalize) F(llvm_, blake3_hasher_init) F(llvm_, blake3_hasher_init_keyed)                   \
     F(llvm_, blake3_hasher_update)
 // clang-format on
@@ -65,6 +67,8 @@ typedef struct llvm_functions {
 /* Filled in once llvm_load has succeeded. After a failure it can be called again. */
 extern llvm_functions llvm;
 bool llvm_load(kn_error *error);
+/* False if the host had loaded it first. */
+bool llvm_is_ours(void);
 /* Makes some 30 MB of its code no longer resident, which costs the next compilation a few milliseconds. */
 void llvm_return_pages(void);
 

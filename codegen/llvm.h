@@ -3,6 +3,10 @@
 #include "codegen/codegen.h"
 #include "codegen/library.h"
 
+/* Around making code, in place of llvm_enter and llvm_leave, and on behalf of any threads that help. */
+void compilation_begin(const target *t);
+void compilation_end(void);
+
 /* Not thread-safe: each thread that compiles has its own. NULL, with an error, if this LLVM lacks the target. */
 LLVMTargetMachineRef machine_for(const target *t, kn_error *error);
 /* Compiles one part of a module, as translate_module takes it. */
@@ -20,8 +24,7 @@ int64_t llvm_bytes(const lir_module *m, int threads);
 bool translate_module(const lir_module *m, const int *parts, int part, LLVMModuleRef into);
 
 /* Combining instructions and reducing the strength of loops take two fifths of LLVM's time, and only save scalar
- * instructions. An x86-64 core hides those behind the vector work, and its addresses hold any displacement. LLVM's
- * switch for the second is global to the process, so loops hide their counters from it instead. */
+ * instructions. An x86-64 core hides those behind the vector work, and its addresses hold any displacement. */
 static inline bool needs_scalar_tuning(const target *t) { return t->architecture != ARCH_X86_64; }
 
 /* Defines CPU_CHECK_SYMBOL, if the module calls it. */

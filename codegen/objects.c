@@ -79,7 +79,7 @@ static int affordable_threads(const lir_module *m, int wanted) {
 
 static bool run_workers(shared_work *work, int count, kn_error *error) {
     worker workers[MOST_THREADS];
-    llvm_enter(); /* for the threads too */
+    compilation_begin(work->module->target);
     for (int i = 0; i < count; i++) workers[i] = (worker){.work = work};
     for (int i = 1; i < count; i++)
         workers[i].is_started = thread_start(&workers[i].thread, compile_parts, &workers[i]);
@@ -91,7 +91,7 @@ static bool run_workers(shared_work *work, int count, kn_error *error) {
         if (workers[i].error.status && error) *error = workers[i].error;
         ok &= !workers[i].error.status;
     }
-    llvm_leave();
+    compilation_end();
     return ok;
 }
 

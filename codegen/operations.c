@@ -31,11 +31,6 @@ static LLVMValueRef intrinsic(const translator *t, const char *name, int type_co
     return llvm.BuildCall2(t->builder, llvm.GlobalGetValueType(function), function, arguments, (unsigned)count, "");
 }
 
-LLVMValueRef opaque_copy(const translator *t, LLVMValueRef integer) {
-    LLVMTypeRef type = llvm.TypeOf(integer);
-    return intrinsic(t, "llvm.expect", 1, &type, 2, (LLVMValueRef[]){integer, llvm.ConstNull(type)});
-}
-
 static LLVMValueRef lanewise_intrinsic(const translator *t, const lir_instruction *x, const char *name) {
     LLVMValueRef arguments[3] = {operand(t, x, 0), operand(t, x, 1), operand(t, x, 2)};
     return intrinsic(t, name, 1, (LLVMTypeRef[]){llvm.TypeOf(arguments[0])}, x->operands[1] ? 3 : 1, arguments);

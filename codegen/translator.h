@@ -17,7 +17,5 @@ typedef struct translator {
 } translator;
 
 LLVMTypeRef llvm_type(const translator *t, kn_dtype dtype, int lanes);
-/* The same integer, which no analysis of loops sees through. It costs no instruction. */
-LLVMValueRef opaque_copy(const translator *t, LLVMValueRef integer);
 /* Constants, arithmetic, shuffles and memory: all that needs no block or function. */
 LLVMValueRef translate_operation(const translator *t, const lir_instruction *x);
