@@ -1,5 +1,7 @@
 /* The names and sizes of the block formats. frontend/ops/quantized/blocks.c has what lies in a block. */
+#include "runtime/block_values.h"
 #include "runtime/memory.h"
+#include <string.h>
 
 static const struct facts {
     const char *name;
@@ -17,3 +19,9 @@ static struct facts facts_of(kn_block_format format) {
 const char *kn_block_name(kn_block_format format) { return facts_of(format).name; }
 int kn_block_values(kn_block_format format) { return facts_of(format).values; }
 int kn_block_bytes(kn_block_format format) { return facts_of(format).bytes; }
+
+kn_block_format block_format_named(const char *name) {
+    for (int i = 0; i < COUNT_OF(formats); i++)
+        if (formats[i].name && strcmp(formats[i].name, name) == 0) return (kn_block_format)i;
+    return KN_NO_BLOCKS;
+}

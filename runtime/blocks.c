@@ -39,10 +39,11 @@ static bool fill_slot(void *block, const kn_slot *slot, const kn_weights *from, 
     if (!describe_slot(block, slot, &t, error)) return false;
     const kn_tensor *found = kn_weights_find(from, slot->name);
     if (!found) found = shared_count(from, slot->name);
-    if (!copying && found) return tensor_fits(found, &t, error);
+    kn_block_format format = kn_weights_block_format(from, slot->name);
+    if (!copying && found) return blocks_fit(found, format, &t, error);
     if (!copying) return is_master(&t) || error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is missing", slot->name);
 
-    if (slot->bytes && found) dtype_convert((void *)t.data, t.dtype, found->data, found->dtype, kn_shape_size(t.shape));
+    if (slot->bytes && found) blocks_convert((void *)t.data, t.dtype, found, format);
     if (slot->bytes && !found) memset((void *)t.data, 0, slot->bytes);
     return true;
 }

@@ -60,7 +60,7 @@ weight *weights_entry(const kn_weights *weights, const char *name) {
 }
 
 static const kn_tensor *readable(const weight *w) {
-    if (w) residence_keep(w->home);
+    if (w) residence_hand_out(w->home);
     return w ? &w->tensor : NULL;
 }
 
@@ -80,6 +80,11 @@ bool kn_weights_describe(const kn_weights *weights, const char *name, kn_tensor 
     const weight *w = weights_entry(weights, name);
     if (w && found) *found = (kn_tensor){w->tensor.name, w->tensor.dtype, w->tensor.shape, NULL};
     return w != NULL;
+}
+
+kn_block_format kn_weights_block_format(const kn_weights *weights, const char *name) {
+    const weight *w = weights_entry(weights, name);
+    return w ? w->format : KN_NO_BLOCKS;
 }
 
 bool weights_keep_all(const kn_weights *weights, kn_error *error) {
@@ -123,14 +128,22 @@ weight *weights_adopt(kn_weights *weights, const kn_tensor *tensor, void *owned,
 
 /* The old values stay readable, for a run that is using them. */
 static bool copy_as(weight *w, kn_dtype dtype, kn_error *error) {
-    int64_t size = kn_shape_size(w->tensor.shape);
-    void *copy = memory_alloc((size_t)size * kn_dtype_size(dtype));
+    bool decodes = w->format && dtype != KN_U8;
+    kn_shape shape = decodes ? blocks_describe(&w->tensor, w->format).shape : w->tensor.shape;
+    int64_t bytes = kn_shape_size(shape) * (int64_t)kn_dtype_size(dtype);
+    if (decodes && bytes > WORTH_ASKING_BYTES && !memory_has_room(bytes, "decoding the weights", error)) return false;
+
+    void *copy = memory_alloc((size_t)bytes);
     if (!copy) return error_no_memory(error);
-    dtype_convert(copy, dtype, readable(w)->data, w->tensor.dtype, size);
+    blocks_convert(copy, dtype, readable(w), w->format);
 
     release_data(w);
     w->tensor.data = w->owned = copy;
     if (w->tensor.dtype != dtype) w->tensor.dtype = dtype;
+    if (decodes) {
+        w->tensor.shape = shape;
+        w->format = KN_NO_BLOCKS;
+    }
     house(w, false);
     return true;
 }
@@ -191,7 +204,7 @@ bool tensor_fits(const kn_tensor *given, const kn_tensor *wanted, kn_error *erro
 bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool writes, kn_error *error) {
     bool same_type = w->tensor.dtype == wanted->dtype;
     if (w->bound && !same_type) return mismatch(&w->tensor, wanted, error);
-    if (!tensor_fits(same_type ? &w->tensor : readable(w), wanted, error)) return false;
+    if (!blocks_fit(same_type ? &w->tensor : readable(w), w->format, wanted, error)) return false;
     if (writes && w->bound && w->lender && !w->former_lender) w->former_lender = weights_hold(w->lender);
     bool is_usable = same_type && (uintptr_t)w->tensor.data % kn_dtype_size(dtype_part(wanted->dtype)) == 0;
     if (!is_usable && !copy_as(w, wanted->dtype, error)) return false;
@@ -210,22 +223,59 @@ bool tensor_check(const kn_tensor *tensor, kn_error *error) {
            error_set(error, KN_ERROR_INVALID, "tensor \"%s\" has an invalid type or shape, or no data", tensor->name);
 }
 
-bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error) {
-    if (!weights) return error_null_handle(error, "set");
-    if (!tensor_check(tensor, error)) return false;
-    int64_t size = kn_shape_size(tensor->shape);
-    weight *w = names_get(&weights->by_name, tensor->name);
-    if (w && w->bound) {
-        if (!tensor_fits(tensor, &w->tensor, error) || !make_writable(weights, w, error)) return false;
-        dtype_convert((void *)w->tensor.data, w->tensor.dtype, tensor->data, tensor->dtype, size);
-        w->filled_in = false;
-        w->changed_at = atomic_fetch_add(&weights->version, 1) + 1;
-        return true;
+/* Two formats can have rows of the same length, and a program that reads bytes was built for one of them. */
+bool weight_takes(const weight *w, const kn_tensor *given, kn_block_format format, kn_error *error) {
+    if (w->format && format && w->format != format)
+        return error_set(error, KN_ERROR_INVALID, "tensor \"%s\" is in %s blocks, but the program's are %s",
+                         w->tensor.name, kn_block_name(format), kn_block_name(w->format));
+    return blocks_fit(given, format, &w->tensor, error);
+}
+
+static bool overwrite(kn_weights *weights, weight *w, const kn_tensor *given, kn_block_format format, kn_error *error) {
+    if (!weight_takes(w, given, format, error) || !make_writable(weights, w, error)) return false;
+
+    blocks_convert((void *)w->tensor.data, w->tensor.dtype, given, format);
+    if (format && w->tensor.dtype == KN_U8) w->format = format;
+    w->filled_in = false;
+    w->changed_at = atomic_fetch_add(&weights->version, 1) + 1;
+    return true;
+}
+
+/* `copy` has the new entry's name, type and shape. */
+static weight *adopt_copy(kn_weights *weights, kn_tensor copy, const kn_tensor *given, kn_block_format format,
+                          kn_error *error) {
+    void *data = memory_alloc(tensor_bytes(&copy));
+    if (!data) {
+        error_no_memory(error);
+        return NULL;
     }
-    void *data = memory_alloc(tensor_bytes(tensor));
-    if (!data) return error_no_memory(error);
-    dtype_convert(data, tensor->dtype, tensor->data, tensor->dtype, size);
-    return weights_adopt(weights, &(kn_tensor){tensor->name, tensor->dtype, tensor->shape, data}, data, error) != NULL;
+
+    blocks_convert(data, copy.dtype, given, format);
+    copy.data = data;
+    return weights_adopt(weights, &copy, data, error);
+}
+
+bool kn_weights_set_blocks(kn_weights *weights, const kn_tensor *bytes, kn_block_format format, kn_error *error) {
+    if (!weights) return error_null_handle(error, "set");
+    if (!tensor_check(bytes, error) || !blocks_check(bytes, format, error)) return false;
+
+    weight *w = names_get(&weights->by_name, bytes->name);
+    if (w && w->bound) return overwrite(weights, w, bytes, format, error);
+
+    w = adopt_copy(weights, *bytes, bytes, format, error);
+    if (w) w->format = format;
+    return w != NULL;
+}
+
+bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error) {
+    return kn_weights_set_blocks(weights, tensor, KN_NO_BLOCKS, error);
+}
+
+bool weights_set_decoded(kn_weights *weights, const kn_tensor *blocks, kn_block_format format, kn_error *error) {
+    kn_tensor values = blocks_describe(blocks, format);
+    int64_t bytes = (int64_t)tensor_bytes(&values);
+    return (bytes <= WORTH_ASKING_BYTES || memory_has_room(bytes, "decoding the weights", error)) &&
+           adopt_copy(weights, values, blocks, format, error);
 }
 
 bool weights_share(kn_weights *weights, const char *name, kn_weights *lender, const char *source, kn_error *error) {
@@ -234,11 +284,12 @@ bool weights_share(kn_weights *weights, const char *name, kn_weights *lender, co
     tensor.name = name;
     if (old && old->bound) {
         residence_keep(lent->home);
-        return kn_weights_set(weights, &tensor, error);
+        return kn_weights_set_blocks(weights, &tensor, lent->format, error);
     }
 
     weight *w = weights_adopt(weights, &tensor, NULL, error);
     if (!w) return false;
+    w->format = lent->format;
     residence_end(&w->own);
     w->home = lent->home;
     w->lender = weights_hold(lent->lender ? lent->lender : lender);

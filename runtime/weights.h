@@ -1,5 +1,6 @@
 /* The inside of a set of named tensors. */
 #pragma once
+#include "runtime/block_values.h"
 #include "runtime/dtype.h"
 #include "runtime/file.h"
 #include "runtime/names.h"
@@ -9,6 +10,7 @@ typedef struct weight {
     kn_tensor tensor; /* its data may only be read once `home` has brought it back */
     residence *home;  /* `own`, or the lender's */
     residence own;
+    kn_block_format format;
     uint64_t changed_at, trained_from; /* versions of the set */
     void *owned;                       /* the data, if the set allocated it */
     kn_weights *lender;                /* the set that the data belongs to, if another; it may not be written */
@@ -48,6 +50,8 @@ weight *weights_entry(const kn_weights *weights, const char *name);
 bool weights_keep_all(const kn_weights *weights, kn_error *error);
 /* Says of a new entry that does not own its data that this is from memory_alloc, and no part of another tensor. */
 void weight_may_leave(weight *w);
+/* Whether an entry that keeps its type and shape can be given these values. */
+bool weight_takes(const weight *w, const kn_tensor *given, kn_block_format format, kn_error *error);
 /* Rises whenever the entry's values may have changed. */
 uint64_t weight_version(const kn_weights *weights, const weight *w);
 /* Adds an entry for `tensor`, or replaces an unbound one. The set takes over `owned`, even on failure. */
@@ -59,6 +63,8 @@ bool weight_bind(kn_weights *weights, weight *w, const kn_tensor *wanted, bool w
 /* Like kn_weights_set for `lender`'s tensor `source`, but with no copy until one is needed. While a set has borrowers,
  * its tensors may not change. */
 bool weights_share(kn_weights *weights, const char *name, kn_weights *lender, const char *source, kn_error *error);
+/* Like kn_weights_set for the floats that blocks stand for. The set has no bound tensor of that name. */
+bool weights_set_decoded(kn_weights *weights, const kn_tensor *blocks, kn_block_format format, kn_error *error);
 /* Takes Kiln's own keys too. */
 bool weights_put_metadata(kn_weights *weights, const char *key, const char *value, kn_error *error);
 

@@ -110,7 +110,7 @@ enum { OPTION_COUNT = COUNT(options), FIRST_CODE = 256 };
 static void print_overview(FILE *to) {
     fputs("usage: kiln COMMAND [ARGUMENT...]\n\n", to);
     for (int i = 0; i < COUNT(commands); i++) fprintf(to, "  %-8s%s\n", commands[i].name, commands[i].summary);
-    fputs("\nA MODEL is a .kiln or ONNX file. Tensor files are .safetensors, .npy or .npz.\n"
+    fputs("\nA MODEL is a .kiln or ONNX file. Tensor files are .safetensors, .gguf, .npy or .npz.\n"
           "`kiln COMMAND --help` lists a command's options, and `kiln --version` prints the version.\n"
           "Exit status: 0 success, 1 bad input or a failed check, 2 bad usage.\n",
           to);

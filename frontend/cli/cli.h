@@ -137,6 +137,8 @@ kn_weights *given_weights(const arguments *a);
 kn_weights *load_weights(const arguments *a, int count, kn_graph *const *graphs, weight_need need);
 /* Adds to the values that came with the graph. */
 void store_weights(kn_graph *g, const kn_weights *weights);
+/* With its block format, if it has one. */
+void copy_tensor(const kn_weights *from, const char *name, kn_weights *to);
 /* Copies the tensors that are named like the graph's states, and says how many there were. */
 int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to);
 

@@ -28,7 +28,7 @@ kn_weights *without_tied_copies(const model *m, const kn_graph *g, kn_weights *w
     kn_weights *rest = new_weights(kn_weights_seed(weights));
     for (int i = 0; i < kn_weights_count(weights); i++)
         if (!find_tensor(copies, kn_weights_at(weights, i)->name))
-            require(kn_weights_set(rest, kn_weights_at(weights, i), &last_error));
+            copy_tensor(weights, kn_weights_name(weights, i), rest);
     return rest;
 }
 

@@ -12,12 +12,16 @@ typedef struct comparison {
     strings random; /* those of them that would be drawn at random */
 } comparison;
 
+void copy_tensor(const kn_weights *from, const char *name, kn_weights *to) {
+    require(kn_weights_set_blocks(to, kn_weights_find(from, name), kn_weights_block_format(from, name), &last_error));
+}
+
 int copy_states(const kn_graph *g, const kn_weights *from, kn_weights *to) {
     int copied = 0;
     strings names = graph_names(g, KN_STATES);
     for (int i = 0; i < names.count; i++) {
         const kn_tensor *t = kn_weights_find(from, names.at[i]);
-        if (t) require(kn_weights_set(to, t, &last_error));
+        if (t) copy_tensor(from, t->name, to);
         copied += t != NULL;
     }
     return copied;
@@ -48,8 +52,7 @@ static void add_later_file(const arguments *a, kn_weights *weights, const char *
     load_tensor_file(file, path);
     if (!a->partial_weights) require_agreement(weights, file, path);
 
-    for (int i = 0; i < kn_weights_count(file); i++)
-        require(kn_weights_set(weights, kn_weights_at(file, i), &last_error));
+    for (int i = 0; i < kn_weights_count(file); i++) copy_tensor(file, kn_weights_name(file, i), weights);
     const char *key;
     for (int i = 0; (key = kn_weights_metadata_key(file, i)); i++)
         require(kn_weights_set_metadata(weights, key, kn_weights_metadata(file, key), &last_error));

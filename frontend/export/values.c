@@ -6,9 +6,10 @@
 /* A copy, in the variable's type, of the tensor with its name in `set`. */
 static void *converted_value(exporter *e, const kn_tensor *variable, const kn_weights *set) {
     const kn_tensor *found = kn_weights_find(set, variable->name);
-    if (!tensor_fits(found, variable, e->driver.trap.error)) longjmp(e->driver.trap.jump, 1);
+    kn_block_format format = kn_weights_block_format(set, variable->name);
+    if (!blocks_fit(found, format, variable, e->driver.trap.error)) longjmp(e->driver.trap.jump, 1);
     void *data = arena_alloc(&e->driver.temporary, tensor_bytes(variable));
-    dtype_convert(data, variable->dtype, found->data, found->dtype, kn_shape_size(variable->shape));
+    blocks_convert(data, variable->dtype, found, format);
     return data;
 }
 

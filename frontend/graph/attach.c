@@ -19,6 +19,14 @@ kn_weights *stored_successor(kn_weights *stored, kn_error *error) {
 
 const kn_weights *kn_graph_weights(const kn_graph *graph) { return graph ? graph->stored : NULL; }
 
+/* A graph holds blocks only for a variable that takes their bytes. */
+static bool store(kn_weights *stored, const kn_tensor *given, kn_block_format format, const kn_tensor *wanted,
+                  kn_error *error) {
+    if (!blocks_fit(given, format, wanted, error)) return false;
+    return format && wanted->dtype != KN_U8 ? weights_set_decoded(stored, given, format, error)
+                                            : kn_weights_set_blocks(stored, given, format, error);
+}
+
 bool kn_graph_set_weights(kn_graph *g, const kn_weights *weights, kn_error *error) {
     if (!kn_graph_ok(g, error)) return false;
     if (!weights) return error_null_handle(error, "set");
@@ -26,7 +34,7 @@ bool kn_graph_set_weights(kn_graph *g, const kn_weights *weights, kn_error *erro
     bool ok = stored != NULL, matched = false;
     EACH (v, g->variables) {
         const kn_tensor *given = kn_weights_find(weights, v->node->name), wanted = ir_describe(v->node->name, v->node);
-        ok = ok && (!given || (tensor_fits(given, &wanted, error) && kn_weights_set(stored, given, error)));
+        ok = ok && (!given || store(stored, given, kn_weights_block_format(weights, wanted.name), &wanted, error));
         matched |= given != NULL;
     }
     if (ok && !matched)

@@ -179,10 +179,21 @@ static const kn_tensor *transpose_of(saver *s, const kn_tensor *t) {
     return arena_copy(&s->arena, &(kn_tensor){t->name, t->dtype, KN_SHAPE(columns, rows), data}, sizeof *t);
 }
 
+static const kn_tensor *decoded(saver *s, const kn_tensor *blocks, kn_block_format format) {
+    kn_tensor values = blocks_describe(blocks, format);
+    void *data = arena_alloc(&s->arena, tensor_bytes(&values));
+    blocks_convert(data, values.dtype, blocks, format);
+    values.data = data;
+    return arena_copy(&s->arena, &values, sizeof values);
+}
+
 /* Of several tensors with one name, in different graphs, only the one that imports know by it is meant. */
 static const kn_tensor *given_for(saver *s, const kn_weights *weights, const onnx_tensor *t) {
     const char *name = t->tensor.name;
     const kn_tensor *given = t->number ? kn_weights_find(weights, name) : NULL, *old = &t->tensor;
+    kn_block_format format = kn_weights_block_format(weights, name);
+    if (given && format && old->dtype != KN_U8) given = decoded(s, given, format);
+
     if (given && (!dims_equal(given->shape.rank, given->shape.dims, old->shape.rank, old->shape.dims) ||
                   dtype_is_complex(given->dtype) || dtype_is_float(given->dtype) > dtype_is_float(old->dtype)))
         trap_raise(s->arena.trap, KN_ERROR_INVALID, "tensor \"%s\" is %s, but the model has %s", name,

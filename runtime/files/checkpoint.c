@@ -112,10 +112,11 @@ static bool put_tensors(kn_weights *view, const kn_weights *weights, const kn_we
         if (after_prefix(w->tensor.name, STATE_PREFIX))
             return error_set(error, KN_ERROR_INVALID, "the weight \"%s\" is named like a checkpoint's state",
                              w->tensor.name);
-        if (!add_view(view, "", &w->tensor, error)) return false;
+        if (!add_entry_view(view, "", w, error)) return false;
     }
+    if (state && !weights_keep_all(state, error)) return false;
     for (int i = 0; i < kn_weights_count(state); i++)
-        if (!add_view(view, STATE_PREFIX, kn_weights_at(state, i), error)) return false;
+        if (!add_entry_view(view, STATE_PREFIX, state->list.items[i], error)) return false;
     return true;
 }
 

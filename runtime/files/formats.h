@@ -9,6 +9,8 @@
 /* The same for the large constants in the file beside a graph. */
 #define CONSTANT_PREFIX OWN_PREFIX "constant."
 #define GRAPH_KEY OWN_PREFIX "graph"
+/* The number of files that a GGUF model was split into. */
+#define GGUF_PARTS_KEY "split.count"
 
 #define MALFORMED(error, ...) error_set(error, KN_ERROR_FORMAT, __VA_ARGS__)
 
@@ -16,7 +18,7 @@
 kn_weights *tensor_file_read(const char *path, kn_error *error);
 /* How a file's bytes are got: file_read, or file_map. */
 typedef bool file_getter(const char *path, file_contents *contents, kn_error *error);
-/* The same as tensor_file_read for a file that an index names, which cannot be an index itself. */
+/* The same as tensor_file_read for a file that another one names, which can name no others itself. */
 kn_weights *shard_read(const char *path, file_getter *get, kn_error *error);
 /* Starts the message with the path, and returns false. */
 bool blame_file(const char *path, kn_error *error);
@@ -25,6 +27,8 @@ bool blame_file(const char *path, kn_error *error);
 bool add_file_tensor(kn_weights *file, kn_tensor tensor, void *owned, kn_error *error);
 /* Adds "PREFIXname" without copying its data. A name that is there already is an error. */
 bool add_view(kn_weights *view, const char *prefix, const kn_tensor *tensor, kn_error *error);
+/* The same for a set's entry, with its format. */
+bool add_entry_view(kn_weights *view, const char *prefix, const weight *w, kn_error *error);
 /* All but Kiln's own keys. */
 bool copy_metadata(kn_weights *to, const kn_weights *from, kn_error *error);
 
@@ -38,6 +42,11 @@ enum { LARGEST_JSON_BYTES = 100000000 }; /* as in the reference implementation o
 bool safetensors_read(kn_weights *file, kn_error *error);
 bool safetensors_write(file_writer *w, const kn_weights *set, kn_error *error);
 bool safetensors_save(const kn_weights *set, const char *path, kn_error *error);
+
+bool gguf_has_magic(const file_contents *contents);
+bool gguf_read(kn_weights *file, kn_error *error);
+/* If the file is one part of a model, adds the tensors of the others. */
+bool gguf_add_parts(kn_weights *file, const char *path, file_getter *get, kn_error *error);
 
 bool seems_to_be_index(const file_contents *contents, const char *path);
 bool index_read(kn_weights *file, const char *path, file_getter *get, kn_error *error);

@@ -28,7 +28,8 @@ static const char *other_format(const file_contents *contents) {
         const char *magic, *what;
     } known[] = {{"version https://git-lfs", "a Git LFS pointer, whose contents were not fetched"},
                  {"\x89HDF", "HDF5"},
-                 {"GGUF", "GGUF"},
+                 {"lmgg", "GGML, which came before GGUF"},
+                 {"tjgg", "GGJT, which came before GGUF"},
                  {"\x1f\x8b", "compressed with gzip"}};
     if (contents->size == 0) return "empty";
     if (contents->size <= 8 || contents->data[8] == '{') return NULL;
@@ -48,12 +49,18 @@ static bool read_tensors(kn_weights *file, const char *path, kn_error *error) {
     }
     if (npz_has_magic(contents)) return npz_read(file, error);
 
-    const char *other = other_format(contents);
-    if (other) return MALFORMED(error, "the file is not safetensors, .npy or .npz: it is %s", other);
-    if (!safetensors_read(file, error) || !checkpoint_verify(file, error)) return false;
+    if (gguf_has_magic(contents)) {
+        if (!gguf_read(file, error)) return false;
+    } else {
+        const char *other = other_format(contents);
+        if (other) return MALFORMED(error, "the file is not safetensors, GGUF, .npy or .npz: it is %s", other);
+        if (!safetensors_read(file, error) || !checkpoint_verify(file, error)) return false;
+    }
 
-    EACH (w, file->list) /* in this format no two tensors overlap */
+    EACH (w, file->list) { /* in these formats no two tensors overlap, and reading rewrites only bools */
         if (!w->owned && !contents->mapped) weight_may_leave(w);
+        atomic_store(&w->own.is_clean, !w->owned && contents->mapped && w->tensor.dtype != KN_BOOL);
+    }
     return true;
 }
 
@@ -63,12 +70,17 @@ static void release_spent_bytes(kn_weights *file) {
     file_release(&file->file);
 }
 
-static kn_weights *open_file(const char *path, file_getter *get, bool may_be_index, kn_error *error) {
+/* With the files that it names, or that are the rest of it. */
+static bool read_with_parts(kn_weights *file, const char *path, file_getter *get, kn_error *error) {
+    if (seems_to_be_index(&file->file, path)) return index_read(file, path, get, error);
+    return read_tensors(file, path, error) && (!gguf_has_magic(&file->file) || gguf_add_parts(file, path, get, error));
+}
+
+static kn_weights *open_file(const char *path, file_getter *get, bool with_parts, kn_error *error) {
     kn_weights *file = kn_weights_new(0);
     bool ok = file ? get(path, &file->file, error) : error_no_memory(error);
     if (ok) {
-        bool is_index = may_be_index && seems_to_be_index(&file->file, path);
-        ok = (is_index ? index_read(file, path, get, error) : read_tensors(file, path, error)) ||
+        ok = (with_parts ? read_with_parts(file, path, get, error) : read_tensors(file, path, error)) ||
              blame_file(path, error);
     }
     if (ok) release_spent_bytes(file);
@@ -95,14 +107,14 @@ static bool check_tensors(const transfer *t, arena *scratch, kn_error *error) {
     name_table offered = {0};
     EACH (w, t->file->list) {
         const char *name = name_in_set(t, w->tensor.name);
-        if (name && !names_put(scratch, &offered, name, &w->tensor)) return error_no_memory(error);
+        if (name && !names_put(scratch, &offered, name, w)) return error_no_memory(error);
     }
     EACH (w, t->to->list) {
-        const kn_tensor *given = names_get(&offered, w->tensor.name);
+        const weight *given = names_get(&offered, w->tensor.name);
         if (!given && t->needs_all)
             return error_set(error, KN_ERROR_INVALID, "%s \"%s\" (%s) is missing", t->state ? "the state" : "tensor",
                              w->tensor.name, TENSOR_TYPE(&w->tensor));
-        if (given && (w->bound || t->needs_all) && !tensor_fits(given, &w->tensor, error)) return false;
+        if (given && (w->bound || t->needs_all) && !weight_takes(w, &given->tensor, given->format, error)) return false;
     }
     return true;
 }
@@ -146,7 +158,7 @@ static bool load(transfer t, const char *path, file_getter *get, kn_error *error
     if (!t.to) return error_null_handle(error, "set");
     t.file = open_file(path, get, true, error);
     bool ok = t.file && (transfer_check(&t, error) || blame_file(path, error)) && transfer_apply(&t, error);
-    if (ok) count_shard(t.to, path);
+    if (ok && !kn_weights_metadata(t.file, GGUF_PARTS_KEY)) count_shard(t.to, path);
     kn_weights_free(t.file);
     return ok;
 }

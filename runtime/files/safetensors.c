@@ -10,6 +10,8 @@
 #define METADATA_KEY "__metadata__"
 /* The format has no complex128, so it is F64 with a last axis of 2, and this key followed by the tensor's name. */
 #define COMPLEX_KEY OWN_PREFIX "complex128."
+/* Quantised blocks are U8, and this key followed by the tensor's name has their format. */
+#define BLOCKS_KEY OWN_PREFIX "blocks."
 
 enum { LENGTH_BYTES = 8 };
 
@@ -21,9 +23,9 @@ typedef struct extent {
     int64_t begin, end;
 } extent;
 
-static char *complex_key(const char *name) {
+static char *key_for(const char *prefix, const char *name) {
     text key = {0};
-    text_printf(&key, COMPLEX_KEY "%s", name);
+    text_printf(&key, "%s%s", prefix, name);
     return text_finish(&key);
 }
 
@@ -54,7 +56,7 @@ static bool read_type(const kn_weights *file, const json_t *entry, kn_tensor *t,
             return error_set(error, KN_ERROR_UNSUPPORTED, "tensor \"%s\" has the type %s, which Kiln lacks", t->name,
                              type);
     size_t rank = json_array_size(shape);
-    char *key = complex_key(t->name);
+    char *key = key_for(COMPLEX_KEY, t->name);
     if (!key) return error_no_memory(error);
     bool is_complex = kn_weights_metadata(file, key) != NULL;
     kn_free(key);
@@ -120,6 +122,22 @@ static bool read_tensors(kn_weights *file, json_t *header, size_t start, extent 
     return true;
 }
 
+static bool read_block_formats(kn_weights *file, kn_error *error) {
+    EACH (entry, file->metadata) {
+        weight *w = weights_entry(file, after_prefix(entry->key, BLOCKS_KEY));
+        if (!w) continue;
+
+        w->format = block_format_named(entry->value);
+        if (!w->format)
+            return error_set(error, KN_ERROR_UNSUPPORTED, "tensor \"%s\" has blocks of type %s, which Kiln lacks",
+                             w->tensor.name, entry->value);
+        if (!blocks_check(&w->tensor, w->format, NULL))
+            return MALFORMED(error, "tensor \"%s\" is marked as %s, but is not U8 with rows of whole blocks",
+                             w->tensor.name, entry->value);
+    }
+    return true;
+}
+
 bool safetensors_read(kn_weights *file, kn_error *error) {
     uint64_t length;
     if (file->file.size < LENGTH_BYTES)
@@ -137,7 +155,7 @@ bool safetensors_read(kn_weights *file, kn_error *error) {
     bool ok = (extents || error_no_memory(error)) &&
               (json_is_object(header) || MALFORMED(error, "the header is not a JSON object")) &&
               read_metadata(file, json_object_get(header, METADATA_KEY), error) &&
-              read_tensors(file, header, LENGTH_BYTES + length, extents, error);
+              read_tensors(file, header, LENGTH_BYTES + length, extents, error) && read_block_formats(file, error);
     kn_free(extents);
     json_decref(header);
     return ok;
@@ -166,9 +184,10 @@ static bool describe_metadata(json_t *header, const kn_weights *set, kn_error *e
     bool ok = put(header, METADATA_KEY, metadata, error);
     EACH (entry, set->metadata) ok = ok && put(metadata, entry->key, json_string(entry->value), error);
     EACH (w, set->list) {
-        if (!ok || w->tensor.dtype != KN_C128) continue;
-        char *key = complex_key(w->tensor.name);
-        ok = key ? put(metadata, key, json_string("last axis"), error) : error_no_memory(error);
+        if (!ok || (w->tensor.dtype != KN_C128 && !w->format)) continue;
+        char *key = key_for(w->format ? BLOCKS_KEY : COMPLEX_KEY, w->tensor.name);
+        const char *mark = w->format ? kn_block_name(w->format) : "last axis";
+        ok = key ? put(metadata, key, json_string(mark), error) : error_no_memory(error);
         kn_free(key);
     }
     if (ok && !json_object_size(metadata)) json_object_del(header, METADATA_KEY);

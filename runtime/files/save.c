@@ -15,6 +15,12 @@ bool add_view(kn_weights *view, const char *prefix, const kn_tensor *tensor, kn_
     return ok;
 }
 
+bool add_entry_view(kn_weights *view, const char *prefix, const weight *w, kn_error *error) {
+    if (!add_view(view, prefix, &w->tensor, error)) return false;
+    view->list.items[view->list.count - 1]->format = w->format;
+    return true;
+}
+
 typedef bool set_writer(file_writer *w, const kn_weights *set, kn_error *error);
 
 static bool save_with(set_writer *write, const kn_weights *set, const char *path, kn_error *error) {
@@ -29,6 +35,22 @@ bool safetensors_save(const kn_weights *set, const char *path, kn_error *error) 
     return save_with(safetensors_write, set, path, error);
 }
 
+/* For a format that has no way to mark blocks. */
+static bool save_decoded(set_writer *write, const kn_weights *set, const char *path, kn_error *error) {
+    if (!weights_keep_all(set, error)) return false;
+
+    kn_weights *view = kn_weights_new(0);
+    if (!view) return error_no_memory(error);
+    bool ok = true;
+    EACH (w, set->list)
+        ok = ok && (w->format ? weights_set_decoded(view, &w->tensor, w->format, error)
+                              : add_view(view, "", &w->tensor, error));
+
+    ok = ok && save_with(write, view, path, error);
+    kn_weights_free(view);
+    return ok;
+}
+
 bool kn_weights_save(const kn_weights *weights, const char *path, kn_error *error) {
     static const struct {
         const char *suffix;
@@ -36,7 +58,7 @@ bool kn_weights_save(const kn_weights *weights, const char *path, kn_error *erro
     } formats[] = {{".npy", npy_write}, {".npz", npz_write}, {".csv", csv_write}};
     if (!weights) return error_null_handle(error, "set");
     for (int i = 0; path && i < COUNT_OF(formats); i++)
-        if (path_ends_in(path, formats[i].suffix)) return save_with(formats[i].write, weights, path, error);
+        if (path_ends_in(path, formats[i].suffix)) return save_decoded(formats[i].write, weights, path, error);
     return safetensors_save(weights, path, error);
 }
 

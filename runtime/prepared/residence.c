@@ -39,6 +39,15 @@ void residence_keep(residence *r) {
     lock_release(&r->lock);
 }
 
+void residence_hand_out(residence *r) {
+    residence_keep(r);
+    if (!atomic_load(&r->is_clean)) return;
+
+    lock_take(&r->lock); /* so that pages are not going back just now */
+    atomic_store(&r->is_clean, false);
+    lock_release(&r->lock);
+}
+
 int64_t residence_absent_bytes(residence *r) {
     if (atomic_load(&r->stays)) return 0;
 
@@ -61,5 +70,6 @@ void residence_leave(residence *r, prepared *lossless) {
     if (lossless && !r->stand_in && !atomic_load(&r->stays)) r->stand_in = prepared_hold(lossless);
     if (is_absent(r) && residences_always_leave) memset(r->data, 0xff, r->bytes);
     if (is_absent(r) && !residences_always_leave) memory_return_pages(r->data, r->bytes);
+    if (!r->readers && atomic_load(&r->is_clean)) memory_return_pages(r->data, r->bytes);
     lock_release(&r->lock);
 }

@@ -1,5 +1,6 @@
 /* Where a weight's values are. While programs only read a packed copy that has all of them, the pages of the row-major
- * form go back to the system. Its addresses stay, so it can be written again from the copy at any time. */
+ * form go back to the system. Its addresses stay, so it can be written again from the copy at any time.
+ * The pages of a mapped file need no such copy: they go back after each recipe, and return by themselves if touched. */
 #pragma once
 #include "runtime/prepared/prepared.h"
 #include <stdatomic.h>
@@ -8,7 +9,8 @@ typedef struct residence {
     uint64_t identity; /* no other values in the process have had it */
     void *data;
     size_t bytes;
-    atomic_bool stays; /* the row-major form is there for good */
+    atomic_bool stays;    /* the row-major form is there for good */
+    atomic_bool is_clean; /* it lies in a private mapping of a file, and nobody can have written to it */
     pthread_mutex_t lock;
     int readers;
     prepared *stand_in; /* held: has the values whenever the row-major form has no readers */
@@ -25,6 +27,8 @@ void residence_end(residence *r);
 
 /* Brings the row-major form back for good: someone has its address. */
 void residence_keep(residence *r);
+/* The same if that is the user, who might write there. */
+void residence_hand_out(residence *r);
 /* How much memory that would take. */
 int64_t residence_absent_bytes(residence *r);
 /* Brings it back for a while. `lossless` is NULL, or a filled buffer that may now stand in for it. */

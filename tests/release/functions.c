@@ -41,6 +41,8 @@ bool kn_checkpoint_load(kn_weights *, kn_weights *, kn_progress *, const char *,
 void *kn_allocate(size_t, const char *, kn_error *);
 bool kn_weights_map(kn_weights *, const char *, kn_error *);
 const char *kn_weights_name(const kn_weights *, int);
+bool kn_weights_set_blocks(kn_weights *, const kn_tensor *, kn_block_format, kn_error *);
+kn_block_format kn_weights_block_format(const kn_weights *, const char *);
 bool kn_weights_describe(const kn_weights *, const char *, kn_tensor *);
 bool kn_protect_file(const char *, kn_error *);
 bool kn_check_save(const char *, const char *, kn_error *);

@@ -88,7 +88,7 @@ static void copy_except(const kn_weights *from, kn_weights *to, strings names) {
         bool is_left_out = false;
         for (int k = 0; k < names.count; k++)
             is_left_out |= strcmp(t->name, names.at[k]) == 0 || strstr(t->name, format(".%s.", names.at[k]));
-        if (!is_left_out) require(kn_weights_set(to, t, &last_error));
+        if (!is_left_out) copy_tensor(from, t->name, to);
     }
 }
 

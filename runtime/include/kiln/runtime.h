@@ -171,6 +171,10 @@ KN_API bool kn_weights_describe(const kn_weights *weights, const char *name, kn_
 /* Copies a tensor in. Once a runner uses that name the shape must stay, and the values are converted to its type.
  * Floats may round; an integer that would change, or a float that would overflow, is an error. */
 KN_API bool kn_weights_set(kn_weights *weights, const kn_tensor *tensor, kn_error *error);
+/* The same for quantised blocks, whose format the set remembers; kn_weights_block_format is KN_NO_BLOCKS for any other
+ * tensor or name. A program takes such a tensor as its bytes, or as floats, which then replace them in the set. */
+KN_API bool kn_weights_set_blocks(kn_weights *weights, const kn_tensor *bytes, kn_block_format format, kn_error *error);
+KN_API kn_block_format kn_weights_block_format(const kn_weights *weights, const char *name);
 /* The seed that the set was made with, or that a checkpoint gave it. */
 KN_API uint64_t kn_weights_seed(const kn_weights *weights);
 
@@ -182,7 +186,7 @@ KN_API const char *kn_weights_metadata(const kn_weights *weights, const char *ke
 /* The key at `index`, in order of addition; NULL past the end. */
 KN_API const char *kn_weights_metadata_key(const kn_weights *weights, int index);
 
-/* ---- Tensor files: safetensors, their sharded index, .npy and .npz (see docs/formats.md) ----
+/* ---- Tensor files: safetensors, their sharded index, GGUF, .npy and .npz (see docs/formats.md) ----
  *
  * Loading tells the format from the contents, and copies them: what later happens to the file does not matter. A file
  * that is malformed or does not fit leaves the set as it was. Saving is atomic: after a kill or a full disk, the
