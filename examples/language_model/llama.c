@@ -1,125 +1,98 @@
 #include "llama.h"
-#include "folder.h"
+#include "support.h"
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* ---- The configuration ---- */
+enum { ROUNDED_TOGETHER = 32 };
 
-/* With a fallback of 0, the key has to be there. */
-static int size_at(const json_t *config, const char *key, int fallback) {
-    json_int_t size = is_set(config, key) ? json_integer_value(json_object_get(config, key)) : fallback;
-    if (size < 1 || size > 1 << 24) fail("config.json: %s is missing or out of range", key);
-    return (int)size;
+void llama_add_end(llama *m, int32_t token) {
+    if (m->end_count == MAX_END_TOKENS) fail("the model has over %d tokens that end a text", MAX_END_TOKENS);
+    m->end_tokens[m->end_count++] = token;
 }
 
-static double number_at(const json_t *config, const char *key, double fallback) {
-    double number = is_set(config, key) ? json_number_value(json_object_get(config, key)) : fallback;
-    if (number <= 0) fail("config.json: %s is not a positive number", key);
-    return number;
+bool llama_is_end(const llama *m, int32_t token) {
+    for (int i = 0; i < m->end_count; i++)
+        if (m->end_tokens[i] == token) return true;
+    return false;
 }
-
-#define IMPLEMENTED                                                                                                    \
-    "model_type architectures hidden_act num_hidden_layers hidden_size intermediate_size num_attention_heads "         \
-    "num_key_value_heads head_dim vocab_size max_position_embeddings rms_norm_eps rope_theta rope_parameters "         \
-    "tie_word_embeddings eos_token_id"
-/* They concern training, or other programs. The weights' type is taken from their file. */
-#define WITHOUT_EFFECT                                                                                                 \
-    "_name_or_path _attn_implementation_autoset transformers_version transformers.js_config is_llama_config dtype "    \
-    "torch_dtype attention_dropout initializer_range pretraining_tp use_cache bos_token_id pad_token_id"
-
-/* A setting that is left out has the wanted value. */
-static void require_value(const char *key, const char *value, const char *wanted) {
-    if (value && *value && strcmp(value, wanted) != 0)
-        fail("config.json: %s \"%s\" is not supported, only \"%s\"", key, value, wanted);
-}
-
-static void check_supported(const json_t *config) {
-    const char *type = string_at(config, "model_type");
-    if (strcmp(type, "llama") != 0) fail("config.json: the model_type is \"%s\", not \"llama\"", type);
-    refuse_others("config.json: ", config, IMPLEMENTED " " WITHOUT_EFFECT);
-
-    const json_t *rope = json_object_get(config, "rope_parameters"),
-                 *classes = json_object_get(config, "architectures");
-    require_value("architectures", json_string_value(json_array_get(classes, 0)), "LlamaForCausalLM");
-    require_value("hidden_act", string_at(config, "hidden_act"), "silu");
-    require_value("rope_type", string_at(rope, "rope_type"), "default");
-    refuse_others("config.json: rope_parameters.", rope, "rope_type rope_theta");
-}
-
-static void read_end_tokens(llama *m, const json_t *ends) {
-    if (json_is_integer(ends)) m->end_tokens[m->end_count++] = (int32_t)json_integer_value(ends);
-    if (json_array_size(ends) > MAX_END_TOKENS) fail("config.json: eos_token_id has over %d tokens", MAX_END_TOKENS);
-    for (size_t i = 0; i < json_array_size(ends); i++)
-        m->end_tokens[m->end_count++] = (int32_t)json_integer_value(json_array_get(ends, i));
-}
-
-llama llama_load(const char *folder, int context) {
-    json_t *config = read_json(folder, "config.json");
-    check_supported(config);
-    const json_t *rope = json_object_get(config, "rope_parameters");
-    llama m = {.layers = size_at(config, "num_hidden_layers", 0),
-               .width = size_at(config, "hidden_size", 0),
-               .hidden = size_at(config, "intermediate_size", 0),
-               .heads = size_at(config, "num_attention_heads", 0),
-               .vocabulary = size_at(config, "vocab_size", 0),
-               .context = size_at(config, "max_position_embeddings", 2048),
-               .eps = number_at(config, "rms_norm_eps", 1e-6),
-               .rope_base = number_at(rope, "rope_theta", number_at(config, "rope_theta", 10000)),
-               .tied = is_set(config, "tie_word_embeddings"),
-               .weights = kn_weights_new(0)};
-    m.groups = size_at(config, "num_key_value_heads", m.heads);
-    m.head_size = size_at(config, "head_dim", m.width / m.heads);
-    if (context < m.context) m.context = context;
-    read_end_tokens(&m, json_object_get(config, "eos_token_id"));
-    json_decref(config);
-    char *path = text_of("%s/model.safetensors", folder);
-    kn_error error = {0};
-    if (!kn_weights_load(m.weights, path, &error)) fail("%s", error.message);
-    free(path);
-    return m;
-}
-
-/* ---- The graph ---- */
 
 typedef struct builder {
     const llama *m;
+    const llama_names *names;
+    const llama_plan *plan;
     kn_graph *graph;
     kn_value position, cosines, sines;
-    int slots; /* of the cache: the context, and room for the padding of the prompt's last block */
     int layer; /* -1 outside the layers */
 } builder;
 
+/* ---- Weights ---- */
+
 /* A parameter has the type that the file gives it, so the loaded bytes are used as they are. Activations are f32, and a
- * product widens the weights as it reads them. */
-static kn_value weight(const builder *b, const char *part, kn_shape shape) {
-    char *name = b->layer < 0 ? text_of("%s.weight", part) : text_of("model.layers.%d.%s.weight", b->layer, part);
-    kn_tensor stored;
-    if (!kn_weights_describe(b->m->weights, name, &stored)) fail("model.safetensors has no tensor %s", name);
-    kn_value parameter = kn_loaded_parameter(b->graph, name, stored.dtype, shape);
+ * product widens or decodes the weights as it reads them. */
+typedef struct weight {
+    kn_value stored;
+    kn_block_format format;
+} weight;
+
+static weight find_weight(const builder *b, const char *part, kn_shape shape) {
+    char *name =
+        b->layer < 0 ? text_of("%s.weight", part) : text_of("%s.%d.%s.weight", b->names->layer, b->layer, part);
+    kn_tensor t;
+    if (!kn_weights_describe(b->m->weights, name, &t)) fail("the model has no tensor %s", name);
+
+    kn_block_format format = kn_weights_block_format(b->m->weights, name);
+    if (!format && (t.dtype < KN_F16 || t.dtype > KN_F64)) fail("the tensor %s is %s", name, kn_dtype_name(t.dtype));
+
+    kn_shape found = t.shape;
+    int last = found.rank - 1;
+    if (format) found.dims[last] = found.dims[last] / kn_block_bytes(format) * kn_block_values(format);
+    if (found.rank != shape.rank || found.dims[0] != shape.dims[0] || found.dims[last] != shape.dims[last])
+        fail("the tensor %s does not have the shape that the model's settings give it", name);
+
+    weight w = {kn_loaded_parameter(b->graph, name, t.dtype, t.shape), format};
     free(name);
-    return parameter;
+    return w;
+}
+
+static kn_value values_of(weight w) { return w.format ? kn_dequantize_blocks(w.stored, w.format) : w.stored; }
+
+static kn_value embed(const builder *b, kn_value tokens) {
+    weight rows = find_weight(b, b->names->embedding, KN_SHAPE(b->m->vocabulary, b->m->width));
+    rows.stored = kn_gather(rows.stored, tokens, 0);
+    return kn_cast(values_of(rows), KN_F32);
 }
 
 static kn_value project(const builder *b, kn_value x, const char *part, int64_t features) {
-    return kn_linear_with(x, weight(b, part, KN_SHAPE(features, kn_dim(x, -1))), NULL);
+    check(kn_graph_ok(b->graph, &last_error)); /* after an error, x has no shape to find the weight by */
+    weight w = find_weight(b, part, KN_SHAPE(features, kn_dim(x, -1)));
+    if (w.format && b->plan->rounds_input) x = kn_round_to_blocks(x, ROUNDED_TOGETHER);
+    return kn_linear_with(x, values_of(w), NULL);
 }
 
 static kn_value normalise(const builder *b, kn_value x, const char *part) {
-    return kn_rms_norm_with(x, weight(b, part, KN_SHAPE(b->m->width)), b->m->eps);
+    return kn_rms_norm_with(x, values_of(find_weight(b, part, KN_SHAPE(b->m->width))), b->m->eps);
 }
 
-/* The angles are rounded to f32 at each step, as they were in training. */
-static kn_value rope_table(const builder *b, float (*function)(float)) {
-    int half = b->m->head_size / 2;
-    float *table = allocate((size_t)b->slots * half, sizeof *table);
+/* ---- Layers ---- */
+
+/* [block, head_size / 2]. They are rounded to f32 at each step, as they were in training. */
+static kn_value rope_angles(const builder *b, int block) {
+    const llama *m = b->m;
+    int half = m->head_size / 2;
+    float *frequencies = allocate(half, sizeof *frequencies);
     for (int k = 0; k < half; k++) {
-        float frequency = 1 / powf((float)b->m->rope_base, (float)k / (float)half);
-        for (int p = 0; p < b->slots; p++) table[(size_t)p * half + k] = function((float)p * frequency);
+        frequencies[k] = 1 / powf((float)m->rope_base, (float)k / (float)half) / (float)m->rope_stretch;
+        if (m->rope_factors) frequencies[k] /= m->rope_factors[k];
     }
-    kn_value constant = kn_constant(b->graph, KN_F32, KN_SHAPE(b->slots, half), table);
-    free(table);
-    return constant;
+    kn_value row = kn_constant(b->graph, KN_F32, KN_SHAPE(half), frequencies);
+    free(frequencies);
+
+    kn_value positions = kn_add(kn_reshape(kn_arange(b->graph, KN_I32, 0, block, 1), KN_SHAPE(block, 1)), b->position);
+    return kn_mul(kn_cast(positions, KN_F32), row);
+}
+
+static kn_value turn(const builder *b, kn_value x) {
+    return (b->m->rope_pairs_neighbours ? kn_rope_interleaved : kn_rope)(x, b->cosines, b->sines, NULL);
 }
 
 /* [block, width] to [1, heads, block, head_size]. */
@@ -132,46 +105,67 @@ static kn_value project_heads(const builder *b, kn_value x, const char *part, in
  * compiler updates the state in place. */
 static kn_value remember(const builder *b, const char *what, kn_value block) {
     char *name = text_of("cache.%d.%s", b->layer, what);
-    kn_value cache = kn_state(name, kn_zeros(b->graph, KN_F32, KN_SHAPE(1, b->m->groups, b->slots, b->m->head_size)));
+    kn_shape shape = KN_SHAPE(1, b->m->groups, b->plan->slots, b->m->head_size);
+    kn_value cache = kn_state(name, kn_zeros(b->graph, b->plan->cache, shape));
     free(name);
-    return kn_assign(cache, kn_update_at(cache, 2, b->position, block));
+
+    kn_value updated = kn_update_at(cache, 2, b->position, kn_cast(block, b->plan->cache));
+    return kn_cast(kn_assign(cache, updated), KN_F32);
 }
 
 static kn_value attend(const builder *b, kn_value x) {
     const llama *m = b->m;
-    kn_value q = kn_rope(project_heads(b, x, "self_attn.q_proj", m->heads), b->cosines, b->sines, b->position);
-    kn_value k = kn_rope(project_heads(b, x, "self_attn.k_proj", m->groups), b->cosines, b->sines, b->position);
-    kn_value keys = remember(b, "keys", k);
-    kn_value values = remember(b, "values", project_heads(b, x, "self_attn.v_proj", m->groups));
+    kn_value queries = turn(b, project_heads(b, x, b->names->queries, m->heads));
+    kn_value keys = remember(b, "keys", turn(b, project_heads(b, x, b->names->keys, m->groups)));
+    kn_value values = remember(b, "values", project_heads(b, x, b->names->values, m->groups));
+
     /* The loops over the cache stop at the position, so a step's cost does not depend on the size of the cache. */
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
     options.causal = true;
     options.position = b->position;
-    kn_value mixed = kn_transpose(kn_attention(q, keys, values, &options), 1, 2);
-    return project(b, kn_reshape(mixed, KN_SHAPE(kn_dim(x, 0), -1)), "self_attn.o_proj", m->width);
+    kn_value mixed = kn_transpose(kn_attention(queries, keys, values, &options), 1, 2);
+    return project(b, kn_reshape(mixed, KN_SHAPE(kn_dim(x, 0), -1)), b->names->mixed, m->width);
 }
 
 static kn_value feed_forward(const builder *b, kn_value x) {
-    kn_value gate = kn_silu(project(b, x, "mlp.gate_proj", b->m->hidden));
-    return project(b, kn_mul(gate, project(b, x, "mlp.up_proj", b->m->hidden)), "mlp.down_proj", b->m->width);
+    kn_value gate = kn_silu(project(b, x, b->names->gate, b->m->hidden));
+    return project(b, kn_mul(gate, project(b, x, b->names->up, b->m->hidden)), b->names->down, b->m->width);
 }
 
-kn_graph *llama_graph(const llama *m, int block) {
-    kn_graph *g = kn_graph_new();
-    builder b = {m, g, .slots = (m->context + PREFILL_BLOCK - 1) / PREFILL_BLOCK * PREFILL_BLOCK, .layer = -1};
-    kn_value tokens = kn_input(g, "tokens", KN_I32, KN_SHAPE(block));
-    b.position = kn_input(g, "position", KN_I32, KN_SCALAR);
-    kn_value last = kn_input(g, "last", KN_I32, KN_SCALAR);
-    b.cosines = rope_table(&b, cosf);
-    b.sines = rope_table(&b, sinf);
-    kn_value embedding = weight(&b, "model.embed_tokens", KN_SHAPE(m->vocabulary, m->width));
-    kn_value x = kn_cast(kn_gather(embedding, tokens, 0), KN_F32);
-    for (b.layer = 0; b.layer < m->layers; b.layer++) {
-        x = kn_add(x, attend(&b, normalise(&b, x, "input_layernorm")));
-        x = kn_add(x, feed_forward(&b, normalise(&b, x, "post_attention_layernorm")));
+/* ---- Graphs ---- */
+
+static kn_value read_block(builder *b, int block) {
+    kn_value tokens = kn_input(b->graph, "tokens", KN_I32, KN_SHAPE(block));
+    b->position = kn_input(b->graph, "position", KN_I32, KN_SCALAR);
+    kn_value angles = rope_angles(b, block);
+    b->cosines = kn_cos(angles);
+    b->sines = kn_sin(angles);
+
+    kn_value x = embed(b, tokens);
+    for (b->layer = 0; b->layer < b->m->layers; b->layer++) {
+        x = kn_add(x, attend(b, normalise(b, x, b->names->attention_norm)));
+        x = kn_add(x, feed_forward(b, normalise(b, x, b->names->feed_forward_norm)));
     }
-    b.layer = -1;
-    x = normalise(&b, block > 1 ? kn_slice_at(x, 0, last, 1) : x, "model.norm");
-    kn_output("logits", project(&b, x, m->tied ? "model.embed_tokens" : "lm_head", m->vocabulary));
-    return g;
+    b->layer = -1;
+    return x;
+}
+
+static kn_value logits_of(const builder *b, kn_value x) {
+    const char *output = b->m->tied ? b->names->embedding : b->names->output;
+    return project(b, normalise(b, x, b->names->norm), output, b->m->vocabulary);
+}
+
+kn_graph *llama_predict(const llama *m, const llama_plan *plan, int block) {
+    builder b = {m, m->names, plan, kn_graph_new(), .layer = -1};
+    kn_value x = read_block(&b, block), last = kn_input(b.graph, "last", KN_I32, KN_SCALAR);
+    kn_output("logits", logits_of(&b, block > 1 ? kn_slice_at(x, 0, last, 1) : x));
+    return b.graph;
+}
+
+kn_graph *llama_score(const llama *m, const llama_plan *plan, int block) {
+    builder b = {m, m->names, plan, kn_graph_new(), .layer = -1};
+    kn_value x = read_block(&b, block), next = kn_input(b.graph, "next", KN_I32, KN_SHAPE(block));
+    kn_value all = kn_log_softmax(logits_of(&b, x), -1);
+    kn_output("scores", kn_take_along_axis(all, kn_reshape(next, KN_SHAPE(block, 1)), 1));
+    return b.graph;
 }

@@ -1,34 +1,9 @@
-#include "folder.h"
-#include <stdarg.h>
+#include "folder/folder.h"
+#include "support.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-void fail(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fputs("language_model: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-    exit(1);
-}
-
-void *allocate(size_t count, size_t size) {
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory) fail("out of memory");
-    return memory;
-}
-
-char *text_of(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text;
-    if (vasprintf(&text, format, arguments) < 0) fail("out of memory");
-    va_end(arguments);
-    return text;
-}
 
 static char *hub_cache(void) {
     static const char *const places[][2] = {{"HF_HUB_CACHE", ""},
@@ -52,7 +27,7 @@ char *find_folder(const char *model) {
     char *reference = text_of("%s/refs/main", root);
     FILE *file = fopen(reference, "r");
     if (!file || fscanf(file, "%64[0-9a-f]", revision) != 1)
-        fail("%s is neither a folder nor a model in %s. To fetch a model:\n"
+        fail("%s is no file, and neither a folder nor a model in %s. To fetch a model:\n"
              "  hf download %s config.json model.safetensors tokenizer.json",
              model, cache, model);
     fclose(file);
@@ -77,14 +52,6 @@ bool is_set(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     bool is_empty = json_is_string(value) && !json_string_length(value);
     return value && !json_is_null(value) && !json_is_false(value) && !is_empty;
-}
-
-static bool is_among(const char *words, const char *word) {
-    for (size_t length; *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        if (length == strlen(word) && !strncmp(words, word, length)) return true;
-    }
-    return false;
 }
 
 void refuse_others(const char *where, const json_t *object, const char *known) {

@@ -1,13 +1,11 @@
-/* Finding and reading a Hugging Face model's files. Throughout this program, an error ends it with a message. */
+/* A model as Hugging Face has it: a folder with config.json, model.safetensors and tokenizer.json. */
 #pragma once
+#include "llama.h"
+#include "tokenizer/tokenizer.h"
 #include <jansson.h>
-#include <stdbool.h>
 
-__attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
-/* Zeroed memory, for free. */
-void *allocate(size_t count, size_t size);
-/* A new string, for free. */
-__attribute__((format(printf, 1, 2))) char *text_of(const char *format, ...);
+llama llama_from_folder(const char *folder);
+tokenizer *tokenizer_from_folder(const char *folder);
 
 /* `model` itself if it is a folder; else where the hub's local cache has the model of that name. For free. */
 char *find_folder(const char *model);
