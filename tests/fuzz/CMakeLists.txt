@@ -9,7 +9,7 @@ else()
     target_sources(fuzz_support PRIVATE replay.c)
 endif()
 
-foreach(format kiln onnx safetensors npy npz index)
+foreach(format kiln onnx safetensors npy npz index gguf)
     add_executable(fuzz_${format} targets/${format}.c)
     target_link_libraries(fuzz_${format} PRIVATE fuzz_support)
     target_link_options(fuzz_${format} PRIVATE $<$<BOOL:${fuzzing}>:-fsanitize=fuzzer>)

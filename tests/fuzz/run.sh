@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
 # Usage: run.sh [SECONDS [TARGET...]]
-# Builds the fuzzers (kiln, onnx, safetensors, npy, npz, index) into build-fuzz/, with ASan and UBSan, and runs
+# Builds the fuzzers (kiln, onnx, safetensors, npy, npz, index, gguf) into build-fuzz/, with ASan and UBSan, and runs
 # each for so long.
 # What they learn is kept for the next run. With no arguments it makes a short run from the seeds alone, as CI does.
 # An input that fails is left in build-fuzz/fuzz/; once it is fixed, it belongs in findings/.
 set -euo pipefail
 [[ ${1-1} =~ ^[1-9][0-9]*$ ]] ||
-    { echo "usage: $0 [SECONDS [kiln|onnx|safetensors|npy|npz|index]...]" >&2 && exit 2; }
+    { echo "usage: $0 [SECONDS [kiln|onnx|safetensors|npy|npz|index|gguf]...]" >&2 && exit 2; }
 root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$root/build-fuzz
 seconds=${1-}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(kiln onnx safetensors npy npz index)
-declare -A short_runs=([kiln]=1000 [onnx]=1500 [safetensors]=3000 [npy]=3000 [npz]=3000 [index]=1000)
+((${#targets[@]})) || targets=(kiln onnx safetensors npy npz index gguf)
+declare -A short_runs=([kiln]=1000 [onnx]=1500 [safetensors]=3000 [npy]=3000 [npz]=3000 [index]=1000 [gguf]=2000)
 
 [[ -f $build/build.ninja ]] ||
     cmake -G Ninja -S "$root" -B "$build" -DCMAKE_C_COMPILER="${CLANG:-clang-19}" -DKILN_WERROR="${KILN_WERROR:-OFF}" \
@@ -21,11 +21,12 @@ declare -A short_runs=([kiln]=1000 [onnx]=1500 [safetensors]=3000 [npy]=3000 [np
 cmake --build "$build" --target fuzz_seeds "${targets[@]/#/fuzz_}"
 
 mkdir -p "$build/fuzz" && cd "$build/fuzz"
-rm -rf seeds fresh && mkdir -p {seeds,fresh,corpus}/{kiln,onnx,safetensors,npy,npz,index}
+rm -rf seeds fresh && mkdir -p {seeds,fresh,corpus}/{kiln,onnx,safetensors,npy,npz,index,gguf}
 models=$root/tests/onnx/models
 (cd seeds && "$build/tests/fuzz/fuzz_seeds" "$models"/opset_*/model.onnx)
 cp "$root/tests/files/sample.kiln" seeds/kiln
 cp "$root/tests/files/deflated.npz" seeds/npz
+cp "$root/tests/files/sample.gguf" seeds/gguf
 cp "$models"/*.onnx seeds/onnx
 for name in network refused; do cp "$models/$name/model.onnx" "seeds/onnx/$name.onnx"; done
 find "$root/tests/fuzz/findings" -type f | while read -r file; do cp "$file" "seeds/${file##*.}"; done

@@ -179,6 +179,11 @@ static void write_tensor_files(void) {
                     kn_tensors_save(2, both, next_path("npz"), &error) &&
                     kn_tensors_save(2, both, next_path("safetensors"), &error));
         }
+    kn_weights *blocks = kn_weights_new(0);
+    require(kn_weights_set_blocks(blocks, &(kn_tensor){"w", KN_U8, KN_SHAPE(2, 18), data}, KN_Q4_0, &error) &&
+            kn_weights_save(blocks, next_path("safetensors"), &error));
+    kn_weights_free(blocks);
+
     kn_graph *g = training_graph();
     kn_program *program = kn_compile(g, NULL, &error);
     kn_runner *runner = kn_runner_new(program, NULL, &error);

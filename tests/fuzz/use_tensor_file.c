@@ -31,9 +31,12 @@ static void save_and_load(const kn_weights *set) {
     }
     kn_weights *again = kn_weights_new(0);
     if (!kn_weights_load(again, saved_path, &error)) finding("the saved tensors do not load", &error);
-    for (int i = 0; i < kn_weights_count(set); i++)
-        if (!same_tensor(kn_weights_at(set, i), kn_weights_find(again, kn_weights_at(set, i)->name)))
+    for (int i = 0; i < kn_weights_count(set); i++) {
+        const kn_tensor *t = kn_weights_at(set, i);
+        if (!same_tensor(t, kn_weights_find(again, t->name)) ||
+            kn_weights_block_format(set, t->name) != kn_weights_block_format(again, t->name))
             finding("a saved tensor has changed", NULL);
+    }
     kn_weights_free(again);
 }
 

@@ -2,6 +2,7 @@
 #include "frontend/export/exporter.h"
 #include "frontend/program/program.h"
 #include "tests/files/scratch.h"
+#include <fcntl.h>
 #include <sys/mman.h>
 
 enum { WIDTH = 100 /* leaves a narrow last panel */, MOST_ROWS = 40, THREADS = 4 };
@@ -329,6 +330,31 @@ static void a_loaded_files_pages_go_back_to_the_system(void **state) {
     use_guarded_allocator();
 }
 
+/* For a file's page, mincore would only say whether the system has it in its cache. */
+static bool is_mapped_in(const void *data) {
+    uint64_t entry = 0;
+    int map = open("/proc/self/pagemap", O_RDONLY);
+    off_t place = (off_t)((uintptr_t)data / (size_t)sysconf(_SC_PAGESIZE) * sizeof entry);
+    bool is_known = map >= 0 && pread(map, &entry, sizeof entry, place) == sizeof entry;
+    if (map >= 0) close(map);
+    return is_known && entry >> 63;
+}
+
+static void a_mapped_files_pages_go_back_unless_they_may_be_written(void **state) {
+    (void)state;
+    kn_weights *set = both_weights(), *mapped = kn_weights_new(0);
+    EXPECT_OK(kn_weights_save(set, "both.safetensors", &why) && kn_weights_map(mapped, "both.safetensors", &why));
+    memcpy((void *)kn_weights_find(mapped, "first")->data, other, sizeof other);
+
+    kn_runner *runner = runner_on(mapped, two_layers(16, 1));
+    const float *middle = (const float *)weights_entry(mapped, "second")->tensor.data + WIDTH * WIDTH / 2;
+    assert_true(sysconf(_SC_PAGESIZE) > (long)sizeof(matrix) / 2 || !is_mapped_in(middle));
+    assert_true(computes(runner, other, second, 1) && holds(mapped, "first", other) && holds(mapped, "second", second));
+    kn_runner_free(runner);
+    kn_weights_free(mapped);
+    kn_weights_free(set);
+}
+
 /* ---- Rearranging ---- */
 
 static void only_a_whole_cover_is_lossless(void **state) {
@@ -409,6 +435,7 @@ int main(void) {
                                        cmocka_unit_test(threads_pack_and_unpack_at_once),
                                        cmocka_unit_test(a_failed_allocation_loses_no_weight),
                                        cmocka_unit_test(a_loaded_files_pages_go_back_to_the_system),
+                                       cmocka_unit_test(a_mapped_files_pages_go_back_unless_they_may_be_written),
                                        cmocka_unit_test(only_a_whole_cover_is_lossless),
                                        cmocka_unit_test(permutations_go_there_and_back)};
     return RUN_IN_SCRATCH(tests);

@@ -27,13 +27,10 @@ static int read_type(entry *e) {
 
 static void append_number(entry *e, kn_dtype type) {
     uint64_t bits = gguf_number(e->r, kn_dtype_size(type));
-    if (type == KN_BOOL) {
-        text_printf(&e->value, bits ? "true" : "false");
-        return;
-    }
-
     scalar number = scalar_load(type, &bits, 0);
-    if (dtype_is_signed(type))
+    if (type == KN_BOOL)
+        text_printf(&e->value, number.u ? "true" : "false");
+    else if (dtype_is_signed(type))
         text_printf(&e->value, "%" PRId64, number.i);
     else if (dtype_is_unsigned(type))
         text_printf(&e->value, "%" PRIu64, number.u);

@@ -14,6 +14,7 @@ static const word_family families[] = {
     "dtype shape data_offsets __metadata__ null true",
     "w z mask kiln.state.mask kiln.state.random.state kiln.constant.0 kiln.complex128.w kiln.complex128.z",
     "kiln.checkpoint kiln.graph kiln.step kiln.epoch kiln.loss kiln.seed kiln.state_seed",
+    "kiln.blocks.w kiln.blocks.mask Q4_0 Q8_0 Q4_K Q2_K",
     NULL};
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t room, unsigned seed) {
