@@ -16,7 +16,7 @@ from importlib.metadata import version
 import chart
 import report
 from case import BUILD, Case
-from harness import AVX2, ENVIRONMENT, KILN_MODES, NEVER_HELD, Harness, Row, Settings
+from harness import AVX2, ENVIRONMENT, KILN_MODES, Harness, Row, Settings
 from running import CORES
 
 QUICK_ROUNDS = 3
@@ -60,7 +60,7 @@ def parse_arguments() -> argparse.Namespace:
         help="3 rounds; no cold starts, eager mode, workloads from ONNX or torch.compile",
     )
     add("--alone", action="store_true", help="for tuning: time only Kiln, against what earlier runs saved of the peers")
-    add("--cpu", choices=[AVX2], help="hold Kiln to AVX2, and the peers that can be")
+    add("--cpu", choices=[AVX2], help="hold all engines to AVX2")
     add("--rounds", type=int, choices=range(1, 100), metavar="N")
     add("--list", action="store_true", help="only name the rows")
     add("--make", action="store_true", help="only make their files")
@@ -125,9 +125,6 @@ def notes(rows: list[Row], peers: list[str], settings: Settings) -> str:
     lines += [CALL_NOTE, COLD_NOTE] if settings.cold_starts else [CALL_NOTE]
     if settings.cpu:
         lines.append(f"The engines are held to {settings.cpu}.")
-        lines += [
-            f"{report.LABELS[p]} cannot be, so it is not counted as the fastest peer." for p in NEVER_HELD if p in peers
-        ]
     if settings.alone:
         earliest = min((row.peers_timed for row in rows if row.peers_timed), default="no earlier run")
         lines.append(
@@ -169,7 +166,7 @@ def save(name: str, markdown: str, rows: list[Row], peers: list[str], arguments:
     )
     parts = [name, arguments.cpu, "alone" if arguments.alone else None if whole else "partial"]
     stem = BUILD / "peers" / "-".join(filter(None, parts))
-    counted = [report.LABELS[peer] for peer in peers if not (arguments.cpu and peer in NEVER_HELD)]
+    counted = [report.LABELS[peer] for peer in peers]
     results = {"suite": name, "cpu": arguments.cpu, "cores": CORES, "alone": arguments.alone, "peers": counted}
 
     stem.parent.mkdir(exist_ok=True)

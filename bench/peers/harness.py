@@ -41,13 +41,13 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESH
 AVX2 = "x86-64-v3"
 HELD_TO_AVX2 = {
     "KILN_BENCH_CPU": AVX2,
+    "KILN_BENCH_HIDE_AVX512": str(BUILD / "bench/libhide_avx512.so"),  # for kernels that obey no setting
     "OPENBLAS_CORETYPE": "Haswell",
     "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO and PyTorch
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
-NEVER_HELD = {"onnxruntime"}  # it has no such setting
 
 
 class Failure(Exception):
@@ -188,8 +188,7 @@ class Harness:
             return Row(case.name, case.title, case.held_out, case.size, failure=str(failure))
 
         self.share_peers(case, row)
-        uncounted = KILN_MODES.keys() | (NEVER_HELD if self.settings.cpu else set())
-        peers = [seconds for name, seconds in row.seconds.items() if name not in uncounted]
+        peers = [seconds for name, seconds in row.seconds.items() if name not in KILN_MODES]
         row.ratio = min(peers) / row.seconds["kiln"] if peers else None
         return row
 

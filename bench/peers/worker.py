@@ -11,6 +11,7 @@ save PATH            runs twice more, so that a training step shows its updates,
 time SECONDS         answers with the mean seconds of a run, over about that long
 """
 
+import ctypes
 import importlib
 import os
 import sys
@@ -45,10 +46,19 @@ def save(running: Running, path: str) -> None:
     save_file({str(number): np.array(np.asarray(result), order="C") for number, result in enumerate(results)}, path)
 
 
+def hide_avx512(library: str) -> None:
+    hide = ctypes.CDLL(library).hide_avx512
+    hide.restype = ctypes.c_bool
+    if not hide():
+        sys.exit("the peers cannot be held to AVX2 here: that needs `cpuid_fault` among the flags in /proc/cpuinfo")
+
+
 def main() -> None:
     os.setpgrp()  # a group with a stopped member is hung up when its parent ends: that should be the harness
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the frameworks print stays out of the answers
+    if library := os.environ.get("KILN_BENCH_HIDE_AVX512"):
+        hide_avx512(library)
     engine, interpreter = sys.argv[1], resident_megabytes("self", "VmRSS")
     module = importlib.import_module(MODULES[engine])
     print(interpreter, file=answers, flush=True)
