@@ -12,10 +12,13 @@ bool target_describe(target *t, const char *triple, const char *cpu, kn_error *e
 bool load_llvm_during(void *(*work)(void *), void *context, kn_error *error);
 /* Loads LLVM, and has it name this CPU and all its features. Planning may come before that, but no code. */
 bool target_complete(target *t, kn_error *error);
-/* Whether it has another architecture than this machine. */
+/* Whether it has another architecture or operating system than this machine. */
 bool target_is_foreign(const target *t);
 /* For a target of this machine's architecture: false, with an error, if this CPU lacks one of its features. */
 bool target_runs_here(const target *t, kn_error *error);
+/* The target's usual C compiler, with the flags that an export has to be linked with. */
+void put_compiler_command(text *out, const target *t);
+const char *openblas_argument(const target *t);
 
 typedef enum code_format { CODE_OBJECT, CODE_ASSEMBLY, CODE_LLVM } code_format;
 
@@ -28,8 +31,8 @@ typedef struct code {
 /* The whole module as one object file, or as text. */
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error);
 
-/* Adds the symbols that an object leaves undefined, with their strings in `a`. */
-bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error *error);
+/* Adds the symbols that an object leaves undefined, as C names them, with their strings in `a`. */
+bool object_imports(const target *t, const code *object, arena *a, symbol_list *imports, kn_error *error);
 
 enum { MOST_OBJECTS = 64 };
 

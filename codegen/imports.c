@@ -9,15 +9,18 @@ static const char *copy_name(arena *a, const char *name) {
     return copy ? memcpy(copy, name, length) : NULL;
 }
 
-static bool list_imports(LLVMBinaryRef binary, arena *a, symbol_list *imports) {
+/* These have no section either: the source file's name, and COFF's notes to the linker. */
+static bool is_remark(const char *name) { return strcmp(name, MODULE_NAME) == 0 || *name == '.' || *name == '@'; }
+
+static bool list_imports(const target *t, LLVMBinaryRef binary, arena *a, symbol_list *imports) {
     LLVMSectionIteratorRef section = llvm.ObjectFileCopySectionIterator(binary);
     LLVMSymbolIteratorRef symbol = llvm.ObjectFileCopySymbolIterator(binary);
     bool ok = true;
     for (; ok && symbol && !llvm.ObjectFileIsSymbolIteratorAtEnd(binary, symbol); llvm.MoveToNextSymbol(symbol)) {
         llvm.MoveToContainingSection(section, symbol);
         const char *name = llvm.GetSymbolName(symbol);
-        if (!llvm.ObjectFileIsSectionIteratorAtEnd(binary, section) || strcmp(name, MODULE_NAME) == 0) continue;
-        const char *kept = copy_name(a, name);
+        if (!llvm.ObjectFileIsSectionIteratorAtEnd(binary, section) || is_remark(name)) continue;
+        const char *kept = copy_name(a, name + (t->system == OS_APPLE && *name == '_'));
         ok = kept && LIST_PUSH(a, *imports, kept);
     }
     llvm.DisposeSymbolIterator(symbol);
@@ -25,13 +28,13 @@ static bool list_imports(LLVMBinaryRef binary, arena *a, symbol_list *imports) {
     return ok;
 }
 
-bool object_imports(const code *object, arena *a, symbol_list *imports, kn_error *error) {
+bool object_imports(const target *t, const code *object, arena *a, symbol_list *imports, kn_error *error) {
     char *message = NULL;
     llvm_enter();
     LLVMMemoryBufferRef buffer =
         llvm.CreateMemoryBufferWithMemoryRange(object->bytes, object->size, MODULE_NAME, false);
     LLVMBinaryRef binary = llvm.CreateBinary(buffer, NULL, &message);
-    bool ok = binary ? list_imports(binary, a, imports) || error_no_memory(error)
+    bool ok = binary ? list_imports(t, binary, a, imports) || error_no_memory(error)
                      : error_set(error, KN_ERROR_UNSUPPORTED, "LLVM could not read its own object: %s", message);
     llvm.DisposeMessage(message);
     llvm.DisposeBinary(binary);

@@ -27,5 +27,6 @@ bool translate_module(const lir_module *m, const int *parts, int part, LLVMModul
  * instructions. An x86-64 core hides those behind the vector work, and its addresses hold any displacement. */
 static inline bool needs_scalar_tuning(const target *t) { return t->architecture != ARCH_X86_64; }
 
+void follow_conventions(const target *t, LLVMModuleRef module);
 /* Defines CPU_CHECK_SYMBOL, if the module calls it. */
 void add_cpu_check(const target *t, LLVMModuleRef module);

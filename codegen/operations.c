@@ -88,12 +88,23 @@ static LLVMValueRef compare(const translator *t, const lir_instruction *x, LLVMR
                           "");
 }
 
+/* The same floats, which the back end does not look behind. It is no instruction. */
+static LLVMValueRef fenced(const translator *t, LLVMValueRef value) {
+    return intrinsic(t, "llvm.arithmetic.fence", 1, (LLVMTypeRef[]){llvm.TypeOf(value)}, 1, &value);
+}
+
+/* For Helium, LLVM 19 to 22 merge a conversion with a product by a power of two, and may then encode a register's
+ * number in place of the exponent. */
 static LLVMValueRef convert(const translator *t, const lir_instruction *x) {
     kn_dtype from = operand_type(t, x, 0);
     LLVMValueRef value = operand(t, x, 0);
     LLVMTypeRef to = llvm_type(t, x->dtype, x->lanes);
     LLVMOpcode opcode = llvm.GetCastOpcode(value, dtype_is_signed(from), to, dtype_is_signed(x->dtype));
-    return llvm.BuildCast(t->builder, opcode, value, to, "");
+    bool is_helium =
+        x->lanes > 1 && t->source->target->architecture == ARCH_ARM && t->source->target->is_microcontroller;
+    if (is_helium && from == KN_F32) value = fenced(t, value);
+    value = llvm.BuildCast(t->builder, opcode, value, to, "");
+    return is_helium && x->dtype == KN_F32 ? fenced(t, value) : value;
 }
 
 static bool mixes_two_registers(const translator *t, const lir_instruction *x) {
@@ -102,13 +113,13 @@ static bool mixes_two_registers(const translator *t, const lir_instruction *x) {
 }
 
 /* The x86 back end tries to merge each shuffle with all those behind it. In a transpose it finds nothing, and doubles
- * the time. A fence stops the search, and is no instruction. */
+ * the time. A fence stops the search. */
 static LLVMValueRef shuffled_operand(const translator *t, const lir_instruction *x, int i) {
     LLVMValueRef value = operand(t, x, i);
     bool is_chain = mixes_two_registers(t, x) && mixes_two_registers(t, &t->f->code.items[x->operands[i]]);
     if (!is_chain || t->source->target->architecture != ARCH_X86_64 || (x->dtype != KN_F32 && x->dtype != KN_F64))
         return value;
-    return intrinsic(t, "llvm.arithmetic.fence", 1, (LLVMTypeRef[]){llvm.TypeOf(value)}, 1, &value);
+    return fenced(t, value);
 }
 
 static LLVMValueRef shuffle(const translator *t, const lir_instruction *x) {
@@ -229,7 +240,8 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_SQRT: return lanewise_intrinsic(t, x, "llvm.sqrt");
     case LIR_FLOOR: return lanewise_intrinsic(t, x, "llvm.floor");
     case LIR_CEIL: return lanewise_intrinsic(t, x, "llvm.ceil");
-    case LIR_ROUND: return lanewise_intrinsic(t, x, "llvm.roundeven");
+    case LIR_ROUND: /* on 32-bit ARM, LLVM 19 would call libm for roundeven */
+        return lanewise_intrinsic(t, x, t->source->target->architecture == ARCH_ARM ? "llvm.rint" : "llvm.roundeven");
     case LIR_TRUNC: return lanewise_intrinsic(t, x, "llvm.trunc");
     case LIR_FMA: return lanewise_intrinsic(t, x, "llvm.fma");
     case LIR_DOT: return dot(t, x);

@@ -4,6 +4,7 @@
 #include "codegen/targets/x86.h"
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 enum { X86_FLUSH_AND_READ_AS_ZERO = 0x8040, ARM_FLUSH = 1 << 24 };
 
@@ -13,7 +14,7 @@ static void describe_x86(target *t) {
     t->has_avx512 = has(t, "+avx512f") && has(t, "+avx512vl") && has(t, "+avx512bw");
     t->vector_bytes = t->has_avx512 ? 64 : has(t, "+avx2") ? 32 : 16;
     t->vector_registers = t->has_avx512 ? 32 : 16;
-    t->has_f64 = t->prefetches = true;
+    t->has_f32 = t->has_f64 = t->prefetches = true;
     t->has_fma = has(t, "+fma");
     t->has_rounding = has(t, "+sse4.1");
     t->has_f16_conversion = has(t, "+f16c");
@@ -26,20 +27,35 @@ static void describe_x86(target *t) {
 static void describe_aarch64(target *t) {
     t->vector_bytes = 16;
     t->vector_registers = 32;
-    t->has_f64 = t->has_fma = t->has_rounding = t->has_f16_conversion = t->prefetches = true;
+    t->has_f32 = t->has_f64 = t->has_fma = t->has_rounding = t->has_f16_conversion = t->prefetches = true;
     t->flushing_bits = ARM_FLUSH;
 }
 
 static void describe_wasm(target *t) {
-    t->vector_bytes = 16;
+    t->vector_bytes = has(t, "+simd128") ? 16 : 0;
     t->vector_registers = 16; /* the fewest that an engine has to map its values to */
-    t->has_f64 = t->has_rounding = true;
+    t->has_f32 = t->has_f64 = t->has_rounding = true;
 }
 
+/* Without vectors or a floating-point unit, sums are kept in the general registers that addresses leave. */
 static void describe_arm(target *t) {
-    t->vector_registers = 32;
-    t->has_fma = true;
-    t->flushing_bits = ARM_FLUSH;
+    bool has_neon = !t->is_microcontroller, has_helium = has(t, "+mve");
+    t->has_f32 = has(t, "+vfp2sp");
+    t->has_f64 = has(t, "+fp64");
+    t->has_fma = has(t, "+vfp4d16sp");
+    t->has_rounding = has(t, "+fp-armv8d16sp");
+    t->vector_bytes = has_neon || has_helium ? 16 : 0;
+    t->vector_registers = has_neon ? 16 : has_helium || !t->has_f32 ? 8 : 32;
+    t->prefetches = has_neon;
+    t->flushing_bits = t->has_f32 ? ARM_FLUSH : 0;
+}
+
+/* Kiln uses the 128 bits that every vector unit has. */
+static void describe_riscv(target *t) {
+    t->has_f32 = t->has_fma = has(t, "+f");
+    t->has_f64 = has(t, "+d");
+    t->vector_bytes = has(t, "+v") || has(t, "+zvl128b") ? 16 : 0;
+    t->vector_registers = t->has_f32 || t->vector_bytes ? 32 : 16;
 }
 
 static const struct family {
@@ -48,10 +64,10 @@ static const struct family {
     bool is_microcontroller;
     void (*describe)(target *);
 } families[] = {
-    [CPUS_X86_64] = {ARCH_X86_64, 8, false, describe_x86},
-    [CPUS_AARCH64] = {ARCH_AARCH64, 8, false, describe_aarch64},
-    [CPUS_WASM32] = {ARCH_WASM32, 4, false, describe_wasm},
-    [CPUS_CORTEX_M] = {ARCH_ARM, 4, true, describe_arm},
+    [CPUS_X86_64] = {ARCH_X86_64, 8, false, describe_x86},  [CPUS_AARCH64] = {ARCH_AARCH64, 8, false, describe_aarch64},
+    [CPUS_WASM32] = {ARCH_WASM32, 4, false, describe_wasm}, [CPUS_ARMV7] = {ARCH_ARM, 4, false, describe_arm},
+    [CPUS_CORTEX_M] = {ARCH_ARM, 4, true, describe_arm},    [CPUS_RISCV64] = {ARCH_RISCV, 8, false, describe_riscv},
+    [CPUS_RISCV32] = {ARCH_RISCV, 4, true, describe_riscv},
 };
 
 /* A microcontroller has no caches, and little memory: the small sizes keep tiles, and so the workspace, small. */
@@ -63,7 +79,14 @@ static void assume_caches(target *t) {
 
 static void choose_host_cpu(target *t) {
     snprintf(t->cpu, sizeof t->cpu, NATIVE_CPU);
+    snprintf(t->cpu_name, sizeof t->cpu_name, NATIVE_CPU);
+#if defined(__aarch64__)
+    enum { DOT_PRODUCT_BIT = 20, BF16_BIT = 14 }; /* of Linux's hardware capabilities */
+    if (getauxval(AT_HWCAP) >> DOT_PRODUCT_BIT & 1) target_add_features(t, "+dotprod");
+    if (getauxval(AT_HWCAP2) >> BF16_BIT & 1) target_add_features(t, "+bf16");
+#else
     add_x86_host_features(t);
+#endif
 }
 
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error) {
@@ -87,7 +110,7 @@ bool target_describe(target *t, const char *triple, const char *cpu, kn_error *e
     return true;
 }
 
-bool target_is_foreign(const target *t) { return t->architecture != HOST_ARCHITECTURE; }
+bool target_is_foreign(const target *t) { return t->architecture != HOST_ARCHITECTURE || t->system != OS_LINUX; }
 
 static void copy_message(char *to, size_t size, char *message) {
     snprintf(to, size, "%s", message);
@@ -98,10 +121,13 @@ bool target_complete(target *t, kn_error *error) {
     if (!llvm_load(error)) return false;
     if (strcmp(t->cpu, NATIVE_CPU) != 0) return true;
 
+    const target planned = *t;
     llvm_enter();
     copy_message(t->cpu, sizeof t->cpu, llvm.GetHostCPUName());
     copy_message(t->features, sizeof t->features, llvm.GetHostCPUFeatures());
     llvm_leave();
+    target_add_features(t, planned.features); /* on aarch64 LLVM finds only some */
+    memcpy(t->cpu_name, t->cpu, sizeof t->cpu_name);
     return true;
 }
 
@@ -115,7 +141,7 @@ bool target_runs_here(const target *t, kn_error *error) {
             return error_set(error, KN_ERROR_UNSUPPORTED,
                              "this machine cannot run code for the CPU \"%s\": it lacks %.*s; leave the CPU unset, or "
                              "export the model",
-                             t->cpu, (int)length - 1, feature + 1);
+                             t->cpu_name, (int)length - 1, feature + 1);
     }
     return true;
 }

@@ -4,8 +4,8 @@
 #include "runtime/dtype.h"
 
 /* The instruction set, and nothing else. */
-typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM } architecture;
-typedef enum operating_system { OS_NONE, OS_LINUX } operating_system;
+typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM, ARCH_RISCV } architecture;
+typedef enum operating_system { OS_NONE, OS_LINUX, OS_ANDROID, OS_WINDOWS, OS_APPLE } operating_system;
 
 /* It holds no pointer, since its bytes are part of the cache's key. */
 typedef struct target {
@@ -13,10 +13,12 @@ typedef struct target {
     operating_system system;
     bool is_microcontroller;                  /* memory is scarcer than time */
     char triple[64], cpu[64], features[4096]; /* as LLVM names them */
+    char cpu_name[64];                        /* as the user did */
     int pointer_bytes;
     int vector_bytes; /* 0 without SIMD */
     int vector_registers;
-    bool has_fma, has_f64, has_rounding, has_f16_conversion;
+    bool has_f32, has_f64; /* else the compiler's support library computes them */
+    bool has_fma, has_rounding, has_f16_conversion;
     bool has_byte_dot;                    /* LIR_DOT, in vectors of 16 bytes and up */
     bool prefetches;                      /* it has caches, and instructions to fill them */
     bool streams_by_itself;               /* where a loop only waits for memory, those instructions slow it down */
@@ -31,6 +33,9 @@ typedef struct target {
 static inline kn_dtype target_index_type(const target *t) { return t->pointer_bytes == 8 ? KN_I64 : KN_I32; }
 static inline int target_lanes(const target *t, size_t element_bytes) {
     return (size_t)t->vector_bytes > element_bytes ? (int)((size_t)t->vector_bytes / element_bytes) : 1;
+}
+static inline bool target_has_float(const target *t, kn_dtype dtype) {
+    return dtype == KN_F64 ? t->has_f64 : t->has_f32;
 }
 
 /* Tuning. Times are in cycles, fitted to the rows of `./dev bench --peers` that are not held out, on two cores of

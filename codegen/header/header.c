@@ -50,20 +50,42 @@ static void put_size(const writer *w, const char *template, int64_t size) {
     text_printf(w->out, "((size_t)%lld)\n", (long long)size);
 }
 
+static bool calls_blas(const interface *model) {
+    EACH (symbol, model->imports)
+        if (after_prefix(symbol, "cblas_")) return true;
+    return false;
+}
+
+void write_link_line(const interface *model, text *out) {
+    put_compiler_command(out, model->target);
+    text_printf(out, " main.c ");
+    put_file_name(&(writer){model, out}, model->file_name);
+    if (calls_blas(model)) text_printf(out, " %s", openblas_argument(model->target));
+}
+
 static void write_linking(const writer *w) {
-    bool blas = false;
     put(w, w->model->imports.count ? " * The object needs these symbols from outside:\n *    "
                                    : " * The object needs no symbol from outside.");
-    EACH (symbol, w->model->imports) {
+    EACH (symbol, w->model->imports)
         text_printf(w->out, "%s %s", symbol_at && symbol_at % 6 == 0 ? "\n *    " : "", symbol);
-        blas |= after_prefix(symbol, "cblas_") != NULL;
-    }
-    put(w, "\n * Link with: cc main.c ");
-    put_file_name(w, w->model->file_name);
-    put(w, blas ? " -lopenblas\n" : "\n");
-    if (target_is_foreign(w->model->target)) put(w, " * Here cc is a C compiler for that target.\n");
-    if (blas)
+
+    put(w, "\n * Link with: ");
+    write_link_line(w->model, w->out);
+    put(w, "\n");
+    if (calls_blas(w->model))
         put(w, " * With a parallel-for, call openblas_set_num_threads(1) first, so that two pools do not compete.\n");
+}
+
+/* Windows has no aligned_alloc, and a microcontroller may have no heap. */
+static void write_allocation(const writer *w) {
+    const target *t = w->model->target;
+    if (t->is_microcontroller)
+        put(w, " *     static _Alignas($_ALIGNMENT) char memory[$_TOTAL_BYTES(1)];\n");
+    else if (t->system == OS_WINDOWS)
+        put(w, " *     void *memory = _aligned_malloc($_TOTAL_BYTES(1), $_ALIGNMENT);\n");
+    else
+        put(w, " *     void *memory = aligned_alloc($_ALIGNMENT, $_TOTAL_BYTES(1));\n");
+    put(w, " *     @_instance model = @_instance_in(memory, NULL);\n");
 }
 
 static void write_loading(const writer *w) {
@@ -81,11 +103,11 @@ static void write_loading(const writer *w) {
 static void write_introduction(const writer *w) {
     const target *t = w->model->target;
     put(w, "/* The model \"@" HEADER_MARK);
-    text_printf(w->out, "%s (%s). Do not edit: it matches one object file.\n *\n", t->triple, t->cpu);
+    text_printf(w->out, "%s (%s). Do not edit: it matches one object file.\n *\n", t->triple, t->cpu_name);
     write_linking(w);
     put(w, " *\n"
-           " * To set up an instance that runs on the calling thread:\n"
-           " *     @_instance model = @_instance_in(aligned_alloc($_ALIGNMENT, $_TOTAL_BYTES(1)), NULL);\n");
+           " * To set up an instance that runs on the calling thread:\n");
+    write_allocation(w);
     if (!w->model->needs_loading) put(w, " *     int status = @_init(&model, seed);\n");
     if (!w->model->embeds_weights) write_loading(w);
     put(w, " */\n#ifndef KILN_EXPORTED_@_H\n#define KILN_EXPORTED_@_H\n\n"
@@ -155,7 +177,7 @@ static void write_statuses(const writer *w) {
     put(w, "\nstatic inline const char *@_status_text(int status) {\n    switch (status) {\n"
            "    case 0: return \"no error\";\n"
            "    case $_WRONG_CPU: return \"this CPU lacks instructions that the model was compiled for (");
-    text_printf(w->out, "%s)\";\n", w->model->target->cpu);
+    text_printf(w->out, "%s)\";\n", w->model->target->cpu_name);
     put(w, "    case $_BAD_BLOCK: return \"the instance or one of its blocks is NULL or not aligned\";\n"
            "    case $_NULL_BUFFER: return \"an input or an output is NULL\";\n"
            "    case $_NOT_PREPARED: return \"@_prepare has not been called since the weights were filled\";\n"

@@ -24,6 +24,10 @@ static const char reserved_words[] =
     " si_value sigev_notify_attributes sigev_notify_function st_atime st_ctime st_mtime stderr stdin stdout unix"
     " kn_parallel kn_slot kn_task ";
 
+/* Those of MSVC and <windows.h>. */
+static const char reserved_on_windows[] = " cdecl environ exception_code exception_info far hyper interface near pascal"
+                                          " s_addr s_host s_imp s_impno s_lh s_net small sys_errlist sys_nerr ";
+
 /* What follows NAME_ in each header, whatever the model. */
 static const char *const fixed_functions[] = {"instance", "instance_in",  "init",        "init_weights", "init_state",
                                               "prepare",  "weight_table", "state_table", "status_text"};
@@ -38,7 +42,9 @@ static bool is_among(const char *words, const char *name) {
     return false;
 }
 
-static bool is_reserved(const char *name) { return is_among(reserved_words, name); }
+static bool is_reserved(const interface *e, const char *name) {
+    return is_among(reserved_words, name) || (e->target->system == OS_WINDOWS && is_among(reserved_on_windows, name));
+}
 
 static bool looks_like_type(const char *name) {
     const char *last = strrchr(name, '_');
@@ -73,7 +79,7 @@ static const char *words_of(interface *e, const char *name, const char *if_none)
 /* `wanted`, or that with the first number that makes it new. */
 static const char *claim(interface *e, name_table *taken, const char *wanted) {
     const char *name = wanted;
-    for (int n = 2; is_reserved(name) || looks_like_type(name) || names_get(taken, name); n++) {
+    for (int n = 2; is_reserved(e, name) || looks_like_type(name) || names_get(taken, name); n++) {
         char number[16];
         snprintf(number, sizeof number, "%d", n);
         name = joined(e, wanted, number);
@@ -101,7 +107,7 @@ static void name_model(interface *e, const char *given) {
 static bool is_taken_globally(interface *e, const char *name) {
     const char *last = strrchr(name, '_');
     bool like_a_limit = last && is_among(" _C _MAX _MIN _WIDTH ", last) && strcmp(name, in_case(e, name, true)) == 0;
-    return is_reserved(name) || looks_like_type(name) || like_a_limit || is_among(" NULL main std ", name) ||
+    return is_reserved(e, name) || looks_like_type(name) || like_a_limit || is_among(" NULL main std ", name) ||
            (name[0] == '_' && (name[1] == '_' || is_upper(name[1]))) || is_kilns_own(e, name) ||
            after_prefix(name, "KILN_");
 }
@@ -129,7 +135,7 @@ static void name_arguments(interface *e, exported_entry *entry, const char *func
         exported_argument *a = &entry->arguments.items[i];
         const char *role = a->is_output ? "output" : "input";
         const char *name = in_case(e, words_of(e, a->tensor->name, role), false);
-        if (is_digit(*name) || is_reserved(name) || looks_like_type(name) || names_get(&own, name))
+        if (is_digit(*name) || is_reserved(e, name) || looks_like_type(name) || names_get(&own, name))
             name = looks_like_type(name) ? joined(e, name, role) : joined(e, role, name);
         a->name = claim(e, &own, name);
         a->count_macro = claim(e, taken, in_case(e, joined(e, joined(e, function, a->name), "count"), true));

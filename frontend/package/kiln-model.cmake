@@ -1,19 +1,52 @@
+# The triple that the project's compiler builds for, where that settles the calling convention; else "".
+function(kiln_compilers_triple result)
+    set(language C)
+    if(NOT CMAKE_C_COMPILER_LOADED)
+        set(language CXX)
+    endif()
+
+    set(triple ${CMAKE_${language}_COMPILER_TARGET})
+    if(NOT triple AND MSVC)
+        string(TOLOWER "${CMAKE_${language}_COMPILER_ARCHITECTURE_ID}-windows-msvc" triple)
+    elseif(NOT triple AND CMAKE_CROSSCOMPILING)
+        execute_process(COMMAND ${CMAKE_${language}_COMPILER} -dumpmachine OUTPUT_VARIABLE triple
+                        OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+        if(triple MATCHES "-(eabi|elf)$") # one such GCC serves many cores, and its flags choose
+            set(triple)
+        endif()
+    endif()
+    set(${result} "${triple}" PARENT_SCOPE)
+endfunction()
+
+# A cross build must not see the host's whole include folder.
+function(kiln_copy_workers_header folder)
+    if(NOT TARGET kiln::runtime)
+        return()
+    endif()
+    get_target_property(includes kiln::runtime INTERFACE_INCLUDE_DIRECTORIES)
+    list(GET includes 0 include)
+    string(REGEX REPLACE "^\\$<BUILD_INTERFACE:(.*)>$" "\\1" include "${include}")
+    configure_file(${include}/kiln/workers.h ${folder}/kiln/workers.h COPYONLY)
+endfunction()
+
 # kiln_add_model(NAME [MODEL file] [ENTRIES name=file[,DIM=N]...] [WEIGHTS file] [EMBED_WEIGHTS] [DIMS name=N...]
 #                [TRIPLE triple] [CPU name] [MATMUL generated|auto|blas] [OPTIONS argument...] [DEPENDS file...])
 #
-# Runs `kiln export` at build time, and makes a static library NAME whose users can include NAME.h. KILN_EXECUTABLE, if
-# set, is the program to run.
+# Runs `kiln export` at build time, and makes a static library NAME whose users can include NAME.h and kiln/workers.h.
+# KILN_EXECUTABLE, if set, is the program to run.
 function(kiln_add_model name)
     cmake_parse_arguments(PARSE_ARGV 1 arg EMBED_WEIGHTS "MODEL;WEIGHTS;TRIPLE;CPU;MATMUL" "ENTRIES;DIMS;OPTIONS;DEPENDS")
     if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES)
         message(FATAL_ERROR "kiln_add_model(${name}): cannot read ${arg_UNPARSED_ARGUMENTS} ${arg_KEYWORDS_MISSING_VALUES}")
     elseif(NOT arg_MODEL AND NOT arg_ENTRIES)
         message(FATAL_ERROR "kiln_add_model(${name}) needs MODEL or ENTRIES")
-    elseif(CMAKE_CROSSCOMPILING AND NOT arg_TRIPLE AND NOT CMAKE_C_COMPILER_TARGET)
-        message(FATAL_ERROR "kiln_add_model(${name}) needs TRIPLE when cross-compiling")
     endif()
     if(NOT arg_TRIPLE)
-        set(arg_TRIPLE ${CMAKE_C_COMPILER_TARGET})
+        kiln_compilers_triple(arg_TRIPLE)
+    endif()
+    if(CMAKE_CROSSCOMPILING AND NOT arg_TRIPLE)
+        message(FATAL_ERROR "kiln_add_model(${name}) needs TRIPLE, such as thumbv7em-none-eabihf: the compiler does not "
+                            "say which core and float ABI it builds for")
     endif()
     if(NOT arg_MATMUL)
         set(arg_MATMUL generated)
@@ -57,6 +90,7 @@ function(kiln_add_model name)
 
     set(folder ${CMAKE_CURRENT_BINARY_DIR}/kiln_models/${name})
     file(MAKE_DIRECTORY ${folder})
+    kiln_copy_workers_header(${folder})
     add_custom_command(OUTPUT ${folder}/${name}.o ${folder}/${name}.h
                        COMMAND ${CMAKE_COMMAND} -E rm -f ${folder}/${name}.weights.safetensors # an earlier build's
                        COMMAND ${program} export ${arguments} -o ${folder}/${name}.o

@@ -213,7 +213,7 @@ static lir_function *begin_task(lir_module *m) {
 static int with_denormals_flushed(lir_module *m, int task) {
     if (!m->target->flushing_bits)
         trap_raise(m->arena->trap, KN_ERROR_UNSUPPORTED, "%s (%s) cannot flush denormals", m->target->triple,
-                   m->target->cpu);
+                   m->target->cpu_name);
     lir_function *f = begin_task(m);
     lir_value spare = lir_pointer(f, LIR_STACK, 8);
     lir_value mode = lir_emit(f, (lir_instruction){.op = LIR_FLOAT_MODE, .dtype = KN_U64, .operands = {spare}});

@@ -12,7 +12,7 @@ lir_value expand_constant(lir_function *f, kn_dtype dtype, scalar value) {
 }
 
 lir_value expand_rounding(lir_function *f, ir_op op, lir_value x) {
-    if (f->module->target->has_rounding)
+    if (f->module->target->has_rounding && target_has_float(f->module->target, lir_dtype(f, x)))
         return lir_unary(f,
                          op == IR_FLOOR   ? LIR_FLOOR
                          : op == IR_CEIL  ? LIR_CEIL

@@ -1,5 +1,6 @@
 execute_process(COMMAND ${LLVM_CONFIG} --bindir OUTPUT_VARIABLE llvm_tools OUTPUT_STRIP_TRAILING_WHITESPACE)
 target_compile_definitions(test_export_objects PRIVATE LLVM_SIZE="${llvm_tools}/llvm-size")
+target_compile_definitions(test_export_targets PRIVATE LLVM_TOOLS="${llvm_tools}")
 
 set(exported)
 foreach(model cell counter frozen mlp outside seeded wide)
@@ -23,6 +24,8 @@ add_test(NAME runtime_only COMMAND runtime_only cell.safetensors)
 file(GLOB steps CONFIGURE_DEPENDS ../random/*.c)
 list(FILTER steps EXCLUDE REGEX "/main\\.c$")
 add_executable(other_targets other_targets.c ${steps})
-target_compile_definitions(other_targets PRIVATE DRIVER_DIR="${CMAKE_CURRENT_SOURCE_DIR}/driver")
+target_compile_definitions(other_targets PRIVATE DRIVER_DIR="${CMAKE_CURRENT_SOURCE_DIR}/driver"
+                           SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(other_targets PRIVATE test_support)
 add_test(NAME other_targets COMMAND other_targets CONFIGURATIONS long)
+set_tests_properties(other_targets PROPERTIES TIMEOUT 7200)

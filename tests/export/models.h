@@ -35,6 +35,24 @@ static inline kn_graph *wide_product(void) {
     return g;
 }
 
+static inline kn_value bytes_of(kn_value x, kn_dtype dtype) {
+    return kn_cast(kn_cast(kn_affine(x, 128, dtype == KN_U8 ? 128 : 0), dtype), KN_I32);
+}
+
+static inline kn_value byte_weights(kn_graph *g, const char *name, kn_shape shape) {
+    return kn_cast(kn_parameter(name, kn_cast(kn_uniform(g, KN_F32, shape, -128, 128), KN_I8)), KN_I32);
+}
+
+/* Products of unsigned and of signed bytes over their whole range, with rows that start at odd addresses. */
+static inline kn_graph *integer_layers(void) {
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(7, 45));
+    kn_value centred = kn_sub(bytes_of(x, KN_U8), kn_integer(g, 3));
+    kn_output("unsigned", kn_matmul(centred, byte_weights(g, "first", KN_SHAPE(45, 37))));
+    kn_output("signed", kn_matmul(bytes_of(x, KN_I8), byte_weights(g, "second", KN_SHAPE(45, 16))));
+    return g;
+}
+
 /* Calls the extern op "halve", which fails on a negative first element. */
 static inline kn_graph *with_extern(kn_extern_function halve) {
     kn_graph *g = kn_graph_new();

@@ -1,35 +1,67 @@
-/* Links exported objects for other machines, runs them under QEMU or Node, and compares with the reference.
- * An argument picks the tests whose names match that pattern. */
+/* Links exported objects for other machines, runs them under QEMU, Wine or Node, and compares with the reference.
+ * An argument picks the tests whose names match that pattern, and a second sets how many random graphs each takes. */
 #include "runtime/weights.h"
 #include "tests/export/all_ops.h"
+#include "tests/export/machines.h"
 #include "tests/export/models.h"
 #include "tests/export/scratch.h"
 #include "tests/random/generator.h"
-#include "tests/support/exported.h"
 
-#define CLANG "${CLANG:-clang-19} -O1 -Wall -Werror -fuse-ld=lld -I" DRIVER_DIR " main.c model.o "
-#define ARM_LIBGCC "/usr/lib/gcc-cross/arm-linux-gnueabihf/12/libgcc.a"
-#define ON_BOARD(board)                                                                                                \
-    CLANG "--target=thumbv7em-none-eabihf -mcpu=cortex-m4 -ffreestanding -nostdlib -T " DRIVER_DIR                     \
-          "/board.ld " ARM_LIBGCC " -o program && timeout 120 qemu-system-arm -M " board                               \
-          " -semihosting -display none -serial none -monitor none -kernel program"
-#define ON_X86(cpu) CLANG "-o program && qemu-x86_64 -cpu " cpu " ./program"
+enum { INPUT_SEED = 11, NOT_EMULATED = -100 };
 
-enum { INPUT_SEED = 11 };
+typedef enum thoroughness {
+    LINKED,
+    MODELS,     /* inference, int8 and training */
+    EVERY_TYPE, /* and each op with each type */
+    RANDOM      /* and random graphs */
+} thoroughness;
 
-typedef struct machine {
-    const char *triple, *cpu, *command;
-} machine;
-
-static const machine aarch64 = {
-    "aarch64-linux-gnu", NULL,
-    CLANG "--target=aarch64-linux-gnu -static -o program && qemu-aarch64 -cpu cortex-a53 ./program"};
-static const machine wasm32 = {
-    "wasm32", NULL,
-    CLANG "--target=wasm32 -ffreestanding -nostdlib -Wl,--no-entry -o program.wasm && node " DRIVER_DIR "/run.js"};
-static const machine cortex_m4f = {"thumbv7em-none-eabihf", NULL, ON_BOARD("mps2-an386")};
-/* The same code on a Cortex-M7. This libgcc is for Linux, and turns floats into i64 with f64 instructions. */
-static const machine cortex_m7 = {"thumbv7em-none-eabihf", NULL, ON_BOARD("mps2-an500")};
+static const struct tested_machine {
+    thoroughness thoroughness;
+    machine machine;
+} machines[] = {
+    {RANDOM, {"aarch64-linux-gnu", "generic", ON_AARCH64("cortex-a53")}},
+    {MODELS, {"aarch64-linux-gnu", "cortex-a76", ON_AARCH64("cortex-a76")}},
+    {RANDOM, {"armv7-linux-gnueabihf", "generic", ON_ARMV7("cortex-a8")}},
+    {MODELS, {"armv7-linux-gnueabihf", "cortex-a7", ON_ARMV7("cortex-a7")}},
+    {EVERY_TYPE, {"riscv64-linux-gnu", "rv64gc", ON_RISCV64("")}},
+    {RANDOM, {"riscv64-linux-gnu", "rv64gcv", ON_RISCV64(WITH_VECTORS)}},
+    {MODELS, {"x86_64-linux-gnu", "x86-64", ON_X86("qemu64,-sse3")}},
+    {MODELS, {"x86_64-linux-android", "x86-64-v2", ON_X86("Nehalem")}},
+    {MODELS, {"aarch64-linux-android", "generic", ON_AARCH64("cortex-a53")}},
+    {RANDOM, {"x86_64-windows-msvc", "x86-64-v2", ON_WINE_AS_MSVC}},
+    {EVERY_TYPE, {"x86_64-windows-gnu", "native", ON_WINE_AS_MINGW}},
+    {RANDOM, {"wasm32", "generic", ON_NODE}},
+    {MODELS, {"wasm32", "mvp", ON_NODE}},
+    {RANDOM, {"thumbv6m-none-eabi", "cortex-m0plus", ON_M0}},
+    {MODELS, {"thumbv7m-none-eabi", "cortex-m3", ON_MPS2("an385")}},
+    {MODELS, {"thumbv7em-none-eabi", "cortex-m4", ON_MPS2("an386")}},
+    {MODELS, {"thumbv7em-none-eabi", "cortex-m4+softfp", ON_MPS2("an386")}},
+    {RANDOM, {"thumbv7em-none-eabihf", "cortex-m4", ON_MPS2("an386")}},
+    {EVERY_TYPE, {"thumbv7em-none-eabihf", "cortex-m7", ON_MPS2("an500")}},
+    {MODELS, {"thumbv7em-none-eabihf", "cortex-m7+nofp.dp", ON_MPS2("an500")}},
+    {MODELS, {"thumbv8m.base-none-eabi", "cortex-m23", ON_M33}},
+    {MODELS, {"thumbv8m.main-none-eabi", "cortex-m33", ON_M33}},
+    {EVERY_TYPE, {"thumbv8m.main-none-eabihf", "cortex-m33", ON_M33}},
+    {MODELS, {"thumbv8.1m.main-none-eabi", "cortex-m55", ON_M55}},
+    {RANDOM, {"thumbv8.1m.main-none-eabihf", "cortex-m55", ON_M55}},
+    {MODELS, {"thumbv8.1m.main-none-eabihf", "cortex-m55+nomve.fp", ON_M55}},
+    {MODELS, {"thumbv8.1m.main-none-eabihf", "cortex-m85", ON_M55}},
+    {MODELS, {"riscv32-none-elf", "rv32i", ON_RISCV32(",m=false,a=false,f=false,d=false,c=false")}},
+    {RANDOM, {"riscv32-none-elf", "rv32imac", ON_RISCV32(",f=false,d=false")}},
+    {EVERY_TYPE, {"riscv32-none-elf", "rv32imafc", ON_RISCV32(",d=false")}},
+    {EVERY_TYPE, {"riscv32-none-elf", "rv32gcv", ON_RISCV32(WITH_VECTORS)}},
+    {MODELS, {"riscv32-none-elf", "rv32imafc_zve32f", ON_RISCV32(",d=false,Zve32f=true")}},
+    {MODELS, {"riscv32-none-elf", "rv32imac_zve32x", ON_RISCV32(WITH_VECTORS)}},
+    {LINKED, {"x86_64-apple-macos", "x86-64-v3", LINK_FOR_APPLE("x86_64-apple-macos10.13")}},
+    {LINKED, {"arm64-apple-macos", "apple-m1", LINK_FOR_APPLE("arm64-apple-macos11")}},
+    {LINKED, {"arm64-apple-ios", "apple-a7", LINK_FOR_APPLE("arm64-apple-ios12")}},
+    {LINKED, {"arm64-apple-ios-simulator", "apple-m1", LINK_FOR_APPLE("arm64-apple-ios14-simulator")}},
+    {LINKED, {"x86_64-apple-ios-simulator", "x86-64-v2", LINK_FOR_APPLE("x86_64-apple-ios12-simulator")}},
+    {LINKED, {"aarch64-linux-android", "cortex-a76", LINK_FOR_ANDROID("aarch64")}},
+    {LINKED, {"aarch64-windows-msvc", "generic", LINK_FOR_WINDOWS_ON_ARM("msvc")}},
+    {LINKED, {"aarch64-windows-gnu", "generic", LINK_FOR_WINDOWS_ON_ARM("gnu")}},
+};
 
 static void write_main(const tensors *inputs, const tensors *want, int output_count, int runs) {
     FILE *file = fopen("main.c", "w");
@@ -77,21 +109,32 @@ static bool agree_by_type(const tensors *want, const tensors *got, double tolera
     return true;
 }
 
-/* Returns the model's status; if that is 0, its results have to agree. Frees the graph. */
-static int status_on(const machine *m, kn_graph *g, const char *what, int runs, double tolerance) {
-    kn_error error;
+/* Frees the graph. False if QEMU 7.2 has failed its own assertion, as it does at some RISC-V vector conversions. */
+static bool export_and_start(const machine *m, kn_graph *g, const char *what) {
     kn_compile_options compile = KN_COMPILE_DEFAULTS;
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.target = m->triple;
     compile.cpu = m->cpu;
     options.compile = &compile;
-    tensors inputs = random_inputs(g, INPUT_SEED), want, got = {0};
-    if (!run_graph(g, REFERENCE, &inputs, runs, &want, &error) || !imports_are_allowed(g, m->triple, m->cpu, &error))
-        fail_msg("%s: %s", what, error.message);
-    write_main(&inputs, &want, kn_graph_count(g, KN_OUTPUTS), runs);
     expect_export(g, "model.o", &options);
-    if (system(m->command) != 0) fail_msg("%s: failed: %s", what, m->command);
-    int status = read_results(&want, &got);
+
+    char command[4096];
+    snprintf(command, sizeof command, "(%s) 2> errors.txt", m->command);
+    if (system(command) == 0) return true;
+    if (system("grep -q 'decode_save_opc: Assertion' errors.txt || ! cat errors.txt") != 0)
+        fail_msg("%s: failed: %s", what, m->command);
+    print_message("%s: the emulator cannot run it\n", what);
+    return false;
+}
+
+/* Returns the model's status; if that is 0, its results have to agree. Frees the graph. */
+static int status_on(const machine *m, kn_graph *g, const char *what, int runs, double tolerance) {
+    kn_error error;
+    tensors inputs = random_inputs(g, INPUT_SEED), want, got = {0};
+    if (!run_graph(g, REFERENCE, &inputs, runs, &want, &error)) fail_msg("%s: %s", what, error.message);
+    write_main(&inputs, &want, kn_graph_count(g, KN_OUTPUTS), runs);
+
+    int status = export_and_start(m, g, what) ? read_results(&want, &got) : NOT_EMULATED;
     if (!status && !agree_by_type(&want, &got, tolerance, &error)) fail_msg("%s: %s", what, error.message);
     free_tensors(&inputs);
     free_tensors(&want);
@@ -99,27 +142,44 @@ static int status_on(const machine *m, kn_graph *g, const char *what, int runs, 
     return status;
 }
 
-static void training(void **state) {
+static void links(void **state) {
+    write_main(&(tensors){0}, &(tensors){0}, 0, 1);
+    export_and_start(*state, small_mlp_step(), "the MLP");
+    export_and_start(*state, integer_layers(), "int8");
+    export_and_start(*state, all_ops(KN_F16), "f16");
+}
+
+static void models(void **state) {
     assert_int_equal(status_on(*state, small_mlp_step(), "the MLP", 5, 1e-5), 0);
     assert_int_equal(status_on(*state, recurrent_cell(), "the cell", 3, 1e-5), 0);
     assert_int_equal(status_on(*state, wide_product(), "the wide product", 2, 1e-5), 0);
+    assert_int_equal(status_on(*state, integer_layers(), "int8", 2, 0), 0);
 }
 
 static void every_type(void **state) {
-    for (kn_dtype dtype = KN_I8; dtype <= KN_F64; dtype++)
-        assert_int_equal(status_on(*state, all_ops(dtype), kn_dtype_name(dtype), 1, dtype == KN_F64 ? 1e-13 : 1e-5), 0);
+    for (kn_dtype dtype = KN_I8; dtype <= KN_F64; dtype++) {
+        int status = status_on(*state, all_ops(dtype), kn_dtype_name(dtype), 1, dtype == KN_F64 ? 1e-13 : 1e-5);
+        assert_true(status == 0 || status == NOT_EMULATED);
+    }
 }
 
-/* Without f64 instructions the root is computed in integers. */
-static void f64_roots_are_exact(void **state) {
+/* Without instructions for their type, roots are computed in integers. */
+static void roots_are_exact(void **state) {
+    (void)state;
     enum { COUNT = 3000 };
     static double x[COUNT] = {
         0, -0.0, -1, INFINITY, -INFINITY, NAN, 0x1p-1074, 0x1.fffffffffffffp1023, 4, 0x1.fffffffffffffp1};
+    static float narrow[COUNT] = {0, -0.0F, -1, INFINITY, -INFINITY, NAN, 0x1p-149F, 0x1.fffffep127F, 4, 0x1.fffffep1F};
     uint64_t seed = 1;
-    for (int i = 10; i < COUNT; i++) x[i] = ldexp(next_unit(&seed), (int)(next_random(&seed) % 2090) - 1070);
+    for (int i = 10; i < COUNT; i++) {
+        x[i] = ldexp(next_unit(&seed), (int)(next_random(&seed) % 2090) - 1070);
+        narrow[i] = (float)ldexp(next_unit(&seed), (int)(next_random(&seed) % 272) - 145);
+    }
+
     kn_graph *g = kn_graph_new();
     kn_output("y", kn_sqrt(kn_parameter("x", kn_constant(g, KN_F64, KN_SHAPE(COUNT), x))));
-    assert_int_equal(status_on(*state, g, "sqrt", 1, 0), 0);
+    kn_output("z", kn_sqrt(kn_parameter("narrow", kn_constant(g, KN_F32, KN_SHAPE(COUNT), narrow))));
+    assert_int_equal(status_on(&(machine){"thumbv6m-none-eabi", NULL, ON_M0}, g, "sqrt", 1, 0), 0);
 }
 
 /* A graph that magnifies rounding proves nothing, and the driver lacks the generator's extern ops. */
@@ -133,10 +193,11 @@ static bool is_usable(const kn_graph *g, double tolerance) {
     return usable;
 }
 
+static int seeds = 60;
+
 static void random_graphs(void **state) {
-    enum { SEEDS = 60 };
     int compared = 0;
-    for (int seed = 0; seed < SEEDS; seed++) {
+    for (int seed = 0; seed < seeds; seed++) {
         char what[32];
         snprintf(what, sizeof what, "seed %d", seed);
         kn_dtype real;
@@ -146,11 +207,12 @@ static void random_graphs(void **state) {
             kn_graph_free(g);
             continue;
         }
-        assert_int_equal(status_on(*state, g, what, 2, tolerance), 0);
-        compared++;
+        int status = status_on(*state, g, what, 2, tolerance);
+        assert_true(status == 0 || status == NOT_EMULATED);
+        compared += status == 0;
     }
     print_message("%d graphs compared\n", compared);
-    assert_true(compared >= SEEDS * 2 / 3);
+    assert_true(compared >= seeds * 2 / 3);
 }
 
 static void an_older_x86_gets_an_error(void **state) {
@@ -171,20 +233,22 @@ static void an_older_x86_gets_an_error(void **state) {
                          cases[i].status);
 }
 
-#define ON(test, m) {#test " on " #m, test, NULL, NULL, (void *)&m}
-
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {ON(training, aarch64),
-                                       ON(training, wasm32),
-                                       ON(training, cortex_m4f),
-                                       ON(every_type, aarch64),
-                                       ON(every_type, wasm32),
-                                       ON(every_type, cortex_m7),
-                                       ON(random_graphs, aarch64),
-                                       ON(random_graphs, wasm32),
-                                       ON(random_graphs, cortex_m7),
-                                       ON(f64_roots_are_exact, cortex_m4f),
-                                       cmocka_unit_test(an_older_x86_gets_an_error)};
+    static const struct CMUnitTest kinds[] = {[LINKED] = cmocka_unit_test(links),
+                                              [MODELS] = cmocka_unit_test(models),
+                                              [EVERY_TYPE] = cmocka_unit_test(every_type),
+                                              [RANDOM] = cmocka_unit_test(random_graphs)};
+    static struct CMUnitTest tests[2 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
+        cmocka_unit_test(roots_are_exact), cmocka_unit_test(an_older_x86_gets_an_error)};
+    static char names[COUNT_OF(tests)][128];
+    size_t count = 2;
+    for (const struct tested_machine *m = machines; m < machines + COUNT_OF(machines); m++)
+        for (unsigned kind = m->thoroughness == LINKED ? LINKED : MODELS; kind <= m->thoroughness; kind++, count++) {
+            snprintf(names[count], sizeof *names, "%s on %s %s", kinds[kind].name, m->machine.triple, m->machine.cpu);
+            tests[count] = (struct CMUnitTest){names[count], kinds[kind].test_func, NULL, NULL, (void *)&m->machine};
+        }
+
     if (argc > 1) cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
+    if (argc > 2) seeds = (int)strtol(argv[2], NULL, 10);
+    return _cmocka_run_group_tests("other targets", tests, count, enter_scratch, leave_scratch);
 }

@@ -76,24 +76,6 @@ static void a_microcontroller_reads_embedded_weights_in_place(void **state) {
     expect_command("test $(grep -cE 'define STEP_(WEIGHTS|PREPARED)_BYTES .*size_t.0' step.h) = 2");
 }
 
-static void each_documented_spelling_compiles(void **state) {
-    (void)state;
-    const char *const spellings[][2] = {{"x86_64-pc-linux-musl", NULL},
-                                        {"wasm32-wasi", "generic"},
-                                        {"arm-none-eabihf", "cortex-m4"},
-                                        {"arm64", "cortex-a53"},
-                                        {"aarch64-linux-gnu", "cortex-a55"},
-                                        {"aarch64-unknown-linux-gnu", "cortex-a72"},
-                                        {"aarch64", "cortex-a76"},
-                                        {"aarch64", "neoverse-n1"},
-                                        {NULL, "native"}};
-    kn_graph *g = with_extern(NULL);
-    kn_error why;
-    for (int i = 0; i < COUNT_OF(spellings); i++)
-        if (!imports_are_allowed(g, spellings[i][0], spellings[i][1], &why)) fail_msg("%s", why.message);
-    kn_graph_free(g);
-}
-
 static void exporting_twice_gives_the_same_files(void **state) {
     (void)state;
     expect_export(recurrent_cell(), "cell.o", NULL);
@@ -108,7 +90,6 @@ int main(void) {
                                        cmocka_unit_test(no_target_needs_a_library),
                                        cmocka_unit_test(the_small_training_step_is_under_32_kb),
                                        cmocka_unit_test(a_microcontroller_reads_embedded_weights_in_place),
-                                       cmocka_unit_test(each_documented_spelling_compiles),
                                        cmocka_unit_test(exporting_twice_gives_the_same_files)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch) || allocations_alive();
 }

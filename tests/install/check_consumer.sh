@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs a project outside the checkout:  check_consumer.sh installed|deb|fetched SOURCE BUILD
+# Builds and runs a project outside the checkout:  check_consumer.sh installed|deb|fetched|cross SOURCE BUILD
 set -euo pipefail
 way=$1 source=$2 build=$3
 work=$(mktemp -d)
@@ -43,7 +43,23 @@ check_prefix() {
     done
 }
 
+# cross_build FOLDER SYSTEM COMPILER
+cross_build() {
+    cmake -G Ninja -S "$source/tests/install/cross" -B "$1" -DCMAKE_SYSTEM_NAME="$2" -DCMAKE_C_COMPILER="$3" \
+        -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY -DMODEL="$work/affine.kiln" \
+        -Dkiln_DIR="$(dirname "$(find "$work/host" -name kiln-config.cmake)")"
+    cmake --build "$1"
+}
+
 case $way in
+    cross)
+        cmake --install "$build" --prefix "$work/host" >/dev/null
+        "$build/tests/install/consumer/consumer_jit" affine.kiln
+        cross_build windows Windows x86_64-w64-mingw32-gcc
+        WINEPREFIX=$build/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml= wine windows/threaded.exe
+        cross_build board Generic arm-none-eabi-gcc
+        expect "$(arm-none-eabi-readelf -A board/libaffine.a | grep -cE 'VFP registers|SP only')" 2
+        ;;
     installed)
         cmake --install "$build" --prefix "$work/first" >/dev/null
         mv first moved

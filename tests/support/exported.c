@@ -2,7 +2,15 @@
 #include "frontend/export/exporter.h"
 #include "tests/support/expect.h"
 
-/* On wasm32 the linker defines these, and on ARM __aeabi_ starts those of libgcc and compiler-rt. */
+/* Whether the name is like those in libgcc and compiler-rt, and the target has cause to call one. The long tests link
+ * with that library alone. */
+static bool is_compiler_helper(const target *t, const char *symbol) {
+    if (t->system == OS_WINDOWS) return strstr(symbol, "chkstk") || strcmp(symbol, "_fltused") == 0;
+    if (t->architecture == ARCH_ARM) return after_prefix(symbol, "__aeabi_") && !strstr(symbol, "mem");
+    return t->architecture == ARCH_RISCV && t->pointer_bytes == 4 && after_prefix(symbol, "__");
+}
+
+/* On wasm32 the linker defines these. */
 static bool is_allowed(const exporter *e, const char *symbol) {
     static const char *const always[] = {"memcpy",
                                          "memmove",
@@ -17,7 +25,7 @@ static bool is_allowed(const exporter *e, const char *symbol) {
     EACH (name, e->interface.externs)
         if (strcmp(symbol, name) == 0) return true;
     if (blas_function(symbol)) return e->driver.options.matmul != KN_MATMUL_GENERATED;
-    return e->driver.target.architecture == ARCH_ARM && strncmp(symbol, "__aeabi_", strlen("__aeabi_")) == 0;
+    return is_compiler_helper(&e->driver.target, symbol);
 }
 
 static bool export_as(exporter *e, const kn_graph *g, const char *triple, setting how, kn_error *error) {

@@ -95,7 +95,9 @@ static int gather_requests(const arguments *a, entry_request *requests) {
 }
 
 int command_export(const arguments *a) {
-    if (!ends_with(a->output, ".o")) fail_usage(a, "-o takes NAME.o, not \"%s\"", a->output);
+    if (!ends_with(a->output, ".o") && !ends_with(a->output, ".obj"))
+        fail_usage(a, "-o takes NAME.o or NAME.obj, not \"%s\"", a->output);
+    const char *stem = format("%.*s", (int)(strrchr(a->output, '.') - a->output), a->output);
     guard_output(a, SAVES_OBJECT);
     entry_request *requests = NEW(entry_request, a->entries.count + 1);
     int count = gather_requests(a, requests);
@@ -112,7 +114,7 @@ int command_export(const arguments *a) {
     options.embed_weights = a->embed_weights;
     options.partial_weights = true; /* load_weights checks the names */
     if (!a->embed_weights && has_values(a, count, graphs))
-        options.weights_path = format("%.*s.weights.safetensors", (int)strlen(a->output) - 2, a->output);
+        options.weights_path = format("%s.weights.safetensors", stem);
     /* Without either, the model initialises itself where it runs. */
     options.weights =
         load_weights(a, count, graphs, a->embed_weights || options.weights_path ? TRAINED_WEIGHTS : ALL_OR_NONE);
@@ -126,7 +128,7 @@ int command_export(const arguments *a) {
         entries[count++] = (kn_entry){"update", keep_graph(kn_step_update(graphs[0], &last_error)), NULL, 0};
     }
     require(kn_export_entries(count, entries, a->output, &options, &last_error));
-    printf("wrote %s and %.*s.h\n", a->output, (int)strlen(a->output) - 2, a->output);
+    printf("wrote %s and %s.h\n", a->output, stem);
     if (options.weights_path) printf("wrote the weights to %s\n", options.weights_path);
     return EXIT_SUCCESS;
 }

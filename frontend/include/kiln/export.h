@@ -13,9 +13,9 @@ extern "C" {
 typedef struct kn_export_options {
     size_t size;
     /* Mode, matmul and CPU; NULL for the defaults. Without a CPU the object is for this one or, if `target` is set, for
-     * that target's usual one. KN_MATMUL_AUTO is the generated kernel when the architecture is not this machine's. */
+     * that target's usual one. KN_MATMUL_AUTO is the generated kernel for another architecture or system. */
     const kn_compile_options *compile;
-    /* NULL for this machine; or a triple: x86_64-linux-gnu, aarch64-linux-gnu, wasm32 or thumbv7em-none-eabihf. */
+    /* NULL for this machine; or a triple from docs/export.md, such as x86_64-windows-msvc or thumbv7em-none-eabihf. */
     const char *target;
     /* The C identifier that starts each name in the header; NULL to make one from the file's name. */
     const char *name;

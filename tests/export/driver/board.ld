@@ -1,12 +1,10 @@
-/* QEMU's mps2-an386. The emulator loads each section to its place and zeroes the rest, so there is no start-up code. */
-MEMORY {
-    FLASH (rx) : ORIGIN = 0, LENGTH = 4M
-    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 4M
-}
+/* QEMU's Cortex-M boards; the linker's command defines where each has its memory. The emulator loads each section to
+ * its place and zeroes the rest, so there is no start-up code. */
 ENTRY(reset)
 SECTIONS {
-    .text : { LONG(ORIGIN(RAM) + LENGTH(RAM)) KEEP(*(.vectors)) *(.text*) *(.rodata*) } > FLASH
-    .data : { *(.data*) *(.got*) } > RAM
-    .bss : { *(.bss*) } > RAM
+    .vectors VECTORS : { LONG(RAM + 0x200000) KEEP(*(.vectors)) }
+    .text FLASH + 0x100 : { *(.text*) *(.rodata*) }
+    .bss RAM : { *(.bss*) }
+    .data : { *(.data*) *(.got*) }
     /DISCARD/ : { *(.ARM.exidx*) }
 }
