@@ -27,8 +27,9 @@ static bool compute(const kn_runner *runner, int number, void *data, kn_error *e
     return ok;
 }
 
-static bool fill(const kn_runner *runner, int number, prepared *buffer, kn_error *error) {
+static bool fill(const kn_runner *runner, int number, prepared *buffer, spare_pages *spare, kn_error *error) {
     const program_recipe *r = &runner->program->signature.recipes.items[number];
+    if (!buffer->version && !spare_pages_give(spare, buffer->data, (size_t)r->bytes)) return error_no_memory(error);
     EACH (v, r->sources) residence_enter(source_of(runner, v)->home);
 
     const kn_parallel *parallel = runner->parallel.workers > 1 ? &runner->parallel : NULL;
@@ -36,11 +37,11 @@ static bool fill(const kn_runner *runner, int number, prepared *buffer, kn_error
         rearrange(r->order, ARRANGED, buffer->data, source_of(runner, r->sources.items[0])->tensor.data, parallel);
     bool ok = r->order || compute(runner, number, buffer->data, error);
 
-    EACH (v, r->sources) residence_leave(source_of(runner, v)->home, r->is_lossless ? buffer : NULL);
+    EACH (v, r->sources) residence_leave(source_of(runner, v)->home, r->is_lossless ? buffer : NULL, spare);
     return ok;
 }
 
-static bool refresh(const kn_runner *runner, int number, kn_error *error) {
+static bool refresh(const kn_runner *runner, int number, spare_pages *spare, kn_error *error) {
     const program_recipe *r = &runner->program->signature.recipes.items[number];
     prepared *buffer = runner->prepared[number] =
         prepared_find(key_of(runner, r), r->order, runner->prepared[number], error);
@@ -50,15 +51,17 @@ static bool refresh(const kn_runner *runner, int number, kn_error *error) {
     uint64_t version = 1;
     EACH (v, r->sources) version += weight_version(runner->sets[0], source_of(runner, v));
     lock_take(&buffer->lock);
-    bool ok = buffer->version == version || fill(runner, number, buffer, error);
+    bool ok = buffer->version == version || fill(runner, number, buffer, spare, error);
     if (ok) buffer->version = version;
     lock_release(&buffer->lock);
     return ok;
 }
 
 bool runner_prepare(const kn_runner *runner, kn_error *error) {
+    spare_pages spare = {0};
     bool ok = true;
-    for (int i = 0; ok && i < runner->program->signature.recipes.count; i++) ok = refresh(runner, i, error);
+    for (int i = 0; ok && i < runner->program->signature.recipes.count; i++) ok = refresh(runner, i, &spare, error);
+    spare_pages_free(&spare);
     return ok;
 }
 

@@ -64,12 +64,12 @@ void residence_enter(residence *r) {
     lock_release(&r->lock);
 }
 
-void residence_leave(residence *r, prepared *lossless) {
+void residence_leave(residence *r, prepared *lossless, spare_pages *spare) {
     lock_take(&r->lock);
     r->readers--;
     if (lossless && !r->stand_in && !atomic_load(&r->stays)) r->stand_in = prepared_hold(lossless);
     if (is_absent(r) && residences_always_leave) memset(r->data, 0xff, r->bytes);
-    if (is_absent(r) && !residences_always_leave) memory_return_pages(r->data, r->bytes);
+    if (is_absent(r) && !residences_always_leave) spare_pages_take(spare, r->data, r->bytes);
     if (!r->readers && atomic_load(&r->is_clean)) memory_return_pages(r->data, r->bytes);
     lock_release(&r->lock);
 }

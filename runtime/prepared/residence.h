@@ -3,6 +3,7 @@
  * The pages of a mapped file need no such copy: they go back after each recipe, and return by themselves if touched. */
 #pragma once
 #include "runtime/prepared/prepared.h"
+#include "runtime/prepared/spare_pages.h"
 #include <stdatomic.h>
 
 typedef struct residence {
@@ -33,4 +34,4 @@ void residence_hand_out(residence *r);
 int64_t residence_absent_bytes(residence *r);
 /* Brings it back for a while. `lossless` is NULL, or a filled buffer that may now stand in for it. */
 void residence_enter(residence *r);
-void residence_leave(residence *r, prepared *lossless);
+void residence_leave(residence *r, prepared *lossless, spare_pages *spare);

@@ -330,6 +330,45 @@ static void a_loaded_files_pages_go_back_to_the_system(void **state) {
     use_guarded_allocator();
 }
 
+/* Each weight is one cyclic shift, so a layer that read another's pages would move the input by the wrong amount. */
+static void large_weights_pass_their_pages_on(void **state) {
+    (void)state;
+    static const int widths[] = {200, 600, 310, 190, 520, 520, 700};
+    enum { LAYERS = COUNT_OF(widths) - 1, WIDEST = 700, ROWS = 16 };
+    static float shifts[LAYERS][WIDEST * WIDEST], in[ROWS][200], out[ROWS][WIDEST];
+    kn_set_allocator(NULL);
+    residences_always_leave = false;
+
+    kn_weights *set = kn_weights_new(0);
+    kn_graph *g = kn_graph_new();
+    kn_value y = kn_input(g, "x", KN_F32, KN_SHAPE(ROWS, widths[0]));
+    for (int i = 0; i < LAYERS; i++) {
+        kn_tensor weight = {(char[]){(char)('a' + i), 0}, KN_F32, KN_SHAPE(widths[i + 1], widths[i]), shifts[i]};
+        for (int to = 0; to < widths[i + 1]; to++) shifts[i][to * widths[i] + (to + i + 1) % widths[i]] = 1;
+        EXPECT_OK(kn_weights_set(set, &weight, &why));
+        y = kn_linear_with(y, kn_parameter(weight.name, kn_zeros(g, KN_F32, weight.shape)), NULL);
+    }
+    kn_output("y", y);
+
+    kn_runner *runner = runner_on(set, g);
+    for (int from = 0; from < widths[0]; from++) in[0][from] = (float)from;
+    EXPECT_OK(kn_run(runner, (const void *[]){in}, (void *[]){out}, &why));
+    for (int to = 0; to < WIDEST; to++) {
+        int from = to;
+        for (int i = LAYERS - 1; i >= 0; i--) from = (from + i + 1) % widths[i];
+        assert_true(out[0][to] == (float)from);
+    }
+    for (int i = 0; i < LAYERS; i++) {
+        const char name[] = {(char)('a' + i), 0};
+        size_t bytes = sizeof(float) * (size_t)widths[i] * (size_t)widths[i + 1];
+        assert_false(is_resident((const char *)weights_entry(set, name)->tensor.data + bytes / 2));
+        assert_memory_equal(kn_weights_find(set, name)->data, shifts[i], bytes);
+    }
+    kn_runner_free(runner);
+    kn_weights_free(set);
+    use_guarded_allocator();
+}
+
 /* For a file's page, mincore would only say whether the system has it in its cache. */
 static bool is_mapped_in(const void *data) {
     uint64_t entry = 0;
@@ -435,6 +474,7 @@ int main(void) {
                                        cmocka_unit_test(threads_pack_and_unpack_at_once),
                                        cmocka_unit_test(a_failed_allocation_loses_no_weight),
                                        cmocka_unit_test(a_loaded_files_pages_go_back_to_the_system),
+                                       cmocka_unit_test(large_weights_pass_their_pages_on),
                                        cmocka_unit_test(a_mapped_files_pages_go_back_unless_they_may_be_written),
                                        cmocka_unit_test(only_a_whole_cover_is_lossless),
                                        cmocka_unit_test(permutations_go_there_and_back)};
