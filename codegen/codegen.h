@@ -57,5 +57,7 @@ jit *jit_load(const object_set *objects, int symbol_count, const jit_symbol *sym
 any_function jit_find(jit *j, const char *name, kn_error *error);
 void jit_free(jit *j);
 
-/* Gives back the memory that LLVM's own code has taken, if the module was large enough to hide the cost of that. */
-void finish_compiling(const lir_module *m);
+/* Whether compiling it takes long enough to hide the cost of the next function. */
+bool module_is_large(const lir_module *m);
+/* Gives back to the system what compiling has left resident: LLVM's own code, and the free parts of the heaps. */
+void return_compilers_memory(void);

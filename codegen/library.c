@@ -37,9 +37,10 @@ static bool load(kn_error *error) {
     void *library = load_library(LLVM_LIBRARY, imports, error);
     if (!library) return false;
 
-    register_targets(library);
     own_library = is_the_hosts ? NULL : library;
     llvm_return_pages(); /* half of what starting touches is never needed again */
+    register_targets(library);
+    llvm_return_pages();
     return true;
 }
 

@@ -2,6 +2,7 @@
  * Small parts keep LLVM's data in the caches and its memory low, and let the threads finish together. */
 #include "codegen/llvm.h"
 #include "runtime/host/threads.h"
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -114,8 +115,15 @@ void object_set_free(object_set *set) {
     while (set->count) kn_free(set->objects[--set->count].bytes);
 }
 
-void finish_compiling(const lir_module *m) {
+bool module_is_large(const lir_module *m) {
     int64_t effort = 0;
     EACH (f, m->functions) effort += effort_of(f);
-    if (effort >= WORTH_RETURNING_PAGES) llvm_return_pages();
+    return effort >= WORTH_RETURNING_PAGES;
+}
+
+void return_compilers_memory(void) {
+    llvm_return_pages();
+#ifdef __GLIBC__
+    malloc_trim(0); /* each thread that helped has a heap of its own, which later work would not use */
+#endif
 }

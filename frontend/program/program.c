@@ -67,7 +67,6 @@ static bool load_code(kn_program *program, const driver *d, kn_error *error) {
         snprintf(number, sizeof number, "%d", i);
         ok = find_entry(program, number, &program->entries[i], error);
     }
-    finish_compiling(&d->module);
     signature_drop_graphs(s);
     return ok;
 }
@@ -88,7 +87,10 @@ kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_er
     bool ok = (!makes_code || !d->options.cpu || target_runs_here(&d->target, error)) &&
               driver_run(d, &program->signature, count, entries, error) &&
               (!makes_code || load_code(program, d, error));
+
+    bool was_large = module_is_large(&d->module);
     driver_free(d);
+    if (was_large) return_compilers_memory();
     if (!ok) kn_program_free(program);
     return ok ? program : NULL;
 }
