@@ -16,6 +16,23 @@ bool target_complete(target *t, kn_error *error);
 bool target_is_foreign(const target *t);
 /* For a target of this machine's architecture: false, with an error, if this CPU lacks one of its features. */
 bool target_runs_here(const target *t, kn_error *error);
+
+enum { MOST_VARIANTS = 16 };
+
+typedef struct cpu_variant {
+    char cpu[64];
+    int merit;
+    bool is_twin; /* it was not asked for: it is the one before it, with instructions for dot products */
+} cpu_variant;
+
+typedef struct cpu_variants {
+    int count;
+    cpu_variant at[MOST_VARIANTS];
+} cpu_variants;
+
+/* The variants for a list of x86 CPUs with commas, the best last; none for anything else. */
+bool list_cpu_variants(cpu_variants *list, const char *triple, const char *cpus, kn_error *error);
+
 /* The target's usual C compiler, with the flags that an export has to be linked with. */
 void put_compiler_command(text *out, const target *t);
 const char *openblas_argument(const target *t);

@@ -89,7 +89,7 @@ bool emit_part(LLVMTargetMachineRef machine, const lir_module *m, const int *par
     llvm.ContextSetDiscardValueNames(context, format != CODE_LLVM);
     LLVMModuleRef module = new_module(machine, m->target, context);
     bool ok = translate_module(m, parts, part, module) || error_no_memory(error);
-    if (ok) add_cpu_check(m->target, module);
+    if (ok) add_cpu_check(m, module);
     if (ok) follow_conventions(m->target, module);
     ok = ok && optimize(machine, m->target, module, error);
     ok = ok && write_code(machine, module, format, out, error);

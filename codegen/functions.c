@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define PRIVATE_PREFIX "kiln."
-
 /* An open FOR, LOOP or IF. */
 typedef struct construct {
     const lir_instruction *opener;
@@ -165,9 +163,12 @@ static LLVMValueRef translate_ahead(const translator *t, LLVMValueRef function, 
     return slot;
 }
 
-static bool translate_function(translator *t, int number) {
-    const lir_function *f = t->f = t->source->functions.items[number];
+static bool translate_function(translator *t, const lir_module *m, int number) {
+    const lir_function *f = t->f = m->functions.items[number];
+    t->source = m->variants.count > 1 ? f->module : m;
     LLVMValueRef function = declare_function(t, number);
+    if (t->source != m) compile_for(function, t->source->target->cpu, t->source->target->features);
+
     construct *open = memory_zeroed((size_t)f->code.count * sizeof *open);
     t->values = (LLVMValueRef *)memory_zeroed((size_t)f->code.count * sizeof(LLVMValueRef));
     bool ok = open && t->values;
@@ -204,7 +205,7 @@ bool translate_module(const lir_module *m, const int *parts, int part, LLVMModul
     t.builder = llvm.CreateBuilderInContext(t.context);
     bool ok = translate_data(&t);
     for (int i = 0; ok && i < m->functions.count; i++)
-        if (!parts || parts[i] == part) ok = translate_function(&t, i);
+        if (!parts || parts[i] == part) ok = translate_function(&t, m, i);
     llvm.DisposeBuilder(t.builder);
     return ok;
 }

@@ -17,6 +17,7 @@ int64_t effort_of(const lir_function *f);
 /* How much memory LLVM may take for the module. It aborts if an allocation fails. */
 int64_t llvm_bytes(const lir_module *m, int threads);
 
+#define PRIVATE_PREFIX "kiln."    /* and a function's number */
 #define MODULE_NAME "kiln.module" /* an ELF object lists it as a symbol without a section */
 
 /* Defines the functions whose entry in `parts` is `part`, and the data if that is 0. With NULL for `parts` it defines
@@ -29,4 +30,6 @@ static inline bool needs_scalar_tuning(const target *t) { return t->architecture
 
 void follow_conventions(const target *t, LLVMModuleRef module);
 /* Defines CPU_CHECK_SYMBOL, if the module calls it. */
-void add_cpu_check(const target *t, LLVMModuleRef module);
+void add_cpu_check(const lir_module *m, LLVMModuleRef module);
+/* Gives one function another CPU than the module's. */
+void compile_for(LLVMValueRef function, const char *cpu, const char *features);

@@ -26,9 +26,10 @@ enum {
  * The filling changes whenever Kiln fills the weights, and the prepared block repeats the one that it was made from. */
 enum { STAMP_MARK, STAMP_FILLING, STAMP_BYTES = 16 };
 
-/* `int (void)`, for a module for x86 to call: whether the CPU has the target's instructions. The back end then defines
- * it, and compiles the module's named functions for any x86-64, so that they can ask before they call the others. */
-#define CPU_CHECK_SYMBOL "kiln.cpu_is_supported"
+/* `int (void)`, for a module for x86 to call: the best of its variants that the CPU can run, counted from 1, or 0. The
+ * back end then defines it, and compiles the module's named functions for any x86-64, so that they can ask before they
+ * call the others. */
+#define CPU_CHECK_SYMBOL "kiln.best_variant"
 
 /* A run needs `fixed` bytes of workspace, and `per_worker` more for each worker. */
 typedef struct workspace_size {
@@ -48,7 +49,6 @@ typedef struct exported_argument {
 
 typedef struct exported_entry {
     const char *name;
-    int function; /* the private one in the module, which takes a frame */
     bool writes_weights;
     int input_count;
     LIST(exported_argument) arguments; /* the inputs, then the outputs */
@@ -62,6 +62,14 @@ typedef struct exported_variable {
     bool loaded_only;  /* no function gives it a value */
 } exported_variable;
 
+/* The private functions for one CPU, which take a frame. */
+enum { FUNCTION_INIT, FUNCTION_PREPARE, FUNCTION_OF_FIRST_ENTRY };
+typedef struct exported_variant {
+    const target *target;
+    LIST(int) functions;
+    int earlier_failures; /* so many in the interface's list come before its own */
+} exported_variant;
+
 typedef struct interface {
     arena *arena; /* with a trap */
     const target *target;
@@ -69,7 +77,7 @@ typedef struct interface {
     const char *name, *macro;             /* what starts the names of functions and types, and of macros */
     LIST(exported_entry) entries;
     LIST(exported_variable) variables[2];
-    int init, prepare; /* private functions, as an entry has */
+    LIST(exported_variant) variants; /* the best last; `target` is the first one's */
     symbol_list failures, externs, imports;
     int64_t block_bytes[INSTANCE_WORKSPACE]; /* what the caller supplies: multiples of the alignment */
     int64_t stamp_at[INSTANCE_WORKSPACE];    /* in each block that is not empty */

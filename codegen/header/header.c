@@ -103,7 +103,9 @@ static void write_loading(const writer *w) {
 static void write_introduction(const writer *w) {
     const target *t = w->model->target;
     put(w, "/* The model \"@" HEADER_MARK);
-    text_printf(w->out, "%s (%s). Do not edit: it matches one object file.\n *\n", t->triple, t->cpu_name);
+    text_printf(w->out, "%s (", t->triple);
+    EACH (variant, w->model->variants) text_printf(w->out, "%s%s", variant_at ? ", " : "", variant.target->cpu_name);
+    put(w, "). Do not edit: it matches one object file.\n *\n");
     write_linking(w);
     put(w, " *\n"
            " * To set up an instance that runs on the calling thread:\n");

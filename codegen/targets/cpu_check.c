@@ -56,36 +56,42 @@ static LLVMValueRef relaxed(LLVMValueRef access) {
 }
 
 /* In a virtual machine CPUID takes microseconds, so a yes is remembered, in the object's only writable word. */
-static void define_check(const target *t, LLVMModuleRef module, LLVMValueRef function) {
+static void define_check(const lir_module *m, LLVMModuleRef module, LLVMValueRef function) {
     LLVMContextRef context = llvm.GetModuleContext(module);
     checker c = {context, llvm.CreateBuilderInContext(context), llvm.Int32TypeInContext(context), function, NULL};
     LLVMValueRef known = llvm.AddGlobal(module, c.int32, "kiln.cpu_is_known");
     llvm.SetLinkage(known, LLVMInternalLinkage);
     llvm.SetInitializer(known, number(&c, 0));
-    LLVMBasicBlockRef start = new_block(&c), ask = new_block(&c), accept = new_block(&c);
-    c.refuse = new_block(&c);
+
+    LLVMBasicBlockRef start = new_block(&c), ask = new_block(&c), remembered = new_block(&c);
     llvm.PositionBuilderAtEnd(c.builder, start);
     LLVMValueRef before = relaxed(llvm.BuildLoad2(c.builder, c.int32, known, ""));
-    llvm.BuildCondBr(c.builder, llvm.BuildIsNull(c.builder, before, ""), ask, accept);
+    llvm.BuildCondBr(c.builder, llvm.BuildIsNull(c.builder, before, ""), ask, remembered);
+    llvm.PositionBuilderAtEnd(c.builder, remembered);
+    llvm.BuildRet(c.builder, before);
+
     llvm.PositionBuilderAtEnd(c.builder, ask);
-    require_features(&c, t);
-    relaxed(llvm.BuildStore(c.builder, number(&c, 1), known));
-    llvm.BuildBr(c.builder, accept);
-    llvm.PositionBuilderAtEnd(c.builder, accept);
-    llvm.BuildRet(c.builder, number(&c, 1));
-    llvm.PositionBuilderAtEnd(c.builder, c.refuse);
+    for (int variant = m->variants.count; variant > 0; variant--) {
+        c.refuse = new_block(&c);
+        require_features(&c, m->variants.items[variant - 1]);
+        relaxed(llvm.BuildStore(c.builder, number(&c, (uint32_t)variant), known));
+        llvm.BuildRet(c.builder, number(&c, (uint32_t)variant));
+        llvm.PositionBuilderAtEnd(c.builder, c.refuse);
+    }
     llvm.BuildRet(c.builder, number(&c, 0));
     llvm.DisposeBuilder(c.builder);
 }
 
-void add_cpu_check(const target *t, LLVMModuleRef module) {
+void compile_for(LLVMValueRef function, const char *cpu, const char *features) {
+    llvm.AddTargetDependentFunctionAttr(function, "target-cpu", cpu);
+    llvm.AddTargetDependentFunctionAttr(function, "target-features", features);
+}
+
+void add_cpu_check(const lir_module *m, LLVMModuleRef module) {
     LLVMValueRef check = llvm.GetNamedFunction(module, CPU_CHECK_SYMBOL);
     if (!check) return;
-    define_check(t, module, check);
-    for (LLVMValueRef f = llvm.GetFirstFunction(module); f; f = llvm.GetNextFunction(f)) {
-        if (llvm.IsDeclaration(f) || llvm.GetLinkage(f) != LLVMExternalLinkage) continue;
-        llvm.AddTargetDependentFunctionAttr(f, "target-cpu", "x86-64");
-        llvm.AddTargetDependentFunctionAttr(f, "target-features", "+sse2");
-    }
+    define_check(m, module, check);
+    for (LLVMValueRef f = llvm.GetFirstFunction(module); f; f = llvm.GetNextFunction(f))
+        if (!llvm.IsDeclaration(f) && llvm.GetLinkage(f) == LLVMExternalLinkage) compile_for(f, "x86-64", "+sse2");
     llvm.SetLinkage(check, LLVMInternalLinkage);
 }

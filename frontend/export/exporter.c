@@ -9,8 +9,14 @@ enum { LARGEST_OBJECT_DATA = 2000000000 };
 bool exporter_init(exporter *e, const kn_export_options *options, kn_error *error) {
     *e = (exporter){.options = KN_EXPORT_DEFAULTS};
     if (!READ_OPTIONS(e->options, options)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
+    kn_compile_options compile = KN_COMPILE_DEFAULTS;
+    if (!READ_OPTIONS(compile, e->options.compile))
+        return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(e->options.compile));
+    if (!list_cpu_variants(&e->cpus, e->options.target, compile.cpu, error)) return false;
+    if (e->cpus.count) compile.cpu = e->cpus.at[0].cpu;
+
     driver *d = &e->driver;
-    if (!driver_init(d, e->options.compile, e->options.target, error)) return false;
+    if (!driver_init(d, &compile, e->options.target, error)) return false;
     if (d->options.mode == KN_REFERENCE)
         return error_set(error, KN_ERROR_INVALID, "the reference mode has no code to export");
     if (d->options.matmul == KN_MATMUL_AUTO && target_is_foreign(&d->target)) d->options.matmul = KN_MATMUL_GENERATED;
@@ -20,10 +26,8 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
 }
 
 static exported_entry describe_entry(arena *a, const program_entry *source) {
-    exported_entry entry = {.name = source->name,
-                            .function = source->lowered.function,
-                            .writes_weights = source->writes_weights,
-                            .input_count = source->inputs.count};
+    exported_entry entry = {
+        .name = source->name, .writes_weights = source->writes_weights, .input_count = source->inputs.count};
     for (int i = 0; i < source->inputs.count; i++)
         LIST_PUSH(a, entry.arguments, ((exported_argument){.tensor = &source->inputs.items[i]}));
     for (int i = 0; i < source->outputs.count; i++)
@@ -39,11 +43,9 @@ static void describe_model(exporter *e, const char *file_name) {
                          .target = &e->driver.target,
                          .file_name = file_name,
                          .weights_file = e->options.weights_path ? path_base(e->options.weights_path) : NULL,
-                         .init = s->init.function,
-                         .prepare = s->prepare.function,
                          .embeds_weights = e->options.embed_weights};
 
-    EACH (message, s->failures) LIST_PUSH(a, model->failures, message);
+    describe_variants(e);
     EACH (entry, s->entries) LIST_PUSH(a, model->entries, describe_entry(a, &entry));
     for (int kind = 0; kind < 2; kind++)
         EACH (v, s->variables[kind]) {
@@ -56,6 +58,14 @@ static void describe_model(exporter *e, const char *file_name) {
 static void make_room(workspace_size *room, const lowered_entry *entry) {
     room->fixed = max64(room->fixed, round_up(entry->workspace.fixed, BUFFER_ALIGNMENT));
     room->per_worker = max64(room->per_worker, round_up(entry->workspace.per_worker, BUFFER_ALIGNMENT));
+}
+
+/* Returns the size of its prepared block. */
+static int64_t make_room_for_all(workspace_size *room, const signature *s) {
+    make_room(room, &s->init);
+    make_room(room, &s->prepare);
+    EACH (entry, s->entries) make_room(room, &entry.lowered);
+    return s->prepared_bytes;
 }
 
 static void lay_out(exporter *e, instance_field block, int64_t contents) {
@@ -75,15 +85,15 @@ static void measure_blocks(exporter *e) {
     bool embedded = e->options.embed_weights;
     if (s->block_bytes[INSTANCE_WEIGHTS] && !embedded) lay_out(e, INSTANCE_WEIGHTS, s->block_bytes[INSTANCE_WEIGHTS]);
     if (s->block_bytes[INSTANCE_STATE]) lay_out(e, INSTANCE_STATE, s->block_bytes[INSTANCE_STATE]);
-    /* Users may fill the weights themselves, and keep them read-only. Only this block can then say that they have. */
-    if (s->prepared_bytes || e->interface.block_bytes[INSTANCE_WEIGHTS])
-        lay_out(e, INSTANCE_PREPARED, s->prepared_bytes);
 
-    e->interface.workspace.fixed =
-        BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
-    make_room(&e->interface.workspace, &s->init);
-    make_room(&e->interface.workspace, &s->prepare);
-    EACH (entry, s->entries) make_room(&e->interface.workspace, &entry.lowered);
+    workspace_size *room = &e->interface.workspace;
+    room->fixed = BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
+    int64_t prepared = make_room_for_all(room, s);
+    for (int i = 0; i < e->variant_count; i++)
+        prepared = max64(prepared, make_room_for_all(room, &e->variants[i]->signature));
+    /* Users may fill the weights themselves, and keep them read-only. Only this block can then say that they have. */
+    if (prepared || e->interface.block_bytes[INSTANCE_WEIGHTS]) lay_out(e, INSTANCE_PREPARED, prepared);
+
     EACH (v, s->variables[INSTANCE_WEIGHTS]) {
         bool given = v->stored || weights_entry(e->options.weights, v->tensor.name);
         e->interface.needs_loading |= !embedded && (given || !v->initializer);
@@ -126,11 +136,13 @@ static bool run_steps(exporter *e, const char *file_name, kn_error *error) {
 
 bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *file_name, kn_error *error) {
     if (!driver_run(&e->driver, &e->signature, count, entries, error)) return false;
+    if (!lower_variants(e, count, entries, error)) return false;
     if (setjmp(e->driver.trap.jump)) return false;
     return run_steps(e, file_name, error);
 }
 
 void exporter_free(exporter *e) {
+    free_variants(e);
     driver_free(&e->driver);
     signature_free(&e->signature);
     kn_weights_free(e->values);

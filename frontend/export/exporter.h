@@ -3,10 +3,19 @@
 #include "frontend/program/driver.h"
 #include "kiln/export.h"
 
+/* The code for a further CPU. */
+typedef struct variant {
+    driver driver;
+    signature signature;
+} variant;
+
 typedef struct exporter {
     kn_export_options options;
     driver driver; /* its arena and its trap serve the whole export */
     signature signature;
+    cpu_variants cpus; /* if there are several; the driver above is for the first */
+    int variant_count;
+    variant *variants[MOST_VARIANTS];
     interface interface;
     kn_weights *values; /* of the parameters, if they are embedded or saved */
     code object;
@@ -18,6 +27,12 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
 /* Makes the object and the header. Without a name in the options, one is made from the file's. */
 bool exporter_run(exporter *e, int count, const kn_entry *entries, const char *file_name, kn_error *error);
 void exporter_free(exporter *e);
+
+/* Lowers the entries for each further CPU, into the exporter's module. */
+bool lower_variants(exporter *e, int count, const kn_entry *entries, kn_error *error);
+void free_variants(exporter *e);
+/* Gives the interface each variant's functions and failures. Leaves through the trap. */
+void describe_variants(exporter *e);
 
 /* Gives the interface the values that the object holds, and gathers those to be saved. Leaves through the trap. */
 void gather_values(exporter *e);

@@ -135,7 +135,9 @@ bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_
     d->trap.error = error;
     d->arena.trap = d->temporary.trap = s->arena.trap = &d->trap;
     d->arena.bounded = d->temporary.bounded = true;
-    d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target};
+    d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target, .twin = d->twin};
+    if (d->earlier) lir_inherit(&d->module, d->earlier);
+    d->module.inherited_data = d->module.data.count;
     if (!add_entries(d, count, entries) || (d->options.mode != KN_REFERENCE && !make_module(d, error))) return false;
 
     s->arena.trap = NULL;

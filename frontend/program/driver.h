@@ -12,6 +12,8 @@ typedef struct driver {
     bool never_prepare;  /* no second, packed copy of the weights */
     const char *prefix;  /* the functions are PREFIX + "init", "prepare" and each entry's number; NULL: private */
     bool in_process;     /* the code runs here, so it may profile and tap */
+    /* For an export with several CPUs: the module to go on from, and this one's twin in it, if any. */
+    const lir_module *earlier, *twin;
     /* Results: */
     signature *signature;
     lir_module module;

@@ -30,6 +30,24 @@ lir_function *lir_begin(lir_module *m, arena *a, const char *name, kn_dtype retu
     return f;
 }
 
+void lir_inherit(lir_module *m, const lir_module *earlier) {
+    m->functions = earlier->functions;
+    m->symbols = earlier->symbols;
+    m->data = earlier->data;
+    m->data_bytes = earlier->data_bytes;
+}
+
+bool lir_has_op(const lir_function *f, lir_op op) {
+    EACH (x, f->code)
+        if (x.op == op) return true;
+    return false;
+}
+
+static bool may_stand_for(const lir_function *old, const lir_function *f) {
+    if (old->hash != f->hash || old->name || f->name) return false;
+    return old->module == f->module || (old->module == f->module->twin && !lir_has_op(f, LIR_DOT));
+}
+
 int lir_finish(lir_function *f) {
     lir_module *m = f->module;
     size_t code_bytes = (size_t)f->code.count * sizeof(lir_instruction),
@@ -37,8 +55,8 @@ int lir_finish(lir_function *f) {
     assert(f->open.count == 0);
     f->hash = hash_bytes(hash_bytes(HASH_START, f->code.items, code_bytes), f->lists.items, list_bytes);
     EACH (old, m->functions)
-        if (old->hash == f->hash && !old->name && !f->name && old->code.count == f->code.count &&
-            old->lists.count == f->lists.count && memcmp(old->code.items, f->code.items, code_bytes) == 0 &&
+        if (may_stand_for(old, f) && old->code.count == f->code.count && old->lists.count == f->lists.count &&
+            memcmp(old->code.items, f->code.items, code_bytes) == 0 &&
             (!list_bytes || memcmp(old->lists.items, f->lists.items, list_bytes) == 0))
             return old_at;
     lir_function *kept = arena_copy(m->arena, f, sizeof *f);
@@ -50,6 +68,12 @@ int lir_finish(lir_function *f) {
 }
 
 int64_t lir_add_data(lir_module *m, const void *bytes, int64_t size, int64_t alignment) {
+    for (int i = 0; size && i < m->inherited_data; i++) {
+        struct lir_datum old = m->data.items[i];
+        if (old.size == size && old.offset % alignment == 0 && memcmp(old.bytes, bytes, (size_t)size) == 0)
+            return old.offset;
+    }
+
     int64_t offset = round_up(m->data_bytes, alignment);
     LIST_PUSH(m->arena, m->data, ((struct lir_datum){bytes, offset, size}));
     m->data_bytes = offset + size;

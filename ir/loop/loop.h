@@ -85,7 +85,15 @@ struct lir_module {
         int64_t size;
     }) data;
     int64_t data_bytes;
+    /* For an export: the CPUs that it has code for, the best last. A function is for the target of its own module. */
+    LIST(const target *) variants;
+    int inherited_data;     /* so many data came from the variants before this one */
+    const lir_module *twin; /* a variant that lacks only dot instructions, and whose other functions serve this one */
 };
+
+/* Gives `m` the functions, symbols and data of `earlier`, which has to outlive it. */
+void lir_inherit(lir_module *m, const lir_module *earlier);
+bool lir_has_op(const lir_function *f, lir_op op);
 
 /* A function is built in `a`. Finishing it copies it to the module and returns its number: that of an identical one,
  * if there is any. */

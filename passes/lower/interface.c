@@ -11,6 +11,7 @@ typedef struct wrapper {
     lir_module *module;
     lir_function *f;
     int64_t embedded_at; /* of the weights, in the module's data */
+    lir_value variant;   /* that this CPU runs, from 1; only on x86 */
 } wrapper;
 
 static lir_value field(lir_function *f, lir_value table, int index) {
@@ -32,10 +33,10 @@ static void refuse_if(lir_function *f, lir_value condition, int status) {
     lir_end(f);
 }
 
-static void call_or_return(lir_function *f, int function, int count, const lir_value *arguments) {
+static void call_or_return(lir_function *f, int function, int count, const lir_value *arguments, int earlier_failures) {
     lir_value status = lir_call(f, lir_pointer(f, LIR_ADDRESS, function), KN_I32, count, arguments);
     lir_if(f, lir_with(f, LIR_NE, status, 0));
-    lir_return(f, status);
+    lir_return(f, lir_with(f, LIR_ADD, status, earlier_failures));
     lir_end(f);
 }
 
@@ -49,11 +50,13 @@ static int finish(const wrapper *w) {
 }
 
 /* Checks the CPU, the workspace, and the other blocks whose bit is in `used`. */
-static void check_instance(const wrapper *w, unsigned used) {
+static void check_instance(wrapper *w, unsigned used) {
     const interface *e = w->model;
     lir_function *f = w->f;
-    if (e->target->architecture == ARCH_X86_64)
-        refuse_if(f, lir_with(f, LIR_EQ, lir_call_symbol(f, CPU_CHECK_SYMBOL, KN_I32, 0, NULL), 0), STATUS_WRONG_CPU);
+    if (e->target->architecture == ARCH_X86_64) {
+        w->variant = lir_call_symbol(f, CPU_CHECK_SYMBOL, KN_I32, 0, NULL);
+        refuse_if(f, lir_with(f, LIR_EQ, w->variant, 0), STATUS_WRONG_CPU);
+    }
     refuse_if(f, is_null(f, INSTANCE), STATUS_BAD_BLOCK);
     for (int i = 0; i <= INSTANCE_WORKSPACE; i++) {
         bool needed = i == INSTANCE_WORKSPACE ? e->workspace.fixed || e->workspace.per_worker
@@ -76,16 +79,22 @@ static lir_value stamped(const wrapper *w, instance_field block, int word) {
     return lir_load(w->f, stamp_word(w, block, word), KN_U64, 1, 0);
 }
 
-static lir_value mark(const wrapper *w) { return lir_constant(w->f, KN_U64, (scalar){.i = w->model->mark}); }
+/* Each variant prepares in its own way, so a block that has moved to another kind of CPU does not pass. */
+static lir_value mark(const wrapper *w, instance_field block) {
+    lir_value models = lir_constant(w->f, KN_U64, (scalar){.i = w->model->mark});
+    if (block != INSTANCE_PREPARED || w->model->variants.count == 1) return models;
+    return lir_binary(w->f, LIR_XOR, models, lir_convert(w->f, w->variant, KN_U64));
+}
 
 static void stamp(const wrapper *w, instance_field block, lir_value filling) {
     if (!w->model->block_bytes[block]) return;
-    lir_store(w->f, stamp_word(w, block, STAMP_MARK), mark(w), 0);
+    lir_store(w->f, stamp_word(w, block, STAMP_MARK), mark(w, block), 0);
     lir_store(w->f, stamp_word(w, block, STAMP_FILLING), filling, 0);
 }
 
 static lir_value weights_filling(const wrapper *w) {
-    return w->model->block_bytes[INSTANCE_WEIGHTS] ? stamped(w, INSTANCE_WEIGHTS, STAMP_FILLING) : mark(w);
+    return w->model->block_bytes[INSTANCE_WEIGHTS] ? stamped(w, INSTANCE_WEIGHTS, STAMP_FILLING)
+                                                   : mark(w, INSTANCE_WEIGHTS);
 }
 
 /* The seed is the filling, so the same seed again would pass for the weights that were prepared, even if the user has
@@ -104,10 +113,11 @@ static void check_stamp(const wrapper *w, instance_field block, int word, lir_va
 
 static void check_stamps(const wrapper *w) {
     if (w->model->block_bytes[INSTANCE_PREPARED]) {
-        check_stamp(w, INSTANCE_PREPARED, STAMP_MARK, mark(w), STATUS_NOT_PREPARED);
+        check_stamp(w, INSTANCE_PREPARED, STAMP_MARK, mark(w, INSTANCE_PREPARED), STATUS_NOT_PREPARED);
         check_stamp(w, INSTANCE_PREPARED, STAMP_FILLING, weights_filling(w), STATUS_NOT_PREPARED);
     }
-    if (w->model->block_bytes[INSTANCE_STATE]) check_stamp(w, INSTANCE_STATE, STAMP_MARK, mark(w), STATUS_NO_STATE);
+    if (w->model->block_bytes[INSTANCE_STATE])
+        check_stamp(w, INSTANCE_STATE, STAMP_MARK, mark(w, INSTANCE_STATE), STATUS_NO_STATE);
 }
 
 /* ---- The functions ---- */
@@ -126,7 +136,14 @@ static void run(const wrapper *w, int function, unsigned used, lir_value inputs,
     fields[FRAME_PREPARED] = table_of(f, 1, (lir_value[]){field(f, INSTANCE, INSTANCE_PREPARED)});
     fields[FRAME_WORKSPACE] = field(f, INSTANCE, INSTANCE_WORKSPACE);
     fields[FRAME_PARALLEL] = field(f, INSTANCE, INSTANCE_PARALLEL);
-    call_or_return(f, function, 1, (lir_value[]){table_of(f, FRAME_FIELDS, fields)});
+
+    lir_value frame = table_of(f, FRAME_FIELDS, fields);
+    bool chooses = w->model->variants.count > 1;
+    EACH (variant, w->model->variants) {
+        if (chooses) lir_if(f, lir_with(f, LIR_EQ, w->variant, variant_at + 1));
+        call_or_return(f, variant.functions.items[function], 1, &frame, variant.earlier_failures);
+        if (chooses) lir_end(f);
+    }
 }
 
 /* A state whose first value came with the graph has no code to compute it. */
@@ -149,7 +166,7 @@ static int add_initializer(wrapper *w, instance_field kind) {
     lir_value seed = lir_pointer(f, LIR_STACK, sizeof(uint64_t));
     lir_store(f, seed, SEED, 0);
     lir_value inputs = table_of(f, 1, &seed);
-    run(w, e->init, 1U << kind, inputs, null(f));
+    run(w, FUNCTION_INIT, 1U << kind, inputs, null(f));
     EACH (v, e->variables[kind])
         if (kind == INSTANCE_STATE && v.value) copy_stored_state(w, &v);
 
@@ -163,7 +180,7 @@ static int add_prepare(wrapper *w) {
     lir_function *f = begin(w, interface_name(w->model, "prepare"), 1, (kn_dtype[]){LIR_POINTER});
     check_instance(w, used);
     lir_value none = null(f);
-    run(w, w->model->prepare, used, none, none);
+    run(w, FUNCTION_PREPARE, used, none, none);
     stamp(w, INSTANCE_PREPARED, weights_filling(w));
     return finish(w);
 }
@@ -175,9 +192,9 @@ static void add_set_up(wrapper *w) {
     if (e->needs_loading) return;
     lir_function *f = begin(w, interface_name(e, "init"), 2, (kn_dtype[]){LIR_POINTER, KN_U64});
     const lir_value arguments[2] = {INSTANCE, SEED};
-    if (weights >= 0) call_or_return(f, weights, 2, arguments);
-    call_or_return(f, state, 2, arguments);
-    call_or_return(f, prepare, 1, arguments);
+    if (weights >= 0) call_or_return(f, weights, 2, arguments, 0);
+    call_or_return(f, state, 2, arguments, 0);
+    call_or_return(f, prepare, 1, arguments, 0);
     finish(w);
 }
 
@@ -188,13 +205,13 @@ static void check_buffers(lir_function *f, lir_value table, const exported_entry
             refuse_if(f, is_null(f, field(f, table, i - first)), STATUS_NULL_BUFFER);
 }
 
-static int add_indexed(wrapper *w, const exported_entry *entry) {
+static int add_indexed(wrapper *w, const exported_entry *entry, int function) {
     lir_function *f = begin(w, entry->indexed, 3, (kn_dtype[]){LIR_POINTER, LIR_POINTER, LIR_POINTER});
     check_instance(w, ~0U);
     check_buffers(f, INPUTS, entry, 0, entry->input_count);
     check_buffers(f, OUTPUTS, entry, entry->input_count, entry->arguments.count);
     check_stamps(w);
-    run(w, entry->function, ~0U, INPUTS, OUTPUTS);
+    run(w, function, ~0U, INPUTS, OUTPUTS);
     return finish(w);
 }
 
@@ -208,7 +225,7 @@ static void add_typed(wrapper *w, const exported_entry *entry, int indexed) {
     }
     lir_function *f = begin(w, entry->typed, 1 + count, parameters);
     lir_value table = table_of(f, count, buffers);
-    call_or_return(f, indexed, 3, (lir_value[]){INSTANCE, table, lir_at(f, table, entry->input_count, LIR_POINTER)});
+    call_or_return(f, indexed, 3, (lir_value[]){INSTANCE, table, lir_at(f, table, entry->input_count, LIR_POINTER)}, 0);
     finish(w);
 }
 
@@ -224,9 +241,10 @@ static int64_t embed_weights(lir_module *m, const interface *e) {
 
 void lower_interface(lir_module *m, const interface *e) {
     wrapper w = {.model = e, .module = m, .embedded_at = e->embeds_weights ? embed_weights(m, e) : 0};
+    EACH (variant, e->variants) LIST_PUSH(m->arena, m->variants, variant.target);
     add_set_up(&w);
     EACH (entry, e->entries) {
-        int indexed = add_indexed(&w, &entry);
+        int indexed = add_indexed(&w, &entry, FUNCTION_OF_FIRST_ENTRY + entry_at);
         if (entry.typed) add_typed(&w, &entry, indexed);
     }
 }

@@ -1,6 +1,8 @@
 execute_process(COMMAND ${LLVM_CONFIG} --bindir OUTPUT_VARIABLE llvm_tools OUTPUT_STRIP_TRAILING_WHITESPACE)
 target_compile_definitions(test_export_objects PRIVATE LLVM_SIZE="${llvm_tools}/llvm-size")
-target_compile_definitions(test_export_targets PRIVATE LLVM_TOOLS="${llvm_tools}")
+foreach(test test_export_targets test_export_variants)
+    target_compile_definitions(${test} PRIVATE LLVM_TOOLS="${llvm_tools}")
+endforeach()
 
 set(exported)
 foreach(model cell counter frozen mlp outside seeded wide)

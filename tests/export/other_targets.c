@@ -27,6 +27,9 @@ static const struct tested_machine {
     {EVERY_TYPE, {"riscv64-linux-gnu", "rv64gc", ON_RISCV64("")}},
     {RANDOM, {"riscv64-linux-gnu", "rv64gcv", ON_RISCV64(WITH_VECTORS)}},
     {MODELS, {"x86_64-linux-gnu", "x86-64", ON_X86("qemu64,-sse3")}},
+    {MODELS, {"x86_64-linux-gnu", "x86-64-v2,x86-64-v3,x86-64-v4", ON_X86("Nehalem")}},
+    {MODELS, {"x86_64-linux-gnu", "x86-64,x86-64-v3,x86-64-v4", ON_X86("max,-avx512f")}},
+    {MODELS, {"x86_64-windows-gnu", "x86-64-v2,x86-64-v3,x86-64-v4", ON_WINE_AS_MINGW}},
     {MODELS, {"x86_64-linux-android", "x86-64-v2", ON_X86("Nehalem")}},
     {MODELS, {"aarch64-linux-android", "generic", ON_AARCH64("cortex-a53")}},
     {RANDOM, {"x86_64-windows-msvc", "x86-64-v2", ON_WINE_AS_MSVC}},
@@ -53,7 +56,7 @@ static const struct tested_machine {
     {EVERY_TYPE, {"riscv32-none-elf", "rv32gcv", ON_RISCV32(WITH_VECTORS)}},
     {MODELS, {"riscv32-none-elf", "rv32imafc_zve32f", ON_RISCV32(",d=false,Zve32f=true")}},
     {MODELS, {"riscv32-none-elf", "rv32imac_zve32x", ON_RISCV32(WITH_VECTORS)}},
-    {LINKED, {"x86_64-apple-macos", "x86-64-v3", LINK_FOR_APPLE("x86_64-apple-macos10.13")}},
+    {LINKED, {"x86_64-apple-macos", "x86-64-v2,x86-64-v3", LINK_FOR_APPLE("x86_64-apple-macos10.13")}},
     {LINKED, {"arm64-apple-macos", "apple-m1", LINK_FOR_APPLE("arm64-apple-macos11")}},
     {LINKED, {"arm64-apple-ios", "apple-a7", LINK_FOR_APPLE("arm64-apple-ios12")}},
     {LINKED, {"arm64-apple-ios-simulator", "apple-m1", LINK_FOR_APPLE("arm64-apple-ios14-simulator")}},
@@ -223,11 +226,15 @@ static void an_older_x86_gets_an_error(void **state) {
     const struct {
         machine machine;
         int status;
-    } cases[] = {
-        {{"x86_64", "x86-64", ON_X86("qemu64,-sse3")}, 0}, {{"x86_64", "x86-64-v2", ON_X86("qemu64")}, -1},
-        {{"x86_64", "x86-64-v2", ON_X86("Nehalem")}, 0},   {{"x86_64", "x86-64-v3", ON_X86("Nehalem")}, -1},
-        {{"x86_64", "x86-64-v3", ON_X86("max,-fma")}, -1}, {{"x86_64", "x86-64-v3", ON_X86("max,-xsave")}, -1},
-        {{"x86_64", "x86-64-v3", ON_X86("max")}, 0},       {{"x86_64", "x86-64-v4", ON_X86("max,-avx512f")}, -1}};
+    } cases[] = {{{"x86_64", "x86-64", ON_X86("qemu64,-sse3")}, 0},
+                 {{"x86_64", "x86-64-v2", ON_X86("qemu64")}, -1},
+                 {{"x86_64", "x86-64-v2", ON_X86("Nehalem")}, 0},
+                 {{"x86_64", "x86-64-v3", ON_X86("Nehalem")}, -1},
+                 {{"x86_64", "x86-64-v3", ON_X86("max,-fma")}, -1},
+                 {{"x86_64", "x86-64-v3", ON_X86("max,-xsave")}, -1},
+                 {{"x86_64", "x86-64-v3", ON_X86("max")}, 0},
+                 {{"x86_64", "x86-64-v4", ON_X86("max,-avx512f")}, -1},
+                 {{"x86_64", "x86-64-v3,x86-64-v4", ON_X86("Nehalem")}, -1}};
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_int_equal(status_on(&cases[i].machine, small_mlp_step(), cases[i].machine.command, 2, 1e-5),
                          cases[i].status);

@@ -45,6 +45,8 @@ static void bad_targets(void **state) {
                                     {"arm-none-eabi", "cortex-a53", "unknown CPU"},
                                     {"arm-none-eabi", "cortexm55", "the nearest is cortex-m55"},
                                     {"arm-none-eabihf", "cortex-m3", "has no floating-point unit"},
+                                    {"x86_64", "x86-64-v2,", "unknown CPU \"\""},
+                                    {"x86_64", "x86-64-v2,native", "cannot hold native"},
                                     {"riscv32", "rv64gc", "start with rv32i"},
                                     {"riscv32", "rv", "start with rv32i"},
                                     {"riscv32", "rv32imq", "unknown extension \"q\""},
@@ -143,6 +145,10 @@ static void any_allocation_may_fail(void **state) {
     (void)state;
     use_guarded_allocator();
     kn_export_options options = KN_EXPORT_DEFAULTS;
+    kn_compile_options compile = KN_COMPILE_DEFAULTS;
+    compile.cpu = "x86-64-v2,x86-64-v3";
+    options.target = "x86_64";
+    options.compile = &compile;
     options.embed_weights = true;
 
     kn_graph *g = tiny();

@@ -67,7 +67,7 @@ static jit *load(exporter *e, const kn_graph *g, kn_error *error) {
 
 static bool succeeded(const exporter *e, int status, kn_error *error) {
     if (status < 0) return error_set(error, KN_ERROR_RUN, "the object returned %d", status);
-    return !status || error_set(error, KN_ERROR_RUN, "%s", e->signature.failures.items[status - 1]);
+    return !status || error_set(error, KN_ERROR_RUN, "%s", e->interface.failures.items[status - 1]);
 }
 
 static bool set_up(const exporter *e, jit *code, void **instance, kn_error *error) {

@@ -13,7 +13,8 @@ extern "C" {
 typedef struct kn_export_options {
     size_t size;
     /* Mode, matmul and CPU; NULL for the defaults. Without a CPU the object is for this one or, if `target` is set, for
-     * that target's usual one. KN_MATMUL_AUTO is the generated kernel for another architecture or system. */
+     * that target's usual one. For x86-64 the CPU may be a list, such as "x86-64-v2,x86-64-v4", of which the object
+     * picks the best at run time. KN_MATMUL_AUTO is the generated kernel for another architecture or system. */
     const kn_compile_options *compile;
     /* NULL for this machine; or a triple from docs/export.md, such as x86_64-windows-msvc or thumbv7em-none-eabihf. */
     const char *target;
