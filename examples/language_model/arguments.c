@@ -21,7 +21,7 @@ static const char USAGE[] =
     "  --seed N           of those draws (0)\n"
     "  --context N        the most tokens in all, which is the size of the cache (2048; 512 with --perplexity)\n"
     "  --precision TYPE   f32 keeps activations exact, which a GGUF file otherwise rounds as llama.cpp does\n"
-    "  --cache TYPE       f32 or f16 (f32; f16 where activations are rounded)\n"
+    "  --cache TYPE       of the keys and values: f32, or f16 to halve their memory (f32)\n"
     "  --block N          the tokens of the prompt that are read at a time (32)\n"
     "  --threads N        (the available cores)\n"
     "  --cpu NAME         compile for another processor, such as x86-64-v3\n"
