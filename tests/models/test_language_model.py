@@ -24,9 +24,9 @@ class Case(unittest.TestCase):
         self.file, self.text = self.folder / "model.gguf", self.folder / "text"
         self.text.write_text(TEXT, encoding="utf-8")
 
-    def run_with(self, *arguments):
+    def run_with(self, *arguments, **environment):
         command = [PROGRAM, "--model", self.file, "--threads", 1, *arguments]
-        return subprocess.run(list(map(str, command)), capture_output=True)
+        return subprocess.run(list(map(str, command)), capture_output=True, env=os.environ | environment)
 
     def output(self, *arguments):
         done = self.run_with(*arguments)
@@ -43,7 +43,7 @@ class Case(unittest.TestCase):
         return tokens, [number for (number,) in struct.iter_unpack("<f", data)]
 
     def refused(self, cause, *arguments, status=1):
-        done = self.run_with(*arguments)
+        done = self.run_with(*arguments, LSAN_OPTIONS="detect_leaks=0")  # a failure frees nothing
         self.assertEqual((done.returncode, done.stdout), (status, b""))
         self.assertIn(cause, done.stderr.decode())
 
