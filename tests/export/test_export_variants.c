@@ -76,12 +76,12 @@ static void a_failed_check_has_its_text_in_each_variant(void **state) {
     (void)state;
     if (!best_level_here()) skip();
     kn_graph *g = kn_graph_new();
-    kn_value far = kn_affine(kn_input(g, "order", KN_I32, KN_SHAPE(3)), 1, 100);
+    kn_value far = kn_add(kn_input(g, "order", KN_I32, KN_SHAPE(3)), kn_integer(g, 100));
     kn_output("y", kn_gather(kn_input(g, "x", KN_F32, KN_SHAPE(3)), far, 0));
     kn_error error;
     tensors inputs = random_inputs(g, 1), got;
     assert_false(run_exported(g, (setting){.cpu = LEVELS}, &inputs, 1, &got, &error));
-    assert_non_null(strstr(error.message, "kn_gather"));
+    if (!strstr(error.message, "gather: an index is out of range")) fail_msg("%s", error.message);
     free_tensors(&inputs);
     free_tensors(&got);
     kn_graph_free(g);
