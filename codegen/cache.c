@@ -201,7 +201,7 @@ static bool read_objects(const cache_entry *entry, FILE *file, size_t size, obje
     for (uint64_t i = 0; i < head.count; left -= head.sizes[i++]) {
         char *bytes = head.sizes[i] <= left ? memory_zeroed(head.sizes[i] + 1) : NULL;
         if (!bytes) return false;
-        out->objects[out->count++] = (code){bytes, head.sizes[i]};
+        out->objects[out->count++] = (code){.bytes = bytes, .size = head.sizes[i]};
         if (fread(bytes, 1, head.sizes[i], file) != head.sizes[i]) return false;
     }
     header expected = header_for(entry, out);

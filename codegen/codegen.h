@@ -43,13 +43,15 @@ typedef enum code_format { CODE_OBJECT, CODE_ASSEMBLY, CODE_LLVM } code_format;
 typedef struct code {
     char *bytes;
     size_t size;
+    int64_t stack_bytes; /* of an export: the most that its own functions take */
 } code;
 
 /* The whole module as one object file, or as text. */
 bool emit_module(const lir_module *m, code_format format, code *out, kn_error *error);
 
-/* Adds the symbols that an object leaves undefined, as C names them, with their strings in `a`. */
-bool object_imports(const target *t, const code *object, arena *a, symbol_list *imports, kn_error *error);
+/* Gives the interface the symbols that its object leaves undefined, as C names them, and the bytes that it loads. The
+ * interface's arena may have no trap set. */
+bool inspect_object(const code *object, interface *e, kn_error *error);
 
 enum { MOST_OBJECTS = 64 };
 

@@ -8,7 +8,7 @@
 #define TUNING_PASSES "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))"
 
 static bool keep(code *out, const char *bytes, size_t size, kn_error *error) {
-    *out = (code){memory_alloc(size + 1), size};
+    *out = (code){.bytes = memory_alloc(size + 1), .size = size};
     if (!out->bytes) return error_no_memory(error);
 
     memcpy(out->bytes, bytes, size);
@@ -92,7 +92,11 @@ bool emit_part(LLVMTargetMachineRef machine, const lir_module *m, const int *par
     if (ok) add_cpu_check(m, module);
     if (ok) follow_conventions(m->target, module);
     ok = ok && optimize(machine, m->target, module, error);
+
+    stack_meter meter = {0};
+    if (ok && m->variants.count) ok = stack_meter_start(&meter, m, module, error);
     ok = ok && write_code(machine, module, format, out, error);
+    ok = stack_meter_finish(&meter, &out->stack_bytes, error) && ok;
 
     llvm.DisposeModule(module);
     llvm.ContextDispose(context);

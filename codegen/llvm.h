@@ -28,6 +28,16 @@ bool translate_module(const lir_module *m, const int *parts, int part, LLVMModul
  * instructions. An x86-64 core hides those behind the vector work, and its addresses hold any displacement. */
 static inline bool needs_scalar_tuning(const target *t) { return t->architecture != ARCH_X86_64; }
 
+typedef struct stack_meter {
+    const lir_module *module;
+    int64_t *frames; /* in bytes, for each function */
+    kn_error error;
+} stack_meter;
+
+/* Around LLVM's code generation. The second may be called on a zeroed meter, and passes on any error of LLVM's. */
+bool stack_meter_start(stack_meter *meter, const lir_module *m, LLVMModuleRef module, kn_error *error);
+bool stack_meter_finish(stack_meter *meter, int64_t *bytes, kn_error *error);
+
 void follow_conventions(const target *t, LLVMModuleRef module);
 /* Defines CPU_CHECK_SYMBOL, if the module calls it. */
 void add_cpu_check(const lir_module *m, LLVMModuleRef module);

@@ -8,3 +8,9 @@ const char *interface_name(const interface *e, const char *suffix) {
     snprintf(name, size, "%s_%s", e->name, suffix);
     return name;
 }
+
+int64_t interface_ram_bytes(const interface *e) {
+    int64_t bytes = e->workspace.fixed + e->workspace.per_worker;
+    for (int block = 0; block < INSTANCE_WORKSPACE; block++) bytes += e->block_bytes[block];
+    return bytes;
+}

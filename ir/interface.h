@@ -82,6 +82,7 @@ typedef struct interface {
     int64_t block_bytes[INSTANCE_WORKSPACE]; /* what the caller supplies: multiples of the alignment */
     int64_t stamp_at[INSTANCE_WORKSPACE];    /* in each block that is not empty */
     int64_t mark;
+    int64_t loaded_bytes, stack_bytes; /* of the object */
     workspace_size workspace;
     bool embeds_weights;
     bool needs_loading; /* the seed alone does not give the model's weights */
@@ -89,3 +90,5 @@ typedef struct interface {
 
 /* NAME_suffix. */
 const char *interface_name(const interface *e, const char *suffix);
+/* NAME_TOTAL_BYTES(1). */
+int64_t interface_ram_bytes(const interface *e);

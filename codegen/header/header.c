@@ -143,6 +143,8 @@ static void write_memory(const writer *w) {
              w->model->block_bytes[INSTANCE_WEIGHTS]);
     put_size(w, "#define $_STATE_BYTES ", w->model->block_bytes[INSTANCE_STATE]);
     put_size(w, "#define $_PREPARED_BYTES ", w->model->block_bytes[INSTANCE_PREPARED]);
+    put(w, "/* The most that a call takes, besides what a parallel-for and the symbols from outside do. */\n");
+    put_size(w, "#define $_STACK_BYTES ", w->model->stack_bytes);
     put(w, "/* For a parallel-for with so many workers; 1 for none. */\n#define $_WORKSPACE_BYTES(workers) ");
     text_printf(w->out, "((size_t)%lld + (size_t)%lld * (size_t)(workers))\n", (long long)w->model->workspace.fixed,
                 (long long)w->model->workspace.per_worker);

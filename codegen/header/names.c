@@ -33,7 +33,7 @@ static const char *const fixed_functions[] = {"instance", "instance_in",  "init"
                                               "prepare",  "weight_table", "state_table", "status_text"};
 static const char *const fixed_macros[] = {"ALIGNMENT",       "WEIGHTS_BYTES", "STATE_BYTES", "PREPARED_BYTES",
                                            "WORKSPACE_BYTES", "TOTAL_BYTES",   "WRONG_CPU",   "BAD_BLOCK",
-                                           "NULL_BUFFER",     "NOT_PREPARED",  "NO_STATE"};
+                                           "NULL_BUFFER",     "NOT_PREPARED",  "NO_STATE",    "STACK_BYTES"};
 
 static bool is_among(const char *words, const char *name) {
     size_t length = strlen(name);

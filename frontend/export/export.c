@@ -36,12 +36,32 @@ static bool write_files(const exporter *e, const char *object_path, const char *
     return ok;
 }
 
+static bool fill_report(const exporter *e, kn_export_report *report, kn_error *error) {
+    if (!report) return true;
+    if (report->size != sizeof *report)
+        return error_set(error, KN_ERROR_INVALID,
+                         "the report must start from this version's KN_EXPORT_REPORT_DEFAULTS");
+
+    const interface *model = &e->interface;
+    report->flash_bytes = model->loaded_bytes;
+    report->embedded_bytes = model->embeds_weights ? e->signature.block_bytes[INSTANCE_WEIGHTS] : 0;
+    report->ram_bytes = interface_ram_bytes(model);
+    report->stack_bytes = model->stack_bytes;
+
+    text line = {0};
+    write_link_line(model, &line);
+    if (!line.failed) snprintf(report->link_line, sizeof report->link_line, "%s", line.data);
+    kn_free(line.data);
+    return !line.failed || error_no_memory(error);
+}
+
 bool kn_export_entries(int count, const kn_entry *entries, const char *path, const kn_export_options *options,
                        kn_error *error) {
     char header_path[LONGEST_PATH];
     exporter e;
     bool ok = exporter_init(&e, options, error) && name_header(path, header_path, error) &&
-              exporter_run(&e, count, entries, path_base(path), error) && write_files(&e, path, header_path, error);
+              exporter_run(&e, count, entries, path_base(path), error) && fill_report(&e, e.options.report, error) &&
+              write_files(&e, path, header_path, error);
     exporter_free(&e);
     return ok;
 }

@@ -128,7 +128,7 @@ static bool run_steps(exporter *e, const char *file_name, kn_error *error) {
     lower_interface(&d->module, &e->interface);
     if (!emit_module(&d->module, CODE_OBJECT, &e->object, error)) return false;
     d->arena.trap = NULL; /* a jump would leak what LLVM holds */
-    if (!object_imports(&d->target, &e->object, &d->arena, &e->interface.imports, error)) return false;
+    if (!inspect_object(&e->object, &e->interface, error)) return false;
     d->arena.trap = &d->trap;
     write_header(&e->interface, &e->header);
     return true;

@@ -73,6 +73,42 @@ static void the_header_gives_the_link_line(void **state) {
     expect_command("! grep -q blas large.h large.o");
 }
 
+/* The stack is painted below the caller's frame, and searched afterwards. */
+static void the_report_bounds_the_stack_and_gives_the_memory(void **state) {
+    (void)state;
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    kn_export_report report = KN_EXPORT_REPORT_DEFAULTS;
+    options.report = &report;
+    expect_export(small_mlp_step(), "step.o", &options);
+    assert_string_equal(report.link_line, "cc main.c step.o");
+    write_text("main.c",
+               "#include \"step.h\"\n"
+               "#include <string.h>\n"
+               "#include <ucontext.h>\n"
+               "static _Alignas(STEP_ALIGNMENT) char memory[STEP_TOTAL_BYTES(1)], stack[1 << 16];\n"
+               "static float x[STEP_RUN_X_COUNT], loss;\n"
+               "static int32_t labels[STEP_RUN_LABELS_COUNT];\n"
+               "static step_instance m;\n"
+               "static int status;\n"
+               "static void work(void) { status = step_init(&m, 0) || step_run(&m, x, labels, &loss); }\n"
+               "int main(void) {\n"
+               "    ucontext_t here, there;\n"
+               "    m = step_instance_in(memory, NULL);\n"
+               "    memset(stack, 0x5a, sizeof stack);\n"
+               "    getcontext(&there);\n"
+               "    there.uc_stack.ss_sp = stack, there.uc_stack.ss_size = sizeof stack, there.uc_link = &here;\n"
+               "    makecontext(&there, work, 0);\n"
+               "    swapcontext(&here, &there);\n"
+               "    size_t used = sizeof stack - strspn(stack, \"\\x5a\");\n"
+               "    return status || used > STEP_STACK_BYTES || 5 * used < STEP_STACK_BYTES ||\n"
+               "           STEP_STACK_BYTES != STACK || sizeof memory != RAM;\n"
+               "}\n");
+    char command[1200];
+    snprintf(command, sizeof command, "%s -DSTACK=%lld -DRAM=%lld -o user && ./user", report.link_line,
+             (long long)report.stack_bytes, (long long)report.ram_bytes);
+    expect_command(command);
+}
+
 static void given_weights_are_loaded_and_stored_states_come_first(void **state) {
     (void)state;
     kn_export_options options = KN_EXPORT_DEFAULTS;
@@ -106,6 +142,7 @@ int main(void) {
                                        cmocka_unit_test(an_entry_may_have_hundreds_of_arguments),
                                        cmocka_unit_test(objects_are_position_independent_and_show_only_their_names),
                                        cmocka_unit_test(given_weights_are_loaded_and_stored_states_come_first),
-                                       cmocka_unit_test(the_header_gives_the_link_line)};
+                                       cmocka_unit_test(the_header_gives_the_link_line),
+                                       cmocka_unit_test(the_report_bounds_the_stack_and_gives_the_memory)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

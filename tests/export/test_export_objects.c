@@ -58,9 +58,13 @@ static void the_small_training_step_is_under_32_kb(void **state) {
         kn_export_options options = KN_EXPORT_DEFAULTS;
         options.target = targets[t][0];
         compile.cpu = targets[t][1];
+        kn_export_report report = KN_EXPORT_REPORT_DEFAULTS;
         options.compile = &compile;
+        options.report = &report;
         expect_export(small_mlp_step(), "step.o", &options);
         long bytes = loaded_bytes();
+        if (strcmp(options.target, "wasm32") != 0)
+            assert_int_equal(report.flash_bytes, bytes); /* LLVM counts no data there */
         print_message("%s %s: %ld bytes\n", options.target, compile.cpu ? compile.cpu : "", bytes);
         assert_in_range(bytes, 1000, 32000);
     }

@@ -74,6 +74,15 @@ FIELD(kn_export_options, weights, 32, 8);
 FIELD(kn_export_options, embed_weights, 40, 1);
 FIELD(kn_export_options, weights_path, 48, 8);
 FIELD(kn_export_options, partial_weights, 56, 8);
+FIELD(kn_export_options, report, 64, 8);
+
+GROWING(kn_export_report, 1064);
+FIELD(kn_export_report, size, 0, 8);
+FIELD(kn_export_report, flash_bytes, 8, 8);
+FIELD(kn_export_report, embedded_bytes, 16, 8);
+FIELD(kn_export_report, ram_bytes, 24, 8);
+FIELD(kn_export_report, stack_bytes, 32, 8);
+FIELD(kn_export_report, link_line, 40, 1024);
 
 GROWING(kn_attention_options, 40);
 FIELD(kn_attention_options, size, 0, 8);

@@ -94,6 +94,13 @@ static int gather_requests(const arguments *a, entry_request *requests) {
     return count;
 }
 
+static void print_report(const kn_export_report *report) {
+    printf("flash: %lld bytes", (long long)report->flash_bytes);
+    if (report->embedded_bytes) printf(", of which %lld are weights", (long long)report->embedded_bytes);
+    printf("\nRAM: %lld bytes\nstack: %lld bytes\nlink with: %s\n", (long long)report->ram_bytes,
+           (long long)report->stack_bytes, report->link_line);
+}
+
 int command_export(const arguments *a) {
     if (!ends_with(a->output, ".o") && !ends_with(a->output, ".obj"))
         fail_usage(a, "-o takes NAME.o or NAME.obj, not \"%s\"", a->output);
@@ -108,6 +115,8 @@ int command_export(const arguments *a) {
     for (int i = 0; i < count; i++) entries[i] = (kn_entry){requests[i].name, graphs[i], NULL, 0};
     kn_compile_options compile = compile_options(a);
     kn_export_options options = KN_EXPORT_DEFAULTS;
+    kn_export_report report = KN_EXPORT_REPORT_DEFAULTS;
+    options.report = &report;
     options.compile = &compile;
     options.name = a->name;
     options.target = a->target;
@@ -130,5 +139,6 @@ int command_export(const arguments *a) {
     require(kn_export_entries(count, entries, a->output, &options, &last_error));
     printf("wrote %s and %s.h\n", a->output, stem);
     if (options.weights_path) printf("wrote the weights to %s\n", options.weights_path);
+    print_report(&report);
     return EXIT_SUCCESS;
 }

@@ -10,6 +10,17 @@
 extern "C" {
 #endif
 
+/* What an export takes on its target, in bytes, and how to link it. */
+typedef struct kn_export_report {
+    size_t size;
+    int64_t flash_bytes; /* the object's code and constants, with any embedded weights */
+    int64_t embedded_bytes;
+    int64_t ram_bytes;   /* all blocks of an instance with one worker */
+    int64_t stack_bytes; /* the most, besides what a parallel-for and the symbols from outside take */
+    char link_line[1024];
+} kn_export_report;
+#define KN_EXPORT_REPORT_DEFAULTS {sizeof(kn_export_report), 0, 0, 0, 0, ""}
+
 typedef struct kn_export_options {
     size_t size;
     /* Mode, matmul and CPU; NULL for the defaults. Without a CPU the object is for this one or, if `target` is set, for
@@ -31,8 +42,10 @@ typedef struct kn_export_options {
     /* True if `weights` is meant to replace only some of the values that came with the graph, whatever else it holds.
      */
     int64_t partial_weights;
+    /* If not NULL, it is filled in. Start it from KN_EXPORT_REPORT_DEFAULTS. */
+    kn_export_report *report;
 } kn_export_options;
-#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL, false}
+#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL, false, NULL}
 
 /* Writes the object to `path`, such as "out/model.o", and its header beside it, "out/model.h". The graph becomes the
  * function model_run. Each file is replaced atomically, and only once all are complete. A header that Kiln did not

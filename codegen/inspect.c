@@ -1,4 +1,4 @@
-/* Reads what an object needs from the object itself: only LLVM knows which helpers it has called. */
+/* Reads what an object needs, and its size, from the object itself: only LLVM knows which helpers it has called. */
 #include "codegen/llvm.h"
 #include <string.h>
 
@@ -28,14 +28,34 @@ static bool list_imports(const target *t, LLVMBinaryRef binary, arena *a, symbol
     return ok;
 }
 
-bool object_imports(const target *t, const code *object, arena *a, symbol_list *imports, kn_error *error) {
+/* Code, constants and unwinding tables, as ELF, COFF, Mach-O and WebAssembly begin their names. */
+static bool is_loaded(const char *section) {
+    static const char *const starts[] = {".text",  ".rodata", ".srodata", ".data",   ".ARM.ex",   ".eh_frame", ".rdata",
+                                         ".pdata", ".xdata",  "__text",   "__const", "__literal", "CODE",      "DATA"};
+    for (int i = 0; section && i < COUNT_OF(starts); i++)
+        if (strncmp(section, starts[i], strlen(starts[i])) == 0) return true;
+    return false;
+}
+
+static int64_t loaded_bytes(LLVMBinaryRef binary) {
+    int64_t bytes = 0;
+    LLVMSectionIteratorRef section = llvm.ObjectFileCopySectionIterator(binary);
+    for (; section && !llvm.ObjectFileIsSectionIteratorAtEnd(binary, section); llvm.MoveToNextSection(section))
+        if (is_loaded(llvm.GetSectionName(section))) bytes += (int64_t)llvm.GetSectionSize(section);
+    llvm.DisposeSectionIterator(section);
+    return bytes;
+}
+
+bool inspect_object(const code *object, interface *e, kn_error *error) {
     char *message = NULL;
     llvm_enter();
     LLVMMemoryBufferRef buffer =
         llvm.CreateMemoryBufferWithMemoryRange(object->bytes, object->size, MODULE_NAME, false);
     LLVMBinaryRef binary = llvm.CreateBinary(buffer, NULL, &message);
-    bool ok = binary ? list_imports(t, binary, a, imports) || error_no_memory(error)
+    bool ok = binary ? list_imports(e->target, binary, e->arena, &e->imports) || error_no_memory(error)
                      : error_set(error, KN_ERROR_UNSUPPORTED, "LLVM could not read its own object: %s", message);
+    if (ok) e->loaded_bytes = loaded_bytes(binary);
+    e->stack_bytes = object->stack_bytes;
     llvm.DisposeMessage(message);
     llvm.DisposeBinary(binary);
     llvm.DisposeMemoryBuffer(buffer);
