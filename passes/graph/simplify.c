@@ -229,6 +229,21 @@ static ir_node *separated_reduction(const ir_node *n) {
     return simplify(ir_reduce(op, with(windows, simplify(ir_reduce(op, x, others))), axes));
 }
 
+/* The value that a concatenation's parts were cut from, if they are all of it in order; else NULL. */
+static ir_node *rejoined(const ir_node *concat) {
+    ir_node *whole = concat->operands[0]->op == IR_SLICE ? concat->operands[0]->operands[0] : NULL;
+    if (!whole || !ir_same_shape(whole, concat)) return NULL;
+
+    int axis = (int)concat->attrs[0];
+    for (int64_t i = 0, start = 0; i < concat->operand_count; start += concat->operands[i++]->shape[axis]) {
+        const ir_node *part = concat->operands[i];
+        if (part->op != IR_SLICE || part->operands[0] != whole) return NULL;
+        for (int d = 0; d < part->rank; d++)
+            if (part->attrs[d] != (d == axis ? start : 0) || part->attrs[part->rank + d] != 1) return NULL;
+    }
+    return whole;
+}
+
 /* Afterwards nothing with elements has an empty operand, control ops apart. */
 static ir_node *simplify_structured(ir_node *n) {
     ir_node *x = n->operands[0];
@@ -236,7 +251,7 @@ static ir_node *simplify_structured(ir_node *n) {
         ir_list kept = {0};
         for (int i = 0; i < n->operand_count; i++)
             if (n->operands[i]->size) LIST_PUSH(&n->graph->scratch, kept, n->operands[i]);
-        return kept.count < n->operand_count ? ir_concat(kept.count, kept.items, (int)n->attrs[0]) : NULL;
+        return kept.count < n->operand_count ? ir_concat(kept.count, kept.items, (int)n->attrs[0]) : rejoined(n);
     }
     if (n->op == IR_SCATTER) return n->operands[1]->size ? NULL : x;
     if (x->size) return n->op == IR_REDUCE ? separated_reduction(n) : NULL;
