@@ -23,6 +23,7 @@ typedef struct analysis {
     demand demand;
     struct analysis *source; /* of the node under its views */
     bool is_used;            /* by anything but a view, among the nodes so far */
+    bool is_formula;         /* it is computed from indices and single numbers alone */
     int readers;
     int cycles, large_loads; /* of computing it from what is stored */
 } analysis;
@@ -161,6 +162,13 @@ static void grow_first_part(const region *r, const ir_node *n) {
         info_of(r, first)->longer = n;
 }
 
+static bool is_formula(const chooser *c, const ir_node *n) {
+    if (ir_kind(n) == IR_SOURCE) return n->op == IR_IOTA || (n->op == IR_CONSTANT && n->size == 1);
+    for (int i = 0; i < n->operand_count; i++)
+        if (!((const analysis *)ir_map_get(&c->analyses, n->operands[i]))->is_formula) return false;
+    return true;
+}
+
 void choose_stored_nodes(region *r) {
     arena *scratch = r->planner->temporary;
     chooser c = {.region = r, .analyses.arena = scratch};
@@ -170,12 +178,15 @@ void choose_stored_nodes(region *r) {
         a->source = ir_kind(n) == IR_VIEW ? ((analysis *)ir_map_get(&c.analyses, n->operands[0]))->source : a;
         if (ir_kind(n) != IR_VIEW) find_lodgers(&c, n);
         info_of(r, n)->frozen = is_frozen(r, n, info_of(r, n));
+        a->is_formula = is_formula(&c, n);
     }
     for (int at = r->nodes.count - 1; at >= 0; at--) {
         const ir_node *n = r->nodes.items[at];
         analysis *a = ir_map_get(&c.analyses, n);
         node_info *info = info_of(r, n);
         if (!a->readers && !info->destination) a->demand.forced = true; /* a result that is copied from here */
+        /* Packing ahead follows loads, so a table that has none would be computed again for each tile. */
+        if (a->demand.product && a->is_formula && info->frozen && is_inlinable(n)) a->demand.forced = true;
         info->stored = decide(&c, n, info, &a->demand);
         pass_down(&c, n, info, a->demand);
         for (int i = 0; i < n->operand_count && n->op == IR_CONCAT; i++)
