@@ -116,3 +116,5 @@ ir_node *call_composite(const composite *c, const kn_value *operands);
 /* The cotangents of `xs`, with NULL for zero. False after an error. */
 bool pull_back(int output_count, const kn_value *outputs, const kn_value *cotangents, int count, const kn_value *xs,
                kn_value *gradients);
+/* For a y that is a linear function of x: the transpose of that function, applied to a value like y. */
+ir_node *transpose_applied(ir_node *y, ir_node *x, ir_node *value);

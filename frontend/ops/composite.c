@@ -23,6 +23,12 @@ bool pull_back(int output_count, const kn_value *outputs, const kn_value *cotang
     return false;
 }
 
+ir_node *transpose_applied(ir_node *y, ir_node *x, ir_node *value) {
+    ir_node *result = NULL;
+    if (!ir_failed(x->graph)) pull_back(1, &y, &value, 1, &x, &result);
+    return result ? result : ir_like(x, 0);
+}
+
 ir_node *call_composite(const composite *c, const kn_value *operands) {
     ir_graph *g = operands[0]->graph;
     int inputs = c->operand_count, outputs = c->result_count;

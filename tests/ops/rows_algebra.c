@@ -1,4 +1,4 @@
-/* Products and linear algebra. */
+/* Products, linear algebra and Fourier transforms. */
 #include "tests/ops/table.h"
 
 /* Well conditioned, with a positive diagonal. */
@@ -23,7 +23,14 @@ static kn_value hermitian(kn_value x) { return kn_add(x, kn_adjoint(x)); }
     X(lower_solve, T_ANY, OWN_SHAPES, kn_triangular_solve(dominant(SHAPED(2, 5, 5)), SHAPED(5, 3), false, false)) \
     X(unit_upper_solve, T_ANY, OWN_SHAPES, kn_triangular_solve(SHAPED(3, 3), SHAPED(2, 3, 1), true, true)) \
     X(cholesky, T_ANY, OWN_SHAPES, kn_cholesky(hermitian(dominant(SHAPED(2, 4, 4))))) \
-    X(det, T_ANY, OWN_SHAPES, kn_det(kn_flip(dominant(SHAPED(5, 3, 3)), -1)))
+    X(det, T_ANY, OWN_SHAPES, kn_det(kn_flip(dominant(SHAPED(5, 3, 3)), -1))) \
+    X(fft, T_ANY, VECTOR | NONEMPTY, kn_fft(A, 0, -1)) \
+    X(ifft_of_columns, T_ANY, OWN_SHAPES, kn_ifft(SHAPED(7, 2), 36, 0)) \
+    X(rfft, T_REAL, VECTOR | NONEMPTY, kn_rfft(A, 0, 0)) \
+    X(rfft_of_prime_length, T_REAL, OWN_SHAPES, kn_narrow(kn_rfft(SHAPED(2, 5), 131, 1), 1, 60, 6)) \
+    X(irfft, T_ANY, OWN_SHAPES, kn_irfft(SHAPED(2, 17), 0, 1)) \
+    X(stft, T_ANY, OWN_SHAPES, kn_stft(SHAPED(2, 11), kn_real(SHAPED(6)), 4, true)) \
+    X(istft, T_ANY, OWN_SHAPES, kn_istft(SHAPED(2, 3, 4), kn_real(operand(c, c->dtype, KN_SHAPE(7), ABOVE_ZERO, 0)), 3, true, 0))
 // clang-format on
 
 OP_TABLE(ROWS)

@@ -213,6 +213,10 @@ ROWS = [
       for upper, unit in itertools.product((False, True), repeat=2)],
     *named("cholesky", INEXACT[2:], [dominant(2, 5, 5)], jnp.linalg),
     *named("det", INEXACT[2:], [pivoted(3, 4, 4)], jnp.linalg),
+    ("fft", INEXACT[2:], [moderate(2, 45)], lambda x: kn.fft(x, 0, 1), jnp.fft.fft),
+    ("ifft", INEXACT[2:], [moderate(9, 2)], lambda x: kn.ifft(x, 131, 0), lambda x: jnp.fft.ifft(x, 131, 0)),
+    ("rfft", INEXACT[2:4], [moderate(2, 45)], lambda x: kn.rfft(x, 32, 1), lambda x: jnp.fft.rfft(x, 32)),
+    ("irfft", INEXACT[2:], [moderate(2, 21)], lambda x: kn.irfft(x, 0, 1), jnp.fft.irfft),
 ]
 
 # Our op and PyTorch's, of two operands that are full of zeros and ties.

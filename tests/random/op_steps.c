@@ -288,6 +288,22 @@ static kn_value sorted(generator *gen, kn_value x) {
     return kn_take_along_axis(x, order, axis);
 }
 
+/* To a spectrum and back, with a length of its own, and a change in between. */
+static kn_value through_spectrum(generator *gen, kn_value x) {
+    int axis = draw(gen, x->rank);
+    if (!x->rank || !x->size) return NULL;
+    int64_t size = kn_dim(x, axis), length = size + draw(gen, x->size / size <= 8 ? 160 : 8);
+    switch (draw(gen, x->rank < KN_MAX_RANK ? 3 : 2)) {
+    case 0: return kn_narrow(kn_real(kn_ifft(kn_conj(kn_fft(x, length, axis)), 0, axis)), axis, length - size, size);
+    case 1: return kn_narrow(kn_irfft(kn_conj(kn_rfft(x, length, axis)), length, axis), axis, length - size, size);
+    default: break;
+    }
+
+    int64_t frame = 1 + draw(gen, (int)min64(kn_dim(x, -1), 12)), hop = (frame + 1) / 2;
+    kn_value window = kn_affine(kn_arange(gen->graph, gen->real, 0, (double)frame, 1), 0.05, 1);
+    return kn_istft(kn_conj(kn_stft(x, window, hop, true)), window, hop, true, kn_dim(x, -1));
+}
+
 const step_kind op_steps[] = {
     {"real function", 5, real_function},
     {"move", 5, moved},
@@ -298,6 +314,7 @@ const step_kind op_steps[] = {
     {"through complex", 4, through_complex},
     {"through integers", 6, through_integers},
     {"through any float", 4, through_any_float},
+    {"through spectrum", 1, through_spectrum},
     {"byte product", 1, byte_product},
     {0},
 };

@@ -318,6 +318,12 @@ kn_value kn_solve(kn_value, kn_value);
 kn_value kn_triangular_solve(kn_value, kn_value, bool, bool);
 kn_value kn_cholesky(kn_value);
 kn_value kn_det(kn_value);
+kn_value kn_fft(kn_value, int64_t, int);
+kn_value kn_ifft(kn_value, int64_t, int);
+kn_value kn_rfft(kn_value, int64_t, int);
+kn_value kn_irfft(kn_value, int64_t, int);
+kn_value kn_stft(kn_value, kn_value, int64_t, bool);
+kn_value kn_istft(kn_value, kn_value, int64_t, bool, int64_t);
 
 /* optimize.h */
 kn_value kn_add_assign(kn_value, kn_value);

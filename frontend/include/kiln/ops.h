@@ -303,6 +303,23 @@ KN_API kn_value kn_cholesky(kn_value a);
 /* The determinant. Its gradient is the matrix of cofactors, for a singular matrix too. */
 KN_API kn_value kn_det(kn_value a);
 
+/* ---- Fourier transforms along one axis, of any length, as in NumPy. Integers and halves are taken as floats. ---- */
+
+/* The complex spectrum of x, which is first cut or padded with zeros to `length`, unless that is 0. */
+KN_API kn_value kn_fft(kn_value x, int64_t length, int axis);
+/* Its inverse, which divides by the length. */
+KN_API kn_value kn_ifft(kn_value x, int64_t length, int axis);
+/* The first length / 2 + 1 bins of the spectrum of a real x. The others are their conjugates. */
+KN_API kn_value kn_rfft(kn_value x, int64_t length, int axis);
+/* The real signal that has these first bins. A length of 0 stands for 2 * (bins - 1). */
+KN_API kn_value kn_irfft(kn_value x, int64_t length, int axis);
+/* [..., samples] to [..., frames, bins]: the kn_rfft of frames that start `hop` apart, each times the real vector
+ * `window`; of a complex x, the kn_fft. If `centred`, x is first mirrored at both ends by half a window. */
+KN_API kn_value kn_stft(kn_value x, kn_value window, int64_t hop, bool centred);
+/* The real signal whose kn_stft is nearest to this one, cut or padded to `length` unless that is 0. A sample that no
+ * window gives any weight is 0. */
+KN_API kn_value kn_istft(kn_value spectrum, kn_value window, int64_t hop, bool centred, int64_t length);
+
 #ifdef __cplusplus
 }
 #endif
