@@ -420,6 +420,33 @@ RESIZING = {
     ),
 }
 
+
+def complex_transform(x: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(torch.fft.fft(torch.view_as_complex(x)))
+
+
+def spectrogram(x: torch.Tensor, hop: int, window: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(
+        torch.stft(x[..., 0], len(window), hop, window=window, center=False, return_complex=True).mT
+    )
+
+
+SIGNALS = {
+    "fft": Op("y = DFT(x)", complex_transform, [[(1, 1024, 2)], [(1, 1 << 18, 2)], [(1, 44100, 2)]]),
+    "fft_rows": Op("y = DFT(x)", complex_transform, [[(256, 64, 2)], [(256, 1024, 2)], [(100, 1000, 2)]]),
+    "fft_prime": Op("y = DFT(x)", complex_transform, [[(1, 1009, 2)], [(16, 10007, 2)]]),
+    "rfft": Op(
+        "y = DFT <onesided = 1> (x)",
+        lambda x: torch.view_as_real(torch.fft.rfft(x[..., 0])),
+        [[(1, 4096, 1)], [(512, 1024, 1)], [(300, 400, 1)]],
+    ),
+    "stft": Op(
+        "y = STFT(x, hop, window)",
+        spectrogram,
+        sized(lambda n, hop, size: [(1, n, 1), setting(hop), weight(size)], (16000, 160, 400), (480000, 256, 1024)),
+    ),
+}
+
 # Engines round ties otherwise, and one step in 255 is allowed for that.
 QUANTISED = {
     "quantise": Op(
@@ -482,5 +509,5 @@ CONTROL_FLOW = {
 }
 
 OPS = (ARITHMETIC | ACTIVATIONS | SOURCES | SHAPES | INDEXED | REDUCTIONS | PRODUCTS | CONVOLUTIONS | NORMS) | (
-    ATTENTION | RECURRENT | RESIZING | QUANTISED | CONTROL_FLOW
+    ATTENTION | RECURRENT | RESIZING | SIGNALS | QUANTISED | CONTROL_FLOW
 )

@@ -6,10 +6,12 @@
 
 const onnx_rule *onnx_find_rule(const char *op) {
     static const onnx_rule *const families[] = {
-        onnx_arithmetic_rules,   onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,    onnx_indexed_rules,
-        onnx_reduction_rules,    onnx_product_rules,    onnx_window_rules,    onnx_norm_rules,     onnx_attention_rules,
-        onnx_recurrent_rules,    onnx_resize_rules,     onnx_quantized_rules, onnx_sampling_rules, onnx_control_rules,
-        onnx_requantizing_rules, onnx_block_rules};
+        onnx_arithmetic_rules, onnx_activation_rules, onnx_source_rules,          onnx_shape_rules,
+        onnx_indexed_rules,    onnx_reduction_rules,  onnx_product_rules,         onnx_window_rules,
+        onnx_norm_rules,       onnx_attention_rules,  onnx_recurrent_rules,       onnx_resize_rules,
+        onnx_quantized_rules,  onnx_sampling_rules,   onnx_control_rules,         onnx_requantizing_rules,
+        onnx_block_rules,      onnx_fused_rules,      onnx_fused_attention_rules, onnx_random_rules,
+        onnx_region_rules,     onnx_signal_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
         for (const onnx_rule *rule = families[i]; rule->name; rule++)
             if (same(rule->name, op)) return rule;
@@ -21,9 +23,6 @@ static const char *why_no_rule(const char *op) {
                                              {"Optional", "optional values"},
                                              {"String", "strings"},
                                              {"Regex", "strings"},
-                                             {"Random", "random numbers"},
-                                             {"Bernoulli", "random numbers"},
-                                             {"Multinomial", "random numbers"},
                                              {"NonZero", "data-dependent shape"},
                                              {"NonMaxSuppression", "data-dependent shape"},
                                              {"Unique", "data-dependent shape"},

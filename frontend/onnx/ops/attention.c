@@ -1,18 +1,23 @@
 /* Attention and rotary embeddings. Inside, values are [batch, heads, positions, d]. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/ops/attention.h"
 #include <math.h>
 
 enum { Q, K, V, MASK, PAST_K, PAST_V, VALID_KEYS };
 
-static ir_node *by_heads(onnx_op *o, ir_node *x, const char *heads) {
-    expect_rank(o, x, 3, 4);
-    return x->rank == 4 ? x : kn_transpose(split_axis_in(o, x, 2, required_int(o, heads)), 1, 2);
+ir_node *split_heads(onnx_op *o, ir_node *x, int64_t heads) {
+    expect_rank(o, x, 3, 3);
+    return kn_transpose(split_axis_in(o, x, 2, heads), 1, 2);
 }
 
-static ir_node *like_input(onnx_op *o, ir_node *y) {
-    return o->in[0]->rank == 4 ? y : merge_axes(kn_transpose(y, 1, 2), 2, 4);
+ir_node *join_heads(ir_node *x) { return merge_axes(kn_transpose(x, 1, 2), 2, 4); }
+ir_node *both_masks(ir_node *a, ir_node *b) { return a ? apply(IR_AND, a, b) : b; }
+
+static ir_node *by_heads(onnx_op *o, ir_node *x, const char *heads) {
+    expect_rank(o, x, 3, 4);
+    return x->rank == 4 ? x : split_heads(o, x, required_int(o, heads));
 }
-static ir_node *both(ir_node *a, ir_node *b) { return a ? apply(IR_AND, a, b) : b; }
+
+static ir_node *like_input(onnx_op *o, ir_node *y) { return o->in[0]->rank == 4 ? y : join_heads(y); }
 
 /* -1 for no limit. */
 static int64_t window_size(onnx_op *o, const char *name) {
@@ -35,8 +40,8 @@ static ir_node *visible_keys(onnx_op *o, int64_t queries, int64_t keys, bool cau
     }
     int64_t left = window_size(o, "left_window_size"), right = window_size(o, "right_window_size");
     if (causal) right = 0;
-    if (left >= 0) seen = both(seen, apply(IR_LE, ir_with(IR_SUB, query, (double)left), key));
-    return right < 0 ? seen : both(seen, apply(IR_LE, key, ir_with(IR_ADD, query, (double)right)));
+    if (left >= 0) seen = both_masks(seen, apply(IR_LE, ir_with(IR_SUB, query, (double)left), key));
+    return right < 0 ? seen : both_masks(seen, apply(IR_LE, key, ir_with(IR_ADD, query, (double)right)));
 }
 
 /* A bool mask, one to add, or NULL. */
@@ -56,20 +61,35 @@ static ir_node *for_each_head(onnx_op *o, ir_node *x, int64_t heads) {
     return repeat_each(x, 1, heads / x->shape[1]);
 }
 
-/* Step by step, for a cap on the scores, the output that shows them, or a scale that kn_attention does not take. */
-static ir_node *attend_in_steps(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, ir_node *mask, double scale) {
-    double cap = float_attribute(o, "softcap", 0);
-    ir_node *steps[4];
-    steps[0] = kn_matmul(ir_with(IR_MUL, q, scale), kn_transpose(for_each_head(o, k, q->shape[1]), 2, 3));
-    ir_node *scores = steps[1] = cap > 0 ? ir_with(IR_MUL, kn_tanh(ir_with(IR_DIV, steps[0], cap)), cap) : steps[0];
-    if (mask) mask = spread(mask, scores);
+static ir_node *softmax_with_sink(ir_node *scores, ir_node *sink) {
+    ir_node *column = ir_broadcast(along(sink, 1, 4), ir_dims_with(ir_dims_of(scores), 3, 1));
+    return ir_slice(kn_softmax(ir_concat(2, (ir_node *[]){scores, column}, 3), 3), 3, 0, scores->shape[3], 1);
+}
+
+ir_node *attend_in_steps(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, stepwise *s) {
+    ir_node *scores = kn_matmul(ir_with(IR_MUL, q, s->scale), kn_transpose(for_each_head(o, k, q->shape[1]), 2, 3));
+    s->scores[SCORES_SCALED] = scores;
+    if (s->cap > 0) scores = ir_with(IR_MUL, kn_tanh(ir_with(IR_DIV, scores, s->cap)), s->cap);
+    s->scores[SCORES_CAPPED] = scores;
+
+    ir_node *mask = s->mask ? spread(s->mask, scores) : NULL;
     if (mask)
         scores = mask->dtype == KN_BOOL ? ir_select(mask, scores, ir_like(scores, -INFINITY)) : kn_add(scores, mask);
-    steps[2] = scores;
+    s->scores[SCORES_MASKED] = scores;
+
     ir_node *blind = ir_with(IR_EQ, ir_reduce(IR_MAX, scores, 1U << 3), -INFINITY), *zero = ir_like(scores, 0);
-    steps[3] = choose(blind, zero, kn_softmax(choose(blind, zero, scores), 3));
-    o->out[3] = ir_cast(steps[int_attribute(o, "qk_matmul_output_mode", 0)], o->type);
-    return kn_matmul(steps[3], for_each_head(o, v, q->shape[1]));
+    scores = choose(blind, zero, scores);
+    scores = choose(blind, zero, s->sink ? softmax_with_sink(scores, s->sink) : kn_softmax(scores, 3));
+    s->scores[SCORES_NORMALISED] = scores;
+    return kn_matmul(scores, for_each_head(o, v, q->shape[1]));
+}
+
+/* For a cap on the scores, the output that shows them, or a scale that kn_attention does not take. */
+static ir_node *attend_and_show(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, const kn_attention_options *options) {
+    stepwise steps = {options->scale, float_attribute(o, "softcap", 0), options->mask, NULL, {NULL}};
+    ir_node *y = attend_in_steps(o, q, k, v, &steps);
+    o->out[3] = ir_cast(steps.scores[int_attribute(o, "qk_matmul_output_mode", 0)], o->type);
+    return y;
 }
 
 static ir_node *attention(onnx_op *o) {
@@ -89,30 +109,38 @@ static ir_node *attention(onnx_op *o) {
     bool in_steps = wants_output(o, 3) || float_attribute(o, "softcap", 0) > 0 || !isnormal(options.scale);
     options.causal = causal && !in_steps && !o->in[PAST_K] && !o->in[VALID_KEYS];
     options.mask = whole_mask(o, q->shape[2], k->shape[2], causal && !options.causal);
-    ir_node *y = in_steps ? attend_in_steps(o, q, k, v, options.mask, options.scale) : kn_attention(q, k, v, &options);
+    ir_node *y = in_steps ? attend_and_show(o, q, k, v, &options) : kn_attention(q, k, v, &options);
     return ir_cast(like_input(o, y), o->type);
 }
 
 static ir_node *rotary_table(onnx_op *o, ir_node *table, const ir_node *half) {
-    if (o->in[3]) table = kn_gather(table, o->in[3], 0);
     expect_rank(o, table, 3, 3);
-    return spread(ir_unsqueeze(table, 1), half);
+    return spread(ir_unsqueeze(ir_cast(table, half->dtype), 1), half);
 }
 
-static ir_node *rotary_embedding(onnx_op *o) {
-    ir_node *x = by_heads(o, o->in[0], "num_heads");
-    bool interleaved = flag_attribute(o, "interleaved", false);
-    int64_t width = int_attribute(o, "rotary_embedding_dim", 0);
-    if (width == 0) width = x->shape[3];
+ir_node *rotate_pairs(onnx_op *o, ir_node *x, ir_node *cosines, ir_node *sines, int64_t width, bool interleaved) {
     if (width < 0 || width % 2 || width > x->shape[3])
         invalid(o, "%" PRId64 " elements of %s cannot be rotated", width, IR_TYPE(x));
     ir_node *a = ir_slice(x, 3, 0, width / 2, 1 + interleaved),
             *b = ir_slice(x, 3, interleaved ? 1 : width / 2, width / 2, 1 + interleaved);
-    ir_node *cosine = rotary_table(o, o->in[1], a), *sine = rotary_table(o, o->in[2], a);
+    ir_node *cosine = rotary_table(o, cosines, a), *sine = rotary_table(o, sines, a);
+
     ir_node *pair[] = {kn_sub(kn_mul(cosine, a), kn_mul(sine, b)), kn_add(kn_mul(sine, a), kn_mul(cosine, b))};
     ir_node *parts[] = {merge_axes(kn_stack(2, pair, 3 + interleaved), 3, 5),
                         ir_slice(x, 3, width, x->shape[3] - width, 1)};
-    return like_input(o, ir_concat(1 + (width < x->shape[3]), parts, 3));
+    return ir_concat(1 + (width < x->shape[3]), parts, 3);
+}
+
+static ir_node *rotary_embedding(onnx_op *o) {
+    ir_node *x = by_heads(o, o->in[0], "num_heads"), *cosines = o->in[1], *sines = o->in[2];
+    if (o->in[3]) {
+        cosines = kn_gather(cosines, o->in[3], 0);
+        sines = kn_gather(sines, o->in[3], 0);
+    }
+
+    int64_t width = int_attribute(o, "rotary_embedding_dim", 0);
+    bool interleaved = flag_attribute(o, "interleaved", false);
+    return like_input(o, rotate_pairs(o, x, cosines, sines, width ? width : x->shape[3], interleaved));
 }
 
 const onnx_rule onnx_attention_rules[] = {

@@ -34,8 +34,9 @@ static ir_node *layer_norm(onnx_op *o) {
 /* The result has the type of the scale. */
 static ir_node *rms_norm(onnx_op *o) {
     ir_node *x = ir_widen(o->in[0]);
-    ir_node *y = kn_mul(x, inverse_deviation(o, mean_of(kn_square(x), trailing_axes(o))));
-    return ir_cast(scale_and_shift(y, o->in[1], NULL), o->in[1]->dtype);
+    ir_node *factor = inverse_deviation(o, mean_of(kn_square(x), trailing_axes(o)));
+    o->out[1] = ir_cast(factor, type_attribute(o, "stash_type", KN_F32));
+    return ir_cast(scale_and_shift(kn_mul(x, factor), o->in[1], NULL), o->in[1]->dtype);
 }
 
 static ir_node *channel_input(onnx_op *o, int index, const ir_node *x) {
@@ -137,4 +138,5 @@ const onnx_rule onnx_norm_rules[] = {
     {"LpNormalization", 1, "X", ON_FLOATS, lp_norm, 0, "axis p=1|2"},
     {"MeanVarianceNormalization", 9, "X", ON_FLOATS, mean_variance_norm, 0, "axes epsilon"},
     {"RMSNormalization", 23, "XW", AS_GIVEN, rms_norm, 0, "axis epsilon stash_type:"},
+    {"SimplifiedLayerNormalization", 1, "XW", AS_GIVEN, rms_norm, 0, "axis epsilon stash_type:"}, /* ONNX Runtime's */
     {0}};

@@ -53,7 +53,8 @@ typedef struct onnx_rule {
 extern const onnx_rule onnx_arithmetic_rules[], onnx_activation_rules[], onnx_source_rules[], onnx_shape_rules[],
     onnx_indexed_rules[], onnx_reduction_rules[], onnx_product_rules[], onnx_window_rules[], onnx_norm_rules[],
     onnx_attention_rules[], onnx_recurrent_rules[], onnx_resize_rules[], onnx_quantized_rules[], onnx_sampling_rules[],
-    onnx_control_rules[], onnx_requantizing_rules[], onnx_block_rules[];
+    onnx_control_rules[], onnx_requantizing_rules[], onnx_block_rules[], onnx_fused_rules[],
+    onnx_fused_attention_rules[], onnx_random_rules[], onnx_region_rules[], onnx_signal_rules[];
 
 const onnx_rule *onnx_find_rule(const char *op);
 /* 'x', 'w' or 's'; 0 past the last input. */

@@ -191,9 +191,50 @@ static ir_node *global_pool(onnx_op *o) {
     return o->rule->detail == IR_MAX ? ir_reduce(IR_MAX, x, axes_from(x, 2)) : mean_of(x, axes_from(x, 2));
 }
 
+/* ---- Undoing windows ---- */
+
+/* Each column is one window of the image, and is added to its place. */
+static ir_node *columns_to_image(onnx_op *o) {
+    ir_node *x = o->in[0];
+    integers sizes = integers_of(o, o->in[1]), block = integers_of(o, o->in[2]);
+    expect_rank(o, x, 3, 3);
+    if (sizes.count < 1 || sizes.count != block.count) invalid(o, "image_shape and block_shape differ in length");
+    if (sizes.count > MOST_SPATIAL_AXES) unsupported(o, "more than %d spatial axes", MOST_SPATIAL_AXES);
+
+    ir_dims kernel = ir_dims_insert(ir_dims_insert(dims_of_list(o, block), 0, 1), 0, 1);
+    ir_node *window = ir_full(o->g, x->dtype, kernel, 0);
+    ir_dims shape = ir_dims_insert(dims_of_list(o, sizes), 0, x->shape[1] / max64(1, window->size));
+    ir_node *image = ir_argument(o->g, x->dtype, ir_dims_insert(shape, 0, x->shape[0]));
+    geometry g = stated_geometry(o, image, window);
+
+    ir_node *columns = windows_of(image, &g, 0);
+    for (int d = 0; d < g.axes; d++) columns = ir_move_axis(columns, image->rank + d, 2 + d);
+    columns = merge_axes(merge_axes(columns, 1, 2 + g.axes), 2, 2 + g.axes);
+    if (!ir_same_shape(columns, x)) invalid(o, "the image has the columns %s, not %s", IR_TYPE(columns), IR_TYPE(x));
+
+    return transpose_applied(columns, image, x);
+}
+
+static ir_node *max_unpool(onnx_op *o) {
+    ir_node *x = o->in[0];
+    geometry g = stated_geometry(o, x, NULL);
+    ir_dims shape = ir_dims_of(x);
+    for (int d = 0; d < g.axes; d++)
+        shape.at[2 + d] = (x->shape[2 + d] - 1) * g.stride[d] + g.kernel[d] - g.before[d] - g.after[d];
+    if (!ir_same_shape(x, o->in[1])) invalid(o, "the indices %s do not fit %s", IR_TYPE(o->in[1]), IR_TYPE(x));
+
+    /* The specification counts the indices in the shape above, and ONNX Runtime in the one that is given. */
+    ir_dims given = o->in[2] ? dims_of_list(o, integers_of(o, o->in[2])) : shape;
+    if (!dims_equal(given.rank, given.at, shape.rank, shape.at)) unsupported(o, "an output_shape that adds elements");
+
+    ir_node *zeros = merge_axes(ir_full(o->g, x->dtype, shape, 0), 0, x->rank);
+    return ir_reshape(kn_scatter(zeros, merge_axes(o->in[1], 0, x->rank), merge_axes(x, 0, x->rank), 0), shape);
+}
+
 const onnx_rule onnx_window_rules[] = {
     {"AveragePool", 7, "X", ON_FLOATS, average_pool, 0, SLIDING " ceil_mode? count_include_pad?"},
     {"CausalConvWithState", 27, "XWws", ON_FLOATS, causal_conv, 0, "activation=none|silu|swish dilation"},
+    {"Col2Im", 18, "XSS", ON_FLOATS, columns_to_image, 0, "dilations pads strides"},
     {"Conv", 1, "XWw", ON_FLOATS, conv, 0, SLIDING " group"},
     {"ConvTranspose", 1, "XWw", ON_FLOATS, conv_transpose, 0, SLIDING " group output_padding output_shape"},
     {"GlobalAveragePool", 1, "X", ON_FLOATS, global_pool, IR_ADD, ""},
@@ -201,4 +242,5 @@ const onnx_rule onnx_window_rules[] = {
     {"GlobalMaxPool", 1, "X", ON_FLOATS, global_pool, IR_MAX, ""},
     {"LpPool", 2, "X", ON_FLOATS, lp_pool, 0, SLIDING " ceil_mode? p"},
     {"MaxPool", 1, "X", ON_NUMBERS, max_pool, 0, SLIDING " ceil_mode? storage_order?"},
+    {"MaxUnpool", 9, "XXs", ON_FLOATS, max_unpool, 0, "kernel_shape pads strides"},
     {0}};
