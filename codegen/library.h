@@ -38,7 +38,7 @@
     F(LLVM, GetInsertBlock) F(LLVM, GetIntrinsicDeclaration) F(LLVM, GetLinkage) F(LLVM, GetMDKindIDInContext)         \
     F(LLVM, GetModuleContext) F(LLVM, GetNamedFunction) F(LLVM, GetNamedGlobal) F(LLVM, GetNextFunction)               \
     F(LLVM, GetParam) F(LLVM, GetPoison) F(LLVM, GetSymbolName) F(LLVM, GetTargetFromTriple) F(LLVM, GetVectorSize)    \
-    F(LLVM, GetVersion) F(LLVM, GlobalGetValueType) F(LLVM, HalfTypeInContext) F(LLVM, Int32TypeInContext)             \
+    F(LLVM, GetVersion) F(LLVM, GlobalGetValueType) F(LLVM, HalfTypeInContext) F(LLVM, BFloatTypeInContext) F(LLVM, Int32TypeInContext)             \
     F(LLVM, IntTypeInContext) F(LLVM, IsDeclaration) F(LLVM, LookupIntrinsicID) F(LLVM, MDNodeInContext2)              \
     F(LLVM, MDStringInContext2) F(LLVM, MetadataAsValue) F(LLVM, ModuleCreateWithNameInContext)                        \
     F(LLVM, MoveBasicBlockAfter) F(LLVM, MoveToContainingSection) F(LLVM, MoveToNextSymbol)                            \

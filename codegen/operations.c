@@ -24,8 +24,8 @@ static kn_dtype operand_type(const translator *t, const lir_instruction *x, int 
     return lir_dtype(t->f, x->operands[i]);
 }
 
-static LLVMValueRef intrinsic(const translator *t, const char *name, int type_count, LLVMTypeRef *types, int count,
-                              LLVMValueRef *arguments) {
+LLVMValueRef intrinsic(const translator *t, const char *name, int type_count, LLVMTypeRef *types, int count,
+                       LLVMValueRef *arguments) {
     LLVMValueRef function =
         llvm.GetIntrinsicDeclaration(t->module, llvm.LookupIntrinsicID(name, strlen(name)), types, (size_t)type_count);
     return llvm.BuildCall2(t->builder, llvm.GlobalGetValueType(function), function, arguments, (unsigned)count, "");
@@ -34,21 +34,6 @@ static LLVMValueRef intrinsic(const translator *t, const char *name, int type_co
 static LLVMValueRef lanewise_intrinsic(const translator *t, const lir_instruction *x, const char *name) {
     LLVMValueRef arguments[3] = {operand(t, x, 0), operand(t, x, 1), operand(t, x, 2)};
     return intrinsic(t, name, 1, (LLVMTypeRef[]){llvm.TypeOf(arguments[0])}, x->operands[1] ? 3 : 1, arguments);
-}
-
-/* Whether its factors are vectors of words or of bytes depends on the version of LLVM. */
-static LLVMValueRef dot(const translator *t, const lir_instruction *x) {
-    const char *name = x->lanes == 16  ? "llvm.x86.avx512.vpdpbusd.512"
-                       : x->lanes == 8 ? "llvm.x86.avx512.vpdpbusd.256"
-                                       : "llvm.x86.avx512.vpdpbusd.128";
-    LLVMValueRef function =
-        llvm.GetIntrinsicDeclaration(t->module, llvm.LookupIntrinsicID(name, strlen(name)), NULL, 0);
-    LLVMValueRef arguments[3];
-    for (int i = 0; i < 3; i++) {
-        LLVMTypeRef type = llvm.TypeOf(llvm.GetParam(function, (unsigned)i));
-        arguments[i] = llvm.BuildCast(t->builder, LLVMBitCast, operand(t, x, i), type, "");
-    }
-    return intrinsic(t, name, 0, NULL, 3, arguments);
 }
 
 /* value, value + step, ... in `count` lanes; after `period` lanes, all are `rest`. */
@@ -185,7 +170,7 @@ static LLVMValueRef load(const translator *t, const lir_instruction *x) {
         return masked(t, x->op == LIR_GATHER ? "llvm.masked.gather" : "llvm.masked.load", NULL, pointer,
                       lane_mask(t, x, x->lanes), x->dtype);
     LLVMValueRef value = llvm.BuildLoad2(t->builder, llvm_type(t, x->dtype, lanes), pointer, "");
-    llvm.SetAlignment(value, alignment_of(t, x->dtype));
+    llvm.SetAlignment(value, x->number.u ? (unsigned)x->number.u : alignment_of(t, x->dtype));
     if (lanes == x->lanes) return value;
     if (lanes == 1) return llvm.BuildInsertElement(t->builder, llvm.ConstNull(type), value, int32(t, 0), "");
     return llvm.BuildShuffleVector(t->builder, value, llvm.ConstNull(llvm.TypeOf(value)),
@@ -244,7 +229,7 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
         return lanewise_intrinsic(t, x, t->source->target->architecture == ARCH_ARM ? "llvm.rint" : "llvm.roundeven");
     case LIR_TRUNC: return lanewise_intrinsic(t, x, "llvm.trunc");
     case LIR_FMA: return lanewise_intrinsic(t, x, "llvm.fma");
-    case LIR_DOT: return dot(t, x);
+    case LIR_DOT: return translate_dot(t, x);
     case LIR_ADD: return binary(t, x, LLVMFAdd, LLVMAdd, LLVMAdd);
     case LIR_SUB: return binary(t, x, LLVMFSub, LLVMSub, LLVMSub);
     case LIR_MUL: return binary(t, x, LLVMFMul, LLVMMul, LLVMMul);

@@ -18,7 +18,9 @@ static void describe_x86(target *t) {
     t->has_fma = has(t, "+fma");
     t->has_rounding = has(t, "+sse4.1");
     t->has_f16_conversion = has(t, "+f16c");
-    t->has_byte_dot = has(t, t->has_avx512 ? "+avx512vnni" : "+avxvnni");
+    t->dots = DOT_SHORTS;
+    if (has(t, t->has_avx512 ? "+avx512vnni" : "+avxvnni")) t->dots |= DOT_MIXED_BYTES;
+    if (t->has_avx512 && has(t, "+avx512bf16")) t->dots |= DOT_BF16;
     t->streams_by_itself = has(t, "+sse4a"); /* only AMD has it */
     t->flushing_bits = X86_FLUSH_AND_READ_AS_ZERO;
     if (t->has_avx512) t->l2_bytes = 1 << 20;
@@ -28,6 +30,7 @@ static void describe_aarch64(target *t) {
     t->vector_bytes = 16;
     t->vector_registers = 32;
     t->has_f32 = t->has_f64 = t->has_fma = t->has_rounding = t->has_f16_conversion = t->prefetches = true;
+    t->dots = (has(t, "+dotprod") ? DOT_SIGNED_BYTES : 0) | (has(t, "+bf16") ? DOT_BF16 : 0);
     t->flushing_bits = ARM_FLUSH;
 }
 
@@ -35,6 +38,7 @@ static void describe_wasm(target *t) {
     t->vector_bytes = has(t, "+simd128") ? 16 : 0;
     t->vector_registers = 16; /* the fewest that an engine has to map its values to */
     t->has_f32 = t->has_f64 = t->has_rounding = true;
+    t->dots = t->vector_bytes ? DOT_SHORTS : 0;
 }
 
 /* Without vectors or a floating-point unit, sums are kept in the general registers that addresses leave. */

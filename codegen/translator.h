@@ -17,5 +17,9 @@ typedef struct translator {
 } translator;
 
 LLVMTypeRef llvm_type(const translator *t, kn_dtype dtype, int lanes);
+/* `types` are those that the intrinsic is overloaded on. */
+LLVMValueRef intrinsic(const translator *t, const char *name, int type_count, LLVMTypeRef *types, int count,
+                       LLVMValueRef *arguments);
+LLVMValueRef translate_dot(const translator *t, const lir_instruction *x);
 /* Constants, arithmetic, shuffles and memory: all that needs no block or function. */
 LLVMValueRef translate_operation(const translator *t, const lir_instruction *x);

@@ -7,6 +7,9 @@
 typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM, ARCH_RISCV } architecture;
 typedef enum operating_system { OS_NONE, OS_LINUX, OS_ANDROID, OS_WINDOWS, OS_APPLE } operating_system;
 
+/* Instructions that multiply the narrow elements of a word with those of another, and add all to a wider sum. */
+typedef enum dot_kind { DOT_MIXED_BYTES = 1, DOT_SIGNED_BYTES = 2, DOT_SHORTS = 4, DOT_BF16 = 8 } dot_kind;
+
 /* It holds no pointer, since its bytes are part of the cache's key. */
 typedef struct target {
     architecture architecture;
@@ -19,7 +22,7 @@ typedef struct target {
     int vector_registers;
     bool has_f32, has_f64; /* else the compiler's support library computes them */
     bool has_fma, has_rounding, has_f16_conversion;
-    bool has_byte_dot;                    /* LIR_DOT, in vectors of 16 bytes and up */
+    unsigned dots;                        /* the dot_kinds that LIR_DOT has, in vectors of 16 bytes and up */
     bool prefetches;                      /* it has caches, and instructions to fill them */
     bool streams_by_itself;               /* where a loop only waits for memory, those instructions slow it down */
     bool has_avx512;                      /* and with it, masks that cost next to nothing */
@@ -55,10 +58,11 @@ static inline bool target_has_float(const target *t, kn_dtype dtype) {
 #define REMAINDER_PENALTY 0.06        /* for each further copy of a register tile, which LLVM has to compile */
 #define BLAS_CYCLES 0.55              /* a vector's multiply-add */
 #define PRODUCT_CYCLES 0.56           /* the same in the generated kernel */
-#define MIX_CYCLES 1.1                /* a vector that a Winograd transform loads or stores */
-#define WEIGHT_CYCLES_PER_BYTE 0.2    /* of weights that stream from memory while a product runs */
-#define WINOGRAD_GAIN 0.85            /* it costs accuracy and memory, so its estimate has to be this much lower */
-#define WIDE_WEIGHT 0.15              /* of a machine with many cores, against one with two */
+#define DECODING_CYCLES 0.3 /* an op that decodes a vector of weights, mostly on ports that the product leaves idle */
+#define MIX_CYCLES 1.1      /* a vector that a Winograd transform loads or stores */
+#define WEIGHT_CYCLES_PER_BYTE 0.2 /* of weights that stream from memory while a product runs */
+#define WINOGRAD_GAIN 0.85         /* it costs accuracy and memory, so its estimate has to be this much lower */
+#define WIDE_WEIGHT 0.15           /* of a machine with many cores, against one with two */
 /* A merged kernel stands if its estimate is at most this many times that of its parts. */
 #define PRODUCER_GAIN 1.01     /* the estimate is no finer than this, and one merge opens the way for the next */
 #define SIBLING_GAIN 0.97      /* a merge that saves no store has to pay clearly */
@@ -92,6 +96,10 @@ enum {
     TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */
     LARGEST_PARTIALS_BYTES = 5 << 19, /* all copies together */
     PRODUCT_BLOCK_TERMS = 256,        /* a packed panel of this depth streams from L2 */
+    DOT_BLOCK_STEPS = 1024,           /* more, since an epilogue that narrows needs the whole sum at once */
+    LONGEST_UNROLLED_STEP = 16,       /* multiply-adds of one sum that a step of a product writes out */
+    ROWS_WORTH_DECODING_AHEAD = 32,   /* into a panel in scratch; fewer decode as they multiply */
+    MOST_DECODING_CYCLES = 24,        /* for a vector of weights that stay narrow */
     SUM_BLOCK_TERMS = 32,             /* terms that one lane adds before its sum moves to a wider total */
     BLAS_SMALLEST_SIDE = 512,         /* twice that for weights that can be packed ahead; see docs/performance.md */
     LARGEST_SECOND_COPY = 1 << 16,    /* elements of weights that are laid out again even for a single use of each */

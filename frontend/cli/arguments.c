@@ -100,6 +100,8 @@ static const option options[] = {
     {"threads", 0, ALL, POSITIVE, AT(threads), "N", "(default: the available cores)"},
     {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
     {"matmul", 0, ALL, WORD, AT(matmul), "auto|blas|generated", "(default: auto)"},
+    {"precision", 0, ALL, WORD, AT(precision), "f32|bf16",
+     "of products, where the CPU has the instructions (default: f32)"},
     {"cpu", 0, ALL, TEXT, AT(cpu), "NAME",
      "compile for this CPU, such as x86-64-v3; an export for x86-64 takes a list"},
     {"flush-denormals", 0, ALL, FLAG, AT(flush_denormals), NULL, "treat subnormal floats as 0"},

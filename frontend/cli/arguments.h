@@ -22,7 +22,7 @@ typedef struct arguments {
     const struct command *command;
     strings operands, inputs, weights, dims, entries, wrt, data, validate;
     const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
-    int optimizer, loss, stage, mode, matmul, copies, ranks;
+    int optimizer, loss, stage, mode, matmul, precision, copies, ranks;
     double rate, momentum, decay, clip;    /* NaN if unset */
     int64_t batch, epochs, steps, threads; /* 0 if unset */
     integer_option class_axis, ignore_label;

@@ -181,6 +181,7 @@ kn_compile_options compile_options(const arguments *a) {
     kn_compile_options options = KN_COMPILE_DEFAULTS;
     if (a->mode) options.mode = (kn_mode)(a->mode - 1);
     if (a->matmul) options.matmul = (kn_matmul_choice)(a->matmul - 1);
+    if (a->precision) options.precision = a->precision - 1;
     options.cpu = a->cpu;
     options.cache = !a->no_cache;
     options.flush_denormals = a->flush_denormals;

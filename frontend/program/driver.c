@@ -8,8 +8,9 @@
 bool driver_init(driver *d, const kn_compile_options *options, const char *triple, kn_error *error) {
     *d = (driver){.options = KN_COMPILE_DEFAULTS};
     if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
-    if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED)
-        return error_set(error, KN_ERROR_INVALID, "the mode or the matmul option is out of range");
+    if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED ||
+        (uint64_t)d->options.precision > KN_PRECISION_BF16)
+        return error_set(error, KN_ERROR_INVALID, "the mode, the precision or the matmul option is out of range");
     if (!target_describe(&d->target, triple, d->options.cpu, error)) return false;
     d->target.flush_denormals = d->options.flush_denormals;
     return true;
@@ -20,12 +21,13 @@ static void optimize_graph(ir_graph *g, void *context) {
     legalize_graph(g, NULL);
     simplify_graph(g, NULL);
     spell_triangles(g, NULL);
+    use_integer_arithmetic(g, p->target);
+    if (p->rounds_to_bf16) use_bf16_products(g, p->target);
     if (g->has_control) {
         tidy_control(g, NULL);
         simplify_graph(g, NULL);
     }
     expand_sorts(g, p->target);
-    pack_byte_products(g, p->target);
     choose_in_stacks(g, p->target);
     nest_prefixes(g, NULL);
     fuse_multiply_adds(g, &p->eager);
@@ -55,6 +57,7 @@ static lowered_entry lower_named(driver *d, lowering *l, const char *suffix, int
 static void plan_entries(driver *d, planner *p) {
     signature *s = d->signature;
     p->eager = d->options.mode == KN_EAGER;
+    p->rounds_to_bf16 = d->options.precision == KN_PRECISION_BF16;
     for (int i = 0; i < s->entries.count; i++) s->entries.items[i].plan = plan_graph(d, p, s->entries.items[i].graph);
 }
 
@@ -79,7 +82,7 @@ static void lower_prepare(driver *d, lowering *l) {
 static void compile_initializers(driver *d, planner *p, lowering *l) {
     entry_parts parts = {0};
     p->runs_once = true;
-    p->eager = false; /* initial values are the same in either mode */
+    p->eager = p->rounds_to_bf16 = false; /* initial values are the same either way */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind]) {
             if (!v->initializer || (d->in_process && v->stored)) continue; /* a runner takes stored values first */

@@ -64,8 +64,7 @@ enum {
     X(XOR,     "xor",     ELEMENTWISE, 2, T_BITS, 1) \
     X(SHL,     "shl",     ELEMENTWISE, 2, T_INT, 1) \
     X(SHR,     "shr",     ELEMENTWISE, 2, T_INT, 1) \
-    X(DOT,     "dot",     ELEMENTWISE, 2, T_INT, 1) /* of i32s: a's four unsigned bytes with b's signed ones */ \
-    X(DOT_SWAPPED, "dot_swapped", ELEMENTWISE, 2, T_INT, 1) /* a's signed bytes with b's unsigned ones */ \
+    X(DOT,     "dot",     ELEMENTWISE, 2, T_INT | T_HALF, 1) /* only in a stage: the product of a DOTS */ \
     X(EQ,      "eq",      ELEMENTWISE, 2, T_ORDERED, 1) \
     X(NE,      "ne",      ELEMENTWISE, 2, T_ORDERED, 1) \
     X(LT,      "lt",      ELEMENTWISE, 2, T_ORDERED, 1) \
@@ -98,7 +97,8 @@ enum {
     X(CUMSUM,   "cumsum",   STRUCTURED, 1, T_NUMBER, 1) /* {axis} */ \
     X(ARGSORT,  "argsort",  STRUCTURED, 1, T_ORDERED, 1) /* i64, along the last axis; ascending, stable, NaN last */ \
     X(CONTRACT, "contract", STRUCTURED, 2, T_NUMBER, 1) /* {result rank, a label for each axis of both operands} */ \
-    X(DOTS,     "dots",     STRUCTURED, 2, T_INT, 1) /* as CONTRACT, but each term is a DOT */ \
+    X(DOTS,     "dots",     STRUCTURED, 2, T_INT | T_HALF, 1) /* as CONTRACT, in i32 or f32; see below */ \
+    X(SCALED_DOTS, "scaled_dots", STRUCTURED, 5, T_INT, 1) /* a, b, a scale for each, and a start for a */ \
     X(MIX,      "mix",      STRUCTURED, 3, T_FLOAT, 1) /* {two axes}: x, with a constant matrix applied along each */ \
     X(REPAIR,   "repair",   STRUCTURED, 3, T_FLOAT, 4) /* as CONTRACT, but the third operand wherever it is finite */ \
     X(LEAST,    "least",    STRUCTURED, 1, T_INT, 1) /* {count, room}: rows of `room` that start with x's least i64s */ \
@@ -119,6 +119,10 @@ enum {
  *
  * CONTRACT's labels below the result's rank name result axes; higher ones are summed over. Each label stands on at
  * least two of the three tensors, and at most once on each.
+ *
+ * DOTS multiplies bytes, i16s or bf16s. Its highest label is a group, the elements of a word, which one instruction
+ * sums over. In SCALED_DOTS the two highest labels make a block: an exact sum that begins at the start, and is then
+ * scaled and added to the others in f32. Scales and start have their factor's labels, with a size of 1 for those two.
  *
  * Control ops have several results and closed bodies:
  *   CALL {kind}    body 0 applied to the operands. Body 1, if there, maps (operands, results, cotangents of the
@@ -154,13 +158,13 @@ extern const ir_op_info ir_ops[IR_OP_COUNT];
 /* The T_ flag that a type belongs to. */
 int ir_type_class(kn_dtype dtype);
 static inline bool ir_op_compares(ir_op op) { return op >= IR_EQ && op <= IR_LE; }
-static inline bool ir_op_contracts(ir_op op) { return op == IR_CONTRACT || op == IR_DOTS; }
-static inline bool ir_op_is_dot(ir_op op) { return op == IR_DOT || op == IR_DOT_SWAPPED; }
+static inline bool ir_op_is_dots(ir_op op) { return op == IR_DOTS || op == IR_SCALED_DOTS; }
+static inline bool ir_op_contracts(ir_op op) { return op == IR_CONTRACT || ir_op_is_dots(op); }
 /* The sources that ir_declare makes, and that are known by their names. */
 static inline bool ir_op_is_declared(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
 /* Only the last graph passes make these, so they have no derivative, no reference and no place in a file. */
 static inline bool ir_op_is_internal(ir_op op) {
-    return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST || op == IR_DOTS || ir_op_is_dot(op);
+    return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST || op == IR_DOT || ir_op_is_dots(op);
 }
 /* Its one attribute only keeps it apart from others, and is not written to files. */
 static inline bool ir_op_is_numbered(ir_op op) { return op == IR_ARGUMENT || op == IR_FRESH || op == IR_KEY; }

@@ -170,7 +170,10 @@ static bool infer_count(ir_graph *g, ir_node *n) {
 static bool infer_contract(ir_graph *g, ir_node *n, int64_t *shape) {
     const ir_node *a = n->operands[0], *b = n->operands[1];
     if (n->attr_count != 1 + a->rank + b->rank || !within(n->attrs[0], 0, IR_MAX_RANK)) return malformed(g, n);
-    if (a->dtype != b->dtype) return disagree(g, "types differ", a, b);
+    if (ir_op_is_dots(n->op))
+        n->dtype = n->op == IR_DOTS && dtype_is_integer(a->dtype) ? KN_I32 : KN_F32;
+    else if (a->dtype != b->dtype)
+        return disagree(g, "types differ", a, b);
     n->rank = (int)n->attrs[0];
     int64_t sizes[2 * IR_MAX_RANK] = {0};
     double terms = 1;
@@ -201,6 +204,7 @@ static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_CUMSUM: return has_axis(n, 1) || malformed(g, n);
     case IR_CONTRACT:
     case IR_DOTS:
+    case IR_SCALED_DOTS:
     case IR_REPAIR: return infer_contract(g, n, shape);
     case IR_LEAST: shape[n->rank - 1] = n->attrs[1]; return true;
     case IR_MIX:

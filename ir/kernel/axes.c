@@ -11,10 +11,16 @@ const stage_access *plain_load(const stage *s, int at) {
     return load;
 }
 
-int unwidened_factor(const stage *s) {
-    const expr *e = &s->exprs.items[stage_factor(s, 1)];
-    bool widens = e->kind == EXPR_OP && e->op == IR_CAST && dtype_is_half(s->exprs.items[e->operands[0]].dtype);
-    return widens ? e->operands[0] : stage_factor(s, 1);
+const stage_access *stored_factor(const stage *s) {
+    const stage_access *largest = NULL;
+    for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
+        if (x->in_panels && (!largest || buffer_bytes(x->buffer) > buffer_bytes(largest->buffer))) largest = x;
+    return largest ? largest : plain_load(s, stage_factor(s, 1));
+}
+
+int group_size(const stage *s) {
+    unsigned group = axes_of_kind(s, AXIS_GROUP);
+    return group ? (int)s->axes[__builtin_ctz(group)].extent : 1;
 }
 
 unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks) {
@@ -148,11 +154,14 @@ typedef struct step {
 
 /* In bytes, shortest first. */
 static int sorted_steps(const stage *s, const stage_access *x, const int64_t *extents, step *steps) {
-    int64_t element = (int64_t)kn_dtype_size(x->buffer->dtype);
+    int64_t element = (int64_t)kn_dtype_size(x->buffer->dtype), word = element;
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->axes[a].kind == AXIS_GROUP && x->index.stride[a]) word *= s->axes[a].extent;
+
     int count = 0;
     for (int a = -1; a < s->axis_count; a++) {
-        int64_t granule = !s->panel_width || x != stored_factor(s) ? 1 : a < 0 ? s->panel_width : axis_granule(s, a);
-        step own = a < 0 ? (step){element, granule}
+        int64_t granule = !x->in_panels ? 1 : a < 0 ? s->panel_width : axis_granule(s, a);
+        step own = a < 0 ? (step){word, granule}
                          : (step){x->index.stride[a] * granule * element, ceil_div(extents[a], granule)};
         if (!own.stride || own.count == 1) continue;
         int at = count++;

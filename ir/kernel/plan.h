@@ -70,15 +70,18 @@ typedef struct stage_access {
     buffer *buffer; /* NULL if the index itself is the value */
     bool writes;
     affine index;
-    bool rare;    /* only a repair reads it */
-    bool in_tile; /* its buffer is private to the kernel, and so shrinks to a tile */
+    bool rare;      /* only a repair reads it */
+    bool in_panels; /* its index holds at each panel's first column, and the others follow in memory */
+    bool in_tile;   /* its buffer is private to the kernel, and so shrinks to a tile */
 } stage_access;
 
 typedef enum axis_kind {
     AXIS_OUTPUT,
     AXIS_REDUCED,
-    AXIS_SERIAL, /* visited whole and in order: by a mix, a running sum, a sort or a scatter */
-    /* The stage has no loop over the rest. */
+    AXIS_SERIAL,   /* visited whole and in order: by a mix, a running sum, a sort or a scatter */
+    AXIS_UNROLLED, /* a product sums over it within one step */
+    AXIS_GROUP,    /* and over this within one instruction; it is contiguous in both factors */
+    /* The stage does not visit the rest. */
     AXIS_DYNAMIC, /* its index is an expression's value, clamped */
     AXIS_REPAIR   /* a repair sums over it */
 } axis_kind;
@@ -129,6 +132,12 @@ typedef struct register_tile {
     int blocked;                           /* those before this one are outside the register loop ... */
     int64_t block;                         /* ... and this one goes in blocks of so many */
 } register_tile;
+
+/* Expressions, or else all 0. Each step of such a product makes an integer sum, which begins at `start` and joins the
+ * total once it has been multiplied by both scales. */
+typedef struct block_scaling {
+    int start, scales[2];
+} block_scaling;
 
 /* A stage may stop along `axis` where a comparison of that axis with a limit, in `stage`, turns false for good. */
 typedef struct narrowing {
@@ -209,9 +218,9 @@ struct stage {
     bool accumulates; /* combines with what the destination holds */
     bool prefers_blas;
     int cycles, element_bytes; /* of its expressions for one vector; of the widest data among them */
-    /* If not 0, a product's vector factor lies in panels of so many columns. Its index holds at their first columns,
-     * and the others follow in memory. */
-    int panel_width;
+    int panel_width;           /* if not 0, a product reads its vector factor from panels of so many columns ... */
+    int decoding_cycles;       /* ... and computes it from those */
+    block_scaling scaling;
     vector_plan vectors;
     register_tile registers;
     narrowing narrowing;
@@ -272,6 +281,9 @@ static inline bool is_weight(const buffer *b) { return b->frozen || b->at.storag
 static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
 static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }
 static inline int expr_operand_count(const expr *e) { return e->kind == EXPR_OP ? ir_ops[e->op].operands : 0; }
+static inline bool axis_is_summed(const axis *a) {
+    return a->kind == AXIS_REDUCED || a->kind == AXIS_UNROLLED || a->kind == AXIS_GROUP;
+}
 static inline bool axis_has_loop(const axis *a) { return a->kind < AXIS_DYNAMIC; }
 /* Whether a map brings this read through the transposer. */
 static inline bool is_transposed(const vector_plan *v, const stage_access *x) {
@@ -289,9 +301,18 @@ static inline int stage_factor(const stage *s, int side) { return s->exprs.items
 /* The access of an expression that is a bare load at no computed index, or NULL. */
 const stage_access *plain_load(const stage *s, int expr);
 
-/* A vector factor without its widening from f16 or bf16, if it has one; and the access, if that is a plain load. */
-int unwidened_factor(const stage *s);
-static inline const stage_access *stored_factor(const stage *s) { return plain_load(s, unwidened_factor(s)); }
+static inline bool is_dot_product(const stage *s) {
+    return s->kind == STAGE_CONTRACT && s->exprs.items[s->value].op == IR_DOT;
+}
+static inline bool is_scaled_in_blocks(const stage *s) { return s->scaling.start != 0; }
+/* What a product or a reduction sums in, which its epilogue may turn into another type. */
+static inline kn_dtype sum_type(const stage *s) {
+    return is_scaled_in_blocks(s) ? KN_F32 : s->exprs.items[s->value].dtype;
+}
+/* The largest access to panels, or else the vector factor if that is a plain load, or else NULL. */
+const stage_access *stored_factor(const stage *s);
+/* The extent of the group axis, or 1. */
+int group_size(const stage *s);
 
 /* For each expression, the loop axes that it varies with, as bits. */
 void expr_dependence(const stage *s, unsigned *masks);

@@ -41,7 +41,7 @@ static void print_operand(text *out, const stage *s, int at) {
 }
 
 static void print_axes(text *out, const stage *s) {
-    static const char *const kinds[] = {"", " reduced", " serial", " at ", " if repaired"};
+    static const char *const kinds[] = {"", " reduced", " serial", " unrolled", " in a word", " at ", " if repaired"};
     for (int a = 0; a < s->axis_count; a++) {
         text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
         if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);
@@ -84,6 +84,10 @@ static void print_loops(text *out, const stage *s, int indent) {
                     ? ""
                     : ir_ops[s->combine].name);
     print_operand(out, s, s->value);
+    for (int i = 0; i < 3 && is_scaled_in_blocks(s); i++) {
+        text_printf(out, i ? ", times " : ", from ");
+        print_operand(out, s, i ? s->scaling.scales[i - 1] : s->scaling.start);
+    }
     if (s->epilogue) text_printf(out, ", then $%d", s->epilogue);
 }
 

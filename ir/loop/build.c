@@ -188,6 +188,11 @@ lir_value lir_bitcast(lir_function *f, lir_value x, kn_dtype dtype) {
     return lir_dtype(f, x) == dtype ? x : lanewise(f, LIR_BITCAST, dtype, x, 0, 0);
 }
 
+lir_value lir_regroup(lir_function *f, lir_value x, kn_dtype dtype) {
+    int lanes = lir_lanes(f, x) * dtype_bits(lir_dtype(f, x)) / dtype_bits(dtype);
+    return lir_emit(f, (lir_instruction){.op = LIR_BITCAST, .dtype = dtype, .lanes = lanes, .operands = {x}});
+}
+
 lir_value lir_ramp(lir_function *f, kn_dtype dtype, int lanes) {
     return lir_emit(f, (lir_instruction){.op = LIR_RAMP, .dtype = dtype, .lanes = lanes});
 }
@@ -249,6 +254,12 @@ lir_value lir_load(lir_function *f, lir_value pointer, kn_dtype dtype, int lanes
                                          .dtype = dtype,
                                          .lanes = lanes,
                                          .operands = {pointer, if_partial(f, active, lanes)}});
+}
+
+lir_value lir_load_word(lir_function *f, lir_value pointer, kn_dtype element) {
+    lir_value word = lir_load(f, pointer, KN_I32, 1, 0);
+    f->code.items[word].number.u = kn_dtype_size(element);
+    return word;
 }
 
 void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value active) {

@@ -16,7 +16,7 @@
     X(FLOOR, "floor") X(CEIL, "ceil") X(ROUND, "round") X(TRUNC, "trunc") /* if the target has them */ \
     X(ADD, "add") X(SUB, "sub") X(MUL, "mul") X(FMA, "fma") \
     X(DIV, "div") X(REM, "rem") /* for integers, only where the quotient exists; REM only for integers */ \
-    X(DOT, "dot") /* if the target has it: i32s, plus the products of four unsigned bytes with four signed ones */ \
+    X(DOT, "dot") /* sums, plus the products of two vectors of words; `number` is a dot_kind that the target has */ \
     X(AND, "and") X(OR, "or") X(XOR, "xor") X(SHL, "shl") X(SHR, "shr") /* by less than the width */ \
     X(EQ, "eq") X(NE, "ne") X(LT, "lt") X(LE, "le") X(SELECT, "select") \
     X(CONVERT, "convert") /* a float to an integer only within range; f16 if the target has it */ \
@@ -26,6 +26,7 @@
     X(ANY, "any") \
     X(OFFSET, "offset") /* pointer + index * `number` bytes */ \
     X(LOAD, "load") /* pointer, how many lanes (none: all); the other lanes are 0 and touch no memory */ \
+    /* if not 0, its `number` is the alignment, which is else that of an element */ \
     X(STORE, "store") /* pointer, how many lanes, value */ \
     X(GATHER, "gather") X(SCATTER, "scatter") /* the same, from a vector of pointers */ \
     X(PREFETCH, "prefetch") /* `number` is LLVM's locality, from 0 to 3 */ \
@@ -133,6 +134,8 @@ lir_value lir_max(lir_function *f, lir_value a, lir_value b);                   
 lir_value lir_multiply_add(lir_function *f, lir_value a, lir_value b, lir_value c); /* fused if the target can */
 lir_value lir_convert(lir_function *f, lir_value x, kn_dtype dtype);
 lir_value lir_bitcast(lir_function *f, lir_value x, kn_dtype dtype);
+/* The same bits, as more or fewer lanes. */
+lir_value lir_regroup(lir_function *f, lir_value x, kn_dtype dtype);
 lir_value lir_splat(lir_function *f, lir_value x, int lanes);
 lir_value lir_ramp(lir_function *f, kn_dtype dtype, int lanes);
 lir_value lir_shuffle(lir_function *f, lir_value a, lir_value b, int lanes, const int *picks);
@@ -143,6 +146,8 @@ lir_value lir_any(lir_function *f, lir_value flags);
 lir_value lir_offset(lir_function *f, lir_value pointer, lir_value index, kn_dtype element);
 lir_value lir_at(lir_function *f, lir_value pointer, int64_t index, kn_dtype element);
 lir_value lir_load(lir_function *f, lir_value pointer, kn_dtype dtype, int lanes, lir_value active);
+/* The four bytes at an address that is only aligned for `element`, as an i32. */
+lir_value lir_load_word(lir_function *f, lir_value pointer, kn_dtype element);
 void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value active);
 void lir_prefetch(lir_function *f, lir_value pointer); /* into L2; any address will do */
 lir_value lir_pointer(lir_function *f, lir_op stack_data_or_address, int64_t number);

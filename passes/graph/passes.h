@@ -47,12 +47,14 @@ void spell_triangles(ir_graph *g, void *unused);
  * reverse, for an integer scalar or NULL. */
 ir_node *under_causal_mask(const ir_node *x, int64_t *offset);
 ir_node *hide_future(ir_node *scores, ir_node *offset);
+/* Runs products of quantised values on their levels, and keeps those 8 bits wide between layers. */
+void use_integer_arithmetic(ir_graph *g, const target *t);
+/* Rounds the factors of f32 products to bf16, if the target can multiply those. */
+void use_bf16_products(ir_graph *g, const target *t);
 /* Merges repeated scans, drops what loops and branches compute in vain, and lifts invariants out of loops. */
 void tidy_control(ir_graph *g, void *unused);
 /* Turns argsorts into sorts of integers, or into selections where only one end of the order is used. */
 void expand_sorts(ir_graph *g, const target *t);
-/* Packs the factors of 8-bit integer products four to a word, if the target can multiply those. */
-void pack_byte_products(ir_graph *g, const target *t);
 /* Turns stacks along a short last axis into selections by the index. */
 void choose_in_stacks(ir_graph *g, const target *t);
 /* Makes a concatenation that starts with the parts of an earlier one start with that one. */

@@ -34,7 +34,14 @@ static const void *constant_data(const ir_node *x) {
     return data;
 }
 
+/* Quantised weights stay as they are, however small: products need their levels. */
+static bool widens_levels(const ir_node *n) {
+    const ir_node *x = n->operands[0];
+    return n->op == IR_CAST && (x->dtype == KN_U8 || x->dtype == KN_I8) && dtype_bits(n->dtype) > 8 && x->size > 1;
+}
+
 static ir_node *fold(ir_node *n) {
+    if (widens_levels(n)) return NULL;
     int64_t limit = n->op == IR_CONTRACT ? LARGEST_FOLDED_PRODUCT : LARGEST_FOLD;
     if (n->graph->scratch.bytes > MOST_FOLDING_BYTES) limit = LARGEST_LATE_FOLD;
     if (n->size > limit || n->op == IR_BROADCAST || n->op == IR_CHECK || ir_op_is_internal(n->op)) return NULL;

@@ -22,9 +22,10 @@ static const stage_access *only_read_of(const stage *map, const buffer *b) {
 static bool can_fold(const stage *sum, const stage *map) {
     const buffer *between = sum->accesses.items[0].buffer;
     buffer *result = memory_of(map->accesses.items[0].buffer);
+    bool narrows = kn_dtype_size(result->dtype) < kn_dtype_size(between->dtype);
     if (sum->accumulates || sum->prefers_blas || sum->narrowing.stage || map->narrowing.stage ||
-        map->kind != STAGE_MAP || map->cycles > CHEAP_STAGE_CYCLES || map->element_bytes != sum->element_bytes ||
-        result->dtype != between->dtype)
+        map->kind != STAGE_MAP || map->cycles > (narrows ? 2 : 1) * CHEAP_STAGE_CYCLES ||
+        map->element_bytes != sum->element_bytes || result->dtype == KN_BOOL)
         return false;
     const stage_access *read = only_read_of(map, between);
     return read && read->index.offset == 0 && axes_of_kind(map, AXIS_OUTPUT) + 1 == 1U << map->axis_count &&
@@ -113,12 +114,21 @@ static void append_map(arena *a, stage *sum, const stage *map, const int *axis_i
     sum->epilogue = first_expr + map->value;
 }
 
+/* Between blocks of the depth, a product keeps its sums where the result will be. */
+static bool parks_its_sums(const kernel *k, const stage *s) {
+    const register_tile *r = &s->registers;
+    int64_t extents[MAX_AXES];
+    tile_extents(k, s, extents);
+    return s->kind == STAGE_CONTRACT && (r->blocked > 0 || r->block < extents[r->depth_axes[0]]);
+}
+
 static bool fold(planner *p, const kernel *k, stage *sum, const stage *map) {
     stage own = copy_of(p->arena, sum), other = copy_of(p->temporary, map);
     int axis_in_sum[MAX_AXES], along = -1;
     const stage_access *read = only_read_of(&other, sum->accesses.items[0].buffer);
     if (!match_axes(&own, &other, &read->index, axis_in_sum)) return false;
     if (settle_loops(p, k, &own) > TOLERATED_LOSS * settle_loops(p, k, sum) && !p->target->chaos) return false;
+    if (parks_its_sums(k, &own) && map->accesses.items[0].buffer->dtype != sum_type(sum)) return false;
 
     for (int m = 0; m < other.axis_count; m++)
         if (axis_in_sum[m] == (own.kind == STAGE_CONTRACT ? own.registers.column_axis : own.vectors.axis)) along = m;

@@ -97,7 +97,7 @@ static int64_t panel_bytes(const kernel *k, const stage *s) {
     int64_t extents[MAX_AXES], elements = r->block * r->lanes * r->vectors;
     tile_extents(k, s, extents);
     for (int i = r->blocked + 1; i < r->depth_count; i++) elements *= extents[r->depth_axes[i]];
-    return round_up(elements * (int64_t)kn_dtype_size(s->node->dtype), BUFFER_ALIGNMENT);
+    return round_up(elements * (int64_t)kn_dtype_size(sum_type(s)), BUFFER_ALIGNMENT);
 }
 
 static void plan_scratch(planner *p, kernel *k) {

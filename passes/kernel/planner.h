@@ -15,7 +15,7 @@ typedef struct placed_variable {
 typedef struct planner {
     arena *arena, *temporary;
     const target *target;
-    bool eager;
+    bool eager, rounds_to_bf16;
     matmul_choice matmul;
     const name_table *variables; /* of placed_variable */
     bool runs_once;              /* as an initialiser does, so nothing is prepared for it */

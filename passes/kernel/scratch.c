@@ -65,7 +65,7 @@ static void align_rows(const target *t, const kernel *k, const stage *writer) {
 
     EACH (s, k->stages)
         EACH (x, s->accesses)
-            if (x.buffer == b && (!stays_in_its_row(k, s, &x.index, row) || (s->panel_width && !x.writes))) return;
+            if (x.buffer == b && (!stays_in_its_row(k, s, &x.index, row) || x.in_panels)) return;
 
     EACH (s, k->stages)
         for (stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)

@@ -45,7 +45,8 @@ static bool only_waits_for_panels(const target *t, const kernel *k, const stage 
     if (!is_generated_product(s) || !s->panel_width) return false;
     int64_t extents[MAX_AXES];
     tile_extents(k, s, extents);
-    double rows = points_in(s, extents, ~affine_dependence(s, &stored_factor(s)->index, NULL));
+    double rows =
+        points_in(s, extents, axes_of_kind(s, AXIS_OUTPUT) & ~affine_dependence(s, &stored_factor(s)->index, NULL));
     return rows * CACHE_LINE_BYTES <= (double)STEPS_THAT_HIDE_NOTHING * t->vector_bytes;
 }
 

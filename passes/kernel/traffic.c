@@ -47,9 +47,8 @@ double footprint(const stage *s, const stage_access *x, const int64_t *extents) 
 }
 
 static double bytes_touched(const stage *s, const stage_access *x, const int64_t *extents) {
-    bool in_panels = s->panel_width && x == stored_factor(s);
     double elements =
-        in_panels ? points_in(s, extents, affine_dependence(s, &x->index, NULL)) : footprint(s, x, extents);
+        x->in_panels ? points_in(s, extents, affine_dependence(s, &x->index, NULL)) : footprint(s, x, extents);
     return elements * (double)kn_dtype_size(x->buffer->dtype);
 }
 
@@ -161,7 +160,7 @@ static void add_flow(const target *t, const stage *s, const flow *f, const int64
 
     double run =
         (double)contiguous_run(s, &f->access->index, extents) * (double)kn_dtype_size(f->access->buffer->dtype);
-    if (s->panel_width && f->access == stored_factor(s)) run = bytes;
+    if (f->access->in_panels) run = bytes;
     double scattered = RUN_START_BYTES / fmax(run, 32) * (bytes < f->unique_bytes);
     double again = cycles_per_byte(t, f->unique_bytes) * (touched - f->unique_bytes) * (1 + f->access->writes);
     double first = f->first_cycles * f->unique_bytes;

@@ -4,7 +4,7 @@
 
 enum { MOST_SHUFFLED_LANES = 64 }; /* beyond a stride of 2; the vector that is loaded is several times as long */
 
-static void forget_along(nest *n, int axis) {
+void forget_along(nest *n, int axis) {
     for (int e = 0; e < n->stage->exprs.count; e++)
         if (n->masks[e] >> axis & 1) n->values[e] = 0;
 }
@@ -136,6 +136,8 @@ static lir_value load_from_memory(nest *n, int access) {
         lir_value row = lir_with_bits(f, LIR_MUL, n->transposed_row, n->lanes);
         return lir_load(f, lir_offset(f, transposed_block(n, access), row, dtype), dtype, n->lanes, 0);
     }
+    if (x->in_panels) /* the last panel is as wide as the others; but what it holds could slow floats down */
+        return lir_load(f, address_of(n, access), dtype, n->lanes, dtype_is_float(dtype) ? n->active : 0);
     int64_t count = n->lanes;
     if (lane_stride(n, x) == -1 && (!n->active || lir_is_integer(f, n->active, &count)) && count > 0 &&
         !further_index(n, x, KN_I64, 0))

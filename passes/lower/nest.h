@@ -51,6 +51,7 @@ void bind_axis(nest *n, int axis, lir_value index);
 /* Runs `body` for each of the points that one step unrolls along these axes, with the point's number. */
 void for_each_unrolled(nest *n, unsigned axes, void (*body)(nest *, int, void *), void *context);
 void forget_values(nest *n);
+void forget_along(nest *n, int axis);
 lir_value evaluate(nest *n, int expr);
 /* Evaluates now, outside the loops to come, all that the bound axes decide. */
 void hoist(nest *n);

@@ -19,7 +19,7 @@ static void transpose_strip(nest *n, strip *s, int access) {
 
 static void evaluate_strip(nest *n, const strip *s, lir_value column, int64_t from, int64_t width) {
     lir_function *f = n->f;
-    kn_dtype dtype = n->stage->accesses.items[0].buffer->dtype;
+    kn_dtype dtype = sum_type(n->stage);
     lir_value step = lir_for(f, LIR_PARALLEL, s->first, s->count, 1);
     lir_value to = lir_offset(f, s->to, lir_with_bits(f, LIR_MUL, step, s->stride), dtype);
     bind_axis(n, s->axis, lir_binary(f, LIR_ADD, s->start, step));
@@ -37,7 +37,7 @@ static void evaluate_strip(nest *n, const strip *s, lir_value column, int64_t fr
 static void pack_strips(nest *n, strip all, lir_value column, int64_t width, bool has_rest) {
     lir_function *f = n->f;
     const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 1));
-    kn_dtype dtype = n->stage->accesses.items[0].buffer->dtype;
+    kn_dtype dtype = sum_type(n->stage);
     bool transposes = x && x->index.stride[all.axis] == 1 && x->index.stride[n->vector_axis] != 1 && n->lanes > 1 &&
                       n->ranges[all.axis].most >= n->lanes;
     int64_t transposed = transposes ? width / n->lanes * n->lanes : 0;
@@ -71,7 +71,7 @@ void pack_panel(nest *n, const int64_t *strides, lir_value depth_start, lir_valu
         if (k == along) continue;
         lir_value step = lir_for(f, LIR_PARALLEL, zero, k == t->blocked ? depth_count : n->ranges[a].count, 1);
         bind_axis(n, a, k == t->blocked ? lir_binary(f, LIR_ADD, depth_start, step) : step);
-        to = lir_offset(f, to, lir_with_bits(f, LIR_MUL, step, strides[a]), n->stage->accesses.items[0].buffer->dtype);
+        to = lir_offset(f, to, lir_with_bits(f, LIR_MUL, step, strides[a]), sum_type(n->stage));
     }
     int a = t->depth_axes[along];
     bool blocked = along == t->blocked;

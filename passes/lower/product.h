@@ -5,19 +5,15 @@
 typedef struct product {
     nest *nest;
     const register_tile *tile;
-    kn_dtype dtype;
-    ir_op multiply;
+    kn_dtype dtype; /* of the sums */
     unsigned batch_axes;
     axis_order batch; /* their loops */
     /* The current panel and block: */
     lir_value column, depth_start, depth_count;
     int64_t width;
-    lir_value continues; /* whether the destination already holds earlier terms */
-    lir_value finishes;  /* whether this block has the last terms */
-    lir_value panel;     /* at the block's first step */
-    int64_t panel_strides[MAX_AXES];
-    kn_dtype stored;       /* of the panel: f16 and bf16 are widened as they are loaded */
-    int64_t vector_stride; /* in the panel */
+    lir_value continues;             /* whether the destination already holds earlier terms; 0 if it never does */
+    lir_value finishes;              /* whether this block has the last terms; 0 if it is the only one */
+    int64_t panel_strides[MAX_AXES]; /* in scratch, if it packs */
     /* For prefetching: */
     int64_t steps_in_beat, block_extents[MAX_AXES];
     line_box boxes[2]; /* of each factor in a block */
@@ -28,6 +24,25 @@ typedef struct product {
 static inline int inner_rows(const product *p) {
     return p->tile->inner_row_axis < 0 ? 1 : (int)p->nest->ranges[p->tile->inner_row_axis].most;
 }
+
+enum { MOST_SUMS = 32 };
+
+/* The sums that one run through the depth keeps in registers, row after row. */
+typedef struct register_sums {
+    int rows, vectors;
+    lir_value at[MOST_SUMS];
+} register_sums;
+
+static inline lir_value active_lanes(const product *p, int vector) {
+    return lir_index(p->nest->f, p->width - (int64_t)vector * p->tile->lanes);
+}
+
+/* A copy of the product's nest that remembers its addresses and loads, for use within one step. */
+nest nest_for_step(const product *p);
+/* Moves such a nest to a row and to one of its vectors. */
+void enter_cell(const product *p, nest *step, int row, int vector);
+/* Adds one step's terms to the values in `sums`. `packed` points to its vectors, if the product packs. */
+void multiply_step(const product *p, nest *step, lir_value packed, register_sums *sums);
 
 /* Before the product's loops: sets how often it prefetches, and starts on its part of the kernel's streams. */
 void pace_prefetching(product *p);

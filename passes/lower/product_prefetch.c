@@ -11,7 +11,7 @@ static double beats_over(const product *p, const int64_t *extents) {
         if (a == t->row_axis) together = t->rows / inner_rows(p);
         if (a == t->inner_row_axis) together = extents[a];
         if (a == t->depth_axes[t->depth_count - 1]) together = p->steps_in_beat;
-        if (axis_has_loop(&p->nest->stage->axes[a])) beats *= (double)ceil_div(extents[a], together);
+        if (p->nest->stage->axes[a].kind <= AXIS_REDUCED) beats *= (double)ceil_div(extents[a], together);
     }
     return beats;
 }

@@ -4,7 +4,7 @@
 
 enum { MOST_SUMS = 16 };
 
-static kn_dtype result_type(const nest *n) { return n->stage->accesses.items[0].buffer->dtype; }
+static kn_dtype result_type(const nest *n) { return sum_type(n->stage); }
 
 static lir_value identity(nest *n, kn_dtype dtype, int lanes) {
     return lir_splat(n->f, lir_constant(n->f, dtype, ir_identity(n->stage->combine, dtype)), lanes);
@@ -87,10 +87,9 @@ static void add_term(nest *n, int unused, void *context) {
     const one_sum *sum = context;
     const expr *e = &n->stage->exprs.items[n->stage->value];
     lir_value before = lir_get(f, sum->variable), after;
-    if (e->kind == EXPR_OP && (e->op == IR_MUL || ir_op_is_dot(e->op)) && n->stage->combine == IR_ADD &&
-        !n->values[n->stage->value]) {
+    if (e->kind == EXPR_OP && e->op == IR_MUL && n->stage->combine == IR_ADD && !n->values[n->stage->value]) {
         lir_value first = evaluate(n, e->operands[0]);
-        after = expand_multiply_add(f, e->op, first, evaluate(n, e->operands[1]), before);
+        after = lir_multiply_add(f, first, evaluate(n, e->operands[1]), before);
     } else {
         after = combine(n, before, evaluate(n, n->stage->value));
     }

@@ -114,8 +114,6 @@ lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value 
     case IR_XOR: return lir_binary(f, LIR_XOR, a, b);
     case IR_SHL: return shift(f, LIR_SHL, a, b);
     case IR_SHR: return shift(f, LIR_SHR, a, b);
-    case IR_DOT:
-    case IR_DOT_SWAPPED: return expand_multiply_add(f, op, a, b, number_like(f, a, 0));
     case IR_EQ: return lir_binary(f, LIR_EQ, a, b);
     case IR_NE: return lir_binary(f, LIR_NE, a, b);
     case IR_LT: return lir_binary(f, LIR_LT, a, b);

@@ -9,8 +9,8 @@ static inline kn_dtype carrier_of(kn_dtype dtype) { return dtype_is_half(dtype) 
 lir_value expand_constant(lir_function *f, kn_dtype dtype, scalar value);
 /* Any elementwise op but a cast. `result` only matters to a bitcast. */
 lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value *operands);
-/* sum + a * b, where the product is IR_MUL or a dot of bytes. */
-lir_value expand_multiply_add(lir_function *f, ir_op op, lir_value a, lir_value b, lir_value sum);
+/* Adds to each lane of the sum the products within one word of a and b, which are bytes, i16s or bf16s. */
+lir_value expand_dot(lir_function *f, lir_value a, lir_value b, lir_value sum);
 lir_value expand_cast(lir_function *f, lir_value x, kn_dtype from, kn_dtype to);
 lir_value expand_rounding(lir_function *f, ir_op op, lir_value x);
 

@@ -1,7 +1,8 @@
 #include "tests/random/generator.h"
 #include <stdio.h>
 
-static const step_kind *const tables[] = {core_steps, op_steps, nn_steps, transform_steps, update_steps};
+static const step_kind *const tables[] = {core_steps,      op_steps,     nn_steps,
+                                          transform_steps, update_steps, quantized_steps};
 
 int draw(generator *gen, int below) { return below > 0 ? (int)(next_random(&gen->state) % (uint64_t)below) : 0; }
 
@@ -65,8 +66,11 @@ kn_value random_step(generator *gen, kn_value x) {
 }
 
 kn_graph *generate_graph(uint64_t seed, uint32_t kept, kn_dtype *real) {
-    generator gen = {.graph = kn_graph_new(), .state = seed, .large = has_large_values(seed)};
-    *real = gen.real = draw(&gen, 2) ? KN_F32 : KN_F64;
+    generator gen = {.graph = kn_graph_new(),
+                     .state = seed,
+                     .large = has_large_values(seed),
+                     .rounds_products = has_bf16_products(seed)};
+    *real = gen.real = draw(&gen, 2) && !gen.rounds_products ? KN_F32 : KN_F64;
     kn_shape shape = {.rank = 1 + draw(&gen, 4)};
     do
         for (int d = 0; d < shape.rank; d++) shape.dims[d] = draw_size(&gen);

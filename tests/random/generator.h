@@ -10,7 +10,7 @@ typedef struct generator {
     kn_dtype real; /* f32 or f64, for the whole graph */
     uint64_t state;
     int depth; /* of the bodies being built */
-    bool large;
+    bool large, rounds_products;
     int count;
     kn_value values[MOST_VALUES]; /* all of type `real`, and of moderate size */
 } generator;
@@ -23,7 +23,7 @@ typedef struct step_kind {
 } step_kind;
 
 /* Each table ends with a row of zeros. */
-extern const step_kind core_steps[], op_steps[], nn_steps[], transform_steps[], update_steps[];
+extern const step_kind core_steps[], op_steps[], nn_steps[], transform_steps[], update_steps[], quantized_steps[];
 
 int draw(generator *gen, int below);
 int64_t draw_size(generator *gen);
@@ -39,5 +39,7 @@ kn_value random_step(generator *gen, kn_value x);
 
 /* These graphs are large enough for real tiles and threads. */
 static inline bool has_large_values(uint64_t seed) { return seed % 16 == 15; }
+/* These are compiled with bf16 products. They are in f64, but for products of values that bf16 holds exactly. */
+static inline bool has_bf16_products(uint64_t seed) { return seed % 9 == 4; }
 /* The graph of `seed`, with only the steps whose bits are set in `kept`. */
 kn_graph *generate_graph(uint64_t seed, uint32_t kept, kn_dtype *real);

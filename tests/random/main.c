@@ -23,6 +23,7 @@ static setting setting_for(uint64_t seed) {
     if (next_random(&state) % 8 && !has_large_values(seed)) how.chaos = seed + 1;
     if (next_random(&state) % 6 == 0) how.matmul = KN_MATMUL_BLAS;
     if (next_random(&state) % 3 == 0) how.cpu = older_cpu(next_random(&state));
+    if (has_bf16_products(seed)) how.precision = KN_PRECISION_BF16;
     return how;
 }
 

@@ -110,6 +110,7 @@ kn_program *compile_as(const kn_graph *g, setting how, kn_error *error) {
     options.mode = how.mode;
     options.matmul = how.matmul;
     options.cpu = how.cpu;
+    options.precision = how.precision;
     driver d;
     if (!driver_init(&d, &options, NULL, error)) return NULL;
     d.target.chaos = how.chaos;

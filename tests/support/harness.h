@@ -7,7 +7,8 @@ typedef struct setting {
     kn_mode mode;
     kn_matmul_choice matmul;
     const char *cpu;
-    int threads;    /* 0 stands for 1 */
+    int threads; /* 0 stands for 1 */
+    kn_precision precision;
     uint64_t chaos; /* if not 0, seeds tiny tiles and forced merges */
 } setting;
 

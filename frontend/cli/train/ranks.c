@@ -86,9 +86,10 @@ void start_from_first_rank(const trainer *t, const char *settings, kn_progress *
     if (!r->transport) return;
     static const char *const rules[] = {"", " --ranks mean", " --ranks sum"};
     const arguments *a = t->a;
-    require_same(r, format("%s%s%s%s%s%s%s", settings, rules[a->ranks], number_option("rate", a->rate),
+    require_same(r, format("%s%s%s%s%s%s%s%s", settings, rules[a->ranks], number_option("rate", a->rate),
                            number_option("momentum", a->momentum), number_option("decay", a->decay),
-                           number_option("clip", a->clip), a->flush_denormals ? " --flush-denormals" : ""));
+                           number_option("clip", a->clip), a->flush_denormals ? " --flush-denormals" : "",
+                           compile_options(a).precision ? " --precision bf16" : ""));
     require_same_files(t);
     require_same(r, format("%d parameters and %d states", kn_program_count(t->program, 0, KN_PARAMETERS),
                            kn_program_count(t->program, 0, KN_STATES)));

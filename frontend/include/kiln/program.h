@@ -26,6 +26,13 @@ typedef enum kn_matmul_choice {
     KN_MATMUL_GENERATED
 } kn_matmul_choice;
 
+typedef enum kn_precision {
+    KN_PRECISION_F32,
+    /* f32 products and convolutions, and those of their gradients, may round their factors to bf16. They do where the
+     * CPU multiplies those and it is faster. Sums, parameters and all else stay f32. */
+    KN_PRECISION_BF16
+} kn_precision;
+
 /* Gets each value that passes a kn_tap, with the label as its name, on the thread that called kn_run. The tensor is
  * valid during the call. Returning false ends the run with an error. */
 typedef bool (*kn_tap_function)(const kn_tensor *value, void *context);
@@ -48,6 +55,7 @@ typedef struct kn_compile_options {
     size_t cache_bytes;  /* beyond this, the entries that were used longest ago are removed */
     kn_tap_function tap; /* with NULL, taps compile to nothing */
     void *tap_context;
+    int64_t precision; /* a kn_precision; exports heed this one too */
 } kn_compile_options;
 #define KN_COMPILE_DEFAULTS                                                                                            \
     {sizeof(kn_compile_options),                                                                                       \
@@ -61,7 +69,8 @@ typedef struct kn_compile_options {
      NULL,                                                                                                             \
      256 << 20,                                                                                                        \
      NULL,                                                                                                             \
-     NULL}
+     NULL,                                                                                                             \
+     KN_PRECISION_F32}
 
 /* One function of a program. Entries share the variables that have the same name. */
 typedef struct kn_entry {

@@ -3,15 +3,16 @@
 #include <math.h>
 
 #define SECOND_COPY_CYCLES 0.1 /* an element: large weights that are used once a run have to earn a copy's memory */
+#define WEIGHTS_AS_SCALARS 4   /* dots: they would not stay packed, and the result would not be channels-last */
 #define REDUCTION_PENALTY 1.25 /* where rows share the vectors, the register tile is the surer estimate */
 
 static void swap_factors(stage *s) {
-    expr *product = &s->exprs.items[s->value];
-    if (ir_op_is_dot(product->op)) product->op = product->op == IR_DOT ? IR_DOT_SWAPPED : IR_DOT;
-
-    int *factors = product->operands, first = factors[0];
+    int *factors = s->exprs.items[s->value].operands, *scales = s->scaling.scales, factor = factors[0],
+        scale = scales[0];
     factors[0] = factors[1];
-    factors[1] = first;
+    factors[1] = factor;
+    scales[0] = scales[1];
+    scales[1] = scale;
 }
 
 static int last_output_axis(const stage *s) {
@@ -36,29 +37,33 @@ static double cycles_along(const trial *t, int column, double *rows) {
     store[column] = 1;
     product_axes axes = axes_of_product(s, t->masks);
     s->panel_width = wants_panels(t->planner, s, axes);
+    s->decoding_cycles = s->panel_width ? decoding_cycles(t->planner, s, axes) : 0;
     double cycles = choose_register_tile(t->planner, s, t->extents, t->masks, &(register_tile){0});
 
     double factor_size = points_in(s, t->extents, axes.of_vectors);
     *rows = points_in(s, t->extents, axes.rows);
-    const stage_access *x = stored_factor(s);
+    const stage_access *x = plain_load(s, stage_factor(s, 1));
     bool lies_along_depth = !x || x->index.stride[column] != 1; /* so a reduction can stream it as it is */
     if (s->panel_width && !expr_is_frozen(t->planner, s, stage_factor(s, 1)))
         cycles += factor_size * GATHER_CYCLES;
-    else if (s->panel_width && lies_along_depth && *rows == 1 && factor_size > LARGEST_SECOND_COPY &&
-             s->block == &t->planner->plan->main)
+    else if (s->panel_width && !s->decoding_cycles && lies_along_depth && *rows == 1 &&
+             factor_size > LARGEST_SECOND_COPY && s->block == &t->planner->plan->main)
         cycles += factor_size * SECOND_COPY_CYCLES;
+    if (is_dot_product(s) && !has_scalar_words(s) && s->exprs.items[stage_factor(s, 0)].kind != EXPR_OP)
+        cycles += points_in(s, t->extents, t->masks[stage_factor(s, 0)] & ~t->windowed) * TRANSPOSE_CYCLES;
+    if (is_dot_product(s) && expr_is_frozen(t->planner, s, stage_factor(s, 0))) cycles *= WEIGHTS_AS_SCALARS;
     if (t->windowed >> column & 1) cycles *= 2;
     if (column != last_output_axis(s))
         cycles += points_in(s, t->extents, axes_of_kind(s, AXIS_OUTPUT)) * GATHER_CYCLES * (t->row_major ? 1 : 2);
 
-    store[column] = s->panel_width = 0;
+    store[column] = s->panel_width = s->decoding_cycles = 0;
     return cycles;
 }
 
 static bool wants_blas(const trial *t, int column) {
     const stage *s = t->stage;
     const planner *p = t->planner;
-    if (p->matmul == MATMUL_GENERATED || !dtype_is_float(s->node->dtype) || t->windowed ||
+    if (p->matmul == MATMUL_GENERATED || is_dot_product(s) || !dtype_is_float(s->node->dtype) || t->windowed ||
         !plain_load(s, stage_factor(s, 0)) || !plain_load(s, stage_factor(s, 1)))
         return false;
     if (p->matmul == MATMUL_BLAS) return true;
@@ -70,7 +75,7 @@ static bool wants_blas(const trial *t, int column) {
 }
 
 static double as_reduction(const trial *t) {
-    if (t->planner->matmul == MATMUL_BLAS) return INFINITY;
+    if (t->planner->matmul == MATMUL_BLAS || is_dot_product(t->stage)) return INFINITY;
     t->stage->kind = STAGE_REDUCE;
     double cycles = choose_vectors(t->planner, t->stage, t->extents, true, &(vector_plan){0});
     t->stage->kind = STAGE_CONTRACT;

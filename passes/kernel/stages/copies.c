@@ -52,6 +52,8 @@ void lay_out_operands(planner *p, stage *s) {
 static bool *needed_exprs(arena *a, const stage *s) {
     bool *needed = ARENA_NEW(a, bool, s->exprs.count);
     needed[s->value] = true;
+    if (is_scaled_in_blocks(s))
+        needed[s->scaling.start] = needed[s->scaling.scales[0]] = needed[s->scaling.scales[1]] = true;
     for (int i = 0; i < s->axis_count; i++)
         if (s->axes[i].kind == AXIS_DYNAMIC) needed[s->axes[i].expr] = true;
     for (int i = s->exprs.count - 1; i >= 0; i--)
@@ -79,6 +81,9 @@ void prune_stage(planner *p, stage *s) {
     }
 
     s->value = renamed[s->value];
+    if (is_scaled_in_blocks(s))
+        s->scaling =
+            (block_scaling){renamed[s->scaling.start], {renamed[s->scaling.scales[0]], renamed[s->scaling.scales[1]]}};
     for (int a = 0; a < s->axis_count; a++)
         if (s->axes[a].kind == AXIS_DYNAMIC) s->axes[a].expr = renamed[s->axes[a].expr];
 }

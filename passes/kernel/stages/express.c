@@ -99,7 +99,9 @@ static void split_across(draft *d, const affine *low, int64_t base) {
     axis *axes = d->stage.axes;
     for (int a = 0; a < d->loop_count && d->stage.axis_count < MAX_AXES - 2; a++) {
         int64_t step = llabs(low->stride[a]), inner = step && base % step == 0 ? base / step : 0;
-        if (inner < 2 || axes[a].extent <= inner || axes[a].extent % inner || axes[a].kind == AXIS_SERIAL) continue;
+        if (inner < 2 || axes[a].extent <= inner || axes[a].extent % inner || axes[a].kind == AXIS_SERIAL ||
+            axes[a].kind == AXIS_GROUP)
+            continue;
         for (int later = d->loop_count++; later > a; later--) {
             axes[later] = axes[later - 1];
             d->dimension_of[later] = d->dimension_of[later - 1];

@@ -6,7 +6,7 @@
 int logical_order(const draft *d, int *order) {
     int count = 0;
     for (int a = 0; a < d->loop_count; a++)
-        if (d->stage.axes[a].kind != AXIS_REDUCED) order[count++] = a;
+        if (!axis_is_summed(&d->stage.axes[a])) order[count++] = a;
     return count;
 }
 

@@ -53,6 +53,8 @@ static bool is_inlinable(const ir_node *n) {
     return ir_kind(n) == IR_ELEMENTWISE || n->op == IR_GATHER || n->op == IR_REPAIR;
 }
 
+static bool widens(const ir_node *n) { return n->op == IR_CAST && ir_bytes(n) >= ir_bytes(n->operands[0]); }
+
 /* Whether the node is stored, for now; `forced` is left set if that is final. */
 static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *d) {
     if (ir_kind(n) == IR_SOURCE && !info->destination) return false;
@@ -63,7 +65,7 @@ static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *
     if (info->destination || too_large || (!is_inlinable(n) && ir_kind(n) != IR_VIEW)) return d->forced = true;
     if (ir_kind(n) == IR_VIEW) return false;
     if (c->region->planner->eager && d->call != n->origin) return d->forced = true;
-    if (d->product && ((info->frozen && !d->crossed) || n->op == IR_CAST)) return d->forced; /* packing computes it */
+    if (d->product && ((info->frozen && !d->crossed) || widens(n))) return d->forced; /* packing computes it */
     d->forced |= d->product;
     return d->forced || d->repeated || (info->frozen && d->at_run_time);
 }
@@ -76,7 +78,7 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
                      .call = n->origin,
                      .at_run_time = !info->frozen};
     d.depth++;
-    if (n->op == IR_CAST && !info->stored && !info->frozen) { /* only a cast of what is stored stays in a product */
+    if (widens(n) && !info->stored && !info->frozen) { /* only a cast of what is stored stays in a product */
         d.forced |= d.product;
         d.product = false;
     }

@@ -36,8 +36,7 @@ stored_value *constant_value(region *r, const ir_node *n) {
 
 static bool is_row_major(const stored_value *value) { return value->run_count <= 1 && !value->is_part; }
 
-/* Ends a draft whose result fills `b`, with the stored axes in the given order. */
-static stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, const int *order) {
+stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, const int *order) {
     stage_access *store = &d->stage.accesses.items[0];
     stored_value *value = ARENA_NEW(d->region->planner->arena, stored_value, 1);
     store->buffer = value->buffer = b;
@@ -52,8 +51,7 @@ static stored_value *finish_in_order(draft *d, block *where, buffer *b, int coun
     return value;
 }
 
-/* A destination is row-major; a buffer of the stage's own follows its operands. */
-static stored_value *finish(draft *d, const ir_node *n, buffer *destination) {
+stored_value *finish_draft(draft *d, const ir_node *n, buffer *destination) {
     int order[MAX_AXES], count = destination ? logical_order(d, order) : follow_operands(d, order);
     block *where = destination && !destination->frozen ? d->region->block : block_for(d->region, n);
     return finish_in_order(d, where, destination ? destination : temporary_for(d->region, n), count, order);
@@ -73,57 +71,7 @@ draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_n
 
 stored_value *copy_node(region *r, const ir_node *n, buffer *destination) {
     if (n->size == 0) return whole_buffer(r, destination);
-    return finish(draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT), n, destination);
-}
-
-static draft *draft_product(region *r, const ir_node *n) {
-    ir_dims labels[2] = {ir_contract_labels(n, 0), ir_contract_labels(n, 1)};
-    draft *d = new_draft(r, STAGE_CONTRACT, n);
-    int dimension[2 * IR_MAX_RANK];
-    for (int i = 0; i < n->rank; i++) add_dimension(d, n->shape[dimension[i] = i], AXIS_OUTPUT);
-    for (int i = 0; i < labels[0].rank; i++) {
-        if (labels[0].at[i] < n->rank) continue;
-        dimension[labels[0].at[i]] = d->dimension_count;
-        add_dimension(d, n->operands[0]->shape[i], AXIS_REDUCED);
-    }
-    do {
-        start_exprs(d);
-        expr product = {.kind = EXPR_OP, .op = n->op == IR_DOTS ? IR_DOT : IR_MUL, .dtype = n->dtype};
-        for (int side = 0; side < 2; side++) {
-            affine *index = ARENA_NEW(r->planner->temporary, affine, labels[side].rank);
-            for (int i = 0; i < labels[side].rank; i++) index[i] = d->index[dimension[labels[side].at[i]]];
-            product.operands[side] = express(d, n->operands[side], index);
-        }
-        LIST_PUSH(r->planner->temporary, d->stage.exprs, product);
-        d->stage.value = d->stage.exprs.count - 1;
-    } while (d->again);
-    return d;
-}
-
-static stored_value *store_product(region *r, const ir_node *n, buffer *destination) {
-    draft *d = draft_product(r, n);
-    d->stage.block = block_for(r, n);
-    measure_exprs(&d->stage);
-    int first = stage_factor(&d->stage, 0),
-        column = orient_product(r->planner, &d->stage, d->windowed, destination != NULL);
-    if (column < 0) {
-        d->stage.kind = STAGE_REDUCE;
-        return finish(d, n, destination);
-    }
-    /* The scalar factor is read once for each panel, so anything but a load is computed ahead. */
-    const ir_node *scalar_side = n->operands[stage_factor(&d->stage, 0) != first];
-    while (ir_kind(scalar_side) == IR_VIEW && !info_of(r, scalar_side)->value) scalar_side = scalar_side->operands[0];
-    if (d->stage.exprs.items[stage_factor(&d->stage, 0)].kind == EXPR_OP && !info_of(r, scalar_side)->value) {
-        store_node(r, scalar_side);
-        return store_product(r, n, destination);
-    }
-    int order[MAX_AXES], count = logical_order(d, order);
-    if (order[count - 1] == column && destination)
-        return finish_in_order(d, block_for(r, n), destination, count, order);
-    for (int k = 0; k < count - 1; k++) order[k] = order[k] < column ? order[k] : order[k + 1];
-    order[count - 1] = column;
-    info_of(r, n)->value = finish_in_order(d, block_for(r, n), temporary_for(r, n), count, order);
-    return destination ? copy_node(r, n, destination) : info_of(r, n)->value;
+    return finish_draft(draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT), n, destination);
 }
 
 /* Ends a draft whose first dimensions' indices are those of the result. */
@@ -214,7 +162,8 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     draft *d;
     switch (n->op) {
     case IR_CONTRACT:
-    case IR_DOTS: return store_product(r, n, destination);
+    case IR_DOTS:
+    case IR_SCALED_DOTS: return store_product(r, n, destination);
     case IR_CONCAT: return store_concat(r, n, destination);
     case IR_MIX: return store_mix(r, n);
     case IR_SCATTER: return store_scatter(r, n, destination);
@@ -226,7 +175,7 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     case IR_LEAST: return store_sort(r, n);
     default: d = draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT);
     }
-    return finish(d, n, destination);
+    return finish_draft(d, n, destination);
 }
 
 stored_value *store_node(region *r, const ir_node *n) {

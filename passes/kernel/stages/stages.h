@@ -17,9 +17,10 @@ typedef struct stored_value {
 typedef struct node_info {
     bool stored; /* it gets a stage and a buffer; otherwise it is computed wherever it is read */
     bool frozen;
-    bool keeps_order; /* a mix reads it, and needs it row-major */
-    bool lodges;      /* padding is its first use, and later readers find it inside the padded buffer */
-    bool is_put_off;  /* it is stored by that padding, or else when something wants it */
+    bool keeps_order;       /* a mix reads it, and needs it row-major */
+    bool lodges;            /* padding is its first use, and later readers find it inside the padded buffer */
+    bool is_put_off;        /* it is stored by that padding, or else when something wants it */
+    bool has_whole_factors; /* of a product: they have been stored for it */
     buffer *destination;
     stored_value *value, *row_major; /* the second is a copy, made if some reader needs one */
     const ir_node *longer;           /* the concatenation that starts with this one, in the same buffer */
@@ -45,6 +46,7 @@ stored_value *store_node(region *r, const ir_node *n);
 stored_value *store_row_major(region *r, const ir_node *n);
 /* Fills a buffer, row-major, with a node that is stored already or can be computed where it is read. */
 stored_value *copy_node(region *r, const ir_node *n, buffer *destination);
+stored_value *store_product(region *r, const ir_node *n, buffer *destination);
 stored_value *store_concat(region *r, const ir_node *n, buffer *destination);
 /* The node that can lodge where this piece of a concatenation lies. */
 const ir_node *lodger_under(const ir_node *piece);
@@ -86,6 +88,11 @@ int express(draft *d, const ir_node *n, const affine *index);
 affine dynamic_index(draft *d, int expr, int64_t extent);
 /* The sum of index[d] * strides[d]. */
 affine weighted_sum(int rank, const affine *index, const int64_t *strides);
+
+/* Ends a draft whose result fills `b`, with the stored axes in the given order. */
+stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, const int *order);
+/* A destination is row-major; a buffer of the stage's own follows its operands. */
+stored_value *finish_draft(draft *d, const ir_node *n, buffer *destination);
 
 /* Lists the axes that are not reduced, outermost first, and returns their number. */
 int logical_order(const draft *d, int *order);

@@ -1,0 +1,28 @@
+/* Lets quantised models compute on their levels: products.c and blocks.c have the products, and quantizers.c what lies
+ * between two of them. */
+#include "passes/graph/quantized/quantized.h"
+
+static level_types types_for(const target *t) {
+    static const level_types mixed = {{KN_U8, KN_I8}, 4}, bytes = {{KN_I8, KN_I8}, 4}, shorts = {{KN_I16, KN_I16}, 2},
+                             none = {{KN_I8, KN_I8}, 1};
+    if (t->chaos) return (level_types[]){mixed, bytes, shorts, mixed, none}[t->chaos % 5];
+    if (t->dots & DOT_MIXED_BYTES) return mixed;
+    if (t->dots & DOT_SIGNED_BYTES) return bytes;
+    return t->dots & DOT_SHORTS || t->vector_bytes ? shorts : none;
+}
+
+static bool is_bytes(const ir_node *n) { return n->dtype == KN_U8 || n->dtype == KN_I8; }
+
+static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    const level_types *types = r->context;
+    if (old->op == IR_CONTRACT) return integer_product(ir_add(r->into, described), *types);
+    if (old->op != IR_CAST || !is_bytes(old)) return NULL;
+    return requantized(ir_add(r->into, described), types->at[0] == KN_I16 ? KN_U8 : types->at[0]);
+}
+
+void use_integer_arithmetic(ir_graph *g, const target *t) {
+    if (!graph_holds_node(g, is_bytes)) return;
+    level_types types = types_for(t);
+    ir_rewrite_graph(g, rule, &types);
+    simplify_graph(g, NULL);
+}

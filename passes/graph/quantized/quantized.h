@@ -1,0 +1,81 @@
+/* What the passes for low precision share. */
+#pragma once
+#include "passes/graph/bodies.h"
+#include "passes/graph/passes.h"
+
+/* ---- Values that repeat, such as scales (repeats.c). They keep the shape of what they belong to. ---- */
+
+/* The length of the aligned runs along an axis in which x is provably constant; 0 if it is so along the whole axis. */
+int64_t run_along(const ir_node *x, int axis);
+/* The longest run that fits both. */
+int64_t common_run(int64_t a, int64_t b);
+/* The first element along each of these axes. */
+ir_node *first_along(ir_node *x, unsigned axes);
+/* x itself, or a splat if x comes from a constant whose elements are all equal. */
+ir_node *evened(ir_node *x);
+/* a op b, for a sum, a difference or a product, and a splat if both are. NULL stands for zero. */
+ir_node *combined(ir_op op, ir_node *a, ir_node *b);
+/* The same view of another value, which may be NULL. */
+ir_node *viewed_as(const ir_node *view, ir_node *x);
+/* Whether it is a view that does no more than move elements. */
+static inline bool only_moves(const ir_node *x) { return x->op >= IR_RESHAPE && x->op <= IR_SKEW; }
+
+/* ---- Finding the levels under a value (levels.c) ---- */
+
+typedef struct interval {
+    double low, high;
+} interval;
+
+/* What an integer value provably lies in. */
+interval interval_of(const ir_node *x);
+
+/* steps * scale + offset. The steps are i32, the others repeat, and the offset may be NULL. */
+typedef struct scaled_steps {
+    ir_node *steps, *scale, *offset;
+} scaled_steps;
+/* False unless the f32 value has that form. */
+bool find_steps(ir_node *x, scaled_steps *found);
+
+/* levels - zero. The levels have 8 bits or fewer, and the zero point is i32 and repeats. */
+typedef struct narrow_levels {
+    ir_node *levels, *zero;
+} narrow_levels;
+/* False unless the steps have that form. The levels get that type, under any windows and padding. */
+bool find_levels(ir_node *steps, kn_dtype type, narrow_levels *found);
+
+/* ---- Products on dot instructions (dots.c) ---- */
+
+typedef struct factors {
+    ir_node *at[2];
+    ir_dims labels[2];
+    int rank; /* of the result */
+} factors;
+
+factors factors_of(const ir_node *contract);
+int axis_with(ir_dims labels, int64_t label);
+/* A factor's axes whose labels are `first` or higher, as bits. */
+unsigned axes_from(ir_dims labels, int64_t first);
+double term_count(const factors *f);
+/* Whether it is laid out like a weight: it comes from a parameter or a constant. */
+bool is_like_a_weight(const ir_node *x);
+/* Whether the kernel has columns for its vectors, and room for the further axes. */
+bool suits_dots(const factors *f);
+/* The summed label to take in groups, once both factors are padded with zeros for it; or -1 if none is worth it. */
+int64_t pad_for_groups(factors *f, int64_t group);
+/* Cuts the label's axis in two, in both factors. The inner part gets a new, highest label. */
+void split_label(factors *f, int64_t label, int64_t inner);
+/* `more` are the further operands of a SCALED_DOTS, or NULL for a DOTS. */
+ir_node *dots_of(const factors *f, ir_node *const *more);
+
+/* ---- The rules of use_integer_arithmetic; each gives NULL for a node that it leaves ---- */
+
+/* The types that a target multiplies levels in: first for the factor that changes from run to run. */
+typedef struct level_types {
+    kn_dtype at[2];
+    int group; /* 1 without dot instructions */
+} level_types;
+
+ir_node *integer_product(const ir_node *contract, level_types types);
+ir_node *product_of_blocks(const factors *f, const scaled_steps *sides, level_types types);
+/* `stored` is the type that the levels should have in memory. */
+ir_node *requantized(const ir_node *cast, kn_dtype stored);

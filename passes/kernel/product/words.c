@@ -1,0 +1,65 @@
+/* Dots broadcast a word of the scalar factor, so its group has to lie together. Where it does not, this copies it. */
+#include "passes/kernel/product/product.h"
+
+static int group_axis(const stage *s) { return __builtin_ctz(axes_of_kind(s, AXIS_GROUP)); }
+
+bool has_scalar_words(const stage *s) {
+    const stage_access *x = plain_load(s, stage_factor(s, 0));
+    return !is_dot_product(s) || (x && x->index.stride[group_axis(s)] == 1);
+}
+
+/* Makes the group the lowest digit of the whole buffer's addresses, which keeps windows folded. */
+static void interleave_buffer(planner *p, stage *s, stage_access x) {
+    int64_t group = group_size(s), gap = x.index.stride[group_axis(s)], period = gap * group;
+    buffer *copy = buffer_for_expr(p, s, stage_factor(s, 0), x.buffer->size);
+    stage_access accesses[] = {{copy, true, .index = {0, {period, group, 1}}},
+                               {x.buffer, false, .index = {0, {period, 1, gap}}}};
+    expr load = {.kind = EXPR_LOAD, .dtype = copy->dtype, .operands = {1}};
+    stage map = {
+        STAGE_MAP,
+        .node = s->node,
+        .axis_count = 3,
+        .axes = {{copy->size / period, AXIS_OUTPUT, -1, 0}, {gap, AXIS_OUTPUT, -1, 0}, {group, AXIS_OUTPUT, -1, 0}},
+        .accesses = {accesses, 2, 2},
+        .exprs = {&load, 1, 1}};
+    add_map_for(p, s, &map, ~0U);
+
+    for (int a = -1; a < s->axis_count; a++) {
+        int64_t *place = a < 0 ? &x.index.offset : &x.index.stride[a];
+        *place += *place % period * (group - 1);
+    }
+    x.index.stride[group_axis(s)] = 1;
+    x.buffer = copy;
+    read_instead(p, s, stage_factor(s, 0), x);
+}
+
+static void copy_factor(planner *p, stage *s, unsigned axes) {
+    int root = stage_factor(s, 0), order[MAX_AXES], count = order_depth(s, axes & ~(1U << group_axis(s)), order);
+    order[count++] = group_axis(s);
+    stage_access x = {0};
+    int64_t size = 1;
+    for (int k = count - 1; k >= 0; size *= s->axes[order[k--]].extent) x.index.stride[order[k]] = size;
+    x.buffer = buffer_for_expr(p, s, root, size);
+
+    stage map = map_of_expr(p, s, root);
+    map.accesses.items[0] = (stage_access){x.buffer, true, .index = x.index};
+    add_map_for(p, s, &map, axes);
+    read_instead(p, s, root, x);
+}
+
+void gather_scalar_words(planner *p, stage *s) {
+    unsigned *masks = ARENA_NEW(p->temporary, unsigned, s->exprs.count);
+    expr_dependence(s, masks);
+    unsigned axes = masks[stage_factor(s, 0)] | 1U << group_axis(s);
+    int64_t extents[MAX_AXES];
+    whole_extents(s, extents);
+
+    const stage_access *x = plain_load(s, stage_factor(s, 0));
+    bool overlaps = x && !x->buffer->grows && points_in(s, extents, axes) > (double)x->buffer->size;
+    if (overlaps && is_clean_digit(s, &x->index, group_axis(s)) &&
+        x->buffer->size % (x->index.stride[group_axis(s)] * group_size(s)) == 0)
+        interleave_buffer(p, s, *x);
+    else
+        copy_factor(p, s, axes);
+    prune_stage(p, s);
+}
