@@ -20,7 +20,8 @@ static const char USAGE[] =
     "  --top-p P          draw only from the likeliest tokens that together have this probability (1)\n"
     "  --seed N           of those draws (0)\n"
     "  --context N        the most tokens in all, which is the size of the cache (2048; 512 with --perplexity)\n"
-    "  --precision TYPE   f32 keeps activations exact, which a GGUF file otherwise rounds as llama.cpp does\n"
+    "  --precision TYPE   f32 keeps activations exact, and bf16 lets products round them\n"
+    "                     (for a GGUF file, as llama.cpp rounds them; for a folder, f32)\n"
     "  --cache TYPE       of the keys and values: f32, or f16 to halve their memory (f32)\n"
     "  --block N          the tokens of the prompt that are read at a time (32)\n"
     "  --threads N        (the available cores)\n"
@@ -88,7 +89,7 @@ static void read_option(settings *s, int option, const char *text) {
     case 'P': s->top_p = real_of(text, 1, "a probability"); break;
     case 'S': s->seed = seed_of(text); break;
     case 'x': s->context = count_of(text); break;
-    case 'p': s->precision = one_of(text, "f32", "f32"); break;
+    case 'p': s->precision = one_of(text, "f32 bf16", "f32 or bf16"); break;
     case 'C': s->cache = one_of(text, "f32 f16", "f32 or f16"); break;
     case 'b': s->block = count_of(text); break;
     case 't': s->threads = count_of(text); break;

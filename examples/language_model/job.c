@@ -1,9 +1,18 @@
 #include "job.h"
 #include "progress.h"
 #include "support.h"
+#include <stdlib.h>
 #include <string.h>
 
 static int least(int a, int b) { return a < b ? a : b; }
+
+static bool has_bf16_layers(const llama *m) {
+    char *name = text_of("%s.0.%s.weight", m->names->layer, m->names->up);
+    kn_tensor t;
+    bool is_bf16 = kn_weights_describe(m->weights, name, &t) && t.dtype == KN_BF16;
+    free(name);
+    return is_bf16;
+}
 
 /* A GGUF file is run as llama.cpp runs it, unless the options say otherwise. */
 job job_for(const settings *s, const tokenizer *t, llama model, bool is_gguf) {
@@ -13,6 +22,7 @@ job job_for(const settings *s, const tokenizer *t, llama model, bool is_gguf) {
 
     bool is_exact = s->precision ? strcmp(s->precision, "f32") == 0 : !is_gguf;
     j.plan.rounds_input = !is_exact;
+    if (!is_exact && (s->precision || has_bf16_layers(&model))) j.compiling.precision = KN_PRECISION_BF16;
     j.plan.cache = s->cache && strcmp(s->cache, "f16") == 0 ? KN_F16 : KN_F32;
 
     j.compiling.cache = true;

@@ -58,6 +58,9 @@ class Numbers(Case):
         for model in [SMOL, LLAMA3, LLAMA2]:
             self.expect_perplexity(model, 1e-4, "--precision", "f32")
 
+    def test_in_bf16(self):
+        self.expect_perplexity(SMOL, 0.01, "--precision", "bf16")
+
     def test_quantised(self):
         self.expect_perplexity(MIXED, 0.01)
         self.expect_perplexity(MIXED, 0.01, "--precision", "f32", "--block", 7, "--cache", "f16")
