@@ -25,6 +25,7 @@ Include `<kiln/kiln.h>`. Its parts are the reference, with a comment for each fu
 | `files.h`, `batch.h` | saved graphs, and other batch sizes for them | [File formats](formats.md) |
 | `onnx.h` | importing models and writing them back | [ONNX](onnx.md) |
 | `data_parallel.h` | splitting a step for several ranks | [Several machines](data-parallel.md) |
+| `tuning.h` | editing a called graph, and LoRA | [Fine-tuning](fine-tuning.md) |
 | `debug.h` | taps and profiles | [Debugging](debugging.md) |
 
 Below is every function that adds to a graph, with the comment that it has in its header. Each returns a `kn_value`.

@@ -143,6 +143,13 @@ kn_value kn_integer(kn_graph *g, int64_t value) {
     return end_as(ir_scalar(g, KN_I64, (scalar){.i = value}), KN_I64 | WEAK_TYPES);
 }
 
+kn_value kn_as_number(kn_value x) {
+    if (!BEGIN("as_number", x)) return refused(x);
+    if (x->rank || dtype_is_complex(x->dtype)) return refuse(x, "%s is not a real scalar", IR_TYPE(x));
+    kn_dtype type = dtype_is_float(x->dtype) ? KN_F64 : KN_I64;
+    return end_as(cast_value(x, type), type | WEAK_TYPES);
+}
+
 kn_value kn_output(const char *name, kn_value x) {
     if (!BEGIN("output", x)) return refused(x);
     if (x->graph->body_depth)

@@ -98,6 +98,18 @@ kn_value kn_softmax_cross_entropy(kn_value logits, kn_value labels) {
     return end_as(kn_sub(total, row_sum(picked)), type);
 }
 
+kn_value kn_mean_cross_entropy(kn_value logits, kn_value labels, int64_t ignored) {
+    if (!BEGIN("mean_cross_entropy", logits, labels)) return refused(logits);
+    if (!dtype_is_integer(labels->dtype)) return refuse(logits, "the labels %s are not integers", IR_TYPE(labels));
+    kn_dtype type = unify_tensors(1, &logits, AS_FLOAT);
+
+    labels = kn_cast(labels, KN_I64);
+    ir_node *counts = kn_ne(labels, kn_integer(logits->graph, ignored));
+    ir_node *losses = kn_softmax_cross_entropy(logits, ir_select(counts, labels, ir_like(labels, 0)));
+    ir_node *total = kn_sum(kn_where(counts, losses, kn_scalar(logits->graph, 0)));
+    return end_as(kn_div(total, kn_sum(kn_cast(counts, dtype_part(losses->dtype)))), type);
+}
+
 /* The true derivative at 0 is infinite, and would turn the gradient of a softmax that underflowed into NaN. */
 kn_value kn_entropy(kn_value p) {
     if (!BEGIN("entropy", p)) return refused(p);

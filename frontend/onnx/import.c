@@ -117,6 +117,16 @@ static void bind_input(onnx_scope *scope, const name_table *sizes, const onnx_va
         onnx_bind(scope, value->declared.name, x);
 }
 
+/* Equal constants are one node, so a name would stand for more than its own. */
+static void name_inner_values(ir_graph *g, const onnx_scope *scope, const onnx_graph *graph) {
+    EACH (n, graph->nodes)
+        EACH (name, n->outputs) {
+            ir_node *value = *name ? names_get(&scope->values, name) : NULL;
+            if (value && value->graph == g && value->op != IR_CONSTANT)
+                LIST_PUSH(&g->arena, g->inner_values, ((ir_output){arena_string(&g->arena, name), value}));
+        }
+}
+
 static void import(ir_graph *g, void *context) {
     onnx_importer *im = context;
     const onnx_graph *graph = im->model->graph;
@@ -134,6 +144,7 @@ static void import(ir_graph *g, void *context) {
     onnx_report_refusals(im);
     if (im->open_input.status) onnx_give_up(g, im->open_input.status, "%s", im->open_input.message);
     if (!graph->outputs.count) onnx_give_up(g, KN_ERROR_FORMAT, "the model has no outputs");
+    name_inner_values(g, &scope, graph);
     EACH (output, graph->outputs) {
         ir_node *y = outputs[output_at];
         if (!output->unsupported && output->declared.dtype != y->dtype)

@@ -162,6 +162,7 @@ struct kn_onnx {
 
 /* Kiln's type for a TensorProto.DataType. If it has none, `unsupported` gets the type's name; otherwise NULL. */
 kn_dtype onnx_dtype(int64_t code, const char **unsupported);
+uint64_t onnx_type_code(kn_dtype dtype);
 /* 4 or 2 for the narrow integers, which only some places take, and for which onnx_dtype gives i8 or u8; else 0. */
 int onnx_narrow_bits(int64_t code);
 

@@ -1,4 +1,6 @@
 /* Writes a model's own bytes again, with some tensors replaced. Whatever Kiln does not read is thereby kept. */
+#include "frontend/nn/lora/adapter.h"
+#include "frontend/onnx/adapters.h"
 #include "frontend/onnx/source.h"
 #include "runtime/file_guard.h"
 #include "runtime/weights.h"
@@ -7,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXTERNAL_ALIGNMENT = 4096, NODE_INPUT = 1, GRAPH_INITIALIZER = 5 };
+enum { EXTERNAL_ALIGNMENT = 4096, NODE_INPUT = 1, NODE_OUTPUT = 2, GRAPH_INITIALIZER = 5 };
 /* A data file starts so, before its first tensor. */
 #define DATA_MARK "The external data of an ONNX model, written by Kiln.\n"
 
@@ -15,7 +17,9 @@ typedef enum edit_kind {
     REWRITE,      /* a tensor: it has other values, or its external data moves */
     INSERT,       /* an initialiser before a node */
     REPLACE_NODE, /* by an initialiser */
-    RENAME_INPUT  /* of a node, to the tensor's name */
+    RENAME_INPUT, /* of a node, to the tensor's name */
+    APPEND,       /* a branch after its product */
+    RENAME_OUTPUT /* of that product */
 } edit_kind;
 
 typedef struct edit {
@@ -25,6 +29,7 @@ typedef struct edit {
     const kn_tensor *values;
     bool external;
     size_t offset; /* in the data file */
+    const onnx_branch *branch;
 } edit;
 
 typedef struct saver {
@@ -90,16 +95,19 @@ static size_t put_elements(file_writer *w, const edit *e) {
     return tensor_bytes(&e->old->tensor);
 }
 
+uint64_t onnx_type_code(kn_dtype dtype) {
+    const char *lacking;
+    uint64_t code = 1;
+    while (onnx_dtype((int64_t)code, &lacking) != dtype || lacking) code++;
+    return code;
+}
+
 /* Of a tensor that the source does not have. */
 static size_t put_description(file_writer *w, const edit *e) {
     const kn_tensor *t = &e->old->tensor;
-    const char *lacking;
-    uint64_t code = 1;
-    while (onnx_dtype((int64_t)code, &lacking) != t->dtype || lacking) code++;
-
     size_t size = 0;
     for (int d = 0; d < t->shape.rank; d++) size += put_number(w, TENSOR_DIMS, (uint64_t)t->shape.dims[d]);
-    size += put_number(w, TENSOR_TYPE, code);
+    size += put_number(w, TENSOR_TYPE, onnx_type_code(t->dtype));
     size += put_string(w, TENSOR_NAME, t->name);
     return size + (e->external ? put_number(w, TENSOR_LOCATION, 1) : 0);
 }
@@ -123,6 +131,7 @@ static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
 /* The field that an edit other than REWRITE adds. */
 static size_t put_new_field(saver *s, file_writer *w, const edit *e) {
     if (e->kind == RENAME_INPUT) return put_string(w, NODE_INPUT, e->old->tensor.name);
+    if (e->kind == RENAME_OUTPUT) return put_string(w, NODE_OUTPUT, e->branch->renamed);
     size_t size = put_head(w, GRAPH_INITIALIZER, put_tensor(s, NULL, e));
     return size + put_tensor(s, w, e);
 }
@@ -139,10 +148,13 @@ static size_t put_message(saver *s, file_writer *w, wire message, int next) {
         while (next < s->edits.count && s->edits.items[next].place.at < f.whole.end) next++;
 
         bool is_replaced = false;
+        wire appended = {0};
         for (; first < next && s->edits.items[first].kind != REWRITE && is_at(&s->edits.items[first], f.payload);
              first++) {
-            size += put_new_field(s, w, &s->edits.items[first]);
-            is_replaced |= s->edits.items[first].kind != INSERT;
+            const edit *e = &s->edits.items[first];
+            if (e->kind == APPEND) appended = e->branch->fields;
+            if (e->kind != APPEND) size += put_new_field(s, w, e);
+            is_replaced |= e->kind != INSERT && e->kind != APPEND;
         }
         if (is_replaced) continue;
 
@@ -153,6 +165,7 @@ static size_t put_message(saver *s, file_writer *w, wire message, int next) {
         size_t length = put_message(s, NULL, f.payload, first);
         size += put_head(w, f.number, length) + length;
         if (w) put_message(s, w, f.payload, first);
+        if (wire_size(appended)) size += put_bytes(w, appended.at, wire_size(appended));
     }
     return size;
 }
@@ -223,6 +236,7 @@ static void require_own_weights(saver *s, const kn_onnx *model, const kn_weights
     int matched = 0, trained = 0, trained_and_matched = 0;
     EACH (w, weights->list) {
         bool matches = names_get(&model->tensors_by_name, w->tensor.name) != NULL;
+        if (!matches && is_adapter_name(w->tensor.name)) continue;
         if (!matches && (!stray || w->trained)) stray = w->tensor.name;
         matched += matches;
         trained += w->trained;
@@ -247,13 +261,14 @@ static void plan_rewrite(saver *s, const kn_weights *weights, const onnx_tensor 
         trap_raise(s->arena.trap, KN_ERROR_UNSUPPORTED, "the external tensor \"%s\" has type %s", t->tensor.name,
                    t->unsupported);
     if (given || t->external)
-        LIST_PUSH(&s->arena, s->edits, ((edit){REWRITE, t->source, t, given ? given : &t->tensor, t->external, 0}));
+        LIST_PUSH(&s->arena, s->edits,
+                  ((edit){REWRITE, t->source, t, given ? given : &t->tensor, t->external, 0, NULL}));
 }
 
-static wire name_of_input(saver *s, const onnx_node *n, int input) {
+static wire name_in(saver *s, const onnx_node *n, uint64_t field, int index) {
     wire message = n->source;
     wire_field f = {0};
-    while (wire_next(s->arena.trap, &message, &f) && (f.number != NODE_INPUT || input-- > 0)) continue;
+    while (wire_next(s->arena.trap, &message, &f) && (f.number != field || index-- > 0)) continue;
     return f.payload;
 }
 
@@ -263,23 +278,38 @@ static void plan_addition(saver *s, const kn_weights *weights, onnx_addition a) 
     const kn_tensor *given = replacement(s, weights, t);
     if (!given && !(whole && replacement(s, weights, whole))) return;
 
-    edit added = {a.input < 0 ? REPLACE_NODE : INSERT, a.node->source,           t,
-                  given ? given : &t->tensor,          whole && whole->external, 0};
+    edit added = {a.input < 0 ? REPLACE_NODE : INSERT,
+                  a.node->source,
+                  t,
+                  given ? given : &t->tensor,
+                  whole && whole->external,
+                  0,
+                  NULL};
     if (a.is_first) LIST_PUSH(&s->arena, s->edits, added);
     if (a.input >= 0)
-        LIST_PUSH(&s->arena, s->edits, ((edit){RENAME_INPUT, name_of_input(s, a.node, a.input), t, NULL, false, 0}));
+        LIST_PUSH(&s->arena, s->edits, ((edit){RENAME_INPUT, name_in(s, a.node, NODE_INPUT, a.input), .old = t}));
+}
+
+static void plan_branches(saver *s, const kn_weights *weights) {
+    onnx_branches branches = onnx_adapter_branches(&s->arena, s->source, weights);
+    for (int i = 0; i < branches.count; i++) {
+        const onnx_branch *b = &branches.items[i];
+        LIST_PUSH(&s->arena, s->edits, ((edit){APPEND, b->product->source, .branch = b}));
+        LIST_PUSH(&s->arena, s->edits, ((edit){RENAME_OUTPUT, name_in(s, b->product, NODE_OUTPUT, 0), .branch = b}));
+    }
 }
 
 static int by_place(const void *left, const void *right) {
     const edit *a = left, *b = right;
     if (a->place.at != b->place.at) return a->place.at < b->place.at ? -1 : 1;
-    return a->old->number - b->old->number;
+    return a->old && b->old ? a->old->number - b->old->number : (int)a->kind - (int)b->kind;
 }
 
 /* Returns whether any tensor is external. */
 static bool plan_edits(saver *s, const kn_onnx *model, const kn_weights *weights) {
     EACH (t, model->tensors) plan_rewrite(s, weights, t);
     EACH (addition, model->additions) plan_addition(s, weights, addition);
+    plan_branches(s, weights);
     if (s->edits.count) qsort(s->edits.items, (size_t)s->edits.count, sizeof *s->edits.items, by_place);
 
     size_t offset = EXTERNAL_ALIGNMENT;

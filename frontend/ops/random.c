@@ -100,3 +100,16 @@ kn_value kn_bernoulli(kn_value probability, kn_dtype dtype, kn_shape shape) {
     ir_node *p = ir_broadcast(probability, ir_dims_from(shape));
     return end_as(ir_binary(IR_LT, unit_uniform(p->graph, p->dtype, ir_dims_of(p)), p), dtype);
 }
+
+/* The largest logit after Gumbel noise has been added. A draw of 0 would make that noise infinite. */
+kn_value kn_categorical(kn_value logits, int axis) {
+    if (!BEGIN("categorical", logits)) return refused(logits);
+    require_order(logits);
+    axis = axis_of(logits, axis);
+    logits = settled(logits);
+    unify_tensors(1, &logits, AS_FLOAT);
+
+    ir_node *draw = ir_with(IR_MAX, unit_uniform(logits->graph, logits->dtype, ir_dims_of(logits)), 0x1p-64);
+    ir_node *noise = ir_unary(IR_LOG, ir_unary(IR_NEG, ir_unary(IR_LOG, draw)));
+    return end_op(kn_argmax_over(ir_binary(IR_SUB, logits, noise), KN_AXES(axis), false));
+}

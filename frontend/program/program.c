@@ -145,6 +145,10 @@ int kn_program_find(const kn_program *program, int entry, kn_role role, const ch
     return -1;
 }
 
+bool kn_program_writes_weights(const kn_program *program, int entry) {
+    return kn_program_entry_name(program, entry) && program->signature.entries.items[entry].writes_weights;
+}
+
 int kn_program_kernels(const kn_program *program, int entry) {
     return entry_at(program, entry) ? entry_at(program, entry)->lowered.kernels : 0;
 }

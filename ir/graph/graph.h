@@ -84,6 +84,7 @@ struct kn_graph {
     ir_list inputs, parameters, states;
     LIST(ir_variable *) variables;
     LIST(ir_output) outputs;
+    LIST(ir_output) inner_values; /* what an imported model calls them, for a caller to edit */
     LIST(ir_extern) externs;
     name_table inputs_by_name, variables_by_name, outputs_by_name, strings;
     kn_weights *stored; /* values that came with the graph, for variables that the user's set lacks; or NULL */

@@ -54,6 +54,16 @@ static void decode_label(char *label, const char *name) {
     }
 }
 
+const char *tap_label(arena *a, const ir_node *n) {
+    const ir_node *verdict = n->op == IR_CHECK ? n->operands[1] : NULL;
+    if (!verdict || verdict->op != IR_RESULT || !is_tap(verdict->operands[0])) return NULL;
+
+    const char *name = verdict->operands[0]->name;
+    char *label = arena_alloc(a, strlen(name));
+    decode_label(label, name + strlen(TAP_PREFIX));
+    return label;
+}
+
 static ir_node *call_tap(ir_graph *g, const ir_node *tap) {
     ir_node *x = tap->operands[0];
     const char *label = tap->name + strlen(TAP_PREFIX);

@@ -19,6 +19,8 @@
 typedef struct tap_record {
     int64_t dtype, rank, dims[KN_MAX_RANK];
 } tap_record;
+/* The label, if n is the CHECK of a tap; else NULL. */
+const char *tap_label(arena *a, const ir_node *n);
 
 /* What to copy from a user's graph, which stays untouched, into an empty one. */
 typedef struct extraction {

@@ -89,6 +89,7 @@ static kn_value trained(op_case *c, kn_value (*optimizer)(kn_value, kn_value, co
     X(binary_cross_entropy, T_ANY, VECTOR, kn_binary_cross_entropy(FRACTION, FRACTION, 0.01)) \
     X(sigmoid_cross_entropy, T_REAL, VECTOR, kn_sigmoid_cross_entropy(A, FRACTION)) \
     X(cross_entropy_with_labels, T_ANY, VECTOR, kn_softmax_cross_entropy(FRACTION, LABELS)) \
+    X(mean_cross_entropy, T_ANY, VECTOR | NONEMPTY, kn_mean_cross_entropy(FRACTION, LABELS, -100)) \
     X(cross_entropy_with_probabilities, T_ANY, VECTOR, kn_softmax_cross_entropy(FRACTION, kn_affine(FRACTION, 0.5, 0))) \
     X(cosine_similarity, T_ANY, VECTOR, kn_cosine_similarity(POSITIVE, POSITIVE)) \
     X(entropy, T_ANY, VECTOR, kn_entropy(FRACTION)) \

@@ -23,6 +23,7 @@ int kn_available_cores(void);
 kn_parallel kn_thread_pool(int);
 kn_weights *kn_weights_new(uint64_t);
 void kn_weights_free(kn_weights *);
+char *kn_tensor_text(const kn_tensor *, kn_error *);
 int kn_weights_count(const kn_weights *);
 const kn_tensor *kn_weights_at(const kn_weights *, int);
 const kn_tensor *kn_weights_find(const kn_weights *, const char *);
@@ -115,6 +116,7 @@ kn_value kn_loaded_parameter(kn_graph *, const char *, kn_dtype, kn_shape);
 kn_value kn_constant(kn_graph *, kn_dtype, kn_shape, const void *);
 kn_value kn_scalar(kn_graph *, double);
 kn_value kn_integer(kn_graph *, int64_t);
+kn_value kn_as_number(kn_value);
 kn_value kn_output(const char *, kn_value);
 kn_value kn_assign(kn_value, kn_value);
 int kn_graph_count(const kn_graph *, kn_role);
@@ -174,6 +176,7 @@ kn_value kn_mse(kn_value, kn_value);
 kn_value kn_binary_cross_entropy(kn_value, kn_value, double);
 kn_value kn_sigmoid_cross_entropy(kn_value, kn_value);
 kn_value kn_softmax_cross_entropy(kn_value, kn_value);
+kn_value kn_mean_cross_entropy(kn_value, kn_value, int64_t);
 kn_value kn_cosine_similarity(kn_value, kn_value);
 kn_value kn_entropy(kn_value);
 kn_value kn_orthogonality(kn_value);
@@ -338,6 +341,10 @@ const kn_value *kn_select_parameters(kn_graph *, const char *, int *);
 kn_value kn_sgd(kn_value, kn_value, const kn_optimizer_options *);
 kn_value kn_adam(kn_value, kn_value, const kn_optimizer_options *);
 kn_value kn_adamw(kn_value, kn_value, const kn_optimizer_options *);
+kn_value kn_gradient_norm(kn_value, const char *);
+kn_value kn_run_count(kn_graph *, const char *);
+kn_value kn_warmup_schedule(kn_value, double, int64_t);
+kn_value kn_cosine_schedule(kn_value, double, int64_t, int64_t, double);
 kn_value kn_clip_by_global_norm(int, kn_value *, double);
 
 /* program.h */
@@ -349,6 +356,7 @@ const char *kn_program_entry_name(const kn_program *, int);
 int kn_program_count(const kn_program *, int, kn_role);
 const kn_tensor *kn_program_tensor(const kn_program *, int, kn_role, int);
 int kn_program_find(const kn_program *, int, kn_role, const char *);
+bool kn_program_writes_weights(const kn_program *, int);
 int kn_program_kernels(const kn_program *, int);
 size_t kn_program_workspace_bytes(const kn_program *, int);
 bool kn_program_was_cached(const kn_program *);
@@ -365,6 +373,7 @@ bool kn_run_entry(kn_runner *, int, const void *const *, void *const *, kn_error
 /* random.h */
 kn_value kn_uniform(kn_graph *, kn_dtype, kn_shape, double, double);
 kn_value kn_normal(kn_graph *, kn_dtype, kn_shape, double, double);
+kn_value kn_categorical(kn_value, int);
 kn_value kn_bernoulli(kn_value, kn_dtype, kn_shape);
 
 /* session.h */
@@ -399,4 +408,10 @@ kn_value kn_scan(kn_graph *, kn_function, void *, const kn_scan_options *, kn_va
 kn_value kn_while(kn_graph *, kn_function, kn_function, void *, const kn_while_options *, kn_value *);
 kn_value kn_cond(kn_value, kn_function, kn_function, void *, int, const kn_value *, int, kn_value *);
 kn_value kn_extern(kn_graph *, const char *, kn_extern_function, void *, const kn_extern_options *, kn_value *);
+
+/* tuning.h */
+typedef kn_value (*kn_edit_function)(const char *, kn_value, void *);
+kn_value kn_call_edited(kn_graph *, const kn_graph *, int, const kn_value *, int, const kn_edit *, kn_value *);
+kn_graph *kn_graph_with_lora(const kn_graph *, const kn_lora_options *, kn_error *);
+kn_weights *kn_lora_merge(const kn_graph *, const kn_weights *, kn_error *);
 // NOLINTEND(readability-redundant-declaration)

@@ -158,6 +158,20 @@ FIELD(kn_optimizer_options, nesterov, 96, 1);
 FIELD(kn_optimizer_options, beta1, 104, 8);
 FIELD(kn_optimizer_options, beta2, 112, 8);
 FIELD(kn_optimizer_options, eps, 120, 8);
+FIELD(kn_optimizer_options, skip_nonfinite, 128, 1);
+FIELD(kn_optimizer_options, norm, 136, 8);
+
+GROWING(kn_lora_options, 40);
+FIELD(kn_lora_options, size, 0, 8);
+FIELD(kn_lora_options, rank, 8, 8);
+FIELD(kn_lora_options, alpha, 16, 8);
+FIELD(kn_lora_options, pattern, 24, 8);
+FIELD(kn_lora_options, also_trained, 32, 8);
+
+FIXED(kn_edit, 24);
+FIELD(kn_edit, pattern, 0, 8);
+FIELD(kn_edit, function, 8, 8);
+FIELD(kn_edit, context, 16, 8);
 
 GROWING(kn_compile_options, 64);
 FIELD(kn_compile_options, size, 0, 8);

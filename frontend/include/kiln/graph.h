@@ -69,6 +69,8 @@ KN_API kn_value kn_constant(kn_graph *graph, kn_dtype dtype, kn_shape shape, con
 KN_API kn_value kn_scalar(kn_graph *graph, double value);
 /* The same for an integer, which leaves an integer tensor an integer. */
 KN_API kn_value kn_integer(kn_graph *graph, int64_t value);
+/* A real scalar of the run as a C number, such as a rate that is an input: it too adopts the type that it meets. */
+KN_API kn_value kn_as_number(kn_value x);
 /* Makes x a result of each run, and returns it. */
 KN_API kn_value kn_output(const char *name, kn_value x);
 /* When a run ends, `value`, broadcast and cast, replaces the variable. All assignments take effect together, and two

@@ -19,6 +19,7 @@
 #include "kiln/random.h"
 #include "kiln/session.h"
 #include "kiln/transform.h"
+#include "kiln/tuning.h"
 
 /* Every function that takes or returns a kn_value is wrapped in a macro of the same name. That gives errors the
  * caller's file and line, and makes kn_mul(x, 2) a compile error. Define KN_NO_LOCATIONS to do without. */

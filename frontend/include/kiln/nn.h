@@ -162,6 +162,8 @@ KN_API kn_value kn_sigmoid_cross_entropy(kn_value logits, kn_value target);
 /* -log softmax(logits) at integer labels [...], or summed with probabilities [..., classes]. A label out of range
  * makes the run fail. */
 KN_API kn_value kn_softmax_cross_entropy(kn_value logits, kn_value labels);
+/* The mean of that over all integer labels but those equal to `ignored`, such as -100: a scalar, NaN if none counts. */
+KN_API kn_value kn_mean_cross_entropy(kn_value logits, kn_value labels, int64_t ignored);
 /* sum(conj(a) * b) / (|a| |b|), where each length counts as at least 1e-8. */
 KN_API kn_value kn_cosine_similarity(kn_value a, kn_value b);
 /* -sum(p * log(p)). Where p is 0, the term and its derivative are 0. */

@@ -72,6 +72,9 @@ typedef struct kn_optimizer_options {
     double momentum;                  /* SGD */
     bool nesterov;                    /* SGD */
     double beta1, beta2, eps;         /* Adam and AdamW */
+    /* A step whose gradients have no finite norm changes nothing, and adds 1 to a state NAME.PARAMETER.skipped. */
+    bool skip_nonfinite;
+    kn_value norm; /* for clipping and skipping, in place of the optimizer's own; see kn_gradient_norm */
 } kn_optimizer_options;
 #define KN_OPTIMIZER_DEFAULTS                                                                                          \
     {sizeof(kn_optimizer_options),                                                                                     \
@@ -89,7 +92,9 @@ typedef struct kn_optimizer_options {
      false,                                                                                                            \
      0.9,                                                                                                              \
      0.999,                                                                                                            \
-     1e-8}
+     1e-8,                                                                                                             \
+     false,                                                                                                            \
+     NULL}
 
 /* Stochastic gradient descent, as PyTorch's. With momentum, its state is NAME.PARAMETER.velocity. */
 KN_API kn_value kn_sgd(kn_value loss, kn_value rate, const kn_optimizer_options *options);
@@ -101,6 +106,18 @@ KN_API kn_value kn_adamw(kn_value loss, kn_value rate, const kn_optimizer_option
 /* Replaces each of the gradients by itself times min(1, limit / (norm + 1e-6)), and returns the norm: the Euclidean
  * length of all of them together. */
 KN_API kn_value kn_clip_by_global_norm(int count, kn_value *gradients, double limit);
+/* That norm of the loss's gradients, for the parameters that fit the pattern, or all for NULL. Several optimizers that
+ * get it as their option `norm` clip and skip as one. The gradients are not computed twice. */
+KN_API kn_value kn_gradient_norm(kn_value loss, const char *pattern);
+
+/* ---- Schedules. They take the number of steps so far, and give a rate as a C number. ---- */
+
+/* The runs before this one: an i64 state, to which each run adds 1. A checkpoint keeps it. */
+KN_API kn_value kn_run_count(kn_graph *graph, const char *name);
+/* Rises in a line from 0 at step 0 to `peak` at step `warmup`, and stays there. */
+KN_API kn_value kn_warmup_schedule(kn_value step, double peak, int64_t warmup);
+/* The same warm-up, and then half a cosine wave down to `last` at step `steps`, where it stays. */
+KN_API kn_value kn_cosine_schedule(kn_value step, double peak, int64_t steps, int64_t warmup, double last);
 
 #ifdef __cplusplus
 }

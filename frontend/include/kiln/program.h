@@ -100,6 +100,8 @@ KN_API int kn_program_count(const kn_program *program, int entry, kn_role role);
 KN_API const kn_tensor *kn_program_tensor(const kn_program *program, int entry, kn_role role, int index);
 /* The index of the one called `name`, or -1. For an input or an output, that is its place among kn_run's buffers. */
 KN_API int kn_program_find(const kn_program *program, int entry, kn_role role, const char *name);
+/* Whether a run of the entry changes a parameter. */
+KN_API bool kn_program_writes_weights(const kn_program *program, int entry);
 /* How many kernels the entry has; one in a loop counts once. */
 KN_API int kn_program_kernels(const kn_program *program, int entry);
 /* The workspace that a runner with so many threads allocates. */

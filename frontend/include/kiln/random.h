@@ -16,6 +16,8 @@ KN_API kn_value kn_normal(kn_graph *graph, kn_dtype dtype, kn_shape shape, doubl
 /* 1 with the given probability and else 0, in any type. The probability broadcasts to the shape, and has no
  * derivative. For dropout, see kn_dropout. */
 KN_API kn_value kn_bernoulli(kn_value probability, kn_dtype dtype, kn_shape shape);
+/* An i64 index along an axis, drawn with the probabilities softmax(logits). One whose logit is -inf is never drawn. */
+KN_API kn_value kn_categorical(kn_value logits, int axis);
 
 #ifdef __cplusplus
 }

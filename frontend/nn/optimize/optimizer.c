@@ -15,7 +15,7 @@ typedef struct optimizer {
     int count;
     kn_value *parameters, *gradients;
     ir_node *rate;
-    ir_node *due; /* with accumulation, whether this run takes a step */
+    ir_node *due; /* whether this run takes a step; NULL if each does */
 } optimizer;
 
 /* ---- Which parameters ---- */
@@ -51,6 +51,14 @@ static void check_decay(ir_graph *g, double decay) {
     if (decay < 0) ir_fail(g, "the decay must not be negative, but is %g", decay);
 }
 
+static void check_norm(ir_graph *g, const kn_optimizer_options *options) {
+    const ir_node *norm = options->norm;
+    if (norm->graph != g || norm->rank || !dtype_is_float(norm->dtype))
+        ir_fail(g, "the norm must be a floating scalar of this graph, not %s", IR_TYPE(norm));
+    if (options->clip_norm == 0 && !options->skip_nonfinite) ir_fail(g, "a norm needs clip_norm or skip_nonfinite");
+    if (options->accumulate > 1) ir_fail(g, "a norm is that of one run, so it does not go with accumulate");
+}
+
 /* The caller's groups may be of an older, shorter struct. */
 static kn_parameter_group group_at(const optimizer *o, int index) {
     const kn_parameter_group *first = o->options->groups;
@@ -68,6 +76,7 @@ static void check_options(const optimizer *o) {
     check_list(g, options->parameter_count, options->parameters);
     if (!(options->clip_norm >= 0)) ir_fail(g, "clip_norm must not be negative, but is %g", options->clip_norm);
     if (options->accumulate < 1) ir_fail(g, "accumulate must be at least 1, not %" PRId64, options->accumulate);
+    if (options->norm) check_norm(g, options);
     if (options->gradients && (options->pattern || !options->parameter_count))
         ir_fail(g, "gradients need a list of their parameters, and no pattern");
     if (options->group_count < 0 || (options->group_count && !options->groups))
@@ -136,24 +145,54 @@ static void find_gradients(optimizer *o, kn_value loss) {
     if (!o->count) ir_fail(g, "the loss depends on no parameter that is to be trained");
 }
 
-kn_value kn_clip_by_global_norm(int count, kn_value *gradients, double limit) {
-    if (!begin_op("clip_by_global_norm", count, gradients))
-        return count > 0 && gradients ? refused(gradients[0]) : NULL;
-    if (!(limit > 0)) return refuse(gradients[0], "the limit must be positive, not %g", limit);
+/* ---- Their norm ---- */
+
+static ir_node *norm_of(int count, const kn_value *gradients) {
     ir_node *total = NULL;
     for (int i = 0; i < count; i++) {
-        if (!dtype_is_inexact(gradients[i]->dtype))
-            return refuse(gradients[i], "the gradient %s is not floating or complex", IR_TYPE(gradients[i]));
         ir_node *sum = kn_sum(squared_magnitude(ir_widen(settled(gradients[i]))));
         total = total ? kn_add(total, sum) : sum;
     }
-    ir_node *norm = kn_sqrt(total);
+    return kn_sqrt(total);
+}
+
+static void clip(int count, kn_value *gradients, ir_node *norm, double limit) {
     ir_node *factor = ir_with(IR_MIN, kn_div(ir_like(norm, limit), ir_with(IR_ADD, norm, 1e-6)), 1);
     for (int i = 0; i < count; i++) {
         ir_node *x = settled(gradients[i]), *wide = ir_widen(x);
         gradients[i] = ir_cast(with_each_part(IR_MUL, wide, ir_cast(factor, dtype_part(wide->dtype))), x->dtype);
     }
+}
+
+kn_value kn_clip_by_global_norm(int count, kn_value *gradients, double limit) {
+    if (!begin_op("clip_by_global_norm", count, gradients))
+        return count > 0 && gradients ? refused(gradients[0]) : NULL;
+    if (!(limit > 0)) return refuse(gradients[0], "the limit must be positive, not %g", limit);
+    for (int i = 0; i < count; i++)
+        if (!dtype_is_inexact(gradients[i]->dtype))
+            return refuse(gradients[i], "the gradient %s is not floating or complex", IR_TYPE(gradients[i]));
+
+    ir_node *norm = norm_of(count, gradients);
+    clip(count, gradients, norm, limit);
     return end_op(norm);
+}
+
+/* False after an error. */
+static bool collect_gradients(optimizer *o, kn_value loss) {
+    ir_graph *g = o->graph;
+    o->parameters = new_values(g, g->variables.count);
+    o->gradients = new_values(g, g->variables.count);
+    if (!ir_failed(g)) select_parameters(o);
+    if (!ir_failed(g)) find_gradients(o, loss);
+    return !ir_failed(g);
+}
+
+kn_value kn_gradient_norm(kn_value loss, const char *pattern) {
+    if (!BEGIN("gradient_norm", loss)) return refused(loss);
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
+    options.pattern = pattern;
+    optimizer o = {loss->graph, .options = &options};
+    return end_op(collect_gradients(&o, loss) ? norm_of(o.count, o.gradients) : loss);
 }
 
 /* ---- State and steps ---- */
@@ -173,11 +212,11 @@ static ir_node *counter(const optimizer *o, const char *name, const char *suffix
 }
 
 /* Named after a parameter, so that optimizers of other parameters, in other graphs too, count for themselves. */
-static ir_node *pending_runs(const optimizer *o) {
+static ir_node *own_counter(const optimizer *o, const char *suffix) {
     const char *first = o->parameters[0]->name;
     for (int i = 1; i < o->count; i++)
         if (strcmp(o->parameters[i]->name, first) < 0) first = o->parameters[i]->name;
-    return counter(o, first, "pending");
+    return counter(o, first, suffix);
 }
 
 static void assign_if_due(const optimizer *o, ir_node *variable, ir_node *value) {
@@ -187,7 +226,7 @@ static void assign_if_due(const optimizer *o, ir_node *variable, ir_node *value)
 
 static void accumulate(optimizer *o) {
     double runs = (double)o->options->accumulate;
-    ir_node *pending = pending_runs(o), *gathered = ir_with(IR_ADD, pending, 1);
+    ir_node *pending = own_counter(o, "pending"), *gathered = ir_with(IR_ADD, pending, 1);
     o->due = ir_binary(IR_LE, ir_like(gathered, runs), gathered);
     kn_assign(pending, ir_select(o->due, ir_like(gathered, 0), gathered));
     for (int i = 0; i < o->count; i++) {
@@ -197,6 +236,22 @@ static void accumulate(optimizer *o) {
         o->gradients[i] =
             with_each_part(IR_MUL, total, ir_full(o->graph, dtype_part(total->dtype), IR_NO_DIMS, 1 / runs));
     }
+}
+
+static void skip_unless_finite(optimizer *o, ir_node *norm) {
+    ir_node *due = o->due ? o->due : ir_full(o->graph, KN_BOOL, IR_NO_DIMS, 1), *skipped = own_counter(o, "skipped");
+    ir_node *is_finite = ir_with(IR_LT, norm, INFINITY);
+    kn_assign(skipped, kn_add(skipped, ir_cast(kn_and(due, kn_not(is_finite)), KN_I64)));
+    o->due = kn_and(due, is_finite);
+}
+
+static void restrain(optimizer *o) {
+    const kn_optimizer_options *options = o->options;
+    if (options->clip_norm == 0 && !options->skip_nonfinite) return;
+
+    ir_node *norm = options->norm ? ir_widen(settled(options->norm)) : norm_of(o->count, o->gradients);
+    if (options->skip_nonfinite) skip_unless_finite(o, norm);
+    if (options->clip_norm > 0) clip(o->count, o->gradients, norm, options->clip_norm);
 }
 
 /* The parameter's own steps, with this one. */
@@ -245,15 +300,12 @@ static void step_parameter(const optimizer *o, ir_node *parameter, ir_node *grad
 kn_value optimize(const method *m, kn_value loss, kn_value rate, const kn_optimizer_options *options) {
     ir_graph *g = rate->graph;
     optimizer o = {g, m, options, options->name ? options->name : m->name, .rate = rate};
-    o.parameters = new_values(g, g->variables.count);
-    o.gradients = new_values(g, g->variables.count);
     note_optimizer(g);
     check_options(&o);
-    if (!ir_failed(g)) select_parameters(&o);
-    if (!ir_failed(g)) find_gradients(&o, loss);
-    if (ir_failed(g)) return end_op(rate);
+    if (!collect_gradients(&o, loss)) return end_op(rate);
     if (options->accumulate > 1) accumulate(&o);
-    if (options->clip_norm > 0) kn_clip_by_global_norm(o.count, o.gradients, options->clip_norm);
+    restrain(&o);
+
     ir_origin *call = g->origin;
     for (int i = 0; i < o.count && !ir_failed(g); i++) {
         g->origin = ir_add_origin(g, *call); /* in eager mode, each parameter's update is an op */

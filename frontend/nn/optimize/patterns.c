@@ -1,15 +1,16 @@
 /* Selecting variables by their names. */
+#include "frontend/nn/optimize/patterns.h"
 #include "frontend/ops/call.h"
 #include "runtime/host/locale.h"
 
 /* Imported names may hold brackets, so a name also matches itself. */
 static bool name_fits(const char *name, const char *glob) { return !strcmp(name, glob) || plain_glob_fits(glob, name); }
 
-static bool fits(const ir_node *x, const char *glob) {
-    const ir_variable *v = ir_find_variable(x->graph, x->name);
+static bool fits(named x, const char *glob) {
+    const ir_variable *v = x.has_aliases ? ir_find_variable(x.value->graph, x.name) : NULL;
     for (int i = 0; v && i < v->aliases.count; i++)
         if (name_fits(v->aliases.items[i], glob)) return true;
-    return name_fits(x->name, glob);
+    return name_fits(x.name, glob);
 }
 
 /* The graph's copy of the first glob, or NULL at the end or if memory ran out. Moves `pattern` past it. */
@@ -25,18 +26,31 @@ static const char *next_glob(ir_graph *g, const char **pattern) {
     return glob;
 }
 
-bool kn_matches(kn_value x, const char *pattern) {
-    if (!x || !pattern || !ir_op_is_declared(x->op)) return false;
+bool fits_pattern(ir_graph *g, named x, const char *pattern) {
     bool matches = *pattern == '!';
-    for (const char *glob; (glob = next_glob(x->graph, &pattern));)
+    for (const char *glob; (glob = next_glob(g, &pattern));)
         if (fits(x, glob + (*glob == '!'))) matches = *glob != '!';
     return matches;
 }
 
-static bool fits_a_parameter(const ir_graph *g, const char *glob) {
+const char *idle_glob(ir_graph *g, named_list candidates, const char *pattern) {
+    for (const char *glob; (glob = next_glob(g, &pattern));) {
+        bool is_used = *glob == '!';
+        EACH (x, candidates) is_used = is_used || fits(x, glob);
+        if (!is_used) return glob;
+    }
+    return NULL;
+}
+
+bool kn_matches(kn_value x, const char *pattern) {
+    return x && pattern && ir_op_is_declared(x->op) && fits_pattern(x->graph, named_source(x), pattern);
+}
+
+static named_list trained_parameters(ir_graph *g) {
+    named_list trained = {0};
     EACH (v, g->variables)
-        if (kn_is_trained(v->node) && fits(v->node, glob)) return true;
-    return false;
+        if (kn_is_trained(v->node) && !LIST_PUSH(&g->arena, trained, named_source(v->node))) ir_fail_memory(g);
+    return trained;
 }
 
 const kn_value *kn_select_parameters(kn_graph *g, const char *pattern, int *count) {
@@ -45,11 +59,11 @@ const kn_value *kn_select_parameters(kn_graph *g, const char *pattern, int *coun
     kn_value *found = new_values(g, g->variables.count);
     int selected = 0;
     if (!count) ir_fail(g, "the count is NULL");
-    for (const char *rest = pattern, *glob; (glob = next_glob(g, &rest));)
-        if (*glob != '!' && !fits_a_parameter(g, glob))
-            ir_fail(g, "the pattern \"%s\" matches no parameter that is trained", glob);
-    EACH (v, g->variables)
-        if (found && kn_is_trained(v->node) && (!pattern || kn_matches(v->node, pattern))) found[selected++] = v->node;
+    named_list trained = trained_parameters(g);
+    const char *idle = idle_glob(g, trained, pattern);
+    if (idle) ir_fail(g, "the pattern \"%s\" matches no parameter that is trained", idle);
+    EACH (x, trained)
+        if (found && (!pattern || fits_pattern(g, x, pattern))) found[selected++] = x.value;
     if (pattern && !selected) ir_fail(g, "the pattern \"%s\" matches no parameter that is trained", pattern);
     end_op(&g->poison);
     if (ir_failed(g)) return NULL;

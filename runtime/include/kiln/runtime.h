@@ -24,7 +24,7 @@ extern "C" {
  *
  * A later version may add values to any enum, and fields to the end of a struct that starts with its `size`. Start such
  * a struct from its KN_..._DEFAULTS; a library refuses one that is larger than it knows. kn_entry, kn_tensor, kn_slot,
- * kn_parallel, kn_allocator and kn_onnx_dim never grow. */
+ * kn_parallel, kn_allocator, kn_edit and kn_onnx_dim never grow. */
 
 /* "MAJOR.MINOR.PATCH" of the library that is running, which may be later than the headers'. */
 KN_API const char *kn_version(void);
@@ -154,6 +154,10 @@ typedef struct kn_tensor {
     kn_shape shape;
     const void *data;
 } kn_tensor;
+
+/* Its name if it has one, its type and its values in nested brackets, as text for kn_free. Of more than 1,000 elements,
+ * only three at each end of each axis are shown. */
+KN_API char *kn_tensor_text(const kn_tensor *tensor, kn_error *error);
 
 /* An empty set. A runner adds the variables that it lacks, initialised from `seed` and their names. */
 KN_API kn_weights *kn_weights_new(uint64_t seed);
