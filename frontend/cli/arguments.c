@@ -70,6 +70,11 @@ static const option options[] = {
     {"momentum", 0, GRAD | TRAIN, NUMBER, AT(momentum), "X", "for sgd (default: 0)"},
     {"decay", 0, GRAD | TRAIN, NUMBER, AT(decay), "X", "weight decay (default: 0.01 for adamw, else 0)"},
     {"clip", 0, GRAD | TRAIN, NUMBER, AT(clip), "X", "the largest norm of all gradients together"},
+    {"warmup", 0, TRAIN, POSITIVE, AT(warmup), "N", "steps in which the rate rises from 0"},
+    {"schedule", 0, TRAIN, WORD, AT(schedule), "constant|cosine", "cosine lowers the rate to 0 by the last step"},
+    {"lora", 0, TRAIN, POSITIVE, AT(lora), "RANK", "freeze all but --wrt, and train adapters of this rank"},
+    {"lora-on", 0, TRAIN, LIST, AT(lora_on), "PATTERN,...", "the weights to adapt (default: the matrices of products)"},
+    {"lora-alpha", 0, TRAIN, NUMBER, AT(lora_alpha), "X", "adapters count X / RANK times (default: RANK)"},
     {"batch", 0, TRAIN, POSITIVE, AT(batch), "N", "rows a step (default: the model's own if above 1, else 32)"},
     {"epochs", 0, TRAIN, POSITIVE, AT(epochs), "N", "in all, counting those of the checkpoint (default: 1)"},
     {"steps", 0, TRAIN, POSITIVE, AT(steps), "N", "stop after so many steps in all"},
@@ -271,6 +276,9 @@ static void check_combination(const arguments *a) {
     if (a->class_axis.is_set && a->loss != LOSS_CROSS_ENTROPY) fail_usage(a, "--class-axis needs --loss cross_entropy");
     if (a->ignore_label.is_set && a->loss != LOSS_CROSS_ENTROPY)
         fail_usage(a, "--ignore-label needs --loss cross_entropy");
+    if (!a->lora && (a->lora_on.count || !isnan(a->lora_alpha)))
+        fail_usage(a, "--lora-on and --lora-alpha need --lora");
+    if (a->lora_alpha == 0) fail_usage(a, "with a --lora-alpha of 0, nothing would be learnt");
     if (a->eval_model && !a->validate.count) fail_usage(a, "--eval-model needs --validate");
     if (flag == GRAD && a->label && !a->loss) fail_usage(a, "--label needs --loss");
     if (flag == GRAD && !a->optimizer && !(isnan(a->rate) && isnan(a->decay) && isnan(a->clip)))
@@ -279,7 +287,7 @@ static void check_combination(const arguments *a) {
 }
 
 arguments parse_arguments(int argc, char **argv) {
-    arguments a = {.rate = NAN, .momentum = NAN, .decay = NAN, .clip = NAN};
+    arguments a = {.rate = NAN, .momentum = NAN, .decay = NAN, .clip = NAN, .lora_alpha = NAN};
     if (argc < 2) fail_usage(&a, "a command is missing");
     if (word_number("--version", argv[1])) print_version();
     if (word_number("--help|-h|help", argv[1])) print_help(argc > 2 ? find_command(argv[2]) : NULL);
@@ -299,8 +307,10 @@ int run_command(const arguments *a) {
 
 const arguments *command_arguments(void) { return running; }
 
-const char *wrt_pattern(const arguments *a) {
-    const char *pattern = NULL;
-    for (int i = 0; i < a->wrt.count; i++) pattern = i ? format("%s,%s", pattern, a->wrt.at[i]) : a->wrt.at[i];
-    return pattern;
+const char *joined_pattern(strings patterns) {
+    const char *all = NULL;
+    for (int i = 0; i < patterns.count; i++) all = i ? format("%s,%s", all, patterns.at[i]) : patterns.at[i];
+    return all;
 }
+
+const char *wrt_pattern(const arguments *a) { return joined_pattern(a->wrt); }

@@ -11,6 +11,7 @@ typedef struct strings {
 
 /* The values of options that are one of some words count from 1 in the order that the help gives; 0 is unset. */
 enum { OPTIMIZER_SGD = 1, OPTIMIZER_ADAM, OPTIMIZER_ADAMW };
+enum { SCHEDULE_CONSTANT = 1, SCHEDULE_COSINE };
 enum { LOSS_CROSS_ENTROPY = 1, LOSS_BCE, LOSS_MSE };
 
 typedef struct integer_option {
@@ -25,6 +26,10 @@ typedef struct arguments {
     int optimizer, loss, stage, mode, matmul, precision, copies, ranks;
     double rate, momentum, decay, clip;    /* NaN if unset */
     int64_t batch, epochs, steps, threads; /* 0 if unset */
+    strings lora_on;
+    int schedule;
+    double lora_alpha;    /* NaN if unset */
+    int64_t lora, warmup; /* 0 if unset */
     integer_option class_axis, ignore_label;
     uint64_t seed;
     bool has_seed, partial_weights, map;
@@ -36,7 +41,8 @@ arguments parse_arguments(int argc, char **argv);
 int run_command(const arguments *a);
 /* Those of the command that is running. */
 const arguments *command_arguments(void);
-/* All --wrt options as one pattern, or NULL. */
+/* All the values of a repeated option, or of --wrt, as one pattern; NULL if there are none. */
+const char *joined_pattern(strings patterns);
 const char *wrt_pattern(const arguments *a);
 _Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LIKE(2);
 /* Reads NAME=N. False if the text has another form. */

@@ -28,6 +28,7 @@ kn_graph *keep_graph(kn_graph *graph);
 kn_onnx *keep_onnx(kn_onnx *onnx);
 kn_program *keep_program(kn_program *program);
 kn_runner *keep_runner(kn_runner *runner);
+kn_weights *keep_weights(kn_weights *weights);
 kn_weights *new_weights(uint64_t seed);
 void release_all(void);
 

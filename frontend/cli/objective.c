@@ -46,9 +46,10 @@ static kn_value targets_like(const arguments *a, kn_value prediction, kn_value s
 objective classes_objective(const arguments *a, kn_value scores, kn_value classes, const kn_tensor *all) {
     kn_shape shape = kn_shape_of(scores);
     objective o = {LOSS_CROSS_ENTROPY, scores,
-                   .targets = kn_reshape(kn_cast(classes, KN_I64), without_axis(shape, shape.rank - 1))};
+                   .targets = kn_reshape(kn_cast(classes, KN_I64), without_axis(shape, shape.rank - 1)),
+                   .ignored = ignored_label(a)};
     if (!all || count_labelled(a, all, 0, number_count(all)) < number_count(all))
-        o.labelled = kn_ne(o.targets, kn_integer(kn_graph_of(scores), ignored_label(a)));
+        o.labelled = kn_ne(o.targets, kn_integer(kn_graph_of(scores), o.ignored));
     return o;
 }
 
@@ -118,9 +119,8 @@ kn_value add_loss(const objective *o) {
                                             : kn_sigmoid_cross_entropy(scores, targets));
     }
 
-    kn_value targets =
-        o->labelled ? kn_where(o->labelled, o->targets, kn_integer(kn_graph_of(o->scores), 0)) : o->targets;
-    return mean_of_labelled(o, kn_softmax_cross_entropy(o->scores, targets));
+    if (o->labelled) return kn_mean_cross_entropy(o->scores, o->targets, o->ignored);
+    return kn_mean(kn_softmax_cross_entropy(o->scores, o->targets));
 }
 
 kn_value add_accuracy(const objective *o) {
@@ -140,15 +140,24 @@ kn_value add_accuracy(const objective *o) {
 
 /* ---- Optimizers ---- */
 
-void add_optimizer(const arguments *a, kn_value loss) {
+static kn_value learning_rate(const arguments *a, kn_graph *g, int64_t steps) {
+    double peak = !isnan(a->rate) ? a->rate : a->optimizer == OPTIMIZER_SGD ? 1e-2 : 1e-3;
+    if (a->schedule != SCHEDULE_COSINE && !a->warmup) return kn_scalar(g, peak);
+
+    kn_value step = kn_run_count(g, "schedule.step");
+    return a->schedule == SCHEDULE_COSINE ? kn_cosine_schedule(step, peak, steps, a->warmup, 0)
+                                          : kn_warmup_schedule(step, peak, a->warmup);
+}
+
+void add_optimizer(const arguments *a, kn_value loss, int64_t steps) {
     kn_graph *g = kn_graph_of(loss);
     kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
 
-    options.pattern = wrt_pattern(a);
+    options.pattern = a->lora ? NULL : wrt_pattern(a); /* with adapters, all else is frozen already */
     if (!isnan(a->momentum)) options.momentum = a->momentum;
     if (!isnan(a->decay)) options.decay = a->decay;
     if (!isnan(a->clip)) options.clip_norm = a->clip;
-    kn_value rate = kn_scalar(g, !isnan(a->rate) ? a->rate : a->optimizer == OPTIMIZER_SGD ? 1e-2 : 1e-3);
+    kn_value rate = learning_rate(a, g, steps);
     (a->optimizer == OPTIMIZER_SGD     ? kn_sgd
      : a->optimizer == OPTIMIZER_ADAMW ? kn_adamw
                                        : kn_adam)(loss, rate, &options);

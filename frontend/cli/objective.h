@@ -9,6 +9,7 @@ typedef struct objective {
     kn_value targets;       /* class numbers, or else shaped like the scores */
     kn_value labelled;      /* which of the class numbers count; NULL if all do */
     bool are_probabilities; /* for bce: the scores are no logits */
+    int64_t ignored;        /* the class number of those that do not count */
 } objective;
 
 kn_value find_output(kn_graph *g, const char *name);
@@ -21,7 +22,8 @@ objective classes_objective(const arguments *a, kn_value scores, kn_value classe
 kn_value add_loss(const objective *o);
 /* The share of them that are right, or NULL if these are not scores and classes. */
 kn_value add_accuracy(const objective *o);
-void add_optimizer(const arguments *a, kn_value loss);
+/* `steps` is how many there will be, for a schedule. */
+void add_optimizer(const arguments *a, kn_value loss, int64_t steps);
 
 /* ---- trained.c ---- */
 

@@ -65,7 +65,8 @@ kn_graph *keep_graph(kn_graph *graph) { return keep(GRAPH, graph); }
 kn_onnx *keep_onnx(kn_onnx *onnx) { return keep(ONNX, onnx); }
 kn_program *keep_program(kn_program *program) { return keep(PROGRAM, program); }
 kn_runner *keep_runner(kn_runner *runner) { return keep(RUNNER, runner); }
-kn_weights *new_weights(uint64_t seed) { return keep(WEIGHTS, kn_weights_new(seed)); }
+kn_weights *keep_weights(kn_weights *weights) { return keep(WEIGHTS, weights); }
+kn_weights *new_weights(uint64_t seed) { return keep_weights(kn_weights_new(seed)); }
 
 void release_all(void) {
     while (latest) {

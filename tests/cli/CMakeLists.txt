@@ -1,4 +1,4 @@
-foreach(test test_commands test_train_command test_onnx_commands test_onnx_training)
+foreach(test test_commands test_train_command test_onnx_commands test_onnx_training test_lora_command)
     target_sources(${test} PRIVATE shell.c)
     add_dependencies(${test} kiln_cli)
 endforeach()

@@ -61,7 +61,7 @@ int command_grad(const arguments *a) {
     }
     loss = kn_sum(loss);
     if (a->optimizer)
-        add_optimizer(a, loss);
+        add_optimizer(a, loss, 0);
     else
         add_gradients(loss, wrt_pattern(a));
     require(kn_graph_save(g, a->output, &last_error));

@@ -119,7 +119,8 @@ static kn_value find_accuracy(const arguments *a, const dataset *d, kn_graph *g,
     return add_accuracy(&o);
 }
 
-static void add_measures(const arguments *a, dataset *d, step *s, bool trains) {
+static void add_measures(const trainer *t, dataset *d, step *s, bool trains) {
+    const arguments *a = t->a;
     kn_value loss = find_output(s->graph, a->of), accuracy;
     if (a->loss) {
         objective o =
@@ -137,7 +138,7 @@ static void add_measures(const arguments *a, dataset *d, step *s, bool trains) {
     kn_output(measures[0], kn_mean_across_ranks(kn_cast(loss, KN_F32), measures[0]));
     if (accuracy) kn_output(measures[1], kn_cast(accuracy, KN_F32));
     s->has_accuracy = accuracy != NULL;
-    if (trains) add_optimizer(a, loss);
+    if (trains) add_optimizer(a, loss, t->last_step);
 }
 
 static void make_graphs(const trainer *t, model *m, dataset *d, int64_t batch) {
@@ -145,7 +146,7 @@ static void make_graphs(const trainer *t, model *m, dataset *d, int64_t batch) {
     d->steps[0].rows = d->rows >= batch ? batch : 0;
     d->steps[1].rows = d->rows % batch;
     for (step *s = d->steps; s < d->steps + 2; s++)
-        if (s->rows) s->graph = graph_for_rows(t, m, d, s->rows);
+        if (s->rows) s->graph = with_adapters(t->a, graph_for_rows(t, m, d, s->rows));
 }
 
 /* A column gets a buffer that each batch is gathered into. */
@@ -212,7 +213,7 @@ static void compile_steps(trainer *t) {
         step *s = &sets[i]->steps[i % 2];
         bool trains = sets[i] == &t->training;
         if (!s->rows) continue;
-        add_measures(t->a, sets[i], s, trains);
+        add_measures(t, sets[i], s, trains);
         if (trains && t->ranks.transport) split_for_ranks(t, s);
         s->entry = count;
         entries[count++] =
@@ -226,6 +227,13 @@ static void compile_steps(trainer *t) {
         if (sets[i]->steps[i % 2].rows) bind_step(t, sets[i], &sets[i]->steps[i % 2]);
     if (t->update.graph) bind_update(t);
     t->runner = start_runner(t->a, t->program, weights);
+}
+
+static void count_steps(trainer *t) {
+    const arguments *a = t->a;
+    t->steps_per_epoch = (t->training.rows - 1) / (t->training.batch * t->ranks.count) + 1;
+    t->last_step = (a->epochs ? a->epochs : 1) * t->steps_per_epoch;
+    if (a->steps && (!a->epochs || a->steps < t->last_step)) t->last_step = a->steps;
 }
 
 void prepare_trainer(trainer *t, const arguments *a, ranks r) {
@@ -243,6 +251,8 @@ void prepare_trainer(trainer *t, const arguments *a, ranks r) {
     if (t->model.onnx) review_tensors(a, &t->model, t->plain);
     if (a->checkpoint) t->stored_digest = digest_of_weights(kn_graph_weights(t->plain));
     if (a->checkpoint) t->given_digest = digest_of_weights(given_weights(a));
+    if (a->lora) start_lora(t);
+    count_steps(t);
 
     make_graphs(t, &t->model, &t->training, batch);
     if (a->validate.count) {

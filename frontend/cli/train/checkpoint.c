@@ -20,12 +20,13 @@ const char *settings_text(const trainer *t) {
     static const char *const optimizers[] = {"adam", "sgd", "adam", "adamw"};
     static const char *const losses[] = {"", " --loss cross_entropy", " --loss bce", " --loss mse"};
     const arguments *a = t->a;
-    return format("--of %s%s%s%s --wrt %s --optimizer %s --batch %" PRId64 " --seed %" PRIu64 " on %" PRId64 " rows",
-                  a->of, losses[a->loss],
-                  a->class_axis.is_set ? format(" --class-axis %" PRId64, a->class_axis.value) : "",
-                  a->ignore_label.is_set ? format(" --ignore-label %" PRId64, a->ignore_label.value) : "",
-                  a->wrt.count ? wrt_pattern(a) : "*", optimizers[a->optimizer], t->training.batch * t->ranks.count,
-                  a->seed, t->training.rows);
+    return format(
+        "--of %s%s%s%s --wrt %s%s%s --optimizer %s --batch %" PRId64 " --seed %" PRIu64 " on %" PRId64 " rows", a->of,
+        losses[a->loss], a->class_axis.is_set ? format(" --class-axis %" PRId64, a->class_axis.value) : "",
+        a->ignore_label.is_set ? format(" --ignore-label %" PRId64, a->ignore_label.value) : "",
+        a->wrt.count ? wrt_pattern(a) : "*", lora_settings(a),
+        a->warmup || a->schedule == SCHEDULE_COSINE ? " with a schedule" : "", optimizers[a->optimizer],
+        t->training.batch * t->ranks.count, a->seed, t->training.rows);
 }
 
 static const char *hexadecimal(uint64_t digest) { return format("%016" PRIx64, digest); }

@@ -14,7 +14,7 @@
 typedef struct session {
     trainer t;
     kn_progress progress; /* its loss is the mean over the current epoch so far, or over the last */
-    int64_t rows_per_step, steps_per_epoch, last_step, *order;
+    int64_t rows_per_step, *order;
     int64_t samples_seen; /* in this epoch */
     double saved_at, shown_at;
     const char *checkpoint; /* NULL on all ranks but the first */
@@ -42,7 +42,7 @@ static void note_masks(session *s) {
     const kn_weights *weights = kn_runner_weights(s->t.runner);
     s->masks = new_weights(0);
     for (int i = 0; i < kn_weights_count(weights); i++)
-        if (!is_finite(kn_weights_at(weights, i)))
+        if (!is_frozen(&s->t, kn_weights_name(weights, i)) && !is_finite(kn_weights_at(weights, i)))
             require(kn_weights_set(s->masks, kn_weights_at(weights, i), &last_error));
 }
 
@@ -50,6 +50,7 @@ static void note_masks(session *s) {
 static void require_numbers(const session *s) {
     const kn_weights *weights = kn_runner_weights(s->t.runner);
     for (int i = 0; i < kn_weights_count(weights); i++) {
+        if (is_frozen(&s->t, kn_weights_name(weights, i))) continue;
         const kn_tensor *t = kn_weights_at(weights, i), *mask = kn_weights_find(s->masks, t->name);
         for (int64_t at = 0, count = number_count(t); at < count; at++) {
             long double value = get_number(t, at);
@@ -62,8 +63,8 @@ static void require_numbers(const session *s) {
 
 static void save_checkpoint(session *s) {
     const char *path = s->checkpoint;
-    if (path || s->progress.step == s->last_step) require_numbers(s);
-    s->progress.epoch = s->progress.step / s->steps_per_epoch;
+    if (path || s->progress.step == s->t.last_step) require_numbers(s);
+    s->progress.epoch = s->progress.step / s->t.steps_per_epoch;
     if (path)
         require(kn_checkpoint_save(kn_runner_weights(s->t.runner), kn_runner_state(s->t.runner), &s->progress, path,
                                    &last_error));
@@ -100,11 +101,11 @@ static void show_progress(session *s, int64_t epoch) {
     if (s->t.ranks.own || now - s->shown_at < (s->on_terminal ? SECONDS_BETWEEN_REDRAWS : SECONDS_BETWEEN_LOG_LINES))
         return;
     s->shown_at = now;
-    int64_t done = s->progress.step - epoch * s->steps_per_epoch;
+    int64_t done = s->progress.step - epoch * s->t.steps_per_epoch;
     char bar[WIDTH + 1] = {0};
-    for (int i = 0; i < WIDTH; i++) bar[i] = i < WIDTH * done / s->steps_per_epoch ? '#' : '.';
+    for (int i = 0; i < WIDTH; i++) bar[i] = i < WIDTH * done / s->t.steps_per_epoch ? '#' : '.';
     fprintf(stderr, "%sepoch %" PRId64 " [%s] step %" PRId64 "/%" PRId64 "  loss %.4g%s", s->on_terminal ? "\r" : "",
-            epoch + 1, bar, done, s->steps_per_epoch, s->progress.loss, s->on_terminal ? "\033[K" : "\n");
+            epoch + 1, bar, done, s->t.steps_per_epoch, s->progress.loss, s->on_terminal ? "\033[K" : "\n");
 }
 
 static void clear_progress(const session *s) {
@@ -112,7 +113,7 @@ static void clear_progress(const session *s) {
 }
 
 static void take_step(session *s) {
-    int64_t first = s->progress.step % s->steps_per_epoch * s->rows_per_step;
+    int64_t first = s->progress.step % s->t.steps_per_epoch * s->rows_per_step;
     int64_t samples = count_samples(&s->t, &s->t.training, s->order, first, s->rows_per_step);
     if (!samples) { /* all its labels are ignored */
         s->progress.step++;
@@ -122,7 +123,7 @@ static void take_step(session *s) {
     s->stopping = signal_received() != 0;
     const step *done = train_on_batches(&s->t, s->order, first, &s->stopping);
     s->progress.step++;
-    s->stopping &= s->progress.step < s->last_step;
+    s->stopping &= s->progress.step < s->t.last_step;
     if (!isfinite(done->loss)) {
         clear_progress(s);
         fail("the loss is %s at step %" PRId64 ADVICE, isnan(done->loss) ? "NaN" : "infinite", s->progress.step);
@@ -134,13 +135,13 @@ static void take_step(session *s) {
 }
 
 static void run_epoch(session *s) {
-    int64_t epoch = s->progress.step / s->steps_per_epoch, end = (epoch + 1) * s->steps_per_epoch;
+    int64_t epoch = s->progress.step / s->t.steps_per_epoch, end = (epoch + 1) * s->t.steps_per_epoch;
     double began = s->shown_at = seconds_now();
     shuffle(s->order, s->t.training.rows, s->t.a->seed, epoch);
-    int64_t rows_seen = s->progress.step % s->steps_per_epoch * s->rows_per_step;
+    int64_t rows_seen = s->progress.step % s->t.steps_per_epoch * s->rows_per_step;
     s->samples_seen = count_samples(&s->t, &s->t.training, s->order, 0, rows_seen);
 
-    while (s->progress.step < end && s->progress.step < s->last_step && !s->stopping) {
+    while (s->progress.step < end && s->progress.step < s->t.last_step && !s->stopping) {
         take_step(s);
         show_progress(s, epoch);
         if (s->checkpoint && seconds_now() - s->saved_at > SECONDS_BETWEEN_CHECKPOINTS) save_checkpoint(s);
@@ -148,9 +149,9 @@ static void run_epoch(session *s) {
     clear_progress(s);
     save_checkpoint(s);
     if (s->stopping || s->t.ranks.own) return;
-    printf("epoch %" PRId64 "/%" PRId64, epoch + 1, (s->last_step - 1) / s->steps_per_epoch + 1);
+    printf("epoch %" PRId64 "/%" PRId64, epoch + 1, (s->t.last_step - 1) / s->t.steps_per_epoch + 1);
     if (s->progress.step < end)
-        printf(", step %" PRId64 "/%" PRId64, s->progress.step % s->steps_per_epoch, s->steps_per_epoch);
+        printf(", step %" PRId64 "/%" PRId64, s->progress.step % s->t.steps_per_epoch, s->t.steps_per_epoch);
     printf("  loss %.6g", s->progress.loss);
     if (s->t.validation.rows) print_validation(s);
     printf("  (%.2f s)\n", seconds_now() - began);
@@ -160,6 +161,9 @@ static void run_epoch(session *s) {
 /* The model's own states go with its weights, for --weights to start from; the optimizer's do not. */
 static void save_result(const trainer *t, const char *path) {
     kn_weights *weights = kn_runner_weights(t->runner);
+    bool saves_adapted = t->keeps_adapters && ends_with(path, ".kiln");
+    kn_graph *graph = saves_adapted ? t->adapted : t->plain;
+    if (t->adapted && !saves_adapted) weights = keep_weights(kn_lora_merge(t->plain, weights, &last_error));
     copy_states(t->plain, kn_runner_state(t->runner), weights);
 
     /* A file of weights has to cover the model, also where the loss does not depend on it. */
@@ -172,8 +176,8 @@ static void save_result(const trainer *t, const char *path) {
     if (ends_with(path, ".onnx")) {
         require(kn_onnx_save(t->model.onnx, weights, path, &last_error));
     } else if (ends_with(path, ".kiln")) {
-        store_weights(t->plain, weights);
-        require(kn_graph_save(t->plain, path, &last_error));
+        store_weights(graph, weights);
+        require(kn_graph_save(graph, path, &last_error));
     } else {
         require(kn_weights_save(without_identities(weights), path, &last_error));
     }
@@ -191,7 +195,7 @@ static void report_stop(const session *s) {
     else
         note("interrupted after %" PRId64 " of %" PRId64 " steps, which are lost%s; with --checkpoint FILE, training "
              "can be stopped and resumed",
-             s->progress.step, s->last_step, a->output ? format(": %s was not written", a->output) : "");
+             s->progress.step, s->t.last_step, a->output ? format(": %s was not written", a->output) : "");
 }
 
 int command_train(const arguments *given) {
@@ -207,18 +211,15 @@ int command_train(const arguments *given) {
     prepare_trainer(&s.t, a, r);
     s.order = NEW(int64_t, s.t.training.rows);
     s.rows_per_step = s.t.training.batch * r.count;
-    s.steps_per_epoch = (s.t.training.rows - 1) / s.rows_per_step + 1;
-    s.last_step = (a->epochs ? a->epochs : 1) * s.steps_per_epoch;
-    if (a->steps && (!a->epochs || a->steps < s.last_step)) s.last_step = a->steps;
 
     resume(&s.t, s.checkpoint, &s.progress);
-    start_from_first_rank(&s.t, format("%s for %" PRId64 " steps", settings_text(&s.t), s.last_step), &s.progress);
+    start_from_first_rank(&s.t, format("%s for %" PRId64 " steps", settings_text(&s.t), s.t.last_step), &s.progress);
     note_masks(&s);
     s.saved_at = seconds_now();
 
     defer_signals();
-    if (s.progress.step >= s.last_step) puts("no steps are left to take; --epochs counts from the very start");
-    while (s.progress.step < s.last_step && !s.stopping) run_epoch(&s);
+    if (s.progress.step >= s.t.last_step) puts("no steps are left to take; --epochs counts from the very start");
+    while (s.progress.step < s.t.last_step && !s.stopping) run_epoch(&s);
     if (s.stopping) report_stop(&s);
     if (a->output && !r.own && !s.stopping) save_result(&s.t, a->output);
 

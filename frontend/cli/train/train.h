@@ -42,6 +42,9 @@ typedef struct trainer {
     kn_tensor exchanged;                  /* the gradients, and one more number: how many ranks want to stop */
     kn_graph *plain;                      /* the model as it was given */
     uint64_t stored_digest, given_digest; /* of its weights and of --weights, if there is a checkpoint */
+    kn_graph *adapted;                    /* with --lora: that with its adapters */
+    bool keeps_adapters;                  /* some stand beside quantised weights, and so cannot be merged */
+    int64_t steps_per_epoch, last_step;
     kn_program *program;
     kn_runner *runner;
 } trainer;
@@ -56,6 +59,16 @@ const step *run_batch(const trainer *t, dataset *d, const int64_t *order, int64_
 int64_t count_samples(const trainer *t, const dataset *d, const int64_t *order, int64_t first, int64_t rows);
 /* One training step, on a batch for each rank from order[first] on. Sets `stop` if any rank came with it set. */
 const step *train_on_batches(trainer *t, const int64_t *order, int64_t first, bool *stop);
+
+/* ---- lora.c ---- */
+
+/* Sets `adapted`, and says what is trained. */
+void start_lora(trainer *t);
+/* Without --lora, the graph itself. */
+kn_graph *with_adapters(const arguments *a, kn_graph *g);
+const char *lora_settings(const arguments *a);
+/* Whether --lora leaves this parameter as it is. Looking at its values would keep a second copy of them in memory. */
+bool is_frozen(const trainer *t, const char *name);
 
 /* ---- checkpoint.c ---- */
 
