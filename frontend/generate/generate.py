@@ -3,8 +3,10 @@
 import sys
 from pathlib import Path
 
+from cpp import ops_header
 from headers import read_headers
 from locations import locations_header
+from operations import Interface
 
 
 def update(path: Path, text: str) -> None:
@@ -17,6 +19,7 @@ def update(path: Path, text: str) -> None:
 def main(folder: Path) -> None:
     headers = read_headers()
     update(folder / "include" / "kiln" / "locations.h", locations_header(headers))
+    update(folder / "include" / "kiln" / "cpp" / "ops.hpp", ops_header(Interface(headers)))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,178 @@
+/* Compiling graphs, and running them on checked arguments. */
+#pragma once
+#include "kiln/cpp/ops.hpp"
+#include <exception>
+#include <functional>
+#include <utility>
+
+namespace kn {
+
+/* Gets a copy of each value that passes a tap, named by its label. */
+using Tap = std::function<void(const Tensor &)>;
+
+namespace detail {
+
+/* A tap runs on the thread of its run, which throws this again. */
+inline thread_local std::exception_ptr thrown_by_tap;
+
+inline bool deliver_tap(const kn_tensor *value, void *tap) noexcept {
+    try {
+        (*static_cast<Tap *>(tap))(Tensor::copy_of(*value));
+        return true;
+    } catch (...) {
+        thrown_by_tap = std::current_exception();
+        return false;
+    }
+}
+
+} // namespace detail
+
+/* Compiled code. Its copies are the same program, and runners keep it alive. */
+class Program {
+  public:
+    explicit Program(const kn_graph *graph, const CompileOptions &options = {}, Tap tap = {}, Where at = Where::here())
+        : Program(std::vector<kn_entry>{{"run", graph, nullptr, 0}}, options, std::move(tap), at) {}
+    explicit Program(const std::vector<kn_entry> &entries, const CompileOptions &given = {}, Tap tap = {},
+                     Where at = Where::here())
+        : tap_(std::make_shared<Tap>(std::move(tap))) {
+        CompileOptions options = given;
+        if (*tap_) options.tap(detail::deliver_tap).tap_context(tap_.get());
+        int count = static_cast<int>(entries.size());
+        program_.reset(detail::checked(at, kn_compile_entries, count, entries.data(), options.get()), kn_program_free);
+    }
+    kn_program *get() const { return program_.get(); }
+    operator kn_program *() const { return get(); }
+
+  private:
+    std::shared_ptr<Tap> tap_;
+    std::shared_ptr<kn_program> program_;
+};
+
+/* For a program with several: Program({entry("train", a), entry("predict", b, {"y"})}). With a list of outputs, an
+ * entry computes only those and assigns nothing. */
+inline kn_entry entry(const char *name, const kn_graph *graph, std::initializer_list<const char *> outputs = {}) {
+    return {name, graph, outputs.size() ? outputs.begin() : nullptr, static_cast<int>(outputs.size())};
+}
+
+/* The graph at one stage of compilation. */
+inline std::string show(const kn_graph *graph, kn_stage stage = KN_STAGE_GRAPH, const CompileOptions &options = {},
+                        Where at = Where::here()) {
+    return detail::taken_text(detail::checked(at, kn_show, graph, stage, options.get()));
+}
+
+/* Writes an object file, and its header beside it. */
+inline void export_object(const kn_graph *graph, const Text &path, const ExportOptions &options = {},
+                          Where at = Where::here()) {
+    detail::checked(at, kn_export, graph, path.get(), options.get());
+}
+
+inline void export_object(const std::vector<kn_entry> &entries, const Text &path, const ExportOptions &options = {},
+                          Where at = Where::here()) {
+    detail::checked(at, kn_export_entries, static_cast<int>(entries.size()), entries.data(), path.get(), options.get());
+}
+
+/* One instance of a program, for one thread at a time. Arguments go by position or by name, and their types, shapes and
+ * overlaps are checked. */
+class Runner {
+  public:
+    explicit Runner(Program program, kn_weights *weights = nullptr, const RunnerOptions &options = {},
+                    Where at = Where::here())
+        : program_(std::move(program)),
+          runner_(detail::checked(at, kn_runner_new_with, program_.get(), weights, options.get())) {
+        for (int i = 0; kn_program_entry_name(program_, i); i++)
+            bindings_.emplace_back(detail::checked(at, kn_binding_new, get(), kn_program_entry_name(program_, i)));
+    }
+    /* Compiles with the default options. */
+    explicit Runner(const Graph &graph, kn_weights *weights = nullptr, const RunnerOptions &options = {},
+                    Where at = Where::here())
+        : Runner(Program(graph.get(), {}, {}, at), weights, options, at) {}
+    kn_runner *get() const { return runner_; }
+    operator kn_runner *() const { return get(); }
+
+    /* Runs the first entry, and returns its outputs. */
+    Tensors run(const std::vector<Input> &inputs, Where at = Where::here()) { return run_new(0, inputs, at); }
+    /* The same into the caller's memory. */
+    void run(const std::vector<Input> &inputs, const std::vector<Output> &outputs, Where at = Where::here()) {
+        run_into(0, inputs, outputs, at);
+    }
+    Tensors run_entry(const Text &name, const std::vector<Input> &inputs, Where at = Where::here()) {
+        return run_new(entry_number(name, at), inputs, at);
+    }
+    void run_entry(const Text &name, const std::vector<Input> &inputs, const std::vector<Output> &outputs,
+                   Where at = Where::here()) {
+        run_into(entry_number(name, at), inputs, outputs, at);
+    }
+
+    WeightsView weights() const { return WeightsView(kn_runner_weights(runner_)); }
+    WeightsView state() const { return WeightsView(kn_runner_state(runner_)); }
+    void reset(Where at = Where::here()) { detail::checked(at, kn_runner_reset, get()); }
+
+    /* The weights, the state, and how far training has come. */
+    void save_checkpoint(const Text &path, int64_t step = 0, int64_t epoch = 0, Where at = Where::here()) const {
+        kn_progress progress = {sizeof progress, step, epoch, 0};
+        detail::checked(at, kn_checkpoint_save, weights(), state(), &progress, path.get());
+    }
+    kn_progress load_checkpoint(const Text &path, Where at = Where::here()) {
+        kn_progress progress = KN_PROGRESS_DEFAULTS;
+        detail::checked(at, kn_checkpoint_load, weights(), state(), &progress, path.get());
+        return progress;
+    }
+
+  private:
+    int entry_number(const Text &name, Where at) const {
+        int number = kn_program_entry(program_, name.get());
+        if (number < 0)
+            throw Error(at, std::string("the program has no entry \"") + (name.get() ? name.get() : "") + "\"");
+        return number;
+    }
+
+    /* Each one is bound anew, so that no pointer from an earlier run is left. */
+    template <class A> void bind(int entry, kn_role role, const std::vector<A> &arguments, Where at) {
+        const char *kind = role == KN_INPUTS ? "input" : "output";
+        size_t count = static_cast<size_t>(kn_program_count(program_, entry, role));
+        if (arguments.size() != count)
+            throw Error(at, "there are " + std::to_string(count) + " " + kind + "s, not " +
+                                std::to_string(arguments.size()));
+
+        is_bound_.assign(count, false);
+        for (size_t i = 0; i < count; i++) {
+            const char *name = arguments[i].name();
+            int index = name ? kn_program_find(program_, entry, role, name) : static_cast<int>(i);
+            const kn_tensor *wanted = kn_program_tensor(program_, entry, role, index);
+            kn_tensor given = wanted ? arguments[i].as(wanted->name, &wanted->shape) : arguments[i].as(name);
+            detail::checked(at, kn_bind, bindings_[static_cast<size_t>(entry)].get(), role, &given);
+
+            if (is_bound_[static_cast<size_t>(index)])
+                throw Error(at, kind + (" \"" + std::string(given.name) + "\" is given twice"));
+            is_bound_[static_cast<size_t>(index)] = true;
+        }
+    }
+
+    void run_into(int entry, const std::vector<Input> &inputs, const std::vector<Output> &outputs, Where at) {
+        bind(entry, KN_INPUTS, inputs, at);
+        bind(entry, KN_OUTPUTS, outputs, at);
+        try {
+            detail::checked(at, kn_binding_run, bindings_[static_cast<size_t>(entry)].get());
+        } catch (const Error &) {
+            if (detail::thrown_by_tap) std::rethrow_exception(std::exchange(detail::thrown_by_tap, nullptr));
+            throw;
+        }
+    }
+
+    Tensors run_new(int entry, const std::vector<Input> &inputs, Where at) {
+        std::vector<Tensor> outputs;
+        for (int i = 0; i < kn_program_count(program_, entry, KN_OUTPUTS); i++) {
+            const kn_tensor *t = kn_program_tensor(program_, entry, KN_OUTPUTS, i);
+            outputs.emplace_back(t->name, t->dtype, t->shape, at);
+        }
+        run_into(entry, inputs, std::vector<Output>(outputs.begin(), outputs.end()), at);
+        return Tensors(std::move(outputs));
+    }
+
+    Program program_;
+    detail::Handle<kn_runner, kn_runner_free> runner_;
+    std::vector<detail::Handle<kn_binding, kn_binding_free>> bindings_;
+    std::vector<bool> is_bound_;
+};
+
+} // namespace kn
