@@ -1,4 +1,5 @@
 /* Quantised tensors in a set. The gguf package wrote the sample and worked out its values; see gguf_peer.py. */
+#include "frontend/program/program.h"
 #include "kiln/runtime_blocks.h"
 #include "tests/files/scratch.h"
 
@@ -136,6 +137,29 @@ static void a_false_mark_in_safetensors_is_refused(void **unused) {
     kn_weights_free(set);
 }
 
+/* A sum over the digests of what a product with scaled activations prepares. */
+static uint64_t recipes_when(bool scale_is_older) {
+    kn_graph *g = kn_graph_new();
+    kn_value scale = scale_is_older ? kn_loaded_parameter(g, "scale", KN_F32, KN_SHAPE(1, 64)) : NULL;
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(1, 64));
+    x = scale ? kn_mul(scale, x) : kn_mul(x, kn_loaded_parameter(g, "scale", KN_F32, KN_SHAPE(1, 64)));
+    kn_value w = kn_dequantize_blocks(kn_loaded_parameter(g, "w", KN_U8, KN_SHAPE(64, 68)), KN_Q8_0);
+    kn_output("y", kn_linear_with(kn_round_to_blocks(x, 32), w, NULL));
+
+    kn_program *program = compile_as(g, FUSED, &why);
+    EXPECT_OK(program);
+    uint64_t sum = 0;
+    EACH (r, program->signature.recipes) sum += r.digest;
+    kn_program_free(program);
+    kn_graph_free(g);
+    return sum;
+}
+
+static void blocks_are_packed_one_way_whatever_they_multiply(void **unused) {
+    (void)unused;
+    assert_int_equal(recipes_when(true), recipes_when(false));
+}
+
 static int start(void **state) {
     int failed = enter_scratch(state);
     values = kn_weights_new(0);
@@ -148,9 +172,11 @@ static int end(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(programs_take_the_bytes_or_the_floats), cmocka_unit_test(every_way_of_giving_weights_decodes),
-        cmocka_unit_test(saving_keeps_the_format_or_decodes), cmocka_unit_test(bytes_are_not_taken_for_anything_else),
-        cmocka_unit_test(a_false_mark_in_safetensors_is_refused)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(programs_take_the_bytes_or_the_floats),
+                                       cmocka_unit_test(every_way_of_giving_weights_decodes),
+                                       cmocka_unit_test(saving_keeps_the_format_or_decodes),
+                                       cmocka_unit_test(bytes_are_not_taken_for_anything_else),
+                                       cmocka_unit_test(blocks_are_packed_one_way_whatever_they_multiply),
+                                       cmocka_unit_test(a_false_mark_in_safetensors_is_refused)};
     return cmocka_run_group_tests(tests, start, end) || allocations_alive();
 }

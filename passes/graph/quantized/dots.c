@@ -2,7 +2,7 @@
  * groups that fill a word. */
 #include "passes/graph/quantized/quantized.h"
 
-enum { FEWEST_COLUMNS = 4, MOST_LABELS = 12, DEEPEST_VIEW = 32 };
+enum { FEWEST_COLUMNS = 4, MOST_LABELS = 12, DEEPEST_VIEW = 32, LARGEST_DECODER = 1024 };
 
 factors factors_of(const ir_node *n) {
     return (factors){{n->operands[0], n->operands[1]}, {ir_contract_labels(n, 0), ir_contract_labels(n, 1)}, n->rank};
@@ -32,13 +32,17 @@ double term_count(const factors *f) {
     return terms;
 }
 
-bool is_like_a_weight(const ir_node *x) {
-    for (int depth = 0; depth < DEEPEST_VIEW; depth++) {
-        if (ir_kind(x) != IR_VIEW && ir_kind(x) != IR_ELEMENTWISE && x->op != IR_CONCAT) break;
-        x = x->operands[x->op == IR_CONCAT && ir_is_splat(x->operands[0], &(scalar){0})];
-    }
-    return x->op == IR_PARAMETER || x->op == IR_CONSTANT;
+/* `budget` is the number of nodes that may still be visited. */
+static bool reads_only_weights(const ir_node *x, int *budget) {
+    if (--*budget < 0 || ir_kind(x) == IR_CONTROL) return false;
+    if (ir_kind(x) == IR_SOURCE) return x->op == IR_PARAMETER || x->op == IR_CONSTANT || x->op == IR_IOTA;
+
+    for (int i = 0; i < x->operand_count; i++)
+        if (!reads_only_weights(x->operands[i], budget)) return false;
+    return true;
 }
+
+bool is_like_a_weight(const ir_node *x) { return reads_only_weights(x, &(int){LARGEST_DECODER}); }
 
 static bool has_windows(const ir_node *x) {
     for (int depth = 0; depth < DEEPEST_VIEW && only_moves(x); depth++, x = x->operands[0])

@@ -56,7 +56,7 @@ int axis_with(ir_dims labels, int64_t label);
 /* A factor's axes whose labels are `first` or higher, as bits. */
 unsigned axes_from(ir_dims labels, int64_t first);
 double term_count(const factors *f);
-/* Whether it is laid out like a weight: it comes from a parameter or a constant. */
+/* Whether it is laid out like a weight: it comes from nothing but parameters and constants. */
 bool is_like_a_weight(const ir_node *x);
 /* Whether the kernel has columns for its vectors, and room for the further axes. */
 bool suits_dots(const factors *f);
