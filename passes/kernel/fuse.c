@@ -10,7 +10,7 @@ enum {
     MOST_CANDIDATES = 16
 };
 
-typedef enum merge_reason { WITH_PRODUCER, WITH_SIBLING, TO_STOP_AT_A_POSITION } merge_reason;
+typedef enum merge_reason { WITH_PRODUCER, WITH_SIBLING, TO_STOP_AT_A_POSITION, TO_GO_TOGETHER } merge_reason;
 
 static void give_own_grid(planner *p, kernel *k) {
     stage *s = k->stages.items[0];
@@ -221,10 +221,13 @@ static void merge_around_positions(planner *p, block *b, stage_list in_order) {
         const stage *next = nearest_product_after(p, s);
         EACH (first, s->before) {
             if (!next || first->kind != STAGE_CONTRACT || first->kernel == next->kernel) continue;
-            const char *refusal = try_merge(p, b, first->kernel, next->kernel, TO_STOP_AT_A_POSITION);
+            if (!try_merge(p, b, first->kernel, next->kernel, TO_STOP_AT_A_POSITION)) continue;
+
             /* If the rows' totals divide the second product, they have to be inside too. */
-            if (refusal && next->after.count == 1)
-                try_merge(p, b, first->kernel, next->after.items[0]->kernel, TO_STOP_AT_A_POSITION);
+            EACH (total, s->after)
+                if (s->kind == STAGE_MAP && total->kind == STAGE_REDUCE && total->kernel != s->kernel)
+                    try_merge(p, b, s->kernel, total->kernel, TO_GO_TOGETHER);
+            try_merge(p, b, first->kernel, next->kernel, TO_STOP_AT_A_POSITION);
         }
     }
 }

@@ -3,7 +3,7 @@
 #include "passes/graph/quantized/quantized.h"
 #include <math.h>
 
-enum { MOST_VISITS = 128 };
+enum { MOST_VISITS = 128, DEEPEST_SCALE = 8 };
 
 /* ---- Intervals ---- */
 
@@ -64,11 +64,19 @@ interval interval_of(const ir_node *x) { return search_interval(x, &(int){0}); }
 
 /* ---- What both searches need ---- */
 
-/* A vector has no axis to repeat along, as when a product has one row. */
+static bool is_fixed(const ir_node *x, int depth) {
+    if (x->op == IR_CONSTANT || x->op == IR_PARAMETER || x->size == 1) return true;
+    if (depth > DEEPEST_SCALE || (!only_moves(x) && ir_kind(x) != IR_ELEMENTWISE)) return false;
+    for (int i = 0; i < x->operand_count; i++)
+        if (!is_fixed(x->operands[i], depth + 1)) return false;
+    return true;
+}
+
+/* A vector has no axis to repeat along, as when a product has one row; there a weight will do. */
 static bool repeats(const ir_node *x) {
     for (int d = 0; d < x->rank; d++)
-        if (x->shape[d] == x->size || (x->shape[d] > 1 && run_along(x, d) != 1)) return true;
-    return !x->rank;
+        if (x->shape[d] > 1 && (run_along(x, d) != 1 || (x->shape[d] == x->size && is_fixed(x, 0)))) return true;
+    return x->size == 1;
 }
 
 /* The place of the one part that is not all zeros, or -1. */
@@ -113,7 +121,7 @@ static bool steps_of_arithmetic(const ir_node *x, scaled_steps *found, int *visi
         if (!repeats(other) || !search_steps(x->operands[side], found, visits)) continue;
         if (x->op == IR_MUL) found->scale = combined(IR_MUL, found->scale, other);
         found->offset = combined(x->op, found->offset, other);
-        return true;
+        return repeats(found->scale);
     }
     return false;
 }

@@ -188,7 +188,8 @@ void choose_stored_nodes(region *r) {
         node_info *info = info_of(r, n);
         if (!a->readers && !info->destination) a->demand.forced = true; /* a result that is copied from here */
         /* Packing ahead follows loads, so a table that has none would be computed again for each tile. */
-        if (a->demand.product && a->is_formula && info->frozen && is_inlinable(n)) a->demand.forced = true;
+        bool is_table = a->is_formula && info->frozen && is_inlinable(n) && n->size > LONGEST_UNROLLED_STEP;
+        a->demand.forced |= a->demand.product && is_table;
         info->stored = decide(&c, n, info, &a->demand);
         pass_down(&c, n, info, a->demand);
         for (int i = 0; i < n->operand_count && n->op == IR_CONCAT; i++)
