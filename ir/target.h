@@ -72,12 +72,15 @@ enum {
     CACHE_LINE_BYTES = 64,
     PAGE_BYTES = 4096,
     PAGES_READ_AHEAD = 4, /* at once; in bench/peers/decode.py, 10% faster than one, and 8 gains nothing */
+    BYTES_READ_AHEAD =
+        16384, /* in panels; on a Zen 5, one such stream is twice as fast as four that it leaves to itself */
     KERNEL_CALL_CYCLES = 60,
     FORK_JOIN_CYCLES = 10000,    /* with the data that then moves between cores */
     SHARED_LINE_CYCLES = 300,    /* a cache line that two cores write */
     CYCLES_FOR_A_LINE = 8,       /* prefetching any faster only waits for memory */
     LINES_IN_A_BEAT = 4,         /* that a product prefetches at once ... */
     LONGEST_BEAT = 32,           /* ... and the most steps that it takes in between */
+    ROWS_THAT_HIDE_NOTHING = 4,  /* of the wait for weights from memory */
     STEPS_THAT_HIDE_NOTHING = 8, /* multiply-adds for each line of weights, on a Zen 5 */
     STAGE_CYCLES = 25,           /* entering and leaving a stage's loops, for each tile */
     HORIZONTAL_CYCLES = 12,      /* combining a vector's lanes */

@@ -127,7 +127,8 @@ typedef struct vector_plan {
 typedef struct register_tile {
     int column_axis, row_axis, inner_row_axis; /* the last is unrolled whole; both row axes may be -1 */
     int lanes, vectors, rows;
-    bool packs;                            /* the vector factor is copied to a panel first */
+    bool streams; /* it only waits for its panels, so it follows one at a time and prefetches that */
+    bool packs;   /* the vector factor is copied to a panel first */
     int depth_count, depth_axes[MAX_AXES]; /* the reduced axes, outermost first */
     int blocked;                           /* those before this one are outside the register loop ... */
     int64_t block;                         /* ... and this one goes in blocks of so many */

@@ -51,6 +51,7 @@ static bool only_waits_for_panels(const target *t, const kernel *k, const stage 
 }
 
 static void fetch_factors(const target *t, const kernel *k, stage *s) {
+    if (s->registers.streams) return;
     if (t->streams_by_itself && only_waits_for_panels(t, k, s)) return;
     for (int side = 0; side < 2; side++) {
         const stage_access *x = factor_access(s, side);
@@ -87,7 +88,8 @@ static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t roo
     EACH (s, k->stages)
         for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
             if (!is_far(p->target, s, x) || !is_first_touch(k, s, x) || !moves_with_tiles(s, x) ||
-                x == factor_access(s, 0) || x == factor_access(s, 1) || s->narrowing.stage)
+                x == factor_access(s, 0) || x == factor_access(s, 1) || s->narrowing.stage ||
+                (x->in_panels && s->registers.streams))
                 continue;
             tile_extents(k, s, extents);
             stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, lines_touched(s, x, extents)};

@@ -49,6 +49,8 @@ static void take_step(const product *p, int axis, const lir_value *pointers, lir
     lir_value *addresses = step.step->addresses, packed = packed_at ? lir_get(f, packed_at) : 0;
     for (int i = 0; i < s->accesses.count; i++) addresses[i] = pointers[i] ? lir_get(f, pointers[i]) : 0;
 
+    if (p->tile->streams) read_panels_ahead(p, axis, addresses);
+
     register_sums sums = *variables;
     for (int i = 0; i < sums.rows * sums.vectors; i++) sums.at[i] = lir_get(f, variables->at[i]);
     multiply_step(p, &step, packed, &sums);

@@ -46,5 +46,7 @@ void multiply_step(const product *p, nest *step, lir_value packed, register_sums
 
 /* Before the product's loops: sets how often it prefetches, and starts on its part of the kernel's streams. */
 void pace_prefetching(product *p);
+/* In each step along the axis, if the product streams. `addresses` are those of its accesses. */
+void read_panels_ahead(const product *p, int axis, const lir_value *addresses);
 /* Before a block's rows: starts on the factors of the block that follows. */
 void prefetch_next_block(product *p);

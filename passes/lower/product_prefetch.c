@@ -53,6 +53,18 @@ void pace_prefetching(product *p) {
     n->streams = start_fetching(n->f, n->queues, n->stage->fetches, beats_over(p, extents));
 }
 
+void read_panels_ahead(const product *p, int axis, const lir_value *addresses) {
+    lir_function *f = p->nest->f;
+    const stage *s = p->nest->stage;
+    EACH (x, s->accesses) {
+        if (!x.in_panels || !addresses[x_at]) continue;
+        int64_t bytes = x.index.stride[axis] * (int64_t)kn_dtype_size(x.buffer->dtype);
+        int64_t ahead = BYTES_READ_AHEAD * buffer_bytes(x.buffer) / buffer_bytes(stored_factor(s)->buffer);
+        for (int64_t line = 0; line < bytes; line += CACHE_LINE_BYTES)
+            lir_prefetch(f, lir_at(f, addresses[x_at], ahead + line, KN_U8));
+    }
+}
+
 /* Moves `next` on by `step` along an axis if `carry` is set. Returns whether that passed the end. */
 static lir_value advance(nest *next, int a, int64_t step, lir_value carry) {
     lir_function *f = next->f;

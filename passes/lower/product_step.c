@@ -85,21 +85,26 @@ static lir_value in_cell(const product *p, nest *n, const register_sums *sums, i
     return lir_splat(n->f, evaluate(n, expr), n->lanes);
 }
 
+static lir_value add_scaled(const product *p, nest *n, const register_sums *sums, int cell, lir_value exact) {
+    const int *scales = n->stage->scaling.scales;
+    lir_value scaled = times(n->f, lir_convert(n->f, exact, KN_F32), in_cell(p, n, sums, cell, scales[1]));
+    return lir_multiply_add(n->f, scaled, in_cell(p, n, sums, cell, scales[0]), sums->at[cell]);
+}
+
 void multiply_step(const product *p, nest *n, lir_value packed, register_sums *sums) {
     const stage *s = n->stage;
-    if (!is_scaled_in_blocks(s)) {
+    bool is_scaled = is_scaled_in_blocks(s);
+    if (!is_scaled && !p->tile->streams) {
         add_unrolled_terms(p, n, packed, sums, axes_of_kind(s, AXIS_UNROLLED));
         return;
     }
 
-    register_sums exact = *sums;
+    register_sums own = *sums;
     int cells = sums->rows * sums->vectors;
-    for (int i = 0; i < cells; i++) exact.at[i] = in_cell(p, n, sums, i, s->scaling.start);
-    add_unrolled_terms(p, n, packed, &exact, axes_of_kind(s, AXIS_UNROLLED));
-
-    for (int i = 0; i < cells; i++) {
-        lir_value scaled =
-            times(n->f, lir_convert(n->f, exact.at[i], KN_F32), in_cell(p, n, sums, i, s->scaling.scales[1]));
-        sums->at[i] = lir_multiply_add(n->f, scaled, in_cell(p, n, sums, i, s->scaling.scales[0]), sums->at[i]);
-    }
+    for (int i = 0; i < cells; i++)
+        own.at[i] = is_scaled ? in_cell(p, n, sums, i, s->scaling.start)
+                              : lir_splat(n->f, lir_number(n->f, p->dtype, 0), n->lanes);
+    add_unrolled_terms(p, n, packed, &own, axes_of_kind(s, AXIS_UNROLLED));
+    for (int i = 0; i < cells; i++)
+        sums->at[i] = is_scaled ? add_scaled(p, n, sums, i, own.at[i]) : plus(n->f, sums->at[i], own.at[i]);
 }

@@ -212,6 +212,15 @@ static void unroll_fields(const planner *p, stage *s) {
     }
 }
 
+/* With few rows a sum would wait for itself, so a step takes several terms and adds them up apart. */
+static void lengthen_step(stage *s) {
+    enum { TERMS = 4 };
+    int depth[MAX_AXES], count = order_depth(s, axes_of_kind(s, AXIS_REDUCED), depth), innermost = depth[count - 1];
+    if (axes_of_kind(s, AXIS_UNROLLED) || s->axes[innermost].extent % TERMS || s->axis_count == MAX_AXES) return;
+    split_axis(s, innermost, TERMS);
+    s->axes[s->axis_count - 1].kind = AXIS_UNROLLED;
+}
+
 void pack_ahead(planner *p, stage *s) {
     if (!has_scalar_words(s)) gather_scalar_words(p, s);
     unsigned *masks = ARENA_NEW(p->temporary, unsigned, s->exprs.count);
@@ -232,4 +241,7 @@ void pack_ahead(planner *p, stage *s) {
     whole_extents(s, extents);
     double rows = points_in(s, extents, axes.rows);
     if (!is_dot_product(s) && rows < (p->target->chaos ? 4 : ROWS_WORTH_DECODING_AHEAD)) unroll_fields(p, s);
+    if (rows <= ROWS_THAT_HIDE_NOTHING && stored_factor(s)->buffer->frozen && p->target->prefetches &&
+        (buffer_bytes(stored_factor(s)->buffer) >= p->target->l1_bytes || p->target->chaos))
+        lengthen_step(s);
 }

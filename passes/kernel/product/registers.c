@@ -48,12 +48,13 @@ bool is_spread_thinly(const target *t, const stage *s, const int64_t *extents, i
 typedef struct work {
     double steps;    /* multiply-adds or dots */
     double decoding; /* cycles for each vector that a step loads */
+    double latency;  /* of a step, if it waits for the one before */
     double scaling;  /* cycles for each sum in a step */
 } work;
 
 /* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
 static double step_cycles(int rows, int vectors, const work *w) {
-    double least = fmax(4, rows > 1 ? 1.75 * vectors : 0); /* a panel usually comes from L2 */
+    double least = fmax(w->latency, rows > 1 ? 1.75 * vectors : 0); /* a panel usually comes from L2 */
     double busy = (0.5 + w->scaling) * rows * vectors + w->decoding * vectors;
     return fmax(fmax(busy, 0.6 * (rows + vectors)), least) + 0.1 * vectors + 0.14 * rows + 0.25;
 }
@@ -94,7 +95,7 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
     int inner = r.inner_row_axis < 0 ? 1 : (int)min64(extents[r.inner_row_axis], 64);
     int64_t rows = r.row_axis < 0 ? 1 : extents[r.row_axis], vectors = ceil_div(extents[r.column_axis], r.lanes);
     bool whole = extents[r.column_axis] == s->axes[r.column_axis].extent;
-    for (r.vectors = 1; r.vectors <= min64(vectors, rows * inner <= 2 ? 8 : 4); r.vectors++) {
+    for (r.vectors = 1; r.vectors <= min64(vectors, r.streams ? 1 : rows * inner <= 2 ? 8 : 4); r.vectors++) {
         if ((!whole && vectors % r.vectors) || !suits_narrowing(t, s, r.column_axis, r.vectors * r.lanes)) continue;
         int most = (int)min64(rows_that_fit(t, s, &r) / inner, rows);
         for (int step = most; step > 0 && step >= most / 2; step--) {
@@ -136,6 +137,12 @@ static double packing_cycles(const planner *p, const stage *s, const int64_t *ex
     return x && can_transpose_strips(s, x, extents, r->lanes) ? TRANSPOSE_CYCLES : GATHER_CYCLES;
 }
 
+static bool only_waits_for_panels(const target *t, const stage *s, double rows) {
+    const stage_access *x = stored_factor(s);
+    if (!t->prefetches || !x || !x->in_panels || !x->buffer->frozen || !axes_of_kind(s, AXIS_UNROLLED)) return false;
+    return t->chaos ? s->id % 2 : rows <= ROWS_THAT_HIDE_NOTHING && s->block->weight_bytes > t->l3_bytes / 2;
+}
+
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen) {
     const target *t = p->target;
@@ -149,7 +156,9 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
     double rows = points_in(s, extents, row_axes), best = INFINITY;
     r.packs = s->decoding_cycles > 2 && axes.depth == axes_of_kind(s, AXIS_REDUCED) &&
               rows >= (t->chaos ? 3 : ROWS_WORTH_DECODING_AHEAD);
+    r.streams = !r.packs && only_waits_for_panels(t, s, rows);
     work w = {points_in(s, extents, axes.depth & ~axes.group), r.packs ? 0 : DECODING_CYCLES * s->decoding_cycles,
+              r.streams ? 1 : 4,
               is_scaled_in_blocks(s) ? 1.25 / points_in(s, extents, axes_of_kind(s, AXIS_UNROLLED)) : 0};
 
     if (!row_axes) try_shapes(t, s, extents, &w, r, chosen, &best);
