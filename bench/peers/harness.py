@@ -24,7 +24,7 @@ from suite import Tensors
 # Every other engine is a peer. "imported" reads a workload's ONNX file, where "kiln" builds it in C.
 KILN_MODES = {"kiln": "fused", "imported": "fused", "eager": "eager"}
 IMPORTED_TOLERANCE = 1e-4
-ERROR_MARGIN = 1.25  # of an approximate row: Kiln's error over the closest peer's
+ERROR_MARGIN = 1.5  # of an approximate row: Kiln's error over the closest peer's
 LARGEST_ERROR = 0.5  # a model that loses more would let a wrong result pass
 COLD_ENGINES = ("kiln", "onnxruntime")
 

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 
 enum { RUN = 1, GRAD = 2, TRAIN = 4, EXPORT = 8, BENCH = 16, SHOW = 32, CHECK = 64, ALL = 127 };
+enum { QUANTIZE = 128 }; /* which takes few of the options that ALL others share */
 
 typedef struct command {
     const char *name;
@@ -24,6 +25,8 @@ static const command commands[] = {
      "Train a model on the rows of a tensor file"},
     {"export", EXPORT, command_export, "MODEL -o NAME.o [--entry NAME=MODEL[,DIM=N]...]...",
      "Compile a model to NAME.o and NAME.h, which need no Kiln where they run"},
+    {"quantize", QUANTIZE, command_quantize, "MODEL --to int8|int8-dynamic|int4 [--data FILE] -o NEW.onnx",
+     "Write an ONNX model with quantised layers, and print its size and errors"},
     {"bench", BENCH, command_bench, "MODEL [-i ...] [--profile] [--json]",
      "Time a model, fused and eager; inputs that are not given are made up"},
     {"show", SHOW, command_show, "MODEL [--stage STAGE] [--dot] [--parameters]",
@@ -52,6 +55,11 @@ static const option options[] = {
     {"output", 'o', TRAIN, TEXT, AT(output), "FILE",
      "the weights (.safetensors), or the model with them (.onnx, .kiln)"},
     {"output", 'o', EXPORT, TEXT, AT(output), "NAME.o", "the object; the header is NAME.h"},
+    {"output", 'o', QUANTIZE, TEXT, AT(output), "NEW.onnx", "the new model"},
+    {"to", 0, QUANTIZE, WORD, AT(to), "int8|int8-dynamic|int4", "int8 needs --data; int4 rounds only the weights"},
+    {"data", 0, QUANTIZE, LIST, AT(data), "[NAME=]FILE", "samples of the inputs, to calibrate and measure on"},
+    {"keep", 0, QUANTIZE, LIST, AT(keep), "PATTERN,...", "layers to leave as they are, by their nodes or weights"},
+    {"block", 0, QUANTIZE, POSITIVE, AT(block), "N", "for int4: the weights that share a scale (default: 32)"},
     {"of", 0, GRAD | TRAIN, TEXT, AT(of), "OUTPUT", "the loss; with --loss, the prediction"},
     {"of", 0, EXPORT, TEXT, AT(of), "OUTPUT", "with --data-parallel: the loss, whose form says how ranks combine"},
     {"data", 0, TRAIN, LIST, AT(data), "[NAME=]FILE", "the inputs and labels, one row for each sample"},
@@ -102,7 +110,7 @@ static const option options[] = {
      "map tensor files instead of reading them; they must not change meanwhile"},
     {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
-    {"threads", 0, ALL, POSITIVE, AT(threads), "N", "(default: the available cores)"},
+    {"threads", 0, ALL | QUANTIZE, POSITIVE, AT(threads), "N", "(default: the available cores)"},
     {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
     {"matmul", 0, ALL, WORD, AT(matmul), "auto|blas|generated", "(default: auto)"},
     {"precision", 0, ALL, WORD, AT(precision), "f32|bf16",
@@ -111,13 +119,13 @@ static const option options[] = {
      "compile for this CPU, such as x86-64-v3; an export for x86-64 takes a list"},
     {"flush-denormals", 0, ALL, FLAG, AT(flush_denormals), NULL, "treat subnormal floats as 0"},
     {"check-finite", 0, RUN | TRAIN, FLAG, AT(check_finite), NULL, "stop at the first op that gives NaN or infinity"},
-    {"no-cache", 0, ALL, FLAG, AT(no_cache), NULL, "neither read nor write the cache of compiled code"},
+    {"no-cache", 0, ALL | QUANTIZE, FLAG, AT(no_cache), NULL, "neither read nor write the cache of compiled code"},
 };
 enum { OPTION_COUNT = COUNT(options), FIRST_CODE = 256 };
 
 static void print_overview(FILE *to) {
     fputs("usage: kiln COMMAND [ARGUMENT...]\n\n", to);
-    for (int i = 0; i < COUNT(commands); i++) fprintf(to, "  %-8s%s\n", commands[i].name, commands[i].summary);
+    for (int i = 0; i < COUNT(commands); i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
     fputs("\nA MODEL is a .kiln or ONNX file. Tensor files are .safetensors, .gguf, .npy or .npz.\n"
           "`kiln COMMAND --help` lists a command's options, and `kiln --version` prints the version.\n"
           "Exit status: 0 success, 1 bad input or a failed check, 2 bad usage.\n",
@@ -267,7 +275,11 @@ static void check_combination(const arguments *a) {
         if (!parse_dimension(a->dims.at[i], &(kn_onnx_dim){0}))
             fail_usage(a, "--dim takes NAME=N, not \"%s\"", a->dims.at[i]);
     if (flag & (GRAD | TRAIN) && !a->of) fail_usage(a, "--of is missing");
-    if (flag & (GRAD | EXPORT) && !a->output) fail_usage(a, "-o is missing");
+    if (flag & (GRAD | EXPORT | QUANTIZE) && !a->output) fail_usage(a, "-o is missing");
+    if (flag == QUANTIZE && !a->to) fail_usage(a, "--to is missing");
+    if (a->to == 1 + KN_QUANTIZED_INT8 && !a->data.count)
+        fail_usage(a, "--to int8 needs --data; int8-dynamic needs none");
+    if (a->block && a->to != 1 + KN_QUANTIZED_INT4) fail_usage(a, "--block needs --to int4");
     if (flag == TRAIN && !a->data.count) fail_usage(a, "--data is missing");
     if (a->data_parallel && !a->operands.count) fail_usage(a, "--data-parallel needs a MODEL");
     if (flag == EXPORT && a->of && !a->data_parallel) fail_usage(a, "--of needs --data-parallel");

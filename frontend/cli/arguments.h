@@ -21,11 +21,11 @@ typedef struct integer_option {
 
 typedef struct arguments {
     const struct command *command;
-    strings operands, inputs, weights, dims, entries, wrt, data, validate;
+    strings operands, inputs, weights, dims, entries, wrt, data, validate, keep;
     const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
-    int optimizer, loss, stage, mode, matmul, precision, copies, ranks;
-    double rate, momentum, decay, clip;    /* NaN if unset */
-    int64_t batch, epochs, steps, threads; /* 0 if unset */
+    int optimizer, loss, stage, mode, matmul, precision, copies, to, ranks;
+    double rate, momentum, decay, clip;           /* NaN if unset */
+    int64_t batch, epochs, steps, threads, block; /* 0 if unset */
     strings lora_on;
     int schedule;
     double lora_alpha;    /* NaN if unset */

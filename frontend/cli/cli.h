@@ -51,7 +51,7 @@ void print_json_string(const char *text);
 
 /* ---- destinations.c ---- */
 
-typedef enum saved_kind { SAVES_RESULTS, SAVES_GRAPH, SAVES_TRAINED, SAVES_OBJECT } saved_kind;
+typedef enum saved_kind { SAVES_RESULTS, SAVES_GRAPH, SAVES_TRAINED, SAVES_OBJECT, SAVES_ONNX } saved_kind;
 /* Every command that saves starts with this. From then on no save replaces one of its inputs. Fails now, and not after
  * the work, if -o or --checkpoint could not be written, or if -o asks for a format that the command does not write. */
 void guard_output(const arguments *a, saved_kind kind);
@@ -149,6 +149,7 @@ int command_run(const arguments *a);
 int command_grad(const arguments *a);
 int command_train(const arguments *a);
 int command_export(const arguments *a);
+int command_quantize(const arguments *a);
 int command_bench(const arguments *a);
 int command_show(const arguments *a);
 int command_check(const arguments *a);

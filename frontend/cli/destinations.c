@@ -5,7 +5,7 @@
 
 /* What each saved_kind writes. Any other name gets the first format, unless it is one of `known_suffixes`. */
 static const char *const written_suffixes[] = {".safetensors .npz .npy .csv", ".kiln", ".safetensors .npz .onnx .kiln",
-                                               ".o"};
+                                               ".o", ".onnx"};
 static const char known_suffixes[] =
     ".safetensors .npz .npy .csv .onnx .kiln .o .json .jsonl .txt .tsv .xml .yaml .yml .xls .xlsx .parquet .arrow "
     ".feather .mat .h5 .hdf5 .nc .pt .pth .pt2 .ckpt .bin .raw .pkl .pickle .joblib .pb .pbtxt .ort .tflite .keras "

@@ -154,6 +154,7 @@ static void import(ir_graph *g, void *context) {
         EACH (assumption, im->assumptions) y = ir_check(y, assumption.holds, assumption.message);
         if (!names_get(&g->outputs_by_name, output->declared.name)) ir_add_output(g, output->declared.name, y);
     }
+    if (im->extension) im->extension->add(&scope, im->extension->context);
 }
 
 static void search_for_refusals(ir_graph *g, void *context) {
@@ -205,4 +206,9 @@ kn_graph *onnx_import(const kn_onnx *model, const kn_onnx_options *options, bool
 
 kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *options, kn_error *error) {
     return onnx_import(model, options, NULL, error);
+}
+
+kn_graph *onnx_import_extended(const kn_onnx *model, kn_onnx_options options, const onnx_extension *extension,
+                               kn_error *error) {
+    return build(&(onnx_importer){.model = model, .options = options, .extension = extension}, import, error);
 }

@@ -40,6 +40,7 @@ typedef struct onnx_importer {
     ir_map slopes;          /* from integer products to the same in floats, whose derivatives they have */
     int64_t computed, bytes;
     int nodes_left;
+    const struct onnx_extension *extension;
 } onnx_importer;
 
 /* Some elements of a value, a bit for each. Those of a value with more than 64 are not told apart. */
@@ -70,6 +71,14 @@ typedef struct onnx_scope {
     onnx_attributes arguments; /* of the function call that this is in */
     onnx_fixed_counts *fixed;
 } onnx_scope;
+
+/* Adds to a finished import, under its trap, with the model's values at hand. */
+typedef struct onnx_extension {
+    void (*add)(onnx_scope *scope, void *context);
+    void *context;
+} onnx_extension;
+kn_graph *onnx_import_extended(const kn_onnx *model, kn_onnx_options options, const onnx_extension *extension,
+                               kn_error *error);
 
 /* Decides which stored tensors are parameters, and gives the graph their values. */
 void onnx_plan_tensors(onnx_importer *im);

@@ -92,6 +92,7 @@ typedef struct onnx_attribute {
     onnx_names strings;
     const onnx_tensor *tensor;
     const struct onnx_graph *graph;
+    wire source;
 } onnx_attribute;
 typedef LIST(const onnx_attribute *) onnx_attributes;
 
@@ -118,6 +119,7 @@ typedef struct onnx_value {
     kn_onnx_input declared;
     const char *unsupported;
     int narrow_bits;
+    wire source;
 } onnx_value;
 
 /* A graph, or the body of a function. */
@@ -128,7 +130,7 @@ typedef struct onnx_graph {
     LIST(const onnx_value *) inputs, outputs;
     onnx_names outer_names; /* the values that it takes from the graphs around it */
     bool has_sparse;
-    int64_t bytes; /* in the file */
+    wire source;
 } onnx_graph;
 
 typedef struct onnx_function {
@@ -147,9 +149,10 @@ struct kn_onnx {
     int64_t opset; /* of the default domain; 0 if it is not imported */
     const onnx_graph *graph;
     const char *producer;
-    name_table metadata;         /* the strings of the model and its graph, by their keys */
-    name_table folded_from;      /* for values that PyTorch's exporter has computed: its list of their sources */
-    name_table functions;        /* by the `op` of the nodes that call them */
+    name_table metadata;    /* the strings of the model and its graph, by their keys */
+    name_table folded_from; /* for values that PyTorch's exporter has computed: its list of their sources */
+    name_table functions;   /* by the `op` of the nodes that call them */
+    LIST(const onnx_function *) function_list;
     LIST(onnx_tensor *) tensors; /* all of them, in the file's order */
     LIST(const onnx_value *) inputs;
     LIST(onnx_tensor *) named, floating; /* those that an import can name, and the floating ones that it uses */
@@ -172,6 +175,8 @@ bool onnx_is_one_of(const onnx_node *n, const char *ops);
 const onnx_attribute *onnx_attribute_of(const onnx_node *n, const char *name);
 int64_t onnx_int_of(const onnx_node *n, const char *name, int64_t fallback);
 
+/* For a tensor that is described as i8 or u8, but has so many bits: sets `packed`, and the shape of its bytes. */
+void onnx_describe_as_bytes(onnx_tensor *t, int bits);
 /* The tensor with its data. That of a parameter may have left memory once the model has been opened. */
 const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t);
 

@@ -137,7 +137,7 @@ static void add_node(onnx_scope *scope, const onnx_node *n) {
 
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph) {
     onnx_importer *im = scope->importer;
-    if ((im->bytes += graph->bytes) > onnx_most_bytes(im->model))
+    if ((im->bytes += (int64_t)wire_size(graph->source)) > onnx_most_bytes(im->model))
         onnx_give_up(im->g, KN_ERROR_MEMORY,
                      "with its functions and loops written out, the model grows by more than %d MiB",
                      ONNX_MOST_REPEATED_MIB);

@@ -84,6 +84,7 @@ static onnx_value *new_value(kn_onnx *m, const char *name) {
 
 static const onnx_value *read_value(kn_onnx *m, wire message) {
     onnx_value *value = new_value(m, "");
+    value->source = message;
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) value->declared.name = name_of(m, &f);
         if (f.number == 2) read_type(m, bytes_of(m, &f), value);
@@ -140,6 +141,7 @@ static void read_ints(kn_onnx *m, const wire_field *f, onnx_attribute *a) {
 static const onnx_attribute *read_attribute(kn_onnx *m, wire message, int depth) {
     onnx_attribute *a = ARENA_NEW(&m->arena, onnx_attribute, 1);
     a->name = "";
+    a->source = message;
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) a->name = name_of(m, &f);
         if (f.number == 2 || f.number == 7) read_floats(m, &f, a);
@@ -194,7 +196,7 @@ static const onnx_graph *read_graph(kn_onnx *m, wire message, int depth) {
     if (depth > ONNX_MOST_NESTING)
         trap_raise(m->arena.trap, KN_ERROR_UNSUPPORTED, "graphs nest more than %d deep", ONNX_MOST_NESTING);
     onnx_graph *g = ARENA_NEW(&m->arena, onnx_graph, 1);
-    g->bytes = (int64_t)wire_size(message);
+    g->source = message;
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) LIST_PUSH(&m->arena, g->nodes, read_node(m, bytes_of(m, &f), depth));
         if (f.number == 5) read_initializer(m, bytes_of(m, &f), g);
@@ -224,7 +226,7 @@ static void read_opset(kn_onnx *m, wire message, int64_t *default_version) {
 static void read_function(kn_onnx *m, wire message) {
     onnx_function *function = ARENA_NEW(&m->arena, onnx_function, 1);
     onnx_graph *body = &function->body;
-    body->bytes = (int64_t)wire_size(message);
+    body->source = message;
     const char *name = "", *domain = "", *overload = "";
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) name = name_of(m, &f);
@@ -238,6 +240,7 @@ static void read_function(kn_onnx *m, wire message) {
     }
     onnx_sort_nodes(m, body);
     names_put(&m->arena, &m->functions, qualified(m, domain, name, overload), function);
+    LIST_PUSH(&m->arena, m->function_list, function);
 }
 
 void onnx_read_model(kn_onnx *m) {

@@ -108,8 +108,7 @@ static size_t put_description(file_writer *w, const edit *e) {
     size_t size = 0;
     for (int d = 0; d < t->shape.rank; d++) size += put_number(w, TENSOR_DIMS, (uint64_t)t->shape.dims[d]);
     size += put_number(w, TENSOR_TYPE, onnx_type_code(t->dtype));
-    size += put_string(w, TENSOR_NAME, t->name);
-    return size + (e->external ? put_number(w, TENSOR_LOCATION, 1) : 0);
+    return size + put_string(w, TENSOR_NAME, t->name);
 }
 
 static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
@@ -117,7 +116,8 @@ static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
     wire message = e->old->source;
     for (wire_field f; wire_next(s->arena.trap, &message, &f);) {
         bool holds_elements = f.number >= TENSOR_FLOATS && f.number <= TENSOR_UINT64S && f.number != TENSOR_NAME;
-        if (!holds_elements && f.number != TENSOR_EXTERNAL) size += put_field(s, w, &f);
+        bool says_where = f.number == TENSOR_EXTERNAL || (f.number == TENSOR_LOCATION && e->external);
+        if (!holds_elements && !says_where) size += put_field(s, w, &f);
     }
     if (!e->external) {
         size += put_head(w, TENSOR_RAW, bytes);
@@ -125,7 +125,8 @@ static size_t put_tensor(saver *s, file_writer *w, const edit *e) {
     }
     size += put_entry(w, "location", path_base(s->data_path));
     size += put_size_entry(w, "offset", e->offset);
-    return size + put_size_entry(w, "length", bytes);
+    size += put_size_entry(w, "length", bytes);
+    return size + put_number(w, TENSOR_LOCATION, 1);
 }
 
 /* The field that an edit other than REWRITE adds. */

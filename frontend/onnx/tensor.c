@@ -85,7 +85,7 @@ static bool holds_all_floats(const onnx_tensor *t, int64_t code, const wire_fiel
            (int64_t)wire_size(f->payload) == kn_shape_size(t->tensor.shape) * (int64_t)sizeof(float);
 }
 
-static void describe_as_bytes(onnx_tensor *t, int bits) {
+void onnx_describe_as_bytes(onnx_tensor *t, int bits) {
     kn_shape *shape = &t->tensor.shape;
     int fields = 8 / bits;
     t->packed = (onnx_packing){bits, t->tensor.dtype, *shape};
@@ -124,7 +124,7 @@ static storage read_description(kn_onnx *m, onnx_tensor *t) {
     }
     t->tensor.dtype = onnx_dtype(code, &t->unsupported);
     if (kn_shape_size(*shape) < 0) bad_tensor(m, t, "has a negative dimension, or too many elements");
-    if (onnx_narrow_bits(code)) describe_as_bytes(t, onnx_narrow_bits(code));
+    if (onnx_narrow_bits(code)) onnx_describe_as_bytes(t, onnx_narrow_bits(code));
     if (odd) t->unsupported = odd;
     return s;
 }

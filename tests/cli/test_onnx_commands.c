@@ -163,12 +163,28 @@ static void check_gives_a_line_for_each_case(void **state) {
     expect_complaint(1, "kiln show odd/model.onnx", "mystery");
 }
 
+static void quantizes_and_says_what_it_costs(void **state) {
+    (void)state;
+    shell(0, "cp " SOURCE_DIR "/tests/onnx/floating/convnet.onnx .");
+    shell(0, "kiln quantize convnet.onnx --to int4 --keep first --block 16 -o small.onnx");
+    expect_text(printed, "Layers: 1 int4, 3 int8 weights, 1 kept\n");
+    expect_text(printed, "on made-up inputs");
+    expect_text(printed, "%  head (Gemm, int4)\n");
+    expect_text(printed, "Kept:\n  first: the pattern names it\n");
+    shell(0, "kiln show small.onnx --dim batch=1 --parameters");
+
+    expect_complaint(2, "kiln quantize convnet.onnx --to int8 -o small.onnx", "--to int8 needs --data");
+    expect_complaint(1, "kiln quantize convnet.onnx --to int4 -o convnet.onnx", "convnet.onnx");
+    expect_complaint(1, "kiln quantize convnet.onnx --to int4 --block 24 -o small.onnx", "a power of two");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dimensions_come_from_files_or_options),
         cmocka_unit_test(an_input_may_decide_a_shape),
         cmocka_unit_test(patterns_match_node_names),
         cmocka_unit_test(fine_tunes_and_writes_the_model_back),
+        cmocka_unit_test(quantizes_and_says_what_it_costs),
         cmocka_unit_test(check_gives_a_line_for_each_case),
         cmocka_unit_test(a_file_overrides_an_inputs_default),
     };

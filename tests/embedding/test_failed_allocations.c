@@ -401,6 +401,32 @@ static void sessions(void **state) {
     survives("graph session", serve, "projected.kiln");
 }
 
+static bool quantize(const void *form, uint64_t *digest, kn_error *error) {
+    float x[16];
+    for (int i = 0; i < COUNT_OF(x); i++) x[i] = (float)(i % 5 - 1);
+    kn_compile_options compile = KN_COMPILE_DEFAULTS;
+    kn_quantize_options options = KN_QUANTIZE_DEFAULTS;
+    compile.mode = KN_REFERENCE;
+    options.compile = &compile;
+    options.to = *(const kn_quantized_form *)form;
+    options.data_count = 1;
+    options.data = &(kn_tensor){"x", KN_F32, KN_SHAPE(1, 16), x};
+
+    kn_onnx *model = kn_onnx_open(SOURCE_DIR "/tests/onnx/floating/nested.onnx", error);
+    kn_quantize_report *report = model ? kn_onnx_quantize(model, &options, "quantized.onnx", error) : NULL;
+    bool written = report != NULL;
+    if (written) *digest += (uint64_t)report->bytes_after;
+    kn_free(report);
+    kn_onnx_free(model);
+    return written;
+}
+
+static void quantizing(void **state) {
+    (void)state;
+    survives("int8", quantize, &(kn_quantized_form){KN_QUANTIZED_INT8});
+    survives("int4", quantize, &(kn_quantized_form){KN_QUANTIZED_INT4});
+}
+
 static int set_up(void **state) {
     int status = enter_scratch(state);
     prepare_failures(deep ? 12 : 6, deep);
@@ -416,6 +442,7 @@ int main(int argc, char **argv) {
                                        cmocka_unit_test(files_and_exports),
                                        cmocka_unit_test(every_pass),
                                        cmocka_unit_test(onnx_models),
+                                       cmocka_unit_test(quantizing),
                                        cmocka_unit_test(sessions)};
     return cmocka_run_group_tests(tests, set_up, leave_scratch);
 }

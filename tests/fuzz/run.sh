@@ -27,7 +27,7 @@ models=$root/tests/onnx/models
 cp "$root/tests/files/sample.kiln" seeds/kiln
 cp "$root/tests/files/deflated.npz" seeds/npz
 cp "$root/tests/files/sample.gguf" seeds/gguf
-cp "$models"/*.onnx seeds/onnx
+cp "$models"/*.onnx "$models"/../quantized/slopes.onnx "$models"/../floating/{stuck,uneven}.onnx seeds/onnx
 for name in network refused; do cp "$models/$name/model.onnx" "seeds/onnx/$name.onnx"; done
 find "$root/tests/fuzz/findings" -type f | while read -r file; do cp "$file" "seeds/${file##*.}"; done
 

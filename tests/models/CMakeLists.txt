@@ -6,6 +6,8 @@ function(add_model_test name program)
 endfunction()
 
 add_model_test(minilm kiln_cli)
+add_model_test(quantized_minilm kiln_cli)
+add_model_test(quantized_convnet kiln_cli)
 add_model_test(embeddings sentence_embedding)
 if(TARGET language_model)
     add_model_test(smollm language_model)

@@ -1,2 +1,4 @@
 add_test(NAME onnx_drawn_cases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/drawn_cases.sh $<TARGET_FILE:kiln_cli> drawn 1 12
          CONFIGURATIONS long)
+add_test(NAME onnx_quantize_models COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/quantize_models.py
+         $<TARGET_FILE:kiln_cli> CONFIGURATIONS long)

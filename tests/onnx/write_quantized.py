@@ -232,6 +232,27 @@ def lstm(b):
     return b(".DynamicQuantizeLSTM", *operands, outputs=3, hidden_size=hidden, direction=direction)
 
 
+@kind
+def attention(b):
+    (x, x_scale, x_zero), (weight, scale, zero) = b.quantized(np.uint8, 2, 3, 8), matrix(b, (8, 24), 24)
+    mask = b.pick(None, np.int32([3, 2]), np.int32([[1, 1, 1], [1, 1, 0]]))
+    operands = [x, weight, b.normal(24), x_scale, scale, mask, x_zero, zero]
+    return b(".QAttention", *operands, num_heads=2, unidirectional=b.pick(0, 1))
+
+
+@kind
+def embeddings(b):
+    ids = b("Cast", b("Abs", b.floats(2, 3)), to=T.INT32)
+    segments = b.maybe(np.int32([[0, 0, 1], [0, 1, 1]]))
+    shapes = [(9, 6), (4, 6), None if segments is None else (2, 6), (6,), (6,)]
+    tables, scales, zeros = (
+        [shape and make(shape) for shape in shapes]
+        for make in (lambda s: b.levels(np.uint8, *s), lambda _: b.scale(), lambda _: b.levels(np.uint8))
+    )
+    mask = b.maybe(np.int32([[1, 1, 1], [1, 1, 0]]))
+    return b(".QEmbedLayerNormalization", ids, segments, *tables, mask, *scales, *zeros, outputs=2)
+
+
 def with_runtime_ops(model):
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return model

@@ -189,6 +189,7 @@ int kn_onnx_input_count(const kn_onnx *);
 const kn_onnx_input *kn_onnx_input_at(const kn_onnx *, int);
 kn_graph *kn_onnx_import(const kn_onnx *, const kn_onnx_options *, kn_error *);
 bool kn_onnx_save(const kn_onnx *, const kn_weights *, const char *, kn_error *);
+kn_quantize_report *kn_onnx_quantize(const kn_onnx *, const kn_quantize_options *, const char *, kn_error *);
 kn_onnx_verdict kn_onnx_check(const char *, const kn_compile_options *, const kn_runner_options *, kn_error *);
 const kn_onnx_tensor *kn_onnx_tensor_at(const kn_onnx *, int);
 

@@ -202,6 +202,35 @@ FIELD(kn_runner_options, parallel, 16, 8);
 FIELD(kn_runner_options, state, 24, 8);
 FIELD(kn_runner_options, partial_weights, 32, 8);
 
+GROWING(kn_quantize_options, 56);
+FIELD(kn_quantize_options, size, 0, 8);
+FIELD(kn_quantize_options, to, 8, 4);
+FIELD(kn_quantize_options, data_count, 12, 4);
+FIELD(kn_quantize_options, data, 16, 8);
+FIELD(kn_quantize_options, keep, 24, 8);
+FIELD(kn_quantize_options, block, 32, 8);
+FIELD(kn_quantize_options, compile, 40, 8);
+FIELD(kn_quantize_options, run, 48, 8);
+
+FIXED(kn_quantized_output, 16);
+FIELD(kn_quantized_output, name, 0, 8);
+FIELD(kn_quantized_output, error, 8, 8);
+
+FIXED(kn_quantized_layer, 40);
+FIELD(kn_quantized_layer, name, 0, 8);
+FIELD(kn_quantized_layer, op, 8, 8);
+FIELD(kn_quantized_layer, reason, 16, 8);
+FIELD(kn_quantized_layer, form, 24, 4);
+FIELD(kn_quantized_layer, error, 32, 8);
+
+FIELD(kn_quantize_report, bytes_before, 0, 8);
+FIELD(kn_quantize_report, bytes_after, 8, 8);
+FIELD(kn_quantize_report, runs, 16, 8);
+FIELD(kn_quantize_report, output_count, 24, 4);
+FIELD(kn_quantize_report, layer_count, 28, 4);
+FIELD(kn_quantize_report, outputs, 32, 8);
+FIELD(kn_quantize_report, layers, 40, 8);
+
 GROWING(kn_session_options, 48);
 FIELD(kn_session_options, size, 0, 8);
 FIELD(kn_session_options, compile, 8, 8);
@@ -307,6 +336,12 @@ VALUE(KN_ENDS_IN_PROBABILITIES, 4);
 VALUE(KN_RANKS_EXACT, 0);
 VALUE(KN_RANKS_AVERAGED, 1);
 VALUE(KN_RANKS_ADDED, 2);
+
+VALUE(KN_QUANTIZED_INT8, 0);
+VALUE(KN_QUANTIZED_INT8_DYNAMIC, 1);
+VALUE(KN_QUANTIZED_INT4, 2);
+VALUE(KN_QUANTIZED_INT8_WEIGHTS, 3);
+VALUE(KN_QUANTIZED_KEPT, 4);
 
 VALUE(KN_FUSED, 0);
 VALUE(KN_EAGER, 1);

@@ -103,6 +103,59 @@ KN_API kn_graph *kn_onnx_import(const kn_onnx *model, const kn_onnx_options *opt
  * kept. */
 KN_API bool kn_onnx_save(const kn_onnx *model, const kn_weights *weights, const char *path, kn_error *error);
 
+/* ---- Quantising; see docs/quantization.md ---- */
+
+typedef enum kn_quantized_form {
+    KN_QUANTIZED_INT8,         /* weights, and activations by the ranges that they have on the data */
+    KN_QUANTIZED_INT8_DYNAMIC, /* weights, and activations by the ranges that they have in each run */
+    KN_QUANTIZED_INT4,         /* weights alone, in blocks */
+    KN_QUANTIZED_INT8_WEIGHTS, /* only in a report: a layer that cannot take the form that was asked for */
+    KN_QUANTIZED_KEPT          /* likewise: one that is as it was */
+} kn_quantized_form;
+
+typedef struct kn_quantize_options {
+    size_t size;
+    kn_quantized_form to;
+    /* Samples for each input, by name and of its type, along the first axis or along a further one before it. They
+     * calibrate KN_QUANTIZED_INT8, which needs them, and the errors are measured on them. */
+    int data_count;
+    const kn_tensor *data;
+    const char *keep; /* NULL, or a pattern (see kn_matches) for the layers to leave alone, by their nodes or weights */
+    int64_t block;    /* for KN_QUANTIZED_INT4: a power of two from 16 to 256 */
+    const kn_compile_options *compile; /* for running on the data; NULL for the defaults */
+    const kn_runner_options *run;
+} kn_quantize_options;
+#define KN_QUANTIZE_DEFAULTS {sizeof(kn_quantize_options), KN_QUANTIZED_INT8, 0, NULL, NULL, 32, NULL, NULL}
+
+/* An error is the norm of the change over that of the original, on all the data. */
+typedef struct kn_quantized_output {
+    const char *name;
+    double error; /* of integers: the share that differ */
+} kn_quantized_output;
+
+typedef struct kn_quantized_layer {
+    const char *name, *op;
+    const char *reason; /* why it was kept, or NULL */
+    kn_quantized_form form;
+    double error; /* of its result if it alone is quantised; of its weight without data, and inside a branch or loop */
+} kn_quantized_layer;
+
+typedef struct kn_quantize_report {
+    int64_t bytes_before, bytes_after;
+    int64_t runs; /* that the data was cut into; 0 without data, and there are then no outputs */
+    int output_count, layer_count;
+    const kn_quantized_output *outputs;
+    const kn_quantized_layer *layers; /* those that lose the most come first */
+} kn_quantize_report;
+
+/* Writes the model with quantised layers to `path`, as standard ONNX with the same inputs and outputs, and returns a
+ * report for kn_free. It raises the opset if need be, or names a node that stands in the way. External data goes where
+ * kn_onnx_save puts it. On failure, whatever was at `path` is kept. */
+KN_API kn_quantize_report *kn_onnx_quantize(const kn_onnx *model, const kn_quantize_options *options, const char *path,
+                                            kn_error *error);
+
+/* ---- Test cases ---- */
+
 typedef enum kn_onnx_verdict { KN_ONNX_PASS, KN_ONNX_UNSUPPORTED, KN_ONNX_FAIL } kn_onnx_verdict;
 
 /* Runs a test case in the ONNX project's layout: FOLDER/model.onnx, and FOLDER/test_data_set_N/ with input_K.pb and

@@ -87,9 +87,35 @@ static ir_node *matmul_to_float(onnx_op *o) {
     return ir_cast(plus_bias(scaled_product(o, a, b, NULL), o->in[6]), a.scale->dtype);
 }
 
+/* ---- A transformer's fused ops ---- */
+
+static ir_node *attention(onnx_op *o) {
+    enum { INPUT, WEIGHT, BIAS, INPUT_SCALE, WEIGHT_SCALE, MASK, INPUT_ZERO, WEIGHT_ZERO, PAST };
+    ir_node *x = dequantized(o, o->in[INPUT], o->in[INPUT_SCALE], o->in[INPUT_ZERO]);
+    ir_node *weight = dequantized(o, o->in[WEIGHT], o->in[WEIGHT_SCALE], plain_zero(o, o->in[WEIGHT_ZERO]));
+    if (o->in[BIAS]->dtype != KN_F32) unsupported(o, "type %s", kn_dtype_name(o->in[BIAS]->dtype));
+    return onnx_as_op(o, "com.microsoft.Attention", 5, (ir_node *[]){x, weight, o->in[BIAS], o->in[MASK], o->in[PAST]});
+}
+
+/* The rows that are looked up stand in for the table of words, so that only they are decoded. */
+static ir_node *embedding_norm(onnx_op *o) {
+    enum { TOKENS, WORDS = 2, MASK = 7, TO_SCALE = 6, TO_ZERO = 11 };
+    ir_node *tokens = o->in[TOKENS], *inputs[MASK + 1];
+    memcpy(inputs, o->in, sizeof inputs);
+    inputs[TOKENS] = ir_reshape(ir_iota(o->g, KN_I32, IR_DIMS(modest(o, tokens->size)), 0), ir_dims_of(tokens));
+    inputs[WORDS] = kn_gather(inputs[WORDS], merge_axes(tokens, 0, tokens->rank), 0);
+
+    for (int i = WORDS; i < MASK; i++)
+        if (inputs[i]) inputs[i] = dequantized(o, inputs[i], required(o, i + TO_SCALE), o->in[i + TO_ZERO]);
+    return onnx_as_op(o, "com.microsoft.EmbedLayerNormalization", COUNT_OF(inputs), inputs);
+}
+
 const onnx_rule onnx_requantizing_rules[] = {
     {"com.microsoft.DynamicQuantizeMatMul", 0, "XWSsw", ON_FLOATS, dynamic_matmul, 0, ""},
     {"com.microsoft.MatMulIntegerToFloat", 0, "XWSSssw", AS_GIVEN, matmul_to_float, 0, ""},
+    {"com.microsoft.QAttention", 0, "XWWSSsssx", AS_GIVEN, attention, 0,
+     "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional?"},
+    {"com.microsoft.QEmbedLayerNormalization", 0, "XxWWwWWsSSsSSSSsSS", AS_GIVEN, embedding_norm, 0, "epsilon"},
     {"com.microsoft.QGemm", 0, "XSSWSSwss", AS_GIVEN, gemm, 0, "alpha transA transB"},
     {"com.microsoft.QLinearAdd", 0, "XSsXSsSs", AS_GIVEN, binary, IR_ADD, ""},
     {"com.microsoft.QLinearAveragePool", 0, "XSsSs", AS_GIVEN, pooled, 0,

@@ -253,7 +253,7 @@ static void note_node(survey *s, const onnx_node *n, visible *v, int depth, bool
 }
 
 static void note_graph(survey *s, const onnx_graph *g, visible *v, int depth, bool in_function) {
-    if ((s->bytes_left -= g->bytes) < 0) return;
+    if ((s->bytes_left -= (int64_t)wire_size(g->source)) < 0) return;
     EACH (t, g->initializers) introduce(s, v, t);
     EACH (n, g->nodes)
         if (depth <= ONNX_MOST_NESTING && s->nodes_left > 0) {

@@ -3,11 +3,12 @@
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_EXAMPLES = 32, LARGEST_EXAMPLE = 64 };
-static const onnx_rule *const rule_tables[] = {
-    onnx_arithmetic_rules, onnx_activation_rules, onnx_source_rules,    onnx_shape_rules,
-    onnx_indexed_rules,    onnx_reduction_rules,  onnx_product_rules,   onnx_window_rules,
-    onnx_norm_rules,       onnx_attention_rules,  onnx_recurrent_rules, onnx_resize_rules,
-    onnx_quantized_rules,  onnx_sampling_rules,   onnx_control_rules,   NULL};
+static const onnx_rule *const rule_tables[] = {onnx_arithmetic_rules,   onnx_activation_rules, onnx_source_rules,
+                                               onnx_shape_rules,        onnx_indexed_rules,    onnx_reduction_rules,
+                                               onnx_product_rules,      onnx_window_rules,     onnx_norm_rules,
+                                               onnx_attention_rules,    onnx_recurrent_rules,  onnx_resize_rules,
+                                               onnx_quantized_rules,    onnx_sampling_rules,   onnx_control_rules,
+                                               onnx_requantizing_rules, onnx_block_rules,      NULL};
 
 static kn_graph *import(const kn_onnx *model, kn_error *error) {
     static const int64_t zeros[LARGEST_EXAMPLE];
@@ -25,6 +26,16 @@ static kn_graph *import(const kn_onnx *model, kn_error *error) {
     return kn_onnx_import(model, &options, error);
 }
 
+/* Without data, so that nothing is run. */
+static void quantize(const kn_onnx *model, kn_quantized_form to) {
+    kn_error error = {0};
+    kn_quantize_options options = KN_QUANTIZE_DEFAULTS;
+    options.to = to;
+    kn_quantize_report *report = kn_onnx_quantize(model, &options, "/dev/null", &error);
+    if (!report) check_refusal(&error);
+    kn_free(report);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     kn_error error = {0};
     kn_onnx *model = kn_onnx_open(as_file(data, bytes), &error);
@@ -34,6 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     else
         check_refusal(&error);
     if (model && !kn_onnx_save(model, kn_graph_weights(g), "/dev/null", &error)) check_refusal(&error);
+    if (model) quantize(model, bytes % 2 ? KN_QUANTIZED_INT4 : KN_QUANTIZED_INT8_DYNAMIC);
     kn_graph_free(g);
     kn_onnx_free(model);
     return 0;
