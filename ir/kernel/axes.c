@@ -11,11 +11,18 @@ const stage_access *plain_load(const stage *s, int at) {
     return load;
 }
 
+const stage_access *load_of_vectors(const stage *s) {
+    const expr *e = &s->exprs.items[stage_factor(s, 1)];
+    bool widens = e->kind == EXPR_OP && e->op == IR_CAST && e->dtype == KN_F32 &&
+                  dtype_is_half(s->exprs.items[e->operands[0]].dtype);
+    return plain_load(s, widens ? e->operands[0] : stage_factor(s, 1));
+}
+
 const stage_access *stored_factor(const stage *s) {
     const stage_access *largest = NULL;
     for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
         if (x->in_panels && (!largest || buffer_bytes(x->buffer) > buffer_bytes(largest->buffer))) largest = x;
-    return largest ? largest : plain_load(s, stage_factor(s, 1));
+    return largest ? largest : load_of_vectors(s);
 }
 
 int group_size(const stage *s) {

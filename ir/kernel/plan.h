@@ -310,7 +310,9 @@ static inline bool is_scaled_in_blocks(const stage *s) { return s->scaling.start
 static inline kn_dtype sum_type(const stage *s) {
     return is_scaled_in_blocks(s) ? KN_F32 : s->exprs.items[s->value].dtype;
 }
-/* The largest access to panels, or else the vector factor if that is a plain load, or else NULL. */
+/* The plain load that a product's vector factor is, or that it widens from f16 or bf16; or NULL. */
+const stage_access *load_of_vectors(const stage *s);
+/* The largest access to panels, or else the load of its vectors. */
 const stage_access *stored_factor(const stage *s);
 /* The extent of the group axis, or 1. */
 int group_size(const stage *s);

@@ -68,7 +68,7 @@ static void store_block(nest *n, void *start) {
     n->index[across] = first;
     EACH (x, s->accesses)
         if (is_transposed(&s->vectors, &x))
-            transpose_rows(n, x_at, transposed_block(n, x_at), n->lanes, count,
+            transpose_rows(n, x_at, x.buffer->dtype, transposed_block(n, x_at), n->lanes, count,
                            n->active || run->most % n->lanes || run->least % n->lanes);
     n->index[across] = 0;
 

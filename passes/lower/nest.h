@@ -116,8 +116,8 @@ bool lower_blas_product(nest *n);
 void lower_clearing(nest *n);
 /* Copies `count` elements from each of n->lanes rows of an access, which start at the bound indices and lie along the
  * vector axis, to `count` rows of n->lanes. If `ragged`, only n->active rows are read, and `count` need not be a
- * multiple of the lanes, but is rounded up in what is written. */
-void transpose_rows(nest *n, int access, lir_value to, int64_t to_stride, lir_value count, bool ragged);
+ * multiple of the lanes, but is rounded up in what is written. That has the type `as`: their own, or f32 for halves. */
+void transpose_rows(nest *n, int access, kn_dtype as, lir_value to, int64_t to_stride, lir_value count, bool ragged);
 /* Where in n->panel a map keeps its transposed block of an access. */
 lir_value transposed_block(const nest *n, int access);
 /* Copies a block of a product's vector factor into the panel, as [depth][column]. `strides` are the panel's. */

@@ -13,7 +13,7 @@ static void transpose_strip(nest *n, strip *s, int access) {
     lir_function *f = n->f;
     lir_value whole = lir_binary(f, LIR_SUB, s->count, lir_with(f, LIR_REM, s->count, n->lanes));
     bind_axis(n, s->axis, s->start);
-    transpose_rows(n, access, s->to, s->stride, whole, false);
+    transpose_rows(n, access, n->stage->exprs.items[stage_factor(n->stage, 1)].dtype, s->to, s->stride, whole, false);
     s->first = whole;
 }
 
@@ -36,7 +36,7 @@ static void evaluate_strip(nest *n, const strip *s, lir_value column, int64_t fr
 
 static void pack_strips(nest *n, strip all, lir_value column, int64_t width, bool has_rest) {
     lir_function *f = n->f;
-    const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 1));
+    const stage_access *x = load_of_vectors(n->stage);
     kn_dtype dtype = sum_type(n->stage);
     bool transposes = x && x->index.stride[all.axis] == 1 && x->index.stride[n->vector_axis] != 1 && n->lanes > 1 &&
                       n->ranges[all.axis].most >= n->lanes;
@@ -59,7 +59,7 @@ void pack_panel(nest *n, const int64_t *strides, lir_value depth_start, lir_valu
                 int64_t width) {
     lir_function *f = n->f;
     const register_tile *t = &n->stage->registers;
-    const stage_access *x = plain_load(n->stage, stage_factor(n->stage, 1));
+    const stage_access *x = load_of_vectors(n->stage);
     int along = t->depth_count - 1;
     for (int k = t->blocked; x && k < t->depth_count; k++)
         if (x->index.stride[t->depth_axes[k]] == 1 && n->ranges[t->depth_axes[k]].most >= t->lanes) along = k;

@@ -56,6 +56,29 @@ static void both_products_of_a_layer_stop_at_the_position(void **state) {
     assert_int_equal(stopping, 2);
 }
 
+static void a_cache_of_halves_is_read_where_it_lies(void **state) {
+    (void)state;
+    static const struct {
+        kn_dtype type;
+        int64_t queries, size;
+    } cases[] = {{KN_F16, 1, 64}, {KN_BF16, 1, 64}, {KN_F16, 5, 40}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        kn_graph *g = kn_graph_new();
+        kn_attention_options options = KN_ATTENTION_DEFAULTS;
+        options.causal = true;
+        options.position = given(g, KN_I32, KN_SCALAR, NUMBERS(203));
+        kn_shape cache = KN_SHAPE(3, 500, cases[i].size);
+        kn_value queries = any_input(g, KN_F32, KN_SHAPE(9, cases[i].queries, cases[i].size));
+        kn_value keys = kn_cast(any_input(g, cases[i].type, cache), KN_F32);
+        kn_output("y", kn_attention(queries, keys, kn_cast(any_input(g, cases[i].type, cache), KN_F32), &options));
+
+        char *shown = kn_show(g, KN_STAGE_KERNELS, NULL, NULL);
+        assert_null(strstr(shown, "map [cast]"));
+        kn_free(shown);
+        expect_modes_agree(g, 1e-5);
+    }
+}
+
 static void a_triangle_that_is_spelled_out(void **state) {
     (void)state;
     enum { SIDE = 400 };
@@ -123,6 +146,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(causal_attention_in_both_directions),
                                        cmocka_unit_test(a_position_known_only_at_run_time),
                                        cmocka_unit_test(both_products_of_a_layer_stop_at_the_position),
+                                       cmocka_unit_test(a_cache_of_halves_is_read_where_it_lies),
                                        cmocka_unit_test(a_triangle_that_is_spelled_out),
                                        cmocka_unit_test(a_tail_that_is_seen_is_computed),
                                        cmocka_unit_test(a_limit_that_the_run_updates),

@@ -39,7 +39,7 @@ bool can_transpose_strips(const stage *s, const stage_access *x, const int64_t *
 }
 
 bool is_spread_thinly(const target *t, const stage *s, const int64_t *extents, int innermost, int64_t width) {
-    const stage_access *x = plain_load(s, stage_factor(s, 1));
+    const stage_access *x = load_of_vectors(s);
     int64_t gap = x && !x->in_tile ? llabs(x->index.stride[innermost]) : 0;
     return gap > width && gap * s->element_bytes * extents[innermost] > t->l1_bytes;
 }
@@ -127,7 +127,7 @@ static void block_depth(const target *t, const stage *s, const int64_t *extents,
 /* Packing is needed to get vectors at all, and pays when many rows would read a panel that is spread thinly. */
 static double packing_cycles(const planner *p, const stage *s, const int64_t *extents, double rows, register_tile *r) {
     if (s->panel_width) return r->packs ? (1 + DECODING_CYCLES * s->decoding_cycles) / r->lanes : 0;
-    const stage_access *x = plain_load(s, stage_factor(s, 1));
+    const stage_access *x = load_of_vectors(s);
     bool contiguous = x && x->index.stride[r->column_axis] == 1;
     bool thin =
         is_spread_thinly(p->target, s, extents, r->depth_axes[r->depth_count - 1], (int64_t)r->lanes * r->vectors);
