@@ -22,7 +22,7 @@ static const char USAGE[] =
     "  --context N        the most tokens in all, which is the size of the cache (2048; 512 with --perplexity)\n"
     "  --precision TYPE   f32 keeps activations exact, and bf16 lets products round them\n"
     "                     (for a GGUF file, as llama.cpp rounds them; for a folder, f32)\n"
-    "  --cache TYPE       of the keys and values: f32, or f16 to halve their memory (f32)\n"
+    "  --cache TYPE       of the keys and values: f32 or f16 (f32 where activations are exact, else f16)\n"
     "  --block N          the tokens of the prompt that are read at a time (32)\n"
     "  --threads N        (the available cores)\n"
     "  --cpu NAME         compile for another processor, such as x86-64-v3\n"

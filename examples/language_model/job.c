@@ -23,7 +23,7 @@ job job_for(const settings *s, const tokenizer *t, llama model, bool is_gguf) {
     bool is_exact = s->precision ? strcmp(s->precision, "f32") == 0 : !is_gguf;
     j.plan.rounds_input = !is_exact;
     if (!is_exact && (s->precision || has_bf16_layers(&model))) j.compiling.precision = KN_PRECISION_BF16;
-    j.plan.cache = s->cache && strcmp(s->cache, "f16") == 0 ? KN_F16 : KN_F32;
+    j.plan.cache = (s->cache ? strcmp(s->cache, "f32") == 0 : is_exact) ? KN_F32 : KN_F16;
 
     j.compiling.cache = true;
     j.compiling.cpu = s->cpu;

@@ -63,7 +63,7 @@ class Numbers(Case):
 
     def test_quantised(self):
         self.expect_perplexity(MIXED, 0.01)
-        self.expect_perplexity(MIXED, 0.01, "--precision", "f32", "--block", 7, "--cache", "f16")
+        self.expect_perplexity(MIXED, 0.01, "--precision", "f32", "--block", 7)
 
     def test_decoding_agrees_with_reading_the_same_text(self):
         SMOL.write(self.file)
