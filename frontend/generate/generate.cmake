@@ -3,5 +3,5 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 file(GLOB generator_inputs CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.py ${CMAKE_CURRENT_LIST_DIR}/*.in
      ${PROJECT_SOURCE_DIR}/frontend/include/kiln/*.h ${PROJECT_SOURCE_DIR}/runtime/include/kiln/*.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_inputs})
-execute_process(COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/generate.py ${PROJECT_BINARY_DIR}
-                COMMAND_ERROR_IS_FATAL ANY)
+set(generator ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/generate.py)
+execute_process(COMMAND ${generator} headers ${PROJECT_BINARY_DIR}/include/kiln COMMAND_ERROR_IS_FATAL ANY)

@@ -1,11 +1,12 @@
-"""Writes what is made from the public headers into a build folder: generate.py FOLDER"""
+"""Writes what is made from the public headers: generate.py headers|python FOLDER"""
 
 import sys
 from pathlib import Path
 
-from cpp import ops_header
+import cpp
+import locations
+import python
 from headers import read_headers
-from locations import locations_header
 from operations import Interface
 
 
@@ -16,11 +17,17 @@ def update(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def main(folder: Path) -> None:
+def main(part: str, folder: Path) -> None:
     headers = read_headers()
-    update(folder / "include" / "kiln" / "locations.h", locations_header(headers))
-    update(folder / "include" / "kiln" / "cpp" / "ops.hpp", ops_header(Interface(headers)))
+    interface = Interface(headers)
+    if part == "headers":
+        update(folder / "locations.h", locations.locations_header(headers))
+        update(folder / "cpp" / "ops.hpp", cpp.ops_header(interface))
+    else:
+        update(folder / "ops.py", python.ops_module(interface))
+        update(folder / "_options.py", python.options_module(interface))
+        update(folder / "_ffi.py", python.ffi_module(headers))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -168,16 +168,16 @@ def read_header(path: Path) -> Header:
 
 
 def read_headers() -> list[Header]:
-    """All public headers, each after those that it includes."""
-    by_name = {path.name: read_header(path) for folder in FOLDERS for path in sorted(folder.glob("*.h"))}
+    """The parts of kiln.h, each after those that it includes."""
+    paths = {path.name: path for folder in FOLDERS for path in folder.glob("*.h")}
     ordered: dict[str, Header] = {}
 
     def add(name: str) -> None:
-        if name in by_name and name not in ordered:
-            for included in by_name[name].includes:
+        if name in paths and name not in ordered:
+            header = read_header(paths[name])
+            for included in header.includes:
                 add(included)
-            ordered[name] = by_name[name]
+            ordered[name] = header
 
-    for name in by_name:
-        add(name)
+    add("kiln.h")
     return list(ordered.values())

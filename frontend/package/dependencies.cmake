@@ -36,7 +36,9 @@ function(load_when_needed source name library)
         message(FATAL_ERROR "Kiln needs ${name} as a shared library, and ${library} is none.")
     endif()
     set(opened ${CMAKE_MATCH_1})
-    if(NOT real MATCHES "^/usr/lib(64)?/([^/]+-linux-[^/]+/|[^/]+$)") # the loader knows the system's own folders
+    if(KILN_BUNDLE)
+        set(opened kiln-${opened}) # see frontend/python/bundle.py
+    elseif(NOT real MATCHES "^/usr/lib(64)?/([^/]+-linux-[^/]+/|[^/]+$)") # the loader knows the system's own folders
         get_filename_component(folder ${real} DIRECTORY)
         set(opened ${folder}/${opened})
     endif()

@@ -26,6 +26,10 @@ endforeach()
 add_test(NAME manual_fit COMMAND manual_1)
 set_tests_properties(manual_fit PROPERTIES PASS_REGULAR_EXPRESSION "^loss 0.0000\n$")
 
+configure_file(${PROJECT_SOURCE_DIR}/examples/line_fit.c readme.cpp COPYONLY)
+add_library(readme_as_cpp OBJECT ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp)
+target_link_libraries(readme_as_cpp PRIVATE kiln)
+
 find_program(CLANG_CXX NAMES clang++-${llvm_major} clang++)
 if(CLANG_CXX AND NOT KILN_SANITIZE)
     list(TRANSFORM public_includes PREPEND -I OUTPUT_VARIABLE include_flags)

@@ -1,0 +1,208 @@
+/* From a jitted function's arguments to kn_run, and back.
+ *
+ * kiln/_compiled.py describes each program by tuples that start with their kind:
+ *   (ARRAY, dtype, shape, the shape as bytes)   (FLOAT,)   (INTEGER,)   (STATIC, type, value)
+ *   (SEQUENCE, type, children)   (DICT, keys, children) */
+#include "frontend/python/module.h"
+
+#include "kiln/program.h"
+#include <string.h>
+
+enum { ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT };
+enum { POSITIONAL, KEYWORDS, RESULTS, INPUT_COUNT, OUTPUT_COUNT, IDLE_RUNNERS }; /* the fields of an entry */
+
+typedef struct input {
+    Py_buffer view; /* its `obj` is NULL for a number */
+    union {
+        double real;
+        int64_t integer;
+    } number;
+} input;
+
+typedef struct call {
+    input *held;
+    const void **inputs;
+    void **outputs;
+    Py_ssize_t input_count, output_count; /* so far */
+} call;
+
+static PyObject *field(PyObject *tuple, Py_ssize_t index) { return PyTuple_GetItem(tuple, index); }
+static long kind_of(PyObject *description) { return PyLong_AsLong(field(description, 0)); }
+
+/* ---- Arguments. Whatever fails here only means that they do not match. ---- */
+
+static bool match(call *c, PyObject *description, PyObject *x);
+
+static bool match_array(call *c, PyObject *description, PyObject *x) {
+    PyObject *dtype = dtype_of(x);
+    bool has_type = dtype && are_equal(dtype, field(description, 1));
+    Py_XDECREF(dtype);
+
+    Py_buffer *view = &c->held[c->input_count].view;
+    if (!has_type || !view_elements(x, view)) return false;
+    c->inputs[c->input_count++] = view->buf;
+
+    PyObject *shape = field(description, 3);
+    size_t bytes = (size_t)view->ndim * sizeof *view->shape;
+    return (size_t)PyBytes_Size(shape) == bytes && (!bytes || memcmp(PyBytes_AsString(shape), view->shape, bytes) == 0);
+}
+
+static bool match_number(call *c, long kind, PyObject *x) {
+    input *held = &c->held[c->input_count];
+    int overflow = 0;
+    if (kind == FLOAT && PyFloat_CheckExact(x))
+        held->number.real = PyFloat_AsDouble(x);
+    else if (kind == INTEGER && PyLong_CheckExact(x))
+        held->number.integer = PyLong_AsLongLongAndOverflow(x, &overflow);
+    else
+        return false;
+
+    held->view.obj = NULL;
+    c->inputs[c->input_count++] = &held->number;
+    return !overflow;
+}
+
+static bool match_sequence(call *c, PyObject *description, PyObject *x) {
+    PyObject *children = field(description, 2);
+    Py_ssize_t count = PyTuple_Size(children);
+    if ((PyObject *)Py_TYPE(x) != field(description, 1) || PySequence_Size(x) != count) return false;
+
+    bool matches = true;
+    for (Py_ssize_t i = 0; matches && i < count; i++) {
+        PyObject *item = PySequence_GetItem(x, i);
+        matches = item && match(c, field(children, i), item);
+        Py_XDECREF(item);
+    }
+    return matches;
+}
+
+static bool match_dict(call *c, PyObject *description, PyObject *x) {
+    PyObject *keys = field(description, 1), *children = field(description, 2), *key, *item;
+    Py_ssize_t count = PyTuple_Size(keys), position = 0;
+    if (!PyDict_CheckExact(x) || PyDict_Size(x) != count) return false;
+
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!PyDict_Next(x, &position, &key, &item) || !are_equal(key, field(keys, i)) ||
+            !match(c, field(children, i), item))
+            return false;
+    return true;
+}
+
+static bool match(call *c, PyObject *description, PyObject *x) {
+    long kind = kind_of(description);
+    switch (kind) {
+    case ARRAY: return match_array(c, description, x);
+    case STATIC: return are_equal(x, field(description, 2));
+    case SEQUENCE: return match_sequence(c, description, x);
+    case DICT: return match_dict(c, description, x);
+    default: return match_number(c, kind, x);
+    }
+}
+
+/* ---- Results. These give a new reference, or NULL with an exception. ---- */
+
+static PyObject *build(call *c, PyObject *description);
+
+static PyObject *build_array(call *c, PyObject *description) {
+    PyObject *array = PyObject_CallFunctionObjArgs(numpy_empty, field(description, 2), field(description, 1), NULL);
+    Py_buffer view;
+    if (array && PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) == 0) {
+        c->outputs[c->output_count++] = view.buf;
+        PyBuffer_Release(&view);
+        return array;
+    }
+    Py_XDECREF(array);
+    return NULL;
+}
+
+static PyObject *build_sequence(call *c, PyObject *description) {
+    PyObject *type = field(description, 1), *children = field(description, 2);
+    PyObject *items = PyTuple_New(PyTuple_Size(children));
+    for (Py_ssize_t i = 0; items && i < PyTuple_Size(children); i++) {
+        PyObject *item = build(c, field(children, i));
+        if (!item || PyTuple_SetItem(items, i, item) != 0) Py_CLEAR(items);
+    }
+    if (!items || type == (PyObject *)&PyTuple_Type) return items;
+
+    PyObject *sequence = type == (PyObject *)&PyList_Type ? PySequence_List(items) : PyObject_CallObject(type, items);
+    Py_DECREF(items);
+    return sequence;
+}
+
+static PyObject *build_dict(call *c, PyObject *description) {
+    PyObject *keys = field(description, 1), *dict = PyDict_New();
+    for (Py_ssize_t i = 0; dict && i < PyTuple_Size(keys); i++) {
+        PyObject *item = build(c, field(field(description, 2), i));
+        if (!item || PyDict_SetItem(dict, field(keys, i), item) != 0) Py_CLEAR(dict);
+        Py_XDECREF(item);
+    }
+    return dict;
+}
+
+static PyObject *build(call *c, PyObject *description) {
+    switch (kind_of(description)) {
+    case ARRAY: return build_array(c, description);
+    case SEQUENCE: return build_sequence(c, description);
+    case DICT: return build_dict(c, description);
+    default: return Py_NewRef(field(description, 2));
+    }
+}
+
+/* ---- Running ---- */
+
+static bool run_without_gil(const call *c, PyObject *runner) {
+    kn_runner *address = PyLong_AsVoidPtr(runner);
+    kn_error error;
+    error.status = KN_OK;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    bool ok = kn_run(address, c->inputs, c->outputs, &error);
+    PyEval_RestoreThread(thread);
+
+    if (!ok) raise_failure(&error);
+    return ok;
+}
+
+/* A runner serves one thread at a time, and is out of the list meanwhile. */
+static PyObject *run(call *c, PyObject *entry) {
+    PyObject *idle = field(entry, IDLE_RUNNERS);
+    Py_ssize_t last = PyList_Size(idle) - 1;
+    if (last < 0) return Py_NewRef(Py_NotImplemented);
+    PyObject *runner = Py_NewRef(PyList_GetItem(idle, last));
+
+    bool is_taken = PyList_SetSlice(idle, last, last + 1, NULL) == 0;
+    PyObject *results = is_taken ? build(c, field(entry, RESULTS)) : NULL;
+    if (results && !run_without_gil(c, runner)) Py_CLEAR(results);
+    if (is_taken && PyList_Append(idle, runner) != 0) Py_CLEAR(results);
+    Py_DECREF(runner);
+    return results;
+}
+
+static PyObject *try_entry(PyObject *entry, PyObject *positional, PyObject *keywords) {
+    size_t inputs = PyLong_AsSize_t(field(entry, INPUT_COUNT)), outputs = PyLong_AsSize_t(field(entry, OUTPUT_COUNT));
+    input *memory = PyMem_Malloc(inputs * sizeof(input) + (inputs + outputs) * sizeof(void *));
+    if (!memory) return PyErr_NoMemory();
+    void **pointers = (void **)(memory + inputs);
+    call c = {memory, (const void **)pointers, pointers + inputs, 0, 0};
+
+    bool matches = match(&c, field(entry, POSITIONAL), positional) && match(&c, field(entry, KEYWORDS), keywords);
+    if (!matches) PyErr_Clear();
+    PyObject *results = matches ? run(&c, entry) : Py_NewRef(Py_NotImplemented);
+
+    for (Py_ssize_t i = 0; i < c.input_count; i++) PyBuffer_Release(&c.held[i].view);
+    PyMem_Free(memory);
+    return results;
+}
+
+PyObject *dispatch(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    (void)module;
+    if (count != 3 || !PyTuple_Check(arguments[0]))
+        return PyErr_Format(PyExc_TypeError, "dispatch takes a tuple of entries, the arguments and the keywords");
+
+    for (Py_ssize_t i = 0; i < PyTuple_Size(arguments[0]); i++) {
+        PyObject *results = try_entry(field(arguments[0], i), arguments[1], arguments[2]);
+        if (results != Py_NotImplemented) return results;
+        Py_DECREF(results);
+    }
+    return Py_NewRef(Py_NotImplemented);
+}

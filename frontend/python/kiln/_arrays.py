@@ -1,0 +1,60 @@
+"""Arrays on their way in and out. Results are NumPy arrays, which any DLPack consumer takes without a copy."""
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from kiln._errors import invalid
+from kiln._library import DTYPE_CODES, DTYPES, ffi, shape_of
+
+
+def is_array(x: Any) -> bool:
+    is_foreign = (hasattr(x, "__dlpack__") or hasattr(x, "__array__")) and not isinstance(x, type)
+    return isinstance(x, np.ndarray | np.generic) or is_foreign
+
+
+def viewed_by_numpy(x: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(x, torch.Tensor):
+        x = x.detach().resolve_conj().resolve_neg()
+        return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if x.dtype == torch.bfloat16 else x.numpy()
+    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
+
+
+def as_array(x: Any) -> np.ndarray:
+    """x as a row-major array, which is a copy only if x is not that already. Lists of floats become float32."""
+    array = x if type(x) is np.ndarray else viewed_by_numpy(x)
+    if not is_array(x) and array.dtype in (np.float64, np.complex128):
+        array = array.astype(np.float32 if array.dtype == np.float64 else np.complex64)
+
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if native not in DTYPE_CODES:
+        raise invalid(f"{type(x).__name__} with elements of {array.dtype} is no tensor that Kiln takes")
+    native = DTYPES[DTYPE_CODES[native]]  # of long and long long, always the same one
+    array = array.view(native) if array.dtype.isnative and type(array.dtype) is not type(native) else array
+    is_ready = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+    return array if is_ready else np.array(array, native, order="C")
+
+
+def address_of(array: np.ndarray) -> Any:
+    """It keeps the array alive."""
+    return ffi.from_buffer(array)
+
+
+def described(name: str, array: np.ndarray) -> tuple[Any, ...]:
+    """The fields of a kn_tensor, for as long as the array lasts."""
+    return name, array.dtype, array.shape, address_of(array)
+
+
+def viewed(data: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """The array keeps `data`, a pointer, alive."""
+    bytes_in_all = dtype.itemsize
+    for size in shape:
+        bytes_in_all *= size
+    return np.ndarray(shape, dtype, ffi.buffer(data, bytes_in_all)) if bytes_in_all else np.empty(shape, dtype)
+
+
+def copy_of(tensor: Any) -> np.ndarray:
+    return viewed(tensor.data, DTYPES[tensor.dtype], shape_of(tensor.shape)).copy()

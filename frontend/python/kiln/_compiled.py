@@ -1,0 +1,164 @@
+"""From a traced graph to a program that dispatch.c can run, which also says what the descriptions below mean."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import kiln._call as _call
+from kiln import tree
+from kiln._arrays import copy_of, is_array
+from kiln._errors import error_of, invalid
+from kiln._library import checked, ffi, graph_names, lib, owned, split_options, taken_text, text
+from kiln._trace import Node, Trace, apply, raise_from_callback, thread
+from kiln._weights import HasWeights, Weights
+
+ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT = range(6)
+Description = tuple[Any, ...]
+MOST_KEPT_FOR_SINGLE_CALLS = 256
+
+
+def static(x: Any) -> Description:
+    return STATIC, type(x), x
+
+
+def describe(x: Any, numbers_vary: bool) -> Description:
+    if isinstance(x, np.ndarray | Node):
+        return ARRAY, x.dtype, x.shape, struct.pack(f"{x.ndim}n", *x.shape)
+    if numbers_vary and type(x) in (float, int):
+        return (FLOAT if type(x) is float else INTEGER,)
+    if isinstance(x, tuple | list):
+        return SEQUENCE, tree.sequence_type(x), tuple(describe(child, numbers_vary) for child in x)
+    if isinstance(x, Mapping):
+        return DICT, tuple(x), tuple(describe(child, numbers_vary) for child in x.values())
+    return static(x)
+
+
+def unique(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def add_outputs(results: Any) -> Description:
+    """Makes each value among the results an output, named by its path."""
+    taken: set[str] = set()
+
+    def outputs() -> Iterator[Any]:
+        for name, x in tree.named_leaves(results, "" if isinstance(results, Mapping) else "output"):
+            if isinstance(x, Node) or is_array(x):
+                yield apply(lib.kn_output, unique(name or "output", taken), x)
+            elif isinstance(x, str | int | float | complex):
+                yield x
+            else:
+                raise invalid(f"a jitted function returns arrays in tuples, lists and dicts, not {type(x).__name__}")
+
+    return describe(tree.unflatten(results, list(outputs())), numbers_vary=False)
+
+
+def tap_callback(tap: Callable[[str, np.ndarray], object]) -> Any:
+    @ffi.callback("kn_tap_function")
+    def deliver(tensor: Any, _: Any) -> bool:
+        try:
+            tap(text(tensor.name), copy_of(tensor))
+        except BaseException as raised:
+            thread.raised = raised
+        return thread.raised is None
+
+    return deliver
+
+
+def dispatch(entries: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    try:
+        return _call.dispatch(entries, arguments, keywords)
+    except _call.RunFailure as failed:
+        error = error_of(*failed.args)
+    raise_from_callback()
+    raise error
+
+
+class Compiled:
+    """One program, with a runner for each thread that is using it."""
+
+    def __init__(self, trace: Trace, descriptions: tuple[Description, ...], options: Mapping[str, Any], state: Weights):
+        """`descriptions` are those of the positional arguments, the keyword arguments and the results."""
+        compiling, self.running = split_options(options, "kn_compile_options", "kn_runner_options")
+        if compiling.get("tap"):
+            compiling["tap"] = tap_callback(compiling["tap"])
+        self.callbacks = [*trace.callbacks, compiling.get("tap")]
+        self.program = owned(checked(lib.kn_compile, trace.graph, compiling), lib.kn_program_free)
+
+        roles = (lib.KN_INPUTS, lib.KN_OUTPUTS, lib.KN_PARAMETERS, lib.KN_STATES)
+        inputs, outputs, parameters, states = (lib.kn_program_count(self.program, 0, role) for role in roles)
+        self.weights, self.state = trace.owner.weights if parameters else None, state
+        self.writes_weights = lib.kn_program_writes_weights(self.program, 0)
+        self.has_state = states > 0
+
+        self.runners: list[Any] = []
+        self.idle = [self.new_runner()]
+        self.entry = (*descriptions, inputs, outputs, self.idle)
+
+    def new_runner(self) -> int:
+        with (self.state if self.weights is None else self.weights)._lock:
+            runner = checked(lib.kn_runner_new_with, self.program, self.weights, {**self.running, "state": self.state})
+        self.runners.append(owned(runner, lib.kn_runner_free))
+        return int(ffi.cast("uintptr_t", runner))
+
+    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        try:
+            own = [self.idle.pop()]
+        except IndexError:
+            own = [self.new_runner()]
+        try:
+            results = dispatch(((*self.entry[:-1], own),), arguments, keywords)
+        finally:
+            self.idle += own
+        if results is NotImplemented:
+            raise invalid("an integer does not fit 64 bits, or a static argument is not equal to itself")
+        return results
+
+
+class SingleCalls:
+    """The programs of functions that are not jitted. Those are traced on each call, and known by their graph's text."""
+
+    programs: OrderedDict[Any, Compiled] = OrderedDict()
+    lock = threading.RLock()
+
+
+def program_of_single_call(trace: Trace, descriptions: tuple[Description, ...]) -> Compiled:
+    key = taken_text(checked(lib.kn_graph_text, trace.graph)), descriptions, trace.owner._weights
+    with SingleCalls.lock:
+        programs = SingleCalls.programs
+        if key not in programs:
+            programs[key] = Compiled(trace, descriptions, {}, Weights())
+        programs.move_to_end(key)
+        if len(programs) > MOST_KEPT_FOR_SINGLE_CALLS:
+            programs.popitem(last=False)
+        return programs[key]
+
+
+def run_once(function: Callable[[], Any]) -> Any:
+    with Trace(HasWeights(), arrays_are_inputs=True) as trace:
+        results = function()
+        if not any(isinstance(x, Node) for x in tree.leaves(results)):
+            return results
+        described = add_outputs(results)
+
+    variables = graph_names(trace.graph, lib.KN_STATES)
+    if trace.owner._weights is None:
+        variables += graph_names(trace.graph, lib.KN_PARAMETERS)
+    if variables:
+        raise invalid(f'nothing would keep the variable "{variables[0]}"; use it in a function that kiln.jit compiles')
+
+    arrays = tuple(trace.arrays or ())
+    compiled = program_of_single_call(trace, (describe(arrays, False), describe({}, False), described))
+    if not compiled.has_state and not compiled.writes_weights:
+        return compiled.run(arrays, {})
+    with (compiled.state if compiled.weights is None else compiled.weights)._lock:
+        return compiled.run(arrays, {})

@@ -1,0 +1,285 @@
+"""Jitted functions: one program for each form of the arguments, over one set of weights and one state."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import pathlib
+import threading
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from kiln import tree
+from kiln._arrays import as_array, is_array
+from kiln._compiled import (
+    DICT,
+    SEQUENCE,
+    Compiled,
+    Description,
+    SingleCalls,
+    add_outputs,
+    describe,
+    dispatch,
+    static,
+    unique,
+)
+from kiln._errors import invalid
+from kiln._library import checked, dims, ffi, lib, split_options, taken_text
+from kiln._trace import Node, Trace, apply, thread
+from kiln._variables import set_training
+from kiln._weights import HasWeights, Path, Seeds, Weights
+
+
+class Progress(NamedTuple):
+    """How far training had come when a checkpoint was saved."""
+
+    step: int
+    epoch: int
+    loss: float
+
+
+def prepared(x: Any) -> Any:
+    if isinstance(x, Node):
+        raise invalid("this value is from another call of a jitted function; return it from there")
+    return as_array(x) if is_array(x) else x
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class Function(HasWeights):
+    """What kiln.jit returns. Any number of threads may call it; calls that change a variable take turns."""
+
+    __module__ = "kiln"
+
+    def __init__(
+        self, function: Callable[..., Any], statics: set[int | str], training: bool | None, options: dict[str, Any]
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        split_options(options, "kn_compile_options", "kn_runner_options")
+        self._function, self._training, self._options = function, training, options
+        self._names = positional_names(function)
+        self._statics = statics | {x for pair in enumerate(self._names) if statics & set(pair) for x in pair}
+
+        self.state = options.pop("state", None)
+        """The states, such as an optimizer's, and the count of random draws."""
+        if self.state is None:
+            self.state = Weights()
+        self._programs: dict[Any, Compiled] = {}
+        self._entries: tuple[Any, ...] = ()
+        self._compiling = threading.RLock()
+        self._turns: Any = None  # a lock, once a program changes something
+
+    def __repr__(self) -> str:
+        return f"<kiln.jit of {getattr(self._function, '__qualname__', self._function)}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if thread.trace is not None:
+            return self._inlined(thread.trace, arguments, keywords)
+
+        entries = self._entries  # before the lock, which is set first
+        if self._turns is None:
+            results = dispatch(entries, arguments, keywords)
+        else:
+            with self._turns:
+                results = dispatch(entries, arguments, keywords)
+        return self._call_slowly(arguments, keywords) if results is NotImplemented else results
+
+    def _each(self, varying: Any, fixed: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Maps each argument with its position or name, by the second function if it is static."""
+
+        def mapped(key: int | str, x: Any) -> Any:
+            return fixed(x) if key in self._statics else varying(key, x)
+
+        return tuple(itertools.starmap(mapped, enumerate(arguments))), {k: mapped(k, x) for k, x in keywords.items()}
+
+    def _prepared(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return self._each(lambda _, x: tree.map(prepared, x), lambda x: x, arguments, keywords)
+
+    def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """For other libraries' arrays, for new forms of the arguments, and for a further thread."""
+        arguments, keywords = self._prepared(arguments, keywords)
+        positional, named = self._each(lambda _, x: describe(x, True), static, arguments, keywords)
+        key = (SEQUENCE, tuple, positional), (DICT, tuple(named), tuple(named.values()))
+        try:
+            compiled = self._programs.get(key)
+        except TypeError as reason:
+            raise invalid(f"an argument is no array, no number and no tree of them, nor hashable ({reason})") from None
+
+        compiled = compiled or self._compiled(key, arguments, keywords)
+        if self._turns is None:
+            return compiled.run(arguments, keywords)
+        with self._turns:
+            return compiled.run(arguments, keywords)
+
+    def _compiled(self, key: tuple[Description, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Compiled:
+        with self._compiling:
+            if key in self._programs:
+                return self._programs[key]
+            trace, results = self._traced(arguments, keywords)
+            compiled = Compiled(trace, (*key, results), self._options, self.state)
+
+            if compiled.writes_weights or compiled.has_state:
+                self._turns = (self.state if self._weights is None else self._weights)._lock
+            self._programs[key] = compiled
+            self._entries = (compiled.entry, *self._entries)
+            return compiled
+
+    def _traced(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Trace, Description]:
+        taken: set[str] = set()
+
+        def input_for(name: str, x: Any) -> Any:
+            if isinstance(x, np.ndarray):
+                return trace.input(unique(name, taken), x.dtype, x.shape)
+            if type(x) not in (float, int):
+                return x
+            number = trace.input(unique(name, taken), np.dtype(np.float64 if type(x) is float else np.int64), ())
+            return apply(lib.kn_as_number, number)
+
+        def inputs_for(key: int | str, x: Any) -> Any:
+            name = key if isinstance(key, str) else self._names[key] if key < len(self._names) else f"argument{key}"
+            return tree.unflatten(x, [input_for(*leaf) for leaf in tree.named_leaves(x, name)])
+
+        with Trace(self) as trace:
+            if self._training is not None:
+                set_training(self._training)
+            arguments, keywords = self._each(inputs_for, lambda x: x, arguments, keywords)
+            results = add_outputs(self._function(*arguments, **keywords))
+            trace.check()
+        return trace, results
+
+    def _inlined(self, trace: Trace, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Inside another function, this one's parameters stay its own, so the two have to share their set."""
+        parameters, was_training = lib.kn_graph_count(trace.graph, lib.KN_PARAMETERS), trace.training
+        if self._training is not None:
+            set_training(self._training)
+        results = self._function(*arguments, **keywords)
+        if self._training is not None:
+            set_training(was_training)
+
+        if self._weights is not None or lib.kn_graph_count(trace.graph, lib.KN_PARAMETERS) > parameters:
+            trace.owner._share_with(self)
+        return results
+
+    def _trace_for(self, examples: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Trace:
+        return self._traced(*self._prepared(tuple(examples), dict(keywords or {})))[0]
+
+    def _compile_options(self) -> dict[str, Any]:
+        compiling, _ = split_options(self._options, "kn_compile_options", "kn_runner_options")
+        return {**compiling, "tap": None}
+
+    def show(self, /, *examples: Any, stage: str = "graph", **keywords: Any) -> str:
+        """The program for such arguments at one stage: graph, simplified, kernels, loops, llvm, assembly or dot."""
+        graph = self._trace_for(examples, keywords).graph
+        return taken_text(checked(lib.kn_show, graph, stage, self._compile_options()))
+
+    def save(self, path: Path, /, *examples: Any, **keywords: Any) -> None:
+        """Writes the graph for such arguments, with its present weights, as a .kiln file."""
+        graph = self._trace_for(examples, keywords).graph
+        if self._weights and lib.kn_graph_count(graph, lib.KN_PARAMETERS):
+            checked(lib.kn_graph_set_weights, graph, self._weights)
+        checked(lib.kn_graph_save, graph, path)
+
+    def save_checkpoint(self, path: Path, step: int = 0, epoch: int = 0, loss: float = 0.0) -> None:
+        """Writes the weights, the state and these three numbers to one safetensors file."""
+        with self.weights._lock:
+            checked(
+                lib.kn_checkpoint_save, self.weights, self.state, {"step": step, "epoch": epoch, "loss": loss}, path
+            )
+
+    def load_checkpoint(self, path: Path) -> Progress:
+        """Training then goes on with the same bits as if it had never stopped. It may come before the first call."""
+        progress = ffi.new("kn_progress *", [ffi.sizeof("kn_progress")])
+        with self.weights._lock:
+            checked(lib.kn_checkpoint_load, self.weights, self.state, progress, path)
+        return Progress(progress.step, progress.epoch, progress.loss)
+
+    def reset(self) -> None:
+        """Sets each state to its first value again."""
+        with self._turns or self.state._lock:
+            for compiled in self._programs.values():
+                checked(lib.kn_runner_reset, compiled.runners[0])
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: Any) -> Function: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Function]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    weights: Weights | None = None,
+    training: bool | None = None,
+    **options: Any,
+) -> Function | Callable[[Callable[..., Any]], Function]:
+    """Compiles a function of arrays, once for each form of its arguments. Use it as `@jit` or as `@jit(...)`.
+
+    Arguments and results are arrays and numbers in nested tuples, lists and dicts. Floats and ints vary from call to
+    call, unless they are declared static. Any other argument, such as a bool or a string, is static.
+
+    weights: the set that has the parameters of its layers; by default that of a model that it calls, or a new one.
+    training: whether dropout and batch norm take their training form.
+    tap: gets the label and the array of each value that passes kiln.tap; `print` will do.
+    Further options are the fields of kn_compile_options and kn_runner_options, such as threads=1, mode="eager",
+    cache=True, check_finite=True or state=other.state.
+    """
+    statics: set[int | str] = set(dims(static_argnums))
+    statics.update([static_argnames] if isinstance(static_argnames, str) else static_argnames)
+
+    def compiled(function: Callable[..., Any]) -> Function:
+        if not callable(function):
+            raise invalid(f"kiln.jit takes a function, not {type(function).__name__}")
+        jitted = Function(function, statics, training, dict(options))
+        jitted._weights = weights
+        return jitted
+
+    return compiled if function is None else compiled(function)
+
+
+def export(
+    function: Callable[..., Any] | Mapping[str, Sequence[Any]], path: Path, /, *examples: Any, **options: Any
+) -> None:
+    """Compiles a function, for arguments like the examples, to an object file and a C header that need no Kiln.
+
+    For several entries over one set of weights, give {"train": (step, x, y), "predict": (predict, x)}. The present
+    weights go to NAME.weights.safetensors, or with embed_weights=True into the object. Further options are the fields
+    of kn_export_options and kn_compile_options, such as target="wasm32" or cpu="x86-64-v3".
+    """
+    given = function if isinstance(function, Mapping) else {"run": (function, *examples)}
+    functions = [f if isinstance(f, Function) else jit(f) for f, *_ in given.values()]
+    traces = [f._trace_for(call[1:]) for f, call in zip(functions, given.values(), strict=True)]
+
+    owner = HasWeights()
+    for f, trace in zip(functions, traces, strict=True):
+        if lib.kn_graph_count(trace.graph, lib.KN_PARAMETERS):
+            owner._share_with(f)
+
+    own, compiling = split_options(options, "kn_export_options", "kn_compile_options")
+    own = {"weights": owner._weights, "compile": {**functions[0]._compile_options(), **compiling}, **own}
+    if owner._weights is not None and not own.get("embed_weights"):
+        own.setdefault("weights_path", pathlib.Path(path).with_suffix(".weights.safetensors"))
+    entries = [(name, trace.graph, None, 0) for name, trace in zip(given, traces, strict=True)]
+    checked(lib.kn_export_entries, len(entries), entries, path, own)
+
+
+def seed(number: int) -> None:
+    """Decides the random numbers of the functions and weights that are made from now on, and of ops outside them."""
+    SEEDS_APART = 1 << 32
+    Seeds.remaining = itertools.count(number % SEEDS_APART * SEEDS_APART)
+    with SingleCalls.lock:
+        SingleCalls.programs.clear()

@@ -1,0 +1,110 @@
+"""Running a model file, with the interface of ONNX Runtime's InferenceSession."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+import kiln._call as _call
+from kiln._arrays import as_array, is_array
+from kiln._errors import error_of, invalid
+from kiln._library import DTYPES, checked, ffi, lib, owned, shape_of, split_options, text
+from kiln._weights import Path
+
+ONNX_TYPES = {"float32": "float", "float64": "double"}
+CPU = "CPUExecutionProvider"
+
+
+class Argument(NamedTuple):
+    """An input or an output of a model. An open dimension is its name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+    dtype: np.dtype
+
+
+def arguments_of(session: Any, role: int) -> list[Argument]:
+    found = []
+    for i in range(lib.kn_session_count(session, role)):
+        t = lib.kn_session_tensor_at(session, role, i)
+        names = [text(name) if name else None for name in t.dim_names]
+        shape = [names[d] if size < 0 else size for d, size in enumerate(shape_of(t.shape))]
+        dtype = DTYPES[t.dtype]
+        found.append(Argument(text(t.name), f"tensor({ONNX_TYPES.get(dtype.name, dtype.name)})", shape, dtype))
+    return found
+
+
+class Session:
+    """Runs an ONNX or .kiln model, on inputs of any size and from any number of threads. It compiles when it has to.
+
+    `model` is a path, or the bytes of an ONNX model. Of ONNX Runtime's `sess_options` it takes the number of threads,
+    and `providers` has to allow the CPU. Further options are the fields of kn_session_options, kn_compile_options and
+    kn_runner_options, such as threads=1, cache=True or weights="tuned.safetensors".
+    """
+
+    __module__ = "kiln"
+
+    def __init__(
+        self,
+        model: Path | bytes,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Any = None,
+        **options: Any,
+    ) -> None:
+        if providers and CPU not in [p if isinstance(p, str) else p[0] for p in providers]:
+            raise invalid(f"the providers {providers} leave out {CPU}")
+        options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
+        own, compiling, running = split_options(
+            options, "kn_session_options", "kn_compile_options", "kn_runner_options"
+        )
+        own.update(compile=compiling, run=running)
+
+        if isinstance(model, bytes):
+            source = ffi.from_buffer(model)
+            handle = checked(lib.kn_session_from_onnx, checked(lib.kn_onnx_parse, source, len(model)), own)
+            self._handle = owned(handle, lambda session: source and lib.kn_session_free(session))
+        else:
+            self._handle = owned(checked(lib.kn_session_open, model, own), lib.kn_session_free)
+
+        self._inputs, self._outputs = (arguments_of(self._handle, role) for role in (lib.KN_INPUTS, lib.KN_OUTPUTS))
+        self._address = int(ffi.cast("uintptr_t", self._handle))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a session cannot be copied or pickled; open the model again")
+
+    def get_inputs(self) -> list[Argument]:
+        """The inputs that each run has to supply."""
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Argument]:
+        return list(self._outputs)
+
+    def get_providers(self) -> list[str]:
+        return [CPU]
+
+    def _array_for(self, name: str, x: Any) -> np.ndarray:
+        """Lists and numbers take the input's type, and arrays have to have it."""
+        declared = None if is_array(x) else next((own.dtype for own in self._inputs if own.name == name), None)
+        return as_array(x if declared is None else np.array(x, declared))
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[np.ndarray]:
+        """The named outputs, or all for None, for inputs by name. What only other outputs need is not computed."""
+        try:
+            outputs = _call.run_session(self._address, DTYPES, output_names, input_feed)
+            if outputs is NotImplemented:
+                arrays = {name: self._array_for(name, x) for name, x in input_feed.items()}
+                outputs = _call.run_session(self._address, DTYPES, output_names, arrays)
+        except _call.RunFailure as failed:
+            raise error_of(*failed.args) from None
+        if outputs is NotImplemented:
+            raise invalid(f"the names have to be strings, and an input has at most {lib.KN_MAX_RANK} axes")
+        return outputs
+
+
+InferenceSession = Session

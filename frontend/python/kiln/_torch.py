@@ -1,0 +1,131 @@
+"""PyTorch modules, by way of PyTorch's ONNX exporter."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from kiln import tree
+from kiln._arrays import as_array
+from kiln._errors import invalid
+from kiln._library import checked, ffi, lib, owned
+from kiln._model import Model, Source
+from kiln._weights import Weights
+
+
+def torch_tensor(x: Any) -> Any:
+    import torch
+
+    if not isinstance(x, np.ndarray):
+        return x
+    if x.dtype == ml_dtypes.bfloat16:
+        return torch.tensor(x.view(np.int16)).view(torch.bfloat16)
+    return torch.tensor(x)
+
+
+def state_what_is_trained(onnx: Any, module: Any) -> None:
+    """The metadata that Kiln's importer believes instead of guessing. A tied weight has several names in the module."""
+    in_file = onnx.graph.initializers
+    first_names: dict[tuple[Any, ...], str] = {}
+    trained, tied = [], []
+    for name, parameter in module.named_parameters(remove_duplicate=False):
+        if name not in in_file or not parameter.is_floating_point():
+            continue
+        original = first_names.setdefault((parameter.data_ptr(), parameter.shape, parameter.stride()), name)
+        if parameter.requires_grad:
+            trained.append(name)
+        if original != name and parameter.numel():
+            tied.append(f"{name}\t{original}")
+    onnx.metadata_props.update({"kiln.trained": "\n".join(trained), "kiln.tied": "\n".join(tied)})
+
+
+def restore_training_norms(program: Any) -> None:
+    """The exporter writes each batch norm in its inference form, even where the module moves its statistics."""
+    from onnxscript import ir
+
+    moved = set(program.exported_program.graph_signature.buffers_to_mutate.values())
+    for node in program.model.graph:
+        if node.op_type == "BatchNormalization" and node.inputs[3].name in moved:
+            node.attributes["training_mode"] = ir.AttrInt64("training_mode", 1)
+            node.resize_outputs(3)
+            for output, statistic in zip(node.outputs[1:], ("mean", "variance"), strict=True):
+                output.name = f"{node.outputs[0].name}.running_{statistic}"
+
+
+def output_form(program: Any) -> Any:
+    """The module's result as a plain tree, with a leaf for each of the file's outputs; None if there is no such."""
+    exported = program.exported_program
+    results = [spec.arg for spec in exported.graph_signature.output_specs if spec.kind.name == "USER_OUTPUT"]
+    form = exported.call_spec.out_spec.unflatten([None if hasattr(x, "value") else np.zeros(()) for x in results])
+    fits = all(isinstance(leaf, np.ndarray) for leaf in tree.leaves(form))
+    return tree.map(lambda _: 0, form) if fits and len(tree.leaves(form)) == len(program.model.graph.outputs) else None
+
+
+class TorchModel(Model):
+    """A Model that remembers its module."""
+
+    __module__ = "kiln"
+    _module: Any
+
+    def to_torch(self, module: Any = None) -> Any:
+        """Copies the present weights, with any adapters merged, into the module or another like it. Returns that."""
+        module = self._module if module is None else module
+        own, targets = self._module.state_dict(), module.state_dict()
+        present = {name: array for name, array in self.state_dict().items() if name in own}
+        for name, array in present.items():
+            if name not in targets or tuple(targets[name].shape) != array.shape:
+                raise invalid(f'the module has no "{name}" of the shape {array.shape}')
+
+        for name, array in present.items():
+            targets[name].copy_(torch_tensor(array))
+        return module
+
+
+def from_torch(
+    module: Any,
+    /,
+    *examples: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    name: str | None = None,
+    weights: Weights | None = None,
+    beside: Model | None = None,
+) -> TorchModel:
+    """A torch.nn.Module as a Model, traced on examples of its arguments, in its present mode: training or evaluation.
+
+    Parameters keep their names. Those that require a gradient are trained, and tied ones stay tied. Another batch size
+    works where the model lets it; for other open sizes give torch.export's `dynamic_shapes`. `kwargs` has examples of
+    keyword arguments, and the other options are those of kiln.load. It needs the packages torch and onnxscript.
+    """
+    import torch
+
+    arguments, keywords = tree.map(torch_tensor, (examples, dict(kwargs or {})))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
+        # Optimising would fold, transpose and rename weights, which could then not go back.
+        program = torch.onnx.export(
+            module,
+            arguments,
+            kwargs=keywords,
+            dynamic_shapes=dynamic_shapes,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    state_what_is_trained(program.model, module)
+    restore_training_norms(program)
+
+    data = ffi.from_buffer(program.model_proto.SerializeToString())
+    onnx = owned(checked(lib.kn_onnx_parse, data, len(data)), lambda model: data and lib.kn_onnx_free(model))
+    model = TorchModel(Source(onnx, None, {"weights": weights}), type(module).__name__, name, weights, beside)
+    model._module, model._output_form = module, output_form(program)
+
+    tensors = [x for x in tree.leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
+    if len(tensors) == len(model.inputs):  # so that what Kiln cannot import is an error here
+        arrays = map(as_array, tensors)
+        model._source.graph_for(tuple((n, x.dtype, x.shape) for n, x in zip(model.inputs, arrays, strict=True)))
+    return model

@@ -1,0 +1,146 @@
+"""What a jitted function computes with: an array's operators and methods, which add to the graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import kiln
+import kiln._numpy as forms
+import kiln.ops as ops
+from kiln._errors import invalid
+from kiln._indexing import At, indexed
+from kiln._trace import Dims, Node, Operand
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Binary = Callable[["Value", Operand], "Value"]
+
+# These C ops are NumPy's functions of the same names.
+LIKE_NUMPY = """abs add all any argmax argmin argsort broadcast_to ceil cholesky conj cos det exp expm1 floor full_like
+imag isinf isnan log log1p matmul max maximum mean min minimum mod ones_like outer prod real reciprocal reshape round
+sign sin solve sort sqrt square stack sum take_along_axis tan tanh tile tril triu trunc where zeros_like""".split()
+
+
+def operator_pair(op: Binary) -> tuple[Binary, Binary]:
+    return lambda self, other: op(self, other), lambda self, other: op(other, self)  # type: ignore[arg-type]
+
+
+def numpy_function(name: str) -> Any:
+    return getattr(kiln, name) if name in forms.__all__ or name in LIKE_NUMPY else None
+
+
+class Value(Node):
+    """A tensor inside a jitted function. It has a type and a shape, but no elements until the program runs."""
+
+    __slots__ = ()
+    __module__ = "kiln"
+
+    __add__, __radd__ = operator_pair(ops.add)
+    __sub__, __rsub__ = operator_pair(ops.sub)
+    __mul__, __rmul__ = operator_pair(ops.mul)
+    __truediv__, __rtruediv__ = operator_pair(ops.div)
+    __floordiv__, __rfloordiv__ = operator_pair(ops.floor_div)
+    __mod__, __rmod__ = operator_pair(ops.mod)
+    __pow__, __rpow__ = operator_pair(ops.pow)
+    __matmul__, __rmatmul__ = operator_pair(ops.matmul)
+    __and__, __rand__ = operator_pair(ops.and_)
+    __or__, __ror__ = operator_pair(ops.or_)
+    __xor__, __rxor__ = operator_pair(ops.xor)
+    __lshift__, __rlshift__ = operator_pair(ops.shift_left)
+    __rshift__, __rrshift__ = operator_pair(ops.shift_right)
+    __lt__, __gt__ = operator_pair(ops.lt)
+    __le__, __ge__ = operator_pair(ops.le)
+    __neg__, __abs__, __invert__ = ops.neg, ops.abs, ops.not_
+
+    sum, mean, prod, max, min, any, all = ops.sum, ops.mean, ops.prod, ops.max, ops.min, ops.any, ops.all
+    argmax, argmin, argsort, round, conj = ops.argmax, ops.argmin, ops.argsort, ops.round, ops.conj
+    var, std, cumsum, clip = forms.var, forms.std, forms.cumsum, forms.clip  # type: ignore[has-type]
+    dot, take, squeeze, repeat = forms.dot, forms.take, forms.squeeze, forms.repeat  # type: ignore[has-type]
+    swapaxes = ops.transpose
+    real, imag = property(ops.real), property(ops.imag)
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else ops.eq(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else ops.ne(self, other)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __repr__(self) -> str:
+        return f"Value({self.dtype}{list(self.shape)})"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Value:
+        return forms.transpose(self)
+
+    @property
+    def mT(self) -> Value:
+        return ops.transpose(self, -1, -2)
+
+    @property
+    def at(self) -> At:
+        """x.at[index].set(values) and x.at[index].add(values) give x with those elements changed."""
+        return At(self)
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        return ops.cast(self, dtype)
+
+    def reshape(self, *shape: Dims) -> Value:
+        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Value:
+        return forms.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def ravel(self) -> Value:
+        return ops.flatten(self)
+
+    flatten = ravel
+
+    def __getitem__(self, index: Any) -> Value:
+        return indexed(self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> NoReturn:
+        raise invalid("values do not change; write x = x.at[index].set(values)")
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[i] for i in range(len(self)))
+
+    def _refuse(self, way_out: str) -> NoReturn:
+        raise invalid(f"{self} has no elements while its function is being traced; {way_out}")
+
+    def __bool__(self) -> NoReturn:
+        self._refuse("branch with kiln.where or kiln.cond, or make the argument static")
+
+    def __index__(self) -> NoReturn:
+        self._refuse("an argument that gives a size or a count has to be in static_argnums or static_argnames")
+
+    def __float__(self) -> NoReturn:
+        self._refuse("return it, or if it is an op's setting, make the argument static")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        self._refuse("use Kiln's functions on it, and kiln.asarray on an array that it indexes")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        own = numpy_function(ufunc.__name__)
+        return own(*operands) if own and method == "__call__" and not keywords else NotImplemented
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        own = numpy_function(function.__name__)
+        return own(*arguments, **keywords) if own else NotImplemented

@@ -1,0 +1,46 @@
+#include "frontend/python/module.h"
+
+PyObject *numpy_empty, *numpy_ndarray, *memory_type;
+static PyObject *dtype_name, *run_failure;
+
+PyObject *dtype_of(PyObject *x) { return PyObject_GetAttr(x, dtype_name); }
+
+/* A dtype also equals a type or a string that names it, so the kinds have to be the same first. */
+bool are_equal(PyObject *a, PyObject *b) {
+    return a == b || (Py_TYPE(a) == Py_TYPE(b) && PyObject_RichCompareBool(a, b, Py_EQ) == 1);
+}
+
+bool view_elements(PyObject *x, Py_buffer *view) {
+    if (PyObject_GetBuffer(x, view, PyBUF_ND) != 0) return false;
+    size_t alignment = (size_t)view->itemsize < sizeof(double) ? (size_t)view->itemsize : sizeof(double);
+    if (alignment && ((uintptr_t)view->buf % alignment == 0 || !view->len)) return true;
+    PyBuffer_Release(view);
+    return false;
+}
+
+void raise_failure(const kn_error *error) {
+    PyObject *reason = Py_BuildValue("(iy)", (int)error->status, error->message);
+    if (reason) PyErr_SetObject(run_failure, reason);
+    Py_XDECREF(reason);
+}
+
+#define FAST(function) (PyCFunction)(void (*)(void)) function, METH_FASTCALL
+static PyMethodDef functions[] = {
+    {"dispatch", FAST(dispatch), "(entries, arguments, keywords): runs the first that matches and has an idle runner."},
+    {"run_session", FAST(run_session), "(address, dtypes, output names or None, feed): gives a list of arrays."},
+    {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kiln._call", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__call(void) {
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    bool ok = numpy && (numpy_empty = PyObject_GetAttrString(numpy, "empty")) &&
+              (numpy_ndarray = PyObject_GetAttrString(numpy, "ndarray")) &&
+              (dtype_name = PyUnicode_InternFromString("dtype")) &&
+              (memory_type = PyType_FromSpec(&memory_specification)) &&
+              (run_failure = PyErr_NewException("kiln._call.RunFailure", NULL, NULL));
+    Py_XDECREF(numpy);
+
+    PyObject *module = ok ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddObjectRef(module, "RunFailure", run_failure) != 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,21 @@
+/* kiln._call: the two paths of the Python package that have to be quick. Everything else goes through cffi. Each gives
+ * NotImplemented for arguments that are not ready as they are, and Python then converts them. */
+#pragma once
+#define Py_LIMITED_API 0x030b0000
+#include <Python.h>
+
+#include "kiln/runtime.h"
+
+extern PyObject *numpy_empty, *numpy_ndarray, *memory_type;
+
+/* A new reference to x's dtype; NULL, perhaps with an exception, if it has none. */
+PyObject *dtype_of(PyObject *x);
+bool are_equal(PyObject *a, PyObject *b);
+/* False, perhaps with an exception and with nothing to release, unless x is row-major and aligned. */
+bool view_elements(PyObject *x, Py_buffer *view);
+/* Raises RunFailure(status, message). */
+void raise_failure(const kn_error *error);
+
+PyObject *dispatch(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *run_session(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+extern PyType_Spec memory_specification;

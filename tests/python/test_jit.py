@@ -1,0 +1,121 @@
+"""Calls of jitted functions: what they take, what they keep, and where their errors point."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import kiln
+
+V = np.float32([1, 2, 3])
+
+
+def test_a_function_is_traced_once_for_each_form():
+    traces = []
+
+    @kiln.jit(static_argnames="repeats")
+    def f(x, repeats, scale=1.0, negate=False):
+        traces.append(x.shape)
+        return kiln.tile(-x if negate else x, repeats) * scale
+
+    for _ in range(2):
+        assert list(f(V, 1, 2.0)) == [2, 4, 6] and list(f(V + 1, 1, 3.0)) == [6, 9, 12]
+        assert list(f(V[:1], repeats=2)) == [1, 1] and list(f(V[:1], repeats=3, negate=True)) == [-1, -1, -1]
+        assert f(V.astype(np.float64), 1, 2.0).dtype == np.float64
+    assert len(traces) == 4
+
+
+class Foreign:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_arrays_come_in_any_layout():
+    double = kiln.jit(lambda x: x * 2)
+    unaligned = np.frombuffer(b"\0" + V.tobytes(), np.float32, offset=1)
+    for x in (V, V[::-1][::-1], np.float32([1, 0, 2, 0, 3])[::2], V.astype(">f4"), unaligned, Foreign(V)):
+        assert list(double(x)) == [2, 4, 6]
+    square = np.float32([[1, 2], [3, 4]])
+    assert (double(square) == 2 * square).all() and (double(square.T) == 2 * square.T).all()
+    assert double(np.ones(1, np.longlong)) == 2 and double(np.ones(1, np.int64)) == 2
+    assert double(np.float32(2)) == 4 and double(np.zeros((0, 2), np.float32)).shape == (0, 2)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, Foreign])
+def test_inputs_are_not_copied_and_the_gil_is_released(wrap):
+    """The loop only ends once another thread has written to the caller's own memory."""
+    flags = np.zeros(2, np.int64)
+    wait = kiln.jit(lambda x: kiln.while_loop(lambda i: (x[i % 2] == 0) & (i < 10**10), lambda i: i + 1, 0))
+    assert wait(np.ones(2, np.int64)) == 0
+    threading.Timer(0.02, flags.fill, [1]).start()
+    assert wait(wrap(flags)) < 10**10
+
+
+def test_threads_share_a_function():
+    pure = kiln.jit(lambda x: (x @ x).sum())
+    count = kiln.jit(lambda: kiln.run_count())
+    failures = []
+
+    def work(n):
+        for _ in range(200):
+            count()
+            if pure(np.full((16, 16), n, np.float32)) != 16**3 * n * n:
+                failures.append(n)
+
+    threads = [threading.Thread(target=work, args=(n,)) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not failures and count() == 800
+
+
+LEAKED = []
+kiln.jit(lambda x: LEAKED.append(x) or x)(V)
+
+MISTAKES = [
+    ("f32.3. and f32.2.", lambda x: x + x[:2]),
+    ("matmul", lambda x: x @ np.ones((2, 2))),
+    ("beyond an axis of 3", lambda x: x[3]),
+    ("kiln.cond", lambda x: x if x.sum() > 0 else -x),
+    ("static_argnums", lambda x: kiln.zeros(x.argmax())),
+    ("kiln.where", lambda x: x[x > 0]),
+    (r"\.at\[", lambda x: x.__setitem__(0, 1)),
+    ("carry 0", lambda x: kiln.scan(lambda c, v: (x, v), 0.0, x)),
+    ("different forms", lambda x: kiln.while_loop(lambda c: False, lambda c: (c, c), [x])),
+    ("not a real scalar", lambda x: kiln.grad(kiln.tanh)(x)),
+    ("another call", lambda x: x + LEAKED[0]),
+    ("no tensor", lambda x: x + np.array(["text"])),
+    ("null character", lambda x: kiln.linear(x, "a\0b", 2)),
+]
+
+
+@pytest.mark.parametrize(("part", "function"), MISTAKES)
+def test_errors_point_at_the_users_line(part, function):
+    with pytest.raises(kiln.InvalidError, match=part) as caught:
+        kiln.jit(function)(V)
+    assert str(caught.value).startswith(f"{__file__}:{function.__code__.co_firstlineno}: ")
+
+
+def test_calls_are_checked():
+    with pytest.raises(kiln.RunError, match=f"{__file__}:"):
+        kiln.jit(lambda x, i: kiln.gather(x, i))(V, np.int32([3]))
+    with pytest.raises(ValueError, match="no option 'thread'"):
+        kiln.jit(kiln.tanh, thread=1)
+    with pytest.raises(ValueError, match="none of fused, eager, reference"):
+        kiln.jit(kiln.tanh, mode="quick")(V)
+    with pytest.raises(ValueError, match="64 bits"):
+        kiln.jit(kiln.neg)(2**64)
+    with pytest.raises(ValueError, match="hashable"):
+        kiln.jit(lambda x: 0)({1})
+    with pytest.raises(ValueError, match="nothing would keep"):
+        kiln.linear(V, "layer", 2)
+
+
+def test_random_numbers_follow_the_seed():
+    def draws():
+        kiln.seed(5)
+        return [kiln.normal(4), kiln.normal(4), kiln.normal(5)[:4], kiln.jit(lambda: kiln.normal(4))()]
+
+    first = draws()
+    assert np.array_equal(first, draws()) and len({x.tobytes() for x in first}) == 4

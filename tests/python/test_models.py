@@ -1,0 +1,158 @@
+"""Training, checkpoints, exports, sessions and imported models; and the manual's programs."""
+
+import ctypes
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import kiln
+
+ROOT = Path(__file__).parents[2]
+MODELS = ROOT / "tests" / "cli" / "lora"
+DATA = kiln.Weights(MODELS / "data.safetensors")
+X = np.float32([[0], [1], [2], [3]])
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def line(x):
+    with kiln.scope("model"):
+        return kiln.linear(x, "line", 1)
+
+
+def fit(x, y):
+    return kiln.adam(kiln.mse(line(x), y).mean(), kiln.cosine_schedule(kiln.run_count(), 0.2, 400, warmup=10))
+
+
+def trained(steps):
+    step = kiln.jit(fit, weights=kiln.Weights(seed=1))
+    for _ in range(steps):
+        step(X, 2 * X + 1)
+    return step
+
+
+def test_functions_share_their_weights():
+    step = trained(400)
+    predict = kiln.jit(line, weights=step.weights)
+    assert_allclose(predict(np.float32([[10]])), 21, rtol=1e-3)
+    assert_allclose(kiln.grad(lambda x: predict(x).sum())(X), 2, rtol=1e-3)
+
+    step.weights["model.line.bias"] = [-20.0]
+    assert abs(kiln.jit(lambda x: predict(x) * 2)(np.float32([[10]]))) < 0.1
+    with pytest.raises(ValueError, match="other weights"):
+        kiln.jit(lambda x: predict(x), weights=kiln.Weights())(X)
+
+
+def test_a_checkpoint_resumes_with_the_same_bits():
+    trained(20).save_checkpoint("run.safetensors", step=20)
+    step = kiln.jit(fit)
+    for _ in range(step.load_checkpoint("run.safetensors").step, 30):
+        step(X, 2 * X + 1)
+    assert step.weights["model.line.weight"] == trained(30).weights["model.line.weight"]
+
+
+def test_options_reach_the_optimizer():
+    @kiln.jit
+    def step(slope):
+        p = kiln.parameters({"a": 0.0, "rest": [0.0]})
+        loss = 3 * p["a"] + slope * p["rest"][0]
+        shared = {"norm": kiln.gradient_norm(loss), "clip_norm": 1, "skip_nonfinite": True}
+        kiln.sgd(loss, 1, pattern="a", **shared)
+        kiln.sgd(loss, 1, parameters=kiln.select_parameters("rest.*"), groups=[{"pattern": "*", "rate": 10}], **shared)
+
+    for slope in (np.nan, 4.0):
+        step(slope)
+    assert_allclose([step.weights["a"], step.weights["rest.0"]], [-0.6, -8], rtol=1e-5)
+    assert step.state["sgd.a.skipped"] == 1
+
+
+def test_an_export_runs_without_kiln():
+    step = trained(400)
+    kiln.export(
+        kiln.jit(lambda x: {"y": line(x)}, weights=step.weights), "net.o", X, embed_weights=True, matmul="generated"
+    )
+    Path("main.c").write_text(EXPORT_USER)
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "main.c", "net.o", "-o", "net.so"], check=True)
+    assert ctypes.CDLL("./net.so").rounded_prediction() == 21
+
+    kiln.export({"train": (step, X, X), "predict": (line, X)}, "both.o")
+    assert "both_train(" in Path("both.h").read_text() and len(kiln.Weights("both.weights.safetensors")) == 2
+
+
+EXPORT_USER = """
+#include "net.h"
+static _Alignas(NET_ALIGNMENT) char memory[NET_TOTAL_BYTES(1)];
+int rounded_prediction(void) {
+    net_instance net = net_instance_in(memory, NULL);
+    float x[4] = {10}, y[4];
+    return net_init(&net, 0) || net_run(&net, x, y) ? -1 : (int)(y[0] + 0.5f);
+}
+"""
+
+
+def network(x):
+    stored = kiln.load(MODELS / "floats.onnx")
+    stored(x)
+    w = stored.state_dict()
+    return np.tanh(x @ w["first.weight"]) @ w["y.weight"]
+
+
+@pytest.mark.parametrize("source", [MODELS / "gemm.onnx", (MODELS / "gemm.onnx").read_bytes()], ids=["path", "bytes"])
+def test_a_session_is_used_like_onnx_runtimes(source):
+    session = kiln.InferenceSession(source, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    assert [x[:3] for x in session.get_inputs()] == [("x", "tensor(float)", ["rows", 48])]
+    x = DATA["x"]
+    results = [session.run(None, {"x": x})[0], session.run(["y"], {"x": x[:2].tolist()})[0]]
+    with pytest.raises(ValueError, match="f64"):
+        session.run(None, {"x": x.astype(np.float64)})
+    with pytest.raises(ValueError, match='"z"'):
+        session.run(["z"], {"x": x})
+
+    del session
+    assert_allclose(results[0], network(x), atol=1e-5)
+    assert_allclose(results[1], results[0][:2], atol=1e-5)
+
+
+def test_a_call_replaces_parameters_and_reaches_inner_values():
+    model, x = kiln.load(MODELS / "floats.onnx", name="base"), DATA["x"][:3]
+    y, inner = model(
+        x=x, replace={"y.weight": np.eye(48, dtype=np.float32), "first": lambda v: v * 0 + 1}, inner="hid*"
+    )
+    assert_allclose([y, inner["hidden"]], np.tanh(1), rtol=1e-6)
+    assert_allclose(model(x), network(x), atol=1e-5)
+    assert "base.y.weight" in model.weights
+
+
+@pytest.mark.parametrize("name", ["floats", "four_bits"])
+def test_lora_ends_in_a_file_that_gives_the_same(name):
+    x, target = DATA["x"], DATA["t"]
+    base = kiln.load(MODELS / f"{name}.onnx")
+    before, tuned = base(x), base.lora(2, pattern="first.*")
+    step = kiln.jit(lambda x, t: kiln.adam(kiln.mse(tuned(x), t).mean(), 0.02))
+    losses = [step(x, target) for _ in range(200)]
+    assert losses[-1] < losses[0] / 4 and (base(x) == before).all()
+
+    tuned.save("tuned.onnx")
+    assert_allclose(kiln.Session("tuned.onnx").run(None, {"x": x})[0], tuned(x), atol=1e-4)
+
+
+def test_a_saved_function_is_a_model_for_other_batches():
+    kiln.jit(line, weights=trained(400).weights).save("line.kiln", X)
+    assert_allclose(kiln.load("line.kiln")(X[:2]), [[1], [3]], rtol=1e-2)
+    assert_allclose(kiln.Session("line.kiln").run(None, {"x": X[3:]})[0], 7, rtol=1e-2)
+
+
+def test_the_manuals_programs_run():
+    """Those that start with an import and need no other package or file."""
+    programs = re.findall(r"```python\n(import kiln\n.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)
+    assert programs
+    for program in programs:
+        exec(program, {})
