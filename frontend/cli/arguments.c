@@ -1,5 +1,6 @@
-/* The commands and their options. Parsing and --help both read these tables. */
+/* The commands and their options. Parsing, --help, the man page and completion all read these tables. */
 #include "frontend/cli/cli.h"
+#include "frontend/cli/tables.h"
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -8,13 +9,6 @@
 
 enum { RUN = 1, GRAD = 2, TRAIN = 4, EXPORT = 8, BENCH = 16, SHOW = 32, CHECK = 64, ALL = 127 };
 enum { QUANTIZE = 128 }; /* which takes few of the options that ALL others share */
-
-typedef struct command {
-    const char *name;
-    int flag;
-    int (*run)(const arguments *a);
-    const char *usage, *summary;
-} command;
 
 static const command commands[] = {
     {"run", RUN, command_run, "MODEL [-i FILE | -i NAME=FILE]... [-o OUT.safetensors]",
@@ -33,17 +27,6 @@ static const command commands[] = {
      "Print a model at some stage of compilation"},
     {"check", CHECK, command_check, "DIR...", "Run ONNX test-case folders, and print a verdict for each"},
 };
-
-typedef enum value_kind { FLAG, TEXT, LIST, WORD, POSITIVE, INTEGER, SEED, NUMBER } value_kind;
-
-typedef struct {
-    const char *name;
-    char letter;
-    int commands;
-    value_kind kind;
-    size_t offset;
-    const char *value, *help; /* a WORD's value lists the choices */
-} option;
 
 #define AT(field) offsetof(arguments, field)
 static const option options[] = {
@@ -123,13 +106,24 @@ static const option options[] = {
 };
 enum { OPTION_COUNT = COUNT(options), FIRST_CODE = 256 };
 
+const char general_notes[] =
+    "A MODEL is a .kiln or ONNX file. Tensor files are .safetensors, .gguf, .npy or .npz.\n"
+    "`kiln COMMAND --help` lists a command's options, and `kiln --version` prints the version.\n"
+    "`kiln --manual` prints the man page, and `kiln --completion bash|zsh|fish` a script for that shell.\n"
+    "Exit status: 0 success, 1 bad input or a failed check, 2 bad usage.\n";
+
+const command *command_at(int index) { return index < COUNT(commands) ? &commands[index] : NULL; }
+
+const option *option_at(const command *c, int index) {
+    for (const option *o = options; o < options + OPTION_COUNT; o++)
+        if (o->commands & c->flag && index-- == 0) return o;
+    return NULL;
+}
+
 static void print_overview(FILE *to) {
     fputs("usage: kiln COMMAND [ARGUMENT...]\n\n", to);
     for (int i = 0; i < COUNT(commands); i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
-    fputs("\nA MODEL is a .kiln or ONNX file. Tensor files are .safetensors, .gguf, .npy or .npz.\n"
-          "`kiln COMMAND --help` lists a command's options, and `kiln --version` prints the version.\n"
-          "Exit status: 0 success, 1 bad input or a failed check, 2 bad usage.\n",
-          to);
+    fprintf(to, "\n%s", general_notes);
 }
 
 static _Noreturn void print_help(const command *c) {
@@ -298,10 +292,24 @@ static void check_combination(const arguments *a) {
     if (!isnan(a->momentum) && a->optimizer != OPTIMIZER_SGD) fail_usage(a, "--momentum needs --optimizer sgd");
 }
 
+static _Noreturn void print_and_end(void (*print)(void)) {
+    print();
+    if (fflush(stdout) || ferror(stdout)) fail("cannot write to standard output: %s", strerror(errno));
+    release_all();
+    exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void print_completion(const char *shell) {
+    if (!word_number("bash|zsh|fish", shell)) fail_usage(&(arguments){0}, "--completion takes bash|zsh|fish");
+    print_and_end(word_number("fish", shell) ? print_fish_completion : print_bash_completion);
+}
+
 arguments parse_arguments(int argc, char **argv) {
     arguments a = {.rate = NAN, .momentum = NAN, .decay = NAN, .clip = NAN, .lora_alpha = NAN};
     if (argc < 2) fail_usage(&a, "a command is missing");
     if (word_number("--version", argv[1])) print_version();
+    if (word_number("--manual", argv[1])) print_and_end(print_manual);
+    if (word_number("--completion", argv[1])) print_completion(argc > 2 ? argv[2] : "");
     if (word_number("--help|-h|help", argv[1])) print_help(argc > 2 ? find_command(argv[2]) : NULL);
     a.command = find_command(argv[1]);
     parse_options(&a, argc - 1, argv + 1);

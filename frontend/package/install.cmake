@@ -27,6 +27,16 @@ endif()
 foreach(folder ${public_includes})
     install(DIRECTORY ${folder}/kiln TYPE INCLUDE FILES_MATCHING PATTERN *.h PATTERN *.hpp)
 endforeach()
+if(NOT CMAKE_CROSSCOMPILING) # the program writes these itself
+    add_custom_command(OUTPUT ${written}/kiln.1 ${written}/kiln.bash ${written}/kiln.fish DEPENDS kiln_cli VERBATIM
+                       COMMAND kiln_cli --manual > ${written}/kiln.1
+                       COMMAND kiln_cli --completion bash > ${written}/kiln.bash
+                       COMMAND kiln_cli --completion fish > ${written}/kiln.fish)
+    add_custom_target(kiln_manual ALL DEPENDS ${written}/kiln.1)
+    install(FILES ${written}/kiln.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+    install(FILES ${written}/kiln.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME kiln)
+    install(FILES ${written}/kiln.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+endif()
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 

@@ -3,3 +3,4 @@ foreach(test test_commands test_train_command test_onnx_commands test_onnx_train
     add_dependencies(${test} kiln_cli)
 endforeach()
 target_compile_definitions(test_commands PRIVATE C_COMPILER="${CMAKE_C_COMPILER}")
+add_test(NAME manual_and_completion COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_manual.sh $<TARGET_FILE:kiln_cli>)
