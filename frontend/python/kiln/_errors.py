@@ -1,5 +1,6 @@
 """Kiln's exceptions, and the line of the user's program that they point at."""
 
+import re
 import sys
 
 NOT_THE_USERS = ("kiln", "numpy", "contextlib", "functools", "collections")
@@ -50,8 +51,21 @@ class RunError(Error, RuntimeError):
 BY_STATUS = (Error, InvalidError, OutOfMemoryError, UnsupportedError, FileError, FormatError, RunError)
 
 
+# The library's advice, as it is followed in Python.
+IN_PYTHON = {
+    "kn_set_training(graph, true) before them, or false": "kiln.jit(..., training=True), or False",
+    'entry "run" has no output and no assignment; see kn_output': "the function returns no array, and assigns nothing",
+    "call it within a scope of its own (kn_push_scope)": "load it with a `name=` of its own",
+    "C number": "Python number",
+}
+
+
 def error_of(status: int, message: bytes) -> Error:
-    return (BY_STATUS[status] if status < len(BY_STATUS) else Error)(message.decode(errors="replace"))
+    text = message.decode(errors="replace")
+    for in_c, in_python in IN_PYTHON.items():
+        text = text.replace(in_c, in_python)
+    text = re.sub(r"(?<= )kn_(cast|distinct|vjp|count)\b", r"kiln.\1", text)
+    return (BY_STATUS[status] if status < len(BY_STATUS) else Error)(text)
 
 
 def caller() -> tuple[str, int]:

@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from kiln._value import Value
 
 __all__ = [
-    "absolute", "amax", "amin", "angle", "arange", "arctan2", "array", "array_equal", "asarray", "astype",
+    "absolute", "allclose", "amax", "amin", "angle", "arange", "arctan2", "array", "array_equal", "asarray", "astype",
     "bitwise_and", "bitwise_or", "bitwise_xor", "clip", "concatenate", "conjugate", "cumsum", "diag", "divide", "dot",
-    "einsum", "equal", "expand_dims", "eye", "flip", "floor_divide", "fmod", "full", "greater", "greater_equal",
-    "invert", "isfinite", "left_shift", "less", "less_equal", "linspace", "log10", "log2", "logical_and", "logical_not",
-    "logical_or", "logits_of", "moveaxis", "multiply", "negative", "norm", "not_equal", "pad", "power", "ravel",
-    "remainder", "repeat", "right_shift", "rint", "roll", "split", "squeeze", "std", "subtract", "swapaxes", "take",
-    "transpose", "true_divide", "var",
+    "einsum", "equal", "expand_dims", "eye", "flip", "floor_divide", "fmod", "full", "full_like", "greater",
+    "greater_equal", "hstack", "invert", "isfinite", "left_shift", "less", "less_equal", "linspace", "log10", "log2",
+    "logical_and", "logical_not", "logical_or", "logits_of", "moveaxis", "multiply", "negative", "norm", "not_equal",
+    "ones_like", "pad", "power", "ravel", "remainder", "repeat", "right_shift", "rint", "roll", "round", "split",
+    "squeeze", "std", "subtract", "swapaxes", "take", "trace", "transpose", "tril", "triu", "true_divide", "var",
+    "vstack", "zeros_like",
 ]  # fmt: skip
 
 absolute, negative, power = ops.abs, ops.neg, ops.pow
@@ -95,7 +96,37 @@ def full(shape: Dims, fill_value: Operand, dtype: DTypeLike | None = None) -> Va
     return ops.broadcast_to(asarray(fill_value, np.float32 if dtype is None and is_float else dtype), shape)
 
 
+@operation
+def full_like(x: Operand, fill_value: Operand, dtype: DTypeLike | None = None) -> Value:
+    """`fill_value` in the shape of x, and in its type unless another is given."""
+    x = value(x) if dtype is None else ops.cast(x, dtype)
+    if type(fill_value) in (int, float):
+        return ops.full_like(x, fill_value)
+    return ops.where(True, ops.cast(fill_value, x.dtype), x)
+
+
+def zeros_like(x: Operand, dtype: DTypeLike | None = None) -> Value:
+    """0 in the shape of x, and in its type unless another is given."""
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Operand, dtype: DTypeLike | None = None) -> Value:
+    """1 in the shape of x, and in its type unless another is given."""
+    return full_like(x, 1, dtype)
+
+
 # ---- Elementwise ----
+
+
+@operation
+def round(x: Operand, decimals: int = 0) -> Value:
+    """Rounds to so many decimals, and a half to the even neighbour."""
+    return ops.round(value(x) * 10.0**decimals) / 10.0**decimals if decimals else ops.round(x)
+
+
+def allclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8) -> Value:
+    """Whether everywhere a == b, or both are finite and |a - b| <= atol + rtol * |b|."""
+    return ops.allclose(a, b, rtol, atol)
 
 
 @operation
@@ -248,7 +279,41 @@ def diag(x: Operand) -> Value:
     return ops.where(eye(len(y), dtype=bool), y, ops.zeros_like(y)) if y.ndim == 1 else einsum("ii->i", y)
 
 
+def tril(x: Operand, k: int = 0) -> Value:
+    """Keeps entry (i, j) of the last two axes where j <= i + k; the others are 0."""
+    return ops.tril(x, k)
+
+
+def triu(x: Operand, k: int = 0) -> Value:
+    """Keeps entry (i, j) of the last two axes where j >= i + k; the others are 0."""
+    return ops.triu(x, k)
+
+
+def with_rank(x: Operand, least: int) -> Value:
+    y = value(x)
+    return y[(None,) * (least - y.ndim)]
+
+
+@operation
+def hstack(parts: Sequence[Operand]) -> Value:
+    """Joins vectors end to end, and anything larger along its second axis."""
+    values = [with_rank(x, 1) for x in parts]
+    return ops.concat(values, int(any(x.ndim > 1 for x in values)))
+
+
+@operation
+def vstack(parts: Sequence[Operand]) -> Value:
+    """Joins along the first axis, with vectors as rows."""
+    return ops.concat([with_rank(x, 2) for x in parts], 0)
+
+
 # ---- Reductions and products ----
+
+
+@operation
+def trace(x: Operand) -> Value:
+    """The sum of a square matrix's diagonal."""
+    return ops.einsum("ii", [x])
 
 
 @operation

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 Binary = Callable[["Value", Operand], "Value"]
 
 # These C ops are NumPy's functions of the same names.
-LIKE_NUMPY = """abs add all any argmax argmin argsort broadcast_to ceil cholesky conj cos det exp expm1 floor full_like
-imag isinf isnan log log1p matmul max maximum mean min minimum mod ones_like outer prod real reciprocal reshape round
-sign sin solve sort sqrt square stack sum take_along_axis tan tanh tile tril triu trunc where zeros_like""".split()
+LIKE_NUMPY = """abs add all any argmax argmin argsort broadcast_to ceil cholesky conj cos det exp expm1 floor imag isinf
+isnan log log1p matmul max maximum mean min minimum mod outer prod real reciprocal reshape sign sin solve sort sqrt
+square stack sum take_along_axis tan tanh tile trunc where""".split()
 
 
 def operator_pair(op: Binary) -> tuple[Binary, Binary]:
@@ -56,10 +56,10 @@ class Value(Node):
     __neg__, __abs__, __invert__ = ops.neg, ops.abs, ops.not_
 
     sum, mean, prod, max, min, any, all = ops.sum, ops.mean, ops.prod, ops.max, ops.min, ops.any, ops.all
-    argmax, argmin, argsort, round, conj = ops.argmax, ops.argmin, ops.argsort, ops.round, ops.conj
+    argmax, argmin, argsort, conj = ops.argmax, ops.argmin, ops.argsort, ops.conj
     var, std, cumsum, clip = forms.var, forms.std, forms.cumsum, forms.clip  # type: ignore[has-type]
     dot, take, squeeze, repeat = forms.dot, forms.take, forms.squeeze, forms.repeat  # type: ignore[has-type]
-    swapaxes = ops.transpose
+    round, swapaxes = forms.round, ops.transpose  # type: ignore[has-type]
     real, imag = property(ops.real), property(ops.imag)
 
     def __eq__(self, other: Any) -> Any:
@@ -133,6 +133,12 @@ class Value(Node):
 
     def __float__(self) -> NoReturn:
         self._refuse("return it, or if it is an op's setting, make the argument static")
+
+    def item(self) -> NoReturn:
+        self._refuse("return it, or watch it with kiln.tap")
+
+    def __format__(self, form: str) -> str:
+        return self.item() if form else repr(self)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         self._refuse("use Kiln's functions on it, and kiln.asarray on an array that it indexes")
