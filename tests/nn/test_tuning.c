@@ -158,6 +158,56 @@ static void the_base_is_frozen(void **unused) {
     kn_graph_free(base);
 }
 
+/* Imports, adapts, calls with an edit, merges and saves. */
+static bool tune(const char *path, kn_weights *adapter) {
+    kn_onnx *model = kn_onnx_open(path, &why);
+    kn_onnx_options options = KN_ONNX_DEFAULTS;
+    options.dim_count = 1;
+    options.dims = &(kn_onnx_dim){"rows", 1};
+    kn_graph *base = kn_onnx_import(model, &options, &why), *adapted = kn_graph_with_lora(base, NULL, &why);
+    kn_graph *g = adapted ? kn_graph_new() : NULL;
+    if (adapted && !g) why.status = KN_ERROR_MEMORY;
+
+    if (g)
+        kn_call_edited(g, adapted, 1, (kn_value[]){kn_ones(g, KN_F32, KN_SHAPE(1, 48))}, 1,
+                       &(kn_edit){"hidden", doubled, NULL}, NULL);
+    kn_weights *merged = kn_graph_ok(g, &why) ? kn_lora_merge(base, adapter, &why) : NULL;
+    bool ok = merged && kn_onnx_save(model, merged, "tuned.onnx", &why);
+
+    kn_weights_free(merged);
+    kn_graph_free(g);
+    kn_graph_free(adapted);
+    kn_graph_free(base);
+    kn_onnx_free(model);
+    return ok;
+}
+
+static void each_allocation_may_fail(void **unused) {
+    (void)unused;
+    static const float zeros[48];
+    const kn_tensor parts[] = {{"y.weight.lora_a", KN_F32, KN_SHAPE(1, 48), zeros},
+                               {"y.weight.lora_b", KN_F32, KN_SHAPE(48, 1), zeros},
+                               {"y.weight.lora_scale", KN_F32, KN_SCALAR, zeros}};
+    kn_weights *adapter = kn_weights_new(0);
+    for (int i = 0; i < COUNT_OF(parts); i++) EXPECT_OK(kn_weights_set(adapter, &parts[i], &why));
+
+    const char *paths[] = {SOURCE_DIR "/tests/cli/lora/floats.onnx", SOURCE_DIR "/tests/cli/lora/dequantized.onnx"};
+    arenas_allocate_singly = true;
+    for (int i = 0; i < COUNT_OF(paths); i++) {
+        bool failed = true;
+        for (long count = 0; failed; count++) {
+            why.status = KN_OK;
+            fail_allocation_after(count);
+            bool ok = tune(paths[i], adapter);
+            failed = an_allocation_failed();
+            if (!ok && (!failed || why.status != KN_ERROR_MEMORY)) fail_msg("allocation %ld: %s", count, why.message);
+        }
+    }
+    arenas_allocate_singly = false;
+    fail_allocation_after(-1);
+    kn_weights_free(adapter);
+}
+
 /* ---- Steps ---- */
 
 static void schedules_follow_the_runs(void **unused) {
@@ -202,6 +252,32 @@ static void optimizers_clip_and_skip_as_one(void **unused) {
     assert_true(number_in(kn_runner_state(runner), "adam.b.steps", 0) == 1);
     assert_true(number_in(kn_runner_state(runner), "sgd.a.skipped", 0) == 2);
     kn_runner_free(runner);
+}
+
+/* One rank's two halves have to do what the whole step does. */
+static void such_a_step_splits_for_ranks(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(2));
+    kn_value loss = kn_mean(kn_mul(x, kn_parameter("w", kn_zeros(g, KN_F32, KN_SCALAR))));
+    kn_optimizer_options options = KN_OPTIMIZER_DEFAULTS;
+    options.norm = kn_gradient_norm(loss, NULL);
+    options.clip_norm = 1;
+    options.skip_nonfinite = true;
+    kn_sgd(loss, kn_warmup_schedule(kn_run_count(g, "step"), 8, 4), &options);
+
+    kn_runner *first = runner_for(kn_step_gradients(g, NULL, &why), FUSED, NULL, NULL);
+    kn_runner *second = runner_for(kn_step_update(g, &why), FUSED, kn_runner_weights(first), kn_runner_state(first));
+    const float rows[][2] = {{2, 4}, {2, 4}, {NAN, 4}, {2, 4}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        float buffer[16];
+        EXPECT_OK(kn_run(first, (const void *[]){rows[i]}, (void *[]){buffer}, &why));
+        EXPECT_OK(kn_run(second, (const void *[]){buffer}, NULL, &why));
+    }
+    assert_float_equal(number_in(kn_runner_weights(first), "w", 0), -(0 + 2 + 6), 1e-4);
+    kn_runner_free(first);
+    kn_runner_free(second);
+    kn_graph_free(g);
 }
 
 static void ignored_labels_do_not_count(void **unused) {
@@ -253,8 +329,10 @@ int main(void) {
                                        cmocka_unit_test(an_imported_models_values_have_their_names),
                                        cmocka_unit_test(adapters_add_their_update_and_merge),
                                        cmocka_unit_test(the_base_is_frozen),
+                                       cmocka_unit_test(each_allocation_may_fail),
                                        cmocka_unit_test(schedules_follow_the_runs),
                                        cmocka_unit_test(optimizers_clip_and_skip_as_one),
+                                       cmocka_unit_test(such_a_step_splits_for_ranks),
                                        cmocka_unit_test(ignored_labels_do_not_count),
                                        cmocka_unit_test(categorical_draws_follow_the_softmax),
                                        cmocka_unit_test(a_number_of_the_run_adopts_a_type),
