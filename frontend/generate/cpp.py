@@ -43,12 +43,12 @@ def setter_body(p: Parameter, fields: list[Parameter]) -> str:
             return f"set_parallel_list({field}, raw_.{p.count.name}, given);"
         return f"set_list({field}, raw_.{p.count.name}, given);" + "".join(f" raw_.{o.name} = nullptr;" for o in others)
 
-    forms = {Kind.VALUE: "given.get()", Kind.TEXT: "keep(given).get()", Kind.OPTIONS: "keep(given).get()"}
+    forms = {Kind.VALUE: "given.get()", Kind.TEXT: "kept_copy(given).get()", Kind.OPTIONS: "kept_copy(given).get()"}
     return f"{field} = {forms.get(p.kind, 'given')};"
 
 
 def options_class(interface: Interface, options: Options) -> str:
-    name, fields = class_name(options), interface.parameters(options.fields)
+    name, fields = class_name(options), interface.parameters([field for field in options.fields if field.name])
     lines = [f"struct {name} : detail::Options<{options.name}> {{", f"    {name}() : Options({options.macro}) {{}}"]
     for p in fields:
         if p.variable.comment:

@@ -1,6 +1,7 @@
 """What C++ and Python make of an op's declaration. An op whose parameters all have one of the kinds below is wrapped
 with no further edit. The few others, which take functions or fill arrays, are written by hand."""
 
+import re
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -119,12 +120,15 @@ class Interface:
 
     def __init__(self, headers: list[Header]) -> None:
         self.enums = [name for header in headers for name in header.enums]
-        self.options = {options.name: options for header in headers for options in header.options}
+        declared = "".join(header.declarations for header in headers)
+        structs = [options for header in headers for options in header.options]
+        self.options = {s.name: s for s in structs if f"const {s.name} *" in declared}  # the others are only results
         self.functions = [function for header in headers for function in header.functions if function.is_op]
         self.operations = [op for function in self.functions if (op := self.operation(function))]
 
     def options_of(self, variable: Variable) -> Options | None:
-        return self.options.get(variable.type.removeprefix("const ").removesuffix(" *"))
+        pointed_to = re.fullmatch(r"const (\w+) \*", variable.type)
+        return self.options.get(pointed_to[1]) if pointed_to else None
 
     def parameters(self, variables: list[Variable]) -> list[Parameter]:
         """Each count is folded into the arrays that follow it."""
@@ -143,7 +147,7 @@ class Interface:
     def is_array(self, variable: Variable) -> bool:
         elements = ("kn_value", "int", "int64_t", "double", "char *const", "kn_tensor", "kn_onnx_dim")
         element = variable.type.removeprefix("const ").removesuffix(" *")
-        is_listable = element in elements or (element in self.options and variable.name != "options")
+        is_listable = element in elements or (element in self.options and not element.endswith("_options"))
         return variable.type.startswith("const ") and is_listable
 
     def kind_of(self, variable: Variable) -> Kind:

@@ -12,7 +12,7 @@ template <class Raw> class Options {
   protected:
     explicit Options(const Raw &defaults) : raw_(defaults) {}
 
-    template <class T> const T &keep(T object) {
+    template <class T> const T &kept_copy(T object) {
         auto kept = std::make_shared<T>(std::move(object));
         kept_.push_back(kept);
         return *kept;
@@ -53,7 +53,7 @@ template <class T> auto raw_list(const std::vector<T> &given) {
 template <class Raw>
 template <class E, class T>
 void Options<Raw>::set_list(const E *&field, int &count, const std::vector<T> &given) {
-    field = keep(raw_list(keep(given))).data();
+    field = kept_copy(raw_list(kept_copy(given))).data();
     count = static_cast<int>(given.size());
 }
 
