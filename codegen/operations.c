@@ -250,6 +250,9 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_SPLAT: return splat(t, first, x->lanes);
     case LIR_RAMP: return counting(llvm_type(t, x->dtype, 1), x->lanes, x->lanes, 0);
     case LIR_SHUFFLE: return shuffle(t, x);
+    case LIR_PERMUTE:
+        return intrinsic(t, "llvm.x86.avx512.vpermi2var.d.512", 0, NULL, 3,
+                         (LLVMValueRef[]){first, operand(t, x, 2), second});
     case LIR_ANY: return lanewise_intrinsic(t, x, "llvm.vector.reduce.or");
     case LIR_OFFSET:
         return llvm.BuildGEP2(b, llvm.ArrayType2(llvm_type(t, KN_U8, 1), x->number.u), first, &second, 1, "");

@@ -91,6 +91,7 @@ enum {
     SMALL_KERNEL_CYCLES = 3000,   /* up to here, a kernel of one tile joins any neighbour */
     CYCLES_WORTH_REPEATING = 3,   /* a vector's arithmetic, against storing it for several readers */
     CYCLES_WORTH_SAVING = 12,     /* the same, against stacking it for a scan's backward pass: a division or more */
+    CYCLES_WORTH_A_TABLE = 24,    /* the same, for a function of one byte */
     CHEAP_STAGE_CYCLES = 8,       /* up to here, a reduction waits on its sums, and so takes several vectors a step */
     CYCLES_THAT_HIDE_A_MASK = 16, /* from here on, a masked loop replaces a loop and its tail */
     RUN_START_BYTES = 192,        /* what the prefetcher loses on each separate run of far memory */

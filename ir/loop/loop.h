@@ -23,6 +23,7 @@
     X(BITCAST, "bitcast") \
     X(SPLAT, "splat") X(RAMP, "ramp") /* 0, 1, 2, ... */ \
     X(SHUFFLE, "shuffle") /* the listed lanes of two vectors laid end to end; one lane gives a scalar */ \
+    X(PERMUTE, "permute") /* the same for 16 i32s, by the low bits of a third vector; with AVX-512 only */ \
     X(ANY, "any") \
     X(OFFSET, "offset") /* pointer + index * `number` bytes */ \
     X(LOAD, "load") /* pointer, how many lanes (none: all); the other lanes are 0 and touch no memory */ \

@@ -128,6 +128,13 @@ static lir_value load_backwards(nest *n, lir_value pointer, kn_dtype dtype, int 
     return lir_shuffle(f, rising, rising, n->lanes, picks);
 }
 
+static bool is_table_of_bytes(const nest *n, const stage_access *x) {
+    for (int a = 0; a < n->stage->axis_count; a++)
+        if (x->index.stride[a] && n->stage->axes[a].kind != AXIS_DYNAMIC) return false;
+    return n->f->module->target->has_avx512 && x->buffer->at.storage == STORAGE_CONSTANT && !x->index.offset &&
+           x->buffer->size == 256 && (x->buffer->dtype == KN_U8 || x->buffer->dtype == KN_I8);
+}
+
 static lir_value load_from_memory(nest *n, int access) {
     lir_function *f = n->f;
     const stage_access *x = &n->stage->accesses.items[access];
@@ -138,6 +145,9 @@ static lir_value load_from_memory(nest *n, int access) {
     }
     if (x->in_panels) /* the last panel is as wide as the others; but what it holds could slow floats down */
         return lir_load(f, address_of(n, access), dtype, n->lanes, dtype_is_float(dtype) ? n->active : 0);
+    lir_value entry = is_table_of_bytes(n, x) ? further_index(n, x, KN_I32, 0) : 0;
+    if (entry && lir_lanes(f, entry) > 1) return lir_convert(f, expand_lookup(f, n->pointers[access], entry), dtype);
+
     int64_t count = n->lanes;
     if (lane_stride(n, x) == -1 && (!n->active || lir_is_integer(f, n->active, &count)) && count > 0 &&
         !further_index(n, x, KN_I64, 0))

@@ -11,6 +11,8 @@ lir_value expand_constant(lir_function *f, kn_dtype dtype, scalar value);
 lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value *operands);
 /* Adds to each lane of the sum the products within one word of a and b, which are bytes, i16s or bf16s. */
 lir_value expand_dot(lir_function *f, lir_value a, lir_value b, lir_value sum);
+/* With AVX-512: for a vector of i32s below 256, those bytes of the table, each in the low bits of an i32. */
+lir_value expand_lookup(lir_function *f, lir_value table, lir_value index);
 lir_value expand_cast(lir_function *f, lir_value x, kn_dtype from, kn_dtype to);
 lir_value expand_rounding(lir_function *f, ir_op op, lir_value x);
 

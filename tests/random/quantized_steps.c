@@ -78,11 +78,12 @@ static kn_value quantized_layer(generator *gen, kn_value x, levels *l) {
     kn_pool_options padded = KN_POOL_DEFAULTS;
     padded.padding = KN_SHAPE(1);
     padded.stride = KN_SHAPE(1 + draw(gen, 2));
-    switch (draw(gen, 7)) {
+    switch (draw(gen, 8)) {
     case 0: return kn_max_pool(x, KN_SHAPE(3), &padded);
     case 1: x = kn_add(x, on_levels(kn_flip(x, -1), draw_levels(gen, -6))); break;
     case 2: return kn_concat(2, (kn_value[]){x, on_levels(kn_neg(x), draw(gen, 2) ? *l : draw_levels(gen, -6))}, 1);
     case 3: x = kn_matmul(x, on_levels(kn_transpose(x, -1, -2), *l)); break;
+    case 4: x = kn_mul(x, on_levels(kn_div(x, kn_affine(kn_abs(x), 1, 1)), draw_levels(gen, -7))); break;
     default: x = kn_add(convolved(gen, x, draw_weights), kn_scalar(gen->graph, draw(gen, 3) / 4.0));
     }
     *l = draw_levels(gen, -6);

@@ -1,5 +1,5 @@
-/* Lets quantised models compute on their levels: products.c and blocks.c have the products, and quantizers.c what lies
- * between two of them. */
+/* Lets quantised models compute on their levels: products.c and blocks.c have the products, and quantizers.c and
+ * tables.c what lies between two of them. */
 #include "passes/graph/quantized/quantized.h"
 
 static level_types types_for(const target *t) {
@@ -10,8 +10,6 @@ static level_types types_for(const target *t) {
     if (t->dots & DOT_SIGNED_BYTES) return bytes;
     return t->dots & DOT_SHORTS || t->vector_bytes ? shorts : none;
 }
-
-static bool is_bytes(const ir_node *n) { return n->dtype == KN_U8 || n->dtype == KN_I8; }
 
 static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     const level_types *types = r->context;

@@ -3,6 +3,8 @@
 #include "passes/graph/bodies.h"
 #include "passes/graph/passes.h"
 
+static inline bool is_bytes(const ir_node *x) { return x->dtype == KN_U8 || x->dtype == KN_I8; }
+
 /* ---- Values that repeat, such as scales (repeats.c). They keep the shape of what they belong to. ---- */
 
 /* The length of the aligned runs along an axis in which x is provably constant; 0 if it is so along the whole axis. */
@@ -77,5 +79,6 @@ typedef struct level_types {
 
 ir_node *integer_product(const ir_node *contract, level_types types);
 ir_node *product_of_blocks(const factors *f, const scaled_steps *sides, level_types types);
+ir_node *looked_up(const ir_node *bytes);
 /* `stored` is the type that the levels should have in memory. */
 ir_node *requantized(const ir_node *cast, kn_dtype stored);

@@ -124,8 +124,13 @@ ir_node *requantized(const ir_node *cast, kn_dtype stored) {
     quantizer q = {stored, 1,        zero + shift, (double)scalar_lowest(stored).i, (double)scalar_highest(stored).i,
                    0,      &(int){0}};
     ir_node *levels = quantize(q, x);
-    bool has_one_scale = (x->op == IR_DIV || x->op == IR_MUL) && is_known(x->operands[1], &zero);
-    if (!levels && shift && has_one_scale)
-        levels = ir_cast(ir_with(IR_ADD, ir_cast(ir_with_operands(cast, cast->operands), KN_I32), shift), stored);
-    return levels && shift ? ir_cast(ir_with(IR_SUB, ir_cast(levels, KN_I32), shift), cast->dtype) : levels;
+    if (!levels) {
+        bool has_one_scale = (x->op == IR_DIV || x->op == IR_MUL) && is_known(x->operands[1], &zero);
+        if (!has_one_scale) return NULL;
+        levels = ir_with_operands(cast, cast->operands);
+        if (shift) levels = ir_cast(ir_with(IR_ADD, ir_cast(levels, KN_I32), shift), stored);
+        ir_node *quicker = looked_up(levels);
+        levels = quicker ? quicker : levels;
+    }
+    return shift ? ir_cast(ir_with(IR_SUB, ir_cast(levels, KN_I32), shift), cast->dtype) : levels;
 }
