@@ -134,7 +134,8 @@ const onnx_rule onnx_norm_rules[] = {
     {"GroupNormalization", 18, "XWW", ON_FLOATS, group_norm, 0, "epsilon num_groups stash_type:"},
     {"InstanceNormalization", 6, "XWW", ON_FLOATS, instance_norm, 0, "epsilon"},
     {"LRN", 1, "X", ON_FLOATS, local_response_norm, 0, "alpha beta bias size"},
-    {"LayerNormalization", 17, "XWw", ON_FLOATS, layer_norm, 0, "axis epsilon stash_type:"},
+    /* It is standard from opset 17, but ONNX Runtime's optimiser writes it into older models too. */
+    {"LayerNormalization", 1, "XWw", ON_FLOATS, layer_norm, 0, "axis epsilon stash_type:"},
     {"LpNormalization", 1, "X", ON_FLOATS, lp_norm, 0, "axis p=1|2"},
     {"MeanVarianceNormalization", 9, "X", ON_FLOATS, mean_variance_norm, 0, "axes epsilon"},
     {"RMSNormalization", 23, "XW", AS_GIVEN, rms_norm, 0, "axis epsilon stash_type:"},
