@@ -114,7 +114,8 @@ static bool set_up(kn_session *s, const kn_session_options *given, kn_error *err
     if (!take_options(s, &options, error)) return false;
 
     s->weights = kn_weights_new(options.seed);
-    if (!s->weights) return error_no_memory(error);
+    s->spares = spares_new();
+    if (!s->weights || !s->spares) return error_no_memory(error);
     if (options.weights && !load_weights(s, options.weights, error)) return false;
     return s->onnx ? describe_onnx(s, error) : describe_graph(s, error);
 }
@@ -170,6 +171,7 @@ void kn_session_free(kn_session *s) {
         variant_free(v);
     }
     seats_free(s->free_seats);
+    spares_release(s->spares);
 
     kn_weights_free(s->weights);
     kn_weights_free(s->loaded);

@@ -1,15 +1,78 @@
-/* A run's outputs, in one allocation: their descriptions, their names, and then their data. */
+/* A run's outputs, in one allocation: their descriptions, their names, and then their data.
+ *
+ * malloc maps a large block afresh each time, and touching its pages can take longer than the run. So a large result
+ * goes back to its session's spares when it is freed. */
 #include "frontend/session/session.h"
 #include <string.h>
 
+enum { MOST_SPARES = 8, SMALLEST_SPARE_BYTES = 1 << 20 };
+
 struct kn_result {
+    spare_results *home; /* held while the result is in use; NULL for a small one */
+    size_t bytes;
     int count;
     kn_tensor outputs[];
 };
 
+struct spare_results {
+    atomic_int holders;
+    _Atomic(kn_result *) at[MOST_SPARES];
+};
+
+/* ---- Spares ---- */
+
+spare_results *spares_new(void) {
+    spare_results *spares = memory_zeroed(sizeof *spares);
+    if (spares) atomic_store(&spares->holders, 1);
+    return spares;
+}
+
+void spares_release(spare_results *spares) {
+    if (!spares || atomic_fetch_sub(&spares->holders, 1) > 1) return;
+    for (int i = 0; i < MOST_SPARES; i++) kn_free(atomic_load(&spares->at[i]));
+    kn_free(spares);
+}
+
+/* One that does not fit is freed, so there are never more blocks than have been in use at once. */
+static kn_result *take_spare(spare_results *spares, size_t bytes) {
+    kn_result *spare = NULL;
+    for (int i = 0; i < MOST_SPARES && !spare; i++) spare = atomic_exchange(&spares->at[i], NULL);
+    if (spare && spare->bytes >= bytes && spare->bytes / 8 <= bytes) return spare;
+    kn_free(spare);
+    return NULL;
+}
+
+static bool keep_spare(spare_results *spares, kn_result *result) {
+    for (int i = 0; i < MOST_SPARES; i++)
+        if (atomic_compare_exchange_strong(&spares->at[i], &(kn_result *){NULL}, result)) return true;
+    return false;
+}
+
+/* A large block has room to grow, as a decoder's present does with each token. */
+static kn_result *allocate_result(spare_results *spares, size_t bytes, kn_error *error) {
+    bool is_large = bytes >= SMALLEST_SPARE_BYTES;
+    kn_result *result = is_large ? take_spare(spares, bytes) : NULL;
+    if (!result) {
+        if (is_large) bytes += bytes / 8;
+        if (bytes > WORTH_ASKING_BYTES && !memory_has_room((int64_t)bytes, "the outputs", error)) return NULL;
+        result = memory_alloc(bytes);
+        if (!result) {
+            error_no_memory(error);
+            return NULL;
+        }
+        result->bytes = bytes;
+    }
+
+    result->home = is_large ? spares : NULL;
+    if (is_large) atomic_fetch_add(&spares->holders, 1);
+    return result;
+}
+
+/* ---- Results ---- */
+
 static size_t aligned(size_t bytes) { return (size_t)round_up((int64_t)bytes, BUFFER_ALIGNMENT); }
 
-kn_result *result_new(const kn_program *program, void **buffers, kn_error *error) {
+kn_result *result_new(spare_results *spares, const kn_program *program, void **buffers, kn_error *error) {
     const tensor_list outputs = program->signature.entries.items[0].outputs;
     size_t head_bytes = sizeof(kn_result) + (size_t)outputs.count * sizeof(kn_tensor), data_bytes = 0;
     for (int i = 0; i < outputs.count; i++) {
@@ -17,12 +80,8 @@ kn_result *result_new(const kn_program *program, void **buffers, kn_error *error
         data_bytes += aligned(tensor_bytes(&outputs.items[i]));
     }
 
-    if (data_bytes > WORTH_ASKING_BYTES && !memory_has_room((int64_t)data_bytes, "the outputs", error)) return NULL;
-    kn_result *result = memory_alloc(aligned(head_bytes) + data_bytes);
-    if (!result) {
-        error_no_memory(error);
-        return NULL;
-    }
+    kn_result *result = allocate_result(spares, aligned(head_bytes) + data_bytes, error);
+    if (!result) return NULL;
 
     result->count = outputs.count;
     char *name = (char *)&result->outputs[outputs.count], *data = (char *)result + aligned(head_bytes);
@@ -48,4 +107,8 @@ const kn_tensor *kn_result_find(const kn_result *result, const char *name) {
     return NULL;
 }
 
-void kn_result_free(kn_result *result) { kn_free(result); }
+void kn_result_free(kn_result *result) {
+    spare_results *home = result ? result->home : NULL;
+    if (!home || !keep_spare(home, result)) kn_free(result);
+    spares_release(home);
+}

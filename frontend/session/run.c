@@ -10,7 +10,7 @@ static void number_the_run(kn_session *s, const variant *v, const kn_runner *run
 
 static kn_result *run_variant(kn_session *s, const variant *v, kn_runner *runner, seat *taken, kn_error *error) {
     if (!seat_make_room(taken, v->workspace_bytes, error)) return NULL;
-    kn_result *result = result_new(v->program, taken->outputs, error);
+    kn_result *result = result_new(s->spares, v->program, taken->outputs, error);
     if (!result) return NULL;
 
     for (int i = 0, count = kn_program_count(v->program, 0, KN_INPUTS); i < count; i++)

@@ -50,6 +50,8 @@ typedef struct tensor_table {
     name_table by_name; /* into the list */
 } tensor_table;
 
+typedef struct spare_results spare_results;
+
 struct kn_session {
     arena arena;
     kn_onnx *onnx; /* one of these two */
@@ -63,6 +65,7 @@ struct kn_session {
     int64_t most_programs;
     kn_weights *loaded;  /* the options' file, or NULL. Imports read it, so no runner may add to it */
     kn_weights *weights; /* of all runners */
+    spare_results *spares;
     atomic_uint_fast64_t random_runs;
 
     pthread_mutex_t lock; /* of the rest */
@@ -107,5 +110,8 @@ void seats_free(seat *first);
 
 /* ---- result.c ---- */
 
+spare_results *spares_new(void);
+/* They last until the session and all its large results have been freed. */
+void spares_release(spare_results *spares);
 /* With room for the program's outputs, to which `buffers` are set. */
-kn_result *result_new(const kn_program *program, void **buffers, kn_error *error);
+kn_result *result_new(spare_results *spares, const kn_program *program, void **buffers, kn_error *error);

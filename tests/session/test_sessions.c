@@ -67,6 +67,29 @@ static void any_size_runs_and_results_outlive_the_session(void **unused) {
     kn_result_free(result);
 }
 
+static void a_large_result_is_used_again_once_it_is_freed(void **unused) {
+    (void)unused;
+    enum { ROWS = 512 };
+    static float many[ROWS * ROWS];
+    const kn_tensor x = {"x", KN_F32, KN_SHAPE(ROWS, ROWS), many};
+    kn_session *s = opened(MODEL("scaled"), NULL);
+    kn_result *results[2] = {kn_session_run(s, 1, &x, &why), kn_session_run(s, 1, &x, &why)};
+
+    long allocations = allocations_so_far();
+    for (int run = 1; run <= 4; run++) {
+        many[0] = (float)run;
+        kn_result_free(results[run % 2]);
+        results[run % 2] = kn_session_run(s, 1, &x, &why);
+        assert_true(get_number(kn_result_find(results[run % 2], "y"), 0) == 2 * run);
+        assert_true(get_number(kn_result_find(results[1 - run % 2], "y"), 0) == 2 * (run - 1));
+    }
+    assert_int_equal(allocations_so_far(), allocations);
+
+    kn_result_free(results[0]);
+    kn_session_free(s);
+    kn_result_free(results[1]);
+}
+
 static void outputs_come_as_they_are_named(void **unused) {
     (void)unused;
     kn_session *s = opened(MODEL("scaled"), NULL);
@@ -267,6 +290,7 @@ static void runs_go_on_during_a_compilation(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(inputs_and_outputs_are_listed),
                                        cmocka_unit_test(any_size_runs_and_results_outlive_the_session),
+                                       cmocka_unit_test(a_large_result_is_used_again_once_it_is_freed),
                                        cmocka_unit_test(outputs_come_as_they_are_named),
                                        cmocka_unit_test(only_values_that_decide_shapes_choose_programs),
                                        cmocka_unit_test(wrong_requests_are_named),
