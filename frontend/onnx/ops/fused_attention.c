@@ -217,16 +217,25 @@ static cache place_in_cache(onnx_op *o, const ir_node *q) {
     return c;
 }
 
-/* The past up to each row's start, then the new values, and zeros after them. */
+/* The new values at these steps from their start, and zeros after their end. */
+static ir_node *fresh_at(ir_node *fresh, ir_node *step) {
+    double steps = (double)fresh->shape[2];
+    ir_node *moved = steps == 1 ? fresh : kn_take_along_axis(fresh, kn_clamp(step, 0, steps - 1), 2);
+    return choose(ir_with(IR_LT, step, steps), moved, ir_like(moved, 0));
+}
+
+/* The past up to each row's start, and then the new values. The past is copied once, since each of the two parts writes
+ * its own share of the result. */
 static ir_node *written_into(onnx_op *o, const cache *c, ir_node *past, ir_node *fresh) {
-    int64_t steps = fresh->shape[2];
-    if (c->is_fresh) return ir_pad_zeros(fresh, 2, 0, c->size - steps);
+    if (c->is_fresh) return ir_pad_zeros(fresh, 2, 0, c->size - fresh->shape[2]);
     if (!past) invalid(o, "the sequence is longer than the queries, but there is no past");
 
-    ir_node *step = apply(IR_SUB, numbered(o, c->size, 2), c->start);
-    ir_node *moved = steps == 1 ? fresh : kn_take_along_axis(fresh, kn_clamp(step, 0, (double)steps - 1), 2);
-    ir_node *tail = choose(ir_with(IR_LT, step, (double)steps), moved, ir_like(moved, 0));
-    return choose(ir_with(IR_LT, step, 0), ir_pad_zeros(past, 2, 0, c->size - past->shape[2]), tail);
+    int64_t held = past->shape[2];
+    ir_node *step = apply(IR_SUB, numbered(o, held, 2), c->start);
+    ir_node *later_step =
+        apply(IR_ADD, numbered(o, c->size - held, 2), apply(IR_SUB, count_along(o, past, 1U << 2), c->start));
+    ir_node *parts[] = {choose(ir_with(IR_LT, step, 0), past, fresh_at(fresh, step)), fresh_at(fresh, later_step)};
+    return ir_concat(1 + (c->size > held), parts, 2);
 }
 
 static ir_node *rotary_positions(onnx_op *o, const cache *c, int64_t steps) {
