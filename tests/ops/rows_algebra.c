@@ -26,6 +26,7 @@ static kn_value hermitian(kn_value x) { return kn_add(x, kn_adjoint(x)); }
     X(det, T_ANY, OWN_SHAPES, kn_det(kn_flip(dominant(SHAPED(5, 3, 3)), -1))) \
     X(fft, T_ANY, VECTOR | NONEMPTY, kn_fft(A, 0, -1)) \
     X(ifft_of_columns, T_ANY, OWN_SHAPES, kn_ifft(SHAPED(7, 2), 36, 0)) \
+    X(fft_of_nothing, T_ANY, OWN_SHAPES, kn_fft(SHAPED(3, 0), 262, 0)) \
     X(rfft, T_REAL, VECTOR | NONEMPTY, kn_rfft(A, 0, 0)) \
     X(rfft_of_prime_length, T_REAL, OWN_SHAPES, kn_narrow(kn_rfft(SHAPED(2, 5), 131, 1), 1, 60, 6)) \
     X(irfft, T_ANY, OWN_SHAPES, kn_irfft(SHAPED(2, 17), 0, 1)) \

@@ -203,7 +203,9 @@ static void split_groups(onnx_op *o, ir_node **qkv) {
 static cache place_in_cache(onnx_op *o, const ir_node *q) {
     ir_node *past = o->in[PAST_KEYS];
     if (!past != !o->in[PAST_VALUES]) invalid(o, "past_key and past_value go together");
-    if (past) expect_rank(o, past, 4, 4);
+    for (int i = PAST_KEYS; past && i <= PAST_VALUES; i++) expect_rank(o, o->in[i], 4, 4);
+    if (past && past->shape[2] != o->in[PAST_VALUES]->shape[2]) invalid(o, "past_key and past_value differ in length");
+
     int64_t steps = q->shape[2], held = past ? past->shape[2] : 0, total = modest(o, integer_of(o, o->in[TOTAL]));
     if (total < steps || o->in[LAST_KEYS]->size != q->shape[0])
         invalid(o, "the sequence lengths do not fit the queries %s", IR_TYPE(o->in[Q]));

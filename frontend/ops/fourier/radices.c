@@ -32,7 +32,7 @@ static bool share_out(int64_t rest, int passes, int64_t *shares) {
 }
 
 static double cost_of(const radices *r, const fourier *f, const ir_node *x) {
-    int64_t lanes = VECTOR_BYTES / (int64_t)kn_dtype_size(x->dtype), columns = x->shape[x->rank + AXIS_INNER];
+    int64_t lanes = VECTOR_BYTES / (int64_t)kn_dtype_size(x->dtype), columns = max64(1, x->shape[x->rank + AXIS_INNER]);
     double whole = 2 * (double)f->length, cost = 0;
     double given = (double)(x->shape[x->rank + AXIS_PARTS] * x->shape[x->rank + AXIS_N]) / whole;
     for (int i = 0; i < r->count; columns *= r->at[i++]) {
