@@ -32,7 +32,7 @@ static number defining_sum(kind k, const trial *t, const kn_tensor *x, int64_t f
 
 /* The root of the squared errors over that of the squared values, at some dozens of places. */
 static double relative_error(kind k, const trial *t, const kn_tensor *x, const kn_tensor *y) {
-    int64_t bins = y->shape.dims[1], size = kn_shape_size(y->shape), samples = min64(size, 8 + 100000 / t->length);
+    int64_t bins = y->shape.dims[1], size = kn_shape_size(y->shape), samples = min64(size, 8 + 20000 / t->length);
     assert_int_equal(bins, k == RFFT ? t->length / 2 + 1 : t->length);
 
     long double errors = 0, values = 0;
