@@ -114,6 +114,11 @@ static void save_results(const engine *e, const char *path) {
 }
 
 static double obey(engine *e, char **words, kn_compile_options options) {
+    if (words[0] && strcmp(words[0], "bf16") == 0) {
+        options.precision = KN_PRECISION_BF16;
+        words++;
+    }
+
     expect(words[0] && words[1], "a command needs an argument");
     if (strcmp(words[0], "workload") == 0) {
         engine_free(e);

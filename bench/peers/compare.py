@@ -44,6 +44,7 @@ SUITES = {
     "models": Suite("Real models in f32, at batch 1", "ms", rounds=7, round_seconds=0.08, cold_starts=3),
     "quantized": Suite("Quantised models, at batch 1", "ms", rounds=7, round_seconds=0.08),
     "training": Suite("One Adam step of real models", "ms", rounds=7, round_seconds=0.2),
+    "bf16": Suite("Products in bf16", "ms", rounds=7, round_seconds=0.15),
     "ops": Suite("Single ops", "µs", rounds=5, round_seconds=0.02),
     "workloads": Suite("The workloads of bench/workloads.c", "µs", rounds=9, round_seconds=0.1),
 }
@@ -106,6 +107,8 @@ def columns_for(suite: Suite, cases: list[Case], engines: list[str], settings: S
     columns = report.speeds(engines, suite.unit)
     if any(case.approximate for case in cases):
         columns += report.errors()
+    if "f32" in engines:
+        columns += report.against_f32()
     if "eager" in engines:
         columns += report.against_eager()
     if settings.cold_starts:

@@ -21,8 +21,9 @@ from running import CORES, resident_megabytes
 from safetensors.numpy import load_file, save_file
 from suite import Tensors
 
-# Every other engine is a peer. "imported" reads a workload's ONNX file, where "kiln" builds it in C.
-KILN_MODES = {"kiln": "fused", "imported": "fused", "eager": "eager"}
+# Every other engine is a peer. "imported" reads a workload's ONNX file, where "kiln" builds it in C, and
+# "f32" is Kiln as usual, where "kiln" has products in bf16.
+KILN_MODES = {"kiln": "fused", "imported": "fused", "eager": "eager", "f32": "fused"}
 IMPORTED_TOLERANCE = 1e-4
 ERROR_MARGIN = 1.5  # of an approximate row: Kiln's error over the closest peer's
 LARGEST_ERROR = 0.5  # a model that loses more would let a wrong result pass

@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness import Row
+from harness import KILN_MODES, Row
 
 LABELS = {
     "kiln": "Kiln",
     "imported": "Kiln, from ONNX",
     "eager": "Kiln, eager",
+    "f32": "Kiln, f32",
     "torch": "PyTorch",
     "torch.compile": "torch.compile",
     "jax": "JAX",
@@ -63,9 +64,13 @@ def against_eager() -> list[Column]:
     return [quotient("seconds", "eager", "kiln", "Eager / fused")]
 
 
+def against_f32() -> list[Column]:
+    return [quotient("seconds", "f32", "kiln", "f32 / bf16")]
+
+
 def errors() -> list[Column]:
     def least_of_peers(row: Row) -> float | None:
-        return min((100 * error for name, error in row.errors.items() if name != "kiln"), default=None)
+        return min((100 * error for name, error in row.errors.items() if name not in KILN_MODES), default=None)
 
     return [figure("errors", "kiln", "Kiln's error, %", "%"), Column("The closest peer's", least_of_peers)]
 

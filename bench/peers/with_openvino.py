@@ -1,4 +1,4 @@
-"""OpenVINO, tuned for latency, on static shapes, and held to f32: where the CPU has bf16 it would use that."""
+"""OpenVINO, tuned for latency, on static shapes, and held to f32 unless a row asks for bf16."""
 
 import sys
 import time
@@ -11,16 +11,17 @@ from safetensors import numpy as safetensors
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
-SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": CORES}
+SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": CORES}
 
 
-def load_file(path: str, inputs_path: str) -> Running:
+def load_file(path: str, inputs_path: str, bf16: bool = False) -> Running:
     inputs = safetensors.load_file(inputs_path)
     began = time.perf_counter()
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: openvino.PartialShape(list(value.shape)) for name, value in inputs.items()})
-    request = core.compile_model(model, "CPU", SETTINGS).create_infer_request()
+    settings = SETTINGS | {"INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32"}
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
 
     for name, value in inputs.items():
         request.get_tensor(name).data[...] = value

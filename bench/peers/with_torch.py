@@ -123,7 +123,33 @@ def load_workload(name: str, compiled: bool = False) -> Running:
     return adam_steps(model, lambda: [forward(*tensors)], 1e-3)
 
 
-def load_training(name: str, compiled: bool = False) -> Running:
+def channels_last(inputs: Tensors) -> list[Array]:
+    """For images, and not for a cache of keys."""
+    pairs = zip(inputs, as_tensors(inputs), strict=True)
+    return [x.contiguous(memory_format=torch.channels_last) if name == "image" else x for name, x in pairs]
+
+
+def load_module(name: str, compiled: bool = False, bf16: bool = False) -> Running:
+    """The weights of products are cast beforehand, which autocast would do in each run."""
+    from bf16 import start_module
+
+    torch.set_grad_enabled(False)
+    model, inputs = start_module(name)
+    model, tensors = model.eval().to(memory_format=torch.channels_last), channels_last(inputs)
+    for part in model.modules():
+        if bf16 and type(part).__name__ in ("Linear", "Conv1d", "Conv2d", "Conv1D"):
+            for key, value in part.named_parameters(recurse=False):
+                setattr(part, key, torch.nn.Parameter(value.bfloat16()))  # a table that is tied to it stays in f32
+    forward = compile_fairly(model, True) if compiled else model
+
+    def step() -> Any:
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            return forward(*tensors)
+
+    return Running(step, lambda y: [part.float() for part in ([y] if isinstance(y, torch.Tensor) else y)])
+
+
+def load_training(name: str, compiled: bool = False, bf16: bool = False) -> Running:
     from training import LOSSES, RATE, TASKS
 
     torch.set_grad_enabled(True)
@@ -132,7 +158,8 @@ def load_training(name: str, compiled: bool = False) -> Running:
     tensors = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in as_tensors(inputs)]
 
     def predict(*inputs_and_labels: Array) -> list[Array]:
-        prediction = model(*inputs_and_labels[:-1])
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            prediction = model(*inputs_and_labels[:-1]).float()
         return [prediction.detach(), loss(prediction, inputs_and_labels[-1])]
 
     return adam_steps(model, partial(compile_fairly(predict, False) if compiled else predict, *tensors), RATE)

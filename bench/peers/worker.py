@@ -7,6 +7,8 @@ file MODEL INPUTS    loads an ONNX file and runs it once; answers with the secon
 workload NAME        builds a row of that suite and runs it once; answers with the seconds of the run, which
 training NAME          include any compiling
 op NAME
+module NAME          the same for the PyTorch module of a row of bf16.py
+bf16 COMMAND         one of those, with products in bf16
 save PATH            runs twice more, so that a training step shows its updates, and writes the results by number
 time SECONDS         answers with the mean seconds of a run, over about that long
 """
@@ -34,6 +36,8 @@ MODULES = {
 
 def load(module: Any, engine: str, command: str, arguments: list[str]) -> tuple[Running, float]:
     options = {"compiled": True} if engine == "torch.compile" else {}
+    if command == "bf16":
+        options["bf16"], (command, *arguments) = True, arguments
     running: Running = getattr(module, f"load_{command}")(*arguments, **options)
     began = time.perf_counter()
     running.step()
