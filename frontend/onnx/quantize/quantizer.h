@@ -142,6 +142,8 @@ static inline bool is_smoothed_for(const value *x, const block *b) {
 }
 static inline bool is_product(const layer *l) { return onnx_is_one_of(l->node, " Gemm MatMul "); }
 static inline int64_t channels_of(const weight_use *w) { return w->stored.shape.dims[w->axis]; }
+/* Of a weight in 4 bits. A column of zeros keeps two rows from sharing a byte, which is costly to take apart. */
+static inline int64_t padded_width(const weight_use *w) { return round_up(channels_of(w), 2); }
 
 /* ---- survey.c ---- */
 

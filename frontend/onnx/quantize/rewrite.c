@@ -2,7 +2,13 @@
  * copied. The 8-bit region computes in f32, with casts around it in a model of f16 or bf16. */
 #include "frontend/onnx/quantize/quantizer.h"
 
-enum { DYNAMIC_OPSET = 11, PER_AXIS_OPSET = 13, AXES_AS_INPUT_OPSET = 18, BLOCKED_OPSET = 21 };
+enum {
+    BOUNDS_AS_INPUTS_OPSET = 10,
+    DYNAMIC_OPSET = 11,
+    PER_AXIS_OPSET = 13,
+    AXES_AS_INPUT_OPSET = 18,
+    BLOCKED_OPSET = 21
+};
 
 /* For one graph. The tables hold what has been made of a value, by its name. */
 typedef struct emitter {
@@ -192,11 +198,27 @@ static void emit_dynamic(emitter *e, const layer *l, const char *y) {
     from_f32(e, EMIT(e, "Mul", name_in_f32(e, y, type), steps, x->steps), type, y);
 }
 
+static void keep_first_columns(emitter *e, const char *x, int64_t count, const char *y) {
+    const char *names[] = {"starts", "ends", "axes"};
+    const int64_t bounds[] = {0, count, -1};
+    onnx_node *n = onnx_append(e->editor, e->into, "Slice", y, ONNX_INPUTS(x));
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        if (e->opset < BOUNDS_AS_INPUTS_OPSET)
+            onnx_set_ints(e->editor, n, names[i], 1, &bounds[i]);
+        else
+            onnx_set_input(e->editor, n, 1 + i, constant(e, fresh(e, y, names[i]), KN_I64, KN_SHAPE(1), &bounds[i]));
+    }
+}
+
 static void emit_blocks(emitter *e, const layer *l, const char *y) {
     const rounded *w = l->weights->rounded;
     onnx_node *weight = dequantize(e, w->levels, w->scales, NULL, 0);
     onnx_set_int(e->editor, weight, "block_size", e->q->options.block);
-    restated(e, l, "MatMul", y, ONNX_INPUTS(l->input->name, weight->outputs.items[0]));
+
+    int64_t width = channels_of(l->weights);
+    const char *product = padded_width(l->weights) == width ? y : fresh(e, y, "padded");
+    restated(e, l, "MatMul", product, ONNX_INPUTS(l->input->name, weight->outputs.items[0]));
+    if (product != y) keep_first_columns(e, product, width, y);
 }
 
 /* Only the rows that are looked up are scaled. */

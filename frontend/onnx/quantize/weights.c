@@ -122,19 +122,20 @@ static float block_scale(const float *x, int64_t count) {
 
 /* The tensors belong to the layer's own graph: ONNX Runtime cannot load a body whose blocks lie outside it. */
 static rounded round_blocks(quantizer *q, const layer *l, const weight_use *w, matrix *m) {
-    int64_t size = q->options.block, blocks = ceil_div(m->outer, size), width = m->channels;
+    int64_t size = q->options.block, blocks = ceil_div(m->outer, size), width = padded_width(w);
     kn_dtype type = w->stored.dtype;
-    uint8_t *bytes = ARENA_NEW(&q->arena, uint8_t, ceil_div(m->outer * width, 2));
+    uint8_t *bytes = ARENA_NEW(&q->arena, uint8_t, m->outer *width / 2);
     void *scales = arena_alloc(&q->arena, (size_t)(blocks * width) * kn_dtype_size(type));
 
     for (int64_t at = 0; at < blocks * width; at++) {
-        int64_t row = at / width * size, first = row * width + at % width, count = min64(size, m->outer - row);
+        int64_t row = at / width * size, column = at % width,
+                count = column < m->channels ? min64(size, m->outer - row) : 0;
         float x[LARGEST_BLOCK];
-        for (int64_t i = 0; i < count; i++) x[i] = m->values[first + i * width];
+        for (int64_t i = 0; i < count; i++) x[i] = m->values[(row + i) * m->channels + column];
         scalar_store(type, scales, at, (scalar){.f = block_scale(x, count)});
 
         float scale = (float)scalar_load(type, scales, at).f, inverse = inverse_of(scale);
-        for (int64_t i = 0, place = first; i < count; i++, place += width) {
+        for (int64_t i = 0, place = row * width + column; i < count; i++, place += width) {
             float level = nibble_of(x[i], inverse), error = level * scale - x[i];
             bytes[place / 2] |= (uint8_t)(((int)level & 15) << (place % 2 * 4));
             m->lost += (double)error * error;
@@ -142,7 +143,7 @@ static rounded round_blocks(quantizer *q, const layer *l, const weight_use *w, m
     }
 
     const char *stem = w->stored.tensor->tensor.name;
-    rounded r = {.levels = add_tensor(q, stem, "quantized", KN_I8, w->stored.shape, bytes)};
+    rounded r = {.levels = add_tensor(q, stem, "quantized", KN_I8, KN_SHAPE(m->outer, width), bytes)};
     r.scales = add_tensor(q, stem, "fixed_scale", type, KN_SHAPE(blocks, width), scales);
     new_tensor *both = q->tensors.items + q->tensors.count - 2;
     onnx_describe_as_bytes(both[0].tensor, 4);
