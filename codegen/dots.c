@@ -38,7 +38,36 @@ static const struct instruction *instruction_for(const translator *t, const lir_
     return NULL;
 }
 
+/* The DSP extension widens a word's even bytes, and then its odd ones, to pairs of halves. */
+static LLVMValueRef dot_by_halves(const translator *t, const lir_instruction *x) {
+    LLVMTypeRef word = llvm_type(t, KN_I32, 1);
+    LLVMValueRef sum = t->values[x->operands[0]];
+    for (unsigned rotation = 0; rotation <= 8; rotation += 8) {
+        LLVMValueRef arguments[3] = {NULL, NULL, sum};
+        for (int i = 0; i < 2; i++) {
+            LLVMValueRef bytes = llvm.BuildBitCast(t->builder, t->values[x->operands[1 + i]], word, "");
+            bytes = intrinsic(t, "llvm.fshr", 1, &word, 3,
+                              (LLVMValueRef[]){bytes, bytes, llvm.ConstInt(word, rotation, false)});
+            arguments[i] = intrinsic(t, "llvm.arm.sxtb16", 0, NULL, 1, &bytes);
+        }
+        sum = intrinsic(t, "llvm.arm.smlad", 0, NULL, 3, arguments);
+    }
+    return sum;
+}
+
+/* Helium's VMLADAVA. Its first three operands say that it is signed, adds, and does not swap neighbours. */
+static LLVMValueRef dot_of_whole_vectors(const translator *t, const lir_instruction *x) {
+    LLVMValueRef no = llvm.ConstNull(llvm_type(t, KN_I32, 1));
+    LLVMValueRef arguments[] = {
+        no, no, no, t->values[x->operands[0]], t->values[x->operands[1]], t->values[x->operands[2]]};
+    return intrinsic(t, "llvm.arm.mve.vmldava", 1, (LLVMTypeRef[]){llvm.TypeOf(arguments[4])}, COUNT_OF(arguments),
+                     arguments);
+}
+
 LLVMValueRef translate_dot(const translator *t, const lir_instruction *x) {
+    if (x->number.u == DOT_WHOLE_VECTORS) return dot_of_whole_vectors(t, x);
+    if (t->source->target->architecture == ARCH_ARM) return dot_by_halves(t, x);
+
     const struct instruction *dot = instruction_for(t, x);
     LLVMValueRef arguments[3] = {t->values[x->operands[0]], t->values[x->operands[1]], t->values[x->operands[2]]};
     LLVMTypeRef types[2] = {llvm.TypeOf(arguments[0]),

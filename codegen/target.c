@@ -50,6 +50,8 @@ static void describe_arm(target *t) {
     t->has_rounding = has(t, "+fp-armv8d16sp");
     t->vector_bytes = has_neon || has_helium ? 16 : 0;
     t->vector_registers = has_neon ? 16 : has_helium || !t->has_f32 ? 8 : 32;
+    t->integer_registers = has(t, "+thumb2") ? 14 : 8;
+    t->dots = has_helium ? DOT_WHOLE_VECTORS : !has_neon && has(t, "+dsp") ? DOT_SIGNED_BYTES : 0;
     t->prefetches = has_neon;
     t->flushing_bits = t->has_f32 ? ARM_FLUSH : 0;
 }
@@ -60,6 +62,7 @@ static void describe_riscv(target *t) {
     t->has_f64 = has(t, "+d");
     t->vector_bytes = has(t, "+v") || has(t, "+zvl128b") ? 16 : 0;
     t->vector_registers = t->has_f32 || t->vector_bytes ? 32 : 16;
+    t->integer_registers = 26;
 }
 
 static const struct family {

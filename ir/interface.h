@@ -85,7 +85,8 @@ typedef struct interface {
     int64_t loaded_bytes, stack_bytes; /* of the object */
     workspace_size workspace;
     bool embeds_weights;
-    bool needs_loading; /* the seed alone does not give the model's weights */
+    bool weights_are_constants; /* they are embedded as the code reads them, and not in a block */
+    bool needs_loading;         /* the seed alone does not give the model's weights */
 } interface;
 
 /* NAME_suffix. */

@@ -8,7 +8,14 @@ typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM, AR
 typedef enum operating_system { OS_NONE, OS_LINUX, OS_ANDROID, OS_WINDOWS, OS_APPLE } operating_system;
 
 /* Instructions that multiply the narrow elements of a word with those of another, and add all to a wider sum. */
-typedef enum dot_kind { DOT_MIXED_BYTES = 1, DOT_SIGNED_BYTES = 2, DOT_SHORTS = 4, DOT_BF16 = 8 } dot_kind;
+typedef enum dot_kind {
+    DOT_MIXED_BYTES = 1,
+    DOT_SIGNED_BYTES = 2,
+    DOT_SHORTS = 4,
+    DOT_BF16 = 8,
+    DOT_WHOLE_VECTORS = 16 /* the word is a whole vector of signed bytes, and the sum a scalar */
+} dot_kind;
+enum { DOT_WORD_BYTES = 4 };
 
 /* It holds no pointer, since its bytes are part of the cache's key. */
 typedef struct target {
@@ -20,12 +27,13 @@ typedef struct target {
     int pointer_bytes;
     int vector_bytes; /* 0 without SIMD */
     int vector_registers;
+    int integer_registers; /* of a microcontroller, whose integer products sum in them */
     bool has_f32, has_f64; /* else the compiler's support library computes them */
     bool has_fma, has_rounding, has_f16_conversion;
-    unsigned dots;                        /* the dot_kinds that LIR_DOT has, in vectors of 16 bytes and up */
-    bool prefetches;                      /* it has caches, and instructions to fill them */
-    bool streams_by_itself;               /* where a loop only waits for memory, those instructions slow it down */
-    bool has_avx512;                      /* and with it, masks that cost next to nothing */
+    unsigned dots;          /* the dot_kinds that LIR_DOT has, in vectors of 16 bytes and up if there are any */
+    bool prefetches;        /* it has caches, and instructions to fill them */
+    bool streams_by_itself; /* where a loop only waits for memory, those instructions slow it down */
+    bool has_avx512;        /* and with it, masks that cost next to nothing */
     int64_t l1_bytes, l2_bytes, l3_bytes; /* a core's share, typical of CPUs with this vector width */
     uint32_t flushing_bits;               /* of the float mode, which flush denormals; 0 if the CPU cannot */
     bool flush_denormals;                 /* each task sets the CPU to do so, and puts its mode back afterwards */
@@ -101,6 +109,7 @@ enum {
     LARGEST_PARTIALS_BYTES = 5 << 19, /* all copies together */
     PRODUCT_BLOCK_TERMS = 256,        /* a packed panel of this depth streams from L2 */
     DOT_BLOCK_STEPS = 1024,           /* more, since an epilogue that narrows needs the whole sum at once */
+    STEPS_WRITTEN_OUT = 4,            /* where a product's step would else be too short */
     LONGEST_UNROLLED_STEP = 16,       /* multiply-adds of one sum that a step of a product writes out */
     ROWS_WORTH_DECODING_AHEAD = 32,   /* into a panel in scratch; fewer decode as they multiply */
     MOST_DECODING_CYCLES = 24,        /* for a vector of weights that stay narrow */
@@ -116,6 +125,12 @@ enum {
     TRANSPOSED_RUN = 64,              /* elements of each lane that a map transposes at once */
     MOST_STAGES = 48,                 /* in a tiled kernel */
     MOST_TINY_STAGES = 384            /* in a kernel without a grid */
+};
+
+/* Microcontrollers, where an instruction is taken for a cycle. Fitted to DS-CNN on the Cortex-M4 and M55 under QEMU. */
+enum {
+    LOOP_INSTRUCTIONS = 4,
+    LOOP_REGISTERS = 3 /* two pointers and a count */
 };
 
 /* When a stage gets a function of its own. Fitted to unrolled loops and real models on a Zen 5. */

@@ -22,6 +22,8 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
     if (d->options.matmul == KN_MATMUL_AUTO && target_is_foreign(&d->target)) d->options.matmul = KN_MATMUL_GENERATED;
     d->flat_variables = true;
     d->never_prepare = d->target.is_microcontroller; /* it has no memory for a second copy of the weights */
+    if (d->target.is_microcontroller && e->options.embed_weights) d->settled_value = embedded_value;
+    d->context = e;
     return true;
 }
 
@@ -43,7 +45,8 @@ static void describe_model(exporter *e, const char *file_name) {
                          .target = &e->driver.target,
                          .file_name = file_name,
                          .weights_file = e->options.weights_path ? path_base(e->options.weights_path) : NULL,
-                         .embeds_weights = e->options.embed_weights};
+                         .embeds_weights = e->options.embed_weights,
+                         .weights_are_constants = e->driver.settled_value != NULL};
 
     describe_variants(e);
     EACH (entry, s->entries) LIST_PUSH(a, model->entries, describe_entry(a, &entry));

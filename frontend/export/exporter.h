@@ -36,3 +36,5 @@ void describe_variants(exporter *e);
 
 /* Gives the interface the values that the object holds, and gathers those to be saved. Leaves through the trap. */
 void gather_values(exporter *e);
+/* For the driver's settled_value. */
+const void *embedded_value(void *context, const program_variable *v);

@@ -31,6 +31,19 @@ static const void *value_of(exporter *e, const program_variable *v) {
     return data;
 }
 
+static void check_read_only(exporter *e) {
+    EACH (entry, e->signature.entries)
+        if (entry.writes_weights)
+            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
+                       "entry \"%s\" updates the weights, so they cannot be embedded read-only", entry.name);
+}
+
+const void *embedded_value(void *context, const program_variable *v) {
+    exporter *e = context;
+    check_read_only(e);
+    return arena_copy(&e->driver.arena, value_of(e, v), tensor_bytes(&v->tensor));
+}
+
 static void gather_states(exporter *e) {
     EACH (v, e->signature.variables[INSTANCE_STATE])
         if (v->stored)
@@ -46,10 +59,7 @@ void gather_values(exporter *e) {
 
     gather_states(e);
     if (!e->options.embed_weights && !e->options.weights_path) return;
-    EACH (entry, e->signature.entries)
-        if (e->options.embed_weights && entry.writes_weights)
-            trap_raise(&e->driver.trap, KN_ERROR_INVALID,
-                       "entry \"%s\" updates the weights, so they cannot be embedded read-only", entry.name);
+    if (e->options.embed_weights) check_read_only(e);
     e->values = kn_weights_new(0);
     /* The key tells a later export that Kiln wrote the file. */
     if (!e->values || !weights_put_metadata(e->values, OWN_PREFIX "export", "1", NULL)) trap_no_memory(&e->driver.trap);

@@ -85,6 +85,7 @@ static void compile_initializers(driver *d, planner *p, lowering *l) {
     p->eager = p->rounds_to_bf16 = false; /* initial values are the same either way */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind]) {
+            if (v->placed.data) continue;
             if (!v->initializer || (d->in_process && v->stored)) continue; /* a runner takes stored values first */
             initializer *shared = v->initializer;
             if (!shared->plan) shared->plan = plan_graph(d, p, shared->graph);
@@ -125,6 +126,7 @@ static bool add_entries(driver *d, int count, const kn_entry *entries) {
     if (setjmp(d->trap.jump)) return false;
     if (count < 1 || !entries) trap_raise(&d->trap, KN_ERROR_INVALID, "a program needs an entry");
     for (int i = 0; i < count; i++) add_entry(d, &entries[i]);
+    settle_parameters(d);
     return true;
 }
 
@@ -140,7 +142,7 @@ bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_
     d->arena.bounded = d->temporary.bounded = true;
     d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target, .twin = d->twin};
     if (d->earlier) lir_inherit(&d->module, d->earlier);
-    d->module.inherited_data = d->module.data.count;
+    d->module.merges_data = d->earlier || d->settled_value;
     if (!add_entries(d, count, entries) || (d->options.mode != KN_REFERENCE && !make_module(d, error))) return false;
 
     s->arena.trap = NULL;

@@ -12,6 +12,9 @@ typedef struct driver {
     bool never_prepare;  /* no second, packed copy of the weights */
     const char *prefix;  /* the functions are PREFIX + "init", "prepare" and each entry's number; NULL: private */
     bool in_process;     /* the code runs here, so it may profile and tap */
+    /* If set, it gives each parameter's value for good, in the driver's arena. Then no entry may update one. */
+    const void *(*settled_value)(void *context, const program_variable *v);
+    void *context;
     /* For an export with several CPUs: the module to go on from, and this one's twin in it, if any. */
     const lir_module *earlier, *twin;
     /* Results: */
@@ -38,6 +41,8 @@ void driver_free(driver *d);
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context);
 /* Checks an entry, and adds it and its variables to the signature, with a private copy of its graph. */
 void add_entry(driver *d, const kn_entry *given);
+/* Makes constants of the parameters, if the driver has their values. */
+void settle_parameters(driver *d);
 /* Extracts the variable's initialiser. It joins the signature, unless that has an equal one. */
 initializer *find_initializer(driver *d, const ir_graph *source, const ir_variable *v);
 /* Lists the planned recipes in the signature, and gives their results places. Returns the parts of `prepare`. */

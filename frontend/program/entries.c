@@ -16,7 +16,8 @@ static program_variable *add_variable(driver *d, const ir_node *n) {
     v->name_hash = hash_bytes(HASH_START, n->name, strlen(n->name));
     v->is_state = n->op == IR_STATE;
     v->placed = (placed_variable){{v->is_state ? STORAGE_STATE : STORAGE_WEIGHT, s->variables[v->is_state].count, 0},
-                                  !v->is_state && !d->never_prepare};
+                                  !v->is_state && !d->never_prepare,
+                                  NULL};
     s->block_bytes[v->is_state] = round_up(s->block_bytes[v->is_state], ir_bytes(n) < 256 ? 16 : BUFFER_ALIGNMENT);
     if (d->flat_variables) v->placed.at = (location){v->placed.at.storage, 0, s->block_bytes[v->is_state]};
     s->block_bytes[v->is_state] += round_up((int64_t)ir_bytes(n), 16);

@@ -64,6 +64,7 @@ enum {
     X(XOR,     "xor",     ELEMENTWISE, 2, T_BITS, 1) \
     X(SHL,     "shl",     ELEMENTWISE, 2, T_INT, 1) \
     X(SHR,     "shr",     ELEMENTWISE, 2, T_INT, 1) \
+    X(MUL_HIGH, "mul_high", ELEMENTWISE, 2, T_INT, 1) /* of i32s: the upper half of their product */ \
     X(DOT,     "dot",     ELEMENTWISE, 2, T_INT | T_HALF, 1) /* only in a stage: the product of a DOTS */ \
     X(EQ,      "eq",      ELEMENTWISE, 2, T_ORDERED, 1) \
     X(NE,      "ne",      ELEMENTWISE, 2, T_ORDERED, 1) \
@@ -164,7 +165,7 @@ static inline bool ir_op_contracts(ir_op op) { return op == IR_CONTRACT || ir_op
 static inline bool ir_op_is_declared(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
 /* Only the last graph passes make these, so they have no derivative, no reference and no place in a file. */
 static inline bool ir_op_is_internal(ir_op op) {
-    return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST || op == IR_DOT || ir_op_is_dots(op);
+    return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST || op == IR_MUL_HIGH || op == IR_DOT || ir_op_is_dots(op);
 }
 /* Its one attribute only keeps it apart from others, and is not written to files. */
 static inline bool ir_op_is_numbered(ir_op op) { return op == IR_ARGUMENT || op == IR_FRESH || op == IR_KEY; }

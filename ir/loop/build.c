@@ -68,7 +68,7 @@ int lir_finish(lir_function *f) {
 }
 
 int64_t lir_add_data(lir_module *m, const void *bytes, int64_t size, int64_t alignment) {
-    for (int i = 0; size && i < m->inherited_data; i++) {
+    for (int i = 0; size && m->merges_data && i < m->data.count; i++) {
         struct lir_datum old = m->data.items[i];
         if (old.size == size && old.offset % alignment == 0 && memcmp(old.bytes, bytes, (size_t)size) == 0)
             return old.offset;

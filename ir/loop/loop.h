@@ -89,7 +89,7 @@ struct lir_module {
     int64_t data_bytes;
     /* For an export: the CPUs that it has code for, the best last. A function is for the target of its own module. */
     LIST(const target *) variants;
-    int inherited_data;     /* so many data came from the variants before this one */
+    bool merges_data;       /* equal data are kept once */
     const lir_module *twin; /* a variant that lacks only dot instructions, and whose other functions serve this one */
 };
 

@@ -58,6 +58,7 @@ static uint64_t integer_op(ir_op op, kn_dtype dtype, scalar a, scalar b) {
     case IR_ADD: return a.u + b.u;
     case IR_SUB: return a.u - b.u;
     case IR_MUL: return a.u * b.u;
+    case IR_MUL_HIGH: return a.u * b.u >> 32;
     case IR_DIV:
     case IR_REM: return divide(op, dtype_is_signed(dtype), a, b);
     case IR_MAX: return less(dtype, a, b) ? b.u : a.u;

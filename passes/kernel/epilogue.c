@@ -132,7 +132,8 @@ static bool fold(planner *p, const kernel *k, stage *sum, const stage *map) {
 
     for (int m = 0; m < other.axis_count; m++)
         if (axis_in_sum[m] == (own.kind == STAGE_CONTRACT ? own.registers.column_axis : own.vectors.axis)) along = m;
-    if (along < 0 || !moves_whole_vectors(&other, along)) return false;
+    bool is_scalar_loop = own.kind == STAGE_REDUCE && !p->target->vector_bytes;
+    if (!is_scalar_loop && (along < 0 || !moves_whole_vectors(&other, along))) return false;
 
     append_map(p->arena, &own, &other, axis_in_sum);
     own.folded = map;

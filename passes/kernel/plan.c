@@ -76,6 +76,7 @@ plan *make_plan(planner *p, const ir_graph *g) {
     build_stages(p, g);
     schedule(p, &p->plan->main);
     find_recipes(p);
+    if (p->target->is_microcontroller || p->target->chaos % 2) precompute_recipes(p);
     schedule_recipes(p);
     plan_memory(p);
     return p->plan;

@@ -8,7 +8,8 @@ typedef enum matmul_choice { MATMUL_AUTO, MATMUL_BLAS, MATMUL_GENERATED } matmul
 
 typedef struct placed_variable {
     location at;
-    bool frozen; /* a parameter that no entry writes */
+    bool frozen;      /* a parameter that no entry writes */
+    const void *data; /* its value, if that is settled while compiling */
 } placed_variable;
 
 /* Both arenas have a trap set. */
@@ -41,6 +42,7 @@ uint64_t chaos(const target *t, uint64_t salt);
 
 void build_stages(planner *p, const ir_graph *g);
 void find_recipes(planner *p);
+void precompute_recipes(planner *p);
 /* Gives each stage a kernel of its own, in a valid order, and lets updates write in place where that is safe. */
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);

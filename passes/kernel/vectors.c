@@ -266,6 +266,8 @@ double choose_vectors(const planner *p, const stage *s, const int64_t *extents, 
     if (s->kind == STAGE_SORT) return sort_cycles(&t);
 
     double best = t.points * 0.5 * (s->cycles + t.reads + 2);
+    if (t.lanes == 1 && s->kind == STAGE_REDUCE && s->cycles <= CHEAP_STAGE_CYCLES)
+        best = t.points * unroll_reduction(&t, chosen);
     for (int a = s->axis_count - 1; a >= 0 && t.lanes > 1; a--) {
         if (s->axes[a].kind > (can_sum_across_lanes(s) ? AXIS_SERIAL : AXIS_REDUCED) || extents[a] == 1) continue;
         vector_plan trial = {.axis = a, .transposed_axis = -1};

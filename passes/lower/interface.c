@@ -240,7 +240,9 @@ static int64_t embed_weights(lir_module *m, const interface *e) {
 }
 
 void lower_interface(lir_module *m, const interface *e) {
-    wrapper w = {.model = e, .module = m, .embedded_at = e->embeds_weights ? embed_weights(m, e) : 0};
+    wrapper w = {.model = e,
+                 .module = m,
+                 .embedded_at = e->embeds_weights && !e->weights_are_constants ? embed_weights(m, e) : 0};
     EACH (variant, e->variants) LIST_PUSH(m->arena, m->variants, variant.target);
     add_set_up(&w);
     EACH (entry, e->entries) {

@@ -48,6 +48,7 @@ static lir_value broadcast_of(const product *p, nest *n, int row) {
     if (!is_dot_product(s)) return lir_splat(n->f, evaluate(n, stage_factor(s, 0)), n->lanes);
 
     const expr *load = &s->exprs.items[stage_factor(s, 0)];
+    if (n->lanes == 1) return lir_load(n->f, address_of(n, load->operands[0]), load->dtype, group_size(s), 0);
     lir_value word = lir_load_word(n->f, address_of(n, load->operands[0]), load->dtype);
     return lir_regroup(n->f, lir_splat(n->f, word, n->lanes), carrier_of(load->dtype));
 }

@@ -74,6 +74,11 @@ static lir_value extreme(lir_function *f, ir_op op, lir_value a, lir_value b) {
     return lir_select(f, lir_binary(f, LIR_EQ, b, b), unless_nan, number_like(f, b, NAN));
 }
 
+static lir_value upper_product(lir_function *f, lir_value a, lir_value b) {
+    lir_value wide = lir_convert(f, a, KN_I64);
+    return lir_convert(f, lir_with(f, LIR_SHR, times(f, wide, lir_convert(f, b, KN_I64)), 32), KN_I32);
+}
+
 lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value *operands) {
     lir_value a = operands[0], b = operands[ir_ops[op].operands > 1];
     bool is_float = dtype_is_float(lir_dtype(f, a));
@@ -99,6 +104,7 @@ lir_value expand_op(lir_function *f, ir_op op, kn_dtype result, const lir_value 
     case IR_ADD: return lir_binary(f, LIR_ADD, a, b);
     case IR_SUB: return lir_binary(f, LIR_SUB, a, b);
     case IR_MUL: return lir_binary(f, LIR_MUL, a, b);
+    case IR_MUL_HIGH: return upper_product(f, a, b);
     case IR_DIV: return is_float ? lir_binary(f, LIR_DIV, a, b) : divide_integers(f, LIR_DIV, a, b);
     case IR_REM: return is_float ? expand_fmod(f, a, b) : divide_integers(f, LIR_REM, a, b);
     case IR_POW: return expand_pow(f, a, b);

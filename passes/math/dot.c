@@ -18,7 +18,9 @@ static lir_value element_of(lir_function *f, lir_value words, int element, lir_v
 lir_value expand_dot(lir_function *f, lir_value a, lir_value b, lir_value sum) {
     dot_kind kind = kind_of(lir_dtype(f, a), lir_dtype(f, b));
     int lanes = lir_lanes(f, sum);
-    if (f->module->target->dots & kind && lanes >= FEWEST_LANES) {
+    const target *t = f->module->target;
+    if (lir_lanes(f, a) / lanes > DOT_WORD_BYTES) kind = DOT_WHOLE_VECTORS;
+    if (t->dots & kind && (lanes >= FEWEST_LANES || t->is_microcontroller)) {
         bool swaps = lir_dtype(f, b) == KN_U8; /* the unsigned bytes go first */
         return lir_emit(f, (lir_instruction){.op = LIR_DOT,
                                              .dtype = lir_dtype(f, sum),

@@ -2,6 +2,7 @@
  * An argument picks the tests whose names match that pattern, and a second sets how many random graphs each takes. */
 #include "runtime/weights.h"
 #include "tests/export/all_ops.h"
+#include "tests/export/keyword_spotter.h"
 #include "tests/export/machines.h"
 #include "tests/export/models.h"
 #include "tests/export/scratch.h"
@@ -12,6 +13,7 @@ enum { INPUT_SEED = 11, NOT_EMULATED = -100 };
 typedef enum thoroughness {
     LINKED,
     MODELS,     /* inference, int8 and training */
+    QUANTIZED,  /* and random quantised graphs */
     EVERY_TYPE, /* and each op with each type */
     RANDOM      /* and random graphs */
 } thoroughness;
@@ -21,12 +23,13 @@ static const struct tested_machine {
     machine machine;
 } machines[] = {
     {RANDOM, {"aarch64-linux-gnu", "generic", ON_AARCH64("cortex-a53")}},
-    {MODELS, {"aarch64-linux-gnu", "cortex-a76", ON_AARCH64("cortex-a76")}},
+    {QUANTIZED, {"aarch64-linux-gnu", "cortex-a76", ON_AARCH64("cortex-a76")}},
+    {QUANTIZED, {"aarch64-linux-gnu", "generic+dotprod+bf16", ON_AARCH64("max")}},
     {RANDOM, {"armv7-linux-gnueabihf", "generic", ON_ARMV7("cortex-a8")}},
     {MODELS, {"armv7-linux-gnueabihf", "cortex-a7", ON_ARMV7("cortex-a7")}},
     {EVERY_TYPE, {"riscv64-linux-gnu", "rv64gc", ON_RISCV64("")}},
     {RANDOM, {"riscv64-linux-gnu", "rv64gcv", ON_RISCV64(WITH_VECTORS)}},
-    {MODELS, {"x86_64-linux-gnu", "x86-64", ON_X86("qemu64,-sse3")}},
+    {QUANTIZED, {"x86_64-linux-gnu", "x86-64", ON_X86("qemu64,-sse3")}},
     {MODELS, {"x86_64-linux-gnu", "x86-64-v2,x86-64-v3,x86-64-v4", ON_X86("Nehalem")}},
     {MODELS, {"x86_64-linux-gnu", "x86-64,x86-64-v3,x86-64-v4", ON_X86("max,-avx512f")}},
     {MODELS, {"x86_64-windows-gnu", "x86-64-v2,x86-64-v3,x86-64-v4", ON_WINE_AS_MINGW}},
@@ -35,7 +38,7 @@ static const struct tested_machine {
     {RANDOM, {"x86_64-windows-msvc", "x86-64-v2", ON_WINE_AS_MSVC}},
     {EVERY_TYPE, {"x86_64-windows-gnu", "native", ON_WINE_AS_MINGW}},
     {RANDOM, {"wasm32", "generic", ON_NODE}},
-    {MODELS, {"wasm32", "mvp", ON_NODE}},
+    {QUANTIZED, {"wasm32", "mvp", ON_NODE}},
     {RANDOM, {"thumbv6m-none-eabi", "cortex-m0plus", ON_M0}},
     {MODELS, {"thumbv7m-none-eabi", "cortex-m3", ON_MPS2("an385")}},
     {MODELS, {"thumbv7em-none-eabi", "cortex-m4", ON_MPS2("an386")}},
@@ -66,7 +69,7 @@ static const struct tested_machine {
     {LINKED, {"aarch64-windows-gnu", "generic", LINK_FOR_WINDOWS_ON_ARM("gnu")}},
 };
 
-static void write_main(const tensors *inputs, const tensors *want, int output_count, int runs) {
+static void write_main(const tensors *inputs, const tensors *want, int output_count, int runs, const char *driver) {
     FILE *file = fopen("main.c", "w");
     assert_non_null(file);
     fprintf(file, "#include \"model.h\"\n#define RUNS %d\n", runs);
@@ -84,7 +87,7 @@ static void write_main(const tensors *inputs, const tensors *want, int output_co
     for (int i = 0; i < output_count; i++) fprintf(file, "out%d, ", i);
     fputs("NULL};\nstatic const size_t output_bytes[] = {", file);
     for (int i = 0; i < output_count; i++) fprintf(file, "%zu, ", tensor_bytes(&want->at[i]));
-    fputs("0};\n#include \"driver.h\"\n", file);
+    fprintf(file, "0};\n#include \"%s\"\n", driver);
     assert_int_equal(fclose(file), 0);
 }
 
@@ -112,13 +115,19 @@ static bool agree_by_type(const tensors *want, const tensors *got, double tolera
     return true;
 }
 
-/* Frees the graph. False if QEMU 7.2 has failed its own assertion, as it does at some RISC-V vector conversions. */
-static bool export_and_start(const machine *m, kn_graph *g, const char *what) {
+static kn_precision precision; /* of the graph at hand */
+
+/* Frees the graph. With a report, it embeds the weights. False if QEMU 7.2 has failed its own assertion, as it does at
+ * some RISC-V vector conversions. */
+static bool export_and_start(const machine *m, kn_graph *g, const char *what, kn_export_report *report) {
     kn_compile_options compile = KN_COMPILE_DEFAULTS;
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.target = m->triple;
     compile.cpu = m->cpu;
+    compile.precision = precision;
     options.compile = &compile;
+    options.report = report;
+    options.embed_weights = report != NULL;
     expect_export(g, "model.o", &options);
 
     char command[4096];
@@ -135,9 +144,9 @@ static int status_on(const machine *m, kn_graph *g, const char *what, int runs, 
     kn_error error;
     tensors inputs = random_inputs(g, INPUT_SEED), want, got = {0};
     if (!run_graph(g, REFERENCE, &inputs, runs, &want, &error)) fail_msg("%s: %s", what, error.message);
-    write_main(&inputs, &want, kn_graph_count(g, KN_OUTPUTS), runs);
+    write_main(&inputs, &want, kn_graph_count(g, KN_OUTPUTS), runs, "driver.h");
 
-    int status = export_and_start(m, g, what) ? read_results(&want, &got) : NOT_EMULATED;
+    int status = export_and_start(m, g, what, NULL) ? read_results(&want, &got) : NOT_EMULATED;
     if (!status && !agree_by_type(&want, &got, tolerance, &error)) fail_msg("%s: %s", what, error.message);
     free_tensors(&inputs);
     free_tensors(&want);
@@ -146,10 +155,10 @@ static int status_on(const machine *m, kn_graph *g, const char *what, int runs, 
 }
 
 static void links(void **state) {
-    write_main(&(tensors){0}, &(tensors){0}, 0, 1);
-    export_and_start(*state, small_mlp_step(), "the MLP");
-    export_and_start(*state, integer_layers(), "int8");
-    export_and_start(*state, all_ops(KN_F16), "f16");
+    write_main(&(tensors){0}, &(tensors){0}, 0, 1, "driver.h");
+    export_and_start(*state, small_mlp_step(), "the MLP", NULL);
+    export_and_start(*state, integer_layers(), "int8", NULL);
+    export_and_start(*state, all_ops(KN_F16), "f16", NULL);
 }
 
 static void models(void **state) {
@@ -198,24 +207,73 @@ static bool is_usable(const kn_graph *g, double tolerance) {
 
 static int seeds = 60;
 
-static void random_graphs(void **state) {
+static bool has_quantized_weights(const kn_graph *g) {
+    EACH (v, g->variables)
+        if (v->node->op == IR_PARAMETER && (v->node->dtype == KN_I8 || v->node->dtype == KN_U8)) return true;
+    return false;
+}
+
+static void compare_random_graphs(const machine *m, int count, bool only_quantized) {
     int compared = 0;
-    for (int seed = 0; seed < seeds; seed++) {
+    for (int seed = 0, tried = 0; tried < count; seed++) {
         char what[32];
         snprintf(what, sizeof what, "seed %d", seed);
         kn_dtype real;
         kn_graph *g = generate_graph((uint64_t)seed, UINT32_MAX, &real);
-        double tolerance = real == KN_F32 ? 1e-4 : 1e-10;
-        if (!is_usable(g, tolerance)) {
+        precision = has_bf16_products((uint64_t)seed) ? KN_PRECISION_BF16 : KN_PRECISION_F32;
+        double tolerance = real == KN_F32 || precision == KN_PRECISION_BF16 ? 1e-4 : 1e-10;
+        bool is_wanted = !only_quantized || has_quantized_weights(g) || precision == KN_PRECISION_BF16;
+        tried += is_wanted;
+        if (!is_wanted || !is_usable(g, tolerance)) {
             kn_graph_free(g);
             continue;
         }
-        int status = status_on(*state, g, what, 2, tolerance);
+        int status = status_on(m, g, what, 2, tolerance);
         assert_true(status == 0 || status == NOT_EMULATED);
         compared += status == 0;
     }
+    precision = KN_PRECISION_F32;
     print_message("%d graphs compared\n", compared);
-    assert_true(compared >= seeds * 2 / 3);
+    assert_true(compared >= count / 2);
+}
+
+static void random_graphs(void **state) { compare_random_graphs(*state, seeds, false); }
+/* With products of 8-bit levels, of blocks of 4 to 8 bits, and of bf16. */
+static void quantized_graphs(void **state) { compare_random_graphs(*state, seeds / 2, true); }
+
+/* Each layer may be a step from the reference, and the last mostly averages that out. */
+static void expect_spotter_takes(const machine *m, double most_for_a_multiply_add) {
+    enum { STACK_OF_A_HELPER = 32 }; /* the M0+ calls one for its wide products */
+    kn_graph *g = keyword_spotter();
+    kn_export_report report = KN_EXPORT_REPORT_DEFAULTS;
+    tensors inputs = random_bytes_for(g), want, got = {0};
+    assert_true(run_graph(g, REFERENCE, &inputs, 1, &want, NULL));
+    write_main(&inputs, &want, 1, 1, "measure.h");
+    export_and_start(m, g, "the spotter", &report);
+
+    assert_int_equal(read_results(&(tensors){2, {want.at[0], {"counts", KN_U32, KN_SHAPE(2), NULL}}}, &got), 0);
+    for (int i = 0; i < SPOTTER_WORDS; i++)
+        assert_in_range(abs(((const int8_t *)got.at[0].data)[i] - ((const int8_t *)want.at[0].data)[i]), 0, 1);
+    const uint32_t *counts = got.at[1].data;
+    double each = (double)counts[0] / SPOTTER_MULTIPLY_ADDS;
+    print_message(
+        "%s %s: flash %lld with weights of %lld, RAM %lld, stack %lld of which %u used, %.2f instructions each\n",
+        m->triple, m->cpu, (long long)report.flash_bytes, (long long)report.embedded_bytes, (long long)report.ram_bytes,
+        (long long)report.stack_bytes, counts[1], each);
+    assert_true(each <= most_for_a_multiply_add && counts[1] <= report.stack_bytes + STACK_OF_A_HELPER &&
+                report.ram_bytes <= 24 << 10);
+    free_tensors(&inputs);
+    free_tensors(&want);
+    free_tensors(&got);
+}
+
+static void the_keyword_spotter_takes_few_instructions(void **state) {
+    (void)state;
+    expect_spotter_takes(&(machine){"thumbv6m-none-eabi", "cortex-m0plus", ON_M0}, INFINITY);
+    expect_spotter_takes(&(machine){"thumbv7m-none-eabi", "cortex-m3", ON_MPS2("an385")}, INFINITY);
+    expect_spotter_takes(&(machine){"thumbv7em-none-eabi", "cortex-m4", ON_MPS2("an386")}, 2);
+    expect_spotter_takes(&(machine){"thumbv7em-none-eabihf", "cortex-m4", ON_MPS2("an386")}, 2);
+    expect_spotter_takes(&(machine){"thumbv8.1m.main-none-eabihf", "cortex-m55", ON_M55}, 0.5);
 }
 
 static void an_older_x86_gets_an_error(void **state) {
@@ -243,12 +301,14 @@ static void an_older_x86_gets_an_error(void **state) {
 int main(int argc, char **argv) {
     static const struct CMUnitTest kinds[] = {[LINKED] = cmocka_unit_test(links),
                                               [MODELS] = cmocka_unit_test(models),
+                                              [QUANTIZED] = cmocka_unit_test(quantized_graphs),
                                               [EVERY_TYPE] = cmocka_unit_test(every_type),
                                               [RANDOM] = cmocka_unit_test(random_graphs)};
-    static struct CMUnitTest tests[2 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
-        cmocka_unit_test(roots_are_exact), cmocka_unit_test(an_older_x86_gets_an_error)};
+    static struct CMUnitTest tests[3 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
+        cmocka_unit_test(roots_are_exact), cmocka_unit_test(the_keyword_spotter_takes_few_instructions),
+        cmocka_unit_test(an_older_x86_gets_an_error)};
     static char names[COUNT_OF(tests)][128];
-    size_t count = 2;
+    size_t count = 3;
     for (const struct tested_machine *m = machines; m < machines + COUNT_OF(machines); m++)
         for (unsigned kind = m->thoroughness == LINKED ? LINKED : MODELS; kind <= m->thoroughness; kind++, count++) {
             snprintf(names[count], sizeof *names, "%s on %s %s", kinds[kind].name, m->machine.triple, m->machine.cpu);

@@ -95,9 +95,10 @@ static void copy_variables(const exporter *e, void **instance, tensors *results)
                            (char *)instance[kind] + v->placed.at.offset, tensor_bytes(&v->tensor));
 }
 
+typedef int indexed(void **, const void *const *, void *const *);
+
 static bool run_loaded(const exporter *e, jit *code, void **instance, const tensors *inputs, int runs, tensors *results,
                        kn_error *error) {
-    typedef int indexed(void **, const void *const *, void *const *);
     const void *in[MOST_TENSORS];
     void *out[MOST_TENSORS];
     for (int i = 0; inputs && i < inputs->count; i++) in[i] = inputs->at[i].data;
@@ -122,6 +123,47 @@ bool run_exported(const kn_graph *g, setting how, const tensors *inputs, int run
         memory_alloc((size_t)e.interface.workspace.fixed + (size_t)e.interface.workspace.per_worker * parallel.workers);
     bool ok = code && run_loaded(&e, code, instance, inputs, runs, results, error);
     for (int i = 0; i <= INSTANCE_WORKSPACE; i++) kn_free(instance[i]);
+    jit_free(code);
+    exporter_free(&e);
+    return ok;
+}
+
+static bool run_embedded(const exporter *e, jit *code, const tensors *inputs, tensors *results, kn_error *error) {
+    void *instance[INSTANCE_FIELDS] = {0}, *out[MOST_TENSORS];
+    const void *in[MOST_TENSORS];
+    for (int i = 0; i < INSTANCE_WORKSPACE; i++) instance[i] = memory_alloc((size_t)e->interface.block_bytes[i]);
+    instance[INSTANCE_WORKSPACE] =
+        memory_alloc((size_t)(e->interface.workspace.fixed + e->interface.workspace.per_worker));
+    for (int i = 0; i < inputs->count; i++) in[i] = inputs->at[i].data;
+    EACH (t, e->signature.entries.items[0].outputs) out[t_at] = add_tensor(results, t.name, t.dtype, t.shape);
+
+    int (*init)(void **, uint64_t) = (int (*)(void **, uint64_t))jit_find(code, "model_init", error);
+    indexed *run = (indexed *)jit_find(code, "model_run_indexed", error);
+    bool ok = succeeded(e, init(instance, 0), error) && succeeded(e, run(instance, in, out), error);
+    for (int i = 0; i <= INSTANCE_WORKSPACE; i++) kn_free(instance[i]);
+    return ok;
+}
+
+bool run_as_microcontroller(const kn_graph *g, const tensors *inputs, tensors *results, kn_error *error) {
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.target = "thumbv7m-none-eabi";
+    options.embed_weights = true;
+    exporter e;
+    target here, *t = &e.driver.target;
+    bool ok = exporter_init(&e, &options, error) && target_describe(&here, NULL, NULL, error);
+    if (ok) { /* only what decides the instructions is this machine's */
+        t->architecture = here.architecture;
+        t->system = here.system;
+        t->pointer_bytes = here.pointer_bytes;
+        memcpy(t->triple, here.triple, sizeof t->triple);
+        memcpy(t->cpu, here.cpu, sizeof t->cpu);
+        memcpy(t->features, here.features, sizeof t->features);
+    }
+
+    results->count = 0;
+    ok = ok && exporter_run(&e, 1, &(kn_entry){.name = "run", .graph = g}, "model.o", error);
+    jit *code = ok ? load(&e, g, error) : NULL;
+    ok = code && run_embedded(&e, code, inputs, results, error);
     jit_free(code);
     exporter_free(&e);
     return ok;

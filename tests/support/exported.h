@@ -13,3 +13,5 @@ bool imports_are_allowed(const kn_graph *g, const char *triple, const char *cpu,
 /* A CMocka assertion. With random inputs, the exported graph gives the JIT's bits after two runs, and its imports are
  * allowed on a plain x86-64, aarch64, wasm32 and Cortex-M4F too. It costs six compilations. The graph is kept. */
 void expect_export_matches(const kn_graph *g);
+/* Plans for a Cortex-M3 with embedded weights, but runs once on this machine. The results are the outputs alone. */
+bool run_as_microcontroller(const kn_graph *g, const tensors *inputs, tensors *results, kn_error *error);

@@ -31,7 +31,7 @@ static int64_t block_length(const side_parts *sides, int64_t group) {
             if (parts[i]) length = common_run(length, run_along(parts[i], sides[side].axis));
     }
     length = common_run(length, LONGEST_UNROLLED_STEP * group);
-    return length >= SHORTEST_BLOCK ? length : 0;
+    return length >= SHORTEST_BLOCK && length % group == 0 ? length : 0;
 }
 
 static ir_node *for_each_block(ir_node *x, const side_parts *side) {

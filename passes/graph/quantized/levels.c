@@ -16,6 +16,31 @@ static bool holds(interval outer, interval inner) { return outer.low <= inner.lo
 
 static interval search_interval(const ir_node *x, int *visits);
 
+static interval product_of(interval a, interval b) {
+    return (interval){fmin(fmin(a.low * b.low, a.low * b.high), fmin(a.high * b.low, a.high * b.high)),
+                      fmax(fmax(a.low * b.low, a.low * b.high), fmax(a.high * b.low, a.high * b.high))};
+}
+
+static bool is_sum(const ir_node *x) { return x->op == IR_REDUCE && x->attrs[0] == IR_ADD && x->size; }
+
+/* For a plain sum or a contraction, before any wrapping. */
+static interval of_terms(const ir_node *x, int *visits) {
+    interval term = search_interval(x->operands[0], visits);
+    if (is_sum(x)) {
+        double count = (double)x->operands[0]->size / (double)x->size;
+        return product_of(term, (interval){count, count});
+    }
+    factors f = factors_of(x);
+    term = product_of(term, search_interval(x->operands[1], visits));
+    return product_of(term, (interval){term_count(&f), term_count(&f)});
+}
+
+/* A clamp has none, so a search ends at the layer before. */
+static bool has_binary_rule(const ir_node *x) {
+    bool is_arithmetic = x->op == IR_ADD || x->op == IR_SUB || x->op == IR_MUL;
+    return (is_arithmetic || (x->op >= IR_AND && x->op <= IR_SHR)) && x->dtype != KN_BOOL;
+}
+
 /* Before any wrapping; or everything. */
 static interval of_binary(const ir_node *x, int *visits) {
     interval a = search_interval(x->operands[0], visits), b = search_interval(x->operands[1], visits);
@@ -23,6 +48,7 @@ static interval of_binary(const ir_node *x, int *visits) {
     switch (x->op) {
     case IR_ADD: return (interval){a.low + b.low, a.high + b.high};
     case IR_SUB: return (interval){a.low - b.high, a.high - b.low};
+    case IR_MUL: return product_of(a, b);
     case IR_AND:
         return a.low < 0 && b.low < 0
                    ? any
@@ -54,7 +80,9 @@ static interval search_interval(const ir_node *x, int *visits) {
             interval part = search_interval(x->operands[i], visits);
             own = (interval){fmin(own.low, part.low), fmax(own.high, part.high)};
         }
-    } else if (ir_kind(x) == IR_ELEMENTWISE && x->operand_count == 2 && x->dtype != KN_BOOL) {
+    } else if (is_sum(x) || x->op == IR_CONTRACT || x->op == IR_DOTS) {
+        own = of_terms(x, visits);
+    } else if (has_binary_rule(x)) {
         own = of_binary(x, visits);
     }
     return holds(all, own) && fabs(own.low) + fabs(own.high) < 0x1p52 ? own : all;
@@ -126,6 +154,18 @@ static bool steps_of_arithmetic(const ir_node *x, scaled_steps *found, int *visi
     return false;
 }
 
+/* As in an average pool. */
+static bool steps_of_sum(const ir_node *x, scaled_steps *found, int *visits) {
+    unsigned axes = (unsigned)x->attrs[1];
+    if (!search_steps(x->operands[0], found, visits) || found->offset) return false;
+    for (int d = 0; d < x->rank; d++)
+        if (axes >> d & 1 && run_along(found->scale, d)) return false;
+
+    ir_node *sums = ir_reduce(IR_ADD, found->steps, axes);
+    *found = (scaled_steps){sums, first_along(found->scale, axes), NULL};
+    return holds(interval_of_type(KN_I32), of_terms(sums, &(int){0}));
+}
+
 static bool search_steps(ir_node *x, scaled_steps *found, int *visits) {
     if (++*visits > MOST_VISITS) return false;
     if (only_moves(x)) {
@@ -136,6 +176,7 @@ static bool search_steps(ir_node *x, scaled_steps *found, int *visits) {
 
     switch (x->op) {
     case IR_CONCAT: return steps_of_padding(x, found, visits);
+    case IR_REDUCE: return is_sum(x) && steps_of_sum(x, found, visits);
     case IR_MUL:
     case IR_ADD:
     case IR_SUB: return steps_of_arithmetic(x, found, visits);

@@ -75,10 +75,14 @@ ir_node *dots_of(const factors *f, ir_node *const *more);
 typedef struct level_types {
     kn_dtype at[2];
     int group; /* 1 without dot instructions */
+    bool avoids_floats;
 } level_types;
 
 ir_node *integer_product(const ir_node *contract, level_types types);
 ir_node *product_of_blocks(const factors *f, const scaled_steps *sides, level_types types);
 ir_node *looked_up(const ir_node *bytes);
 /* `stored` is the type that the levels should have in memory. */
-ir_node *requantized(const ir_node *cast, kn_dtype stored);
+ir_node *requantized(const ir_node *cast, kn_dtype stored, bool avoids_floats);
+/* A part of that: the terms' steps times their scales, plus any offset, rounded, plus `zero`, and held within `levels`,
+ * as i32. NULL unless the scales are constants, and small enough. */
+ir_node *levels_in_integers(const scaled_steps *terms, int count, ir_node *offset, double zero, interval levels);

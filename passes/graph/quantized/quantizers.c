@@ -11,6 +11,7 @@ typedef struct quantizer {
     kn_dtype type;
     double factor, zero, low, high;
     int depth, *visits;
+    bool avoids_floats;
 } quantizer;
 
 static bool is_known(const ir_node *x, double *value) {
@@ -64,9 +65,21 @@ static ir_node *rounded(const quantizer *q, ir_node *x) {
     return ir_cast(odd ? ir_with(IR_ADD, bits, 1) : bits, q->type);
 }
 
+/* `products` are from `rescaled`. */
+static ir_node *without_floats(const quantizer *q, ir_node *const *products, int count, ir_node *offset) {
+    scaled_steps terms[2];
+    for (int i = 0; i < count; i++)
+        terms[i] = (scaled_steps){products[i]->operands[0]->operands[0], products[i]->operands[1], NULL};
+    ir_node *levels = levels_in_integers(terms, count, offset, q->zero, (interval){q->low, q->high});
+    return levels ? ir_cast(levels, q->type) : NULL;
+}
+
 static ir_node *of_sum(const quantizer *q, const scaled_steps *terms, int count) {
     ir_node *offset = NULL, *products[2];
     for (int i = 0; i < count; i++) products[i] = rescaled(q, terms[i], &offset);
+
+    ir_node *levels = q->avoids_floats ? without_floats(q, products, count, offset) : NULL;
+    if (levels) return levels;
 
     ir_node *sum = offset;
     for (int i = 0; i < count; i++) {
@@ -114,15 +127,15 @@ static ir_node *quantize(quantizer q, ir_node *x) {
     return q.factor > 0x1p-100 && q.factor < 0x1p100 ? quantize(q, x->operands[0]) : NULL;
 }
 
-ir_node *requantized(const ir_node *cast, kn_dtype stored) {
+ir_node *requantized(const ir_node *cast, kn_dtype stored, bool avoids_floats) {
     ir_node *x = cast->operands[0];
     double zero = 0, shift = (double)(scalar_lowest(stored).i - scalar_lowest(cast->dtype).i);
     if (x->op == IR_ADD && is_known(x->operands[1], &zero)) x = x->operands[0];
     if (x->op != IR_ROUND || x->dtype != KN_F32 || zero != nearbyint(zero) || fabs(zero) > UINT8_MAX) return NULL;
 
     x = x->operands[0];
-    quantizer q = {stored, 1,        zero + shift, (double)scalar_lowest(stored).i, (double)scalar_highest(stored).i,
-                   0,      &(int){0}};
+    quantizer q = {stored, 1,         zero + shift, (double)scalar_lowest(stored).i, (double)scalar_highest(stored).i,
+                   0,      &(int){0}, avoids_floats};
     ir_node *levels = quantize(q, x);
     if (!levels) {
         bool has_one_scale = (x->op == IR_DIV || x->op == IR_MUL) && is_known(x->operands[1], &zero);

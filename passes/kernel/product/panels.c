@@ -212,12 +212,13 @@ static void unroll_fields(const planner *p, stage *s) {
     }
 }
 
-/* With few rows a sum would wait for itself, so a step takes several terms and adds them up apart. */
-static void lengthen_step(stage *s) {
-    enum { TERMS = 4 };
+/* A step takes several terms, if they divide the depth. Where it is a scaled block, it has its length already. */
+static void lengthen_step(stage *s, int terms) {
     int depth[MAX_AXES], count = order_depth(s, axes_of_kind(s, AXIS_REDUCED), depth), innermost = depth[count - 1];
-    if (axes_of_kind(s, AXIS_UNROLLED) || s->axes[innermost].extent % TERMS || s->axis_count == MAX_AXES) return;
-    split_axis(s, innermost, TERMS);
+    if (axes_of_kind(s, AXIS_UNROLLED) || is_scaled_in_blocks(s) || s->axes[innermost].extent % terms ||
+        s->axis_count == MAX_AXES)
+        return;
+    split_axis(s, innermost, terms);
     s->axes[s->axis_count - 1].kind = AXIS_UNROLLED;
 }
 
@@ -241,7 +242,12 @@ void pack_ahead(planner *p, stage *s) {
     whole_extents(s, extents);
     double rows = points_in(s, extents, axes.rows);
     if (!is_dot_product(s) && rows < (p->target->chaos ? 4 : ROWS_WORTH_DECODING_AHEAD)) unroll_fields(p, s);
+
+    /* With few rows a sum would wait for itself, so a step adds its terms up apart. */
     if (rows <= ROWS_THAT_HIDE_NOTHING && stored_factor(s)->buffer->frozen && p->target->prefetches &&
         (buffer_bytes(stored_factor(s)->buffer) >= p->target->l1_bytes || p->target->chaos))
-        lengthen_step(s);
+        lengthen_step(s, STEPS_WRITTEN_OUT);
+    /* A microcontroller pays for each of a loop's own instructions. */
+    if (is_dot_product(s) && ((p->target->is_microcontroller && p->target->dots) || p->target->chaos % 4 == 1))
+        for (int terms = STEPS_WRITTEN_OUT; terms > 1; terms--) lengthen_step(s, terms);
 }

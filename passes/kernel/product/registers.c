@@ -14,6 +14,7 @@ product_axes axes_of_product(const stage *s, const unsigned *masks) {
 }
 
 int product_lanes(const target *t, const stage *s, int column) {
+    if (group_size(s) > DOT_WORD_BYTES) return 1;
     int lanes = target_lanes(t, (size_t)max64(4, (int64_t)kn_dtype_size(s->node->dtype)));
     while (lanes > 4 && lanes / 2 >= s->axes[column].extent) lanes /= 2;
     return lanes;
@@ -50,10 +51,16 @@ typedef struct work {
     double decoding; /* cycles for each vector that a step loads */
     double latency;  /* of a step, if it waits for the one before */
     double scaling;  /* cycles for each sum in a step */
+    double loading;  /* on a microcontroller, the instructions for each operand of a step; else 0 */
 } work;
+
+/* Against those of a multiply-add: a word of bytes takes a load and two widenings, and its dot two instructions. */
+static double operand_instructions(const stage *s) { return group_size(s) == DOT_WORD_BYTES ? 1.5 : 1; }
 
 /* One step of the register loop: multiply-adds on two ports, or their loads, or their latency. */
 static double step_cycles(int rows, int vectors, const work *w) {
+    if (w->loading) return rows * vectors + w->loading * (rows + vectors) + LOOP_INSTRUCTIONS; /* one at a time */
+
     double least = fmax(w->latency, rows > 1 ? 1.75 * vectors : 0); /* a panel usually comes from L2 */
     double busy = (0.5 + w->scaling) * rows * vectors + w->decoding * vectors;
     return fmax(fmax(busy, 0.6 * (rows + vectors)), least) + 0.1 * vectors + 0.14 * rows + 0.25;
@@ -76,8 +83,17 @@ static double tile_cycles(const register_tile *r, const int64_t *extents, const 
            ((double)rows * inner);
 }
 
+/* Helium's instruction only adds to even registers. Other cores hold each factor's words beside the sums. */
+static int integer_rows_that_fit(const target *t, const stage *s, int columns) {
+    enum { EVEN_REGISTERS = 6, FOR_UNPACKING = 2, MOST_ROWS = 4 };
+    if (group_size(s) > DOT_WORD_BYTES) return EVEN_REGISTERS / columns;
+    return (int)min64((t->integer_registers - LOOP_REGISTERS - FOR_UNPACKING - columns) / (columns + 1), MOST_ROWS);
+}
+
 /* The rows whose sums fit beside so many vectors. With few registers, the totals of scaled blocks stay in memory. */
 static int rows_that_fit(const target *t, const stage *s, const register_tile *r) {
+    if (t->is_microcontroller && is_dot_product(s) && r->lanes == 1) return integer_rows_that_fit(t, s, r->vectors);
+
     bool has_many = t->vector_registers > 16, decodes = !r->packs && s->decoding_cycles > 1;
     bool adds_apart = is_dot_product(s) ? s->exprs.items[stage_factor(s, 0)].dtype == KN_I16 : !t->has_fma;
     int spare = (has_many ? 3 : 1) + adds_apart + (decodes && !has_many); /* with fewer, LLVM spills a sum */
@@ -159,7 +175,8 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
     r.streams = !r.packs && only_waits_for_panels(t, s, rows);
     work w = {points_in(s, extents, axes.depth & ~axes.group), r.packs ? 0 : DECODING_CYCLES * s->decoding_cycles,
               r.streams ? 1 : 4,
-              is_scaled_in_blocks(s) ? 1.25 / points_in(s, extents, axes_of_kind(s, AXIS_UNROLLED)) : 0};
+              is_scaled_in_blocks(s) ? 1.25 / points_in(s, extents, axes_of_kind(s, AXIS_UNROLLED)) : 0,
+              t->is_microcontroller ? operand_instructions(s) : 0};
 
     if (!row_axes) try_shapes(t, s, extents, &w, r, chosen, &best);
     for (r.row_axis = s->axis_count - 1; r.row_axis >= 0; r.row_axis--)

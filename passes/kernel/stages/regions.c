@@ -168,6 +168,7 @@ void build_stages(planner *p, const ir_graph *g) {
         const placed_variable *placed = names_get(p->variables, v->node->name);
         buffer *b = named_buffer(p, v->node->name, placed->at, v->node);
         b->frozen = placed->frozen;
+        b->data = placed->data;
         names_put(p->arena, &sources, b->name, b);
         if (v->update) LIST_PUSH(p->arena, deliveries, ((delivery){v->update, b, true}));
     }

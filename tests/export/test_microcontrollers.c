@@ -1,0 +1,87 @@
+/* What a quantised model takes on a microcontroller, and what it computes there. The long tests count its instructions.
+ */
+#include "tests/export/keyword_spotter.h"
+#include "tests/export/scratch.h"
+#include "tests/support/exported.h"
+
+static kn_export_report export_embedded(kn_graph *g, const char *triple) {
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    kn_export_report report = KN_EXPORT_REPORT_DEFAULTS;
+    options.target = triple;
+    options.embed_weights = true;
+    options.report = &report;
+    expect_export(g, "model.o", &options);
+    return report;
+}
+
+/* On these targets any floating point would be a call. */
+static void the_keyword_spotter_is_small_and_needs_no_floats(void **state) {
+    (void)state;
+    const char *const triples[] = {"thumbv7em-none-eabi", "thumbv7m-none-eabi", "riscv32imac-none-elf"};
+    for (int i = 0; i < COUNT_OF(triples); i++) {
+        kn_export_report report = export_embedded(keyword_spotter(), triples[i]);
+        assert_in_range(report.ram_bytes + report.stack_bytes, 8000, 24 << 10);
+        assert_in_range(report.flash_bytes, report.embedded_bytes, report.embedded_bytes + (16 << 10));
+        expect_command("grep -q 'needs no symbol from outside' model.h");
+    }
+}
+
+/* Returns the share of the levels that are one step from the reference's. None may be further. Frees the graph. */
+static double share_of_neighbours(kn_graph *g) {
+    kn_error error;
+    tensors inputs = random_bytes_for(g), want, got;
+    if (!run_graph(g, REFERENCE, &inputs, 1, &want, &error) || !run_as_microcontroller(g, &inputs, &got, &error))
+        fail_msg("%s", error.message);
+
+    int64_t count = kn_shape_size(want.at[0].shape), neighbours = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int distance = abs(((const int8_t *)want.at[0].data)[i] - ((const int8_t *)got.at[0].data)[i]);
+        if (distance > 1) fail_msg("level %lld of %lld is %d steps away", (long long)i, (long long)count, distance);
+        neighbours += distance;
+    }
+    free_tensors(&inputs);
+    free_tensors(&want);
+    free_tensors(&got);
+    kn_graph_free(g);
+    return (double)neighbours / (double)count;
+}
+
+static activation given_levels(kn_graph *g, const char *name, kn_shape shape, double scale, int zero) {
+    return (activation){kn_input(g, name, KN_I8, shape), kn_cast(kn_scalar(g, scale), KN_F32),
+                        kn_cast(kn_integer(g, zero), KN_I8)};
+}
+
+/* The scales go from those that saturate nearly everything to those that leave only the zero point. */
+static void integer_rescaling_is_at_most_a_step_from_the_float_form(void **state) {
+    (void)state;
+    const double scales[] = {1e-4, 0.003, 0.037, 50};
+    for (int i = 0; i < COUNT_OF(scales); i++) {
+        kn_graph *g = kn_graph_new();
+        activation x = given_levels(g, "x", KN_SHAPE(1, 40, 12, 12), 0.02, -77);
+        kn_output("y", quantized(quantized_conv(x, KN_SHAPE(24, 40, 3, 3), NULL), scales[i], 11).levels);
+        assert_true(share_of_neighbours(g) < 0.01);
+
+        g = kn_graph_new();
+        kn_value a = dequantized(given_levels(g, "a", KN_SHAPE(5000), 0.0213, 9));
+        kn_value b = dequantized(given_levels(g, "b", KN_SHAPE(5000), 0.0071, -128));
+        kn_output("y", quantized(kn_relu(kn_add(a, b)), scales[i], -100).levels);
+        assert_true(share_of_neighbours(g) < 0.01);
+    }
+}
+
+static void scales_that_are_powers_of_two_round_ties_to_even(void **state) {
+    (void)state;
+    for (int zero = -2; zero < 2; zero++) {
+        kn_graph *g = kn_graph_new();
+        kn_output("y", quantized(dequantized(given_levels(g, "x", KN_SHAPE(2000), 0.25, 7)), 1, zero).levels);
+        assert_true(share_of_neighbours(g) == 0);
+    }
+}
+
+int main(void) {
+    use_guarded_allocator();
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_keyword_spotter_is_small_and_needs_no_floats),
+                                       cmocka_unit_test(integer_rescaling_is_at_most_a_step_from_the_float_form),
+                                       cmocka_unit_test(scales_that_are_powers_of_two_round_ties_to_even)};
+    return cmocka_run_group_tests(tests, enter_scratch, leave_scratch) || allocations_alive();
+}
