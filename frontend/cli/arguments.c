@@ -79,6 +79,7 @@ static const option options[] = {
     {"name", 0, EXPORT, TEXT, AT(name), "PREFIX", "starts each name in the header (default: from the object's)"},
     {"target", 0, EXPORT, TEXT, AT(target), "TRIPLE", "such as x86_64-windows-msvc, wasm32 or thumbv7em-none-eabihf"},
     {"embed-weights", 0, EXPORT, FLAG, AT(embed_weights), NULL, "put the weights in the object, read-only"},
+    {"ram", 0, EXPORT, POSITIVE, AT(ram), "BYTES", "fit into so much, by running convolutions in strips"},
     {"data-parallel", 0, EXPORT, FLAG, AT(data_parallel), NULL,
      "split MODEL, a training step, into gradients and update"},
     {"profile", 0, BENCH, FLAG, AT(profile), NULL, "list each kernel's ops, time, GFLOP/s and GB/s"},

@@ -31,6 +31,7 @@ typedef struct arguments {
     double lora_alpha;    /* NaN if unset */
     int64_t lora, warmup; /* 0 if unset */
     integer_option class_axis, ignore_label;
+    int64_t ram; /* 0 if unset */
     uint64_t seed;
     bool has_seed, partial_weights, map;
     bool embed_weights, data_parallel, profile, json, dot, parameters, no_cache, flush_denormals, check_finite;

@@ -24,6 +24,9 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
     d->never_prepare = d->target.is_microcontroller; /* it has no memory for a second copy of the weights */
     if (d->target.is_microcontroller && e->options.embed_weights) d->settled_value = embedded_value;
     d->context = e;
+    d->embeds_weights = e->options.embed_weights;
+    d->ram_budget = e->options.ram_budget;
+    if (d->ram_budget < 0) return error_set(error, KN_ERROR_INVALID, "the RAM budget is negative");
     return true;
 }
 
@@ -120,6 +123,15 @@ static void check_address_space(exporter *e) {
                    "the model needs %lld bytes, but a 32-bit target has 2 GiB at most", (long long)bytes);
 }
 
+static void check_budget(exporter *e) {
+    int64_t bytes = interface_ram_bytes(&e->interface), weights = e->interface.block_bytes[INSTANCE_WEIGHTS];
+    if (e->options.ram_budget && bytes > e->options.ram_budget)
+        trap_raise(&e->driver.trap, KN_ERROR_UNSUPPORTED,
+                   "the model does not fit in %lld bytes of RAM: the least that Kiln found is %lld%s",
+                   (long long)e->options.ram_budget, (long long)bytes,
+                   weights ? ", with the weights, which take none if they are embedded" : "");
+}
+
 static bool run_steps(exporter *e, const char *file_name, kn_error *error) {
     driver *d = &e->driver;
     describe_model(e, file_name);
@@ -127,6 +139,7 @@ static bool run_steps(exporter *e, const char *file_name, kn_error *error) {
     measure_blocks(e);
     e->interface.mark = mark_of(e);
     check_address_space(e);
+    check_budget(e);
     gather_values(e);
     lower_interface(&d->module, &e->interface);
     if (!emit_module(&d->module, CODE_OBJECT, &e->object, error)) return false;

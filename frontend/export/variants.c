@@ -32,6 +32,8 @@ static bool lower_variant(exporter *e, const cpu_variant *cpu, int count, const 
     options.cpu = cpu->cpu;
     if (!driver_init(d, &options, e->options.target, error)) return false;
     d->flat_variables = true;
+    d->embeds_weights = first->embeds_weights;
+    d->ram_budget = first->ram_budget;
     d->target.chaos = first->target.chaos;
     d->earlier = &first->module;
     d->twin = cpu->is_twin ? &previous->module : NULL;

@@ -44,7 +44,11 @@ void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *co
 
 static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
     run_pass(d, g, optimize_graph, p);
-    run_pass(d, g, use_winograd, &d->target);
+    if (d->target.chaos % 5 == 2) cut_strips_at_random(d, g);
+    if (d->ram_budget && !p->runs_once)
+        fit_budget(d, p, g); /* Winograd's tiles would take memory */
+    else
+        run_pass(d, g, use_winograd, &d->target);
     return make_plan(p, g);
 }
 
@@ -138,7 +142,7 @@ bool driver_run(driver *d, signature *s, int count, const kn_entry *entries, kn_
     d->signature = s;
     d->callers_mode = enter_float_mode(false);
     d->trap.error = error;
-    d->arena.trap = d->temporary.trap = s->arena.trap = &d->trap;
+    d->arena.trap = d->temporary.trap = d->trial.trap = s->arena.trap = &d->trap;
     d->arena.bounded = d->temporary.bounded = true;
     d->module = (lir_module){.arena = &d->arena, .temporary = &d->temporary, .target = &d->target, .twin = d->twin};
     if (d->earlier) lir_inherit(&d->module, d->earlier);
@@ -154,4 +158,5 @@ void driver_free(driver *d) {
     if (d->signature) leave_float_mode(d->callers_mode);
     arena_free(&d->arena);
     arena_free(&d->temporary);
+    arena_free(&d->trial);
 }

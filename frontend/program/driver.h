@@ -15,6 +15,8 @@ typedef struct driver {
     /* If set, it gives each parameter's value for good, in the driver's arena. Then no entry may update one. */
     const void *(*settled_value)(void *context, const program_variable *v);
     void *context;
+    bool embeds_weights; /* so they take no RAM */
+    int64_t ram_budget;  /* if not 0, entries are planned so that all blocks fit in it, or come as near as they can */
     /* For an export with several CPUs: the module to go on from, and this one's twin in it, if any. */
     const lir_module *earlier, *twin;
     /* Results: */
@@ -23,7 +25,7 @@ typedef struct driver {
     /* Private: */
     float_mode callers_mode;
     trap trap;
-    arena arena, temporary;
+    arena arena, temporary, trial;
     name_table variables, placements, initializers;
     size_t initializer_bytes;
     bool is_lowered;
@@ -41,6 +43,10 @@ void driver_free(driver *d);
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context);
 /* Checks an entry, and adds it and its variables to the signature, with a private copy of its graph. */
 void add_entry(driver *d, const kn_entry *given);
+/* Changes an optimised graph so that its plan fits the budget, if it has to and can. */
+void fit_budget(driver *d, const planner *p, ir_graph *g);
+/* For the target's chaos. */
+void cut_strips_at_random(driver *d, ir_graph *g);
 /* Makes constants of the parameters, if the driver has their values. */
 void settle_parameters(driver *d);
 /* Extracts the variable's initialiser. It joins the signature, unless that has an equal one. */

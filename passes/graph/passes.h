@@ -63,5 +63,23 @@ void choose_in_stacks(ir_graph *g, const target *t);
 void nest_prefixes(ir_graph *g, void *unused);
 /* Forms fused multiply-adds; with `*(bool *)within_ops`, only inside one public op. */
 void fuse_multiply_adds(ir_graph *g, void *within_ops);
+/* A value to be computed in `count` strips, each with a share of the `rows` along an axis. */
+typedef struct strips {
+    ir_node *end;
+    int axis;
+    int64_t rows;
+    int count;
+} strips;
+
+enum { MOST_CHAINS = 64 };
+typedef struct chain_search {
+    arena *arena;
+    LIST(strips) found;
+} chain_search;
+
+/* Lists the first values that windows lead to, each as one strip, in order. It changes nothing. */
+void find_chains(ir_graph *g, void *chain_search);
+/* Trades time for memory, where a budget asks for it. */
+void compute_in_strips(ir_graph *g, void *strips);
 /* Replaces convolutions by Winograd's form where that is faster on the target. Nothing simplifies after this. */
 void use_winograd(ir_graph *g, void *target);

@@ -21,6 +21,7 @@ typedef struct planner {
     const name_table *variables; /* of placed_variable */
     bool runs_once;              /* as an initialiser does, so nothing is prepared for it */
     bool rearranges;             /* the runtime is at hand, so recipes that only move elements need no kernels */
+    bool only_estimates;         /* the plan will not be lowered */
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;

@@ -97,7 +97,8 @@ void precompute_recipes(planner *p) {
             p->plan->recipes.items[kept++] = r;
             continue;
         }
-        EACH (s, r->block.stages) compute(p, s);
+        EACH (s, r->block.stages)
+            if (!p->only_estimates) compute(p, s);
         EACH (b, r->results) b->at = (location){STORAGE_CONSTANT, 0, 0};
     }
     p->plan->recipes.count = kept;

@@ -30,7 +30,7 @@ static void the_keyword_spotter_is_small_and_needs_no_floats(void **state) {
 static double share_of_neighbours(kn_graph *g) {
     kn_error error;
     tensors inputs = random_bytes_for(g), want, got;
-    if (!run_graph(g, REFERENCE, &inputs, 1, &want, &error) || !run_as_microcontroller(g, &inputs, &got, &error))
+    if (!run_graph(g, REFERENCE, &inputs, 1, &want, &error) || !run_as_microcontroller(g, 0, &inputs, &got, &error))
         fail_msg("%s", error.message);
 
     int64_t count = kn_shape_size(want.at[0].shape), neighbours = 0;
@@ -78,10 +78,60 @@ static void scales_that_are_powers_of_two_round_ties_to_even(void **state) {
     }
 }
 
+static void strips_keep_the_spotters_levels(void **state) {
+    (void)state;
+    kn_graph *g = keyword_spotter();
+    kn_error error;
+    tensors inputs = random_bytes_for(g), whole, cut;
+    if (!run_as_microcontroller(g, 0, &inputs, &whole, &error) ||
+        !run_as_microcontroller(g, 12000, &inputs, &cut, &error))
+        fail_msg("%s", error.message);
+    assert_true(whole.count == 1 && same_bits(&whole, &cut));
+    free_tensors(&inputs);
+    free_tensors(&whole);
+    free_tensors(&cut);
+    kn_graph_free(g);
+}
+
+/* Its second layer alone has 8 * 40 * 40 floats. */
+static kn_graph *residual_net(void) {
+    kn_graph *g = kn_graph_new();
+    kn_conv_options same = KN_CONV_DEFAULTS, dilated = KN_CONV_DEFAULTS, strided = KN_CONV_DEFAULTS;
+    same.padding = strided.padding = KN_SHAPE(1);
+    dilated.padding = dilated.dilation = strided.stride = KN_SHAPE(2);
+
+    kn_value x = kn_relu(kn_conv(kn_input(g, "x", KN_F32, KN_SHAPE(1, 2, 40, 40)), "first", 8, KN_SHAPE(3), &same));
+    x = kn_relu(kn_add(x, kn_conv(x, "second", 8, KN_SHAPE(3), &dilated)));
+    x = kn_max_pool(kn_relu(kn_conv(x, "third", 4, KN_SHAPE(3), &strided)), KN_SHAPE(2), NULL);
+    kn_output("y", kn_linear(kn_reshape(x, KN_SHAPE(1, -1)), "last", 3));
+    return g;
+}
+
+static void a_float_model_fits_in_less_than_one_layer_or_says_what_it_needs(void **state) {
+    (void)state;
+    kn_graph *g = residual_net();
+    kn_error error;
+    tensors inputs = random_inputs(g, 1), want, got;
+    if (!run_graph(g, REFERENCE, &inputs, 1, &want, &error) ||
+        !run_as_microcontroller(g, 40000, &inputs, &got, &error) ||
+        !results_agree(&(tensors){1, {want.at[0]}}, &got, 1e-5, &error))
+        fail_msg("%s", error.message);
+    free_tensors(&got);
+
+    assert_false(run_as_microcontroller(g, 1000, &inputs, &got, &error));
+    assert_non_null(strstr(error.message, "does not fit in 1000 bytes of RAM: the least that Kiln found is"));
+    free_tensors(&inputs);
+    free_tensors(&want);
+    kn_graph_free(g);
+}
+
 int main(void) {
     use_guarded_allocator();
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_keyword_spotter_is_small_and_needs_no_floats),
-                                       cmocka_unit_test(integer_rescaling_is_at_most_a_step_from_the_float_form),
-                                       cmocka_unit_test(scales_that_are_powers_of_two_round_ties_to_even)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_keyword_spotter_is_small_and_needs_no_floats),
+        cmocka_unit_test(integer_rescaling_is_at_most_a_step_from_the_float_form),
+        cmocka_unit_test(scales_that_are_powers_of_two_round_ties_to_even),
+        cmocka_unit_test(strips_keep_the_spotters_levels),
+        cmocka_unit_test(a_float_model_fits_in_less_than_one_layer_or_says_what_it_needs)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch) || allocations_alive();
 }

@@ -75,6 +75,7 @@ FIELD(kn_export_options, embed_weights, 40, 1);
 FIELD(kn_export_options, weights_path, 48, 8);
 FIELD(kn_export_options, partial_weights, 56, 8);
 FIELD(kn_export_options, report, 64, 8);
+FIELD(kn_export_options, ram_budget, 72, 8);
 
 GROWING(kn_export_report, 1064);
 FIELD(kn_export_report, size, 0, 8);

@@ -144,10 +144,12 @@ static bool run_embedded(const exporter *e, jit *code, const tensors *inputs, te
     return ok;
 }
 
-bool run_as_microcontroller(const kn_graph *g, const tensors *inputs, tensors *results, kn_error *error) {
+bool run_as_microcontroller(const kn_graph *g, int64_t ram_budget, const tensors *inputs, tensors *results,
+                            kn_error *error) {
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.target = "thumbv7m-none-eabi";
     options.embed_weights = true;
+    options.ram_budget = ram_budget;
     exporter e;
     target here, *t = &e.driver.target;
     bool ok = exporter_init(&e, &options, error) && target_describe(&here, NULL, NULL, error);

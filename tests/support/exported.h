@@ -14,4 +14,5 @@ bool imports_are_allowed(const kn_graph *g, const char *triple, const char *cpu,
  * allowed on a plain x86-64, aarch64, wasm32 and Cortex-M4F too. It costs six compilations. The graph is kept. */
 void expect_export_matches(const kn_graph *g);
 /* Plans for a Cortex-M3 with embedded weights, but runs once on this machine. The results are the outputs alone. */
-bool run_as_microcontroller(const kn_graph *g, const tensors *inputs, tensors *results, kn_error *error);
+bool run_as_microcontroller(const kn_graph *g, int64_t ram_budget, const tensors *inputs, tensors *results,
+                            kn_error *error);

@@ -96,7 +96,7 @@ static int gather_requests(const arguments *a, entry_request *requests) {
 
 static void print_report(const kn_export_report *report) {
     printf("flash: %lld bytes", (long long)report->flash_bytes);
-    if (report->embedded_bytes) printf(", of which %lld are weights", (long long)report->embedded_bytes);
+    if (report->embedded_bytes) printf(", of which %lld are parameters", (long long)report->embedded_bytes);
     printf("\nRAM: %lld bytes\nstack: %lld bytes\nlink with: %s\n", (long long)report->ram_bytes,
            (long long)report->stack_bytes, report->link_line);
 }
@@ -117,6 +117,7 @@ int command_export(const arguments *a) {
     kn_export_options options = KN_EXPORT_DEFAULTS;
     kn_export_report report = KN_EXPORT_REPORT_DEFAULTS;
     options.report = &report;
+    options.ram_budget = a->ram;
     options.compile = &compile;
     options.name = a->name;
     options.target = a->target;

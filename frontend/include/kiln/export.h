@@ -13,10 +13,10 @@ extern "C" {
 /* What an export takes on its target, in bytes, and how to link it. */
 typedef struct kn_export_report {
     size_t size;
-    int64_t flash_bytes; /* the object's code and constants, with any embedded weights */
-    int64_t embedded_bytes;
-    int64_t ram_bytes;   /* all blocks of an instance with one worker */
-    int64_t stack_bytes; /* the most, besides what a parallel-for and the symbols from outside take */
+    int64_t flash_bytes;    /* the object's code and constants, with any embedded weights */
+    int64_t embedded_bytes; /* of the parameters among those */
+    int64_t ram_bytes;      /* all blocks of an instance with one worker */
+    int64_t stack_bytes;    /* the most, besides what a parallel-for and the symbols from outside take */
     char link_line[1024];
 } kn_export_report;
 #define KN_EXPORT_REPORT_DEFAULTS {sizeof(kn_export_report), 0, 0, 0, 0, ""}
@@ -44,8 +44,11 @@ typedef struct kn_export_options {
     int64_t partial_weights;
     /* If not NULL, it is filled in. Start it from KN_EXPORT_REPORT_DEFAULTS. */
     kn_export_report *report;
+    /* If not 0, the most that the report's ram_bytes may be. To get there, chains of convolutions and pools run in
+     * strips, which takes more time and code. If that is not enough, the error names the least that was found. */
+    int64_t ram_budget;
 } kn_export_options;
-#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL, false, NULL}
+#define KN_EXPORT_DEFAULTS {sizeof(kn_export_options), NULL, NULL, NULL, NULL, false, NULL, false, NULL, 0}
 
 /* Writes the object to `path`, such as "out/model.o", and its header beside it, "out/model.h". The graph becomes the
  * function model_run. Each file is replaced atomically, and only once all are complete. A header that Kiln did not

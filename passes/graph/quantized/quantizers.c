@@ -26,7 +26,7 @@ static bool is_usual_scale(const ir_node *x, double *scale) {
 }
 
 static double level_of(const quantizer *q, double value) {
-    return fmin(fmax(nearbyint((float)(value * q->factor)) + q->zero, q->low), q->high);
+    return fmin(fmax(nearbyintf((float)(value * q->factor)) + q->zero, q->low), q->high);
 }
 
 /* ---- The arithmetic ---- */
