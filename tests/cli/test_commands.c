@@ -187,7 +187,10 @@ static void an_exported_step_trains(void **state) {
     expect_tensor("w.weights.safetensors", "layer.w", 0, NUMBERS(10, 100));
     shell(0, "kiln export m.kiln --weights w.safetensors --embed-weights --target wasm32 -o e.o && head -c 4 e.o | "
              "tail -c 3");
-    expect_text(printed, "e.h\nasm");
+    expect_text(printed, "e.h\nflash: ");
+    expect_text(printed, "of which 32 are parameters\nRAM: ");
+    expect_text(printed, "link with: clang --target=wasm32-wasi main.c e.o\nasm");
+    expect_complaint(1, "kiln export m.kiln --ram 10 -o e.o", "does not fit in 10 bytes of RAM");
 }
 
 static void bench_prints_json(void **state) {
