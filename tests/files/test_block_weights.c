@@ -160,6 +160,25 @@ static void blocks_are_packed_one_way_whatever_they_multiply(void **unused) {
     assert_int_equal(recipes_when(true), recipes_when(false));
 }
 
+static void many_rows_get_no_widened_copy_of_the_weights(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(32, 576));
+    kn_value y = kn_linear_with(x, kn_loaded_parameter(g, "w", KN_BF16, KN_SHAPE(1536, 576)), NULL);
+    kn_output("y", kn_linear_with(y, kn_loaded_parameter(g, "v", KN_BF16, KN_SHAPE(576, 1536)), NULL));
+
+    kn_compile_options options = KN_COMPILE_DEFAULTS;
+#ifdef __x86_64__
+    options.cpu = "x86-64-v3"; /* where widening costs the most */
+#endif
+    char *shown = kn_show(g, KN_STAGE_KERNELS, &options, &why);
+    EXPECT_OK(shown);
+    assert_null(strstr(shown, "f32(\"w\""));
+    assert_non_null(strstr(shown, "f32(prepared"));
+    kn_free(shown);
+    kn_graph_free(g);
+}
+
 static int start(void **state) {
     int failed = enter_scratch(state);
     values = kn_weights_new(0);
@@ -177,6 +196,7 @@ int main(void) {
                                        cmocka_unit_test(saving_keeps_the_format_or_decodes),
                                        cmocka_unit_test(bytes_are_not_taken_for_anything_else),
                                        cmocka_unit_test(blocks_are_packed_one_way_whatever_they_multiply),
+                                       cmocka_unit_test(many_rows_get_no_widened_copy_of_the_weights),
                                        cmocka_unit_test(a_false_mark_in_safetensors_is_refused)};
     return cmocka_run_group_tests(tests, start, end) || allocations_alive();
 }

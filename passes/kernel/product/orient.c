@@ -3,7 +3,7 @@
 #include <math.h>
 
 #define SECOND_COPY_CYCLES 0.1 /* an element: large weights that are used once a run have to earn a copy's memory */
-#define WEIGHTS_AS_SCALARS 4   /* dots: they would not stay packed, and the result would not be channels-last */
+#define WEIGHTS_AS_SCALARS 4   /* they would not stay packed, and the result of dots would not be channels-last */
 #define REDUCTION_PENALTY 1.25 /* where rows share the vectors, the register tile is the surer estimate */
 
 static void swap_factors(stage *s) {
@@ -30,6 +30,17 @@ typedef struct trial {
     bool row_major;
 } trial;
 
+/* As the scalar factor, such a weight would be decoded ahead, into a copy that is several times as large. */
+static bool is_decoded_weight(const trial *t, int factor) {
+    const stage *s = t->stage;
+    const bool *under = exprs_under(t->planner->temporary, s, factor);
+    bool is_narrower = false;
+    for (int i = 0; i < factor; i++)
+        is_narrower |= under[i] && s->exprs.items[i].kind == EXPR_LOAD && t->masks[i] == t->masks[factor] &&
+                       kn_dtype_size(s->exprs.items[i].dtype) < kn_dtype_size(s->exprs.items[factor].dtype);
+    return is_narrower && expr_is_frozen(t->planner, s, factor);
+}
+
 /* The result is stored with the columns innermost, and any other order than its own has to be paid for later. */
 static double cycles_along(const trial *t, int column, double *rows) {
     stage *s = t->stage;
@@ -51,7 +62,9 @@ static double cycles_along(const trial *t, int column, double *rows) {
         cycles += factor_size * SECOND_COPY_CYCLES;
     if (is_dot_product(s) && !has_scalar_words(s) && s->exprs.items[stage_factor(s, 0)].kind != EXPR_OP)
         cycles += points_in(s, t->extents, t->masks[stage_factor(s, 0)] & ~t->windowed) * TRANSPOSE_CYCLES;
-    if (is_dot_product(s) && expr_is_frozen(t->planner, s, stage_factor(s, 0))) cycles *= WEIGHTS_AS_SCALARS;
+    if (is_dot_product(s) ? expr_is_frozen(t->planner, s, stage_factor(s, 0))
+                          : is_decoded_weight(t, stage_factor(s, 0)))
+        cycles *= WEIGHTS_AS_SCALARS;
     if (t->windowed >> column & 1) cycles *= 2;
     if (column != last_output_axis(s))
         cycles += points_in(s, t->extents, axes_of_kind(s, AXIS_OUTPUT)) * GATHER_CYCLES * (t->row_major ? 1 : 2);
