@@ -29,6 +29,7 @@ static kn_value hermitian(kn_value x) { return kn_add(x, kn_adjoint(x)); }
     X(fft_of_nothing, T_ANY, OWN_SHAPES, kn_fft(SHAPED(3, 0), 262, 0)) \
     X(rfft, T_REAL, VECTOR | NONEMPTY, kn_rfft(A, 0, 0)) \
     X(rfft_of_prime_length, T_REAL, OWN_SHAPES, kn_narrow(kn_rfft(SHAPED(2, 5), 131, 1), 1, 60, 6)) \
+    X(long_rfft, T_REAL, OWN_SHAPES, kn_narrow(kn_rfft(SHAPED(3), 2048, 0), 0, 10, 4)) \
     X(irfft, T_ANY, OWN_SHAPES, kn_irfft(SHAPED(2, 17), 0, 1)) \
     X(stft, T_ANY, OWN_SHAPES, kn_stft(SHAPED(2, 11), kn_real(SHAPED(6)), 4, true)) \
     X(istft, T_ANY, OWN_SHAPES, kn_istft(SHAPED(2, 3, 4), kn_real(operand(c, c->dtype, KN_SHAPE(7), ABOVE_ZERO, 0)), 3, true, 0))

@@ -72,11 +72,21 @@ static void every_short_length(void **unused) {
 
 static void long_batched_padded_and_cut(void **unused) {
     (void)unused;
-    const trial trials[] = {{9, 32, 1, 32},     {20, 400, 1, 400},    {2, 1024, 1, 1024},  {1, 360, 19, 360},
-                            {3, 131, 2, 131},   {1, 37, 1, 1000},     {2, 700, 3, 514},    {1, 1, 1, 257},
-                            {2, 2209, 1, 2209}, {1, 65536, 1, 65536}, {1, 10007, 1, 10007}};
+    const trial trials[] = {{9, 32, 1, 32},     {20, 400, 1, 400},    {2, 1024, 1, 1024},   {1, 360, 19, 360},
+                            {3, 131, 2, 131},   {1, 37, 1, 1000},     {2, 700, 3, 514},     {1, 1, 1, 257},
+                            {2, 2209, 1, 2209}, {1, 65536, 1, 65536}, {1, 10007, 1, 10007}, {3, 2000, 1, 2160}};
     for (int i = 0; i < COUNT_OF(trials); i++)
         for (kind k = FFT; k <= IRFFT; k++) check(k, &trials[i], (i + k / 2) % 2, FUSED);
+}
+
+static void a_real_signal_has_the_spectra_of_its_complex_form(void **unused) {
+    (void)unused;
+    for (kind k = FFT; k <= IFFT; k++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = any_input(g, KN_F64, KN_SHAPE(2, 2160 - 112 * k));
+        kn_value want = transforms[k](kn_cast(x, KN_C128), 0, 1);
+        expect_values(kn_allclose(transforms[k](x, 0, 1), want, 0, k == FFT ? 1e-12 : 1e-15), 0, NUMBERS(1));
+    }
 }
 
 /* The values are those of torch.stft and torch.istft. */
@@ -131,9 +141,11 @@ static void wrong_arguments_are_refused(void **unused) {
 
 int main(void) {
     use_guarded_allocator();
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_short_length), cmocka_unit_test(long_batched_padded_and_cut),
-        cmocka_unit_test(frames_are_those_of_pytorch), cmocka_unit_test(frames_add_up_to_their_signal),
-        cmocka_unit_test(wrong_arguments_are_refused)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_short_length),
+                                       cmocka_unit_test(long_batched_padded_and_cut),
+                                       cmocka_unit_test(a_real_signal_has_the_spectra_of_its_complex_form),
+                                       cmocka_unit_test(frames_are_those_of_pytorch),
+                                       cmocka_unit_test(frames_add_up_to_their_signal),
+                                       cmocka_unit_test(wrong_arguments_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,3 +42,9 @@ ir_node *signal_product(ir_node *x, ir_node *factor);
 /* ---- chirp.c ---- */
 
 ir_node *by_convolution(ir_node *x, fourier f);
+
+/* ---- rows.c ---- */
+
+/* How many rows to cut a signal into; 0 if it is best left whole. */
+int64_t rows_for(const fourier *f, ir_node *x);
+ir_node *by_rows(ir_node *x, fourier f, int64_t rows);

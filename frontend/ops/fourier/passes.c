@@ -134,5 +134,8 @@ static ir_node *in_passes(ir_node *x, fourier f, const radices *r) {
 ir_node *fourier_transform(ir_node *x, fourier f) {
     if (ir_failed(x->graph)) return x;
     radices r = choose_radices(&f, x);
-    return r.count ? in_passes(x, f, &r) : by_convolution(x, f);
+    if (!r.count) return by_convolution(x, f);
+
+    int64_t rows = rows_for(&f, x);
+    return rows ? by_rows(x, f, rows) : in_passes(x, f, &r);
 }
