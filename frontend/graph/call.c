@@ -7,6 +7,7 @@
 #include "frontend/transform/function.h"
 #include "passes/graph/passes.h"
 #include "runtime/weights.h"
+#include <stdio.h>
 #include <stdlib.h>
 
 /* The user's functions run between guarded steps, since no failure may jump over them. So what lasts from one step to
@@ -70,6 +71,19 @@ static int operands_first(const void *left, const void *right) {
     return a->value != b->value ? a->value->id - b->value->id : strcmp(a->name, b->name);
 }
 
+/* A head usually starts from one of the last values, so those serve as examples. */
+static void refuse_glob(ir_graph *g, named_list all, const char *glob) {
+    enum { EXAMPLES = 5 };
+    char examples[1024] = "";
+    for (int i = (int)max64(0, all.count - EXAMPLES); i < all.count; i++) {
+        size_t used = strlen(examples);
+        snprintf(examples + used, sizeof examples - used, "%s\"%s\"", used ? ", " : "; the last are ",
+                 all.items[i].name);
+    }
+    ir_fail(g, "the pattern \"%s\" matches none of the called graph's %d parameters and named values%s", glob,
+            all.count, examples);
+}
+
 static void find_editable(ir_graph *g, void *context) {
     application *a = resumed(g, context);
     EACH (parameter, a->callee->parameters)
@@ -87,7 +101,7 @@ static void find_editable(ir_graph *g, void *context) {
     for (const kn_edit *e = a->edits; e < a->edits + a->edit_count; e++) {
         if (!e->pattern || !e->function) ir_fail(g, "edit %d needs a pattern and a function", (int)(e - a->edits));
         const char *idle = idle_glob(g, a->editable, e->pattern);
-        if (idle) ir_fail(g, "the pattern \"%s\" matches no parameter or named value of the called graph", idle);
+        if (idle) refuse_glob(g, a->editable, idle);
     }
 }
 

@@ -37,7 +37,7 @@ static PyObject *array_of(const kn_tensor *t, PyObject *owner, PyObject *dtypes)
         if (!size || PyTuple_SetItem(shape, d, size) != 0) Py_CLEAR(shape);
     }
 
-    PyObject *dtype = PyTuple_GetItem(dtypes, t->dtype), *array = NULL;
+    PyObject *dtype = PyList_GetItem(dtypes, t->dtype), *array = NULL;
     memory *m = shape && dtype ? PyObject_New(memory, (PyTypeObject *)memory_type) : NULL;
     if (m) {
         m->owner = Py_NewRef(owner);
@@ -81,8 +81,8 @@ static const char *text_of(PyObject *name) {
 
 static int code_of(PyObject *x, PyObject *dtypes) {
     PyObject *dtype = dtype_of(x);
-    int code = dtype ? (int)PyTuple_Size(dtypes) - 1 : -1;
-    while (code >= 0 && !are_equal(dtype, PyTuple_GetItem(dtypes, code))) code--;
+    int code = dtype ? (int)PyList_Size(dtypes) - 1 : -1;
+    while (code >= 0 && !are_equal(dtype, PyList_GetItem(dtypes, code))) code--;
     Py_XDECREF(dtype);
     return code;
 }

@@ -47,7 +47,8 @@ static void edits_replace_parameters_and_reach_inner_values(void **unused) {
     kn_value y = call_line(kn_graph_new(), 2, (kn_edit[]){{"layer.0/*", doubled, &inner}, {"w", doubled, NULL}});
     expect_values(kn_concat(3, (kn_value[]){y, inner, kn_grad(kn_sum(y), inner)}, 0), 0, NUMBERS(22, 34, 6, 12, 2, 2));
 
-    expect_refusal(kn_graph_of(call_line(kn_graph_new(), 1, &(kn_edit){"w,v", doubled, NULL})), "\"v\" matches no");
+    expect_refusal(kn_graph_of(call_line(kn_graph_new(), 1, &(kn_edit){"w,v", doubled, NULL})),
+                   "the last are \"w\", \"layer.0/out\", \"b\"");
     expect_refusal(kn_graph_of(call_line(kn_graph_new(), 1, &(kn_edit){"w", flattened, NULL})),
                    "\"w\" is f32[2], but its replacement is f32[]");
 }

@@ -85,7 +85,7 @@ MISTAKES = [
     ("different forms", lambda x: kiln.while_loop(lambda c: False, lambda c: (c, c), [x])),
     ("not a real scalar", lambda x: kiln.grad(kiln.tanh)(x)),
     ("another call", lambda x: x + LEAKED[0]),
-    ("no tensor", lambda x: x + np.array(["text"])),
+    ("no tensors of", lambda x: x + np.array(["text"])),
     ("training=True", lambda x: kiln.sgd(kiln.dropout(kiln.linear(x, "a", 2), 0.1).sum(), 1)),
     ("null character", lambda x: kiln.linear(x, "a\0b", 2)),
 ]

@@ -83,7 +83,8 @@ def test_an_export_runs_without_kiln():
     subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "main.c", "net.o", "-o", "net.so"], check=True)
     assert ctypes.CDLL("./net.so").rounded_prediction() == 21
 
-    kiln.export({"train": (step, X, X), "predict": (line, X)}, "both.o")
+    report = kiln.export({"train": (step, X, X), "predict": (line, X)}, "both.o")
+    assert "both.o" in report["link_line"] and report["ram_bytes"] > 0
     assert "both_train(" in Path("both.h").read_text() and len(kiln.Weights("both.weights.safetensors")) == 2
 
 
@@ -142,6 +143,14 @@ def test_lora_ends_in_a_file_that_gives_the_same(name):
 
     tuned.save("tuned.onnx")
     assert_allclose(kiln.Session("tuned.onnx").run(None, {"x": x})[0], tuned(x), atol=1e-4)
+
+
+def test_a_model_is_quantised_with_a_report():
+    x = DATA["x"]
+    report = kiln.quantize_model(MODELS / "floats.onnx", "small.onnx", "int8-dynamic", {"x": x})
+    assert [layer["form"] for layer in report["layers"]] == ["int8_dynamic"] * 2
+    change = np.linalg.norm(kiln.Session("small.onnx").run(None, {"x": x})[0] - network(x)) / np.linalg.norm(network(x))
+    assert 0 < change < 0.05 and report["outputs"][0]["name"] == "y"
 
 
 def test_a_saved_function_is_a_model_for_other_batches():

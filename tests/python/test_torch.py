@@ -26,8 +26,9 @@ class Net(nn.Module):
         self.mix.bias.requires_grad = False
         self.register_buffer("shift", torch.randn(8))
 
-    def forward(self, tokens):
+    def forward(self, tokens, swap=True):
         hidden = self.second(self.first(self.mix(self.norm(self.table(tokens)) + self.shift)).tanh())
+        hidden = torch.cat(hidden.split([3, 5], -1)[:: -1 if swap else 1], -1)
         return {"logits": self.head(hidden), "rest": (hidden, None)}
 
 
@@ -35,9 +36,11 @@ def test_training_matches_pytorchs_and_goes_back_into_the_module(tmp_path):
     torch.manual_seed(0)
     net = Net()
     twin = copy.deepcopy(net)
-    model = kiln.from_torch(net, TOKENS)
+    model = kiln.from_torch(net, TOKENS, kwargs={"swap": True})
+    with pytest.raises(ValueError, match="traced with kwargs.swap = True"):
+        model(TOKENS, swap=False)
     evaluated = kiln.from_torch(net.eval(), TOKENS, beside=model)
-    step = kiln.jit(lambda x, y: kiln.sgd(kiln.mean_cross_entropy(model(x)["logits"], y), 0.1, momentum=0.9))
+    step = kiln.jit(lambda x, y: kiln.sgd(kiln.mean_cross_entropy(model(x, swap=True)["logits"], y), 0.1, momentum=0.9))
     kiln.export(step, tmp_path / "step.o", TOKENS, LABELS)
 
     optimizer = torch.optim.SGD(twin.parameters(), 0.1, momentum=0.9)

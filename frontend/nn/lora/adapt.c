@@ -26,6 +26,16 @@ static bool is_chosen(ir_graph *g, const adapting *job, const lora_matrix *m) {
     return adapts_products(m) && (is_quantized(m) || kn_is_trained(m->parameter));
 }
 
+/* An exporter's name for a weight often says less than that of the node that reads it. */
+static void refuse_glob(ir_graph *g, named_list adaptable, const char *glob) {
+    if (!adaptable.count) ir_fail(g, "the graph has no weight of two axes or more that LoRA can adapt");
+    const ir_node *example = adaptable.items[adaptable.count / 2].value;
+    const ir_variable *v = ir_find_variable(example->graph, example->name);
+    ir_fail(g, "the pattern \"%s\" matches no weight that LoRA can adapt; one of the %d is \"%s\"%s%s%s", glob,
+            adaptable.count, example->name, v->aliases.count ? ", or \"" : "",
+            v->aliases.count ? v->aliases.items[0] : "", v->aliases.count ? "\"" : "");
+}
+
 static void check_options(ir_graph *g, const adapting *job) {
     const kn_lora_options *o = &job->options;
     if (o->rank < 1) ir_fail(g, "the rank of LoRA must be at least 1, not %" PRId64, o->rank);
@@ -39,7 +49,7 @@ static void check_options(ir_graph *g, const adapting *job) {
         if (kn_is_trained(p)) LIST_PUSH(&g->scratch, trained, named_source(p));
 
     const char *idle = idle_glob(g, adaptable, o->pattern);
-    if (idle) ir_fail(g, "the pattern \"%s\" matches no weight of two axes or more that LoRA can adapt", idle);
+    if (idle) refuse_glob(g, adaptable, idle);
     idle = idle_glob(g, trained, o->also_trained);
     if (idle) ir_fail(g, "the pattern \"%s\" matches no parameter that is trained", idle);
 }

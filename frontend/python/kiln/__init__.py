@@ -12,7 +12,6 @@ from_torch give a model to build on or to train; export writes an object file th
 # ruff: noqa: F401, F403, I001
 from math import e, inf, nan, pi
 
-from ml_dtypes import bfloat16
 from numpy import bool_, complex64, complex128, float16, float32, float64, newaxis
 from numpy import int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
@@ -25,6 +24,7 @@ from kiln._control import *
 from kiln._variables import *
 
 from kiln import _compiled as _compiled
+from kiln import _library as _library
 from kiln import tree as tree
 from kiln._errors import Error as Error
 from kiln._errors import FileError as FileError
@@ -38,9 +38,9 @@ from kiln._jit import Function as Function
 from kiln._jit import export as export
 from kiln._jit import jit as jit
 from kiln._jit import seed as seed
-from kiln._library import VERSION as _VERSION
 from kiln._model import Model as Model
 from kiln._model import load as load
+from kiln._model import quantize_model as quantize_model
 from kiln._session import InferenceSession as InferenceSession
 from kiln._session import Session as Session
 from kiln._torch import TorchModel as TorchModel
@@ -48,4 +48,10 @@ from kiln._torch import from_torch as from_torch
 from kiln._value import Value as Value
 from kiln._weights import Weights as Weights
 
-__version__ = _VERSION
+__version__ = _library.VERSION
+
+
+def __getattr__(name: str) -> type:
+    if name != "bfloat16":
+        raise AttributeError(f"module 'kiln' has no attribute {name!r}")
+    return _library.dtype_of(_library.lib.KN_BF16).type

@@ -3,11 +3,9 @@
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from kiln._errors import invalid
-from kiln._library import DTYPE_CODES, DTYPES, ffi, shape_of
+from kiln._library import dtype_code, dtype_of, ffi, lib, shape_of
 
 
 def is_array(x: Any) -> bool:
@@ -19,7 +17,7 @@ def viewed_by_numpy(x: Any) -> np.ndarray:
     torch = sys.modules.get("torch")
     if torch and isinstance(x, torch.Tensor):
         x = x.detach().resolve_conj().resolve_neg()
-        return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if x.dtype == torch.bfloat16 else x.numpy()
+        return x.view(torch.int16).numpy().view(dtype_of(lib.KN_BF16)) if x.dtype == torch.bfloat16 else x.numpy()
     return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
 
 
@@ -29,10 +27,8 @@ def as_array(x: Any) -> np.ndarray:
     if not is_array(x) and array.dtype in (np.float64, np.complex128):
         array = array.astype(np.float32 if array.dtype == np.float64 else np.complex64)
 
-    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    if native not in DTYPE_CODES:
-        raise invalid(f"{type(x).__name__} with elements of {array.dtype} is no tensor that Kiln takes")
-    native = DTYPES[DTYPE_CODES[native]]  # of long and long long, always the same one
+    native = dtype_of(dtype_code(array.dtype if array.dtype.isnative else array.dtype.newbyteorder()))
+    # NumPy has two types for each 64-bit integer, and a program knows only one.
     array = array.view(native) if array.dtype.isnative and type(array.dtype) is not type(native) else array
     is_ready = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
     return array if is_ready else np.array(array, native, order="C")
@@ -57,4 +53,4 @@ def viewed(data: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def copy_of(tensor: Any) -> np.ndarray:
-    return viewed(tensor.data, DTYPES[tensor.dtype], shape_of(tensor.shape)).copy()
+    return viewed(tensor.data, dtype_of(tensor.dtype), shape_of(tensor.shape)).copy()

@@ -28,7 +28,7 @@ from kiln._compiled import (
     unique,
 )
 from kiln._errors import invalid
-from kiln._library import checked, dims, ffi, lib, split_options, taken_text
+from kiln._library import as_python, checked, dims, ffi, lib, split_options, taken_text
 from kiln._trace import Node, Trace, apply, thread
 from kiln._variables import set_training
 from kiln._weights import HasWeights, Path, Seeds, Weights
@@ -253,12 +253,14 @@ def jit(
 
 def export(
     function: Callable[..., Any] | Mapping[str, Sequence[Any]], path: Path, /, *examples: Any, **options: Any
-) -> None:
+) -> dict[str, Any]:
     """Compiles a function, for arguments like the examples, to an object file and a C header that need no Kiln.
 
     For several entries over one set of weights, give {"train": (step, x, y), "predict": (predict, x)}. The present
     weights go to NAME.weights.safetensors, or with embed_weights=True into the object. Further options are the fields
     of kn_export_options and kn_compile_options, such as target="wasm32" or cpu="x86-64-v3".
+
+    Returns the fields of kn_export_report: the bytes of flash, RAM and stack, and how to link.
     """
     given = function if isinstance(function, Mapping) else {"run": (function, *examples)}
     functions = [f if isinstance(f, Function) else jit(f) for f, *_ in given.values()]
@@ -274,7 +276,9 @@ def export(
     if owner._weights is not None and not own.get("embed_weights"):
         own.setdefault("weights_path", pathlib.Path(path).with_suffix(".weights.safetensors"))
     entries = [(name, trace.graph, None, 0) for name, trace in zip(given, traces, strict=True)]
-    checked(lib.kn_export_entries, len(entries), entries, path, own)
+    report = ffi.new("kn_export_report *", [ffi.sizeof("kn_export_report")])
+    checked(lib.kn_export_entries, len(entries), entries, path, {**own, "report": report})
+    return as_python(report[0])
 
 
 def seed(number: int) -> None:

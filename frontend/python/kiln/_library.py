@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import kiln._call as _call
@@ -17,14 +16,18 @@ lib = ffi.dlopen(_call.__file__)  # which is linked to the library
 FIELDS = fields(lib)
 VERSION = ffi.string(lib.kn_version()).decode()
 
-DTYPES = tuple(
-    np.dtype(t)
-    for t in (
-        *(np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
-        *(np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.complex64, np.complex128),
-    )
-)
-DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+# By kn_dtype. NumPy has no bfloat16, and the package that adds it takes longer to import than all else, so that waits.
+DTYPES = [None if code == "-" else np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 - f4 f8 c8 c16".split()]
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES) if dtype is not None}
+PLAIN_TYPES = {float: np.float32, complex: np.complex64}  # as plain numbers settle
+
+
+def dtype_of(code: int) -> np.dtype:
+    if DTYPES[code] is None:
+        import ml_dtypes
+
+        DTYPES[code] = np.dtype(ml_dtypes.bfloat16)
+    return DTYPES[code]
 
 
 def text(pointer: Any) -> str:
@@ -36,10 +39,10 @@ def taken_text(pointer: Any) -> str:
 
 
 def dtype_code(dtype: Any) -> int:
-    """Python's float and complex stand for the 32-bit types, as plain numbers do."""
-    code = DTYPE_CODES.get(np.dtype({float: np.float32, complex: np.complex64}.get(dtype, dtype)))
+    own = dtype if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(PLAIN_TYPES.get(dtype, dtype))
+    code = lib.KN_BF16 if own not in DTYPE_CODES and str(own) == "bfloat16" else DTYPE_CODES.get(own)
     if code is None or dtype is None:
-        raise invalid(f"Kiln has no element type {dtype}")
+        raise invalid(f"Kiln has no tensors of {dtype}")
     return code
 
 
@@ -64,14 +67,16 @@ def name_of(ctype: Any) -> str:
     return ctype.cname.removeprefix("struct ").removeprefix("enum ")
 
 
-def choice(ctype: Any, word: str | int) -> int:
-    """A value of an enum, by what its C name has beyond the others': "eager" for KN_EAGER."""
-    numbers = sorted(ctype.elements)
-    names = [ctype.elements[number].lower() for number in numbers]
-    start = os.path.commonprefix(names).rfind("_") + 1
-    known = {name[start:]: number for name, number in zip(names, numbers, strict=True)}
-    if word in known.values() or str(word).lower() in known:
-        return known.get(str(word).lower(), word)
+def words_of(ctype: Any) -> dict[str, int]:
+    """An enum's values, by what each C name has beyond the others: "eager" for KN_EAGER."""
+    start = os.path.commonprefix(list(ctype.relements)).rfind("_") + 1
+    return {name[start:].lower(): number for number, name in sorted(ctype.elements.items())}
+
+
+def choice(ctype: Any, word: Any) -> int:
+    known, plain_word = words_of(ctype), str(word).lower().replace("-", "_")
+    if word in known.values() or plain_word in known:
+        return known.get(plain_word, word)
     raise invalid(f"{word!r} is none of {', '.join(known)}")
 
 
@@ -147,6 +152,22 @@ def split_options(options: Mapping[str, Any], *structs: str) -> list[dict[str, A
             raise invalid(f"there is no option {name!r}; there are {', '.join(n for s in structs for n in FIELDS[s])}")
         part[name] = x
     return parts
+
+
+def as_python(x: Any) -> Any:
+    """A struct that the library has filled in, as a dict. A list's count is in the field named like it: layer_count."""
+    ctype = ffi.typeof(x) if isinstance(x, ffi.CData) else None
+    if ctype is None or ctype.kind != "struct":
+        return x if ctype is None else text(x) if x else None
+
+    found = {}
+    for name, field in ctype.fields:
+        own, count = getattr(x, name), getattr(x, name.removesuffix("s") + "_count", None)
+        if field.type.kind == "enum":
+            found[name] = next(word for word, number in words_of(field.type).items() if number == own)
+        elif name != "size" and not name.endswith("_count"):
+            found[name] = as_python(own) if count is None else [as_python(own[i]) for i in range(count)]
+    return found
 
 
 def failure(error: Any) -> Exception:

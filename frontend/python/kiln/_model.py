@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from kiln import tree
-from kiln._arrays import copy_of, is_array
+from kiln._arrays import as_array, copy_of, described
 from kiln._errors import invalid
 from kiln._jit import jit
-from kiln._library import checked, ffi, graph_names, lib, owned, plain, shape_of, split_options, text
-from kiln._trace import GRAPH, Node, apply_to_many, current, operation, thread, value
+from kiln._library import as_python, checked, ffi, graph_names, lib, owned, plain, shape_of, split_options, text
+from kiln._trace import GRAPH, apply_to_many, current, operation, thread, value
 from kiln._variables import scope
 from kiln._weights import HasWeights, Path, Weights, adopted
 
@@ -123,7 +123,7 @@ class Model(HasWeights):
         return operation(self._apply)(*inputs, replace=replace, inner=inner, **named)
 
     def _ordered(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        tensors = [x for x in tree.leaves(inputs) if isinstance(x, Node | float | int) or is_array(x)]
+        tensors = tree.leaves(inputs)
         given = dict(zip(self.inputs, tensors, strict=False)) | dict(named)
         if len(given) != len(tensors) + len(named) or given.keys() != set(self.inputs):
             got = " and ".join([f"{len(tensors)} by position", *named])
@@ -223,3 +223,18 @@ def load(
     else:
         source = Source(owned(checked(lib.kn_onnx_open, path), lib.kn_onnx_free), None, {**options, "weights": weights})
     return Model(source, os.path.abspath(path), name, weights, beside)
+
+
+def quantize_model(
+    source: Path, path: Path, to: str, data: Mapping[str, Any] | None = None, **options: Any
+) -> dict[str, Any]:
+    """Writes an ONNX model again with quantised layers, and returns the fields of kn_quantize_report.
+
+    to: "int8", "int8-dynamic" or "int4".
+    data: samples for each input, by name. They calibrate "int8", and the errors are measured on them.
+    Further options are the fields of kn_quantize_options, such as keep="pattern" or block=64.
+    """
+    onnx = owned(checked(lib.kn_onnx_open, source), lib.kn_onnx_free)
+    samples = [described(name, as_array(x)) for name, x in (data or {}).items()]
+    report = owned(checked(lib.kn_onnx_quantize, onnx, {**options, "to": to, "data": samples}, path), lib.kn_free)
+    return as_python(report[0])

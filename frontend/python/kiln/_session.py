@@ -10,7 +10,7 @@ import numpy as np
 import kiln._call as _call
 from kiln._arrays import as_array, is_array
 from kiln._errors import error_of, invalid
-from kiln._library import DTYPES, checked, ffi, lib, owned, shape_of, split_options, text
+from kiln._library import DTYPES, checked, dtype_of, ffi, lib, owned, shape_of, split_options, text
 from kiln._weights import Path
 
 ONNX_TYPES = {"float32": "float", "float64": "double"}
@@ -32,7 +32,7 @@ def arguments_of(session: Any, role: int) -> list[Argument]:
         t = lib.kn_session_tensor_at(session, role, i)
         names = [text(name) if name else None for name in t.dim_names]
         shape = [names[d] if size < 0 else size for d, size in enumerate(shape_of(t.shape))]
-        dtype = DTYPES[t.dtype]
+        dtype = dtype_of(t.dtype)
         found.append(Argument(text(t.name), f"tensor({ONNX_TYPES.get(dtype.name, dtype.name)})", shape, dtype))
     return found
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from kiln import tree
 from kiln._arrays import as_array
-from kiln._errors import invalid
+from kiln._errors import Error, invalid
 from kiln._library import checked, ffi, lib, owned
-from kiln._model import Model, Source
+from kiln._model import Model, Shapes, Source
+from kiln._trace import Node
 from kiln._weights import Weights
 
 
@@ -22,9 +22,26 @@ def torch_tensor(x: Any) -> Any:
 
     if not isinstance(x, np.ndarray):
         return x
-    if x.dtype == ml_dtypes.bfloat16:
+    if x.dtype.name == "bfloat16":
         return torch.tensor(x.view(np.int16)).view(torch.bfloat16)
     return torch.tensor(x)
+
+
+def optimize_around_weights(program: Any) -> None:
+    """The optimizer would fold, transpose and rename the weights, which could then not go back into the module. So it
+    gets them as inputs."""
+    graph = program.model.graph
+    weights = {x: x.const_value for x in graph.initializers.values()}
+    graph.initializers.clear()
+    for x in weights:
+        x.const_value = None
+        graph.inputs.append(x)
+
+    program.optimize()
+    for x, values in weights.items():
+        program.model.graph.inputs.remove(x)
+        x.const_value = values
+        program.model.graph.register_initializer(x)
 
 
 def state_what_is_trained(onnx: Any, module: Any) -> None:
@@ -65,11 +82,36 @@ def output_form(program: Any) -> Any:
     return tree.map(lambda _: 0, form) if fits and len(tree.leaves(form)) == len(program.model.graph.outputs) else None
 
 
+class TracedSource(Source):
+    def new_graph_for(self, shapes: Shapes) -> Any:
+        try:
+            return super().new_graph_for(shapes)
+        except Error as error:
+            if self.graphs:
+                error.add_note(
+                    'For other sizes, give kiln.from_torch dynamic_shapes, such as ({0: "batch", 1: "time"},)'
+                )
+            raise
+
+
 class TorchModel(Model):
     """A Model that remembers its module."""
 
     __module__ = "kiln"
     _module: Any
+    _settings: dict[str, Any]  # the examples that are no tensors, by their paths
+
+    def _ordered(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        """The settings are part of the trace, so a call may leave them out, but not change them."""
+
+        def tensors_of(arguments: Any, name: str) -> Iterator[tuple[str, Any]]:
+            for path, x in tree.named_leaves(arguments, name):
+                if path not in self._settings:
+                    yield path.removeprefix(f"{name}."), x
+                elif isinstance(x, Node) or x != self._settings[path]:
+                    raise invalid(f"the module was traced with {path} = {self._settings[path]!r}; leave that out")
+
+        return super()._ordered([x for _, x in tensors_of(inputs, "args")], dict(tensors_of(named, "kwargs")))
 
     def to_torch(self, module: Any = None) -> Any:
         """Copies the present weights, with any adapters merged, into the module or another like it. Returns that."""
@@ -106,7 +148,6 @@ def from_torch(
     arguments, keywords = tree.map(torch_tensor, (examples, dict(kwargs or {})))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
-        # Optimising would fold, transpose and rename weights, which could then not go back.
         program = torch.onnx.export(
             module,
             arguments,
@@ -116,15 +157,19 @@ def from_torch(
             optimize=False,
             verbose=False,
         )
+    if any("Sequence" in node.op_type for node in program.model.graph.all_nodes()):
+        optimize_around_weights(program)  # it removes those, but its constants may tie the model to its batch size
     state_what_is_trained(program.model, module)
     restore_training_norms(program)
 
     data = ffi.from_buffer(program.model_proto.SerializeToString())
     onnx = owned(checked(lib.kn_onnx_parse, data, len(data)), lambda model: data and lib.kn_onnx_free(model))
-    model = TorchModel(Source(onnx, None, {"weights": weights}), type(module).__name__, name, weights, beside)
+    model = TorchModel(TracedSource(onnx, None, {"weights": weights}), type(module).__name__, name, weights, beside)
     model._module, model._output_form = module, output_form(program)
 
-    tensors = [x for x in tree.leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
+    leaves = dict(tree.named_leaves({"args": arguments, "kwargs": keywords}))
+    model._settings = {path: x for path, x in leaves.items() if not isinstance(x, torch.Tensor)}
+    tensors = [x for path, x in leaves.items() if path not in model._settings]
     if len(tensors) == len(model.inputs):  # so that what Kiln cannot import is an error here
         arrays = map(as_array, tensors)
         model._source.graph_for(tuple((n, x.dtype, x.shape) for n, x in zip(model.inputs, arrays, strict=True)))

@@ -13,7 +13,7 @@ import numpy as np
 import kiln
 from kiln._arrays import address_of, as_array
 from kiln._errors import caller, invalid
-from kiln._library import DTYPES, Arguments, c_shape, dtype_code, failure, ffi, lib, owned, shape_of
+from kiln._library import Arguments, c_shape, dtype_code, dtype_of, failure, ffi, lib, owned, shape_of
 from kiln._weights import HasWeights
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Node:
 
     @property
     def dtype(self) -> np.dtype:
-        return DTYPES[lib.kn_dtype_of(self._raw)]
+        return dtype_of(lib.kn_dtype_of(self._raw))
 
     @property
     def ndim(self) -> int:

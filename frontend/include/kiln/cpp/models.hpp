@@ -52,6 +52,11 @@ class Onnx : public detail::Handle<kn_onnx, kn_onnx_free> {
     void save(const Text &path, const kn_weights *weights, Where at = Where::here()) const {
         detail::checked(at, kn_onnx_save, get(), weights, path.get());
     }
+    /* Writes it with quantised layers. */
+    std::shared_ptr<const kn_quantize_report> quantize(const Text &path, const QuantizeOptions &options,
+                                                       Where at = Where::here()) const {
+        return {detail::checked(at, kn_onnx_quantize, get(), options.get(), path.get()), kn_free};
+    }
 };
 
 /* For the parameters and inner values that fit the pattern: gets a name and a value, and returns it or another. */
