@@ -7,7 +7,7 @@ import re
 import textwrap
 from contextlib import redirect_stdout
 
-from headers import Header, Options
+from headers import ROOT, Header, Options
 from operations import Interface, Kind, Operation, Parameter
 
 NOTICE = '"""Written by the build, from the C headers. {}"""\n'
@@ -103,13 +103,20 @@ def function(interface: Interface, op: Operation, name: str) -> str:
     )
 
 
+def written_by_hand() -> set[str]:
+    """What the package's own modules export. A type checker takes the first import of a name, and not the last."""
+    sources = [path.read_text(encoding="utf-8") for path in (ROOT / "frontend" / "python" / "kiln").glob("_*.py")]
+    lists = [found[1] for source in sources if (found := re.search(r"^__all__ = (\[.*?\])", source, re.S | re.M))]
+    return {name for text in lists for name in ast.literal_eval(text)}
+
+
 def ops_module(interface: Interface) -> str:
     by_name = {op.name: op for op in interface.operations if op.name not in LEFT_TO_THE_TRACER}
     for name in [name for name in by_name if name.endswith("_over")]:
         by_name[name.removesuffix("_over")] = by_name.pop(name)
 
     head = NOTICE.format("Each op under its C name.") + OPS_IMPORTS
-    head += f"\n__all__ = {[identifier(name) for name in by_name]!r}\n"
+    head += f"\n__all__ = {sorted(set(map(identifier, by_name)) - written_by_hand())!r}\n"
     return "\n\n".join([head, *(function(interface, op, name) for name, op in by_name.items())])
 
 

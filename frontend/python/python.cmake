@@ -23,7 +23,7 @@ endforeach()
 
 set(generated ${package}/ops.py ${package}/_options.py ${package}/_ffi.py)
 add_custom_command(OUTPUT ${generated} COMMAND ${generator} python ${package} COMMAND ${CMAKE_COMMAND} -E touch ${generated}
-                   DEPENDS ${generator_inputs} VERBATIM)
+                   DEPENDS ${generator_inputs} ${modules} VERBATIM)
 
 file(GLOB python_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 add_library(kiln_python MODULE ${python_sources} ${generated})

@@ -48,7 +48,7 @@ static void edits_replace_parameters_and_reach_inner_values(void **unused) {
     expect_values(kn_concat(3, (kn_value[]){y, inner, kn_grad(kn_sum(y), inner)}, 0), 0, NUMBERS(22, 34, 6, 12, 2, 2));
 
     expect_refusal(kn_graph_of(call_line(kn_graph_new(), 1, &(kn_edit){"w,v", doubled, NULL})),
-                   "the last are \"w\", \"layer.0/out\", \"b\"");
+                   "the last are \"w\", \"b\", \"layer.0/out\"");
     expect_refusal(kn_graph_of(call_line(kn_graph_new(), 1, &(kn_edit){"w", flattened, NULL})),
                    "\"w\" is f32[2], but its replacement is f32[]");
 }

@@ -141,6 +141,12 @@ def test_lora_ends_in_a_file_that_gives_the_same(name):
     losses = [step(x, target) for _ in range(200)]
     assert losses[-1] < losses[0] / 4 and (base(x) == before).all()
 
+    step.save_checkpoint("run.safetensors")
+    tuned = kiln.load(MODELS / f"{name}.onnx").lora(2, pattern="first.*")
+    resumed = kiln.jit(step.__wrapped__)
+    resumed.load_checkpoint("run.safetensors")
+    assert resumed(x, target) == step(x, target)
+
     tuned.save("tuned.onnx")
     assert_allclose(kiln.Session("tuned.onnx").run(None, {"x": x})[0], tuned(x), atol=1e-4)
 

@@ -17,11 +17,10 @@ static bool fits(named x, const char *glob) {
 static const char *next_glob(ir_graph *g, const char **pattern) {
     if (!*pattern) return NULL;
     size_t length = strcspn(*pattern, ",");
-    char *piece = memory_zeroed(length + 1);
+    char usual[256] = "", *piece = length < sizeof usual ? usual : arena_alloc(&g->scratch, length + 1);
     if (piece) memcpy(piece, *pattern, length);
     const char *glob = ir_string(g, piece);
     if (!glob) ir_fail_memory(g);
-    kn_free(piece);
     *pattern = (*pattern)[length] ? *pattern + length + 1 : NULL;
     return glob;
 }

@@ -10,14 +10,14 @@ from_torch give a model to build on or to train; export writes an object file th
 """
 
 # ruff: noqa: F401, F403, I001
-from math import e, inf, nan, pi
+from math import e as e, inf as inf, nan as nan, pi as pi
 
-from numpy import bool_, complex64, complex128, float16, float32, float64, newaxis
-from numpy import int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from numpy import bool_ as bool_, complex64 as complex64, complex128 as complex128, newaxis as newaxis
+from numpy import float16 as float16, float32 as float32, float64 as float64
+from numpy import int8 as int8, int16 as int16, int32 as int32, int64 as int64
+from numpy import uint8 as uint8, uint16 as uint16, uint32 as uint32, uint64 as uint64
 
 from kiln.ops import *
-
-# Some of these take the place of a C op of the same name.
 from kiln._numpy import *
 from kiln._derivatives import *
 from kiln._control import *
@@ -25,6 +25,7 @@ from kiln._variables import *
 
 from kiln import _compiled as _compiled
 from kiln import _library as _library
+from kiln import ops as ops
 from kiln import tree as tree
 from kiln._errors import Error as Error
 from kiln._errors import FileError as FileError

@@ -64,6 +64,7 @@ class Function(HasWeights):
     def __init__(
         self, function: Callable[..., Any], statics: set[int | str], training: bool | None, options: dict[str, Any]
     ) -> None:
+        super().__init__(options.pop("weights"))
         functools.update_wrapper(self, function, updated=())
         split_options(options, "kn_compile_options", "kn_runner_options")
         self._function, self._training, self._options = function, training, options
@@ -244,9 +245,7 @@ def jit(
     def compiled(function: Callable[..., Any]) -> Function:
         if not callable(function):
             raise invalid(f"kiln.jit takes a function, not {type(function).__name__}")
-        jitted = Function(function, statics, training, dict(options))
-        jitted._weights = weights
-        return jitted
+        return Function(function, statics, training, {**options, "weights": weights})
 
     return compiled if function is None else compiled(function)
 

@@ -160,7 +160,7 @@ def as_python(x: Any) -> Any:
     if ctype is None or ctype.kind != "struct":
         return x if ctype is None else text(x) if x else None
 
-    found = {}
+    found: dict[str, Any] = {}
     for name, field in ctype.fields:
         own, count = getattr(x, name), getattr(x, name.removesuffix("s") + "_count", None)
         if field.type.kind == "enum":

@@ -92,7 +92,8 @@ class Model(HasWeights):
     __module__ = "kiln"
 
     def __init__(self, source: Source, label: str, name: str | None, weights: Weights | None, beside: Model | None):
-        self._source, self._label, self._name, self._weights = source, label, name, weights
+        super().__init__(weights)
+        self._source, self._label, self._name = source, label, name
         self._lora: dict[str, Any] | None = None
         self._output_form: Any = None
         self._jitted: Any = None
@@ -167,7 +168,6 @@ class Model(HasWeights):
         also_trained: a pattern for parameters that are still trained in full.
         """
         adapted = copy.copy(self)
-        adapted._share_with(self)
         adapted._lora = {"rank": rank, "alpha": alpha, "pattern": pattern, "also_trained": also_trained}
         adapted._jitted = None
         return adapted

@@ -92,19 +92,23 @@ def adopted(handle: Any) -> Weights:
 class HasWeights:
     """A function or a model. It gets its set as late as it can, so that one that calls another can share that one's."""
 
-    _weights: Weights | None = None
+    def __init__(self, weights: Weights | None = None) -> None:
+        self._place = [weights]  # which a shallow copy shares
+
+    @property
+    def _weights(self) -> Weights | None:
+        return self._place[0]
 
     @property
     def weights(self) -> Weights:
         """The parameters. They are added when they are first used."""
-        if self._weights is None:
-            self._weights = Weights()
-        return self._weights
+        weights = self._place[0] = Weights() if self._weights is None else self._weights
+        return weights
 
     def _share_with(self, other: "HasWeights") -> None:
         if self._weights is None:
-            self._weights = other.weights
+            self._place[0] = other.weights
         elif other._weights is None:
-            other._weights = self._weights
+            other._place[0] = self._weights
         elif self._weights is not other._weights:
-            raise invalid(f"{other!r} has other weights than its caller; make both with the same `weights=`")
+            raise invalid(f"{other!r} has other weights than its caller; give one of them the other's, with `weights=`")
