@@ -10,10 +10,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import kiln
 import numpy as np
 import scipy.fft
-
-import kiln
 
 SHAPES = [(1, 1024), (1, 1009), (1, 65536), (1, 1 << 20), (1024, 64), (256, 1024), (3000, 400)]
 ROUNDS, ELEMENTS_A_ROUND = 5, 200_000

@@ -4,9 +4,8 @@ import resource
 import sys
 import time
 
-import numpy as np
-
 import kiln
+import numpy as np
 
 ROWS, TOKENS, STEPS = 4, 64, 8
 

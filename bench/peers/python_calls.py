@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import kiln
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
-
-import kiln
 
 ROUNDS, SECONDS_A_ROUND = 5, 0.02
 generator = np.random.default_rng(0)

@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
+import kiln
 import numpy as np
 import pytest
-
-import kiln
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) * 7 % 11 - 4
 PICKS = np.array([[1, -1], [0, 1]])

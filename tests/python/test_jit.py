@@ -2,10 +2,9 @@
 
 import threading
 
+import kiln
 import numpy as np
 import pytest
-
-import kiln
 
 V = np.float32([1, 2, 3])
 

@@ -6,11 +6,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import kiln
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-
-import kiln
 
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "tests" / "cli" / "lora"

@@ -3,6 +3,7 @@
 import copy
 from pathlib import Path
 
+import kiln
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,8 +11,6 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from torch import nn
-
-import kiln
 
 TOKENS, LABELS = torch.tensor([1, 2, 3, 4, 7]), torch.tensor([2, 3, -100, 5, 0])
 

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
+import kiln
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-
-import kiln
 
 V = np.float32([1, 2, 3])
 
