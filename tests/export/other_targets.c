@@ -7,6 +7,7 @@
 #include "tests/export/models.h"
 #include "tests/export/scratch.h"
 #include "tests/random/generator.h"
+#include "tests/support/exported.h"
 
 enum { INPUT_SEED = 11, NOT_EMULATED = -100 };
 
@@ -241,6 +242,34 @@ static void random_graphs(void **state) { compare_random_graphs(*state, seeds, f
 /* With products of 8-bit levels, of blocks of 4 to 8 bits, and of bf16. */
 static void quantized_graphs(void **state) { compare_random_graphs(*state, seeds / 2, true); }
 
+/* Embedded weights are packed while compiling. This machine runs the plans, which is faster than an emulator. */
+static void random_graphs_with_embedded_weights(void **state) {
+    (void)state;
+    int compared = 0;
+    for (uint64_t seed = 0; compared < 3 * seeds; seed++) {
+        kn_dtype real;
+        kn_graph *g = generate_graph(seed, UINT32_MAX, &real);
+        double tolerance = real == KN_F32 ? 1e-4 : 1e-10;
+        bool is_wanted = kn_graph_count(g, KN_PARAMETERS) && !has_bf16_products(seed);
+        EACH (v, g->variables) is_wanted &= !v->update || v->node->op != IR_PARAMETER;
+        if (is_wanted && is_usable(g, tolerance)) {
+            kn_error error;
+            tensors inputs = random_inputs(g, INPUT_SEED), want, got;
+            bool ran = run_graph(g, REFERENCE, &inputs, 1, &want, &error) &&
+                       run_as_microcontroller(g, 0, &inputs, &got, &error);
+            tensors outputs = want;
+            outputs.count = kn_graph_count(g, KN_OUTPUTS);
+            if (!ran || !agree_by_type(&outputs, &got, tolerance, &error))
+                fail_msg("seed %d: %s", (int)seed, error.message);
+            free_tensors(&inputs);
+            free_tensors(&want);
+            free_tensors(&got);
+            compared++;
+        }
+        kn_graph_free(g);
+    }
+}
+
 /* Each layer may be a step from the reference, and the last mostly averages that out. */
 static void expect_spotter_takes(const machine *m, double most_for_a_multiply_add) {
     enum { STACK_OF_A_HELPER = 32 }; /* the M0+ calls one for its wide products */
@@ -304,11 +333,11 @@ int main(int argc, char **argv) {
                                               [QUANTIZED] = cmocka_unit_test(quantized_graphs),
                                               [EVERY_TYPE] = cmocka_unit_test(every_type),
                                               [RANDOM] = cmocka_unit_test(random_graphs)};
-    static struct CMUnitTest tests[3 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
-        cmocka_unit_test(roots_are_exact), cmocka_unit_test(the_keyword_spotter_takes_few_instructions),
-        cmocka_unit_test(an_older_x86_gets_an_error)};
+    static struct CMUnitTest tests[4 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
+        cmocka_unit_test(roots_are_exact), cmocka_unit_test(random_graphs_with_embedded_weights),
+        cmocka_unit_test(the_keyword_spotter_takes_few_instructions), cmocka_unit_test(an_older_x86_gets_an_error)};
     static char names[COUNT_OF(tests)][128];
-    size_t count = 3;
+    size_t count = 4;
     for (const struct tested_machine *m = machines; m < machines + COUNT_OF(machines); m++)
         for (unsigned kind = m->thoroughness == LINKED ? LINKED : MODELS; kind <= m->thoroughness; kind++, count++) {
             snprintf(names[count], sizeof *names, "%s on %s %s", kinds[kind].name, m->machine.triple, m->machine.cpu);
