@@ -38,7 +38,7 @@
     "echo '#include \"model.h\"' > user.cpp && " CLANG_CL "/Zs user.cpp && " CLANG_CL                                  \
     "-fuse-ld=lld /std:c11 /O1 /GS- /I" DRIVER_DIR                                                                     \
     " main.c model.o /Feprogram.exe /link /nodefaultlib /entry:start /subsystem:console " MINGW_LIBRARY("kernel32")    \
-        MINGW_LIBRARY("ntdll") RUN WINE " > results.bin"
+        MINGW_LIBRARY("gcc") "/alternatename:__chkstk=___chkstk_ms" RUN WINE " > results.bin"
 #define ON_WINE_AS_MINGW AS_THE_HEADER_SAYS "-o program.exe" RUN WINE
 
 /* The linker refuses an object for another architecture or system, or a later version. */

@@ -2,6 +2,7 @@
  * An argument picks the tests whose names match that pattern, and a second sets how many random graphs each takes. */
 #include "runtime/weights.h"
 #include "tests/export/all_ops.h"
+#include "tests/export/driver/last_operand.h"
 #include "tests/export/keyword_spotter.h"
 #include "tests/export/machines.h"
 #include "tests/export/models.h"
@@ -270,6 +271,32 @@ static void random_graphs_with_embedded_weights(void **state) {
     }
 }
 
+/* Windows grows a stack a page at a time. The operands' addresses take three. */
+static void large_frames_are_probed_on_windows(void **state) {
+    (void)state;
+    const machine both[] = {{"x86_64-windows-msvc", NULL, ON_WINE_AS_MSVC},
+                            {"x86_64-windows-gnu", NULL, ON_WINE_AS_MINGW}};
+    for (const machine *m = both; m < both + COUNT_OF(both); m++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = kn_input(g, "x", KN_F32, KN_SCALAR), operands[OPERANDS], y;
+        for (int i = 0; i < OPERANDS; i++) operands[i] = i + 1 < OPERANDS ? x : kn_neg(x);
+        kn_extern_options options = KN_EXTERN_DEFAULTS;
+        options.operand_count = OPERANDS;
+        options.operands = operands;
+        kn_output("y", kn_extern(g, "last_operand", last_operand, NULL, &options, &y));
+
+        tensors inputs = random_inputs(g, INPUT_SEED), got = {0};
+        write_text("both.h", "#include \"last_operand.h\"\n#include \"driver.h\"\n");
+        write_main(&inputs, &inputs, 1, 1, "both.h");
+        export_and_start(m, g, "the probe", NULL);
+        expect_command("grep -q chkstk model.h");
+        assert_int_equal(read_results(&inputs, &got), 0);
+        assert_true(*(const float *)got.at[0].data == -*(const float *)inputs.at[0].data);
+        free_tensors(&inputs);
+        free_tensors(&got);
+    }
+}
+
 /* Each layer may be a step from the reference, and the last mostly averages that out. */
 static void expect_spotter_takes(const machine *m, double most_for_a_multiply_add) {
     enum { STACK_OF_A_HELPER = 32 }; /* the M0+ calls one for its wide products */
@@ -333,11 +360,12 @@ int main(int argc, char **argv) {
                                               [QUANTIZED] = cmocka_unit_test(quantized_graphs),
                                               [EVERY_TYPE] = cmocka_unit_test(every_type),
                                               [RANDOM] = cmocka_unit_test(random_graphs)};
-    static struct CMUnitTest tests[4 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
-        cmocka_unit_test(roots_are_exact), cmocka_unit_test(random_graphs_with_embedded_weights),
+    static struct CMUnitTest tests[5 + COUNT_OF(kinds) * COUNT_OF(machines)] = {
+        cmocka_unit_test(roots_are_exact), cmocka_unit_test(large_frames_are_probed_on_windows),
+        cmocka_unit_test(random_graphs_with_embedded_weights),
         cmocka_unit_test(the_keyword_spotter_takes_few_instructions), cmocka_unit_test(an_older_x86_gets_an_error)};
     static char names[COUNT_OF(tests)][128];
-    size_t count = 4;
+    size_t count = 5;
     for (const struct tested_machine *m = machines; m < machines + COUNT_OF(machines); m++)
         for (unsigned kind = m->thoroughness == LINKED ? LINKED : MODELS; kind <= m->thoroughness; kind++, count++) {
             snprintf(names[count], sizeof *names, "%s on %s %s", kinds[kind].name, m->machine.triple, m->machine.cpu);

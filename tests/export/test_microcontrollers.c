@@ -78,6 +78,35 @@ static void scales_that_are_powers_of_two_round_ties_to_even(void **state) {
     }
 }
 
+static kn_value layer_of_kind(int kind, kn_value x, kn_value other) {
+    kn_pool_options padded = KN_POOL_DEFAULTS;
+    padded.padding = KN_SHAPE(1);
+    switch (kind) {
+    case 0: return kn_max_pool(x, KN_SHAPE(3), &padded);
+    case 1: return kn_avg_pool(x, KN_SHAPE(3), &padded);
+    case 2: return kn_concat(2, (kn_value[]){x, other}, 1);
+    case 3: return kn_clamp(kn_add(x, other), 0, 6);
+    case 4: return kn_matmul(x, other);
+    default: return kn_silu(x);
+    }
+}
+
+static void other_quantized_layers_need_no_floats(void **state) {
+    (void)state;
+    for (int kind = 0; kind < 6; kind++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = dequantized(given_levels(g, "x", KN_SHAPE(1, 8, 12, 12), 0.0213, 9));
+        kn_value other = dequantized(given_levels(g, "other", KN_SHAPE(1, 8, 12, 12), 0.0171, -20));
+        kn_output("y", quantized(layer_of_kind(kind, x, other), 0.047, -3).levels);
+
+        kn_export_options options = KN_EXPORT_DEFAULTS;
+        options.target = "thumbv7m-none-eabi";
+        assert_true(kn_export(g, "model.o", &options, NULL));
+        if (system("grep -q 'needs no symbol from outside' model.h") != 0) fail_msg("kind %d needs floats", kind);
+        assert_true(share_of_neighbours(g) < 0.01);
+    }
+}
+
 static void strips_keep_the_spotters_levels(void **state) {
     (void)state;
     kn_graph *g = keyword_spotter();
@@ -131,6 +160,7 @@ int main(void) {
         cmocka_unit_test(the_keyword_spotter_is_small_and_needs_no_floats),
         cmocka_unit_test(integer_rescaling_is_at_most_a_step_from_the_float_form),
         cmocka_unit_test(scales_that_are_powers_of_two_round_ties_to_even),
+        cmocka_unit_test(other_quantized_layers_need_no_floats),
         cmocka_unit_test(strips_keep_the_spotters_levels),
         cmocka_unit_test(a_float_model_fits_in_less_than_one_layer_or_says_what_it_needs)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch) || allocations_alive();

@@ -1,4 +1,4 @@
-/* MSVC's conventions without its C library, which defines _fltused. The stack probe comes from ntdll. */
+/* MSVC's conventions without its C library, which defines _fltused. The stack probe is libgcc's. */
 __declspec(dllimport) void *GetStdHandle(int which);
 __declspec(dllimport) int WriteFile(void *file, const void *data, uint32_t bytes, uint32_t *written, void *overlapped);
 __declspec(dllimport) void ExitProcess(unsigned status);
