@@ -54,6 +54,7 @@ DEFAULTS = {
     "eps": "1e-5",
     "diagonal": "0",
     "warmup": "0",
+    "centred": "true",
     "batch_norm.momentum": "0.1",
     "batch_norm_with.momentum": "0.1",
     "binary_cross_entropy.eps": "0.0",
@@ -81,6 +82,7 @@ DEFAULTS = {
     **{f"{op}.axis": "0" for op in ("concat", "stack", "gather")},
     **{f"{op}.axis": "-1" for op in ("softmax", "log_softmax", "categorical", "sort", "argsort", "topk")},
     **{f"{op}.axis": "-1" for op in ("fft", "ifft", "rfft", "irfft")},
+    **{f"{op}.length": "0" for op in ("fft", "ifft", "rfft", "irfft", "istft")},
 }
 
 

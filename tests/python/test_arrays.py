@@ -61,6 +61,7 @@ EXPRESSIONS = """
     m.clip(x, x[0], 3); m.tanh(x); m.maximum(x, 0); m.var(x, axis=(1, 2)); m.swapaxes(x, 0, 2); m.arctan2(x, 2)
     m.zeros_like(x, dtype=bool); m.full_like(x, x[0, 0, 1]); m.round(x / 7, 2); m.tril(x, k=1); m.trace(x[0, :, :3])
     m.hstack([x, x]); m.hstack([x[0, 0], 1]); m.vstack([x[0], x[1, 1]]); m.allclose(x, x + 0.1, atol=0.2)
+    np.fft.fft(x); np.fft.irfft(np.fft.rfft(x, axis=1), 3, 1)
     x[0, 0] + m.arange(4) + m.linspace(-1, 1, 4) + m.eye(4) + m.full((4,), 2.5) + m.ones(4) + m.asarray([1.5])
 """
 

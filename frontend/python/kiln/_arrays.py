@@ -16,7 +16,8 @@ def is_array(x: Any) -> bool:
 def viewed_by_numpy(x: Any) -> np.ndarray:
     torch = sys.modules.get("torch")
     if torch and isinstance(x, torch.Tensor):
-        x = x.detach().resolve_conj().resolve_neg()
+        x = x.detach() if x.requires_grad else x
+        x = x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x
         return x.view(torch.int16).numpy().view(dtype_of(lib.KN_BF16)) if x.dtype == torch.bfloat16 else x.numpy()
     return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
 

@@ -90,13 +90,18 @@ class Function(HasWeights):
         if thread.trace is not None:
             return self._inlined(thread.trace, arguments, keywords)
 
+        results = self._call_known(arguments, keywords)
+        if results is NotImplemented:  # perhaps only for another library's arrays
+            arguments, keywords = self._prepared(arguments, keywords)
+            results = self._call_known(arguments, keywords)
+        return self._call_slowly(arguments, keywords) if results is NotImplemented else results
+
+    def _call_known(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         entries = self._entries  # before the lock, which is set first
         if self._turns is None:
-            results = dispatch(entries, arguments, keywords)
-        else:
-            with self._turns:
-                results = dispatch(entries, arguments, keywords)
-        return self._call_slowly(arguments, keywords) if results is NotImplemented else results
+            return dispatch(entries, arguments, keywords)
+        with self._turns:
+            return dispatch(entries, arguments, keywords)
 
     def _each(self, varying: Any, fixed: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Maps each argument with its position or name, by the second function if it is static."""
@@ -110,8 +115,7 @@ class Function(HasWeights):
         return self._each(lambda _, x: tree.map(prepared, x), lambda x: x, arguments, keywords)
 
     def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """For other libraries' arrays, for new forms of the arguments, and for a further thread."""
-        arguments, keywords = self._prepared(arguments, keywords)
+        """For a new form of the arguments, and for a further thread."""
         positional, named = self._each(lambda _, x: describe(x, True), static, arguments, keywords)
         key = (SEQUENCE, tuple, positional), (DICT, tuple(named), tuple(named.values()))
         try:

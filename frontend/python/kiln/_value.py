@@ -21,7 +21,7 @@ Binary = Callable[["Value", Operand], "Value"]
 # These C ops are NumPy's functions of the same names.
 LIKE_NUMPY = """abs add all any argmax argmin argsort broadcast_to ceil cholesky conj cos det exp expm1 floor imag isinf
 isnan log log1p matmul max maximum mean min minimum mod outer prod real reciprocal reshape sign sin solve sort sqrt
-square stack sum take_along_axis tan tanh tile trunc where""".split()
+square stack sum take_along_axis tan tanh tile trunc where fft ifft rfft irfft""".split()
 
 
 def operator_pair(op: Binary) -> tuple[Binary, Binary]:
