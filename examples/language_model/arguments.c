@@ -23,7 +23,7 @@ static const char USAGE[] =
     "  --precision TYPE   f32 keeps activations exact, and bf16 lets products round them\n"
     "                     (for a GGUF file, as llama.cpp rounds them; for a folder, f32)\n"
     "  --cache TYPE       of the keys and values: f32 or f16 (f32 where activations are exact, else f16)\n"
-    "  --block N          the tokens of the prompt that are read at a time (32)\n"
+    "  --block N          the tokens of the prompt that are read at a time (32, or 128 of a long one)\n"
     "  --threads N        (the available cores)\n"
     "  --cpu NAME         compile for another processor, such as x86-64-v3\n"
     "  --ids              print token numbers instead of text\n"
@@ -105,12 +105,7 @@ static void read_option(settings *s, int option, const char *text) {
 }
 
 settings read_arguments(int argc, char **argv) {
-    settings s = {"HuggingFaceTB/SmolLM2-135M-Instruct",
-                  .tokens = 256,
-                  .block = 32,
-                  .repeat = 1,
-                  .temperature = NAN,
-                  .top_p = NAN};
+    settings s = {"HuggingFaceTB/SmolLM2-135M-Instruct", .tokens = 256, .repeat = 1, .temperature = NAN, .top_p = NAN};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) read_option(&s, option, optarg);
 
     int tasks = s.tokenize + s.kernels + (s.perplexity != NULL);

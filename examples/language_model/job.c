@@ -14,11 +14,16 @@ static bool has_bf16_layers(const llama *m) {
     return is_bf16;
 }
 
+/* Large blocks are faster, but the last one is padded. There are only two sizes, so that the cache of code serves. */
+void job_choose_block(job *j, int tokens) {
+    j->block = least(j->s->block ? j->s->block : tokens > 192 ? 128 : 32, j->context);
+    j->plan.slots = (j->context + j->block - 1) / j->block * j->block; /* with room for that padding */
+}
+
 /* A GGUF file is run as llama.cpp runs it, unless the options say otherwise. */
 job job_for(const settings *s, const tokenizer *t, llama model, bool is_gguf) {
     job j = {s, t, model, least(s->context, model.context), .compiling = KN_COMPILE_DEFAULTS};
-    j.block = least(s->block, j.context);
-    j.plan.slots = (j.context + j.block - 1) / j.block * j.block; /* with room for the padding of the last block */
+    job_choose_block(&j, j.context);
 
     bool is_exact = s->precision ? strcmp(s->precision, "f32") == 0 : !is_gguf;
     j.plan.rounds_input = !is_exact;

@@ -14,6 +14,8 @@ typedef struct job {
 } job;
 
 job job_for(const settings *s, const tokenizer *t, llama model, bool is_gguf);
+/* For a text of that many tokens. A new job expects one that fills the context. */
+void job_choose_block(job *j, int tokens);
 /* Compiles the entries, or loads their code, and frees their graphs. */
 kn_runner *job_start(const job *j, int count, const kn_entry *entries);
 /* Ends the program if the model has no row for one of them. */

@@ -51,6 +51,7 @@ static void answer(job *j) {
     int length;
     int32_t end = -1, *prompt = encode_prompt(j->s, j->tokenizer, &length, &end);
     if (end >= 0) llama_add_end(&j->model, end);
+    job_choose_block(j, length);
     generate(j, prompt, length);
     free(prompt);
 }

@@ -1,4 +1,5 @@
 /* Graphs, their sources, outputs and assignments. */
+#include "frontend/graph/lengths.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/counts.h"
 #include "ir/graph/walk.h"
@@ -156,6 +157,7 @@ kn_value kn_output(const char *name, kn_value x) {
         return refuse(x, "a loop, branch or transformed function cannot make an output; return the value from it");
     x = settled(x);
     ir_add_output(x->graph, name, x);
+    add_shape_output(name, x);
     return end_op(x);
 }
 
@@ -170,6 +172,9 @@ kn_value kn_assign(kn_value variable, kn_value value) {
     if (v->update) return refuse(variable, "\"%s\" is assigned twice", variable->name);
     value =
         ir_broadcast(ir_cast(value->op == IR_WEAK ? value->operands[0] : value, variable->dtype), ir_dims_of(variable));
+    if (value->lengths)
+        return refuse(variable,
+                      "a variable has a fixed shape, but the value has a run-time length; see kn_with_length");
     if (!ir_failed(g)) v->update = value;
     return end_op(value);
 }
@@ -187,6 +192,7 @@ const char *kn_graph_name(const kn_graph *g, kn_role role, int index) {
 }
 
 static ir_node *find(const kn_graph *g, kn_role role, const char *name) {
+    if (role == KN_INPUTS && names_get(&g->inputs_with_lengths, name)) return names_get(&g->inputs_with_lengths, name);
     if (role < KN_PARAMETERS) return names_get(role == KN_INPUTS ? &g->inputs_by_name : &g->outputs_by_name, name);
     const ir_variable *v = ir_find_variable(g, name);
     return v && (v->node->op == IR_STATE) == (role == KN_STATES) ? v->node : NULL;

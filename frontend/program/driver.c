@@ -19,6 +19,7 @@ bool driver_init(driver *d, const kn_compile_options *options, const char *tripl
 static void optimize_graph(ir_graph *g, void *context) {
     planner *p = context;
     legalize_graph(g, NULL);
+    remove_lengths(g, NULL);
     simplify_graph(g, NULL);
     spell_triangles(g, NULL);
     use_integer_arithmetic(g, p->target);
@@ -31,6 +32,7 @@ static void optimize_graph(ir_graph *g, void *context) {
     choose_in_stacks(g, p->target);
     nest_prefixes(g, NULL);
     fuse_multiply_adds(g, &p->eager);
+    spell_masks(g, &(bool){false});
 }
 
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {

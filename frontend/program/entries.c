@@ -92,6 +92,10 @@ void add_entry(driver *d, const kn_entry *given) {
     any_function tap = d->in_process && d->options.tap ? (any_function)deliver_tap : NULL;
     run_pass(d, g, extract_graph, &(extraction){given->graph, given->outputs, given->output_count, NULL, tap});
     if (d->options.check_finite) run_pass(d, g, check_finite, NULL);
+    if (d->options.mode == KN_REFERENCE) {
+        run_pass(d, g, remove_lengths, NULL);
+        run_pass(d, g, spell_masks, &(bool){false});
+    }
     EACH (input, g->inputs) LIST_PUSH(&s->arena, entry->inputs, describe(d, input->name, input));
     EACH (output, g->outputs) LIST_PUSH(&s->arena, entry->outputs, describe(d, output.name, output.value));
     EACH (declared, given->graph->variables) { /* in the user's order */

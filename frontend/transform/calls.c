@@ -24,6 +24,7 @@ typedef struct custom {
     const kn_value *operands;
     ir_closure closure; /* of the function, then of its gradient */
     ir_node *call;
+    const kn_value *inner_results;
 } custom;
 
 static void call_gradient(const kn_value *arguments, kn_value *gradients, void *context) {
@@ -93,13 +94,16 @@ static ir_node *add_custom(ir_graph *g, custom *c) {
     for (int i = 0; i < inputs; i++) like[i] = c->operands[i];
     for (int i = 0; i < outputs; i++)
         like[inputs + i] = like[inputs + outputs + i] = forward->results[i] = custom_result(c, forward->results[i]);
+    for (int i = 0; i < outputs; i++) outer_lengths(forward, i);
+    c->inner_results = like + inputs;
     build_region(g, call_gradient, c, inputs + 2 * outputs, like, inputs, &c->closure.regions[1]);
     return ir_guarded(g, add_custom_call, c) ? c->call : &g->poison;
 }
 
 static kn_value end_custom(ir_graph *g, custom *c, kn_value *results) {
     ir_node *call = add_custom(g, c);
-    for (int i = 0; i < c->result_count; i++) results[i] = ir_result(call, i);
+    for (int i = 0; i < c->result_count; i++)
+        results[i] = ir_failed(g) ? call : ir_with_lengths_of(ir_result(call, i), c->inner_results[i]);
     return end_several(g, c->result_count, results, results);
 }
 
@@ -163,6 +167,8 @@ kn_value kn_extern(kn_graph *g, const char *name, kn_extern_function function, v
     if (function && !ir_failed(g)) ir_add_extern(g, (ir_extern){name, (any_function)function, context});
     kn_value *values =
         check_values(g, "operand", o->operand_count, o->operands) ? new_values(g, o->result_count) : NULL;
+    for (int i = 0; values && i < o->operand_count; i++)
+        for (int d = 0; d < o->operands[i]->rank; d++) ir_require_fixed(o->operands[i], d);
     if (values && o->gradient) {
         custom c = {call_external,    o->gradient,     &e,          o->gradient_context,
                     o->operand_count, o->result_count, o->operands, .call = NULL};

@@ -14,6 +14,21 @@ static int64_t scan_length(ir_graph *g, const kn_scan_options *o) {
     return length;
 }
 
+/* x with the lengths of `like`. It may have no others, nor any where that has none. */
+static ir_node *fitted_to(ir_node *x, const ir_node *like, const char *what) {
+    if (ir_failed(x->graph)) return x;
+    for (int d = 0; d < x->rank; d++) {
+        ir_node *own = ir_length_of(x, d), *wanted = ir_length_of(like, d);
+        if (own && !wanted)
+            ir_fail(x->graph, "%s has a run-time length on axis %d of %s, which it did not have before", what, d,
+                    IR_TYPE(x));
+        else if (own && !ir_same_length(own, wanted))
+            x = ir_check(x, ir_binary(IR_EQ, own, wanted),
+                         "a run-time length differs from that in the other step or branch");
+    }
+    return ir_with_lengths_of(x, like);
+}
+
 typedef struct step_values {
     int carry_count, result_count;
     const kn_value *first; /* as the user gave them */
@@ -44,6 +59,7 @@ static void match_carries(ir_graph *g, step_values s) {
         next[i] = adopted(next[i], carries[i]);
         if (!ir_same_type(carries[i], next[i]))
             ir_fail(g, "carry %d is %s before a step, but %s after it", i, IR_TYPE(carries[i]), IR_TYPE(next[i]));
+        next[i] = fitted_to(next[i], carries[i], "a carry after a step");
     }
 }
 
@@ -59,16 +75,20 @@ static kn_value *add_scan(ir_graph *g, kn_function step, void *context, const kn
     operands[0] = o->steps ? kn_cast(o->steps, KN_I64) : ir_scalar(g, KN_I64, (scalar){.i = length});
     for (int i = 0; i < own; i++)
         operands[1 + i] = i < carries ? settled(o->carries[i]) : at_full_precision(o->sequences[i - carries]);
-    operands[1 + own] = ir_iota(g, KN_I64, IR_DIMS(length), 0); /* one more sequence, for random streams */
+    operands[1 + own] = numbered_steps(g, length, o->sequence_count, operands + 1 + carries);
+    ir_node *rows = ir_length_of(operands[1 + own], 0);
+    if (rows) operands[0] = o->steps ? ir_binary(IR_MIN, operands[0], rows) : rows;
     ir_closure closure = open_closure(g, 1);
     for (int i = 0; i <= own; i++)
         arguments[i] =
             ir_argument(g, operands[1 + i]->dtype, ir_dims_remove(ir_dims_of(operands[1 + i]), i < carries ? -1 : 0));
     closure.counter = arguments[own];
     for (int i = 0; i < own; i++)
-        shown[i] = i < carries ? arguments[i] : weak_like(arguments[i], o->sequences[i - carries]);
+        shown[i] = i < carries
+                       ? ir_with_lengths_of(arguments[i], operands[1 + i])
+                       : weak_like(with_lengths_of_a_row(arguments[i], operands[1 + i]), o->sequences[i - carries]);
     call_user(g, step, context, shown, result_count, results);
-    match_carries(g, (step_values){carries, result_count, o->carries, arguments, results});
+    match_carries(g, (step_values){carries, result_count, o->carries, shown, results});
     closure.regions[0] = (ir_region){own + 1, result_count, arguments, results, NULL};
     return add_closed(g, &closure,
                       (ir_node){.op = IR_SCAN,
@@ -113,15 +133,17 @@ static kn_value *add_while(ir_graph *g, kn_function condition, kn_function step,
     if (o->bound < -1) ir_fail(g, "a bound of %" PRId64 " is negative; -1 stands for none", o->bound);
     int count = o->carry_count + 2;
     kn_value *first = new_values(g, count), *arguments = new_values(g, count), *next = new_values(g, count);
-    if (!first || !arguments || !next) return NULL;
+    kn_value *shown = new_values(g, count);
+    if (!first || !arguments || !next || !shown) return NULL;
     for (int i = 0; i < o->carry_count; i++) first[1 + i] = settled(o->carries[i]);
     first[count - 1] = ir_full(g, KN_I64, IR_NO_DIMS, 0);
     decide(g, condition, context, o, first);
     ir_closure closure = open_closure(g, 1);
     for (int i = 0; i < count; i++) arguments[i] = ir_argument_like(first[i]);
     closure.counter = arguments[count - 1];
-    call_user(g, step, context, arguments + 1, o->carry_count, next + 1);
-    match_carries(g, (step_values){o->carry_count, o->carry_count, o->carries, arguments + 1, next + 1});
+    for (int i = 0; i < o->carry_count; i++) shown[i] = ir_with_lengths_of(arguments[1 + i], first[1 + i]);
+    call_user(g, step, context, shown, o->carry_count, next + 1);
+    match_carries(g, (step_values){o->carry_count, o->carry_count, o->carries, shown, next + 1});
     next[count - 1] = ir_with(IR_ADD, closure.counter, 1);
     decide(g, condition, context, o, next);
     closure.regions[0] = (ir_region){count, count, arguments, next, NULL};
@@ -157,6 +179,9 @@ static void match_branches(const ir_region *yes, const ir_region *no) {
         if (!ir_same_type(yes->results[i], no->results[i]))
             ir_fail(both[0]->graph, "result %d is %s in one branch, but %s in the other", i, IR_TYPE(yes->results[i]),
                     IR_TYPE(no->results[i]));
+        if (no->results[i]->lengths && !yes->results[i]->lengths)
+            yes->results[i] = ir_with_lengths_of(yes->results[i], no->results[i]);
+        no->results[i] = fitted_to(no->results[i], yes->results[i], "a result of the second branch");
     }
 }
 

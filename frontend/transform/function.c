@@ -1,5 +1,6 @@
 /* From a user's function to a control op, and the bracket of an op with several results. */
 #include "frontend/transform/function.h"
+#include "ir/graph/walk.h"
 
 ir_graph *graph_among(const char *op, int count, const kn_value *values, int other_count, const kn_value *others) {
     for (int i = 0; values && i < count; i++)
@@ -46,6 +47,23 @@ ir_node *adopted(ir_node *x, ir_node *like) {
     return x->rank ? both[0] : ir_broadcast(both[0], ir_dims_of(like));
 }
 
+ir_node *numbered_steps(ir_graph *g, int64_t size, int count, const kn_value *rows) {
+    ir_node *length = NULL;
+    for (int i = 0; i < count; i++) {
+        ir_node *own = rows[i] ? ir_length_of(rows[i], 0) : NULL;
+        if (own && length && !ir_same_length(own, length))
+            length = ir_check(length, ir_binary(IR_EQ, own, length), "the operands' run-time lengths differ");
+        if (!length) length = own;
+    }
+    return ir_with_length(ir_iota(g, KN_I64, IR_DIMS(size), 0), 0, length);
+}
+
+ir_node *with_lengths_of_a_row(ir_node *x, const ir_node *rows) {
+    ir_lengths lengths = {0};
+    for (int d = 0; d < x->rank; d++) lengths.at[d] = ir_length_of(rows, d + 1);
+    return ir_with_lengths(x, lengths);
+}
+
 ir_closure open_closure(const ir_graph *g, int region_count) {
     return (ir_closure){.region_count = region_count, .last_outer_id = g->node_count, .last_outer_stream = g->serial};
 }
@@ -57,18 +75,54 @@ bool build_region(ir_graph *g, kn_function function, void *context, int operand_
     if (!arguments || !shown || !results) return false;
     for (int i = 0; i < operand_count; i++) {
         arguments[i] = ir_argument_like(settled(operands[i]));
-        shown[i] = operands[i]->op == IR_WEAK ? operands[i] : arguments[i];
+        shown[i] = operands[i]->op == IR_WEAK ? operands[i] : ir_with_lengths_of(arguments[i], operands[i]);
     }
     call_user(g, function, context, shown, result_count, results);
     *region = (ir_region){operand_count, result_count, arguments, results, NULL};
     return !ir_failed(g);
 }
 
+typedef struct region_result {
+    const ir_region *region;
+    const ir_node *value;
+} region_result;
+
+static void check_lengths(ir_graph *g, void *context) {
+    const region_result *r = context;
+    for (int d = 0; d < r->value->rank; d++) {
+        ir_node *length = ir_length_of(r->value, d);
+        ir_list sources = length ? ir_walk(&g->scratch, 1, &length, NULL) : (ir_list){0};
+        EACH (n, sources)
+            for (int i = 0; n->op == IR_ARGUMENT && i < r->region->argument_count; i++)
+                if (n == r->region->arguments[i])
+                    ir_fail(g, "the length of axis %d of its result %s is computed inside; return that as a number", d,
+                            IR_TYPE(r->value));
+    }
+}
+
+ir_lengths outer_lengths(const ir_region *region, int result) {
+    const ir_node *x = region->results[result];
+    if (x->lengths) ir_guarded(x->graph, check_lengths, &(region_result){region, x});
+    return ir_lengths_of(x);
+}
+
+/* A scan's stacked results have as many rows as its sequences. */
+static ir_lengths lengths_of_result(const ir_closure *closure, const ir_node *control, int result) {
+    ir_lengths own = outer_lengths(&closure->regions[0], result), stacked = {0};
+    if (control->op != IR_SCAN || result < control->attrs[IR_SCAN_CARRIES]) return own;
+    for (int d = 1; d < IR_MAX_RANK; d++) stacked.at[d] = own.at[d - 1];
+    stacked.at[0] = ir_length_of(control->operands[control->operand_count - 1], 0);
+    return stacked;
+}
+
 kn_value *add_closed(ir_graph *g, ir_closure *closure, ir_node description) {
     int result_count = closure->regions[0].result_count, own = description.operand_count;
     kn_value *results = new_values(g, result_count);
-    if (!results) return NULL;
+    ir_lengths *lengths = g->has_lengths ? ARENA_NEW(&g->arena, ir_lengths, result_count) : NULL;
+    if (g->has_lengths && !lengths) ir_fail_memory(g);
+    if (ir_failed(g)) return NULL;
     for (int i = 0; i < result_count; i++) results[i] = closure->regions[0].results[i];
+    for (int i = 0; lengths && i < result_count; i++) lengths[i] = lengths_of_result(closure, &description, i);
     for (int r = 0; r < closure->region_count; r++)
         for (int i = 0; i < result_count; i++)
             closure->regions[r].results[i] = at_full_precision(closure->regions[r].results[i]);
@@ -82,6 +136,9 @@ kn_value *add_closed(ir_graph *g, ir_closure *closure, ir_node description) {
     for (int r = 0; r < closure->region_count; r++) description.bodies[r] = closure->regions[r].body;
 
     ir_node *control = ir_add(g, &description);
-    for (int i = 0; i < result_count; i++) results[i] = weak_like(ir_result(control, i), results[i]);
+    for (int i = 0; i < result_count; i++) {
+        ir_node *result = ir_result(control, i);
+        results[i] = weak_like(lengths ? ir_with_lengths(result, lengths[i]) : result, results[i]);
+    }
     return ir_failed(g) ? NULL : results;
 }

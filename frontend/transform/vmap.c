@@ -22,7 +22,7 @@ static void find_batches(ir_graph *g, kn_vmap_options *o, kn_value *batches) {
                     batches[i]->shape[0], axis_at(o->in_axes, i), o->samples);
     }
     if (o->samples < 0) ir_fail(g, "with no mapped operand, the number of samples is needed");
-    batches[o->operand_count] = ir_iota(g, KN_I64, IR_DIMS(o->samples), 0); /* for random streams */
+    batches[o->operand_count] = numbered_steps(g, o->samples, o->operand_count, batches);
 }
 
 static void map_results(ir_graph *g, void *context) {
@@ -44,6 +44,7 @@ static void map_results(ir_graph *g, void *context) {
             ir_fail(g, "result %d differs from sample to sample, so it cannot be KN_UNMAPPED", i);
         if (axis != KN_UNMAPPED) {
             ir_node *batch = or_repeated(batches[i], results[i], m->options.samples);
+            batch = ir_with_length(batch, 0, ir_length_of(m->batches[m->options.operand_count], 0));
             results[i] = ir_move_axis(batch, 0, axis_of(batch, axis));
         }
         results[i] = weak_like(results[i], given[i]);
@@ -72,7 +73,9 @@ kn_value kn_vmap(kn_graph *g, kn_function function, void *context, const kn_vmap
     }
     m.closure.counter = arguments[count];
     m.closure.regions[0] = (ir_region){count + 1, result_count, arguments, inner, NULL};
-    for (int i = 0; i < count; i++) shown[i] = weak_like(arguments[i], m.options.operands[i]);
+    for (int i = 0; i < count; i++)
+        shown[i] = weak_like(m.batches[i] ? with_lengths_of_a_row(arguments[i], m.batches[i]) : arguments[i],
+                             m.options.operands[i]);
     call_user(g, function, context, shown, result_count, inner);
     ir_guarded(g, map_results, &m);
     return end_several(g, result_count, inner, results);

@@ -1,5 +1,6 @@
 /* Each builder describes one node, or a few, to ir_add, which checks and interns them. */
 #include "ir/graph/build.h"
+#include "ir/graph/lengths/lengths.h"
 #include <math.h>
 
 ir_dims ir_dims_of(const ir_node *n) {
@@ -205,7 +206,11 @@ ir_node *ir_slice(ir_node *x, int axis, int64_t start, int64_t count, int64_t st
 }
 
 ir_node *ir_flip(ir_node *x, int axis) {
-    return check_axis(x, axis) ? ir_slice(x, axis, x->shape[axis] - 1, x->shape[axis], -1) : &x->graph->poison;
+    if (!check_axis(x, axis)) return &x->graph->poison;
+    ir_node *length = ir_length_of(x, axis);
+    if (length && !x->lengths->are_hints)
+        return ir_slice_at(x, axis, ir_length_plus(length, -1), -1, length, x->shape[axis]);
+    return ir_slice(x, axis, x->shape[axis] - 1, x->shape[axis], -1);
 }
 
 ir_node *ir_concat(int count, ir_node *const *parts, int axis) {
@@ -217,6 +222,9 @@ ir_node *ir_pad(ir_node *x, int axis, int64_t before, int64_t after, ir_node *sc
     int64_t kept = x->shape[axis] + min64(before, 0) + min64(after, 0);
     ir_dims shape = ir_dims_of(x);
     if (kept <= 0) return ir_broadcast(scalar_value, ir_dims_with(shape, axis, x->shape[axis] + before + after));
+    if (after < 0 && ir_length_of(x, axis) && !x->lengths->are_hints)
+        x = ir_with_length(x, axis, ir_steps_below(ir_length_plus(ir_length_of(x, axis), after), 1));
+
     ir_node *parts[3];
     int count = 0;
     if (before > 0) parts[count++] = ir_broadcast(scalar_value, ir_dims_with(shape, axis, before));
@@ -235,7 +243,7 @@ ir_node *ir_dilate(ir_node *x, int axis, int64_t step) {
     ir_node *spaced = ir_pad_zeros(ir_unsqueeze(x, axis + 1), axis + 1, 0, step - 1);
     if (ir_failed(x->graph)) return spaced;
     spaced = ir_reshape(spaced, ir_dims_with(ir_dims_of(x), axis, length * step));
-    return ir_slice(spaced, axis, 0, (length - 1) * step + 1, 1);
+    return ir_pad_zeros(spaced, axis, 0, 1 - step);
 }
 
 ir_node *ir_window(ir_node *x, int axis, int64_t size, int64_t stride, int64_t dilation) {

@@ -1,6 +1,6 @@
 /* From the regions that callbacks built to bodies that read only their arguments, and the outer values to pass in. */
 #include "ir/graph/closure.h"
-#include "ir/graph/build.h"
+#include "ir/graph/lengths/lengths.h"
 #include "ir/graph/walk.h"
 
 static ir_node *mix_counter(ir_rewriter *r, const ir_node *old, const ir_node *described) {
@@ -35,6 +35,12 @@ static ir_map find_varying(ir_graph *g, const ir_region *region, ir_list nodes) 
     return varying;
 }
 
+static void capture(ir_closure *closure, ir_map *captured, ir_node *n) {
+    if (!n || ir_map_get(captured, n)) return;
+    ir_map_put(captured, n, n);
+    LIST_PUSH(&n->graph->arena, closure->captured, n);
+}
+
 static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *region, ir_map *captured) {
     ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
     ir_map varying = find_varying(g, region, nodes), needed = {.arena = &g->scratch};
@@ -44,9 +50,9 @@ static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *reg
         if (!ir_map_get(&needed, n)) continue;
         if (ir_map_get(&varying, n) || ir_kind(n) == IR_CONTROL || stays_inside(closure, n)) {
             for (int i = 0; i < n->operand_count; i++) ir_map_put(&needed, n->operands[i], g);
-        } else if (!ir_map_get(captured, n)) {
-            ir_map_put(captured, n, g);
-            LIST_PUSH(&g->arena, closure->captured, n);
+        } else {
+            for (int d = 0; d < n->rank; d++) capture(closure, captured, ir_length_of(n, d));
+            capture(closure, captured, n);
         }
     }
 }
@@ -57,8 +63,11 @@ static void close_region(ir_graph *g, const ir_closure *closure, ir_region *regi
     ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
     for (int i = 0; i < own; i++) arguments[i] = region->arguments[i];
     for (int i = 0; i < closure->captured.count; i++) {
-        arguments[own + i] = ir_argument_like(closure->captured.items[i]);
-        ir_map_put(&r.map, closure->captured.items[i], arguments[own + i]);
+        ir_node *outer = closure->captured.items[i];
+        ir_lengths lengths = ir_lengths_of(outer);
+        for (int d = 0; d < outer->rank; d++) lengths.at[d] = lengths.at[d] ? ir_map_get(&r.map, lengths.at[d]) : NULL;
+        arguments[own + i] = ir_argument_like(outer);
+        ir_map_put(&r.map, outer, ir_with_lengths(arguments[own + i], lengths));
     }
     for (int i = 0; i < region->result_count; i++) results[i] = ir_rewrite(&r, region->results[i]);
     region->body = ir_add_body(g, own + closure->captured.count, arguments, region->result_count, results);

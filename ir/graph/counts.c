@@ -1,7 +1,14 @@
 #include "ir/graph/counts.h"
+#include "ir/graph/lengths/lengths.h"
 
 ir_node *ir_count(ir_node *x, unsigned axes, kn_dtype dtype) {
     if (!axes) return ir_full(x->graph, dtype, IR_NO_DIMS, 1);
+    for (int d = 0; d < x->rank; d++) {
+        ir_node *length = axes >> d & 1 ? ir_length_of(x, d) : NULL;
+        unsigned others = axes & ~(1U << d);
+        if (length) return ir_cast(others ? ir_binary(IR_MUL, length, ir_count(x, others, KN_I64)) : length, dtype);
+    }
+
     ir_node count = {.op = IR_COUNT, .operand_count = 1, .operands = &x, .attr_count = 1, .attrs = (int64_t[]){axes}};
     return ir_cast(ir_add(x->graph, &count), dtype);
 }
@@ -16,6 +23,7 @@ int64_t ir_count_value(const ir_node *count) {
 }
 
 ir_node *ir_extent(ir_node *value, int axis, ir_node *count) {
+    if (count->op != IR_COUNT && count->op != IR_CONSTANT) return ir_with_length(value, axis, count);
     ir_node *operands[] = {value, count};
     return ir_add(
         value->graph,

@@ -6,7 +6,7 @@
 /* The number of elements along some axes of x, as a scalar of that type. */
 ir_node *ir_count(ir_node *x, unsigned axes, kn_dtype dtype);
 int64_t ir_count_value(const ir_node *count);
-/* `value`, with the note that the size of one axis is this count. */
+/* `value`, with the note that the size of one axis is this count; or with that length, if it is one. */
 ir_node *ir_extent(ir_node *value, int axis, ir_node *count);
 /* `value`, with the note that it was built for this count as it is now. Such notes can stand for the count in turn. */
 ir_node *ir_built_for(ir_node *value, ir_node *count);

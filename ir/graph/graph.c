@@ -1,5 +1,6 @@
 /* A graph's nodes, which ir_add checks and interns, and what it records beside them: its error, origins and names. */
 #include "ir/graph/graph.h"
+#include "ir/graph/lengths/rules.h"
 #include "ir/graph/shapes.h"
 #include "runtime/host/locale.h"
 #include <stdarg.h>
@@ -140,8 +141,12 @@ static ir_node *insert(ir_graph *g, const ir_node *checked) {
     n->graph = g;
     n->id = ++g->node_count;
     g->has_control |= n->op == IR_SCAN || n->op == IR_WHILE || n->op == IR_COND;
+    g->has_lengths |= n->lengths != NULL;
     n->origin = g->origin;
     link_node(g, n);
+
+    bool is_input = n->op == IR_REPACK && n->operands[0]->op == IR_INPUT;
+    if (is_input && !names_put(a, &g->inputs_with_lengths, n->operands[0]->name, n)) return ir_fail_memory(g);
     return n;
 }
 
@@ -194,11 +199,16 @@ ir_node *ir_add(ir_graph *g, const ir_node *description) {
     int64_t shape[IR_MAX_RANK];
     ir_node n = *description;
     if (!ir_infer(g, &n, shape)) return &g->poison;
+    ir_node *respelled = g->has_lengths || n.op == IR_LIMIT ? respell_for_lengths(g, &n) : NULL;
+    if (respelled) return respelled;
+
     if (g->node_count >= g->bucket_count && !grow_buckets(g)) return ir_fail_memory(g);
-    n.hash = hash_of(&n);
+    n.hash = (uint32_t)hash_of(&n);
     for (ir_node *old = g->buckets[n.hash & (uint64_t)(g->bucket_count - 1)]; old; old = old->next_in_bucket)
         if (same_node(old, &n)) return old;
-    return insert(g, &n);
+
+    n.lengths = g->has_lengths || ir_op_takes_lengths(n.op) ? infer_lengths(g, &n, NULL) : NULL;
+    return ir_failed(g) ? &g->poison : insert(g, &n);
 }
 
 const ir_body *ir_add_body(ir_graph *g, int argument_count, ir_node *const *arguments, int result_count,
@@ -208,6 +218,7 @@ const ir_body *ir_add_body(ir_graph *g, int argument_count, ir_node *const *argu
     body.arguments =
         (ir_node **)arena_copy(&g->arena, (const void *)arguments, (size_t)argument_count * sizeof(void *));
     body.results = (ir_node **)arena_copy(&g->arena, (const void *)results, (size_t)result_count * sizeof(void *));
+    for (int i = 0; body.results && i < result_count; i++) body.results[i] = ir_without_lengths(results[i]);
     ir_body *stored = body.arguments && body.results ? arena_copy(&g->arena, &body, sizeof body) : NULL;
     if (!stored) ir_fail_memory(g);
     return stored && ir_guarded(g, ir_check_body, stored) ? stored : NULL;

@@ -35,6 +35,12 @@ typedef struct ir_body {
     int64_t full_size; /* with each use of an inner body written out, as compiling does */
 } ir_body;
 
+/* See lengths.h. */
+typedef struct ir_lengths {
+    bool are_hints;
+    ir_node *at[IR_MAX_RANK]; /* NULL where an axis has its whole size */
+} ir_lengths;
+
 struct kn_node {
     ir_op op;
     kn_dtype dtype;
@@ -48,9 +54,10 @@ struct kn_node {
     /* The rest is filled in by ir_add, and is no part of a node's identity. */
     ir_graph *graph;
     int id; /* operands have lower ones */
+    uint32_t hash;
     int64_t size;
+    const ir_lengths *lengths; /* NULL if no axis has one */
     ir_origin *origin;
-    uint64_t hash;
     ir_node *next_in_bucket;
 };
 
@@ -78,8 +85,8 @@ struct kn_graph {
     arena scratch; /* for passes; emptied when the outermost ir_guarded ends */
     ir_node **buckets;
     int bucket_count, node_count, origin_count, serial;
-    bool has_control; /* a loop or branch was added at some time */
-    int piece_depth;  /* of the simplifier's recursion */
+    bool has_control, has_lengths; /* a loop or branch, or a length, was added at some time */
+    int piece_depth;               /* of the simplifier's recursion */
 
     ir_list inputs, parameters, states;
     LIST(ir_variable *) variables;
@@ -87,6 +94,7 @@ struct kn_graph {
     LIST(ir_output) inner_values; /* what an imported model calls them, for a caller to edit */
     LIST(ir_extern) externs;
     name_table inputs_by_name, variables_by_name, outputs_by_name, strings;
+    name_table inputs_with_lengths; /* from an input's name to its REPACK */
     kn_weights *stored; /* values that came with the graph, for variables that the user's set lacks; or NULL */
 
     /* While building: */
@@ -148,7 +156,9 @@ static inline ir_class ir_kind(const ir_node *n) { return ir_ops[n->op].kind; }
 /* The operands that its elements come from. Any others only give a size, a time or a meaning. */
 static inline int ir_value_operands(const ir_node *n) {
     if (n->op == IR_COUNT) return 0;
-    return n->op == IR_BARRIER || n->op == IR_EXTENT || n->op == IR_RANK_MEAN ? 1 : n->operand_count;
+    return n->op == IR_BARRIER || n->op == IR_EXTENT || n->op == IR_RANK_MEAN || ir_op_takes_lengths(n->op)
+               ? 1
+               : n->operand_count;
 }
 static inline bool ir_same_shape(const ir_node *a, const ir_node *b) {
     return dims_equal(a->rank, a->shape, b->rank, b->shape);

@@ -90,6 +90,12 @@ enum {
     X(EXTENT,    "extent",    VIEW, 2, T_REAL, 0) /* the first operand, whose {axis} got its size from that count */ \
     X(BARRIER,   "barrier",   VIEW, 2, T_REAL, 0) /* the first operand, hidden from merging until the second is due */ \
     X(CHECK,     "check",     VIEW, 2, T_REAL, 0) /* the first operand; the run fails with `name` unless the second */ \
+    X(LIMIT,     "limit",     VIEW, -1, T_REAL, 0) /* x, then a length for each axis; see lengths.h */ \
+    X(HINT,      "hint",      VIEW, -1, T_REAL, 0) /* the same, but all it says is that the rest is not needed */ \
+    X(REPACK,   "repack",   STRUCTURED, -1, T_ANY, 0) /* x's elements in order, in another shape with these lengths */ \
+    X(PACK,     "pack",     STRUCTURED, -1, T_ANY, 0) /* {unique number}: moves those within the lengths to the start */ \
+    X(UNPACK,   "unpack",   STRUCTURED, -1, T_ANY, 0) /* and back */ \
+    X(MASKED,   "masked",   STRUCTURED, 3, T_REAL, 1) /* {axis}: x up to a length, and then a scalar */ \
     X(COUNT,    "count",    STRUCTURED, 1, T_ANY, 0) /* an i64 scalar: the elements along {mask of axes} */ \
     X(CONCAT,   "concat",   STRUCTURED, -1, T_REAL, 0) /* {axis} */ \
     X(GATHER,   "gather",   STRUCTURED, 2, T_REAL, 2) /* {axis}: x at indices, clamped, that have x's other sizes */ \
@@ -161,15 +167,21 @@ int ir_type_class(kn_dtype dtype);
 static inline bool ir_op_compares(ir_op op) { return op >= IR_EQ && op <= IR_LE; }
 static inline bool ir_op_is_dots(ir_op op) { return op == IR_DOTS || op == IR_SCALED_DOTS; }
 static inline bool ir_op_contracts(ir_op op) { return op == IR_CONTRACT || ir_op_is_dots(op); }
+static inline bool ir_op_packs(ir_op op) { return op == IR_PACK || op == IR_UNPACK; }
+/* Their operands after the first are the lengths of the result's axes. */
+static inline bool ir_op_takes_lengths(ir_op op) {
+    return op == IR_LIMIT || op == IR_HINT || op == IR_REPACK || ir_op_packs(op);
+}
 /* The sources that ir_declare makes, and that are known by their names. */
 static inline bool ir_op_is_declared(ir_op op) { return op == IR_INPUT || op == IR_PARAMETER || op == IR_STATE; }
 /* Only the last graph passes make these, so they have no derivative, no reference and no place in a file. */
 static inline bool ir_op_is_internal(ir_op op) {
-    return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST || op == IR_MUL_HIGH || op == IR_DOT || ir_op_is_dots(op);
+    return op == IR_MIX || op == IR_REPAIR || op == IR_LEAST || op == IR_MUL_HIGH || op == IR_DOT ||
+           ir_op_is_dots(op) || op == IR_HINT || op == IR_MASKED || ir_op_packs(op);
 }
 /* Its one attribute only keeps it apart from others, and is not written to files. */
 static inline bool ir_op_is_numbered(ir_op op) { return op == IR_ARGUMENT || op == IR_FRESH || op == IR_KEY; }
-/* The views whose shape does not follow from their operand and attributes. */
+/* The ops whose shape does not follow from their operand and attributes. */
 static inline bool ir_op_is_given_shape(ir_op op) {
-    return op == IR_RESHAPE || op == IR_BROADCAST || op == IR_SLICE || op == IR_SKEW;
+    return op == IR_RESHAPE || op == IR_BROADCAST || op == IR_SLICE || op == IR_SKEW || op == IR_REPACK;
 }

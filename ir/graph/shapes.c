@@ -89,6 +89,16 @@ static bool skew_fits(const ir_node *n) {
     return length > 0 && steps_inside(length - 1, n->attrs[1], n->shape[n->rank - 1], x->shape[n->attrs[0]]);
 }
 
+static bool infer_with_lengths(ir_graph *g, const ir_node *n) {
+    if (n->operand_count != 1 + n->rank || n->attr_count != (n->op == IR_PACK) ||
+        dims_size(n->rank, n->shape) != n->operands[0]->size)
+        return malformed(g, n);
+    for (int i = 1; i < n->operand_count; i++)
+        if (n->operands[i]->dtype != KN_I64 || n->operands[i]->rank)
+            return IR_REFUSE(g, "a length is one i64 for all samples, not %s", IR_TYPE(n->operands[i]));
+    return true;
+}
+
 static bool infer_view(ir_graph *g, ir_node *n, int64_t *shape) {
     const ir_node *x = n->operands[0];
     bool fits = n->rank == x->rank;
@@ -201,6 +211,7 @@ static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_GATHER:
     case IR_SCATTER: return infer_indexed(g, n, shape);
     case IR_REDUCE: return infer_reduce(g, n, shape);
+    case IR_MASKED:
     case IR_CUMSUM: return has_axis(n, 1) || malformed(g, n);
     case IR_CONTRACT:
     case IR_DOTS:
@@ -216,7 +227,7 @@ static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
 
 static bool check_operands(ir_graph *g, const ir_node *n) {
     const ir_op_info *info = &ir_ops[n->op];
-    if (info->operands < 0 ? n->operand_count < (n->op == IR_CONCAT) : n->operand_count != info->operands)
+    if (info->operands < 0 ? n->operand_count < (info->kind != IR_CONTROL) : n->operand_count != info->operands)
         return IR_REFUSE(g, "%s cannot take %d operands", info->name, n->operand_count);
     if (info->kind != IR_CONTROL && (n->bodies[0] || n->bodies[1])) return IR_REFUSE(g, "%s has no body", info->name);
     for (int i = 0; i < n->operand_count; i++) {
@@ -241,6 +252,7 @@ static bool infer_plain(ir_graph *g, ir_node *n, int64_t *shape) {
     n->shape = shape;
     if (dims_size(n->rank, shape) < 0) return true; /* reported by the caller */
     if (info->kind == IR_SOURCE) return infer_source(g, n);
+    if (ir_op_takes_lengths(n->op)) return infer_with_lengths(g, n);
     if (info->kind == IR_ELEMENTWISE) return infer_elementwise(g, n, requested);
     return info->kind == IR_VIEW ? infer_view(g, n, shape) : infer_structured(g, n, shape);
 }
@@ -267,6 +279,7 @@ bool ir_works_by_parts(const ir_node *n) {
     case IR_CONCAT:
     case IR_GATHER:
     case IR_SCATTER:
+    case IR_MASKED:
     case IR_CUMSUM: return true;
     case IR_CAST: return dtype_is_complex(n->dtype);
     case IR_REDUCE: return n->attr_count > 0 && n->attrs[0] == IR_ADD;

@@ -184,6 +184,25 @@ static void contract(const ir_node *n, const void *const *in, void *out) {
     }
 }
 
+int64_t reference_dense_bytes(const ir_node *n, const void *const *in) {
+    int64_t bytes = (int64_t)kn_dtype_size(n->dtype);
+    for (int d = 0; d < n->rank; d++) bytes *= max64(0, min64(*(const int64_t *)in[1 + d], n->shape[d]));
+    return bytes;
+}
+
+/* What does not exist gets all its bits set, so that it shows if it reaches a result. */
+static void move_existing(const ir_node *n, const void *const *in, void *out) {
+    int64_t lengths[IR_MAX_RANK], index[IR_MAX_RANK] = {0};
+    for (int d = 0; d < n->rank; d++) lengths[d] = min64(*(const int64_t *)in[1 + d], n->shape[d]);
+    memset(out, n->dtype == KN_BOOL ? 1 : 0xff, ir_bytes(n));
+
+    int64_t count = reference_dense_bytes(n, in) / (int64_t)kn_dtype_size(n->dtype);
+    for (int64_t i = 0; i < count; i++, advance(n->rank, lengths, index)) {
+        int64_t padded = flatten(n, index);
+        copy_element(n->dtype, out, n->op == IR_PACK ? i : padded, in[0], n->op == IR_PACK ? padded : i);
+    }
+}
+
 void reference_node(const ir_node *n, const void *const *operands, void *result) {
     if (n->size == 0) return;
     switch (n->op) {
@@ -197,6 +216,8 @@ void reference_node(const ir_node *n, const void *const *operands, void *result)
     case IR_WINDOW:
     case IR_SKEW:
     case IR_GATHER: pick(n, operands, result); break;
+    case IR_PACK:
+    case IR_UNPACK: move_existing(n, operands, result); break;
     case IR_CONCAT: concat(n, operands, result); break;
     case IR_SCATTER: scatter(n, operands, result); break;
     case IR_REDUCE: reduce(n, operands[0], result); break;

@@ -18,12 +18,19 @@ static _Noreturn void fail(interpreter *it, const ir_node *n, const char *what) 
     longjmp(it->trap.jump, 1);
 }
 
+static size_t bytes_to_deliver(const ir_map *values, const ir_node *n) {
+    if (n->op != IR_PACK) return ir_bytes(n);
+    const void *operands[1 + IR_MAX_RANK];
+    for (int i = 0; i < n->operand_count; i++) operands[i] = ir_map_get(values, n->operands[i]);
+    return (size_t)reference_dense_bytes(n, operands);
+}
+
 /* The destinations may be the arguments, so the results are all copied before any is delivered. */
 static void deliver(arena *a, const ir_map *values, int count, ir_node *const *roots, void *const *destinations) {
     void **copies = ARENA_NEW(a, void *, count);
     for (int i = 0; i < count; i++) copies[i] = arena_copy(a, ir_map_get(values, roots[i]), ir_bytes(roots[i]));
     for (int i = 0; i < count; i++)
-        if (roots[i]->size) memcpy(destinations[i], copies[i], ir_bytes(roots[i]));
+        if (bytes_to_deliver(values, roots[i])) memcpy(destinations[i], copies[i], bytes_to_deliver(values, roots[i]));
 }
 
 static void run_body(interpreter *it, int level, const ir_body *body, void *const *arguments, void *const *results) {

@@ -1,4 +1,5 @@
 /* Removes what only matters to the frontend and to differentiation: calls, markers and complex types. */
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 
 static ir_node *as_pairs(ir_graph *g, const ir_node *source) {
@@ -10,6 +11,12 @@ static ir_node *as_pairs(ir_graph *g, const ir_node *source) {
     return ir_add(g, &described);
 }
 
+static ir_lengths given_lengths(const ir_node *n) {
+    ir_lengths lengths = {0};
+    for (int d = 1; d < n->operand_count; d++) lengths.at[d - 1] = n->operands[d];
+    return lengths;
+}
+
 static ir_node *legalize(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     if (ir_kind(n) == IR_SOURCE) return dtype_is_complex(n->dtype) ? as_pairs(r->into, n) : NULL;
     if (ir_kind(n) == IR_CONTROL) return NULL;
@@ -18,6 +25,10 @@ static ir_node *legalize(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     case IR_WEAK:
     case IR_FRESH:
     case IR_DETACH: return x;
+    case IR_REPACK:
+        return dtype_is_complex(old->dtype)
+                   ? ir_repack(x, ir_dims_insert(ir_dims_of(old), old->rank, 2), given_lengths(n))
+                   : NULL;
     case IR_COMPLEX: {
         ir_node *real = ir_unsqueeze(x, old->rank);
         return ir_concat(2, (ir_node *[]){real, ir_unsqueeze(n->operands[1], old->rank)}, old->rank);

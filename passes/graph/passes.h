@@ -41,6 +41,10 @@ ir_node *with_bounded_error(const ir_node *scatter);
 void check_finite(ir_graph *g, void *unused);
 /* Inlines calls, and turns complex values into reals with a last axis of 2. */
 void legalize_graph(ir_graph *g, void *unused);
+/* Gives a graph with run-time lengths fixed shapes. It leaves MASKED nodes, until spell_masks. */
+void remove_lengths(ir_graph *g, void *unused);
+/* Turns those into selections; or with `*(bool *)sums_stop`, under a sum, into hints at which its loop has to stop. */
+void spell_masks(ir_graph *g, void *sums_stop);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */
 void simplify_graph(ir_graph *g, void *unused);
 /* Rewrites a softmax's mask that is provably causal into the form of hide_future. */

@@ -5,6 +5,7 @@
  *
  * where * is elementwise within a tile, and a matrix product over the channels. The transforms mix a tile's elements,
  * so an infinity would spread through it: a result that is not finite is computed again directly. */
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 #include <math.h>
 
@@ -128,6 +129,8 @@ static bool read_convolution(convolution *c, const ir_node *n, int side) {
         !dims_equal(2 * axes, windows->shape + lead, 2 * axes, last->shape + last->rank - 2 * axes) ||
         !assign_roles(c, windows, axes))
         return false;
+    for (int d = lead; d < windows->rank; d++) /* a tile would mix in what lies past the length */
+        if (ir_length_of(windows, d)) return false;
 
     x = unpadded(c, x, axes);
     ir_dims shape = ir_dims_of(windows);

@@ -155,7 +155,8 @@ static stage_list early_guards(planner *p, const block *b) {
     bool *late = ARENA_NEW(p->temporary, bool, p->stage_count);
     EACH (s, b->stages) {
         EACH (earlier, s->before)
-            late[s->id] |= late[earlier->id] || earlier->control || ir_op_contracts(earlier->node->op);
+            late[s->id] |=
+                late[earlier->id] || ir_kind(earlier->node) == IR_CONTROL || ir_op_contracts(earlier->node->op);
         if (b == &p->plan->main && can_fail(s) && (s->control || !late[s->id])) LIST_PUSH(p->temporary, guards, s);
     }
     return guards;

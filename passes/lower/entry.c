@@ -68,9 +68,17 @@ static void run_extern(schedule *s, const ir_node *n, const control *c) {
     fail_if(s, lir_with(f, LIR_NE, status, 0), n, "the extern function failed");
 }
 
+static void run_packing(schedule *s, const ir_node *n, const control *c) {
+    lir_value pointers[2 + IR_MAX_RANK] = {pointer_to(s, c->results.items[0])};
+    EACH (b, c->operands) pointers[1 + b_at] = pointer_to(s, b);
+    lir_value function = lir_pointer(s->f, LIR_ADDRESS, lower_packing(s->f->module, n));
+    lir_call(s->f, function, LIR_VOID, 2 + n->rank, pointers);
+}
+
 static void run_control(schedule *s, const ir_node *n, const control *c) {
     if (n->op == IR_SCAN) run_scan(s, n, c);
     if (n->op == IR_EXTERN) run_extern(s, n, c);
+    if (ir_op_packs(n->op)) run_packing(s, n, c);
     if (n->op == IR_WHILE) {
         lir_loop(s->f);
         lir_while(s->f, flag_in(s, c->operands.items[0]));

@@ -45,3 +45,5 @@ uint64_t digest_recipe(lir_module *m, const recipe *r);
 
 /* Adds the functions that an exported object shows. */
 void lower_interface(lir_module *m, const interface *e);
+/* For a PACK or an UNPACK: void (to, from, a pointer to the length of each axis). */
+int lower_packing(lir_module *m, const ir_node *n);

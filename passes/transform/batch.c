@@ -38,8 +38,21 @@ static int batch_attributes(const ir_node *n, int64_t *attrs) {
     return count;
 }
 
+/* The samples keep their own length, if they have one. */
+static ir_node *batch_with_lengths(const ir_node *n, ir_node *const *batches) {
+    ir_lengths lengths = {.at = {ir_length_of(batches[0], 0)}};
+    for (int d = 0; d < n->rank; d++) {
+        if (batches[1 + d]) ir_fail(n->graph, "a run-time length has to be the same for all samples");
+        lengths.at[1 + d] = n->operands[1 + d];
+    }
+    if (n->op == IR_LIMIT) return ir_with_lengths(batches[0], lengths);
+    return ir_repack(batches[0], ir_dims_insert(ir_dims_of(n), 0, batches[0]->shape[0]), lengths);
+}
+
 static ir_node *batch_node(const ir_node *n, int64_t size, ir_node **batches) {
     if (n->rank == IR_MAX_RANK) ir_fail(n->graph, "batching %s gives too many axes", IR_TYPE(n));
+    if (ir_op_takes_lengths(n->op)) batches[0] = or_repeated(batches[0], n->operands[0], size);
+    if (ir_op_takes_lengths(n->op)) return batch_with_lengths(n, batches);
     if (n->op == IR_CONTRACT) return batch_contract(n, batches);
     if (n->op == IR_GATHER && !batches[0]) return gather_shared(n, batches[1]);
     if (n->op == IR_CHECK)

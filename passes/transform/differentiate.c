@@ -42,7 +42,8 @@ ir_node **forward_derivative(ir_graph *g, paired inputs, int output_count, ir_no
     for (int i = 0; i < inputs.count; i++) {
         if (!inputs.companions[i]) continue;
         sources[i] = inputs.values[i];
-        ir_map_put(&tangents, sources[i], ir_sum_of(ir_map_get(&tangents, sources[i]), inputs.companions[i]));
+        ir_map_put(&tangents, sources[i],
+                   ir_sum_of(ir_map_get(&tangents, sources[i]), ir_with_lengths_of(inputs.companions[i], sources[i])));
     }
     dependence d = find_dependence(g, true, inputs.count, sources, output_count, outputs);
     EACH (n, d.nodes) {
@@ -60,7 +61,7 @@ ir_node **forward_derivative(ir_graph *g, paired inputs, int output_count, ir_no
             continue;
         }
         ir_node *tangent = n->op == IR_RESULT ? ((ir_node **)given[0])[n->attrs[0]] : tangent_of(n, given);
-        ir_map_put(&tangents, n, ir_sum_of(ir_map_get(&tangents, n), tangent));
+        ir_map_put(&tangents, n, ir_sum_of(ir_map_get(&tangents, n), tangent ? ir_with_lengths_of(tangent, n) : NULL));
     }
     g->origin = origin;
     ir_node **results = ir_nodes(g, output_count);
@@ -71,7 +72,8 @@ ir_node **forward_derivative(ir_graph *g, paired inputs, int output_count, ir_no
 /* The sum of two concatenations that are zero wherever the other is not, as the cotangents of separate slices are,
  * is a concatenation of their pieces. NULL for any other two values. */
 static ir_node *interleave_pieces(ir_node *a, ir_node *b) {
-    if (a->op != IR_CONCAT || b->op != IR_CONCAT || a->attrs[0] != b->attrs[0]) return NULL;
+    if (a->op != IR_CONCAT || b->op != IR_CONCAT || a->attrs[0] != b->attrs[0] || ir_length_of(a, (int)a->attrs[0]))
+        return NULL;
     int axis = (int)a->attrs[0], next[2] = {0, 0};
     int64_t start[2] = {0, 0}, filled = 0;
     ir_node *sides[2] = {a, b};
@@ -95,8 +97,9 @@ static ir_node *interleave_pieces(ir_node *a, ir_node *b) {
 
 static void accumulate(ir_map *cotangents, ir_node *n, ir_node *more) {
     if (!more) return;
+    more = ir_with_lengths_of(more, n);
     ir_node *so_far = ir_map_get(cotangents, n), *joined = so_far ? interleave_pieces(so_far, more) : NULL;
-    ir_map_put(cotangents, n, joined ? joined : ir_sum_of(so_far, more));
+    ir_map_put(cotangents, n, joined ? ir_with_lengths_of(joined, n) : ir_sum_of(so_far, more));
 }
 
 static ir_node *cotangent_of(ir_node *n, int operand, ir_node *ct) {

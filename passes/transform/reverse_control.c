@@ -137,8 +137,9 @@ static void feed_saved(const ir_node *n, scan_parts *s) {
     ir_node *forward = ir_add(g, &stacking);
     ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
     EACH (x, saved) {
-        ir_map_put(&r.map, x, ir_argument_like(x));
-        feed(s, ir_result(forward, body->result_count + x_at), ir_map_get(&r.map, x));
+        ir_node *argument = ir_argument_like(x);
+        ir_map_put(&r.map, x, ir_with_lengths_of(argument, x));
+        feed(s, ir_result(forward, body->result_count + x_at), argument);
     }
     for (int i = 0; i < s->results.count; i++) s->results.items[i] = ir_rewrite(&r, s->results.items[i]);
 }

@@ -1,6 +1,7 @@
 /* Transformations from graph to graph. They add nodes to the graph that they are given, and run inside ir_guarded.
  * NULL stands for a zero tangent or cotangent throughout. */
 #pragma once
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/bodies.h"
 
 /* Values, each with a companion: its tangent, its cotangent or its batch. */
@@ -39,7 +40,9 @@ dependence find_dependence(ir_graph *g, bool for_derivative, int source_count, i
 static inline bool varies(const dependence *d, const ir_node *n) { return ir_map_get(&d->marks, n) != NULL; }
 /* Fails if a custom rule lacks the gradient of an operand that varies. */
 void check_rule(const ir_node *call, const control_marks *marks);
-static inline ir_node *or_zero(ir_node *value, ir_node *like) { return value ? value : ir_like(like, 0); }
+static inline ir_node *or_zero(ir_node *value, ir_node *like) {
+    return value ? value : ir_with_lengths_of(ir_like(like, 0), like);
+}
 
 /* t times the derivative of an elementwise op in one operand; the same rule serves both directions. */
 ir_node *times_partial(ir_node *n, int operand, ir_node *t);

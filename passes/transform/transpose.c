@@ -37,6 +37,7 @@ static ir_node *overlap_add(ir_node *ct, int axis, int64_t dilation, int64_t len
 static ir_node *unwindow(const ir_node *n, ir_node *ct) {
     int axis = (int)n->attrs[0], last = n->rank - 1;
     int64_t size = n->attrs[1], stride = n->attrs[2], dilation = n->attrs[3], length = n->operands[0]->shape[axis];
+    ct = ir_with_length(ct, axis, NULL);
     if (stride == 1 || dilation > 1) return overlap_add(ir_dilate(ct, axis, stride), axis, dilation, length);
     /* Position q * stride + r only meets offsets j * stride + r, so each r is a window of stride 1 over q and j. */
     int64_t phases = ceil_div(size, stride), blocks = n->shape[axis] + phases - 1;
@@ -49,9 +50,19 @@ static ir_node *unwindow(const ir_node *n, ir_node *ct) {
 
 static ir_node *unconcat(const ir_node *n, int operand, ir_node *ct) {
     int axis = (int)n->attrs[0];
-    int64_t start = 0;
-    for (int i = 0; i < operand; i++) start += n->operands[i]->shape[axis];
-    return ir_slice(ct, axis, start, n->operands[operand]->shape[axis], 1);
+    const ir_node *part = n->operands[operand];
+    ir_node *start = ir_length(n->graph, 0);
+    for (int i = 0; i < operand; i++) start = ir_length_sum(start, 1, ir_size_of(n->operands[i], axis));
+
+    scalar known;
+    if (ir_is_splat(start, &known)) return ir_slice(ct, axis, known.i, part->shape[axis], 1);
+    return ir_slice_at(ct, axis, start, 1, ir_length_of(part, axis), part->shape[axis]);
+}
+
+static ir_node *unpack(const ir_node *x, ir_node *ct) {
+    if (x->lengths) return ir_repack(ct, ir_dims_of(x), *x->lengths);
+    ir_node *flat = ir_reshape(ct, IR_DIMS(x->size));
+    return ir_reshape(ir_without_lengths(flat), ir_dims_of(x));
 }
 
 static ir_node *unscatter(const ir_node *n, int operand, ir_node *ct) {
@@ -94,6 +105,7 @@ ir_node *transpose_linear(ir_node *n, int operand, ir_node *ct) {
     case IR_IMAG: return ir_binary(IR_COMPLEX, ir_like(ct, 0), ct);
     case IR_COMPLEX: return ir_unary(operand ? IR_IMAG : IR_REAL, ct);
     case IR_RESHAPE: return ir_reshape(ct, ir_dims_of(x));
+    case IR_REPACK: return unpack(x, ct);
     case IR_PERMUTE: return unpermute(n, ct);
     case IR_BROADCAST: return ir_sum_to(ct, ir_dims_of(x));
     case IR_SLICE: return unslice(n, ct);

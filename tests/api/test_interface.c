@@ -76,7 +76,7 @@ static void no_sized_struct_ends_in_padding(void **state) {
     ENDS_WITH(kn_attention_options, position);
     ENDS_WITH(kn_compile_options, precision);
     ENDS_WITH(kn_conv_options, output_padding);
-    ENDS_WITH(kn_export_options, partial_weights);
+    ENDS_WITH(kn_export_options, ram_budget);
     ENDS_WITH(kn_extern_options, gradient_context);
     ENDS_WITH(kn_onnx_options, beside);
     ENDS_WITH(kn_optimizer_options, eps);

@@ -131,6 +131,13 @@ kn_value kn_unpack_bits(kn_value, int, bool);
 kn_value kn_dequantize_blocks(kn_value, kn_block_format);
 kn_value kn_round_to_blocks(kn_value, int64_t);
 
+/* lengths.h */
+kn_value kn_length(kn_graph *, const char *, int64_t, int64_t);
+kn_value kn_input_with_lengths(kn_graph *, const char *, kn_dtype, kn_shape, const kn_value *);
+kn_value kn_length_of(kn_value, int);
+kn_value kn_with_length(kn_value, int, kn_value);
+bool kn_has_length(kn_value, int);
+
 /* logits.h */
 kn_value kn_logits_of(kn_value, kn_ending *, int *);
 

@@ -9,6 +9,7 @@
 #include "kiln/export.h"
 #include "kiln/files.h"
 #include "kiln/graph.h"
+#include "kiln/lengths.h"
 #include "kiln/logits.h"
 #include "kiln/nn.h"
 #include "kiln/onnx.h"

@@ -25,11 +25,11 @@ typedef struct layout {
 } layout;
 
 static const layout layouts[] = {
-    [KN_Q8_0] = {{2, 8, 1}, {0}, 0, 0, NONE},
-    [KN_Q4_0] = {{2, 4, 16}, {0}, 8, 0, NONE},
-    [KN_Q4_1] = {{4, 4, 16}, {0}, 0, 0, 2},
-    [KN_Q5_0] = {{6, 4, 16}, {2, 1, 1}, 16, 0, NONE},
-    [KN_Q5_1] = {{8, 4, 16}, {4, 1, 1}, 0, 0, 2},
+    [KN_Q8_0] = {{2, 8, 1}, {0}, 0, 0, NONE, WHOLE_BLOCK, 0},
+    [KN_Q4_0] = {{2, 4, 16}, {0}, 8, 0, NONE, WHOLE_BLOCK, 0},
+    [KN_Q4_1] = {{4, 4, 16}, {0}, 0, 0, 2, WHOLE_BLOCK, 0},
+    [KN_Q5_0] = {{6, 4, 16}, {2, 1, 1}, 16, 0, NONE, WHOLE_BLOCK, 0},
+    [KN_Q5_1] = {{8, 4, 16}, {4, 1, 1}, 0, 0, 2, WHOLE_BLOCK, 0},
     [KN_Q4_K] = {{16, 4, 32}, {0}, 0, 0, 2, SIX_BIT_PAIRS, 4},
     [KN_Q5_K] = {{48, 4, 32}, {16, 1, 32}, 0, 0, 2, SIX_BIT_PAIRS, 4},
     [KN_Q6_K] = {{0, 4, 64}, {128, 2, 32}, 32, 208, NONE, SIGNED_BYTES, 192},

@@ -157,6 +157,26 @@ static stored_value *store_scatter(region *r, const ir_node *n, buffer *destinat
     return value;
 }
 
+/* The entry copies the rows itself, since a kernel may touch more than exists. */
+static stored_value *store_packing(region *r, const ir_node *n, buffer *destination) {
+    planner *p = r->planner;
+    control *c = ARENA_NEW(p->arena, control, 1);
+    stage s = {.kind = STAGE_CONTROL, .node = n, .control = c};
+    LIST_PUSH(p->arena, c->results, destination ? destination : temporary_for(r, n));
+    LIST_PUSH(p->arena, s.accesses, ((stage_access){.buffer = c->results.items[0], .writes = true}));
+
+    for (int i = 0; i < n->operand_count; i++) {
+        const ir_node *x = n->operands[i];
+        const stored_value *value = info_of(r, x)->value;
+        bool is_copied = x->lengths && !(value && is_row_major(value));
+        value = is_copied ? copy_node(r, x, temporary_for(r, x)) : store_row_major(r, x);
+        LIST_PUSH(p->arena, c->operands, value->buffer);
+        LIST_PUSH(p->arena, s.accesses, ((stage_access){.buffer = value->buffer}));
+    }
+    add_stage(p, r->block, &s);
+    return whole_buffer(r, c->results.items[0]);
+}
+
 static stored_value *compute_node(region *r, const ir_node *n, buffer *destination) {
     if (n->size == 0) return whole_buffer(r, destination ? destination : temporary_for(r, n));
     draft *d;
@@ -165,6 +185,8 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     case IR_DOTS:
     case IR_SCALED_DOTS: return store_product(r, n, destination);
     case IR_CONCAT: return store_concat(r, n, destination);
+    case IR_PACK:
+    case IR_UNPACK: return store_packing(r, n, destination);
     case IR_MIX: return store_mix(r, n);
     case IR_SCATTER: return store_scatter(r, n, destination);
     case IR_REDUCE:

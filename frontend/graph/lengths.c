@@ -1,0 +1,84 @@
+/* Declaring run-time lengths, and giving them back. */
+#include "frontend/graph/lengths.h"
+#include "frontend/ops/call.h"
+#include "ir/graph/counts.h"
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+kn_value kn_length(kn_graph *g, const char *name, int64_t low, int64_t high) {
+    if (!begin_in(g, "length")) return refused_in(g);
+    if (low < 0 || high < low) return refuse(&g->poison, "%" PRId64 "..%" PRId64 " is no range of lengths", low, high);
+
+    char what[300];
+    snprintf(what, sizeof what, "the length \"%.256s\"", name ? name : "");
+    return end_op(ir_checked_length(kn_input(g, name, KN_I64, KN_SCALAR), low, high, what));
+}
+
+const ir_node *length_input(const ir_node *length) {
+    return length->op == IR_CHECK && length->operands[0]->op == IR_INPUT ? length->operands[0] : NULL;
+}
+
+/* By the form of ir_checked_length. */
+static bool stays_within(const ir_node *length, int64_t bound) {
+    const ir_node *test = length->operands[1];
+    scalar low, high;
+    return test->op == IR_AND && test->operands[0]->op == IR_LE && test->operands[1]->op == IR_LE &&
+           ir_is_splat(test->operands[0]->operands[0], &low) && ir_is_splat(test->operands[1]->operands[1], &high) &&
+           high.i <= bound && (bound > 1 || low.i == bound);
+}
+
+kn_value kn_input_with_lengths(kn_graph *g, const char *name, kn_dtype dtype, kn_shape shape, const kn_value *given) {
+    if (!begin_in(g, "input")) return refused_in(g);
+    bool is_known = name && names_get(&g->inputs_by_name, name);
+    ir_node *dense = kn_input(g, name, dtype, shape);
+    if (is_known) return refuse(dense, "there is an input \"%s\" already", name);
+
+    ir_lengths lengths = {0};
+    bool has_any = false;
+    for (int d = 0; given && d < dense->rank; d++) {
+        if (given[d] && (given[d]->graph != g || !length_input(given[d])))
+            return refuse(dense, "the length of axis %d has to come from kn_length", d);
+        if (given[d] && !stays_within(given[d], dense->shape[d]))
+            return refuse(dense, "the range of \"%s\" does not fit axis %d of %s", length_input(given[d])->name, d,
+                          IR_TYPE(dense));
+        lengths.at[d] = dense->shape[d] > 1 ? given[d] : NULL;
+        has_any |= lengths.at[d] != NULL;
+    }
+    return end_op(has_any ? ir_repack(dense, ir_dims_of(dense), lengths) : dense);
+}
+
+kn_value kn_length_of(kn_value x, int axis) {
+    if (!BEGIN("length_of", x)) return refused(x);
+    return end_op(ir_count(x, 1U << axis_of(x, axis), KN_I64));
+}
+
+bool kn_has_length(kn_value x, int axis) { return x && ir_length_of(x, axis < 0 ? axis + x->rank : axis); }
+
+kn_value kn_with_length(kn_value x, int axis, kn_value length) {
+    if (!BEGIN("with_length", x, length ? length : x)) return refused(x);
+    axis = axis_of(x, axis);
+    if (length && (length->rank || !dtype_is_integer(length->dtype)))
+        return refuse(x, "a length is an integer scalar, not %s", IR_TYPE(length));
+    if (length && kn_dim(x, axis) < 2)
+        return refuse(x, "axis %d of %s is too short to have a length", axis, IR_TYPE(x));
+
+    bool is_checked = length && length_input(length) && stays_within(length, kn_dim(x, axis));
+    if (length && !is_checked) length = ir_checked_length(ir_cast(length, KN_I64), 0, kn_dim(x, axis), "the length");
+    return end_op(ir_with_length(settled(x), axis, length));
+}
+
+void add_shape_output(const char *name, ir_node *x) {
+    ir_graph *g = x->graph;
+    if (!x->lengths || ir_failed(g)) return;
+    char *own_name = arena_alloc(&g->arena, strlen(name) + sizeof KN_SHAPE_SUFFIX);
+    if (!own_name) {
+        ir_fail_memory(g);
+        return;
+    }
+
+    stpcpy(stpcpy(own_name, name), KN_SHAPE_SUFFIX);
+    ir_node *sizes[IR_MAX_RANK];
+    for (int d = 0; d < x->rank; d++) sizes[d] = ir_unsqueeze(ir_size_of(x, d), 0);
+    ir_add_output(g, own_name, ir_concat(x->rank, sizes, 0));
+}

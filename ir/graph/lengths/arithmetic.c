@@ -1,0 +1,108 @@
+/* Sums of lengths, kept as a constant plus multiples of other nodes. */
+#include "ir/graph/lengths/lengths.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { MOST_TERMS = 8, MOST_VISITS = 64, LARGEST_FACTOR = 1 << 30 };
+
+typedef struct sum {
+    int64_t constant;
+    int count, visits; /* a count above MOST_TERMS says that it did not fit */
+    struct term {
+        const ir_node *node;
+        int64_t factor;
+    } terms[MOST_TERMS];
+} sum;
+
+static bool is_small_constant(const ir_node *x, int64_t *value) {
+    scalar known;
+    if (!ir_is_splat(x, &known)) return false;
+    *value = known.i;
+    return known.i > -LARGEST_FACTOR && known.i < LARGEST_FACTOR;
+}
+
+static void add_term(sum *s, const ir_node *x, int64_t factor) {
+    int at = 0;
+    while (at < min64(s->count, MOST_TERMS) && s->terms[at].node != x) at++;
+    if (at == MOST_TERMS) s->count = MOST_TERMS + 1;
+    if (at == MOST_TERMS) return;
+    if (at == s->count) s->terms[s->count++] = (struct term){x, 0};
+    s->terms[at].factor += factor;
+}
+
+static void gather_terms(sum *s, const ir_node *x, int64_t factor) {
+    int64_t known;
+    bool opens = ++s->visits < MOST_VISITS && factor > -LARGEST_FACTOR && factor < LARGEST_FACTOR;
+    if (opens && is_small_constant(x, &known) && s->constant > -(INT64_C(1) << 61) && s->constant < INT64_C(1) << 61) {
+        s->constant += known * factor;
+    } else if (opens && (x->op == IR_ADD || x->op == IR_SUB)) {
+        gather_terms(s, x->operands[0], factor);
+        gather_terms(s, x->operands[1], x->op == IR_ADD ? factor : -factor);
+    } else if (opens && x->op == IR_MUL && is_small_constant(x->operands[1], &known)) {
+        gather_terms(s, x->operands[0], factor * known);
+    } else {
+        add_term(s, x, factor);
+    }
+}
+
+ir_node *ir_length(ir_graph *g, int64_t value) { return ir_scalar(g, KN_I64, (scalar){.i = value}); }
+
+static ir_node *multiple(ir_node *x, int64_t factor) {
+    return factor == 1 ? x : ir_binary(IR_MUL, x, ir_length(x->graph, factor));
+}
+
+ir_node *ir_length_sum(ir_node *a, int64_t factor, ir_node *b) {
+    sum s = {0};
+    gather_terms(&s, a, 1);
+    gather_terms(&s, b, factor);
+    if (s.count > MOST_TERMS) return ir_binary(IR_ADD, a, multiple(b, factor));
+
+    ir_node *total = NULL;
+    for (const struct term *t = s.terms; t < s.terms + s.count; t++)
+        if (t->factor) total = ir_sum_of(total, multiple((ir_node *)t->node, t->factor));
+    return s.constant || !total ? ir_sum_of(total, ir_length(a->graph, s.constant)) : total;
+}
+
+/* A declared length is checked against its range, and a count of steps is held at 0. */
+static bool is_never_negative(const ir_node *x) {
+    sum s = {0};
+    gather_terms(&s, x, 1);
+    for (int i = 0; i < s.count; i++) {
+        const ir_node *term = i < MOST_TERMS ? s.terms[i].node : NULL;
+        if (!term || s.terms[i].factor < 0) return false;
+        bool is_count =
+            term->op == IR_DIV && term->operands[1]->op == IR_CONSTANT && is_never_negative(term->operands[0]);
+        if (!is_count && term->op != IR_CHECK && !(term->op == IR_MAX && ir_is_value(term->operands[1], 0)))
+            return false;
+    }
+    return s.constant >= 0;
+}
+
+ir_node *ir_steps_below(ir_node *span, int64_t step) {
+    span = ir_length_plus(span, step - 1);
+    if (!is_never_negative(span)) span = ir_with(IR_MAX, span, 0);
+    return step == 1 ? span : ir_binary(IR_DIV, span, ir_length(span->graph, step));
+}
+
+bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference) {
+    sum s = {0};
+    gather_terms(&s, a, 1);
+    gather_terms(&s, b, -1);
+    for (int i = 0; i < s.count; i++)
+        if (i == MOST_TERMS || s.terms[i].factor) return false;
+    *difference = s.constant;
+    return true;
+}
+
+bool ir_same_length(const ir_node *a, const ir_node *b) {
+    int64_t difference;
+    return a == b || (a && b && ir_lengths_differ_by(a, b, &difference) && difference == 0);
+}
+
+ir_node *ir_checked_length(ir_node *length, int64_t low, int64_t high, const char *what) {
+    char message[400];
+    snprintf(message, sizeof message, "%s is outside its range, %" PRId64 "..%" PRId64, what, low, high);
+    ir_node *above = ir_binary(IR_LE, ir_length(length->graph, low), length);
+    return ir_check(length, ir_binary(IR_AND, above, ir_binary(IR_LE, length, ir_length(length->graph, high))),
+                    message);
+}

@@ -1,0 +1,63 @@
+/* Building values with lengths. */
+#include "ir/graph/lengths/lengths.h"
+#include <inttypes.h>
+
+ir_node *ir_size_of(const ir_node *x, int axis) {
+    ir_node *length = ir_length_of(x, axis);
+    return length ? length : ir_length(x->graph, axis >= 0 && axis < x->rank ? x->shape[axis] : 1);
+}
+
+void ir_require_fixed(const ir_node *x, int axis) {
+    if (!ir_length_of(x, axis) || ir_failed(x->graph)) return;
+    ir_fail(x->graph, "axis %d of %s has a run-time length, but this op needs its size in advance", axis, IR_TYPE(x));
+}
+
+static ir_node *add_shaped(ir_op op, ir_node *x, ir_dims shape, ir_lengths lengths) {
+    ir_graph *g = x->graph;
+    if (shape.rank > IR_MAX_RANK) return ir_fail(g, "a rank of %d is out of range", shape.rank);
+    ir_node *operands[1 + IR_MAX_RANK] = {x};
+    for (int d = 0; d < shape.rank; d++) operands[1 + d] = lengths.at[d] ? lengths.at[d] : ir_length(g, shape.at[d]);
+
+    int64_t serial = op == IR_PACK ? ++g->serial : 0;
+    return ir_add(g, &(ir_node){.op = op,
+                                .operand_count = 1 + shape.rank,
+                                .operands = operands,
+                                .rank = shape.rank,
+                                .shape = shape.at,
+                                .attr_count = op == IR_PACK,
+                                .attrs = &serial});
+}
+
+ir_node *ir_add_with_lengths(ir_op op, ir_node *x, ir_lengths lengths) {
+    return add_shaped(op, x, ir_dims_of(x), lengths);
+}
+ir_node *ir_repack(ir_node *x, ir_dims shape, ir_lengths lengths) { return add_shaped(IR_REPACK, x, shape, lengths); }
+
+ir_node *ir_with_lengths(ir_node *x, ir_lengths lengths) {
+    for (int d = 0; d < x->rank; d++)
+        if (lengths.at[d] != ir_length_of(x, d)) return ir_add_with_lengths(IR_LIMIT, x, lengths);
+    return x;
+}
+
+ir_node *ir_with_length(ir_node *x, int axis, ir_node *length) {
+    ir_lengths lengths = ir_lengths_of(x);
+    if (axis >= 0 && axis < x->rank) lengths.at[axis] = length;
+    return ir_with_lengths(x, lengths);
+}
+
+ir_node *ir_with_lengths_of(ir_node *x, const ir_node *like) {
+    return x->lengths || like->lengths ? ir_with_lengths(x, ir_lengths_of(like)) : x;
+}
+
+ir_node *ir_without_lengths(ir_node *x) {
+    return x->lengths && !x->lengths->are_hints ? ir_with_lengths(x, (ir_lengths){0}) : x;
+}
+
+ir_node *ir_slice_at(ir_node *x, int axis, ir_node *start, int64_t step, ir_node *count, int64_t bound) {
+    ir_dims shape = ir_dims_with(ir_dims_of(x), axis, bound);
+    kn_dtype type = ir_index_type(axis < x->rank ? x->shape[axis] : 0);
+    ir_node *steps = ir_iota(x->graph, type, shape, axis);
+    ir_node *first = ir_broadcast(ir_cast(start, type), shape);
+    ir_node *places = ir_binary(IR_ADD, step == 1 ? steps : ir_with(IR_MUL, steps, (double)step), first);
+    return ir_with_length(ir_gather(x, places, axis), axis, count);
+}

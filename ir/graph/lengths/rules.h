@@ -1,0 +1,11 @@
+/* What ir_add does about lengths. Both get a description whose shape has been checked. */
+#pragma once
+#include "ir/graph/lengths/lengths.h"
+
+/* What to add in its place, or NULL. */
+ir_node *respell_for_lengths(ir_graph *g, const ir_node *n);
+/* NULL if no axis has one. Unless it is NULL, `*holds` gets what the run has to check for the node, or stays NULL. */
+const ir_lengths *infer_lengths(ir_graph *g, const ir_node *n, ir_node **holds);
+
+/* A part of both. False if the elements have to move, because the gaps between them lie elsewhere afterwards. */
+bool reshape_lengths(const ir_node *n, ir_lengths *lengths);

@@ -1,0 +1,235 @@
+/* Spells out run-time lengths in fixed shapes. What sums over an axis gets its identity past the length, parts are
+ * joined at run-time offsets, and dense tensors are packed and unpacked. That alone is correct. It also leaves hints of
+ * what need not be computed, which only the planner reads. */
+#include "ir/graph/lengths/rules.h"
+#include "passes/graph/passes.h"
+#include <math.h>
+
+/* With a NULL length, the axis has no hint any more. */
+static ir_node *hinted(ir_node *x, int axis, ir_node *length) {
+    ir_lengths hints = ir_lengths_of(x);
+    if (hints.at[axis] == length) return x;
+    hints.at[axis] = length;
+    return ir_add_with_lengths(IR_HINT, x, hints);
+}
+
+static ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
+    if (!length) return x;
+    ir_node *operands[] = {x, length, fill};
+    return ir_add(
+        x->graph,
+        &(ir_node){
+            .op = IR_MASKED, .operand_count = 3, .operands = operands, .attr_count = 1, .attrs = (int64_t[]){axis}});
+}
+
+static ir_node *zero_of(const ir_node *x) { return ir_full(x->graph, x->dtype, IR_NO_DIMS, 0); }
+
+static ir_node *length_in(ir_rewriter *r, const ir_node *old, int axis) {
+    ir_node *length = ir_length_of(old, axis);
+    return length ? ir_rewrite(r, length) : NULL;
+}
+
+static ir_lengths lengths_in(ir_rewriter *r, const ir_node *old) {
+    ir_lengths lengths = {0};
+    for (int d = 0; d < old->rank; d++) lengths.at[d] = length_in(r, old, d);
+    return lengths;
+}
+
+static ir_node *places_along(const ir_node *x, ir_dims shape, int axis) {
+    return ir_iota(x->graph, ir_index_type(shape.at[axis]), shape, axis);
+}
+
+static ir_node *for_each_place(ir_node *number, const ir_node *places) {
+    return ir_broadcast(ir_cast(number, places->dtype), ir_dims_of(places));
+}
+
+static ir_node *is_before(ir_node *places, ir_node *length) {
+    return ir_binary(IR_LT, places, for_each_place(length, places));
+}
+
+/* ---- The rules. `old` has the lengths, and `in` the new operands. ---- */
+
+static ir_node *limit(ir_rewriter *r, const ir_node *old, ir_node *x) {
+    for (int d = 0; d < old->rank; d++) {
+        const ir_node *own = ir_length_of(old->operands[0], d), *wanted = ir_length_of(old, d);
+        int64_t growth;
+        bool is_cut = own && wanted && ir_lengths_differ_by(wanted, own, &growth) && growth <= 0;
+        if (!is_cut) x = masked(x, d, length_in(r, old->operands[0], d), zero_of(x));
+    }
+    return old->lengths ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old)) : x;
+}
+
+/* Only the outermost axis may have a length. */
+static bool is_dense(const ir_node *x) {
+    int64_t outer = 1;
+    for (int d = 0; d < x->rank; outer *= x->shape[d++])
+        if (outer > 1 && ir_length_of(x, d)) return false;
+    return true;
+}
+
+/* An input is no larger than its real size, so nothing but an exact copy may read it. */
+static ir_node *repack(ir_rewriter *r, const ir_node *old, const ir_node *n) {
+    ir_node *x = n->operands[0];
+    if (!is_dense(old->operands[0])) x = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old->operands[0]));
+    bool is_copied = !is_dense(old) || x->op == IR_INPUT;
+    return ir_add_with_lengths(is_copied ? IR_UNPACK : IR_HINT, ir_reshape(x, ir_dims_of(n)), lengths_in(r, old));
+}
+
+static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
+    ir_dims labels[2] = {ir_contract_labels(old, 0), ir_contract_labels(old, 1)};
+    for (int d = 0; d < labels[0].rank; d++)
+        for (int other = 0; labels[0].at[d] >= old->rank && other < labels[1].rank; other++) {
+            if (labels[1].at[other] != labels[0].at[d]) continue;
+            ir_node *length = length_in(r, old->operands[0], d);
+            if (!length) length = length_in(r, old->operands[1], other);
+            in[0] = masked(in[0], d, length, zero_of(old));
+            in[1] = masked(in[1], other, length, zero_of(old));
+        }
+}
+
+/* Values that do not exist add nothing, or go to a further place, which is cut off again. */
+static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
+    int axis = (int)old->attrs[0];
+    ir_node *terms = length_in(r, old->operands[ir_length_of(old->operands[1], axis) ? 1 : 2], axis);
+    if (!terms) return NULL;
+    if (old->attrs[1])
+        return ir_scatter(in[0], hinted(in[1], axis, NULL), masked(in[2], axis, terms, zero_of(old)), axis, true);
+
+    int64_t size = old->shape[axis];
+    ir_node *places = ir_with(IR_MIN, ir_cast(in[1], KN_I64), (double)size - 1);
+    places = masked(places, axis, terms, ir_length(r->into, size));
+    ir_node *wider = ir_pad_zeros(hinted(in[0], axis, NULL), axis, 0, 1);
+    ir_node *result = ir_slice(ir_scatter(wider, places, hinted(in[2], axis, NULL), axis, false), axis, 0, size, 1);
+    return hinted(result, axis, length_in(r, old, axis));
+}
+
+/* The scalar that fills all the parts from `first` on, or NULL. */
+static ir_node *padding_from(const ir_node *old, ir_node *const *in, int first) {
+    ir_node *fill = NULL;
+    for (int i = first; i < old->operand_count; i++) {
+        ir_node *own = in[i]->op == IR_BROADCAST ? in[i]->operands[0] : in[i];
+        if (!in[i]->size) continue;
+        if (own->size != 1 || (fill && fill != ir_reshape(own, IR_NO_DIMS))) return NULL;
+        fill = ir_reshape(own, IR_NO_DIMS);
+    }
+    return fill;
+}
+
+static ir_node *joined_at_offsets(ir_rewriter *r, const ir_node *old, ir_node *const *in, int axis) {
+    ir_node *places = places_along(old, ir_dims_of(old), axis), *joined = NULL, *start = ir_length(r->into, 0);
+    for (int i = 0; i < old->operand_count; i++) {
+        if (!in[i]->size) continue;
+        ir_node *part = ir_gather(in[i], ir_binary(IR_SUB, places, for_each_place(start, places)), axis);
+        joined = joined ? ir_select(is_before(places, start), joined, part) : part;
+        start = ir_length_sum(start, 1, ir_rewrite(r, ir_size_of(old->operands[i], axis)));
+    }
+    return hinted(joined, axis, length_in(r, old, axis));
+}
+
+/* Padding stays a concatenation: its value also takes the place of the first elements that do not exist. */
+static ir_node *concat(ir_rewriter *r, const ir_node *old, ir_node **in) {
+    int axis = (int)old->attrs[0], first = 0;
+    if (!ir_length_of(old, axis)) return NULL;
+    while (!ir_length_of(old->operands[first], axis)) first++;
+    int64_t after = 0;
+    for (int i = first + 1; i < old->operand_count; i++) after += old->operands[i]->shape[axis];
+    if (!after) return NULL;
+
+    ir_node *fill = padding_from(old, in, first + 1), *length = length_in(r, old->operands[first], axis);
+    if (!fill) return joined_at_offsets(r, old, in, axis);
+    in[first] = hinted(masked(in[first], axis, length, fill), axis, ir_length_plus(length, after));
+    return NULL;
+}
+
+/* NULL, if changing the operands is all. */
+static ir_node *respelled(ir_rewriter *r, const ir_node *old, const ir_node *n, ir_node **in) {
+    const ir_node *x = old->operands[0];
+    switch (old->op) {
+    case IR_LIMIT: return limit(r, old, in[0]);
+    case IR_REPACK: return repack(r, old, n);
+    case IR_SCATTER: return scatter(r, old, in);
+    case IR_CONCAT: return concat(r, old, in);
+    case IR_CONTRACT: mask_factors(r, old, in); return NULL;
+    case IR_REDUCE:
+        for (int d = 0; d < x->rank; d++)
+            if (old->attrs[1] >> d & 1)
+                in[0] = masked(in[0], d, length_in(r, x, d),
+                               ir_scalar(r->into, x->dtype, ir_identity((ir_op)old->attrs[0], x->dtype)));
+        return NULL;
+    case IR_ARGSORT: {
+        scalar last = dtype_is_float(x->dtype) ? (scalar){.f = NAN} : scalar_highest(x->dtype);
+        in[0] = masked(in[0], x->rank - 1, length_in(r, x, x->rank - 1), ir_scalar(r->into, x->dtype, last));
+        return hinted(ir_with_operands(n, in), x->rank - 1, length_in(r, x, x->rank - 1));
+    }
+    default: return NULL;
+    }
+}
+
+static ir_node *remove_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    bool has_any = ir_op_takes_lengths(old->op);
+    for (int i = 0; i < old->operand_count; i++) has_any |= old->operands[i]->lengths != NULL;
+    if (!has_any) return NULL;
+
+    ir_node **in = ir_nodes(r->into, old->operand_count), *holds = NULL;
+    for (int i = 0; i < old->operand_count; i++) in[i] = described->operands[i];
+    ir_node *result = respelled(r, old, described, in);
+    if (!result) result = ir_with_operands(described, in);
+
+    infer_lengths(r->into, old, &holds);
+    if (!holds) return result;
+    return ir_check(result, ir_rewrite(r, holds), "its operands' run-time lengths differ, or are too short for it");
+}
+
+void remove_lengths(ir_graph *g, void *unused) {
+    (void)unused;
+    if (!g->has_lengths) return;
+    ir_rewriter r = ir_rewriter_for(g, remove_rule, NULL, true);
+    for (ir_output *out = g->outputs.items; out < g->outputs.items + g->outputs.count; out++) {
+        const ir_node *old = out->value;
+        out->value = ir_rewrite(&r, out->value);
+        g->origin = old->origin;
+        if (old->lengths) out->value = ir_add_with_lengths(IR_PACK, out->value, lengths_in(&r, old));
+    }
+    EACH (v, g->variables)
+        if (v->update) v->update = ir_rewrite(&r, v->update);
+}
+
+/* ---- Masks ---- */
+
+static ir_node *selection(const ir_node *mask) {
+    int axis = (int)mask->attrs[0];
+    ir_node *exists = is_before(places_along(mask->operands[0], ir_dims_of(mask), axis), mask->operands[1]);
+    return ir_select(exists, hinted(mask->operands[0], axis, NULL), ir_broadcast(mask->operands[2], ir_dims_of(mask)));
+}
+
+/* The operand of a sum, with hints in place of its masks. `ends` has, by label, where the summed axes end so far. */
+static ir_node *unmasked(ir_rewriter *r, ir_node *x, ir_dims labels, scalar identity, ir_node **ends) {
+    scalar fill;
+    int64_t label = x->op == IR_MASKED ? labels.at[x->attrs[0]] : -1;
+    bool is_idle = label >= 0 && ir_is_splat(x->operands[2], &fill) && fill.u == identity.u;
+    if (!is_idle || (ends[label] && ends[label] != x->operands[1])) return ir_rewrite(r, x);
+
+    ends[label] = x->operands[1];
+    return hinted(unmasked(r, x->operands[0], labels, identity, ends), (int)x->attrs[0], ir_rewrite(r, ends[label]));
+}
+
+static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    if (old->op == IR_MASKED) return selection(described);
+    if (!*(const bool *)r->context || (old->op != IR_REDUCE && old->op != IR_CONTRACT)) return NULL;
+
+    ir_node *in[2], *ends[2 * IR_MAX_RANK] = {0};
+    scalar identity = ir_identity(old->op == IR_REDUCE ? (ir_op)old->attrs[0] : IR_ADD, old->dtype);
+    for (int side = 0; side < old->operand_count; side++) {
+        ir_dims labels = old->op == IR_REDUCE ? ir_dims_of(old) : ir_contract_labels(old, side);
+        for (int d = 0; d < labels.rank; d++) {
+            bool is_summed = old->op == IR_REDUCE ? old->attrs[1] >> d & 1 : labels.at[d] >= old->rank;
+            labels.at[d] = !is_summed ? -1 : old->op == IR_REDUCE ? d : labels.at[d];
+        }
+        in[side] = unmasked(r, old->operands[side], labels, identity, ends);
+    }
+    return ir_with_operands(described, in);
+}
+
+void spell_masks(ir_graph *g, void *sums_stop) {
+    if (g->has_lengths) ir_rewrite_graph(g, mask_rule, sums_stop);
+}
