@@ -39,6 +39,7 @@ static const struct option {
     {CPUS_X86_64, "avx512bf16", "+avx512bw", "+avx512bf16"},
     {CPUS_AARCH64, "dotprod", NULL, "+dotprod"},
     {CPUS_AARCH64, "bf16", NULL, "+bf16"},
+    {CPUS_CORTEX_M, "nofp", NULL, NO_FLOAT_UNIT},
     {CPUS_CORTEX_M, "nofp.dp", NULL, "-fp64"},
     {CPUS_CORTEX_M, "nodsp", NULL, NO_VECTORS ",-dsp"},
     {CPUS_CORTEX_M, "nomve", NULL, NO_VECTORS},
@@ -101,6 +102,7 @@ static bool settle_float_unit(target *t, const platform *p, kn_error *error) {
 
 bool choose_cpu(target *t, const platform *p, const char *cpu, kn_error *error) {
     char name[sizeof t->cpu];
+    if (strcmp(cpu, "cortex-m0+") == 0) cpu = "cortex-m0plus";
     if (strchr(cpu, ','))
         return error_set(error, KN_ERROR_INVALID, "\"%s\": only an export for x86-64 takes a list of CPUs", cpu);
     if (strlen(cpu) >= sizeof name)

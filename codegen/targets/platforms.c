@@ -10,7 +10,7 @@
 #define MACOS "apple,darwin,macos,macosx"
 #define SIMULATOR "apple,ios,simulator,sim"
 
-#define VENDORS "unknown,pc" /* they say nothing, and any triple may have them */
+#define VENDORS "unknown,pc,esp,zephyr" /* they say nothing, and any triple may have them */
 /* A version may follow these. It changes nothing, since each row is for an old one. */
 #define VERSIONED "android,msvc,darwin,macos,macosx,ios"
 
@@ -33,9 +33,9 @@ static const platform platforms[] = {
     {"riscv64-linux-gnu", "riscv64-unknown-linux-gnu", "riscv64,riscv64gc", LINUX, NULL,
      CPUS_RISCV64, OS_LINUX, "rv64gc", "riscv64-linux-gnu-gcc"},
 
-    {"x86_64-linux-android", "x86_64-unknown-linux-android21", X86, "linux,none,android", "android",
+    {"x86_64-linux-android", "x86_64-unknown-linux-android21", X86, "linux,android", "android",
      CPUS_X86_64, OS_ANDROID, "x86-64-v2", "x86_64-linux-android21-clang"},
-    {"aarch64-linux-android", "aarch64-unknown-linux-android21", ARM64, "linux,none,android", "android",
+    {"aarch64-linux-android", "aarch64-unknown-linux-android21", ARM64, "linux,android", "android",
      CPUS_AARCH64, OS_ANDROID, "generic", "aarch64-linux-android21-clang"},
 
     {"x86_64-windows-msvc", "x86_64-pc-windows-msvc", X86, MSVC, NULL,
@@ -88,12 +88,18 @@ static size_t length_without_version(const char *word, size_t length) {
     return has_version ? letters : length;
 }
 
+/* Each distribution and toolchain puts its own name before "linux". `rest` is empty, or starts at the first hyphen. */
+static const char *after_linux_vendor(const char *rest) {
+    const char *next = *rest ? strchr(rest + 1, '-') : NULL;
+    return next && is_listed("linux", next + 1, strcspn(next + 1, "-")) ? next : rest;
+}
+
 static bool spells(const platform *p, const char *triple) {
     size_t length = strcspn(triple, "-");
     if (!is_listed(p->firsts, triple, length)) return false;
 
     bool is_complete = !p->needed_words;
-    for (const char *word = triple + length; *word++; word += length) {
+    for (const char *word = after_linux_vendor(triple + length); *word++; word += length) {
         length = strcspn(word, "-");
         size_t stem = length_without_version(word, length);
         if (!is_listed(p->words, word, stem) && !is_listed(VENDORS, word, stem)) return false;

@@ -62,6 +62,7 @@ x86_bits x86_bits_needed(const target *t) {
         needed.words[f->word] |= 1U << f->bit;
         needed.state |= f->state;
     }
+    if (t->system == OS_APPLE) needed.state &= YMM_STATE; /* macOS turns the others on at their first use */
     if (needed.state) needed.words[BASIC_C] |= 1U << OSXSAVE_BIT;
     return needed;
 }

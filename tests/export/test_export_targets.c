@@ -1,5 +1,6 @@
 /* The names of targets and CPUs, and the objects that they give. The long tests run those. */
 #include "codegen/codegen.h"
+#include "codegen/targets/x86.h"
 #include "runtime/weights.h"
 #include "tests/export/all_ops.h"
 #include "tests/export/models.h"
@@ -19,6 +20,11 @@ static void export_for(kn_graph *g, const char *triple, const char *cpu) {
 static void usual_spellings_give_the_right_object(void **state) {
     (void)state;
     const char *const cases[][2] = {{"x86_64-pc-linux-musl", "elf64-x86-64"},
+                                    {"x86_64-redhat-linux", "elf64-x86-64"},
+                                    {"aarch64-none-linux-gnu", "elf64-littleaarch64"},
+                                    {"aarch64-poky-linux", "elf64-littleaarch64"},
+                                    {"arm-buildroot-linux-gnueabihf", "AAPCS VFP"},
+                                    {"riscv32-esp-elf", "elf32-littleriscv"},
                                     {"arm64", "elf64-littleaarch64"},
                                     {"aarch64-none-linux-android24", "elf64-littleaarch64"},
                                     {"x86_64-linux-android", "elf64-x86-64"},
@@ -87,7 +93,19 @@ static void each_cpu_that_llvm_lists_compiles_or_is_refused(void **state) {
         assert_true(pclose(listing) == 0 && count >= 3);
     }
     expect_compiles("aarch64", "apple-m2");
+    expect_compiles("arm-none-eabi", "cortex-m0+");
+    expect_compiles("arm-none-eabi", "cortex-m33+nodsp+nofp");
     expect_compiles(NULL, "native");
+}
+
+/* Until a thread has used AVX-512 there, XGETBV shows only the registers of SSE and AVX, which are bits 1 and 2. */
+static void macos_need_not_show_the_registers_of_avx512(void **state) {
+    (void)state;
+    target macos, windows;
+    assert_true(target_describe(&macos, "x86_64-apple-macos", "x86-64-v4", NULL));
+    assert_true(target_describe(&windows, "x86_64-windows-msvc", "x86-64-v4", NULL));
+    assert_int_equal(x86_bits_needed(&macos).state, 0x06);
+    assert_int_equal(x86_bits_needed(&windows).state, 0xe6);
 }
 
 /* test_export_objects has the other targets. */
@@ -113,6 +131,7 @@ static void windows_macros_are_no_names_there(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(usual_spellings_give_the_right_object),
                                        cmocka_unit_test(each_cpu_that_llvm_lists_compiles_or_is_refused),
+                                       cmocka_unit_test(macos_need_not_show_the_registers_of_avx512),
                                        cmocka_unit_test(small_cores_need_only_the_compilers_library),
                                        cmocka_unit_test(windows_macros_are_no_names_there)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
