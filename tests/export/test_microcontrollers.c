@@ -87,23 +87,50 @@ static kn_value layer_of_kind(int kind, kn_value x, kn_value other) {
     case 2: return kn_concat(2, (kn_value[]){x, other}, 1);
     case 3: return kn_clamp(kn_add(x, other), 0, 6);
     case 4: return kn_matmul(x, other);
+    case 5: return kn_sub(x, other);
+    case 6: return kn_mul(x, other);
+    case 7: return kn_mul(x, dequantized(quantized(kn_mean_over(other, KN_AXES(2, 3), true), 0.03, 0)));
+    case 8: return kn_leaky_relu(x, 0.1);
+    case 9: return kn_sigmoid(dequantized(quantized(kn_mean_over(x, KN_AXES(1, 2, 3), false), 0.0213, 9)));
+    case 10: return kn_softmax(x, 1);
     default: return kn_silu(x);
     }
 }
 
+static bool needs_floats(const kn_graph *g) {
+    kn_export_options options = KN_EXPORT_DEFAULTS;
+    options.target = "thumbv7m-none-eabi";
+    assert_true(kn_export(g, "model.o", &options, NULL));
+    return system("grep -q 'needs no symbol from outside' model.h") != 0;
+}
+
 static void other_quantized_layers_need_no_floats(void **state) {
     (void)state;
-    for (int kind = 0; kind < 6; kind++) {
+    for (int kind = 0; kind < 12; kind++) {
         kn_graph *g = kn_graph_new();
         kn_value x = dequantized(given_levels(g, "x", KN_SHAPE(1, 8, 12, 12), 0.0213, 9));
         kn_value other = dequantized(given_levels(g, "other", KN_SHAPE(1, 8, 12, 12), 0.0171, -20));
         kn_output("y", quantized(layer_of_kind(kind, x, other), 0.047, -3).levels);
-
-        kn_export_options options = KN_EXPORT_DEFAULTS;
-        options.target = "thumbv7m-none-eabi";
-        assert_true(kn_export(g, "model.o", &options, NULL));
-        if (system("grep -q 'needs no symbol from outside' model.h") != 0) fail_msg("kind %d needs floats", kind);
+        if (needs_floats(g)) fail_msg("kind %d needs floats", kind);
         assert_true(share_of_neighbours(g) < 0.01);
+    }
+}
+
+/* TensorFlow Lite gives a probability 256 steps. Calibration gives it more, if it has seen only small ones. */
+static void a_softmax_of_levels_needs_no_floats(void **state) {
+    (void)state;
+    const struct {
+        int64_t classes;
+        double scale, steps_in_one;
+    } cases[] = {{2, 0.07, 256},   {12, 0.15, 256},      {12, 30, 255},       {35, 0.01, 3000},
+                 {1000, 0.1, 256}, {1000, 0.004, 1.7e5}, {2047, 0.03, 2.6e5}, {3, 0.02, 4.5}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        kn_graph *g = kn_graph_new();
+        kn_shape shape = KN_SHAPE(8000 / cases[i].classes, cases[i].classes);
+        kn_value logits = dequantized(given_levels(g, "x", shape, cases[i].scale, 14));
+        kn_output("y", quantized(kn_softmax(logits, 1), 1 / cases[i].steps_in_one, -128).levels);
+        if (needs_floats(g)) fail_msg("case %d needs floats", i);
+        assert_true(share_of_neighbours(g) < 0.05);
     }
 }
 
@@ -161,6 +188,7 @@ int main(void) {
         cmocka_unit_test(integer_rescaling_is_at_most_a_step_from_the_float_form),
         cmocka_unit_test(scales_that_are_powers_of_two_round_ties_to_even),
         cmocka_unit_test(other_quantized_layers_need_no_floats),
+        cmocka_unit_test(a_softmax_of_levels_needs_no_floats),
         cmocka_unit_test(strips_keep_the_spotters_levels),
         cmocka_unit_test(a_float_model_fits_in_less_than_one_layer_or_says_what_it_needs)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch) || allocations_alive();

@@ -43,9 +43,7 @@ static ir_node *in_fixed_point(ir_node *x, int bits) {
     return ir_cast(ir_unary(IR_ROUND, ir_with(IR_MUL, x, ldexp(1, bits))), KN_I32);
 }
 
-static ir_node *held_between(ir_node *x, double low, double high) {
-    return ir_with(IR_MIN, ir_with(IR_MAX, x, low), high);
-}
+ir_node *held_between(ir_node *x, double low, double high) { return ir_with(IR_MIN, ir_with(IR_MAX, x, low), high); }
 
 /* Only such scales make ties, and with them the sum is exact. */
 static bool has_power_of_two(const scaled_steps *terms, int count) {

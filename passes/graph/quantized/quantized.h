@@ -69,6 +69,13 @@ void split_label(factors *f, int64_t label, int64_t inner);
 /* `more` are the further operands of a SCALED_DOTS, or NULL for a DOTS. */
 ir_node *dots_of(const factors *f, ir_node *const *more);
 
+/* ---- Tables (tables.c) ---- */
+
+enum { TABLE_ENTRIES = 256 };
+/* table[indices], for i32 indices with at least one axis. */
+ir_node *from_table(kn_dtype type, const void *table, ir_node *indices);
+bool depends_on_one_byte(const ir_node *x);
+
 /* ---- The rules of use_integer_arithmetic; each gives NULL for a node that it leaves ---- */
 
 /* The types that a target multiplies levels in: first for the factor that changes from run to run. */
@@ -80,9 +87,13 @@ typedef struct level_types {
 
 ir_node *integer_product(const ir_node *contract, level_types types);
 ir_node *product_of_blocks(const factors *f, const scaled_steps *sides, level_types types);
-ir_node *looked_up(const ir_node *bytes);
+/* Unless it has to avoid floats, only where that is faster. */
+ir_node *looked_up(const ir_node *bytes, bool avoids_floats);
 /* `stored` is the type that the levels should have in memory. */
 ir_node *requantized(const ir_node *cast, kn_dtype stored, bool avoids_floats);
-/* A part of that: the terms' steps times their scales, plus any offset, rounded, plus `zero`, and held within `levels`,
- * as i32. NULL unless the scales are constants, and small enough. */
+ir_node *held_between(ir_node *x, double low, double high);
+/* A part of `requantized`: the terms' steps times their scales, plus any offset, rounded, plus `zero`, and held within
+ * `levels`, as i32. NULL unless the scales are constants, and small enough. */
 ir_node *levels_in_integers(const scaled_steps *terms, int count, ir_node *offset, double zero, interval levels);
+/* Another: round(factor * x) as i32, which may stop growing at 256. NULL unless x is a softmax of levels. */
+ir_node *softmax_in_integers(const ir_node *x, double factor);

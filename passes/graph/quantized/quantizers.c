@@ -90,6 +90,35 @@ static ir_node *of_sum(const quantizer *q, const scaled_steps *terms, int count)
     return rounded(q, sum);
 }
 
+static ir_node *of_two_terms(const quantizer *q, const ir_node *x) {
+    scaled_steps terms[2];
+    if (!find_steps(x->operands[0], &terms[0]) || !find_steps(x->operands[1], &terms[1])) return NULL;
+    if (x->op == IR_SUB) {
+        terms[1].scale = combined(IR_MUL, terms[1].scale, ir_like(terms[1].scale, -1));
+        terms[1].offset = combined(IR_SUB, NULL, terms[1].offset);
+    }
+    return of_sum(q, terms, 2);
+}
+
+static bool find_plain_steps(ir_node *x, scaled_steps *found) {
+    if (!find_steps(x, found) || found->offset || !is_usual_scale(found->scale, &(double){0})) return false;
+    interval own = interval_of(found->steps);
+    return own.low >= INT16_MIN && own.high <= INT16_MAX;
+}
+
+/* As in a gate. If both factors come from one byte, a table is faster. */
+static ir_node *of_product(const quantizer *q, const ir_node *x) {
+    scaled_steps a, b;
+    if (x->op != IR_MUL || !find_plain_steps(x->operands[0], &a) || !find_plain_steps(x->operands[1], &b)) return NULL;
+    if (depends_on_one_byte(x)) return NULL;
+    return of_sum(q, &(scaled_steps){ir_binary(IR_MUL, a.steps, b.steps), combined(IR_MUL, a.scale, b.scale), NULL}, 1);
+}
+
+static ir_node *of_softmax(const quantizer *q, const ir_node *x) {
+    ir_node *steps = q->high - q->zero <= UINT8_MAX ? softmax_in_integers(x, q->factor) : NULL;
+    return steps ? ir_cast(held_between(ir_with(IR_ADD, steps, q->zero), q->low, q->high), q->type) : NULL;
+}
+
 /* ---- The way down to it ---- */
 
 static ir_node *quantize(quantizer q, ir_node *x);
@@ -106,14 +135,17 @@ static ir_node *quantize(quantizer q, ir_node *x) {
     if (is_known(x, &known)) return ir_full(x->graph, q.type, ir_dims_of(x), level_of(&q, known));
     if (++q.depth > DEEPEST_OPERAND || ++*q.visits > MOST_VISITS) return NULL;
 
-    scaled_steps terms[2];
-    if (x->op == IR_ADD && find_steps(x->operands[0], &terms[0]) && find_steps(x->operands[1], &terms[1]))
-        return of_sum(&q, terms, 2);
+    ir_node *levels = x->op == IR_ADD || x->op == IR_SUB ? of_two_terms(&q, x) : NULL;
+    if (!levels && q.avoids_floats) levels = of_product(&q, x);
+    if (!levels && q.avoids_floats) levels = of_softmax(&q, x);
+    if (levels) return levels;
+
+    scaled_steps term;
     bool chooses = x->op == IR_REDUCE && (x->attrs[0] == IR_MAX || x->attrs[0] == IR_MIN);
     if (only_moves(x) || x->op == IR_CONCAT || chooses) return of_each_operand(&q, x);
-    if (find_steps(x, &terms[0])) {
-        ir_node *same = same_levels(&q, terms);
-        return same ? same : of_sum(&q, terms, 1);
+    if (find_steps(x, &term)) {
+        ir_node *same = same_levels(&q, &term);
+        return same ? same : of_sum(&q, &term, 1);
     }
 
     if (x->op == IR_RELU || (x->op == IR_MAX && is_known(x->operands[1], &known)))
@@ -142,7 +174,7 @@ ir_node *requantized(const ir_node *cast, kn_dtype stored, bool avoids_floats) {
         if (!has_one_scale) return NULL;
         levels = ir_with_operands(cast, cast->operands);
         if (shift) levels = ir_cast(ir_with(IR_ADD, ir_cast(levels, KN_I32), shift), stored);
-        ir_node *quicker = looked_up(levels);
+        ir_node *quicker = looked_up(levels, avoids_floats);
         levels = quicker ? quicker : levels;
     }
     return shift ? ir_cast(ir_with(IR_SUB, ir_cast(levels, KN_I32), shift), cast->dtype) : levels;

@@ -3,13 +3,13 @@
 #include "ir/reference/reference.h"
 #include "passes/graph/quantized/quantized.h"
 
-enum { ENTRIES = 256, MOST_NODES = 128 };
+enum { MOST_NODES = 128 };
 
 /* A node's value for each bit pattern of `source`, which is NULL for a constant. */
 typedef struct tabulated {
     const ir_node *source;
     int cycles;
-    scalar values[ENTRIES];
+    scalar values[TABLE_ENTRIES];
 } tabulated;
 
 typedef struct search {
@@ -23,11 +23,14 @@ static const tabulated *tabulate(search *s, const ir_node *x);
 static const ir_node *table_of(const ir_node *x) {
     if (x->op != IR_GATHER || !is_bytes(x) || x->attrs[0] != x->rank - 1) return NULL;
     const ir_node *table = x->operands[0]->op == IR_BROADCAST ? x->operands[0]->operands[0] : x->operands[0];
-    return table->op == IR_CONSTANT && table->size == ENTRIES && table->shape[x->rank - 1] == ENTRIES ? table : NULL;
+    return table->op == IR_CONSTANT && table->size == TABLE_ENTRIES && table->shape[x->rank - 1] == TABLE_ENTRIES
+               ? table
+               : NULL;
 }
 
 static scalar apply(const ir_node *x, const scalar *in) {
-    if (x->op == IR_GATHER) return scalar_load(x->dtype, table_of(x)->data, min64(max64(in[1].i, 0), ENTRIES - 1));
+    if (x->op == IR_GATHER)
+        return scalar_load(x->dtype, table_of(x)->data, min64(max64(in[1].i, 0), TABLE_ENTRIES - 1));
     kn_dtype from = x->operands[x->operand_count - 1]->dtype;
     if (x->op == IR_CAST) return scalar_cast(in[0], from, x->dtype);
 
@@ -48,7 +51,7 @@ static bool from_operands(search *s, const ir_node *x, tabulated *t) {
         t->cycles = (int)min64(t->cycles + own->cycles, CYCLES_WORTH_A_TABLE);
     }
 
-    for (int entry = 0; entry < ENTRIES; entry++) {
+    for (int entry = 0; entry < TABLE_ENTRIES; entry++) {
         scalar in[3] = {{0}};
         for (int i = looks_up; i < x->operand_count; i++) in[i] = operands[i]->values[entry];
         t->values[entry] = apply(x, in);
@@ -64,29 +67,39 @@ static const tabulated *tabulate(search *s, const ir_node *x) {
     t = ARENA_NEW(s->known.arena, tabulated, 1);
     scalar value;
     if (ir_is_splat(x, &value)) {
-        for (int entry = 0; entry < ENTRIES; entry++) t->values[entry] = value;
+        for (int entry = 0; entry < TABLE_ENTRIES; entry++) t->values[entry] = value;
     } else if (!from_operands(s, x, t)) {
         if (!is_bytes(x)) return NULL;
         *t = (tabulated){.source = x};
-        for (int entry = 0; entry < ENTRIES; entry++)
+        for (int entry = 0; entry < TABLE_ENTRIES; entry++)
             t->values[entry] = scalar_cast((scalar){.i = entry}, KN_I64, x->dtype);
     }
     ir_map_put(&s->known, x, t);
     return t;
 }
 
-ir_node *looked_up(const ir_node *bytes) {
-    ir_graph *g = bytes->graph;
-    if (bytes->size < ENTRIES) return NULL;
-    const tabulated *t = tabulate(&(search){{.arena = &g->scratch}, 0}, bytes);
-    if (!t || !t->source || t->cycles < CYCLES_WORTH_A_TABLE) return NULL;
+static const tabulated *as_function_of_a_byte(const ir_node *x) {
+    const tabulated *t = x->rank ? tabulate(&(search){{.arena = &x->graph->scratch}, 0}, x) : NULL;
+    return t && t->source ? t : NULL;
+}
 
-    uint8_t table[ENTRIES];
-    for (int entry = 0; entry < ENTRIES; entry++) scalar_store(bytes->dtype, table, entry, t->values[entry]);
-    ir_dims shape = ir_dims_of(bytes), upright = shape;
-    for (int d = 0; d < shape.rank; d++) upright.at[d] = d == shape.rank - 1 ? ENTRIES : 1;
+bool depends_on_one_byte(const ir_node *x) { return as_function_of_a_byte(x) != NULL; }
 
-    ir_node *tables =
-        ir_broadcast(ir_constant(g, bytes->dtype, upright, table), ir_dims_with(shape, shape.rank - 1, ENTRIES));
-    return ir_gather(tables, ir_cast(ir_cast((ir_node *)t->source, KN_U8), KN_I32), shape.rank - 1);
+ir_node *from_table(kn_dtype type, const void *table, ir_node *indices) {
+    ir_dims shape = ir_dims_of(indices), upright = shape;
+    int last = shape.rank - 1;
+    for (int d = 0; d < shape.rank; d++) upright.at[d] = d == last ? TABLE_ENTRIES : 1;
+
+    ir_node *row = ir_constant(indices->graph, type, upright, table);
+    return ir_gather(ir_broadcast(row, ir_dims_with(shape, last, TABLE_ENTRIES)), indices, last);
+}
+
+ir_node *looked_up(const ir_node *bytes, bool avoids_floats) {
+    if (!avoids_floats && bytes->size < TABLE_ENTRIES) return NULL;
+    const tabulated *t = as_function_of_a_byte(bytes);
+    if (!t || (!avoids_floats && t->cycles < CYCLES_WORTH_A_TABLE)) return NULL;
+
+    uint8_t table[TABLE_ENTRIES];
+    for (int entry = 0; entry < TABLE_ENTRIES; entry++) scalar_store(bytes->dtype, table, entry, t->values[entry]);
+    return from_table(bytes->dtype, table, ir_cast(ir_cast((ir_node *)t->source, KN_U8), KN_I32));
 }
