@@ -36,6 +36,12 @@ static bool write_files(const exporter *e, const char *object_path, const char *
     return ok;
 }
 
+static int64_t embeddable_bytes(const interface *model) {
+    EACH (entry, model->entries)
+        if (entry.writes_weights) return 0;
+    return model->target->is_microcontroller ? model->block_bytes[INSTANCE_WEIGHTS] : 0;
+}
+
 static bool fill_report(const exporter *e, kn_export_report *report, kn_error *error) {
     if (!report) return true;
     if (report->size != sizeof *report)
@@ -46,6 +52,7 @@ static bool fill_report(const exporter *e, kn_export_report *report, kn_error *e
     report->flash_bytes = model->loaded_bytes;
     report->embedded_bytes = model->embeds_weights ? e->signature.block_bytes[INSTANCE_WEIGHTS] : 0;
     report->ram_bytes = interface_ram_bytes(model);
+    report->embeddable_bytes = embeddable_bytes(model);
     report->stack_bytes = model->stack_bytes;
 
     text line = {0};

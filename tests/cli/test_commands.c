@@ -190,6 +190,9 @@ static void an_exported_step_trains(void **state) {
     expect_text(printed, "e.h\nflash: ");
     expect_text(printed, "of which 32 are parameters\nRAM: ");
     expect_text(printed, "link with: clang --target=wasm32-wasi main.c e.o\nasm");
+    shell(0, "kiln export m.kiln --target thumbv7em-none-eabihf -o e.o");
+    expect_text(printed, "of which 64 are weights that --embed-weights would keep in flash\n");
+    shell(1, "kiln export step.kiln --target thumbv7em-none-eabihf -o e.o | grep embed");
     expect_complaint(1, "kiln export m.kiln --ram 10 -o e.o", "does not fit in 10 bytes of RAM");
 }
 

@@ -77,13 +77,14 @@ FIELD(kn_export_options, partial_weights, 56, 8);
 FIELD(kn_export_options, report, 64, 8);
 FIELD(kn_export_options, ram_budget, 72, 8);
 
-GROWING(kn_export_report, 1064);
+GROWING(kn_export_report, 1072);
 FIELD(kn_export_report, size, 0, 8);
 FIELD(kn_export_report, flash_bytes, 8, 8);
 FIELD(kn_export_report, embedded_bytes, 16, 8);
 FIELD(kn_export_report, ram_bytes, 24, 8);
 FIELD(kn_export_report, stack_bytes, 32, 8);
 FIELD(kn_export_report, link_line, 40, 1024);
+FIELD(kn_export_report, embeddable_bytes, 1064, 8);
 
 GROWING(kn_attention_options, 40);
 FIELD(kn_attention_options, size, 0, 8);

@@ -97,8 +97,11 @@ static int gather_requests(const arguments *a, entry_request *requests) {
 static void print_report(const kn_export_report *report) {
     printf("flash: %lld bytes", (long long)report->flash_bytes);
     if (report->embedded_bytes) printf(", of which %lld are parameters", (long long)report->embedded_bytes);
-    printf("\nRAM: %lld bytes\nstack: %lld bytes\nlink with: %s\n", (long long)report->ram_bytes,
-           (long long)report->stack_bytes, report->link_line);
+    printf("\nRAM: %lld bytes", (long long)report->ram_bytes);
+    if (report->embeddable_bytes)
+        printf(", of which %lld are weights that --embed-weights would keep in flash",
+               (long long)report->embeddable_bytes);
+    printf("\nstack: %lld bytes\nlink with: %s\n", (long long)report->stack_bytes, report->link_line);
 }
 
 int command_export(const arguments *a) {

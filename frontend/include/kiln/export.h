@@ -18,8 +18,9 @@ typedef struct kn_export_report {
     int64_t ram_bytes;      /* all blocks of an instance with one worker */
     int64_t stack_bytes;    /* the most, besides what a parallel-for and the symbols from outside take */
     char link_line[1024];
+    int64_t embeddable_bytes; /* on a microcontroller, the part of ram_bytes that embed_weights would leave in flash */
 } kn_export_report;
-#define KN_EXPORT_REPORT_DEFAULTS {sizeof(kn_export_report), 0, 0, 0, 0, ""}
+#define KN_EXPORT_REPORT_DEFAULTS {sizeof(kn_export_report), 0, 0, 0, 0, "", 0}
 
 typedef struct kn_export_options {
     size_t size;
