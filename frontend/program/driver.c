@@ -32,7 +32,6 @@ static void optimize_graph(ir_graph *g, void *context) {
     choose_in_stacks(g, p->target);
     nest_prefixes(g, NULL);
     fuse_multiply_adds(g, &p->eager);
-    spell_masks(g, &(bool){false});
 }
 
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
@@ -47,10 +46,13 @@ void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *co
 static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
     run_pass(d, g, optimize_graph, p);
     if (d->target.chaos % 5 == 2) cut_strips_at_random(d, g);
-    if (d->ram_budget && !p->runs_once)
+    if (d->ram_budget && !p->runs_once) {
+        run_pass(d, g, spell_masks, &(bool){false});
         fit_budget(d, p, g); /* Winograd's tiles would take memory */
-    else
+    } else {
         run_pass(d, g, use_winograd, &d->target);
+        run_pass(d, g, spell_masks, &(bool){true});
+    }
     return make_plan(p, g);
 }
 

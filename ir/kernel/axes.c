@@ -57,12 +57,25 @@ bool *exprs_under(arena *a, const stage *s, int root) {
     return under;
 }
 
+bool can_split_axis(const axis *a, int64_t inner) {
+    return a->extent % inner == 0 && !(is_limited(a) && a->kind != AXIS_OUTPUT && a->limit.times % inner);
+}
+
+axis split_off(axis *a, int64_t inner) {
+    assert(can_split_axis(a, inner));
+    axis part = {inner, a->kind, a->grid, a->expr, {0}};
+    a->extent /= inner;
+    if (!is_limited(a)) return part;
+
+    if (inner % a->limit.times == 0) a->limit.per *= inner / a->limit.times;
+    a->limit.times = ceil_div(a->limit.times, inner);
+    return part;
+}
+
 void split_axis(stage *s, int a, int64_t inner) {
-    assert(s->axis_count < MAX_AXES && s->axes[a].extent % inner == 0);
+    assert(s->axis_count < MAX_AXES);
     int added = s->axis_count++;
-    s->axes[added] = s->axes[a];
-    s->axes[added].extent = inner;
-    s->axes[a].extent /= inner;
+    s->axes[added] = split_off(&s->axes[a], inner);
     for (int i = 0; i < s->accesses.count; i++) {
         int64_t *stride = s->accesses.items[i].index.stride;
         stride[added] = stride[a];
@@ -73,7 +86,7 @@ void split_axis(stage *s, int a, int64_t inner) {
 bool can_join_axes(const stage *s, int outer, int inner) {
     if (outer == inner || s->axes[outer].kind != s->axes[inner].kind || s->axes[outer].kind > AXIS_REDUCED)
         return false;
-    if (s->axes[inner].extent % axis_granule(s, inner)) return false;
+    if (s->axes[inner].extent % axis_granule(s, inner) || is_limited(&s->axes[inner])) return false;
     for (int i = 0; i < s->accesses.count; i++) {
         const int64_t *stride = s->accesses.items[i].index.stride;
         if (stride[outer] != stride[inner] * s->axes[inner].extent) return false;
@@ -92,6 +105,8 @@ void remove_axis(stage *s, int removed) {
 }
 
 void join_axes(stage *s, int outer, int inner) {
+    s->axes[inner].limit = s->axes[outer].limit;
+    s->axes[inner].limit.times *= s->axes[inner].extent;
     s->axes[inner].extent *= s->axes[outer].extent;
     remove_axis(s, outer);
 }
@@ -127,6 +142,18 @@ bool grid_is_serial(const kernel *k, int grid) {
     EACH (s, k->stages)
         if (s->axes[axis_on_grid(s, grid)].kind == AXIS_REDUCED) return true;
     return false;
+}
+
+bool grid_is_limited(const kernel *k, int grid) {
+    EACH (s, k->stages)
+        if (!is_limited(&s->axes[axis_on_grid(s, grid)])) return false;
+    return true;
+}
+
+unsigned limited_axes(const stage *s) {
+    unsigned axes = 0;
+    for (int a = 0; a < s->axis_count; a++) axes |= (unsigned)is_limited(&s->axes[a]) << a;
+    return axes;
 }
 
 int64_t tile_count(const kernel *k, bool serial) {

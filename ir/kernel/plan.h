@@ -38,7 +38,7 @@ typedef struct location {
 /* Padding. Its stages write only the inside of such a buffer, and their kernel fills the rest. */
 typedef struct border {
     scalar value;
-    int rank;
+    int rank, parts; /* the second counts the stages that write the inside */
     struct border_axis {
         int64_t stride, extent, before, after; /* the extent includes both margins */
     } axes[IR_MAX_RANK];                       /* outermost first */
@@ -70,7 +70,7 @@ typedef struct stage_access {
     buffer *buffer; /* NULL if the index itself is the value */
     bool writes;
     affine index;
-    bool rare;      /* only a repair reads it */
+    bool rare;      /* only a repair or a limit reads it */
     bool in_panels; /* its index holds at each panel's first column, and the others follow in memory */
     bool in_tile;   /* its buffer is private to the kernel, and so shrinks to a tile */
 } stage_access;
@@ -86,12 +86,28 @@ typedef enum axis_kind {
     AXIS_REPAIR   /* a repair sums over it */
 } axis_kind;
 
+/* Only the first ceil(length / per) * times indices of an axis are needed. An output axis may go further. Any other
+ * has to stop just there, except that a reduced one always takes one index. */
+typedef struct limit {
+    buffer *length; /* an i64 scalar, or NULL for no limit */
+    int64_t per, times;
+} limit;
+
 typedef struct axis {
     int64_t extent;
     axis_kind kind;
     int grid; /* the kernel's grid axis that this is, or -1 */
     int expr; /* of a dynamic axis */
+    limit limit;
 } axis;
+
+static inline axis new_axis(int64_t extent, axis_kind kind) { return (axis){extent, kind, .grid = -1}; }
+static inline bool is_limited(const axis *a) { return a->limit.length != NULL; }
+static inline bool same_limits(limit a, limit b) {
+    return a.length == b.length && a.per == b.per && a.times == b.times;
+}
+/* Plans are made for the bounds, and for runs that are this much shorter. */
+static inline int64_t short_extent(const axis *a) { return is_limited(a) ? ceil_div(a->extent, 32) : a->extent; }
 
 typedef enum expr_kind { EXPR_CONSTANT, EXPR_LOAD, EXPR_INDEX, EXPR_OP, EXPR_SUM /* in an epilogue */ } expr_kind;
 
@@ -127,8 +143,9 @@ typedef struct vector_plan {
 typedef struct register_tile {
     int column_axis, row_axis, inner_row_axis; /* the last is unrolled whole; both row axes may be -1 */
     int lanes, vectors, rows;
-    bool streams; /* it only waits for its panels, so it follows one at a time and prefetches that */
-    bool packs;   /* the vector factor is copied to a panel first */
+    int row_granule; /* a limit of the row axis is rounded up to a multiple of this */
+    bool streams;    /* it only waits for its panels, so it follows one at a time and prefetches that */
+    bool packs;      /* the vector factor is copied to a panel first */
     int depth_count, depth_axes[MAX_AXES]; /* the reduced axes, outermost first */
     int blocked;                           /* those before this one are outside the register loop ... */
     int64_t block;                         /* ... and this one goes in blocks of so many */
@@ -322,6 +339,9 @@ void expr_dependence(const stage *s, unsigned *masks);
 unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks);
 /* For each expression up to `root`, whether that is made from it. Operands are shared, so never walk them as a tree. */
 bool *exprs_under(arena *a, const stage *s, int root);
+bool can_split_axis(const axis *a, int64_t inner);
+/* Returns the inner part, and leaves the outer. */
+axis split_off(axis *a, int64_t inner);
 /* Axis `a` keeps the outer part, and a new last axis takes the `inner` part. */
 void split_axis(stage *s, int a, int64_t inner);
 bool can_join_axes(const stage *s, int outer, int inner);
@@ -342,6 +362,9 @@ int64_t contiguous_run(const stage *s, const affine *index, const int64_t *exten
 /* It has no lines if the access has too many strides. */
 line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents);
 bool grid_is_serial(const kernel *k, int grid);
+/* In every stage, so that the tiles past the limit need no visit. */
+bool grid_is_limited(const kernel *k, int grid);
+unsigned limited_axes(const stage *s); /* as bits */
 int64_t tile_count(const kernel *k, bool serial);
 
 void print_plan(text *out, const plan *p);

@@ -45,6 +45,7 @@ static void print_axes(text *out, const stage *s) {
     for (int a = 0; a < s->axis_count; a++) {
         text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
         if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);
+        if (is_limited(&s->axes[a])) text_printf(out, " up to a length");
         if (is_narrowed(s, a)) text_printf(out, " up to a mask");
         if (s->axes[a].grid >= 0) text_printf(out, " (grid %d)", s->axes[a].grid);
     }

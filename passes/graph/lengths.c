@@ -213,10 +213,15 @@ static ir_node *unmasked(ir_rewriter *r, ir_node *x, ir_dims labels, scalar iden
     return hinted(unmasked(r, x->operands[0], labels, identity, ends), (int)x->attrs[0], ir_rewrite(r, ends[label]));
 }
 
-static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
-    if (old->op == IR_MASKED) return selection(described);
-    if (!*(const bool *)r->context || (old->op != IR_REDUCE && old->op != IR_CONTRACT)) return NULL;
+/* A loop takes at least one term, so an empty sum has to be chosen afterwards. */
+static ir_node *unless_empty(ir_rewriter *r, ir_node *sum, ir_node *end, scalar identity) {
+    if (!end) return sum;
+    ir_node *has_terms = ir_binary(IR_LT, ir_length(r->into, 0), ir_rewrite(r, end));
+    return ir_select(ir_broadcast(has_terms, ir_dims_of(sum)), sum,
+                     ir_broadcast(ir_scalar(r->into, sum->dtype, identity), ir_dims_of(sum)));
+}
 
+static ir_node *shortened_sum(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     ir_node *in[2], *ends[2 * IR_MAX_RANK] = {0};
     scalar identity = ir_identity(old->op == IR_REDUCE ? (ir_op)old->attrs[0] : IR_ADD, old->dtype);
     for (int side = 0; side < old->operand_count; side++) {
@@ -227,7 +232,25 @@ static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *des
         }
         in[side] = unmasked(r, old->operands[side], labels, identity, ends);
     }
-    return ir_with_operands(described, in);
+
+    ir_node *sum = ir_with_operands(described, in);
+    for (int label = 0; label < 2 * IR_MAX_RANK; label++) sum = unless_empty(r, sum, ends[label], identity);
+    return sum;
+}
+
+/* A scatter that adds has no first term to take. */
+static ir_node *shortened_scatter(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    ir_dims labels = ir_dims_of(old);
+    for (int d = 0; d < labels.rank; d++) labels.at[d] = d == old->attrs[0] ? 0 : -1;
+    ir_node *end = NULL, *values = unmasked(r, old->operands[2], labels, (scalar){0}, &end);
+    return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], values});
+}
+
+static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    if (old->op == IR_MASKED) return selection(described);
+    if (!*(const bool *)r->context) return NULL;
+    if (old->op == IR_SCATTER && old->attrs[1]) return shortened_scatter(r, old, described);
+    return old->op == IR_REDUCE || old->op == IR_CONTRACT ? shortened_sum(r, old, described) : NULL;
 }
 
 void spell_masks(ir_graph *g, void *sums_stop) {

@@ -14,7 +14,7 @@ bool avoids_border(const buffer *b, int64_t stride, int64_t extent) {
 
 static void add_axis(stage *s, int64_t extent, int64_t stride) {
     s->accesses.items[0].index.stride[s->axis_count] = stride;
-    s->axes[s->axis_count++] = (axis){extent, AXIS_OUTPUT, -1, 0};
+    s->axes[s->axis_count++] = new_axis(extent, AXIS_OUTPUT);
 }
 
 /* `sides` runs of that thickness along axis d, from `start` on. Further out, it keeps to the inside. */
@@ -37,17 +37,20 @@ static stage fill_of(planner *p, const stage *writer, int d, int64_t start, int6
     return s;
 }
 
-/* Makes an axis of the digit that has this stride and extent, and puts it on the grid. */
-static void put_on_grid(stage *s, int grid, int64_t stride, int64_t extent) {
+/* Makes an axis of the digit that a writer's axis is, to have the same place on the grid and the same limit. */
+static void follow_writer(stage *s, int64_t stride, const axis *own) {
     for (int a = 0; a < s->axis_count; a++) {
-        int64_t own = stage_store(s)->stride[a];
-        if (s->axes[a].grid >= 0 || !own || stride % own || own * s->axes[a].extent % (stride * extent)) continue;
-        if (stride > own) split_axis(s, a, stride / own);
-        if (s->axes[a].extent > extent) {
-            split_axis(s, a, extent);
+        int64_t step = stage_store(s)->stride[a];
+        if (s->axes[a].grid >= 0 || is_limited(&s->axes[a]) || !step || stride % step ||
+            step * s->axes[a].extent % (stride * own->extent))
+            continue;
+        if (stride > step) split_axis(s, a, stride / step);
+        if (s->axes[a].extent > own->extent) {
+            split_axis(s, a, own->extent);
             a = s->axis_count - 1;
         }
-        s->axes[a].grid = grid;
+        s->axes[a].grid = own->grid;
+        s->axes[a].limit = own->limit;
         return;
     }
 }
@@ -60,9 +63,16 @@ static bool is_read_in(const kernel *k, const buffer *b) {
 
 /* If the kernel reads the buffer, each tile fills its own part first. */
 static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage fill, stage_list *stages) {
-    bool by_tiles = is_read_in(k, writer->accesses.items[0].buffer);
-    for (int g = 0; by_tiles && g < k->grid_rank; g++)
-        put_on_grid(&fill, g, stage_store(writer)->stride[axis_on_grid(writer, g)], k->extent[g]);
+    const buffer *padded = writer->accesses.items[0].buffer;
+    bool by_tiles = is_read_in(k, padded), has_one_part = padded->border->parts == 1;
+    for (int a = 0; a < writer->axis_count; a++) {
+        axis own = writer->axes[a];
+        int64_t stride = stage_store(writer)->stride[a];
+        if (!by_tiles) own.grid = -1;
+        if (!stride || !has_one_part || !avoids_border(padded, stride, own.extent)) own.limit = (limit){0};
+        if (own.grid >= 0 || is_limited(&own)) follow_writer(&fill, stride, &own);
+    }
+
     stage *s = add_stage(p, b, &fill);
     s->kernel = k;
     LIST_PUSH(p->arena, *(by_tiles ? stages : &k->fills), s);

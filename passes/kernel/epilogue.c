@@ -42,6 +42,7 @@ static bool can_wait(const kernel *k, int from, int to) {
 static stage copy_of(arena *a, const stage *s) {
     stage copy = *s;
     copy.accesses.items = arena_copy(a, s->accesses.items, (size_t)s->accesses.count * sizeof(stage_access));
+    copy.accesses.capacity = copy.accesses.count;
     return copy;
 }
 
@@ -64,7 +65,8 @@ static bool match_axes(stage *sum, stage *map, const affine *read, int *axis_in_
             stage *longer = own > other ? sum : map;
             int longer_axis = own > other ? a : m;
             if (own == other) {
-                matched += read->stride[m] == stage_store(sum)->stride[a];
+                matched += read->stride[m] == stage_store(sum)->stride[a] &&
+                           same_limits(sum->axes[a].limit, map->axes[m].limit);
                 continue;
             }
             if (max64(own, other) % inner || inner == 1 || inner % axis_granule(longer, longer_axis) ||

@@ -96,7 +96,7 @@ static const char *obstacle(const planner *p, kernel_list members) {
 
 static bool reads_a_position(const stage *s) {
     EACH (x, s->accesses)
-        if (x.buffer && !x.writes && x.buffer->size == 1 && dtype_is_integer(x.buffer->dtype)) return true;
+        if (x.buffer && !x.writes && !x.rare && x.buffer->size == 1 && dtype_is_integer(x.buffer->dtype)) return true;
     return false;
 }
 
@@ -267,6 +267,7 @@ static void join_small_kernels(planner *p, block *b) {
 
 void fuse_kernels(planner *p, block *b) {
     stage_list in_order = {0};
+    weigh_short_runs(p, b);
     EACH (k, b->kernels) {
         give_own_grid(p, k);
         LIST_PUSH(p->arena, in_order, k->stages.items[0]);

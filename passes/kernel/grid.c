@@ -65,7 +65,7 @@ void coalesce_axes(kernel *k) {
         while (join_inner_pair(s)) continue;
 }
 
-static kernel *copy_kernel(arena *a, const kernel *original) {
+kernel *copy_kernel(arena *a, const kernel *original) {
     kernel *k = arena_copy(a, original, sizeof *k);
     k->stages = (stage_list){0};
     EACH (s, original->stages) {
@@ -113,6 +113,10 @@ static bool split_at(kernel *k, const contact *c, int side, int64_t boundary) {
         if (stride <= 0 || boundary <= stride || boundary % stride) continue;
         int64_t inner = boundary / stride;
         if (inner >= k->extent[g] || k->extent[g] % inner || inner % grid_granule(k, g)) continue;
+        bool rounds_a_limit = false;
+        EACH (s, k->stages) rounds_a_limit |= s->axes[axis_on_grid(s, g)].limit.times % inner != 0;
+        if (rounds_a_limit) continue;
+
         EACH (s, k->stages) {
             split_axis(s, axis_on_grid(s, g), inner);
             s->axes[s->axis_count - 1].grid = k->grid_rank;

@@ -22,6 +22,16 @@ void measure_exprs(stage *s) {
     }
 }
 
+/* What is prepared serves runs of all lengths. */
+static void read_limits(planner *p, stage *s) {
+    for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
+        if (s->block == &p->plan->prepare) a->limit = (limit){0};
+        bool is_read = !is_limited(a);
+        EACH (x, s->accesses) is_read |= x.buffer == a->limit.length && !x.writes;
+        if (!is_read) LIST_PUSH(p->arena, s->accesses, ((stage_access){a->limit.length, .rare = true}));
+    }
+}
+
 stage *add_stage(planner *p, block *b, const stage *description) {
     stage *s = arena_copy(p->arena, description, sizeof *s);
     s->accesses.items = arena_copy(p->arena, s->accesses.items, (size_t)s->accesses.count * sizeof(stage_access));
@@ -30,6 +40,7 @@ stage *add_stage(planner *p, block *b, const stage *description) {
     s->exprs.capacity = s->exprs.count;
     s->id = p->stage_count++;
     s->block = b;
+    read_limits(p, s);
     measure_exprs(s);
     LIST_PUSH(p->arena, b->stages, s);
     EACH (x, s->accesses) {
@@ -51,7 +62,7 @@ stage *add_copy(planner *p, block *b, const ir_node *node, buffer *to, buffer *f
                               .node = node,
                               .combine = combine,
                               .axis_count = copies > 1 ? 2 : 1,
-                              .axes = {{to->size, AXIS_OUTPUT, -1, 0}, {copies, AXIS_REDUCED, -1, 0}},
+                              .axes = {new_axis(to->size, AXIS_OUTPUT), new_axis(copies, AXIS_REDUCED)},
                               .accesses = {accesses, 2, 2},
                               .exprs = {&load, 1, 1}});
 }

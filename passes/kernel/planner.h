@@ -25,6 +25,7 @@ typedef struct planner {
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;
+    double short_weight; /* of a short run's cycles against those at the bounds, in the current block */
 } planner;
 
 plan *make_plan(planner *p, const ir_graph *g);
@@ -65,6 +66,7 @@ bool is_clean_digit(const stage *s, const affine *index, int a);
 /* Copies of both kernels' stages as one kernel, on the grid axes along which each reads only what the same tile
  * wrote. In the temporary arena. */
 kernel *merged_kernel(planner *p, const kernel *first, const kernel *second);
+kernel *copy_kernel(arena *a, const kernel *original);
 /* Tiles along this axis have to be multiples of it. */
 int64_t grid_granule(const kernel *k, int grid);
 void drop_grid_axis(kernel *k, int grid);
@@ -75,6 +77,10 @@ void coalesce_axes(kernel *k);
 
 /* Sets tiles, chunks, tasks, an upper bound on scratch, and cycles. `k` is, or stands for, the `members`. */
 void choose_tiles(planner *p, kernel *k, kernel_list members);
+/* Sets the planner's short_weight. */
+void weigh_short_runs(planner *p, const block *b);
+/* By how much a loop costs more than it seems to, if its steps take that many indices and it may be short. */
+double short_penalty(const axis *a, int step);
 /* How many elements of its buffer an access touches. */
 double footprint(const stage *s, const stage_access *x, const int64_t *extents);
 /* Each returns the cycles of one tile with those extents. `masks` are a product's, from expr_dependence. */

@@ -7,7 +7,8 @@
 static bool is_far(const target *t, const stage *s, const stage_access *x) {
     if (!x->buffer || x->rare || x->buffer->at.storage == STORAGE_SCRATCH) return false;
     for (int a = 0; a < s->axis_count; a++)
-        if (x->index.stride[a] < 0 || (x->index.stride[a] && !axis_has_loop(&s->axes[a]))) return false;
+        if (x->index.stride[a] < 0 || (x->index.stride[a] && (!axis_has_loop(&s->axes[a]) || is_limited(&s->axes[a]))))
+            return false;
     if (t->chaos) return true;
     if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;
     return buffer_bytes(x->buffer) >= t->l2_bytes / 8 && s->block->weight_bytes > 2 * t->l2_bytes;

@@ -3,6 +3,8 @@
 #include "passes/kernel/traffic.h"
 #include <math.h>
 
+#define SHORT_RUN_EFFICIENCY 0.5 /* it does less with each weight that it reads */
+
 /* What does not change with the tiles. */
 typedef struct model {
     const planner *planner;
@@ -12,6 +14,7 @@ typedef struct model {
     bool serial[MAX_AXES];
     int64_t quantum[MAX_AXES], granule[MAX_AXES]; /* what tiles should be, and have to be, multiples of */
     const narrowing *narrowings;
+    struct model *shortened; /* the same kernel in a short run, if it has limits */
 } model;
 
 static model make_model(planner *p, kernel *k, kernel_list members) {
@@ -50,12 +53,13 @@ static int leading_axis(const model *m, bool in_chunks) {
     return best;
 }
 
-static void share_out(const model *m, const totals *sum, const double *counts, const double *even_counts) {
+static void share_out(const model *m, const totals *sum, const double *counts, const double *even_counts,
+                      int64_t most) {
     kernel *k = m->kernel;
     k->cycles = sum->cycles + m->traffic.gathering_cycles;
     k->chunks = k->tasks = 1;
     k->leading = -1;
-    int64_t most = (int64_t)fmin(counts[1], ceil(MOST_PARTIALS / counts[0]));
+    most = (int64_t)fmin((double)most, fmin(counts[1], ceil(MOST_PARTIALS / counts[0])));
     for (int64_t chunks = 1; chunks <= most; chunks = chunks < most ? min64(2 * chunks, most) : most + 1) {
         double partials = chunks > 1 ? (double)chunks * sum->accumulated_bytes : 0, units = counts[0] * (double)chunks;
         if (partials > LARGEST_PARTIALS_BYTES) break;
@@ -84,7 +88,7 @@ static double unmasked_share(const model *m, const stage *s, const narrowing *n,
     return fmin(1, 1 - 0.5 * ((double)m->kernel->extent[grid] - step) / (double)max64(whole, m->kernel->extent[grid]));
 }
 
-static double estimate(const model *m) {
+static void estimate_run(const model *m, int64_t most_chunks) {
     kernel *k = m->kernel;
     double counts[2] = {1, 1}, even_counts[2] = {1, 1};
     for (int g = 0; g < k->grid_rank; g++) {
@@ -103,6 +107,7 @@ static double estimate(const model *m) {
         add_traffic(m->planner->target, s, flows, extents, done, &sum);
         for (int a = 0; a < s->axis_count; a++)
             if (s->axes[a].kind == AXIS_REDUCED && extents[a] < s->axes[a].extent) {
+                if (limited_axes(s) & axes_of_kind(s, AXIS_OUTPUT)) most_chunks = 1; /* partials are summed whole */
                 sum.accumulated_bytes += flows[0].unique_bytes;
                 sum.cycles += flows[0].unique_bytes * L2_CYCLES_PER_BYTE; /* it is cleared first */
                 break;
@@ -113,9 +118,58 @@ static double estimate(const model *m) {
     sum.cycles *=
         1 + LARGE_SCRATCH_PENALTY * fmin(8, fmax(0, sum.scratch_bytes / (double)m->planner->target->l2_bytes - 1));
     k->scratch_bytes = (int64_t)sum.scratch_bytes;
-    share_out(m, &sum, counts, even_counts);
-    return k->cycles;
+    share_out(m, &sum, counts, even_counts, most_chunks);
 }
+
+/* ---- Short runs. With limits, one plan serves all lengths, so its cost is a mean of two runs'. ---- */
+
+double short_penalty(const axis *a, int step) {
+    return is_limited(a) ? 1 + 0.25 * (step - 1) / (double)short_extent(a) : 1;
+}
+
+void weigh_short_runs(planner *p, const block *b) {
+    double work[2] = {1, 1};
+    EACH (s, b->stages) {
+        double points[2] = {1 + s->cycles, 1 + s->cycles};
+        for (const axis *a = s->axes; a < s->axes + s->axis_count; a++) {
+            points[0] *= axis_has_loop(a) ? (double)a->extent : 1;
+            points[1] *= axis_has_loop(a) ? (double)short_extent(a) : 1;
+        }
+        for (int i = 0; i < 2; i++) work[i] += points[i];
+    }
+    p->short_weight = fmax(1, SHORT_RUN_EFFICIENCY * work[0] / work[1]);
+}
+
+static model *shortened_model(planner *p, const kernel *whole, kernel_list members) {
+    bool has_limits = false;
+    EACH (s, whole->stages) has_limits |= limited_axes(s) != 0;
+    if (!has_limits) return NULL;
+
+    kernel *k = copy_kernel(p->temporary, whole);
+    for (int g = 0; g < k->grid_rank; g++)
+        if (grid_is_limited(k, g))
+            k->extent[g] = short_extent(&k->stages.items[0]->axes[axis_on_grid(k->stages.items[0], g)]);
+    EACH (s, k->stages)
+        for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
+            a->extent = a->grid < 0 ? short_extent(a) : k->extent[a->grid];
+            a->limit = (limit){0};
+        }
+    model m = make_model(p, k, members);
+    return arena_copy(p->temporary, &m, sizeof m);
+}
+
+static double estimate(const model *m) {
+    kernel *k = m->kernel, *brief = m->shortened ? m->shortened->kernel : NULL;
+    estimate_run(m, INT32_MAX);
+    if (!brief) return k->cycles;
+
+    for (int g = 0; g < k->grid_rank; g++) brief->tile[g] = min64(k->tile[g], brief->extent[g]);
+    estimate_run(m->shortened, k->chunks);
+    if (brief->leading >= 0 && k->chunks == 1) k->leading = brief->leading;
+    return k->cycles = (k->cycles + m->planner->short_weight * brief->cycles) / 2;
+}
+
+/* ---- The search ---- */
 
 /* About half; in whole vectors, or whole panels, where memory is contiguous; and dividing the extent if one is near. */
 static int64_t halved(const model *m, int g) {
@@ -153,6 +207,7 @@ static void choose_at_random(const model *m) {
 void choose_tiles(planner *p, kernel *k, kernel_list members) {
     enum { PATIENCE = 4 }; /* halvings without a gain */
     model m = make_model(p, k, members);
+    m.shortened = shortened_model(p, k, members);
     if (p->target->chaos) {
         choose_at_random(&m);
         return;

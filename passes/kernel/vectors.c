@@ -59,7 +59,7 @@ static int window_axis(const tile *t, int vector_axis) {
     int64_t least = INT64_MAX;
     for (int a = 0; a < s->axis_count; a++) {
         if (s->axes[a].kind != AXIS_REDUCED || a == vector_axis || t->extents[a] < s->axes[a].extent ||
-            t->extents[a] > LONGEST_UNROLLED_WINDOW)
+            t->extents[a] > LONGEST_UNROLLED_WINDOW || is_limited(&s->axes[a]))
             continue;
         int64_t reach = 0;
         EACH (x, s->accesses) reach += llabs(x.index.stride[a]);
@@ -110,7 +110,7 @@ static bool unroll_one_more(const tile *t, vector_plan *v, int window) {
         vector_plan trial = *v;
         trial.unroll[a] = (uint8_t)results_in_step(t, a, most);
         double waste = (double)round_up(t->extents[a], trial.unroll[a]) / (double)t->extents[a];
-        double cycles = step_cycles(t, &trial, window) * waste;
+        double cycles = step_cycles(t, &trial, window) * waste * short_penalty(&s->axes[a], trial.unroll[a]);
         if (cycles >= least) continue;
         least = cycles;
         best = trial;
@@ -223,7 +223,7 @@ static double cycles_along(const tile *t, vector_plan *v) {
     double cycles = lines * ((double)ceil_div(extent, t->lanes) * each + line_cycles);
     if (s->axes[v->axis].kind == AXIS_REDUCED)
         cycles += t->results * HORIZONTAL_CYCLES * (double)min64(t->lanes, extent) / t->lanes;
-    return cycles;
+    return cycles * short_penalty(&s->axes[v->axis], t->lanes);
 }
 
 /* A mix moves whole vectors along the axis that is contiguous on both sides. */

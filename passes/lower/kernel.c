@@ -19,6 +19,7 @@ typedef struct task_function {
         lir_value pointer;
     }) buffers;
     range grid[MAX_AXES], next_grid[MAX_AXES];
+    lir_value tiles[MAX_AXES]; /* along each grid axis, as far as the run's lengths reach */
 } task_function;
 
 static lir_value pointer_to(const task_function *t, buffer *b) {
@@ -50,12 +51,13 @@ static void bind_buffers(task_function *t, buffer_list *arguments) {
 
 static range whole_range(lir_function *f, int64_t extent) {
     lir_value start = lir_index(f, 0);
-    return (range){start, lir_index(f, extent), extent, extent, false};
+    return (range){start, lir_index(f, extent), .most = extent, .least = extent};
 }
 
 static range scaled_range(lir_function *f, range r, int64_t scale) {
     r.start = lir_with_bits(f, LIR_MUL, r.start, scale);
-    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), r.most * scale, r.least * scale, false};
+    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), .most = r.most * scale,
+                   .least = r.least * scale};
 }
 
 static nest nest_for(const task_function *t, const stage *s) {
@@ -126,6 +128,15 @@ static void lower_loops(nest *n) {
     }
 }
 
+static void lower_within_limits(nest *n, void (*lower)(nest *)) {
+    lir_value has_work = apply_limits(n);
+    if (has_work) lir_if(n->f, has_work);
+    lower(n);
+    if (has_work) lir_end(n->f);
+}
+
+static void lower_somewhere(nest *n) { lower_here_or_apart(n, lower_loops); }
+
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
     bool may_be_skipped = s->narrowing.stage && s->axes[s->narrowing.axis].grid >= 0;
@@ -136,7 +147,7 @@ static void lower_stage(const task_function *t, const stage *s) {
         r->is_narrowed = true;
         if (may_be_skipped) lir_if(t->f, lir_binary(t->f, LIR_LT, r->start, end));
     }
-    lower_here_or_apart(&n, lower_loops);
+    lower_within_limits(&n, lower_somewhere);
     if (may_be_skipped) lir_end(t->f);
 }
 
@@ -152,6 +163,41 @@ static double reach(const kernel *k, int g) {
     return bytes;
 }
 
+/* At least one. */
+static lir_value tiles_along(const task_function *t, int g) {
+    lir_function *f = t->f;
+    const kernel *k = t->kernel;
+    if (!grid_is_limited(k, g)) return lir_index(f, ceil_div(k->extent[g], k->tile[g]));
+
+    lir_value most = lir_index(f, 1);
+    const axis *previous = NULL;
+    EACH (s, k->stages) {
+        const axis *a = &s->axes[axis_on_grid(s, g)];
+        if (previous && same_limits(previous->limit, a->limit) && previous->extent == a->extent) continue;
+        previous = a;
+        int64_t tile = k->tile[g] * grid_scale(k, a);
+        lir_value end = end_of_axis(f, a, pointer_to(t, a->limit.length));
+        most = lir_max(f, most, lir_quotient(f, lir_with_bits(f, LIR_ADD, end, tile - 1), tile));
+    }
+    return most;
+}
+
+static lir_value tiles_in_all(const task_function *t, bool serial) {
+    lir_value count = lir_index(t->f, 1);
+    for (int g = 0; g < t->kernel->grid_rank; g++)
+        if (grid_is_serial(t->kernel, g) == serial) count = lir_binary(t->f, LIR_MUL, count, t->tiles[g]);
+    return count;
+}
+
+/* Returns the remainder, and leaves the quotient. */
+static lir_value take_digit(lir_function *f, lir_value *number, lir_value base) {
+    int64_t known;
+    bool is_known = lir_is_integer(f, base, &known);
+    lir_value digit = is_known ? lir_remainder(f, *number, known) : lir_binary(f, LIR_REM, *number, base);
+    *number = is_known ? lir_quotient(f, *number, known) : lir_binary(f, LIR_DIV, *number, base);
+    return digit;
+}
+
 /* Sets the ranges of the parallel or the serial grid axes from a tile's number. */
 static void enter_tile(const task_function *t, range *grid, lir_value number, bool serial) {
     lir_function *f = t->f;
@@ -165,30 +211,31 @@ static void enter_tile(const task_function *t, range *grid, lir_value number, bo
         done |= 1U << g;
         int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
         range *r = &grid[g];
-        r->start = lir_with_bits(f, LIR_MUL, lir_remainder(f, number, tiles), k->tile[g]);
+        r->start = lir_with_bits(f, LIR_MUL, take_digit(f, &number, t->tiles[g]), k->tile[g]);
         r->count = lir_index(f, r->most = k->tile[g]);
         r->least = last;
         if (last < k->tile[g])
             r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));
-        number = lir_quotient(f, number, tiles);
     }
 }
 
 /* As if the serial axes were not in chunks. */
 static void find_next_tile(task_function *t, lir_value parallel_number, lir_value serial_number) {
-    lir_value next = lir_with(t->f, LIR_ADD, serial_number, 1);
-    lir_value carry = lir_quotient(t->f, next, tile_count(t->kernel, true));
+    lir_value next = lir_with(t->f, LIR_ADD, serial_number, 1), carry = next;
+    take_digit(t->f, &carry, tiles_in_all(t, true));
     enter_tile(t, t->next_grid, next, true);
     enter_tile(t, t->next_grid, lir_binary(t->f, LIR_ADD, parallel_number, carry), false);
 }
 
 /* Opens a loop over part `part` of `count` things cut into `parts`; lir_end closes it. */
-static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, int64_t parts, int64_t count) {
-    lir_value first = count == parts ? part : lir_quotient(f, lir_with_bits(f, LIR_MUL, part, count), parts);
-    lir_value end = lir_quotient(f, lir_with_bits(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
-    if (count % parts) return (count > parts ? lir_for_some : lir_for)(f, kind, first, end, 1);
+static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, int64_t parts, lir_value count) {
+    int64_t known = 0;
+    bool is_known = lir_is_integer(f, count, &known);
+    lir_value first = known == parts ? part : lir_quotient(f, lir_binary(f, LIR_MUL, part, count), parts);
+    lir_value end = lir_quotient(f, lir_binary(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
+    if (!is_known || known % parts) return (known > parts ? lir_for_some : lir_for)(f, kind, first, end, 1);
     lir_value zero = lir_index(f, 0);
-    return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, count / parts), 1));
+    return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, known / parts), 1));
 }
 
 /* Each task fills the part of a border that lies nearest to its own tiles. */
@@ -200,8 +247,8 @@ static void lower_fill(const task_function *t, const stage *s) {
         lir_with_bits(f, LIR_ADD, lir_with_bits(f, LIR_MUL, tasks > 1 ? TASK : lir_index(f, 0), extent), tasks / 2);
     lir_value start = lir_quotient(f, scaled, tasks);
     lir_value end = lir_quotient(f, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
-    n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), extent, 0, false};
-    lower_map(&n);
+    n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), .most = extent};
+    lower_within_limits(&n, lower_map);
 }
 
 static lir_function *begin_task(lir_module *m) {
@@ -230,21 +277,20 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     if (k->tasks > 1) t.scratch = lir_offset(f, t.scratch, lir_with_bits(f, LIR_MUL, WORKER, k->scratch_bytes), KN_U8);
     bind_buffers(&t, arguments);
     EACH (s, k->fills) lower_fill(&t, s);
-    lir_value unit =
-        for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, tile_count(k, false) * k->chunks);
+    for (int g = 0; g < k->grid_rank; g++) t.tiles[g] = tiles_along(&t, g);
+    lir_value tiles = tiles_in_all(&t, false), units = lir_with_bits(f, LIR_MUL, tiles, k->chunks);
+    lir_value digits[2] = {[1] = for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, units)};
     bool chunks_lead = k->leading >= 0 && grid_is_serial(k, k->leading);
-    int64_t inner = chunks_lead ? tile_count(k, false) : k->chunks;
-    lir_value digits[2] = {lir_remainder(f, unit, inner)};
-    digits[1] = lir_quotient(f, unit, inner);
+    digits[0] = take_digit(f, &digits[1], chunks_lead ? tiles : lir_index(f, k->chunks));
     t.chunk = digits[chunks_lead];
     for (int g = 0; g < k->grid_rank; g++) t.grid[g] = whole_range(f, k->extent[g]);
     enter_tile(&t, t.grid, digits[!chunks_lead], false);
     EACH (s, k->stages) {
         if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
         nest n = nest_for(&t, s);
-        lower_clearing(&n);
+        lower_within_limits(&n, lower_clearing);
     }
-    lir_value step = for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tile_count(k, true));
+    lir_value step = for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tiles_in_all(&t, true));
     enter_tile(&t, t.grid, step, true);
     if (kernel_has_queues(k)) {
         find_next_tile(&t, digits[!chunks_lead], step);

@@ -8,12 +8,14 @@ typedef struct range {
     lir_value start, count;
     int64_t most, least;
     bool is_narrowed; /* then it may be less, but is not 0 */
+    int granule;      /* if not 0, a product's rows may end at any multiple of this */
 } range;
 
 typedef struct fetcher {
     lir_value queue; /* 0 if there is nothing to fetch */
     lir_value position;
     int64_t rate, group;
+    lir_value end; /* of the position, if there may be more beats than were expected */
 } fetcher;
 
 /* outline.c passes its values on to another function, so a new one needs a line there. */
@@ -64,12 +66,20 @@ lir_value with_epilogue(nest *n, lir_value sum);
 /* Stores at the bound indices, combining with what is there if the stage accumulates. */
 void store_result(nest *n, lir_value value);
 
+/* ---- Limits ---- */
+
+/* Where an axis may end: within its extent, and for a reduced one above 0. `length` points to the limit's. */
+lir_value end_of_axis(lir_function *f, const axis *a, lir_value length);
+/* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
+lir_value apply_limits(nest *n);
+
 /* ---- Prefetching ---- */
 
 /* Lists the lines of a box in a queue, after those `listed`, which it adds to. */
 void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value first, const line_box *box);
 /* Spreads a part of a queue over so many calls of fetch_some. */
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats);
+void stop_at_end(lir_function *f, fetcher *which, queue_part part); /* for when there may be more beats */
 void fetch_some(lir_function *f, const fetcher *from);
 /* For a map or a reduction: before its loops, with the lanes of a step; and in each step. */
 void start_streams(nest *n, int lanes);

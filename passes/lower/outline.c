@@ -60,8 +60,8 @@ static nest passed_nest(nest *outer, parameters *p) {
     for (int axis = 0; axis < s->axis_count; axis++) {
         range r = outer->ranges[axis];
         int64_t known;
-        n.ranges[axis] =
-            (range){0, lir_is_integer(f, r.count, &known) ? 0 : pass(p, f, r.count), r.most, r.least, r.is_narrowed};
+        n.ranges[axis] = r;
+        n.ranges[axis].count = lir_is_integer(f, r.count, &known) ? 0 : pass(p, f, r.count);
         if (fetches_factors && s->axes[axis].grid >= 0)
             n.next_starts[axis] = pass(p, f, lir_binary(f, LIR_SUB, outer->next_starts[axis], r.start));
     }

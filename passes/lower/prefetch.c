@@ -51,7 +51,11 @@ fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double
     int64_t rate =
         min64((int64_t)((double)(part.count << FRACTION_BITS) / beats), MOST_LINES_IN_A_BEAT << FRACTION_BITS);
     lir_value start = lir_constant(f, KN_U32, (scalar){.i = part.first << FRACTION_BITS});
-    return (fetcher){queue, lir_variable(f, start), rate, part.group};
+    return (fetcher){queue, lir_variable(f, start), rate, .group = part.group};
+}
+
+void stop_at_end(lir_function *f, fetcher *which, queue_part part) {
+    which->end = lir_constant(f, KN_U32, (scalar){.i = (part.first + part.count - 1) << FRACTION_BITS});
 }
 
 static lir_value bits_from(lir_function *f, lir_value position, int lowest) {
@@ -75,7 +79,8 @@ void fetch_some(lir_function *f, const fetcher *from) {
                 lir_offset(f, lir_load(f, lir_at(f, entry, i / group, LIR_POINTER), LIR_POINTER, 1, 0), within, KN_U8);
         lir_prefetch(f, lir_at(f, start, i % group * CACHE_LINE_BYTES, KN_U8));
     }
-    lir_set(f, from->position, lir_with_bits(f, LIR_ADD, position, from->rate));
+    position = lir_with_bits(f, LIR_ADD, position, from->rate);
+    lir_set(f, from->position, from->end ? lir_min(f, position, from->end) : position);
 }
 
 /* ---- In maps and reductions ---- */

@@ -3,20 +3,25 @@
  * read in place at any strides, which is why transposes and convolution windows need no copy. */
 #include "passes/lower/product.h"
 
+static bool may_be_left(const range *r, int64_t step, int64_t rest) {
+    return rest == r->most % step || rest == r->least % step ||
+           (r->granule && rest % r->granule == 0 && rest < r->most);
+}
+
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
 static void in_steps(product *p, const range *r, int64_t step, void (*body)(product *, lir_value, int64_t)) {
     lir_function *f = p->nest->f;
-    int64_t remainders[2] = {r->most % step, r->least % step};
-    lir_value zero = lir_index(f, 0), rest = remainders[0] || remainders[1] ? lir_remainder(f, r->count, step) : zero;
+    bool has_rest = r->most % step || r->least % step || r->granule % step;
+    lir_value rest = has_rest ? lir_remainder(f, r->count, step) : lir_index(f, 0);
     lir_value whole = lir_binary(f, LIR_SUB, r->count, rest);
     if (r->most >= step) {
         body(p, for_range(f, LIR_PARALLEL, r, whole, step, step), step);
         lir_end(f);
     }
-    for (int i = 0; i < 2; i++) {
-        if (!remainders[i] || (i && remainders[1] == remainders[0])) continue;
-        lir_if(f, lir_with_bits(f, LIR_EQ, rest, remainders[i]));
-        body(p, whole, remainders[i]);
+    for (int64_t count = 1; count < step; count++) {
+        if (!may_be_left(r, step, count)) continue;
+        lir_if(f, lir_with_bits(f, LIR_EQ, rest, count));
+        body(p, whole, count);
         lir_end(f);
     }
 }

@@ -16,6 +16,14 @@ static double beats_over(const product *p, const int64_t *extents) {
     return beats;
 }
 
+/* A short run has to get all of the next block too. */
+static double beats_in_block(const product *p) {
+    const stage *s = p->nest->stage;
+    int64_t extents[MAX_AXES];
+    for (int a = 0; a < s->axis_count; a++) extents[a] = min64(p->block_extents[a], short_extent(&s->axes[a]));
+    return beats_over(p, extents);
+}
+
 static void measure_block(product *p) {
     const stage *s = p->nest->stage;
     const register_tile *t = p->tile;
@@ -44,8 +52,8 @@ void pace_prefetching(product *p) {
     measure_block(p);
 
     p->steps_in_beat = 1;
-    double lines_in_step = (double)p->all_boxes.count / beats_over(p, p->block_extents) +
-                           (double)n->stage->fetches.count / beats_over(p, extents);
+    double lines_in_step =
+        (double)p->all_boxes.count / beats_in_block(p) + (double)n->stage->fetches.count / beats_over(p, extents);
     while (p->steps_in_beat < LONGEST_BEAT && 2 * (double)p->steps_in_beat * lines_in_step <= LINES_IN_A_BEAT)
         p->steps_in_beat *= 2;
     if (!lines_in_step) p->steps_in_beat = INT32_MAX;
@@ -101,5 +109,6 @@ void prefetch_next_block(product *p) {
     for (int side = 1; side >= 0; side--)
         if (p->boxes[side].lines)
             list_lines(n->f, queue, &listed, address_of(&next, n->stage->fetched_factors[side]), &p->boxes[side]);
-    p->factors = start_fetching(n->f, queue, listed, beats_over(p, p->block_extents));
+    p->factors = start_fetching(n->f, queue, listed, beats_in_block(p));
+    if (limited_axes(n->stage)) stop_at_end(n->f, &p->factors, listed);
 }

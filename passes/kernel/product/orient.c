@@ -79,7 +79,7 @@ static bool wants_blas(const trial *t, int column) {
     if (p->matmul == MATMUL_GENERATED || is_dot_product(s) || !dtype_is_float(s->node->dtype) || t->windowed ||
         !plain_load(s, stage_factor(s, 0)) || !plain_load(s, stage_factor(s, 1)))
         return false;
-    if (p->matmul == MATMUL_BLAS) return true;
+    if (p->matmul == MATMUL_BLAS || limited_axes(s)) return p->matmul == MATMUL_BLAS; /* it may be a small one */
 
     double rows = points_in(s, t->extents, axes_of_kind(s, AXIS_OUTPUT) & ~t->masks[stage_factor(s, 1)]);
     double depth = points_in(s, t->extents, axes_of_kind(s, AXIS_REDUCED));

@@ -93,7 +93,8 @@ stage map_of_expr(planner *p, const stage *product, int root) {
                .accesses = product->accesses,
                .exprs = product->exprs,
                .value = root};
-    for (int a = 0; a < s.axis_count; a++) s.axes[a] = (axis){product->axes[a].extent, AXIS_OUTPUT, -1, 0};
+    for (int a = 0; a < s.axis_count; a++)
+        s.axes[a] = (axis){product->axes[a].extent, AXIS_OUTPUT, -1, .limit = product->axes[a].limit};
     prune_stage(p, &s);
     return s;
 }
@@ -155,6 +156,7 @@ static void add_packing(planner *p, const stage *product, const packing *k, int 
         s.accesses.items[i].index.offset += first * s.accesses.items[i].index.stride[column];
 
     s.axes[column].extent = panels * width;
+    if (first) s.axes[column].limit = (limit){0};
     split_axis(&s, column, width);
     s.accesses.items[0].index.stride[s.axis_count - 1] = k->word;
     add_map_for(p, product, &s, k->axes);
@@ -204,7 +206,7 @@ static void unroll_fields(const planner *p, stage *s) {
         for (int a = 0; under[i] && e->kind == EXPR_INDEX && a < s->axis_count; a++) {
             bool is_only_loop = axes_of_kind(s, AXIS_REDUCED) == 1U << a;
             if (s->axes[a].kind != AXIS_REDUCED || !s->accesses.items[e->operands[0]].index.stride[a] ||
-                s->axes[a].extent > room || is_only_loop)
+                s->axes[a].extent > room || is_only_loop || is_limited(&s->axes[a]))
                 continue;
             s->axes[a].kind = AXIS_UNROLLED;
             room /= s->axes[a].extent;
@@ -215,7 +217,7 @@ static void unroll_fields(const planner *p, stage *s) {
 /* A step takes several terms, if they divide the depth. Where it is a scaled block, it has its length already. */
 static void lengthen_step(stage *s, int terms) {
     int depth[MAX_AXES], count = order_depth(s, axes_of_kind(s, AXIS_REDUCED), depth), innermost = depth[count - 1];
-    if (axes_of_kind(s, AXIS_UNROLLED) || is_scaled_in_blocks(s) || s->axes[innermost].extent % terms ||
+    if (axes_of_kind(s, AXIS_UNROLLED) || is_scaled_in_blocks(s) || !can_split_axis(&s->axes[innermost], terms) ||
         s->axis_count == MAX_AXES)
         return;
     split_axis(s, innermost, terms);

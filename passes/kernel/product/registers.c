@@ -105,6 +105,19 @@ static bool suits_narrowing(const target *t, const stage *s, int axis, int step)
     return !is_narrowed(s, axis) || narrowing_step(t) % step == 0;
 }
 
+/* Each multiple of it below the step is one more copy of the register loop. */
+static int row_granule(int step) { return step % 3 == 0 ? step / 3 : step % 2 == 0 ? step / 2 : step; }
+
+static double penalty_of_limits(const stage *s, const register_tile *r) {
+    double of_columns = short_penalty(&s->axes[r->column_axis], r->lanes);
+    if (r->row_axis < 0) return of_columns;
+
+    axis rows = s->axes[r->row_axis];
+    double of_axis = short_penalty(&rows, 3);
+    rows.extent = max64(rows.extent, 256); /* however short they are, full runs must not lose much */
+    return of_columns * of_axis * short_penalty(&rows, r->row_granule);
+}
+
 /* Tries the shapes for the row axes that `r` names. Costs are for one row. */
 static void try_shapes(const target *t, const stage *s, const int64_t *extents, const work *w, register_tile r,
                        register_tile *best, double *best_cycles) {
@@ -117,7 +130,8 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
         for (int step = most; step > 0 && step >= most / 2; step--) {
             if (!suits_narrowing(t, s, r.row_axis, step)) continue;
             r.rows = step * inner;
-            double cycles = tile_cycles(&r, extents, w);
+            r.row_granule = row_granule(step);
+            double cycles = tile_cycles(&r, extents, w) * penalty_of_limits(s, &r);
             if (t->chaos)
                 cycles = (double)(chaos(t, (uint64_t)s->id + (uint64_t)r.rows * 977 + (uint64_t)r.vectors * 31) % 100) +
                          r.rows * r.vectors * 4;
@@ -183,8 +197,9 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
         for (r.inner_row_axis = -1; row_axes >> r.row_axis & 1 && r.inner_row_axis < s->axis_count;
              r.inner_row_axis++) {
             int inner = r.inner_row_axis;
-            if (inner < 0 || (inner != r.row_axis && row_axes >> inner & 1 && extents[inner] > 1 &&
-                              extents[inner] <= 7 && extents[inner] == s->axes[inner].extent))
+            if (inner < 0 ||
+                (inner != r.row_axis && row_axes >> inner & 1 && extents[inner] > 1 && extents[inner] <= 7 &&
+                 extents[inner] == s->axes[inner].extent && !is_limited(&s->axes[inner])))
                 try_shapes(t, s, extents, &w, r, chosen, &best);
         }
     double packing = packing_cycles(p, s, extents, rows, chosen);

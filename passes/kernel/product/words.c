@@ -19,7 +19,7 @@ static void interleave_buffer(planner *p, stage *s, stage_access x) {
         STAGE_MAP,
         .node = s->node,
         .axis_count = 3,
-        .axes = {{copy->size / period, AXIS_OUTPUT, -1, 0}, {gap, AXIS_OUTPUT, -1, 0}, {group, AXIS_OUTPUT, -1, 0}},
+        .axes = {new_axis(copy->size / period, AXIS_OUTPUT), new_axis(gap, AXIS_OUTPUT), new_axis(group, AXIS_OUTPUT)},
         .accesses = {accesses, 2, 2},
         .exprs = {&load, 1, 1}};
     add_map_for(p, s, &map, ~0U);

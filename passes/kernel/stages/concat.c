@@ -101,8 +101,8 @@ static bool is_padding(const box *inside, piece_list pieces, scalar *value) {
     return outside && !room;
 }
 
-static const border *border_around(arena *a, const ir_node *n, const box *inside, ir_dims order, const int64_t *strides,
-                                   scalar value) {
+static border *border_around(arena *a, const ir_node *n, const box *inside, ir_dims order, const int64_t *strides,
+                             scalar value) {
     border *frame = ARENA_NEW(a, border, 1);
     frame->value = value;
     for (int k = order.rank - 1; k >= 0; k--) {
@@ -162,8 +162,12 @@ stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
 
     box inside = box_of_data(n, pieces);
     scalar padding = {0};
-    if (!info->destination && !value->buffer->grows && n->rank <= KN_MAX_RANK && is_padding(&inside, pieces, &padding))
-        value->buffer->border = border_around(p->arena, n, &inside, order, strides, padding);
+    if (!info->destination && !value->buffer->grows && n->rank <= KN_MAX_RANK &&
+        is_padding(&inside, pieces, &padding)) {
+        border *frame = border_around(p->arena, n, &inside, order, strides, padding);
+        EACH (part, pieces) frame->parts += lies_inside(&inside, part);
+        value->buffer->border = frame;
+    }
 
     EACH (part, pieces) {
         if ((value->buffer->border && !lies_inside(&inside, part)) || (prefix && part_at == 0)) continue;

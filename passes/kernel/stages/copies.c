@@ -29,7 +29,7 @@ static void lay_out(planner *p, stage *s, stage_access *x, int innermost) {
         if (k == innermost || !x->index.stride[a]) continue;
         accesses[1].index.stride[copy.axis_count] = x->index.stride[a];
         accesses[0].index.stride[copy.axis_count] = x->index.stride[a] = size;
-        copy.axes[copy.axis_count++] = (axis){s->axes[a].extent, AXIS_OUTPUT, -1, 0};
+        copy.axes[copy.axis_count++] = (axis){s->axes[a].extent, AXIS_OUTPUT, -1, .limit = s->axes[a].limit};
         size *= s->axes[a].extent;
     }
 

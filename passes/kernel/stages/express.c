@@ -21,12 +21,19 @@ static _Noreturn void too_many_axes(const draft *d) {
                IR_TYPE(d->stage.node), MAX_AXES);
 }
 
-void add_dimension(draft *d, int64_t extent, axis_kind kind) {
+static limit limit_at(region *r, const ir_node *length) {
+    while (length->op == IR_CHECK) length = length->operands[0]; /* loops keep within the bound anyway */
+    return (limit){store_row_major(r, length)->buffer, 1, 1};
+}
+
+void add_dimension(draft *d, int64_t extent, axis_kind kind, const ir_node *length) {
     int dimension = d->dimension_count++;
     if (extent == 1 && kind != AXIS_SERIAL) return;
     if (d->loop_count == MAX_AXES) too_many_axes(d);
     d->dimension_of[d->loop_count] = dimension;
-    d->stage.axes[d->loop_count++] = (axis){extent, kind, -1, 0};
+    axis *added = &d->stage.axes[d->loop_count++];
+    *added = new_axis(extent, kind);
+    if (length) added->limit = limit_at(d->region, length);
 }
 
 void start_exprs(draft *d) {
@@ -89,7 +96,7 @@ affine dynamic_index(draft *d, int value, int64_t extent) {
     int a = d->loop_count;
     while (a < s->axis_count && (s->axes[a].expr != value || s->axes[a].extent != extent)) a++;
     if (a == MAX_AXES) too_many_axes(d);
-    if (a == s->axis_count) s->axes[s->axis_count++] = (axis){extent, AXIS_DYNAMIC, -1, value};
+    if (a == s->axis_count) s->axes[s->axis_count++] = (axis){extent, AXIS_DYNAMIC, -1, .expr = value};
     index.stride[a] = 1;
     return index;
 }
@@ -99,15 +106,14 @@ static void split_across(draft *d, const affine *low, int64_t base) {
     axis *axes = d->stage.axes;
     for (int a = 0; a < d->loop_count && d->stage.axis_count < MAX_AXES - 2; a++) {
         int64_t step = llabs(low->stride[a]), inner = step && base % step == 0 ? base / step : 0;
-        if (inner < 2 || axes[a].extent <= inner || axes[a].extent % inner || axes[a].kind == AXIS_SERIAL ||
+        if (inner < 2 || axes[a].extent <= inner || !can_split_axis(&axes[a], inner) || axes[a].kind == AXIS_SERIAL ||
             axes[a].kind == AXIS_GROUP)
             continue;
         for (int later = d->loop_count++; later > a; later--) {
             axes[later] = axes[later - 1];
             d->dimension_of[later] = d->dimension_of[later - 1];
         }
-        axes[a].extent /= inner;
-        axes[a + 1].extent = inner;
+        axes[a + 1] = split_off(&axes[a], inner);
         d->again = true;
         return;
     }
@@ -239,7 +245,7 @@ static int express_repair(draft *d, const ir_node *n, const affine *index) {
             if (side == 0 && labels.at[i] >= n->rank && x->shape[i] > 1) {
                 if (s->axis_count == MAX_AXES) too_many_axes(d);
                 of_label[labels.at[i]].stride[s->axis_count] = 1;
-                s->axes[s->axis_count++] = (axis){x->shape[i], AXIS_REPAIR, -1, -1};
+                s->axes[s->axis_count++] = (axis){x->shape[i], AXIS_REPAIR, -1, .expr = -1};
             }
             own[i] = of_label[labels.at[i]];
         }

@@ -120,7 +120,7 @@ static void reconsider(const chooser *c, const ir_node *n, node_info *info) {
 static bool is_frozen(const region *r, const ir_node *n, const node_info *info) {
     if (info->value) return info->value->buffer->frozen;
     if (info->destination || r->block != &r->planner->plan->main || r->planner->runs_once || ir_kind(n) == IR_CONTROL ||
-        n->op == IR_CHECK)
+        n->op == IR_CHECK || ir_op_takes_lengths(n->op))
         return false;
     for (int i = 0; i < n->operand_count; i++)
         if (!info_of(r, n->operands[i])->frozen) return false;

@@ -9,6 +9,15 @@ static axis_kind kind_of_sum(const ir_node *n, ir_dims labels, int axis) {
     return higher == 1 && n->op == IR_SCALED_DOTS ? AXIS_UNROLLED : AXIS_REDUCED;
 }
 
+static const ir_node *end_of_sum(const ir_node *n, int64_t label) {
+    for (int side = 0; side < 2 && n->op == IR_CONTRACT; side++) {
+        ir_dims labels = ir_contract_labels(n, side);
+        for (int i = 0; i < labels.rank; i++)
+            if (labels.at[i] == label && ir_length_of(n->operands[side], i)) return ir_length_of(n->operands[side], i);
+    }
+    return NULL;
+}
+
 /* `dimension` has the draft's for each label. */
 static int express_operand(draft *d, const ir_node *n, int operand, const int *dimension) {
     const ir_node *x = n->operands[operand];
@@ -23,11 +32,11 @@ static draft *draft_product(region *r, const ir_node *n) {
     ir_dims labels = ir_contract_labels(n, 0);
     draft *d = new_draft(r, STAGE_CONTRACT, n);
     int dimension[2 * IR_MAX_RANK], operands[5] = {0};
-    for (int i = 0; i < n->rank; i++) add_dimension(d, n->shape[dimension[i] = i], AXIS_OUTPUT);
+    for (int i = 0; i < n->rank; i++) add_dimension(d, n->shape[dimension[i] = i], AXIS_OUTPUT, ir_length_of(n, i));
     for (int i = 0; i < labels.rank; i++) {
         if (labels.at[i] < n->rank) continue;
         dimension[labels.at[i]] = d->dimension_count;
-        add_dimension(d, n->operands[0]->shape[i], kind_of_sum(n, labels, i));
+        add_dimension(d, n->operands[0]->shape[i], kind_of_sum(n, labels, i), end_of_sum(n, labels.at[i]));
     }
 
     do {
@@ -42,7 +51,7 @@ static draft *draft_product(region *r, const ir_node *n) {
     LIST_PUSH(r->planner->temporary, s->exprs, product);
     s->scaling = (block_scaling){operands[4], {operands[2], operands[3]}};
     if (is_dot_product(s) && !axes_of_kind(s, AXIS_REDUCED) && s->axis_count < MAX_AXES) /* one step is all */
-        s->axes[s->axis_count++] = (axis){1, AXIS_REDUCED, -1, 0};
+        s->axes[s->axis_count++] = new_axis(1, AXIS_REDUCED);
 
     s->block = block_for(r, n);
     measure_exprs(s);

@@ -13,9 +13,20 @@ typedef LIST(delivery) delivery_list;
 
 static void build_region(region *r, delivery_list deliveries);
 
+/* Hints are no operands, but loops need them first. */
+static ir_list nodes_and_hints(arena *a, int count, ir_node *const *results) {
+    ir_list nodes = ir_walk(a, count, results, NULL), roots = {0};
+    EACH (n, nodes)
+        for (int d = 0; n->lengths && d < n->rank; d++) LIST_PUSH(a, roots, n->lengths->at[d]);
+    if (!roots.count) return nodes;
+
+    for (int i = 0; i < count; i++) LIST_PUSH(a, roots, results[i]);
+    return ir_walk(a, roots.count, roots.items, NULL);
+}
+
 static region *new_region(planner *p, block *b, int count, ir_node *const *results) {
     region *r = ARENA_NEW(p->arena, region, 1);
-    *r = (region){p, b, ir_walk(p->arena, count, results, NULL), {.arena = p->arena}};
+    *r = (region){p, b, nodes_and_hints(p->arena, count, results), {.arena = p->arena}};
     EACH (n, r->nodes) {
         node_info *info = ARENA_NEW(p->arena, node_info, 1);
         ir_map_put(&r->infos, n, info);
@@ -66,7 +77,7 @@ static void fill_with_zeros(region *r, const ir_node *node, buffer *b) {
               &(stage){.kind = STAGE_MAP,
                        .node = node,
                        .axis_count = 1,
-                       .axes = {{b->size, AXIS_OUTPUT, -1, 0}},
+                       .axes = {new_axis(b->size, AXIS_OUTPUT)},
                        .accesses = {&store, 1, 1},
                        .exprs = {&zero, 1, 1}});
 }

@@ -61,7 +61,11 @@ stored_value *finish_draft(draft *d, const ir_node *n, buffer *destination) {
 draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_node *x, unsigned special,
                   axis_kind kind) {
     draft *d = new_draft(r, stage_kind, n);
-    for (int i = 0; i < x->rank; i++) add_dimension(d, x->shape[i], special >> i & 1 ? kind : AXIS_OUTPUT);
+    for (int i = 0; i < x->rank; i++) {
+        const ir_node *length = ir_length_of(x, i);
+        if (!length && n->op == IR_CONCAT && n->shape[i] == x->shape[i]) length = ir_length_of(n, i);
+        add_dimension(d, x->shape[i], special >> i & 1 ? kind : AXIS_OUTPUT, length);
+    }
     do {
         start_exprs(d);
         d->stage.value = express(d, x, d->index);
@@ -91,12 +95,16 @@ const ir_node *mixed_source(const ir_node *mix) {
     return x;
 }
 
+/* A dimension that is an output, or else is visited whole. */
+static void add_line(draft *d, const ir_node *x, int axis, bool is_serial) {
+    add_dimension(d, x->shape[axis], is_serial ? AXIS_SERIAL : AXIS_OUTPUT, is_serial ? NULL : ir_length_of(x, axis));
+}
+
 static draft *draft_mix(region *r, const ir_node *n) {
     const ir_node *x = n->operands[0];
     draft *d = new_draft(r, STAGE_MIX, n);
-    for (int i = 0; i < x->rank; i++)
-        add_dimension(d, x->shape[i], i == n->attrs[0] || i == n->attrs[1] ? AXIS_SERIAL : AXIS_OUTPUT);
-    for (int i = 0; i < 2; i++) add_dimension(d, n->shape[n->attrs[i]], AXIS_SERIAL);
+    for (int i = 0; i < x->rank; i++) add_line(d, x, i, i == n->attrs[0] || i == n->attrs[1]);
+    for (int i = 0; i < 2; i++) add_line(d, n, (int)n->attrs[i], true);
     do {
         start_exprs(d);
         d->stage.value = express(d, x, d->index);
@@ -124,8 +132,8 @@ static stored_value *store_sort(region *r, const ir_node *n) {
     const ir_node *x = n->operands[0];
     int last = x->rank - 1;
     draft *d = new_draft(r, STAGE_SORT, n);
-    for (int i = 0; i <= last; i++) add_dimension(d, x->shape[i], i == last ? AXIS_SERIAL : AXIS_OUTPUT);
-    add_dimension(d, n->shape[last], AXIS_SERIAL);
+    for (int i = 0; i <= last; i++) add_line(d, x, i, i == last);
+    add_line(d, n, last, true);
     do {
         start_exprs(d);
         d->stage.value = express(d, x, d->index);
@@ -142,7 +150,8 @@ static stored_value *store_scatter(region *r, const ir_node *n, buffer *destinat
     int64_t strides[IR_MAX_RANK], stride = 1;
     for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) strides[i] = stride;
     draft *d = new_draft(r, STAGE_SCATTER, n);
-    for (int i = 0; i < n->rank; i++) add_dimension(d, values->shape[i], i == axis ? AXIS_SERIAL : AXIS_OUTPUT);
+    for (int i = 0; i < n->rank; i++)
+        add_dimension(d, values->shape[i], i == axis ? AXIS_SERIAL : AXIS_OUTPUT, ir_length_of(values, i));
     affine place;
     do {
         start_exprs(d);
@@ -220,7 +229,7 @@ static stored_value *copy_runs(region *r, const ir_node *n, const stored_value *
 
     int64_t stride = 1;
     for (int a = value->run_count - 1; a >= 0; stride *= value->runs[a--].extent) {
-        s.axes[a] = (axis){value->runs[a].extent, AXIS_OUTPUT, -1, 0};
+        s.axes[a] = new_axis(value->runs[a].extent, AXIS_OUTPUT);
         accesses[0].index.stride[a] = stride;
         accesses[1].index.stride[a] = value->runs[a].stride;
     }

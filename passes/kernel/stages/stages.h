@@ -1,6 +1,7 @@
 /* The first step of planning: from the nodes of a simplified graph to stages and their buffers. regions.c goes through
  * the graph and its bodies, and this header is what the other files do for it. */
 #pragma once
+#include "ir/graph/lengths/lengths.h"
 #include "passes/kernel/planner.h"
 
 /* Where a node's value lies. Its elements, in logical order, are the runs' digits from first to last. */
@@ -79,7 +80,8 @@ draft *new_draft(region *r, stage_kind kind, const ir_node *node);
 /* One that computes each element of `x`. The axes in `special` get `kind`. */
 draft *draft_over(region *r, stage_kind stage_kind, const ir_node *n, const ir_node *x, unsigned special,
                   axis_kind kind);
-void add_dimension(draft *d, int64_t extent, axis_kind kind);
+/* `length` is a hint, or NULL. */
+void add_dimension(draft *d, int64_t extent, axis_kind kind, const ir_node *length);
 /* Clears the expressions. Use as: do { start_exprs(d); ... } while (d->again). */
 void start_exprs(draft *d);
 /* The element of `n` at an index for each of its axes: loaded if stored, else computed. */
