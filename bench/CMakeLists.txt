@@ -1,4 +1,4 @@
-add_executable(kiln_bench main.c ceiling.c engine.c serve.c workloads.c)
+add_executable(kiln_bench main.c ceiling.c engine.c lengths.c serve.c workloads.c)
 set_source_files_properties(ceiling.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 target_link_libraries(kiln_bench PRIVATE kiln m)
 add_library(hide_avx512 MODULE hide_avx512.c)

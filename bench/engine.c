@@ -35,15 +35,18 @@ static void fill_randomly(const kn_tensor *t, void *data, int classes, uint32_t 
     }
 }
 
+void engine_fill(const engine *e, int classes) {
+    uint32_t state = 1;
+    for (int i = 0; i < kn_program_count(e->program, 0, KN_INPUTS); i++)
+        fill_randomly(kn_program_tensor(e->program, 0, KN_INPUTS, i), e->inputs[i], classes, &state);
+}
+
 engine engine_start(const workload *w, kn_compile_options options) {
     double began = now();
     kn_graph *g = kn_graph_new();
     w->build(g);
     engine e = engine_of((kn_entry){.name = "main", .graph = g}, options, began);
-
-    uint32_t state = 1;
-    for (int i = 0; i < kn_program_count(e.program, 0, KN_INPUTS); i++)
-        fill_randomly(kn_program_tensor(e.program, 0, KN_INPUTS, i), e.inputs[i], w->classes, &state);
+    engine_fill(&e, w->classes);
     return e;
 }
 

@@ -21,6 +21,8 @@ double median(double *values, int count);
 engine engine_start(const workload *w, kn_compile_options options);
 /* Takes over the graph, whose building started at the time `began`. The inputs are left to be filled. */
 engine engine_of(kn_entry entry, kn_compile_options options, double began);
+/* With random numbers; integers lie below `classes`. */
+void engine_fill(const engine *e, int classes);
 void engine_run(const engine *e);
 /* The mean seconds of a run, over about `seconds`, after one that warms the caches. */
 double engine_time(const engine *e, double seconds);
@@ -31,6 +33,9 @@ void engine_free(engine *e);
 double peak_flops(void);
 double peak_bandwidth(size_t bytes);
 double peak_reading(size_t bytes);
+
+/* Prints the sized workloads' times with run-time lengths, and at exact sizes. `only` names one, or is NULL. */
+void compare_lengths(const char *only, kn_compile_options options);
 
 /* Answers bench/peers/harness.py on standard input and output. */
 void serve(kn_compile_options options);

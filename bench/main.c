@@ -8,6 +8,7 @@
 #define USAGE                                                                                                          \
     "usage: kiln_bench [--variants | --profile | --blas | --show] [WORKLOAD...]\n"                                     \
     "       kiln_bench --read BYTES\n"                                                                                 \
+    "       kiln_bench --lengths [WORKLOAD]\n"                                                                         \
     "KILN_BENCH_CPU=x86-64-v3 compiles for an older CPU.\n"
 
 const workload *find_workload(const char *name) {
@@ -93,6 +94,10 @@ int main(int argc, char **argv) {
     if (strcmp(option, "--serve") == 0 && argc == 3) {
         chosen.mode = strcmp(argv[2], "eager") == 0 ? KN_EAGER : KN_FUSED;
         serve(chosen);
+        return 0;
+    }
+    if (strcmp(option, "--lengths") == 0) {
+        compare_lengths(argv[2], chosen);
         return 0;
     }
     if (strcmp(option, "--write") == 0 && argc == 4) {

@@ -196,12 +196,12 @@ static void depthwise(kn_graph *g) {
     kn_output("y", conv(x, "project", 32, 1, 1));
 }
 
-static void resnet_infer(kn_graph *g) {
+static void resnet(kn_value x) {
+    kn_graph *g = kn_graph_of(x);
     kn_pool_options pool = KN_POOL_DEFAULTS;
     pool.stride = KN_SHAPE(2);
     pool.padding = KN_SHAPE(1);
-    kn_value x =
-        kn_max_pool(kn_relu(conv(input(g, "x", KN_SHAPE(1, 3, 224, 224)), "stem", 64, 7, 2)), KN_SHAPE(3), &pool);
+    x = kn_max_pool(kn_relu(conv(x, "stem", 64, 7, 2)), KN_SHAPE(3), &pool);
     for (int block = 0; block < 8; block++) {
         int channels = 64 << block / 2, stride = block > 0 && block % 2 == 0 ? 2 : 1;
         push_numbered(g, "block", block);
@@ -211,6 +211,53 @@ static void resnet_infer(kn_graph *g) {
     }
     kn_output("y", kn_linear(kn_mean_over(x, KN_AXES(2, 3), false), "fc", 1000));
 }
+
+static void resnet_infer(kn_graph *g) { resnet(input(g, "x", KN_SHAPE(1, 3, 224, 224))); }
+
+/* ---- Of any size ---- */
+
+/* Its first axis is the rows, and `time` is another or -1. */
+static kn_value sized_input(kn_graph *g, const char *name, kn_dtype dtype, kn_shape shape, sizes at, int time) {
+    kn_value lengths[KN_MAX_RANK] = {0};
+    if (at.are_bounds && at.rows > 1) lengths[0] = kn_length(g, "rows", 1, at.rows);
+    if (at.are_bounds && time >= 0) lengths[time] = kn_length(g, "steps", 1, at.steps);
+    return kn_input_with_lengths(g, name, dtype, shape, lengths);
+}
+
+static void sized_encoder(kn_graph *g, sizes at) {
+    kn_output("y",
+              blocks(&library, sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, at.steps, 384), at, 1), 6, 12, false));
+}
+
+static void sized_resnet(kn_graph *g, sizes at) {
+    resnet(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, 3, 128, 128), at, -1));
+}
+
+static void sized_audio(kn_graph *g, sizes at) {
+    kn_value x = conv(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, 1, at.steps), at, 2), "stem", 128, 9, 4);
+    for (int block = 0; block < 4; block++) {
+        push_numbered(g, "block", block);
+        x = kn_add(x, conv(kn_tanh(conv(x, "c1", 128, 5, 1)), "c2", 128, 1, 1));
+        kn_pop_scope(g);
+    }
+    kn_output("y", conv(x, "head", 4, 3, 1));
+}
+
+static void sized_mlp_train(kn_graph *g, sizes at) {
+    kn_value x = kn_relu(kn_linear(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, 784), at, -1), "l1", 512));
+    x = kn_linear(kn_relu(kn_linear(x, "l2", 256)), "l3", 10);
+    train(kn_softmax_cross_entropy(x, sized_input(g, "labels", KN_I32, KN_SHAPE(at.rows), at, -1)));
+}
+
+#define AT(row_count, step_count) {.rows = (row_count), .steps = (step_count)}
+
+const sized_workload sized_workloads[] = {
+    {"encoder", sized_encoder, {8, 512, true}, {AT(1, 7), AT(1, 40), AT(3, 21), AT(2, 150), AT(8, 512)}},
+    {"resnet", sized_resnet, {32, 1, true}, {AT(1, 1), AT(5, 1), AT(32, 1)}},
+    {"audio", sized_audio, {1, 65536, true}, {AT(1, 256), AT(1, 3000), AT(1, 65536)}},
+    {"mlp_train", sized_mlp_train, {256, 1, true}, {AT(9, 1), AT(100, 1), AT(256, 1)}},
+    {0},
+};
 
 #define MLP_FLOPS(batch, first, second)                                                                                \
     (2.0 * (batch) * (2 * 784 * (first) + 3 * (first) * (second) + 3 * (second) * 10))

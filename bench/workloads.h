@@ -14,3 +14,17 @@ typedef struct workload {
 extern const workload workloads[], variants[];
 /* Exits if there is none. */
 const workload *find_workload(const char *name);
+
+/* A workload for any number of rows and of steps in time. With bounds, inputs of those names give the lengths. */
+typedef struct sizes {
+    int64_t rows, steps;
+    bool are_bounds;
+} sizes;
+
+typedef struct sized_workload {
+    const char *name;
+    void (*build)(kn_graph *g, sizes at);
+    sizes bounds, runs[6]; /* the last is all 0 */
+} sized_workload;
+
+extern const sized_workload sized_workloads[];
