@@ -40,16 +40,23 @@ typedef LIST(const char *) symbol_list;
 
 enum { MOST_TYPED_ARGUMENTS = 126 }; /* with the instance, as many as C guarantees */
 
+/* For an axis, in place of the argument that is its length. */
+enum { AXIS_IS_FIXED = -1, AXIS_IS_COMPUTED = -2 };
+
 /* An input or an output. */
 typedef struct exported_argument {
     const kn_tensor *tensor;
     const char *name, *count_macro;
     bool is_output;
+    int lengths[KN_MAX_RANK];
+    bool is_length; /* of another, and then it has a range */
+    int64_t range[2];
+    const char *range_macros[2];
 } exported_argument;
 
 typedef struct exported_entry {
     const char *name;
-    bool writes_weights;
+    bool writes_weights, has_lengths;
     int input_count;
     LIST(exported_argument) arguments; /* the inputs, then the outputs */
     const char *typed, *indexed;       /* its two functions; the first is NULL if it would have too many arguments */

@@ -210,13 +210,40 @@ static void write_set_up(const writer *w) {
     put(w, "\n");
 }
 
-static void write_argument(const writer *w, const exported_argument *a, const char *before, const char *after) {
+/* "f32[tokens,64]", with "<=512" for a length that the run computes. */
+static void write_type(const writer *w, const exported_entry *entry, const exported_argument *a) {
+    const kn_shape *shape = &a->tensor->shape;
+    text_printf(w->out, "%s[", kn_dtype_name(a->tensor->dtype));
+    for (int d = 0; d < shape->rank; d++) {
+        if (d) put(w, ",");
+        if (a->lengths[d] >= 0)
+            text_printf(w->out, "%s", entry->arguments.items[a->lengths[d]].name);
+        else
+            text_printf(w->out, "%s%lld", a->lengths[d] == AXIS_IS_COMPUTED ? "<=" : "", (long long)shape->dims[d]);
+    }
+    put(w, "]");
+    if (a->is_length) text_printf(w->out, ", a length of %lld to %lld", (long long)a->range[0], (long long)a->range[1]);
+}
+
+static void write_argument(const writer *w, const exported_entry *entry, const exported_argument *a, const char *before,
+                           const char *after) {
     const kn_tensor *t = a->tensor;
-    text_printf(w->out, "%s%s%s *%s%s %s", before, a->is_output ? "" : "const ", c_types[t->dtype], a->name, after,
-                TENSOR_TYPE(t));
+    text_printf(w->out, "%s%s%s *%s%s ", before, a->is_output ? "" : "const ", c_types[t->dtype], a->name, after);
+    write_type(w, entry, a);
     if (strcmp(a->name, t->name) == 0) return;
     put(w, " ");
     put_literal(w, t->name);
+}
+
+static void write_lengths(const writer *w, const exported_entry *entry) {
+    put(w, "\n/* A buffer with a length is dense, and only its real size is read or written; the counts above are for "
+           "the largest.\n"
+           " * An output with one is followed by its real shape. A length outside its range is a failed check, and "
+           "changes no\n"
+           " * state. */\n");
+    EACH (a, entry->arguments)
+        for (int end = 0; a.is_length && end < 2; end++)
+            text_printf(w->out, "#define %s %lld\n", a.range_macros[end], (long long)a.range[end]);
 }
 
 static void write_entry(const writer *w, const exported_entry *entry) {
@@ -227,19 +254,20 @@ static void write_entry(const writer *w, const exported_entry *entry) {
     EACH (a, entry->arguments)
         text_printf(out, "#define %s ((size_t)%lld)\n", a.count_macro,
                     (long long)kn_shape_size(a.tensor->shape) * (dtype_is_complex(a.tensor->dtype) ? 2 : 1));
+    if (entry->has_lengths) write_lengths(w, entry);
     put(w,
         "\n/* Buffers are row-major and need only an element's alignment. No output may overlap another buffer. */\n");
     if (entry->typed) {
         text_printf(out, "int %s(\n    const %s_instance *instance%s\n", entry->typed, w->model->name,
                     entry->arguments.count ? "," : "");
         EACH (a, entry->arguments) {
-            write_argument(w, &a, "    ", a_at + 1 < entry->arguments.count ? ", /*" : " /*");
+            write_argument(w, entry, &a, "    ", a_at + 1 < entry->arguments.count ? ", /*" : " /*");
             put(w, " */\n");
         }
         put(w, ");\n/* The same, with the buffers in that order in two arrays. */\n");
     } else {
         put(w, "/* The two arrays hold, in this order:");
-        EACH (a, entry->arguments) write_argument(w, &a, "\n *     ", ":");
+        EACH (a, entry->arguments) write_argument(w, entry, &a, "\n *     ", ":");
         put(w, "\n */\n");
     }
     text_printf(out, "int %s(const %s_instance *instance, const void *const *inputs, void *const *outputs);\n\n",

@@ -138,7 +138,11 @@ static void name_arguments(interface *e, exported_entry *entry, const char *func
         if (is_digit(*name) || is_reserved(e, name) || looks_like_type(name) || names_get(&own, name))
             name = looks_like_type(name) ? joined(e, name, role) : joined(e, role, name);
         a->name = claim(e, &own, name);
-        a->count_macro = claim(e, taken, in_case(e, joined(e, joined(e, function, a->name), "count"), true));
+
+        const char *stem = in_case(e, joined(e, function, a->name), true);
+        a->count_macro = claim(e, taken, joined(e, stem, "COUNT"));
+        for (int end = 0; a->is_length && end < 2; end++)
+            a->range_macros[end] = claim(e, taken, joined(e, stem, end ? "MAX" : "MIN"));
     }
 }
 

@@ -30,6 +30,20 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
     return true;
 }
 
+static void describe_axes(exported_entry *entry, exported_argument *a, const argument_lengths *lengths) {
+    entry->has_lengths |= lengths != NULL;
+    for (int d = 0; d < KN_MAX_RANK; d++) {
+        const axis_length *own = lengths && lengths->at[d].range.has_length ? &lengths->at[d] : NULL;
+        a->lengths[d] = !own ? AXIS_IS_FIXED : own->input < 0 ? AXIS_IS_COMPUTED : own->input;
+        if (a->lengths[d] < 0) continue;
+
+        exported_argument *length = &entry->arguments.items[own->input];
+        length->is_length = true;
+        length->range[0] = own->range.low;
+        length->range[1] = own->range.high;
+    }
+}
+
 static exported_entry describe_entry(arena *a, const program_entry *source) {
     exported_entry entry = {
         .name = source->name, .writes_weights = source->writes_weights, .input_count = source->inputs.count};
@@ -37,6 +51,13 @@ static exported_entry describe_entry(arena *a, const program_entry *source) {
         LIST_PUSH(a, entry.arguments, ((exported_argument){.tensor = &source->inputs.items[i]}));
     for (int i = 0; i < source->outputs.count; i++)
         LIST_PUSH(a, entry.arguments, ((exported_argument){.tensor = &source->outputs.items[i], .is_output = true}));
+
+    for (int i = 0; i < entry.arguments.count; i++) {
+        exported_argument *argument = &entry.arguments.items[i];
+        int place = argument->is_output ? i - entry.input_count : i;
+        kn_role role = argument->is_output ? KN_OUTPUTS : KN_INPUTS;
+        describe_axes(&entry, argument, lengths_of_argument(&source->lengths, role, place));
+    }
     return entry;
 }
 

@@ -20,12 +20,33 @@ const ir_node *length_input(const ir_node *length) {
 }
 
 /* By the form of ir_checked_length. */
+static bool find_range(const ir_node *length, int64_t *low, int64_t *high) {
+    const ir_node *test = length_input(length) ? length->operands[1] : NULL;
+    scalar ends[2];
+    if (!test || test->op != IR_AND || test->operands[0]->op != IR_LE || test->operands[1]->op != IR_LE ||
+        !ir_is_splat(test->operands[0]->operands[0], &ends[0]) ||
+        !ir_is_splat(test->operands[1]->operands[1], &ends[1]))
+        return false;
+
+    *low = ends[0].i;
+    *high = ends[1].i;
+    return true;
+}
+
 static bool stays_within(const ir_node *length, int64_t bound) {
-    const ir_node *test = length->operands[1];
-    scalar low, high;
-    return test->op == IR_AND && test->operands[0]->op == IR_LE && test->operands[1]->op == IR_LE &&
-           ir_is_splat(test->operands[0]->operands[0], &low) && ir_is_splat(test->operands[1]->operands[1], &high) &&
-           high.i <= bound && (bound > 1 || low.i == bound);
+    int64_t low, high;
+    return find_range(length, &low, &high) && high <= bound && (bound > 1 || low == bound);
+}
+
+kn_axis_range kn_range_of(kn_value x, int axis) {
+    if (x && axis < 0) axis += x->rank;
+    if (!x || axis < 0 || axis >= x->rank) return (kn_axis_range){0};
+    const ir_node *length = ir_length_of(x, axis);
+    int64_t bound = x->shape[axis], low, high;
+    if (!length) return (kn_axis_range){false, bound, bound, NULL};
+
+    if (!find_range(length, &low, &high)) return (kn_axis_range){true, 0, bound, NULL};
+    return (kn_axis_range){true, max64(low, 0), min64(high, bound), length_input(length)->name};
 }
 
 kn_value kn_input_with_lengths(kn_graph *g, const char *name, kn_dtype dtype, kn_shape shape, const kn_value *given) {
@@ -68,16 +89,21 @@ kn_value kn_with_length(kn_value x, int axis, kn_value length) {
     return end_op(ir_with_length(settled(x), axis, length));
 }
 
+const char *shape_output_name(arena *a, const char *name) {
+    char *own = arena_alloc(a, strlen(name) + sizeof KN_SHAPE_SUFFIX);
+    if (own) stpcpy(stpcpy(own, name), KN_SHAPE_SUFFIX);
+    return own;
+}
+
 void add_shape_output(const char *name, ir_node *x) {
     ir_graph *g = x->graph;
     if (!x->lengths || ir_failed(g)) return;
-    char *own_name = arena_alloc(&g->arena, strlen(name) + sizeof KN_SHAPE_SUFFIX);
+    const char *own_name = shape_output_name(&g->arena, name);
     if (!own_name) {
         ir_fail_memory(g);
         return;
     }
 
-    stpcpy(stpcpy(own_name, name), KN_SHAPE_SUFFIX);
     ir_node *sizes[IR_MAX_RANK];
     for (int d = 0; d < x->rank; d++) sizes[d] = ir_unsqueeze(ir_size_of(x, d), 0);
     ir_add_output(g, own_name, ir_concat(x->rank, sizes, 0));

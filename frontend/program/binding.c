@@ -2,13 +2,18 @@
 #include "kiln/binding.h"
 #include "frontend/program/overlap.h"
 #include "frontend/program/program.h"
+#include <inttypes.h>
 #include <string.h>
 
 typedef struct argument {
-    kn_tensor tensor; /* its data is what the entry is given */
+    const kn_tensor *declared;
+    const argument_lengths *lengths; /* or NULL */
+    kn_tensor tensor;                /* its data is what the entry is given, and its shape the real one */
     bool bound, copied;
     strided outside; /* the caller's memory */
     void *own;
+    bool is_length;
+    const struct argument *sized_by; /* if it is one that is not bound: the first input that has it */
 } argument;
 
 struct kn_binding {
@@ -17,6 +22,7 @@ struct kn_binding {
     int entry, input_count, count;
     argument *arguments; /* inputs, then outputs */
     void **pointers;
+    kn_shape *shapes; /* of the outputs, before a run; NULL without lengths */
     bool checked;
 };
 
@@ -27,9 +33,19 @@ static bool list_arguments(kn_binding *b) {
     b->arguments = ARENA_NEW(&b->arena, argument, b->count);
     b->pointers = ARENA_NEW(&b->arena, void *, b->count);
     if (!b->arguments || !b->pointers) return false;
-    EACH (input, entry->inputs) b->arguments[input_at].tensor = input;
-    EACH (output, entry->outputs) b->arguments[b->input_count + output_at].tensor = output;
-    return true;
+
+    for (int i = 0; i < b->count; i++) {
+        argument *a = &b->arguments[i];
+        kn_role role = i < b->input_count ? KN_INPUTS : KN_OUTPUTS;
+        int place = role == KN_INPUTS ? i : i - b->input_count;
+        a->declared = kn_program_tensor(b->runner->program, b->entry, role, place);
+        a->tensor = *a->declared;
+        a->lengths = lengths_of_argument(&entry->lengths, role, place);
+        for (int d = 0; role == KN_INPUTS && a->lengths && d < a->tensor.shape.rank; d++)
+            if (a->lengths->at[d].input >= 0) b->arguments[a->lengths->at[d].input].is_length = true;
+    }
+    if (entry->lengths.of[KN_INPUTS]) b->shapes = ARENA_NEW(&b->arena, kn_shape, entry->outputs.count);
+    return b->shapes || !entry->lengths.of[KN_INPUTS];
 }
 
 kn_binding *kn_binding_new(kn_runner *runner, const char *entry, kn_error *error) {
@@ -68,19 +84,42 @@ static argument *find_argument(const kn_binding *b, kn_role role, const char *na
     return NULL;
 }
 
+static bool has_length(const argument *a, int axis) { return a->lengths && a->lengths->at[axis].range.has_length; }
+
+static bool lengths_are_in_range(const argument *a, const kn_shape *given, kn_error *error) {
+    for (int d = 0; a->lengths && d < given->rank; d++) {
+        kn_axis_range range = a->lengths->at[d].range;
+        if (range.has_length && (given->dims[d] < range.low || given->dims[d] > range.high))
+            return error_set(error, KN_ERROR_INVALID,
+                             "axis %d of input \"%s\" has %" PRId64
+                             " elements, but the length \"%s\" has the range %" PRId64 "..%" PRId64,
+                             d, a->declared->name, given->dims[d], range.length, range.low, range.high);
+    }
+    return true;
+}
+
 static bool fits(const kn_binding *b, const argument *a, const kn_tensor *given, kn_error *error) {
-    const kn_tensor *t = &a->tensor;
+    const kn_tensor *t = a->declared;
+    bool is_input = a < b->arguments + b->input_count;
     if (!kn_dtype_size(given->dtype) || kn_shape_size(given->shape) < 0)
         return error_set(error, KN_ERROR_INVALID, "%s \"%s\" was given no valid type or shape", role_of(b, a), t->name);
-    if (given->dtype != t->dtype || !dims_equal(given->shape.rank, given->shape.dims, t->shape.rank, t->shape.dims))
-        return error_set(error, KN_ERROR_INVALID, "%s \"%s\" is %s, but was given %s", role_of(b, a), t->name,
-                         TENSOR_TYPE(t), TENSOR_TYPE(given));
-    return given->data || !tensor_bytes(t) ||
+
+    bool matches = given->dtype == t->dtype && given->shape.rank == t->shape.rank;
+    for (int d = 0; matches && d < t->shape.rank; d++)
+        matches = has_length(a, d) ? is_input || given->shape.dims[d] <= t->shape.dims[d]
+                                   : given->shape.dims[d] == t->shape.dims[d];
+    if (!matches)
+        return error_set(error, KN_ERROR_INVALID, "%s \"%s\" is %s%s, but was given %s", role_of(b, a), t->name,
+                         a->lengths ? "at most " : "", TENSOR_TYPE(t), TENSOR_TYPE(given));
+
+    if (is_input && !lengths_are_in_range(a, &given->shape, error)) return false;
+    return given->data || !tensor_bytes(given) ||
            error_set(error, KN_ERROR_INVALID, "the buffer for %s \"%s\" is NULL", role_of(b, a), t->name);
 }
 
+/* It has room for the bounds, and so is not cleared if there are lengths: most of it may never be touched. */
 static bool own_memory(argument *a, kn_error *error) {
-    if (!a->own) a->own = memory_zeroed(tensor_bytes(&a->tensor));
+    if (!a->own) a->own = (a->lengths ? memory_alloc : memory_zeroed)(tensor_bytes(a->declared));
     if (a->own) a->tensor.data = a->own;
     return a->own || error_no_memory(error);
 }
@@ -121,8 +160,12 @@ static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, co
     if (copied && !check_layout(b, a, &outside, error)) return false;
 
     if (copied && !own_memory(a, error)) return false;
-    if (!copied) a->tensor.data = given->data;
-    *a = (argument){a->tensor, true, copied, outside, a->own};
+    static max_align_t nothing;
+    if (!copied) a->tensor.data = a->lengths && empty ? &nothing : given->data;
+    a->tensor.shape = given->shape;
+    a->bound = true;
+    a->copied = copied;
+    a->outside = outside;
     b->checked = false;
     return true;
 }
@@ -202,7 +245,7 @@ bool kn_bind_dlpack_versioned(kn_binding *b, kn_role role, const char *name, con
 
 /* An output that is not bound has the binding's memory, which kn_binding_output lets a caller bind as an input. */
 static strided place_of(const argument *a) {
-    int64_t bytes = (int64_t)tensor_bytes(&a->tensor);
+    int64_t bytes = (int64_t)tensor_bytes(a->declared);
     return a->bound ? a->outside : (strided){a->own, {1, {bytes}}, 1, {1}};
 }
 
@@ -222,7 +265,7 @@ static bool is_apart_from_earlier(const kn_binding *b, const argument *output, k
 static bool check_arguments(kn_binding *b, kn_error *error) {
     for (int i = 0; i < b->count; i++) {
         argument *a = &b->arguments[i];
-        if (!a->bound && i < b->input_count)
+        if (!a->bound && i < b->input_count && !a->is_length)
             return error_set(error, KN_ERROR_INVALID, "input \"%s\" is not bound", a->tensor.name);
         if (!a->bound && !own_memory(a, error)) return false;
         if (i >= b->input_count && !is_apart_from_earlier(b, a, error)) return false;
@@ -251,14 +294,74 @@ static void copy_arguments(const argument *first, const argument *end, bool outw
         if (a->copied) copy_axes(a, 0, a->outside.data, a->own, outwards);
 }
 
+/* ---- Lengths. One that is bound may change between runs, so all this is done for each. ---- */
+
+static bool set_length(argument *length, const argument *input, int axis, kn_error *error) {
+    int64_t size = input->tensor.shape.dims[axis];
+    if (!length->bound && !length->sized_by) {
+        *(int64_t *)length->own = size;
+        length->sized_by = input;
+    }
+    int64_t known = *(const int64_t *)length->tensor.data;
+    if (known == size) return true;
+    if (length->bound)
+        return error_set(error, KN_ERROR_INVALID, "the length \"%s\" is given as %" PRId64 ", but input \"%s\" is %s",
+                         length->tensor.name, known, input->tensor.name, TENSOR_TYPE(&input->tensor));
+    return error_set(error, KN_ERROR_INVALID,
+                     "the length \"%s\" is %" PRId64 " in input \"%s\", but %" PRId64 " in \"%s\"", length->tensor.name,
+                     known, length->sized_by->tensor.name, size, input->tensor.name);
+}
+
+static bool set_lengths(kn_binding *b, kn_error *error) {
+    for (int i = 0; i < b->input_count; i++) b->arguments[i].sized_by = NULL;
+    for (const argument *a = b->arguments; a < b->arguments + b->input_count; a++)
+        for (int d = 0; d < a->tensor.shape.rank; d++)
+            if (has_length(a, d) && !set_length(&b->arguments[a->lengths->at[d].input], a, d, error)) return false;
+    return true;
+}
+
+static bool same_shape(const kn_shape *a, const kn_shape *b) { return dims_equal(a->rank, a->dims, b->rank, b->dims); }
+
+static bool check_output_room(const argument *a, const kn_shape *written, kn_error *error) {
+    const kn_shape *given = &a->outside.shape;
+    bool is_foreseen = a->lengths->is_foreseen, holds_any = same_shape(given, &a->declared->shape);
+    if (a->copied ? is_foreseen && same_shape(given, written) : holds_any || same_shape(given, written)) return true;
+
+    kn_tensor needed = {NULL, a->tensor.dtype, *written, NULL}, bound = {NULL, a->tensor.dtype, *given, NULL};
+    return error_set(error, KN_ERROR_INVALID, "output \"%s\" %s %s in this run, but was given %s%s", a->tensor.name,
+                     is_foreseen ? "is" : "needs row-major room for", TENSOR_TYPE(&needed), TENSOR_TYPE(&bound),
+                     a->copied ? " with strides" : "");
+}
+
+static bool settle_lengths(kn_binding *b, kn_error *error) {
+    if (!set_lengths(b, error)) return false;
+    kn_program_output_shapes(b->runner->program, b->entry, (const void *const *)b->pointers, b->shapes);
+    for (int i = b->input_count; i < b->count; i++) {
+        const argument *a = &b->arguments[i];
+        if (a->lengths && a->bound && !check_output_room(a, &b->shapes[i - b->input_count], error)) return false;
+    }
+    return true;
+}
+
+static void read_real_shapes(kn_binding *b) {
+    argument *outputs = b->arguments + b->input_count;
+    for (int i = 0; i < b->count - b->input_count; i++)
+        if (outputs[i].lengths)
+            outputs[i].tensor.shape =
+                shape_after_run(b->shapes[i], outputs[outputs[i].lengths->shape_output].tensor.data);
+}
+
 bool kn_binding_run(kn_binding *b, kn_error *error) {
     if (!b) return error_null_handle(error, "binding");
     if (!b->checked && !check_arguments(b, error)) return false;
     b->checked = true;
     const argument *outputs = b->arguments + b->input_count;
     copy_arguments(b->arguments, outputs, false);
+    if (b->shapes && !settle_lengths(b, error)) return false;
+
     if (!kn_run_entry(b->runner, b->entry, (const void *const *)b->pointers, b->pointers + b->input_count, error))
         return false;
+    if (b->shapes) read_real_shapes(b);
     copy_arguments(outputs, b->arguments + b->count, true);
     return true;
 }

@@ -90,7 +90,9 @@ void add_entry(driver *d, const kn_entry *given) {
     program_entry *entry = &s->entries.items[s->entries.count - 1];
     ir_graph *g = entry->graph = ir_graph_new();
     any_function tap = d->in_process && d->options.tap ? (any_function)deliver_tap : NULL;
-    run_pass(d, g, extract_graph, &(extraction){given->graph, given->outputs, given->output_count, NULL, tap});
+    kn_entry whole = with_shape_outputs(&d->arena, given);
+    run_pass(d, g, extract_graph, &(extraction){given->graph, whole.outputs, whole.output_count, NULL, tap});
+    entry->lengths = describe_lengths(&s->arena, &d->arena, given->graph, g);
     if (d->options.check_finite) run_pass(d, g, check_finite, NULL);
     if (d->options.mode == KN_REFERENCE) {
         run_pass(d, g, remove_lengths, NULL);

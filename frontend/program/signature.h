@@ -1,5 +1,6 @@
 /* What a caller has to know of a program: its entries, its variables and the memory that it needs. */
 #pragma once
+#include "frontend/program/lengths.h"
 #include "kiln/debug.h"
 #include "passes/kernel/planner.h"
 #include "passes/lower/lower.h"
@@ -35,6 +36,7 @@ typedef struct program_recipe {
 typedef struct program_entry {
     const char *name;
     tensor_list inputs, outputs;
+    entry_lengths lengths;
     bool writes_weights;
     int first_timed; /* of its kernels, in the signature's list */
     ir_graph *graph;

@@ -137,6 +137,9 @@ kn_value kn_input_with_lengths(kn_graph *, const char *, kn_dtype, kn_shape, con
 kn_value kn_length_of(kn_value, int);
 kn_value kn_with_length(kn_value, int, kn_value);
 bool kn_has_length(kn_value, int);
+kn_axis_range kn_range_of(kn_value, int);
+kn_axis_range kn_program_range(const kn_program *, int, kn_role, int, int);
+bool kn_program_output_shapes(const kn_program *, int, const void *const *, kn_shape *);
 
 /* logits.h */
 kn_value kn_logits_of(kn_value, kn_ending *, int *);

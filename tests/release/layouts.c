@@ -115,6 +115,12 @@ FIELD(kn_onnx_input, dtype, 12, 4);
 FIELD(kn_onnx_input, shape, 16, 72);
 FIELD(kn_onnx_input, dim_names, 88, 64);
 
+FIXED(kn_axis_range, 32);
+FIELD(kn_axis_range, has_length, 0, 1);
+FIELD(kn_axis_range, low, 8, 8);
+FIELD(kn_axis_range, high, 16, 8);
+FIELD(kn_axis_range, length, 24, 8);
+
 FIXED(kn_onnx_dim, 16);
 FIELD(kn_onnx_dim, name, 0, 8);
 FIELD(kn_onnx_dim, size, 8, 8);

@@ -16,7 +16,10 @@ KN_API void kn_binding_free(kn_binding *binding);
 
 /* Binds the input or output that has the tensor's name, type and shape; `role` is KN_INPUTS or KN_OUTPUTS. Each run
  * uses the memory as it then is, and writes through an output's `data` although that is const. Binding a name again
- * replaces it, and a failure leaves it as it was. */
+ * replaces it, and a failure leaves it as it was.
+ *
+ * An input with lengths (kiln/lengths.h) has its real shape, which sets them. An output with lengths has its real shape
+ * too; or, if it is row-major, that of its bounds, and the run then fills its start densely. */
 KN_API bool kn_bind(kn_binding *binding, kn_role role, const kn_tensor *tensor, kn_error *error);
 /* The same for a `DLTensor *` of dlpack.h, in CPU memory. The struct is not kept and no deleter is called. Data that is
  * not row-major, or not aligned to its elements, is copied in before each run or out after it. */
@@ -29,7 +32,8 @@ KN_API bool kn_bind_dlpack_versioned(kn_binding *binding, kn_role role, const ch
 /* Runs the entry. The first run after a change checks that all inputs are bound and that no output shares a byte
  * with another argument, and gives memory to the outputs that are not bound. Later ones promise what kn_run does. */
 KN_API bool kn_binding_run(kn_binding *binding, kn_error *error);
-/* An output as the last run left it, row-major; NULL if there is none of that name, or no memory for it yet. */
+/* An output as the last run left it, row-major and with its real shape; NULL if there is none of that name, or no
+ * memory for it yet. */
 KN_API const kn_tensor *kn_binding_output(const kn_binding *binding, const char *name);
 
 #ifdef __cplusplus

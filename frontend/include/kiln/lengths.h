@@ -2,7 +2,7 @@
 #ifndef KILN_LENGTHS_H
 #define KILN_LENGTHS_H
 
-#include "kiln/graph.h"
+#include "kiln/program.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -25,6 +25,22 @@ KN_API bool kn_has_length(kn_value x, int axis);
 /* An output with lengths is written densely, and is followed by an i64 output with its real shape. That one's name has
  * this suffix. */
 #define KN_SHAPE_SUFFIX ".shape"
+
+/* The sizes that an axis can have. */
+typedef struct kn_axis_range {
+    bool has_length;
+    int64_t low, high;  /* 0 and the bound, for a length that the graph computes */
+    const char *length; /* the name of the kn_length that it is, or NULL */
+} kn_axis_range;
+
+/* All zero if there is no such axis. */
+KN_API kn_axis_range kn_range_of(kn_value x, int axis);
+/* The same for what kn_program_tensor describes, whose sizes are the bounds. */
+KN_API kn_axis_range kn_program_range(const kn_program *program, int entry, kn_role role, int index, int axis);
+/* Fills in a shape for each output: that which a run on these inputs would write, and so all that its buffer has to
+ * hold. Only the inputs that are single integers are read. Returns false if data decides some axis, which then has its
+ * bound. */
+KN_API bool kn_program_output_shapes(const kn_program *program, int entry, const void *const *inputs, kn_shape *shapes);
 
 #ifdef __cplusplus
 }

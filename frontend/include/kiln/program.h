@@ -96,7 +96,7 @@ KN_API int kn_program_entry(const kn_program *program, const char *name);
 KN_API const char *kn_program_entry_name(const kn_program *program, int entry);
 /* Parameters and states belong to the whole program, so `entry` only matters for inputs and outputs. */
 KN_API int kn_program_count(const kn_program *program, int entry, kn_role role);
-/* A name, type and shape, with no data; NULL past the end. */
+/* A name, type and shape, with no data; NULL past the end. An axis with a run-time length has its bound. */
 KN_API const kn_tensor *kn_program_tensor(const kn_program *program, int entry, kn_role role, int index);
 /* The index of the one called `name`, or -1. For an input or an output, that is its place among kn_run's buffers. */
 KN_API int kn_program_find(const kn_program *program, int entry, kn_role role, const char *name);
@@ -147,7 +147,8 @@ KN_API bool kn_runner_reset(kn_runner *runner, kn_error *error);
 
 /* Runs the first entry on the caller's row-major buffers, one for each input and output. They need only the alignment
  * of an element, and no output may overlap another buffer. Their types and sizes cannot be checked: an i64 times a
- * float scalar is f64, for one, which kn_program_tensor tells and kn_bind checks. With one thread and no OpenBLAS, and
+ * float scalar is f64, for one, which kn_program_tensor tells and kn_bind checks. One with lengths (kiln/lengths.h)
+ * needs only its real size, but is never NULL. With one thread and no OpenBLAS, and
  * unless the weights have changed, it takes no lock and makes no system call. It allocates nothing, except once after
  * the first change of a weight from a file or a graph, if other runners share its packed copy. */
 KN_API bool kn_run(kn_runner *runner, const void *const *inputs, void *const *outputs, kn_error *error);
