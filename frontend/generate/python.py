@@ -11,7 +11,7 @@ from headers import ROOT, Header, Options
 from operations import Interface, Kind, Operation, Parameter
 
 NOTICE = '"""Written by the build, from the C headers. {}"""\n'
-LEFT_TO_THE_TRACER = ("input", "output", "scalar", "integer", "as_number", "fail")
+LEFT_TO_THE_TRACER = ("input", "length", "output", "scalar", "integer", "as_number", "fail")
 NUMPY_NAMES = {"axes": "axis", "keep": "keepdims"}
 
 HINTS = {

@@ -180,6 +180,25 @@ static void a_model_is_edited_adapted_and_saved(void **) {
         assert_true(std::fabs(value - 1) < 1e-2);
 }
 
+static void lengths_go_with_their_tensors(void **) {
+    kn::Graph g;
+    Value x = g.input("x", {8, 2}, {kn::length(g, "rows", 1, 8), {}});
+    assert_true(x.has_length(0) && !x.has_length(1));
+    kn::output("centred", x - kn::mean(x, 0));
+    kn::output("first", kn::with_length(kn::sum(x, 1), 0, kn::cast(x[{0, 0}], KN_I64)));
+
+    kn::Runner runner(g);
+    Floats rows{1, 2, 3, 6}, centred(4), first(8);
+    kn::Tensors results = runner.run({kn::View(rows, {2, 2})});
+    assert_true(results.size() == 2 && results["centred"].shape() == kn::Shape(2, 2));
+    assert_true(results["centred"].vector<float>() == (Floats{-1, -2, 1, 2}) &&
+                results[1].vector<float>() == Floats{3});
+
+    runner.run({kn::View(rows, {2, 2})}, {kn::View(centred, {2, 2}), first});
+    assert_true(centred[3] == 2 && first[0] == 3);
+    EXPECT_ERROR("range 1..8", runner.run({kn::View<float>::of(rows.data(), {9, 2})}));
+}
+
 int main() {
     const CMUnitTest tests[] = {cmocka_unit_test(operators_take_numbers),
                                 cmocka_unit_test(slices_and_axes),
@@ -188,6 +207,7 @@ int main() {
                                 cmocka_unit_test(exceptions_go_around_the_library),
                                 cmocka_unit_test(arguments_are_checked),
                                 cmocka_unit_test(options_keep_their_lists),
+                                cmocka_unit_test(lengths_go_with_their_tensors),
                                 cmocka_unit_test(a_model_is_edited_adapted_and_saved)};
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -119,3 +119,35 @@ def test_random_numbers_follow_the_seed():
 
     first = draws()
     assert np.array_equal(first, draws()) and len({x.tobytes() for x in first}) == 4
+
+
+def test_lengths_give_one_program_and_real_sizes():
+    traces, rows = [], kiln.Length("rows", 2, 8)
+
+    @kiln.jit(lengths={"x": {-1: rows}, "more.gain": {0: rows}})
+    def f(x, more):
+        traces.append(x.bounds)
+        return {
+            "y": (x - x.mean(axis=1, keepdims=True)) * more["gain"],
+            "rest": x[0, 1:],
+            "last": x[:, -1],
+        }
+
+    for n in (2, 5, 8):
+        x, gain = np.arange(2 * n, dtype=np.float32).reshape(2, n) ** 2, np.arange(n, dtype=np.float32)
+        got = f(x, more={"gain": gain})
+        np.testing.assert_allclose(got["y"], (x - x.mean(axis=1, keepdims=True)) * gain, rtol=1e-6, strict=True)
+        assert list(got["rest"]) == list(x[0, 1:]) and list(got["last"]) == list(x[:, -1])
+    assert traces == [(2, 8)]
+
+    with pytest.raises(kiln.RunError, match='"rows" is outside its range, 2..8'):
+        f(np.zeros((2, 9), np.float32), more={"gain": np.zeros(9, np.float32)})
+    with pytest.raises(kiln.InvalidError, match='"rows" is 8, but 3 in "more.gain"'):
+        f(x, more={"gain": V})
+    with pytest.raises(kiln.InvalidError, match="run-time length"):
+        kiln.jit(lambda x: x / x.shape[0], lengths={"x": {0: rows}})(V)
+
+
+def test_data_may_decide_a_results_length():
+    assert list(kiln.jit(lambda x: kiln.with_length(x, 0, (x < 3).sum()))(V)) == [1, 2]
+    assert list(kiln.with_length(V, 0, 1)) == [1]

@@ -39,6 +39,7 @@ from kiln._jit import Function as Function
 from kiln._jit import export as export
 from kiln._jit import jit as jit
 from kiln._jit import seed as seed
+from kiln._lengths import Length as Length
 from kiln._model import Model as Model
 from kiln._model import load as load
 from kiln._model import quantize_model as quantize_model

@@ -14,7 +14,8 @@ import kiln._call as _call
 from kiln import tree
 from kiln._arrays import copy_of, is_array
 from kiln._errors import error_of, invalid
-from kiln._library import checked, ffi, graph_names, lib, owned, split_options, taken_text, text
+from kiln._lengths import Packed, unpacked
+from kiln._library import checked, ffi, graph_names, lib, owned, plain, split_options, taken_text, text
 from kiln._trace import Node, Trace, apply, raise_from_callback, thread
 from kiln._weights import HasWeights, Weights
 
@@ -27,9 +28,15 @@ def static(x: Any) -> Description:
     return STATIC, type(x), x
 
 
+def array_of(dtype: np.dtype, shape: tuple[int, ...]) -> Description:
+    return ARRAY, dtype, shape, struct.pack(f"{len(shape)}n", *shape)
+
+
 def describe(x: Any, numbers_vary: bool) -> Description:
+    if isinstance(x, Node) and x.has_length():
+        return SEQUENCE, Packed, (array_of(x.dtype, x.bounds), array_of(np.dtype(np.int64), (x.ndim,)))
     if isinstance(x, np.ndarray | Node):
-        return ARRAY, x.dtype, x.shape, struct.pack(f"{x.ndim}n", *x.shape)
+        return array_of(x.dtype, x.shape)
     if numbers_vary and type(x) in (float, int):
         return (FLOAT if type(x) is float else INTEGER,)
     if isinstance(x, tuple | list):
@@ -100,6 +107,9 @@ class Compiled:
         self.writes_weights = lib.kn_program_writes_weights(self.program, 0)
         self.has_state = states > 0
 
+        found = (plain(lib.kn_graph_find, trace.graph, "outputs", name) for name in graph_names(trace.graph, roles[1]))
+        self.has_packed_results = any(trace.wrap(x).has_length() for x in found)
+
         self.runners: list[Any] = []
         self.idle = [self.new_runner()]
         self.entry = (*descriptions, inputs, outputs, self.idle)
@@ -110,18 +120,19 @@ class Compiled:
         self.runners.append(owned(runner, lib.kn_runner_free))
         return int(ffi.cast("uintptr_t", runner))
 
-    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], forms: tuple[Description, ...] = ()) -> Any:
+        """With lengths, `forms` describe these very arguments."""
         try:
             own = [self.idle.pop()]
         except IndexError:
             own = [self.new_runner()]
         try:
-            results = dispatch(((*self.entry[:-1], own),), arguments, keywords)
+            results = dispatch(((*forms, *self.entry[len(forms) : -1], own),), arguments, keywords)
         finally:
             self.idle += own
         if results is NotImplemented:
             raise invalid("an integer does not fit 64 bits, or a static argument is not equal to itself")
-        return results
+        return unpacked(results) if self.has_packed_results else results
 
 
 class SingleCalls:

@@ -57,11 +57,13 @@ def steps_of(item: slice, size: int) -> range:
 
 
 def sliced(x: Value, axis: int, item: slice) -> Value:
-    steps = steps_of(item, x.shape[axis])
+    steps = steps_of(item, x.bounds[axis])
+    if x.has_length(axis) and item != WHOLE:
+        return ops.slice(x, axis, *(OPEN if end is None else end for end in (item.start, item.stop)), steps.step)
     if not steps:
         return ops.narrow(x, axis, 0, 0)
     stop = steps[-1] + (1 if steps.step > 0 else -1)
-    return x if steps == range(x.shape[axis]) else ops.slice(x, axis, steps[0], OPEN if stop < 0 else stop, steps.step)
+    return x if steps == range(x.bounds[axis]) else ops.slice(x, axis, steps[0], OPEN if stop < 0 else stop, steps.step)
 
 
 def position(item: Any, size: int) -> int:
@@ -69,6 +71,13 @@ def position(item: Any, size: int) -> int:
     if not -size <= index < size:
         raise invalid(f"the index {index} is beyond an axis of {size}")
     return index % size
+
+
+def picked(x: Value, axis: int, item: Any) -> Value:
+    index = position(item, x.bounds[axis])
+    if x.has_length(axis):
+        return ops.gather(x, ops.length_of(x, axis) + item if item < 0 else np.int64(index), axis)
+    return ops.squeeze(ops.narrow(x, axis, index, 1), axis)
 
 
 def from_start(item: Any, size: int) -> Value:
@@ -99,7 +108,7 @@ def gathered(x: Value, arrays: dict[int, Any], are_adjacent: bool) -> Value:
 
 
 def indexed(x: Value, index: Any) -> Value:
-    items = one_for_each_axis(index, x.shape)
+    items = one_for_each_axis(index, x.bounds)
     has_arrays = any(map(is_index_array, items))
     arrays, places, axis = {}, [], 0
     for place, item in enumerate(items):
@@ -113,7 +122,7 @@ def indexed(x: Value, index: Any) -> Value:
             arrays[axis] = item
             places.append(place)
         else:
-            x = ops.squeeze(ops.narrow(x, axis, position(item, x.shape[axis]), 1), axis)
+            x = picked(x, axis, item)
             continue
         axis += 1
     return gathered(x, arrays, places[-1] - places[0] == len(places) - 1) if arrays else x

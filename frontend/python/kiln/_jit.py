@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -28,6 +29,7 @@ from kiln._compiled import (
     unique,
 )
 from kiln._errors import invalid
+from kiln._lengths import Lengths
 from kiln._library import as_python, checked, dims, ffi, lib, split_options, taken_text
 from kiln._trace import Node, Trace, apply, thread
 from kiln._variables import set_training
@@ -66,6 +68,7 @@ class Function(HasWeights):
     ) -> None:
         super().__init__(options.pop("weights"))
         functools.update_wrapper(self, function, updated=())
+        self._lengths = Lengths(options.pop("lengths", None) or {})
         split_options(options, "kn_compile_options", "kn_runner_options")
         self._function, self._training, self._options = function, training, options
         self._names = positional_names(function)
@@ -114,20 +117,41 @@ class Function(HasWeights):
     def _prepared(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         return self._each(lambda _, x: tree.map(prepared, x), lambda x: x, arguments, keywords)
 
-    def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """For a new form of the arguments, and for a further thread."""
+    def _name_of(self, key: int | str) -> str:
+        return key if isinstance(key, str) else self._names[key] if key < len(self._names) else f"argument{key}"
+
+    def _forms(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Description, ...]:
         positional, named = self._each(lambda _, x: describe(x, True), static, arguments, keywords)
-        key = (SEQUENCE, tuple, positional), (DICT, tuple(named), tuple(named.values()))
+        return (SEQUENCE, tuple, positional), (DICT, tuple(named), tuple(named.values()))
+
+    def _at_bounds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, tuple[int, ...]]:
+        """The arguments' forms with each length at its bound, and the lengths."""
+        arrays: dict[str, np.ndarray] = {}
+
+        def stand_in(name: str, x: Any) -> Any:
+            if not isinstance(x, np.ndarray):
+                return x
+            arrays[name] = x
+            return np.broadcast_to(np.empty((), x.dtype), self._lengths.bounds(name, x))
+
+        def stand_ins(key: int | str, x: Any) -> Any:
+            return tree.unflatten(x, [stand_in(*leaf) for leaf in tree.named_leaves(x, self._name_of(key))])
+
+        return self._forms(*self._each(stand_ins, lambda x: x, arguments, keywords)), self._lengths.values(arrays)
+
+    def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """For a new form of the arguments, for lengths, and for a further thread."""
+        forms = self._forms(arguments, keywords)
+        key, lengths = self._at_bounds(arguments, keywords) if self._lengths.all else (forms, ())
         try:
             compiled = self._programs.get(key)
         except TypeError as reason:
             raise invalid(f"an argument is no array, no number and no tree of them, nor hashable ({reason})") from None
 
         compiled = compiled or self._compiled(key, arguments, keywords)
-        if self._turns is None:
-            return compiled.run(arguments, keywords)
-        with self._turns:
-            return compiled.run(arguments, keywords)
+        forms = (SEQUENCE, tuple, (describe(lengths, True), forms[0])), forms[1]
+        with self._turns or contextlib.nullcontext():
+            return compiled.run((lengths, arguments), keywords, forms)
 
     def _compiled(self, key: tuple[Description, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Compiled:
         with self._compiling:
@@ -139,25 +163,26 @@ class Function(HasWeights):
             if compiled.writes_weights or compiled.has_state:
                 self._turns = (self.state if self._weights is None else self._weights)._lock
             self._programs[key] = compiled
-            self._entries = (compiled.entry, *self._entries)
+            if not self._lengths.all and not compiled.has_packed_results:
+                self._entries = (compiled.entry, *self._entries)
             return compiled
 
     def _traced(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Trace, Description]:
-        taken: set[str] = set()
+        taken = {length.name for length in self._lengths.all}
 
         def input_for(name: str, x: Any) -> Any:
             if isinstance(x, np.ndarray):
-                return trace.input(unique(name, taken), x.dtype, x.shape)
+                return self._lengths.input(trace, declared, unique(name, taken), x)
             if type(x) not in (float, int):
                 return x
             number = trace.input(unique(name, taken), np.dtype(np.float64 if type(x) is float else np.int64), ())
             return apply(lib.kn_as_number, number)
 
         def inputs_for(key: int | str, x: Any) -> Any:
-            name = key if isinstance(key, str) else self._names[key] if key < len(self._names) else f"argument{key}"
-            return tree.unflatten(x, [input_for(*leaf) for leaf in tree.named_leaves(x, name)])
+            return tree.unflatten(x, [input_for(*leaf) for leaf in tree.named_leaves(x, self._name_of(key))])
 
         with Trace(self) as trace:
+            declared = self._lengths.declare()
             if self._training is not None:
                 set_training(self._training)
             arguments, keywords = self._each(inputs_for, lambda x: x, arguments, keywords)
@@ -179,7 +204,9 @@ class Function(HasWeights):
         return results
 
     def _trace_for(self, examples: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Trace:
-        return self._traced(*self._prepared(tuple(examples), dict(keywords or {})))[0]
+        given = self._prepared(tuple(examples), dict(keywords or {}))
+        self._at_bounds(*given)  # which checks the lengths
+        return self._traced(*given)[0]
 
     def _compile_options(self) -> dict[str, Any]:
         compiling, _ = split_options(self._options, "kn_compile_options", "kn_runner_options")
@@ -239,6 +266,7 @@ def jit(
 
     weights: the set that has the parameters of its layers; by default that of a model that it calls, or a new one.
     training: whether dropout and batch norm take their training form.
+    lengths: axes that may have any size within a range, by the arrays' names: {"x": {0: kiln.Length("rows", 1, 64)}}.
     tap: gets the label and the array of each value that passes kiln.tap; `print` will do.
     Further options are the fields of kn_compile_options and kn_runner_options, such as threads=1, mode="eager",
     cache=True, check_finite=True or state=other.state.

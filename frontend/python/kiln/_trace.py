@@ -53,9 +53,20 @@ class Node:
         self._raw, self._trace = raw, trace
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def bounds(self) -> tuple[int, ...]:
+        """The shape, in which an axis with a run-time length has its bound."""
         shape = lib.kn_shape_of(self._raw)
         return shape_of(shape)
+
+    def has_length(self, axis: int | None = None) -> bool:
+        """Whether that axis, or any, has a run-time length."""
+        return any(lib.kn_has_length(self._raw, i) for i in (range(self.ndim) if axis is None else [axis]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.has_length():
+            raise invalid("this needs a shape, but the value has a run-time length; see kiln.length_of and x.bounds")
+        return self.bounds
 
     @property
     def dtype(self) -> np.dtype:

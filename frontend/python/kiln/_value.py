@@ -75,7 +75,7 @@ class Value(Node):
         return self
 
     def __repr__(self) -> str:
-        return f"Value({self.dtype}{list(self.shape)})"
+        return f"Value({self.dtype}{list(self.bounds)})"
 
     @property
     def size(self) -> int:

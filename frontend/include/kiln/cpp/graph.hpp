@@ -19,6 +19,8 @@ class Value {
     Shape shape() const { return (kn_shape_of)(node_); }
     int rank() const { return shape().rank; }
     int64_t dim(int axis) const { return (kn_dim)(node_, axis); }
+    /* With a run-time length, dim() is the axis's bound. */
+    bool has_length(int axis) const { return (kn_has_length)(node_, axis); }
     /* x[0], x[Range(1, 3)], x[indices], or one of these for each leading axis: x[{Range(), -1}]. */
     Value operator[](const Subscript &subscript) const;
 
@@ -107,6 +109,15 @@ class Graph : public detail::Handle<kn_graph, kn_graph_free> {
 
     template <class T = float> Value input(const Text &name, Shape shape, Where at = Where::here()) {
         return detail::Call(at, get()).done((kn_input)(get(), name.get(), dtype_of<T>(), shape));
+    }
+    /* With a kn::length, or {}, for each axis. The shape has the bounds. */
+    template <class T = float>
+    Value input(const Text &name, Shape shape, const std::vector<Value> &lengths, Where at = Where::here()) {
+        if (lengths.size() != static_cast<size_t>(shape.rank)) throw Error(at, "each axis needs a length, or {}");
+        std::vector<kn_value> nodes;
+        for (Value length : lengths) nodes.push_back(length.get());
+        return detail::Call(at, get()).done(
+            (kn_input_with_lengths)(get(), name.get(), dtype_of<T>(), shape, nodes.data()));
     }
     /* A copy of a view, a tensor, a container or a number. */
     Value constant(const Input &values, Where at = Where::here()) {

@@ -1,6 +1,7 @@
 /* Compiling graphs, and running them on checked arguments. */
 #pragma once
 #include "kiln/cpp/ops.hpp"
+#include <algorithm>
 #include <exception>
 #include <functional>
 #include <utility>
@@ -71,8 +72,27 @@ inline void export_object(const std::vector<kn_entry> &entries, const Text &path
     detail::checked(at, kn_export_entries, static_cast<int>(entries.size()), entries.data(), path.get(), options.get());
 }
 
+namespace detail {
+
+/* The places of an entry's inputs or outputs, without the inputs' lengths and the outputs' shapes. */
+inline std::vector<int> visible(const kn_program *program, int entry, kn_role role) {
+    std::vector<int> hidden, shown;
+    for (int i = 0; const kn_tensor *t = kn_program_tensor(program, entry, role, i); i++)
+        for (int d = 0; d < t->shape.rank; d++) {
+            kn_axis_range range = kn_program_range(program, entry, role, i, d);
+            if (!range.has_length) continue;
+            std::string name = role == KN_INPUTS ? range.length : t->name + std::string(KN_SHAPE_SUFFIX);
+            hidden.push_back(kn_program_find(program, entry, role, name.c_str()));
+        }
+    for (int i = 0; i < kn_program_count(program, entry, role); i++)
+        if (std::find(hidden.begin(), hidden.end(), i) == hidden.end()) shown.push_back(i);
+    return shown;
+}
+
+} // namespace detail
+
 /* One instance of a program, for one thread at a time. Arguments go by position or by name, and their types, shapes and
- * overlaps are checked. */
+ * overlaps are checked. Lengths and shapes are no arguments here: they go with the tensors that have them. */
 class Runner {
   public:
     explicit Runner(Program program, kn_weights *weights = nullptr, const RunnerOptions &options = {},
@@ -80,7 +100,8 @@ class Runner {
         : program_(std::move(program)),
           runner_(detail::checked(at, kn_runner_new_with, program_.get(), weights, options.get())) {
         for (int i = 0; kn_program_entry_name(program_, i); i++)
-            bindings_.emplace_back(detail::checked(at, kn_binding_new, get(), kn_program_entry_name(program_, i)));
+            entries_.push_back({Binding(detail::checked(at, kn_binding_new, get(), kn_program_entry_name(program_, i))),
+                                {detail::visible(program_, i, KN_INPUTS), detail::visible(program_, i, KN_OUTPUTS)}});
     }
     /* Compiles with the default options. */
     explicit Runner(const Graph &graph, kn_weights *weights = nullptr, const RunnerOptions &options = {},
@@ -91,7 +112,7 @@ class Runner {
 
     /* Runs the first entry, and returns its outputs. */
     Tensors run(const std::vector<Input> &inputs, Where at = Where::here()) { return run_new(0, inputs, at); }
-    /* The same into the caller's memory. */
+    /* The same into the caller's memory; see kn_bind for an output with lengths. */
     void run(const std::vector<Input> &inputs, const std::vector<Output> &outputs, Where at = Where::here()) {
         run_into(0, inputs, outputs, at);
     }
@@ -129,50 +150,89 @@ class Runner {
     /* Each one is bound anew, so that no pointer from an earlier run is left. */
     template <class A> void bind(int entry, kn_role role, const std::vector<A> &arguments, Where at) {
         const char *kind = role == KN_INPUTS ? "input" : "output";
-        size_t count = static_cast<size_t>(kn_program_count(program_, entry, role));
-        if (arguments.size() != count)
-            throw Error(at, "there are " + std::to_string(count) + " " + kind + "s, not " +
+        const Entry &own = entries_[static_cast<size_t>(entry)];
+        const std::vector<int> &places = own.places[role];
+        if (arguments.size() != places.size())
+            throw Error(at, "there are " + std::to_string(places.size()) + " " + kind + "s, not " +
                                 std::to_string(arguments.size()));
 
-        is_bound_.assign(count, false);
-        for (size_t i = 0; i < count; i++) {
+        given_.assign(static_cast<size_t>(kn_program_count(program_, entry, role)), kn_tensor{});
+        for (size_t i = 0; i < places.size(); i++) {
             const char *name = arguments[i].name();
-            int index = name ? kn_program_find(program_, entry, role, name) : static_cast<int>(i);
+            int index = name ? kn_program_find(program_, entry, role, name) : places[i];
             const kn_tensor *wanted = kn_program_tensor(program_, entry, role, index);
+            if (wanted && !std::binary_search(places.begin(), places.end(), index))
+                throw Error(at, kind + (" \"" + std::string(name) + "\" goes with a tensor's shape, and is not given"));
             kn_tensor given = wanted ? arguments[i].as(wanted->name, &wanted->shape) : arguments[i].as(name);
-            detail::checked(at, kn_bind, bindings_[static_cast<size_t>(entry)].get(), role, &given);
+            detail::checked(at, kn_bind, own.binding.get(), role, &given);
 
-            if (is_bound_[static_cast<size_t>(index)])
+            if (given_[static_cast<size_t>(index)].name)
                 throw Error(at, kind + (" \"" + std::string(given.name) + "\" is given twice"));
-            is_bound_[static_cast<size_t>(index)] = true;
+            given_[static_cast<size_t>(index)] = given;
         }
     }
 
-    void run_into(int entry, const std::vector<Input> &inputs, const std::vector<Output> &outputs, Where at) {
-        bind(entry, KN_INPUTS, inputs, at);
-        bind(entry, KN_OUTPUTS, outputs, at);
+    void run_bound(int entry, Where at) {
         try {
-            detail::checked(at, kn_binding_run, bindings_[static_cast<size_t>(entry)].get());
+            detail::checked(at, kn_binding_run, entries_[static_cast<size_t>(entry)].binding.get());
         } catch (const Error &) {
             if (detail::thrown_by_tap) std::rethrow_exception(std::exchange(detail::thrown_by_tap, nullptr));
             throw;
         }
     }
 
+    void run_into(int entry, const std::vector<Input> &inputs, const std::vector<Output> &outputs, Where at) {
+        bind(entry, KN_INPUTS, inputs, at);
+        bind(entry, KN_OUTPUTS, outputs, at);
+        run_bound(entry, at);
+    }
+
+    /* Right after the inputs are bound. */
+    std::vector<kn_shape> output_shapes(int entry) const {
+        std::vector<const void *> inputs;
+        for (const kn_tensor &t : given_) inputs.push_back(t.data);
+        for (size_t i = 0; i < given_.size(); i++)
+            for (int d = 0; d < given_[i].shape.rank; d++) {
+                const char *length = kn_program_range(program_, entry, KN_INPUTS, static_cast<int>(i), d).length;
+                if (length)
+                    inputs[static_cast<size_t>(kn_program_find(program_, entry, KN_INPUTS, length))] =
+                        &given_[i].shape.dims[d];
+            }
+
+        std::vector<kn_shape> shapes(static_cast<size_t>(kn_program_count(program_, entry, KN_OUTPUTS)));
+        kn_program_output_shapes(program_, entry, inputs.data(), shapes.data());
+        return shapes;
+    }
+
     Tensors run_new(int entry, const std::vector<Input> &inputs, Where at) {
+        const Entry &own = entries_[static_cast<size_t>(entry)];
+        bind(entry, KN_INPUTS, inputs, at);
+        std::vector<kn_shape> shapes = output_shapes(entry);
         std::vector<Tensor> outputs;
-        for (int i = 0; i < kn_program_count(program_, entry, KN_OUTPUTS); i++) {
-            const kn_tensor *t = kn_program_tensor(program_, entry, KN_OUTPUTS, i);
-            outputs.emplace_back(t->name, t->dtype, t->shape, at);
+        for (int place : own.places[KN_OUTPUTS]) {
+            const kn_tensor *t = kn_program_tensor(program_, entry, KN_OUTPUTS, place);
+            outputs.emplace_back(t->name, t->dtype, shapes[static_cast<size_t>(place)], at);
         }
-        run_into(entry, inputs, std::vector<Output>(outputs.begin(), outputs.end()), at);
+        bind(entry, KN_OUTPUTS, std::vector<Output>(outputs.begin(), outputs.end()), at);
+        run_bound(entry, at);
+
+        for (Tensor &output : outputs) { /* data may have decided on less */
+            const kn_tensor *real = kn_binding_output(own.binding.get(), output.name().c_str());
+            if (!(Shape(real->shape) == output.shape())) output = Tensor::copy_of(*real, at);
+        }
         return Tensors(std::move(outputs));
     }
 
+    using Binding = detail::Handle<kn_binding, kn_binding_free>;
+    struct Entry {
+        Binding binding;
+        std::vector<int> places[2]; /* of the inputs and the outputs that a caller deals with */
+    };
+
     Program program_;
     detail::Handle<kn_runner, kn_runner_free> runner_;
-    std::vector<detail::Handle<kn_binding, kn_binding_free>> bindings_;
-    std::vector<bool> is_bound_;
+    std::vector<Entry> entries_;
+    std::vector<kn_tensor> given_; /* by the last bind; those that were not have no name */
 };
 
 } // namespace kn
