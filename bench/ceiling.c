@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TRIES = 9, STEPS = 1 << 20, CHAINS = 12, PIECE_BYTES = 1 << 14, LINE_BYTES = 64 };
+enum { TRIES = 9, STEPS = 1 << 20, CHAINS = 12, PIECE_BYTES = 1 << 14 };
 
 #define LEAST_SECONDS 0.1 /* a thread that has just started may share its core for a while */
 
@@ -70,30 +70,4 @@ double peak_bandwidth(size_t bytes) {
     double seconds = best_seconds(copy_half, &h);
     free(h.memory);
     return (double)bytes / seconds;
-}
-
-typedef struct reading {
-    const volatile char *memory;
-    size_t streams, each; /* for a core; bytes in a stream */
-} reading;
-
-/* A load from each cache line, so that the instruction set does not matter. */
-static void read_streams(void *data, size_t task, size_t worker) {
-    const reading r = *(const reading *)data;
-    (void)worker;
-    for (size_t at = 0; at < r.each; at += LINE_BYTES)
-        for (size_t stream = 0; stream < r.streams; stream++) (void)r.memory[(task * r.streams + stream) * r.each + at];
-}
-
-double peak_reading(size_t bytes) {
-    char *memory = malloc(bytes);
-    double best = 1e9;
-    memset(memory, 1, bytes);
-    for (size_t streams = 1; streams <= 8; streams *= 2) {
-        double seconds =
-            best_seconds(read_streams, &(reading){memory, streams, bytes / streams / (size_t)kn_available_cores()});
-        if (seconds < best) best = seconds;
-    }
-    free(memory);
-    return (double)bytes / best;
 }

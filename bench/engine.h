@@ -28,11 +28,9 @@ void engine_run(const engine *e);
 double engine_time(const engine *e, double seconds);
 void engine_free(engine *e);
 
-/* What all cores reach, in operations or bytes a second: multiply-adds in registers; a copy within so many bytes;
- * reading so many, in the number of streams that is fastest. */
+/* What all cores reach, in operations or bytes a second: multiply-adds in registers; a copy within so many bytes. */
 double peak_flops(void);
 double peak_bandwidth(size_t bytes);
-double peak_reading(size_t bytes);
 
 /* Prints the sized workloads' times with run-time lengths, and at exact sizes. `only` names one, or is NULL. */
 void compare_lengths(const char *only, kn_compile_options options);

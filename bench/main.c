@@ -7,7 +7,6 @@
 #define ROUND_SECONDS 0.03
 #define USAGE                                                                                                          \
     "usage: kiln_bench [--variants | --profile | --blas | --show] [WORKLOAD...]\n"                                     \
-    "       kiln_bench --read BYTES\n"                                                                                 \
     "       kiln_bench --lengths [WORKLOAD]\n"                                                                         \
     "KILN_BENCH_CPU=x86-64-v3 compiles for an older CPU.\n"
 
@@ -102,10 +101,6 @@ int main(int argc, char **argv) {
     }
     if (strcmp(option, "--write") == 0 && argc == 4) {
         write_start(find_workload(argv[2]), argv[3]);
-        return 0;
-    }
-    if (strcmp(option, "--read") == 0 && argc == 3) {
-        printf("%.1f GB/s\n", 1e-9 * peak_reading(strtoull(argv[2], NULL, 10)));
         return 0;
     }
     if (*option && act == measure && !other_shapes) {
