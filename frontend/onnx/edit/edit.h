@@ -63,3 +63,5 @@ void onnx_raise_opset(onnx_editor *e, onnx_draft *draft, int64_t opset, const on
 
 /* The bytes of a ModelProto with all its tensors inside, for kn_free. The model's weights have to be in memory. */
 wire onnx_serialize(onnx_editor *e, const onnx_draft *draft);
+/* New nodes, which have no bodies, and initialisers, as fields to insert into a GraphProto. They are in the arena. */
+wire onnx_serialize_fields(onnx_editor *e, const onnx_graph *additions);

@@ -126,10 +126,14 @@ static bool stays_an_input(const writer *w, const char *name) {
     return is_live(w, name) && w->old_ir_version >= FIRST_IR_WITH_DEFAULTS;
 }
 
-static void put_graph(writer *w, uint64_t number, const onnx_graph *g) {
-    message m = begin(w, number);
+static void put_nodes_and_initializers(writer *w, const onnx_graph *g) {
     EACH (n, g->nodes) put_node(w, 1, n);
     EACH (t, g->initializers) put_tensor(w, 5, t);
+}
+
+static void put_graph(writer *w, uint64_t number, const onnx_graph *g) {
+    message m = begin(w, number);
+    put_nodes_and_initializers(w, g);
     EACH (input, g->inputs)
         if (g != w->draft->graph || stays_an_input(w, input->declared.name))
             put_data(w, 11, input->source.at, wire_size(input->source));
@@ -204,6 +208,22 @@ static void put_model(writer *w) {
     EACH (body, w->draft->function_bodies) put_function(w, body);
 }
 
+/* `bytes` has room for all the pieces. */
+static wire joined(const writer *w, uint8_t *bytes) {
+    uint8_t *at = bytes;
+    EACH (piece, w->pieces) {
+        memcpy(at, piece.at, wire_size(piece));
+        at += wire_size(piece);
+    }
+    return (wire){bytes, at};
+}
+
+wire onnx_serialize_fields(onnx_editor *e, const onnx_graph *additions) {
+    writer w = {.editor = e};
+    put_nodes_and_initializers(&w, additions);
+    return joined(&w, arena_alloc(e->arena, w.size));
+}
+
 wire onnx_serialize(onnx_editor *e, const onnx_draft *draft) {
     EACH (t, e->model->tensors)
         if (t->unsupported)
@@ -212,11 +232,7 @@ wire onnx_serialize(onnx_editor *e, const onnx_draft *draft) {
     writer w = {.editor = e, .draft = draft};
     put_model(&w);
 
-    uint8_t *bytes = memory_alloc(w.size), *at = bytes;
+    uint8_t *bytes = memory_alloc(w.size);
     if (!bytes) trap_raise(e->arena->trap, KN_ERROR_MEMORY, "out of memory");
-    EACH (piece, w.pieces) {
-        memcpy(at, piece.at, wire_size(piece));
-        at += wire_size(piece);
-    }
-    return (wire){bytes, at};
+    return joined(&w, bytes);
 }
