@@ -45,7 +45,7 @@ class Function:
 
 @dataclass
 class Options:
-    """A struct that starts from a KN_..._DEFAULTS macro. The fields are those after its size."""
+    """A struct that starts from a KN_..._DEFAULTS macro. The fields are those after its size, padding apart."""
 
     name: str
     macro: str
@@ -136,7 +136,7 @@ def read_options(source: str) -> list[Options]:
         fields = read_fields(struct[1])[1:]
         for variable, value in zip(fields, split_list(values), strict=True):
             variable.default = value
-        found.append(Options(name, macro, fields))
+        found.append(Options(name, macro, [own for own in fields if own.name != "reserved"]))
     return found
 
 

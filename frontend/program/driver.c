@@ -9,7 +9,7 @@ bool driver_init(driver *d, const kn_compile_options *options, const char *tripl
     *d = (driver){.options = KN_COMPILE_DEFAULTS};
     if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
     if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED ||
-        (uint64_t)d->options.precision > KN_PRECISION_BF16)
+        (unsigned)d->options.precision > KN_PRECISION_BF16)
         return error_set(error, KN_ERROR_INVALID, "the mode, the precision or the matmul option is out of range");
     if (!target_describe(&d->target, triple, d->options.cpu, error)) return false;
     d->target.flush_denormals = d->options.flush_denormals;

@@ -112,6 +112,18 @@ def test_calls_are_checked():
         kiln.linear(V, "layer", 2)
 
 
+def test_the_precision_is_a_word():
+    def plan(precision):
+        x = np.ones((64, 64), np.float32)
+        return kiln.jit(lambda a, b: a @ b, precision=precision).show(x, x, stage="kernels")
+
+    with open("/proc/cpuinfo") as cpu:
+        has_bf16 = bool({"avx512_bf16", "bf16"} & set(cpu.read().split()))
+    assert ("bf16" in plan("bf16")) == has_bf16 and "bf16" not in plan("f32")
+    with pytest.raises(ValueError, match="none of f32, bf16"):
+        plan("f16")
+
+
 def test_random_numbers_follow_the_seed():
     def draws():
         kiln.seed(5)

@@ -194,7 +194,7 @@ FIELD(kn_compile_options, cache_folder, 32, 8);
 FIELD(kn_compile_options, cache_bytes, 40, 8);
 FIELD(kn_compile_options, tap, 48, 8);
 FIELD(kn_compile_options, tap_context, 56, 8);
-FIELD(kn_compile_options, precision, 64, 8);
+FIELD(kn_compile_options, precision, 64, 4);
 
 FIXED(kn_entry, 32);
 FIELD(kn_entry, name, 0, 8);

@@ -55,7 +55,8 @@ typedef struct kn_compile_options {
     size_t cache_bytes;  /* beyond this, the entries that were used longest ago are removed */
     kn_tap_function tap; /* with NULL, taps compile to nothing */
     void *tap_context;
-    int64_t precision; /* a kn_precision; exports heed this one too */
+    kn_precision precision; /* exports heed this one too */
+    int32_t reserved;       /* 0 */
 } kn_compile_options;
 #define KN_COMPILE_DEFAULTS                                                                                            \
     {sizeof(kn_compile_options),                                                                                       \
@@ -70,7 +71,8 @@ typedef struct kn_compile_options {
      256 << 20,                                                                                                        \
      NULL,                                                                                                             \
      NULL,                                                                                                             \
-     KN_PRECISION_F32}
+     KN_PRECISION_F32,                                                                                                 \
+     0}
 
 /* One function of a program. Entries share the variables that have the same name. */
 typedef struct kn_entry {
