@@ -78,6 +78,20 @@ static LLVMValueRef fenced(const translator *t, LLVMValueRef value) {
     return intrinsic(t, "llvm.arithmetic.fence", 1, (LLVMTypeRef[]){llvm.TypeOf(value)}, 1, &value);
 }
 
+static bool is_nonzero_constant(const translator *t, lir_value v) {
+    const lir_instruction *x = &t->f->code.items[v];
+    return x->op == LIR_CONSTANT && x->number.f != 0;
+}
+
+/* Where a lane of both operands is known to be 0, as beyond a partial load, LLVM takes the quotient's lane for 0 too,
+ * and drops the selection that should have replaced the NaN. */
+static LLVMValueRef quotient(const translator *t, const lir_instruction *x) {
+    if (!dtype_is_float(x->dtype) || x->lanes == 1 || is_nonzero_constant(t, x->operands[0]) ||
+        is_nonzero_constant(t, x->operands[1]))
+        return binary(t, x, LLVMFDiv, LLVMSDiv, LLVMUDiv);
+    return llvm.BuildBinOp(t->builder, LLVMFDiv, operand(t, x, 0), fenced(t, operand(t, x, 1)), "");
+}
+
 /* For Helium, LLVM 19 to 22 merge a conversion with a product by a power of two, and may then encode a register's
  * number in place of the exponent. */
 static LLVMValueRef convert(const translator *t, const lir_instruction *x) {
@@ -233,7 +247,7 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_ADD: return binary(t, x, LLVMFAdd, LLVMAdd, LLVMAdd);
     case LIR_SUB: return binary(t, x, LLVMFSub, LLVMSub, LLVMSub);
     case LIR_MUL: return binary(t, x, LLVMFMul, LLVMMul, LLVMMul);
-    case LIR_DIV: return binary(t, x, LLVMFDiv, LLVMSDiv, LLVMUDiv);
+    case LIR_DIV: return quotient(t, x);
     case LIR_REM: return binary(t, x, LLVMFRem, LLVMSRem, LLVMURem);
     case LIR_SHR: return binary(t, x, LLVMAShr, LLVMAShr, LLVMLShr);
     case LIR_SHL: return llvm.BuildShl(b, first, second, "");

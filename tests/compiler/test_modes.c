@@ -111,6 +111,18 @@ static void scan_is_a_real_loop(void **state) {
     kn_graph_free(g);
 }
 
+/* The lanes beyond the end divide 0 by 0. */
+static void sums_of_quotients_leave_out_unused_lanes(void **state) {
+    (void)state;
+    const double sixes[] = {6, 6, 6, 6, 6, 6, 6}, twos[] = {2, 2, 2, 2, 2, 2, 2};
+    for (kn_dtype dtype = KN_F32; dtype <= KN_F64; dtype++)
+        for (int n = 3; n <= 7; n += 2) {
+            kn_graph *g = kn_graph_new();
+            kn_value quotients = kn_div(given(g, dtype, KN_SHAPE(n), n, sixes), given(g, dtype, KN_SHAPE(n), n, twos));
+            expect_values(kn_sum(quotients), 0, NUMBERS(3.0 * n));
+        }
+}
+
 static void same_bits_on_any_number_of_threads(void **state) {
     (void)state;
     for (kn_matmul_choice matmul = KN_MATMUL_AUTO; matmul <= KN_MATMUL_BLAS; matmul++) {
@@ -137,6 +149,7 @@ int main(void) {
         cmocka_unit_test(convolution_gradients),
         cmocka_unit_test(large_odd_products),
         cmocka_unit_test(long_sums_stay_accurate),
+        cmocka_unit_test(sums_of_quotients_leave_out_unused_lanes),
         cmocka_unit_test(scan_is_a_real_loop),
         cmocka_unit_test(same_bits_on_any_number_of_threads),
     };
