@@ -106,8 +106,9 @@ static inline bool is_limited(const axis *a) { return a->limit.length != NULL; }
 static inline bool same_limits(limit a, limit b) {
     return a.length == b.length && a.per == b.per && a.times == b.times;
 }
-/* Plans are made for the bounds, and for runs that are this much shorter. */
-static inline int64_t short_extent(const axis *a) { return is_limited(a) ? ceil_div(a->extent, 32) : a->extent; }
+static inline int64_t short_extent(const axis *a) {
+    return is_limited(a) ? ceil_div(a->extent, SHORT_RUN_DIVISOR) : a->extent;
+}
 
 typedef enum expr_kind { EXPR_CONSTANT, EXPR_LOAD, EXPR_INDEX, EXPR_OP, EXPR_SUM /* in an epilogue */ } expr_kind;
 

@@ -5,15 +5,14 @@
 #include "passes/graph/passes.h"
 #include <math.h>
 
-/* With a NULL length, the axis has no hint any more. */
-static ir_node *hinted(ir_node *x, int axis, ir_node *length) {
+ir_node *hinted(ir_node *x, int axis, ir_node *length) {
     ir_lengths hints = ir_lengths_of(x);
     if (hints.at[axis] == length) return x;
     hints.at[axis] = length;
     return ir_add_with_lengths(IR_HINT, x, hints);
 }
 
-static ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
+ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
     if (!length) return x;
     ir_node *operands[] = {x, length, fill};
     return ir_add(
@@ -126,6 +125,18 @@ static ir_node *joined_at_offsets(ir_rewriter *r, const ir_node *old, ir_node *c
     return hinted(joined, axis, length_in(r, old, axis));
 }
 
+/* The mask goes under the same padding of other axes, so that all of it is one copy. */
+static ir_node *padded_past(ir_node *x, int axis, ir_node *length, int64_t after, ir_node *fill) {
+    ir_node *own = x->op == IR_BROADCAST ? x->operands[0] : x;
+    if (own->size == 1 && ir_reshape(own, IR_NO_DIMS) == fill) return x;
+    if (x->op != IR_CONCAT || x->attrs[0] == axis || x->operand_count > 3)
+        return hinted(masked(x, axis, length, fill), axis, ir_length_plus(length, after));
+
+    ir_node *parts[3];
+    for (int i = 0; i < x->operand_count; i++) parts[i] = padded_past(x->operands[i], axis, length, after, fill);
+    return ir_with_operands(x, parts);
+}
+
 /* Padding stays a concatenation: its value also takes the place of the first elements that do not exist. */
 static ir_node *concat(ir_rewriter *r, const ir_node *old, ir_node **in) {
     int axis = (int)old->attrs[0], first = 0;
@@ -137,7 +148,7 @@ static ir_node *concat(ir_rewriter *r, const ir_node *old, ir_node **in) {
 
     ir_node *fill = padding_from(old, in, first + 1), *length = length_in(r, old->operands[first], axis);
     if (!fill) return joined_at_offsets(r, old, in, axis);
-    in[first] = hinted(masked(in[first], axis, length, fill), axis, ir_length_plus(length, after));
+    in[first] = padded_past(in[first], axis, length, after, fill);
     return NULL;
 }
 
@@ -165,6 +176,15 @@ static ir_node *respelled(ir_rewriter *r, const ir_node *old, const ir_node *n, 
     }
 }
 
+/* Hints are the exact lengths, except on padding and its windows, which convolutions have to find as they are. */
+static ir_node *exactly_hinted(ir_rewriter *r, const ir_node *old, ir_node *x) {
+    const ir_node *source = x->op == IR_RESHAPE ? x->operands[0] : x;
+    bool may_be_longer = x->op == IR_CONCAT || source->op == IR_WINDOW;
+    for (int d = 0; d < old->rank; d++)
+        if (ir_length_of(old, d) && !(may_be_longer && ir_length_of(x, d))) x = hinted(x, d, length_in(r, old, d));
+    return x;
+}
+
 static ir_node *remove_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     bool has_any = ir_op_takes_lengths(old->op);
     for (int i = 0; i < old->operand_count; i++) has_any |= old->operands[i]->lengths != NULL;
@@ -173,7 +193,7 @@ static ir_node *remove_rule(ir_rewriter *r, const ir_node *old, const ir_node *d
     ir_node **in = ir_nodes(r->into, old->operand_count), *holds = NULL;
     for (int i = 0; i < old->operand_count; i++) in[i] = described->operands[i];
     ir_node *result = respelled(r, old, described, in);
-    if (!result) result = ir_with_operands(described, in);
+    result = exactly_hinted(r, old, result ? result : ir_with_operands(described, in));
 
     infer_lengths(r->into, old, &holds);
     if (!holds) return result;
@@ -196,10 +216,26 @@ void remove_lengths(ir_graph *g, void *unused) {
 
 /* ---- Masks ---- */
 
-static ir_node *selection(const ir_node *mask) {
+/* `needed` is the result's hint, or NULL. */
+static ir_node *selection(const ir_node *mask, ir_node *needed) {
     int axis = (int)mask->attrs[0];
-    ir_node *exists = is_before(places_along(mask->operands[0], ir_dims_of(mask), axis), mask->operands[1]);
-    return ir_select(exists, hinted(mask->operands[0], axis, NULL), ir_broadcast(mask->operands[2], ir_dims_of(mask)));
+    ir_dims shape = ir_dims_of(mask), line = shape;
+    for (int d = 0; d < line.rank; d++) line.at[d] = d == axis ? shape.at[d] : 1;
+    ir_node *exists = is_before(hinted(places_along(mask, line, axis), axis, needed), mask->operands[1]);
+    return ir_select(ir_broadcast(exists, shape), hinted(mask->operands[0], axis, needed),
+                     ir_broadcast(mask->operands[2], shape));
+}
+
+/* The selection itself has to have the hint, in case it is stored. */
+static ir_node *hinted_selection(ir_rewriter *r, const ir_node *old) {
+    const ir_node *mask = old->operands[0];
+    ir_node *operands[3], described = *mask;
+    for (int i = 0; i < 3; i++) operands[i] = ir_rewrite(r, mask->operands[i]);
+    described.operands = operands;
+
+    ir_node *x = selection(&described, length_in(r, old, (int)mask->attrs[0]));
+    for (int d = 0; d < old->rank; d++) x = hinted(x, d, length_in(r, old, d));
+    return x;
 }
 
 /* The operand of a sum, with hints in place of its masks. `ends` has, by label, where the summed axes end so far. */
@@ -247,7 +283,8 @@ static ir_node *shortened_scatter(ir_rewriter *r, const ir_node *old, const ir_n
 }
 
 static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
-    if (old->op == IR_MASKED) return selection(described);
+    if (old->op == IR_MASKED) return selection(described, NULL);
+    if (old->op == IR_HINT && old->operands[0]->op == IR_MASKED) return hinted_selection(r, old);
     if (!*(const bool *)r->context) return NULL;
     if (old->op == IR_SCATTER && old->attrs[1]) return shortened_scatter(r, old, described);
     return old->op == IR_REDUCE || old->op == IR_CONTRACT ? shortened_sum(r, old, described) : NULL;

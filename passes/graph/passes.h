@@ -45,6 +45,9 @@ void legalize_graph(ir_graph *g, void *unused);
 void remove_lengths(ir_graph *g, void *unused);
 /* Turns those into selections; or with `*(bool *)sums_stop`, under a sum, into hints at which its loop has to stop. */
 void spell_masks(ir_graph *g, void *sums_stop);
+/* For the passes between those two. With a NULL length, the axis has no hint any more, or no mask. */
+ir_node *hinted(ir_node *x, int axis, ir_node *length);
+ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */
 void simplify_graph(ir_graph *g, void *unused);
 /* Rewrites a softmax's mask that is provably causal into the form of hide_future. */

@@ -10,6 +10,7 @@
 #include <math.h>
 
 enum { MOST_POINTS = 6 };
+#define SHORT_RUN_WEIGHT 0.3 /* the estimate overrates what weights cost a short run */
 
 /* ---- The matrices ---- */
 
@@ -54,6 +55,7 @@ typedef struct convolution {
     const ir_node *product;
     bool gives_weights; /* it sums over the positions, and not over the taps */
     int64_t label[ROLES], size[ROLES];
+    ir_node *length[ROLES]; /* the result's hints */
     ir_node *input, *other; /* without the padding; the weights, or else the result's cotangent */
     ir_dims input_labels, other_labels;
     int64_t before[2], after[2], tile[2];
@@ -73,6 +75,7 @@ static bool assign_role(convolution *c, int role, int64_t label, int64_t size) {
     if (role < 0 || c->label[role] != NO_LABEL) return false;
     c->label[role] = label;
     c->size[role] = size;
+    if (label < c->product->rank) c->length[role] = ir_length_of(c->product, (int)label);
     return true;
 }
 
@@ -129,10 +132,10 @@ static bool read_convolution(convolution *c, const ir_node *n, int side) {
         !dims_equal(2 * axes, windows->shape + lead, 2 * axes, last->shape + last->rank - 2 * axes) ||
         !assign_roles(c, windows, axes))
         return false;
-    for (int d = lead; d < windows->rank; d++) /* a tile would mix in what lies past the length */
-        if (ir_length_of(windows, d)) return false;
 
     x = unpadded(c, x, axes);
+    for (int d = 1; d <= axes; d++) /* its hint does not say where the elements end */
+        if (x->op == IR_CONCAT && ir_length_of(x, x->rank - d)) return false;
     ir_dims shape = ir_dims_of(windows);
     shape.rank = c->input_labels.rank = lead + axes;
     for (int d = 1; d <= axes; d++) shape.at[shape.rank - d] = x->shape[x->rank - d];
@@ -224,6 +227,8 @@ static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess,
 static ir_node *convolve_tiles(const convolution *c, ir_node *padded) {
     ir_node *weights = arranged(c, c->other, c->other_labels, IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT));
     ir_node *inputs = mixed_tiles(c, padded, OF_INPUT);
+    for (int d = 0; d < 2; d++)
+        if (c->length[HEIGHT + d]) inputs = hinted(inputs, 1 + d, ir_steps_below(c->length[HEIGHT + d], c->tile[d]));
     ir_node *products = ir_contract(inputs, IR_DIMS(0, 1, 2, 3, 4, 6), mixed(c, weights, OF_WEIGHT, false, 1, 2),
                                     IR_DIMS(6, 3, 4, 5), 6);
 
@@ -257,8 +262,15 @@ static ir_node *weight_gradient(const convolution *c, ir_node *padded) {
     return repaired(c, gradient, IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT), padded, whole, of_cotangent);
 }
 
+/* A tile mixes its elements, so zeros have to follow a length for as far as one reaches. */
+static ir_node *with_whole_tiles(ir_node *x, int axis) {
+    ir_node *length = ir_length_of(x, axis), *zero = ir_full(x->graph, x->dtype, IR_NO_DIMS, 0);
+    return length ? hinted(masked(x, axis, length, zero), axis, ir_length_plus(length, MOST_POINTS - 2)) : x;
+}
+
 static ir_node *transformed(const convolution *c) {
     ir_node *padded = arranged(c, c->input, c->input_labels, IR_DIMS(BATCH, HEIGHT, WIDTH, IN));
+    for (int d = 1; d >= 0; d--) padded = with_whole_tiles(padded, 1 + d);
     for (int d = 1; d >= 0; d--) padded = ir_pad_zeros(padded, 1 + d, c->before[d], c->after[d] + overhang(c, d));
     return c->gives_weights ? weight_gradient(c, padded) : convolve_tiles(c, padded);
 }
@@ -292,6 +304,17 @@ static double convolution_cycles(const convolution *c, const target *t, bool dir
     return product_cycles(tiles, points * pairs, t) + mixing + of_weights;
 }
 
+/* With lengths, of a run at the bounds and of a short one, each against its direct form. */
+static double expected_cycles(const convolution *c, const target *t, bool direct, bool weights_change) {
+    convolution brief = *c;
+    for (int role = 0; role < ROLES; role++)
+        if (c->length[role]) brief.size[role] = ceil_div(c->size[role], SHORT_RUN_DIVISOR);
+
+    double weight = convolution_cycles(c, t, true, false) / convolution_cycles(&brief, t, true, false);
+    return convolution_cycles(c, t, direct, weights_change) +
+           SHORT_RUN_WEIGHT * weight * convolution_cycles(&brief, t, direct, weights_change);
+}
+
 /* The results in a tile with so many points, or 0 if there is none such. One tap needs no transform. */
 static int64_t tile_with(int64_t points, int64_t taps) {
     return taps == 1 ? points == 4 : points > taps ? points - taps + 1 : 0;
@@ -302,13 +325,13 @@ static bool choose_tile(convolution *c, const search *s, bool weights_change) {
     uint64_t draw = hash_bytes(t->chaos, &c->product->id, sizeof c->product->id) >> 8;
     if (c->size[TAP_ROW] * c->size[TAP_COLUMN] == 1 || (t->chaos ? draw % 4 == 0 : !t->vector_bytes)) return false;
 
-    double best = t->chaos ? INFINITY : WINOGRAD_GAIN * convolution_cycles(c, t, true, weights_change);
+    double best = t->chaos ? INFINITY : WINOGRAD_GAIN * expected_cycles(c, t, true, weights_change);
     convolution trial = *c;
     for (int choice = 0; choice < 4; choice++) {
         for (int d = 0; d < 2; d++) trial.tile[d] = tile_with(choice >> d & 1 ? 6 : 4, c->size[TAP_ROW + d]);
         if (!trial.tile[0] || !trial.tile[1]) continue;
         double cycles =
-            t->chaos ? (double)(draw >> (4 * choice + 2) & 15) : convolution_cycles(&trial, t, false, weights_change);
+            t->chaos ? (double)(draw >> (4 * choice + 2) & 15) : expected_cycles(&trial, t, false, weights_change);
         if (cycles >= best) continue;
         best = cycles;
         *c = trial;

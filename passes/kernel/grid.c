@@ -104,6 +104,17 @@ static contact_list find_contacts(arena *a, kernel *const *sides) {
     return found;
 }
 
+/* A split rounds a limit up to the inner part, which may be as long as a mix's tile. */
+static bool keeps_limits(const kernel *k, int grid, int64_t inner) {
+    enum { LONGEST_ROUNDING = 5 };
+    EACH (s, k->stages) {
+        const axis *a = &s->axes[axis_on_grid(s, grid)];
+        if (!can_split_axis(a, inner) || (a->limit.times % inner && inner > LONGEST_ROUNDING * a->limit.times))
+            return false;
+    }
+    return true;
+}
+
 /* Splits a grid axis of one side whose digit has `boundary` strictly inside it. */
 static bool split_at(kernel *k, const contact *c, int side, int64_t boundary) {
     EACH (s, k->stages)
@@ -113,10 +124,7 @@ static bool split_at(kernel *k, const contact *c, int side, int64_t boundary) {
         if (stride <= 0 || boundary <= stride || boundary % stride) continue;
         int64_t inner = boundary / stride;
         if (inner >= k->extent[g] || k->extent[g] % inner || inner % grid_granule(k, g)) continue;
-        bool rounds_a_limit = false;
-        EACH (s, k->stages) rounds_a_limit |= s->axes[axis_on_grid(s, g)].limit.times % inner != 0;
-        if (rounds_a_limit) continue;
-
+        if (!keeps_limits(k, g, inner)) continue;
         EACH (s, k->stages) {
             split_axis(s, axis_on_grid(s, g), inner);
             s->axes[s->axis_count - 1].grid = k->grid_rank;

@@ -3,8 +3,6 @@
 #include "passes/kernel/traffic.h"
 #include <math.h>
 
-#define SHORT_RUN_EFFICIENCY 0.5 /* it does less with each weight that it reads */
-
 /* What does not change with the tiles. */
 typedef struct model {
     const planner *planner;
@@ -137,7 +135,7 @@ void weigh_short_runs(planner *p, const block *b) {
         }
         for (int i = 0; i < 2; i++) work[i] += points[i];
     }
-    p->short_weight = fmax(1, SHORT_RUN_EFFICIENCY * work[0] / work[1]);
+    p->short_weight = work[0] / work[1];
 }
 
 static model *shortened_model(planner *p, const kernel *whole, kernel_list members) {
