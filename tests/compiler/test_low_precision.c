@@ -118,7 +118,8 @@ static void weights_in_blocks_stay_packed(void **state) {
     for (int i = 0; i < COUNT_OF(formats); i++) {
         assert_in_range(prepared_bytes(formats[i], 1, true), 0, 110);
         assert_in_range(prepared_bytes(formats[i], 1, false), 0, 110);
-        assert_in_range(prepared_bytes(formats[i], 40, i % 2), 0, 110);
+        assert_in_range(prepared_bytes(formats[i], 40, true), 0, 110);
+        assert_in_range(prepared_bytes(formats[i], 32, false), 0, 110); /* whole vectors of rows tempt the planner */
     }
 }
 

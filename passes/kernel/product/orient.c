@@ -30,15 +30,18 @@ typedef struct trial {
     bool row_major;
 } trial;
 
-/* As the scalar factor, such a weight would be decoded ahead, into a copy that is several times as large. */
+static double bytes_of_expr(const trial *t, int at) {
+    return points_in(t->stage, t->extents, t->masks[at]) * (double)kn_dtype_size(t->stage->exprs.items[at].dtype);
+}
+
+/* As the scalar factor, such a weight would be decoded ahead, into a copy that is larger than all that it reads. */
 static bool is_decoded_weight(const trial *t, int factor) {
     const stage *s = t->stage;
     const bool *under = exprs_under(t->planner->temporary, s, factor);
-    bool is_narrower = false;
-    for (int i = 0; i < factor; i++)
-        is_narrower |= under[i] && s->exprs.items[i].kind == EXPR_LOAD && t->masks[i] == t->masks[factor] &&
-                       kn_dtype_size(s->exprs.items[i].dtype) < kn_dtype_size(s->exprs.items[factor].dtype);
-    return is_narrower && expr_is_frozen(t->planner, s, factor);
+    double read = 0;
+    for (int i = 0; i <= factor; i++)
+        if (under[i] && s->exprs.items[i].kind == EXPR_LOAD) read += bytes_of_expr(t, i);
+    return read < bytes_of_expr(t, factor) && expr_is_frozen(t->planner, s, factor);
 }
 
 /* The result is stored with the columns innermost, and any other order than its own has to be paid for later. */
