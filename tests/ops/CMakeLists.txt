@@ -1,5 +1,5 @@
 # Each rows_NAME.c is a table of ops (see table.h) and becomes a program.
-add_library(op_table STATIC table.c operands.c differences.c)
+add_library(op_table STATIC table.c operands.c differences.c lengths.c)
 target_link_libraries(op_table PUBLIC test_support)
 file(GLOB tables CONFIGURE_DEPENDS rows_*.c)
 foreach(source ${tables})

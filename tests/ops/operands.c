@@ -25,18 +25,30 @@ static void fill(const kn_tensor *t, domain values, int64_t bound) {
     }
 }
 
+static kn_value input_with_length(op_case *c, const char *name, kn_dtype dtype, kn_shape shape) {
+    enum { ROOM = 3 }; /* keeps what divides a size, and whether it is odd */
+    kn_value lengths[KN_MAX_RANK] = {0};
+    for (int d = 0; d < shape.rank; d++) {
+        if (shape.dims[d] != c->varied) continue;
+        shape.dims[d] *= ROOM;
+        lengths[d] = kn_length(c->graph, "length", 0, shape.dims[d]);
+    }
+    return kn_input_with_lengths(c->graph, name, dtype, shape, lengths);
+}
+
 kn_value operand(op_case *c, kn_dtype dtype, kn_shape shape, domain values, int64_t bound) {
     char name[256];
     int length = snprintf(name, sizeof name, "x%d_%s_%d_%d", c->count, kn_dtype_name(dtype), (int)values, (int)bound);
     for (int d = 0; d < shape.rank; d++)
         length += snprintf(name + length, sizeof name - (size_t)length, "_%d", (int)shape.dims[d]);
     if (c->count == MOST_OPERANDS) abort();
-    if (kn_graph_ok(c->graph, NULL) && !kn_graph_find(c->graph, KN_INPUTS, name)) {
+    if (!c->varied && kn_graph_ok(c->graph, NULL) && !kn_graph_find(c->graph, KN_INPUTS, name)) {
         add_tensor(c->inputs, name, dtype, shape);
         fill(&c->inputs->at[c->inputs->count - 1], values, bound);
     }
     c->extreme |= values == EXTREME;
-    return c->operands[c->count++] = kn_input(c->graph, name, dtype, shape);
+    return c->operands[c->count++] =
+               c->varied ? input_with_length(c, name, dtype, shape) : kn_input(c->graph, name, dtype, shape);
 }
 
 kn_shape resized(const op_case *c, int axis, int64_t size) {

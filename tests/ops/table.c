@@ -132,6 +132,19 @@ static void derivatives_match_differences(void **state) {
     expect_no_failures();
 }
 
+/* One type of each kind, on the shapes that have a few axes of several elements. */
+static void lengths_give_the_same(void **state) {
+    (void)state;
+    static const kn_dtype types[] = {KN_F64, KN_C128, KN_I32, KN_BOOL};
+    kn_error why;
+    for (const op_row *row = op_rows; row->name; row++)
+        for (const kn_shape *shape = shapes; shape < shapes + (full ? 4 : 2); shape++)
+            for (const kn_dtype *dtype = types; dtype < types + COUNT_OF(types); dtype++)
+                if (takes(row, *dtype) && suits(row, shape) && !lengths_change_nothing(row, *dtype, *shape, full, &why))
+                    report(row->name, *dtype, why.message);
+    expect_no_failures();
+}
+
 static void other_types_are_refused(void **state) {
     (void)state;
     for (const op_row *row = op_rows; row->name; row++)
@@ -157,8 +170,8 @@ int main(int argc, char **argv) {
         return 2;
     }
     use_guarded_allocator();
-    const struct CMUnitTest tests[] = {cmocka_unit_test(other_types_are_refused),
-                                       cmocka_unit_test(derivatives_match_differences),
-                                       cmocka_unit_test(compiled_code_agrees_with_the_reference)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(other_types_are_refused), cmocka_unit_test(derivatives_match_differences),
+        cmocka_unit_test(lengths_give_the_same), cmocka_unit_test(compiled_code_agrees_with_the_reference)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

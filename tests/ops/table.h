@@ -10,6 +10,7 @@
  * `c` is the case. For each row:
  *   - every other type is refused;
  *   - for each of its types, the value and the gradients of compiled code agree with the reference;
+ *   - with a run-time length on the axes of each size in turn, they are the same, or building it fails;
  *   - in f64 and c128, reverse and forward derivatives of the first and second order match central differences.
  * With --full each type meets every shape in every mode: fused, eager, tiny tiles and exported. Without, each type
  * takes one shape and one mode, in rotation. */
@@ -45,6 +46,7 @@ typedef struct op_case {
     int count;       /* of this case's operands */
     kn_value operands[MOST_OPERANDS];
     bool extreme;
+    int64_t varied; /* if not 0, the operands' axes of this size have it as a length, below a larger bound */
 } op_case;
 
 /* A run-time input with random values; `bound` is for INDEX. Each call within a row gives another one. */
@@ -80,5 +82,7 @@ extern const op_row op_rows[];
 
 /* The case's floating and complex operands; returns how many. */
 int inexact_operands(const op_case *c, kn_value *found);
+/* Whether the row gives the same with lengths, in the reference mode and perhaps compiled. */
+bool lengths_change_nothing(const op_row *row, kn_dtype dtype, kn_shape shape, bool compiles, kn_error *why);
 /* Whether the row's derivatives match central differences, in the reference mode. */
 bool derivatives_match(const op_row *row, kn_dtype dtype, kn_shape shape, kn_error *why);
