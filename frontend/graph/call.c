@@ -48,6 +48,20 @@ static ir_node *checked_input(ir_graph *g, const ir_node *input, ir_node *x) {
                                   : ir_fail(g, "input \"%s\" is %s, not %s", input->name, IR_TYPE(input), IR_TYPE(x));
 }
 
+/* The called graph may have built the size of a fixed axis into anything. */
+static void map_lengths(application *a, const ir_node *input) {
+    ir_node *x = ir_map_get(&a->rewriter.map, input), *own = names_get(&a->callee->inputs_with_lengths, input->name);
+    ir_lengths lengths = own ? ir_lengths_of(own) : (ir_lengths){0};
+    for (int d = 0; d < x->rank; d++) {
+        if (lengths.at[d]) lengths.at[d] = ir_rewrite(&a->rewriter, lengths.at[d]);
+        if (!lengths.at[d] && ir_length_of(x, d))
+            ir_fail(x->graph,
+                    "axis %d of the value for input \"%s\" has a run-time length, but the called graph's is fixed", d,
+                    input->name);
+    }
+    if (own && ir_same_shape(own, x)) ir_map_put(&a->rewriter.map, own, ir_fitted_to(x, lengths));
+}
+
 static void map_sources(ir_graph *g, void *context) {
     application *a = resumed(g, context);
     const ir_graph *callee = a->callee;
@@ -61,6 +75,7 @@ static void map_sources(ir_graph *g, void *context) {
         const ir_node *n = v->node;
         ir_map_put(map, n, ir_declare(g, n->op, scoped_name(g, n->name, NULL), n->dtype, n->rank, n->shape));
     }
+    EACH (input, callee->inputs) map_lengths(a, input);
     EACH (known, callee->externs) ir_add_extern(g, known);
 }
 
@@ -124,7 +139,9 @@ static void substitute(ir_graph *g, void *context) {
         ir_fail(g, "\"%s\" is %s, but its replacement is %s", x->name, IR_TYPE(x->value), IR_TYPE(replacement));
     if (!ir_map_get(&a->live, x->value) && x->value->op != IR_PARAMETER)
         ir_fail(g, "replacing \"%s\" would change nothing, since the graph's results are computed without it", x->name);
-    ir_map_put(&a->rewriter.map, x->value, replacement);
+    for (int d = 0; d < replacement->rank; d++)
+        if (!ir_length_of(a->before, d)) ir_require_fixed(replacement, d);
+    ir_map_put(&a->rewriter.map, x->value, ir_fitted_to(replacement, ir_lengths_of(a->before)));
 }
 
 static void apply_edits(ir_graph *g, application *a) {

@@ -69,6 +69,8 @@ static ir_node *declare(ir_graph *g, ir_op op, const char *name, kn_dtype dtype,
 
 kn_value kn_input(kn_graph *g, const char *name, kn_dtype dtype, kn_shape shape) {
     if (!begin_in(g, "input")) return refused_in(g);
+    if (name && names_get(&g->inputs_with_lengths, name))
+        return refuse(&g->poison, "there is an input \"%s\" already, with lengths; see kn_graph_find", name);
     return end_op(declare(g, IR_INPUT, name, dtype, ir_dims_from(shape)));
 }
 
@@ -96,6 +98,7 @@ static void settle_initializer(ir_graph *g, void *context) {
 static ir_node *declare_initialized(ir_op op, bool untrained, const char *full_name, ir_node *initial) {
     ir_graph *g = initial->graph;
     initial = settled(initial);
+    for (int d = 0; d < initial->rank; d++) ir_require_fixed(initial, d);
     ir_node *n = declare(g, op, full_name, initial->dtype, ir_dims_of(initial));
     if (!ir_guarded(g, settle_initializer, &initial)) return &g->poison;
     ir_variable *v = ir_find_variable(g, full_name);

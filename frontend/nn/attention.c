@@ -118,6 +118,20 @@ static void check_mask(const ir_node *mask, const ir_node *q, int64_t keys) {
                 dtype_describe(q->dtype, scores.rank, scores.at).text);
 }
 
+static ir_node *scaled_queries(ir_node *q, double scale) {
+    ir_node *depth = ir_length_of(q, q->rank - 1);
+    if (scale != 0 || !depth) return ir_with(IR_MUL, q, scale == 0 ? 1 / sqrt((double)max64(1, kn_dim(q, -1))) : scale);
+    return kn_mul(q, kn_rsqrt(ir_cast(ir_with(IR_MAX, depth, 1), q->dtype)));
+}
+
+/* The size of a group comes from the bounds, so heads and groups both have a length or neither has. */
+static void check_groups(ir_node *q, ir_node *k) {
+    int axis = q->rank - 3;
+    if (axis < 0 || k->shape[axis] == 1 || k->shape[axis] == q->shape[axis]) return;
+    if (!ir_length_of(k, axis)) ir_require_fixed(q, axis);
+    if (!ir_length_of(q, axis)) ir_require_fixed(k, axis);
+}
+
 kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attention_options *given) {
     if (!BEGIN("attention", q, k, v)) return refused(q);
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
@@ -132,11 +146,12 @@ kn_value kn_attention(kn_value q, kn_value k, kn_value v, const kn_attention_opt
     if (options.position && options.position->graph != q->graph)
         return refuse(q, "the position belongs to another graph");
     if (options.mask) check_mask(options.mask, q, kn_dim(k, -2));
+    check_groups(q, k);
     if (ir_failed(q->graph)) return end_op(q);
     kn_value in[] = {q, k, v, options.mask, NULL};
     kn_dtype type = unify_reals(3, in);
     int64_t groups = q->rank > 2 ? kn_dim(k, -3) : 1;
-    in[Q] = ir_with(IR_MUL, in[Q], options.scale == 0 ? 1 / sqrt((double)max64(1, kn_dim(q, -1))) : options.scale);
+    in[Q] = scaled_queries(in[Q], options.scale);
     in[Q] = q->rank > 2 ? by_groups(in[Q], groups) : ir_unsqueeze(in[Q], 0);
     if (in[MASK]) in[MASK] = by_groups(in[MASK]->dtype == KN_BOOL ? in[MASK] : kn_cast(in[MASK], in[Q]->dtype), groups);
     attention a = {in[MASK] ? 4 : 3, in[MASK] != NULL, options.position != NULL, options.causal};

@@ -31,6 +31,7 @@ bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *given, ge
     read_list(x, "padding", options.padding, g->axes, 0, g->before);
     read_list(x, "padding", options.padding, g->axes, 0, g->after);
     if (options.output_padding.rank) ir_fail(x->graph, "only a transposed convolution has an output padding");
+    if (g->groups > 1) ir_require_fixed(x, 1);
     if (g->groups < 1 || x->shape[1] % g->groups)
         ir_fail(x->graph, "the channels of %s are not divisible by %" PRId64 " groups", IR_TYPE(x), g->groups);
     return !ir_failed(x->graph);
@@ -100,6 +101,19 @@ static ir_node *merge_phases(ir_node *x, ir_dims shape, int64_t channels) {
     return ir_reshape(ir_move_axis(x, x->rank - 2, 1), ir_dims_insert(shape, 1, channels));
 }
 
+/* Only the padding's place depends on a length: it has to cover the windows that reach the last element. */
+static ir_node *with_room_after(ir_node *y, geometry *g, int d) {
+    int axis = 2 + d;
+    if (!ir_length_of(y, axis)) return y;
+    if (g->after[d] < 0) y = ir_slice(y, axis, 0, max64(0, y->shape[axis] + g->after[d]), 1);
+    g->after[d] = max64(0, g->after[d]);
+
+    int64_t lacking = (g->kernel[d] - 1) * g->dilation[d] - g->after[d];
+    if (lacking <= 0 || !ir_length_of(y, axis)) return y;
+    return ir_with_length(y, axis,
+                          ir_with(IR_MIN, ir_length_plus(ir_length_of(y, axis), lacking), (double)y->shape[axis]));
+}
+
 /* Output position q * stride + r only meets the taps j * stride + r, so each phase r is a plain convolution of y with
  * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. */
 static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
@@ -118,6 +132,7 @@ static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int
         phased.dilation[d] = g->dilation[d];
         phased.before[d] = (taps - 1) * g->dilation[d] - first;
         phased.after[d] = first + blocks - y->shape[2 + d];
+        y = with_room_after(y, &phased, d);
         skipped[d] = g->before[d] - first * phases;
         p.phases[d] = phases;
         append(&p.of_windows, 1 + 2 * d);
@@ -168,6 +183,7 @@ static reach reach_of_tap(const ir_node *x, const geometry *g, int d, int64_t ta
  * what it really reaches is faster. */
 static bool goes_tap_by_tap(const ir_node *x, const ir_node *weight, const geometry *g, int d) {
     enum { FEWEST_CHANNELS = 64, MOST_TAPS = 7 };
+    if (ir_length_of(x, 2 + d)) return false;
     if (ir_failed(x->graph) || g->dilation[d] == 1 || g->kernel[d] > MOST_TAPS || weight->shape[1] < FEWEST_CHANNELS)
         return false;
     int64_t reached = 0;
@@ -209,7 +225,16 @@ typedef struct transposed {
 
 static void spread_forward(const kn_value *in, kn_value *out, void *context) {
     const transposed *t = context;
-    out[0] = spread(in[0], in[1], &t->of_convolution, t->sizes);
+    const geometry *g = &t->of_convolution;
+    out[0] = spread(in[0], in[1], g, t->sizes);
+
+    /* Each element that the input lacks takes a stride from the result. */
+    for (int d = 0; d < g->axes; d++) {
+        ir_node *length = ir_length_of(in[0], 2 + d);
+        if (!length) continue;
+        ir_node *at_zero = ir_length(length->graph, t->sizes[d] - g->stride[d] * in[0]->shape[2 + d]);
+        out[0] = ir_with_length(out[0], 2 + d, ir_steps_below(ir_length_sum(at_zero, g->stride[d], length), 1));
+    }
 }
 
 static void spread_backward(const kn_value *in, kn_value *gradients, void *context) {
@@ -242,7 +267,10 @@ static kn_shape kernel_of(const ir_node *x, const ir_node *weight) {
     if (weight->rank != x->rank)
         ir_fail(x->graph, "the weight %s and the input %s differ in rank", IR_TYPE(weight), IR_TYPE(x));
     kn_shape kernel = {.rank = (int)min64(max64(0, weight->rank - 2), KN_MAX_RANK)};
-    for (int d = 0; d < kernel.rank; d++) kernel.dims[d] = weight->shape[2 + d];
+    for (int d = 0; d < kernel.rank; d++) {
+        ir_require_fixed(weight, 2 + d);
+        kernel.dims[d] = weight->shape[2 + d];
+    }
     return kernel;
 }
 
@@ -250,6 +278,7 @@ static kn_shape kernel_of(const ir_node *x, const ir_node *weight) {
 static kn_value end_convolution(kn_value x, kn_value weight, kn_value bias, const geometry *g, const int64_t *sizes) {
     if (bias && (bias->rank != 1 || bias->size != (sizes ? weight->shape[1] * g->groups : weight->shape[0])))
         return refuse(x, "the bias %s does not fit the weight %s", IR_TYPE(bias), IR_TYPE(weight));
+    for (int d = 0; d < 2 && g->groups > 1; d++) ir_require_fixed(weight, d);
     kn_value all[] = {x, weight, bias};
     kn_dtype type = unify_tensors(3, all, AS_NUMBER);
     for (int i = 0; i < 2 && type == KN_BOOL; i++) all[i] = ir_cast(all[i], KN_F32); /* a count must not wrap to 0 */

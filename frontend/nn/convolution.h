@@ -17,7 +17,8 @@ bool read_geometry(ir_node *x, kn_shape kernel, const kn_conv_options *options, 
 ir_node *windows_of(ir_node *x, const geometry *g, double padding);
 /* With weight [out, in / groups, kernel...], both of one type, which is not f16, bf16 or bool. */
 ir_node *convolve(ir_node *x, ir_node *weight, const geometry *g);
-/* The transpose of that in x, which had the spatial sizes `sizes`; they decide the padding after. */
+/* The transpose of that in x, which had the spatial sizes `sizes`; they decide the padding after. Where y has a
+ * length, that is the size at its bound. */
 ir_node *convolve_transposed(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes);
 /* Reduces the offsets that windows_of added. */
 ir_node *reduce_windows(ir_op op, ir_node *windows, const geometry *g);

@@ -90,8 +90,7 @@ kn_value kn_softmax_cross_entropy(kn_value logits, kn_value labels) {
     kn_dtype type = unify_tensors(2, both, AS_FLOAT);
     if (!hard) return end_as(minus_row_sum(weighted(both[1], kn_log_softmax(both[0], last))), type);
     /* A comparison picks the label's logit, so the gradient is elementwise and fuses. */
-    ir_node *x = below_peak(both[0], 1U << last),
-            *label = ir_unsqueeze(checked_indices(labels, kn_dim(logits, last)), last);
+    ir_node *x = below_peak(both[0], 1U << last), *label = ir_unsqueeze(checked_along(labels, logits, last), last);
     ir_node *classes = ir_iota(x->graph, ir_index_type(kn_dim(x, last)), ir_dims_of(x), last);
     ir_node *picked = ir_select(apply(IR_EQ, classes, ir_cast(label, classes->dtype)), x, ir_like(x, 0));
     ir_node *total = kn_log(row_sum(kn_exp(x)));
@@ -144,6 +143,7 @@ kn_value kn_orthogonality(kn_value x) {
     kn_dtype type = unify_rows(1, &x);
     int last = x->rank - 2; /* of the result */
     int64_t n = kn_dim(x, -2);
+    ir_require_fixed(x, last);
     x = with_each_part(IR_MUL, x, ir_unsqueeze(inverse_length(x), last + 1));
     ir_node *cosines = kn_matmul(kn_conj(x), kn_transpose(x, -1, -2));
     if (dims_size(2, (int64_t[]){n, n}) < 0) return refuse(x, "%s has too many pairs of rows", IR_TYPE(x));

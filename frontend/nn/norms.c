@@ -96,6 +96,7 @@ kn_value kn_group_norm_with(kn_value x, int64_t groups, kn_value weight, kn_valu
     if (!check_eps(x, eps) || !align_channels(3, all)) return end_op(x);
     if (groups < 1 || x->shape[1] % groups)
         return refuse(x, "the channels of %s are not divisible by %" PRId64 " groups", IR_TYPE(x), groups);
+    if (groups > 1) ir_require_fixed(x, 1);
     kn_dtype type = unify_reals(3, all);
     ir_node *y = ir_reshape(standardize(split_groups(all[X], 1, groups), 2, SUBTRACT_MEAN, eps), ir_dims_of(x));
     return end_as(scale_and_shift(y, all[WEIGHT], all[BIAS]), type);
@@ -108,14 +109,34 @@ kn_value kn_group_norm(kn_value x, const char *name, int64_t groups, double eps)
     return end_op(kn_group_norm_with(x, groups, weight, constant_parameter(x, name, "bias", shape, 0), eps));
 }
 
-/* A layer that is applied twice in a run, as in a siamese network, moves its statistics twice. */
-static void track(ir_node *running, ir_node *batch, double momentum) {
+/* A layer that is applied twice in a run, as in a siamese network, moves its statistics twice. `has_values` is a
+ * bool scalar, or NULL for true. */
+static void track(ir_node *running, ir_node *batch, double momentum, ir_node *has_values) {
     if (!running || momentum == 0 || (running->op != IR_STATE && running->op != IR_PARAMETER)) return;
     ir_variable *v = ir_find_variable(running->graph, running->name);
     ir_node *old = ir_widen(v->update ? v->update : running);
     v->update = NULL;
-    kn_assign(running, kn_add(ir_with(IR_MUL, old, 1 - momentum),
-                              ir_with(IR_MUL, ir_reshape(batch, ir_dims_of(running)), momentum)));
+    ir_node *moved =
+        kn_add(ir_with(IR_MUL, old, 1 - momentum), ir_with(IR_MUL, ir_reshape(batch, ir_dims_of(running)), momentum));
+    kn_assign(running, has_values ? kn_where(has_values, moved, old) : moved);
+}
+
+/* Replaces the mean and the variance in `all` by those of the batch, and moves the running ones towards them. */
+static void take_statistics(kn_value *all, ir_node *mean, ir_node *variance, double momentum) {
+    ir_node *x = all[X], *has_values = NULL;
+    unsigned axes = all_axes(x) & ~2U;
+    if (!x->size) momentum = 0;
+    if (x->lengths) {
+        ir_node *count = ir_count(x, axes, KN_I64);
+        x = ir_check(x, ir_with(IR_NE, count, 1), "statistics need more than one value in each channel");
+        has_values = ir_with(IR_NE, count, 0);
+    }
+
+    all[MEAN] = mean_of(x, axes);
+    all[VARIANCE] = mean_of(kn_square(kn_sub(all[X], all[MEAN])), axes);
+    track(mean, all[MEAN], momentum, has_values);
+    ir_node *correction = ir_cast(ir_variance_correction(x, axes), all[VARIANCE]->dtype);
+    track(variance, apply(IR_MUL, all[VARIANCE], correction), momentum, has_values);
 }
 
 kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value mean, kn_value variance, double eps,
@@ -130,14 +151,9 @@ kn_value kn_batch_norm_with(kn_value x, kn_value weight, kn_value bias, kn_value
         return refuse(x, "the mean %s and the variance %s must be floating", IR_TYPE(mean), IR_TYPE(variance));
     kn_dtype type = unify_reals(3, all);
     if (!mean || takes_training_form(x->graph)) {
-        unsigned axes = all_axes(x) & ~2U;
-        double count = x->size ? (double)x->size / (double)x->shape[1] : 0;
-        if (count == 1) return refuse(x, "statistics need more than one value in each channel of %s", IR_TYPE(x));
-        all[MEAN] = mean_of(all[X], axes);
-        all[VARIANCE] = mean_of(kn_square(kn_sub(all[X], all[MEAN])), axes);
-        track(mean, all[MEAN], count ? momentum : 0);
-        ir_node *correction = ir_cast(ir_variance_correction(all[X], axes), all[VARIANCE]->dtype);
-        track(variance, apply(IR_MUL, all[VARIANCE], correction), count ? momentum : 0);
+        if (x->size && x->size == x->shape[1])
+            return refuse(x, "statistics need more than one value in each channel of %s", IR_TYPE(x));
+        take_statistics(all, mean, variance, momentum);
     }
     ir_node *centred = kn_sub(all[X], ir_cast(all[MEAN], all[X]->dtype));
     ir_node *scale = inverse_deviation(ir_cast(all[VARIANCE], all[X]->dtype), eps);

@@ -128,8 +128,8 @@ static void pool_backward(const kn_value *in, kn_value *gradients, void *context
 ir_node *pool(ir_op op, ir_node *x, const geometry *g) {
     pooling p = {op, g};
     bool has_rule = dtype_is_float(x->dtype) && !dtype_is_half(x->dtype) && x->size;
-    for (int d = 0; d < g->axes; d++)
-        has_rule &= g->dilation[d] == 1 && g->stride[d] <= x->shape[x->rank - g->axes + d];
+    for (int d = 0, axis = x->rank - g->axes; has_rule && d < g->axes; d++, axis++)
+        has_rule = g->dilation[d] == 1 && g->stride[d] <= x->shape[axis] && !ir_length_of(x, axis);
     if (has_rule) return call_composite(&(composite){1, 1, pool_forward, pool_backward, &p}, &x);
     return reduce_windows(op, padded_windows(&p, x), g);
 }
@@ -145,14 +145,20 @@ kn_value kn_max_pool(kn_value x, kn_shape kernel, const kn_pool_options *options
     return end_as(pool(IR_MAX, ir_widen(x), &g), x->dtype);
 }
 
+/* Ones, with the spatial axes of x. */
+static ir_node *plane_of(const ir_node *x, kn_dtype dtype) {
+    ir_node *ones = ir_full(x->graph, dtype, ir_dims_remove(ir_dims_remove(ir_dims_of(x), 0), 0), 1);
+    for (int d = 0; d < ones->rank; d++) ones = ir_with_length(ones, d, ir_length_of(x, 2 + d));
+    return ones;
+}
+
 kn_value kn_avg_pool(kn_value x, kn_shape kernel, const kn_pool_options *given) {
     if (!BEGIN("avg_pool", x)) return refused(x);
     geometry g;
     kn_pool_options options = pool_options_from(x, given);
     if (!read_pool(x, kernel, options, &g)) return end_op(x);
-    ir_dims plane = ir_dims_remove(ir_dims_remove(ir_dims_of(x), 0), 0);
     kn_dtype type = unify_tensors(1, &x, AS_FLOAT), real = dtype_part(x->dtype);
-    ir_node *count = options.exclude_padding ? pool(IR_ADD, ir_full(x->graph, real, plane, 1), &g)
+    ir_node *count = options.exclude_padding ? pool(IR_ADD, plane_of(x, real), &g)
                                              : ir_full(x->graph, real, IR_NO_DIMS, (double)dims_size(g.axes, g.kernel));
     return end_as(with_each_part(IR_DIV, pool(IR_ADD, x, &g), count), type);
 }

@@ -10,7 +10,7 @@
  * public ops; their nodes and errors then belong to the outermost call. */
 #pragma once
 #include "frontend/options.h"
-#include "ir/graph/build.h"
+#include "ir/graph/lengths/lengths.h"
 #include "kiln/kiln.h"
 
 /* True if the op can go on, and then it has to end with end_op, end_as or refuse. */
@@ -101,6 +101,8 @@ ir_node *contract_values(ir_node *a, ir_dims a_labels, ir_node *b, ir_dims b_lab
 ir_node *first_in_order(ir_node *x, int axis, bool descending, int64_t count);
 /* Integer indices as i32 or i64, behind a run-time check that they lie in [0, size). */
 ir_node *checked_indices(ir_node *indices, int64_t size);
+/* The same for the real size of an axis of x. */
+ir_node *checked_along(ir_node *indices, const ir_node *x, int axis);
 
 /* ---- Composites with a reverse rule of their own ---- */
 

@@ -10,9 +10,8 @@ static ir_node *scramble(ir_node *x) {
 }
 
 /* Uniform in [0, 1), with all the bits of an f32 or f64. Two keyed rounds on 32 bits vectorise on every target. */
-static ir_node *unit_uniform(ir_graph *g, kn_dtype dtype, ir_dims shape) {
-    int64_t size = ir_full(g, dtype, shape, 0)->size;
-    ir_node *key = ir_key(g), *position = ir_iota(g, ir_index_type(size), IR_DIMS(size), 0), *bits;
+static ir_node *uniform_at(ir_node *position, kn_dtype dtype) {
+    ir_node *key = ir_key(position->graph), *bits;
     if (dtype == KN_F64 || position->dtype == KN_I64) {
         bits = ir_cast(ir_with(IR_SHR, ir_mix_key(key, position), dtype == KN_F64 ? 11 : 40), KN_I64);
     } else {
@@ -20,7 +19,18 @@ static ir_node *unit_uniform(ir_graph *g, kn_dtype dtype, ir_dims shape) {
         bits = scramble(apply(IR_ADD, bits, ir_cast(ir_with(IR_SHR, key, 32), KN_U32)));
         bits = ir_cast(ir_with(IR_SHR, bits, 8), KN_I32);
     }
-    return ir_reshape(ir_with(IR_MUL, ir_cast(bits, dtype), dtype == KN_F64 ? 0x1p-53 : 0x1p-24), shape);
+    return ir_with(IR_MUL, ir_cast(bits, dtype), dtype == KN_F64 ? 0x1p-53 : 0x1p-24);
+}
+
+static ir_node *unit_uniform(ir_graph *g, kn_dtype dtype, ir_dims shape) {
+    int64_t size = ir_full(g, dtype, shape, 0)->size;
+    return ir_reshape(uniform_at(ir_iota(g, ir_index_type(size), IR_DIMS(size), 0), dtype), shape);
+}
+
+/* The numbers are those of x's real size, whatever its bounds are. */
+static ir_node *unit_uniform_like(ir_node *x) {
+    if (!x->lengths) return unit_uniform(x->graph, x->dtype, ir_dims_of(x));
+    return uniform_at(ir_dense_places(x, all_axes(x), ir_index_type(x->size)), x->dtype);
 }
 
 static kn_dtype drawn_in(kn_dtype dtype) { return dtype_part(dtype) == KN_F64 ? KN_F64 : KN_F32; }
@@ -98,7 +108,7 @@ kn_value kn_bernoulli(kn_value probability, kn_dtype dtype, kn_shape shape) {
     probability = settled(probability);
     unify_tensors(1, &probability, AS_FLOAT);
     ir_node *p = ir_broadcast(probability, ir_dims_from(shape));
-    return end_as(ir_binary(IR_LT, unit_uniform(p->graph, p->dtype, ir_dims_of(p)), p), dtype);
+    return end_as(ir_binary(IR_LT, unit_uniform_like(p), p), dtype);
 }
 
 /* The largest logit after Gumbel noise has been added. A draw of 0 would make that noise infinite. */
@@ -109,7 +119,7 @@ kn_value kn_categorical(kn_value logits, int axis) {
     logits = settled(logits);
     unify_tensors(1, &logits, AS_FLOAT);
 
-    ir_node *draw = ir_with(IR_MAX, unit_uniform(logits->graph, logits->dtype, ir_dims_of(logits)), 0x1p-64);
+    ir_node *draw = ir_with(IR_MAX, unit_uniform_like(logits), 0x1p-64);
     ir_node *noise = ir_unary(IR_LOG, ir_unary(IR_NEG, ir_unary(IR_LOG, draw)));
     return end_op(kn_argmax_over(ir_binary(IR_SUB, logits, noise), KN_AXES(axis), false));
 }

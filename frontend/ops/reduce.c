@@ -39,6 +39,7 @@ static ir_node *mean(ir_node *x, unsigned axes) {
 static ir_node *product(ir_node *x, unsigned axes) {
     if (!dtype_is_complex(x->dtype)) return ir_reduce_as_given(IR_MUL, accumulated(x), axes);
     for (int d = 0; d < x->rank; d++) {
+        if (axes >> d & 1) x = ir_filled_up(x, d, ir_full(x->graph, x->dtype, IR_NO_DIMS, 1));
         if (axes >> d & 1 && x->shape[d] == 0) x = kn_pad(x, d, 0, 1, 1);
         while (axes >> d & 1 && kn_dim(x, d) > 1) {
             int64_t half = x->shape[d] / 2, odd = x->shape[d] % 2;
@@ -56,14 +57,25 @@ static ir_node *extreme(ir_op op, ir_node *x, unsigned axes) {
     return ir_reduce_as_given(op, x, axes);
 }
 
+/* Each element's place among those that it is reduced with. Where there are none, the run fails. */
+static ir_node *places_among(ir_node *x, unsigned axes) {
+    int64_t count = count_of(x, axes);
+    ir_dims span = ir_dims_of(x);
+    bool has_length = false;
+    for (int d = 0; d < x->rank; d++) {
+        span.at[d] = axes >> d & 1 ? span.at[d] : 1;
+        has_length |= axes >> d & 1 && ir_length_of(x, d);
+    }
+    if (!has_length) return ir_reshape(ir_iota(x->graph, ir_index_type(count), IR_DIMS(count), 0), span);
+
+    ir_node *has_any = ir_with(IR_NE, ir_count(x, axes, KN_I64), 0);
+    return ir_check(ir_dense_places(x, axes, ir_index_type(count)), has_any, "an empty axis has no extreme");
+}
+
 static ir_node *position_of_extreme(ir_op op, ir_node *x, unsigned axes) {
     ir_node *best = ir_widen(extreme(op, x, axes));
-    int64_t count = count_of(x, axes);
     x = ir_widen(x);
-    ir_dims span = ir_dims_of(x);
-    for (int d = 0; d < x->rank; d++) span.at[d] = axes >> d & 1 ? span.at[d] : 1;
-    ir_node *position =
-        ir_broadcast(ir_reshape(ir_iota(x->graph, ir_index_type(count), IR_DIMS(count), 0), span), ir_dims_of(x));
+    ir_node *position = ir_broadcast(places_among(x, axes), ir_dims_of(x));
     ir_node *found = ir_binary(IR_OR, apply(IR_EQ, x, best), ir_binary(IR_NE, x, x));
     return ir_cast(
         ir_reduce(IR_MIN, ir_select(found, position, ir_like_bits(position, scalar_highest(position->dtype).u)), axes),

@@ -1,19 +1,53 @@
 /* Views, and joining values. */
 #include "frontend/ops/call.h"
+#include "ir/graph/counts.h"
 #include <inttypes.h>
+
+static bool is_length_of(const ir_node *x, const ir_node *length) {
+    for (int d = 0; d < x->rank; d++)
+        if (ir_length_of(x, d) == length) return true;
+    return false;
+}
+
+/* By the bounds, a length may have been divided to fit an axis whose size was stated. The free axis takes it instead.
+ */
+static ir_node *with_free_length(ir_node *x, ir_node *reshaped, int free_axis) {
+    ir_lengths lengths = ir_lengths_of(reshaped);
+    if (ir_failed(x->graph) || lengths.at[free_axis] || reshaped->shape[free_axis] == 1) return reshaped;
+
+    ir_node *others = ir_length(x->graph, 1);
+    bool has_moved = false;
+    for (int d = 0; d < reshaped->rank; d++) {
+        bool is_divided = lengths.at[d] && lengths.at[d]->op == IR_CHECK && !is_length_of(x, lengths.at[d]);
+        if (is_divided) lengths.at[d] = NULL;
+        has_moved |= is_divided;
+        if (d != free_axis)
+            others = ir_binary(IR_MUL, others, lengths.at[d] ? lengths.at[d] : ir_length(x->graph, reshaped->shape[d]));
+    }
+    if (!has_moved) return reshaped;
+
+    lengths.at[free_axis] = ir_length_quotient(ir_count(x, all_axes(x), KN_I64), others);
+    lengths.at[free_axis] =
+        ir_checked_length(lengths.at[free_axis], 0, reshaped->shape[free_axis], "the size for the -1");
+    return ir_repack(x, ir_dims_of(reshaped), lengths);
+}
 
 kn_value kn_reshape(kn_value x, kn_shape shape) {
     if (!BEGIN("reshape", x)) return refused(x);
     ir_dims dims = ir_dims_from(shape);
+    int free_axis = -1;
     for (int d = 0; d < dims.rank && dims.rank <= KN_MAX_RANK; d++) {
         if (dims.at[d] != -1) continue;
         int64_t others = dims_size(dims.rank, ir_dims_with(dims, d, 1).at);
         if (others <= 0 || x->size % others)
             return refuse(x, "no size for the -1 gives %s the element count of %s",
                           dtype_describe(x->dtype, dims.rank, dims.at).text, IR_TYPE(x));
-        dims.at[d] = x->size / others;
+        dims.at[free_axis = d] = x->size / others;
     }
-    return end_op(ir_reshape(carried(x), dims));
+
+    x = carried(x);
+    ir_node *reshaped = ir_reshape(x, dims);
+    return end_op(x->lengths && free_axis >= 0 ? with_free_length(x, reshaped, free_axis) : reshaped);
 }
 
 kn_value kn_flatten(kn_value x, int first, int last) {
@@ -69,6 +103,43 @@ static int64_t slice_end(ir_node *x, int axis, int64_t given, int64_t open) {
     return 0;
 }
 
+/* A fixed number of elements that start `back` before the end of an axis with a length, and need `reach` of it. */
+static ir_node *last_elements(ir_node *x, int axis, int64_t back, int64_t reach, int64_t step, int64_t count) {
+    ir_node *start = ir_length_plus(ir_length_of(x, axis), -back);
+    return ir_slice_at(ir_with_at_least(x, axis, ir_length(x->graph, reach)), axis, start, step, NULL, count);
+}
+
+/* Where an end of a slice lies, cut off as in Python. Going backwards, that is from -1 to the last element. */
+static ir_node *place_of_end(ir_node *length, int64_t given, bool is_open_at_last, int64_t step) {
+    ir_node *lowest = ir_length(length->graph, -(step < 0)), *highest = ir_length_plus(length, -(step < 0));
+    if (given == KN_OPEN) return is_open_at_last ? highest : lowest;
+    if (given < 0) return ir_binary(IR_MAX, ir_length_plus(length, given), lowest);
+    return ir_binary(IR_MIN, highest, ir_length(length->graph, given));
+}
+
+/* Along an axis with a length. `count` is that of the whole bound, where the slice starts at `first`. */
+static ir_node *slice_to_length(ir_node *x, int axis, const int64_t ends[2], int64_t step, int64_t first,
+                                int64_t count) {
+    int64_t start = ends[0], stop = ends[1], stride = step < 0 ? -step : step;
+    bool starts_at_back = start == KN_OPEN ? step < 0 : start < 0,
+         stops_at_back = stop == KN_OPEN ? step > 0 : stop < 0;
+    if (step > 0 && !starts_at_back && (stop == KN_OPEN || stop >= 0)) return ir_slice(x, axis, first, count, step);
+    if (starts_at_back && stops_at_back)
+        return last_elements(x, axis, x->shape[axis] - first, step > 0 ? -start : count ? -stop - 1 : 0, step, count);
+
+    ir_node *length = ir_length_of(x, axis);
+    ir_node *from = place_of_end(length, start, step < 0, step), *to = place_of_end(length, stop, step > 0, step);
+    if (step > 0 && !starts_at_back)
+        return ir_with_length(ir_slice(x, axis, first, count, step), axis,
+                              ir_steps_below(ir_length_plus(length, stop - first), step));
+
+    /* With one end at the front and a start that moves away from it, shorter axes give more. */
+    if (step > 0) count = ceil_div(min64(-start, stop), stride);
+    if (step < 0 && stops_at_back) count = ceil_div(min64(start + 1, -stop - 1), stride);
+    ir_node *span = step > 0 ? ir_length_sum(to, -1, from) : ir_length_sum(from, -1, to);
+    return ir_slice_at(x, axis, from, step, ir_steps_below(span, stride), count);
+}
+
 kn_value kn_slice(kn_value x, int axis, int64_t start, int64_t stop, int64_t step) {
     if (!BEGIN("slice", x)) return refused(x);
     axis = axis_of(x, axis);
@@ -81,7 +152,8 @@ kn_value kn_slice(kn_value x, int axis, int64_t start, int64_t stop, int64_t ste
     }
     int64_t span = step > 0 ? end - first : first - end;
     int64_t count = span <= 0 ? 0 : step > 0 ? 1 + (span - 1) / step : 1 - (span - 1) / step;
-    return end_op(ir_slice(x, axis, first, count, step));
+    if (!ir_length_of(x, axis)) return end_op(ir_slice(x, axis, first, count, step));
+    return end_op(slice_to_length(x, axis, (int64_t[]){start, stop}, max64(-size, min64(step, size)), first, count));
 }
 
 kn_value kn_narrow(kn_value x, int axis, int64_t start, int64_t length) {
@@ -91,6 +163,7 @@ kn_value kn_narrow(kn_value x, int axis, int64_t start, int64_t length) {
     if (first < 0 || length < 0 || length > size - first)
         return refuse(x, "%" PRId64 " elements from %" PRId64 " are out of range for axis %d of %s", length, start,
                       axis, IR_TYPE(x));
+    if (start < 0 && ir_length_of(x, axis)) return end_op(last_elements(x, axis, -start, -start, 1, length));
     return end_op(ir_slice(x, axis, first, length, 1));
 }
 
@@ -128,6 +201,11 @@ static kn_value join(const char *name, int count, const kn_value *parts, int axi
 kn_value kn_concat(int count, const kn_value *parts, int axis) { return join("concat", count, parts, axis, false); }
 kn_value kn_stack(int count, const kn_value *parts, int axis) { return join("stack", count, parts, axis, true); }
 
+static ir_node *equal_part(ir_node *x, int axis, int index, int count) {
+    ir_node *each = ir_length_quotient(ir_length_of(x, axis), ir_length(x->graph, count));
+    return ir_slice_at(x, axis, ir_with(IR_MUL, each, index), 1, each, x->shape[axis] / count);
+}
+
 kn_value kn_split(kn_value x, int axis, int count, const int64_t *sizes, kn_value *parts) {
     for (int i = 0; parts && i < count; i++) parts[i] = refused(x);
     if (!BEGIN("split", x)) return refused(x);
@@ -139,7 +217,8 @@ kn_value kn_split(kn_value x, int axis, int count, const int64_t *sizes, kn_valu
         int64_t length = sizes ? sizes[i] : size / count;
         if (length < 0 || length > size - start || (i == count - 1 && length != size - start))
             return refuse(x, "the sizes of the parts do not add up to axis %d of %s", axis, IR_TYPE(x));
-        parts[i] = ir_slice(x, axis, start, length, 1);
+        parts[i] =
+            !sizes && ir_length_of(x, axis) ? equal_part(x, axis, i, count) : ir_slice(x, axis, start, length, 1);
         start += length;
     }
     return end_op(parts[0]);

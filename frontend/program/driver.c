@@ -34,6 +34,11 @@ static void optimize_graph(ir_graph *g, void *context) {
     fuse_multiply_adds(g, &p->eager);
 }
 
+void spell_out_lengths(driver *d, ir_graph *g) {
+    run_pass(d, g, remove_lengths, NULL);
+    run_pass(d, g, spell_masks, &(bool){false});
+}
+
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context) {
     if (!g) trap_no_memory(&d->trap);
     float_mode caller =

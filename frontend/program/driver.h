@@ -41,6 +41,8 @@ void driver_free(driver *d);
 
 /* For the steps, which leave through the driver's trap: */
 void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *context);
+/* All that the interpreter needs of the graph passes. */
+void spell_out_lengths(driver *d, ir_graph *g);
 /* Checks an entry, and adds it and its variables to the signature, with a private copy of its graph. */
 void add_entry(driver *d, const kn_entry *given);
 /* Changes an optimised graph so that its plan fits the budget, if it has to and can. */

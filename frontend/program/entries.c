@@ -94,10 +94,7 @@ void add_entry(driver *d, const kn_entry *given) {
     run_pass(d, g, extract_graph, &(extraction){given->graph, whole.outputs, whole.output_count, NULL, tap});
     entry->lengths = describe_lengths(&s->arena, &d->arena, given->graph, g);
     if (d->options.check_finite) run_pass(d, g, check_finite, NULL);
-    if (d->options.mode == KN_REFERENCE) {
-        run_pass(d, g, remove_lengths, NULL);
-        run_pass(d, g, spell_masks, &(bool){false});
-    }
+    if (d->options.mode == KN_REFERENCE) spell_out_lengths(d, g);
     EACH (input, g->inputs) LIST_PUSH(&s->arena, entry->inputs, describe(d, input->name, input));
     EACH (output, g->outputs) LIST_PUSH(&s->arena, entry->outputs, describe(d, output.name, output.value));
     EACH (declared, given->graph->variables) { /* in the user's order */

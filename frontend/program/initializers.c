@@ -44,6 +44,7 @@ initializer *find_initializer(driver *d, const ir_graph *source, const ir_variab
     LIST_PUSH(&s->arena, s->initializers, own);
     own->graph = ir_graph_new();
     run_pass(d, own->graph, extract_graph, &(extraction){.source = source, .initial_of = v});
+    if (d->options.mode == KN_REFERENCE) spell_out_lengths(d, own->graph);
     count_initializer(d, source, own->graph);
 
     uint64_t digest = digest_of(&d->temporary, own->graph);

@@ -17,16 +17,11 @@ static int64_t scan_length(ir_graph *g, const kn_scan_options *o) {
 /* x with the lengths of `like`. It may have no others, nor any where that has none. */
 static ir_node *fitted_to(ir_node *x, const ir_node *like, const char *what) {
     if (ir_failed(x->graph)) return x;
-    for (int d = 0; d < x->rank; d++) {
-        ir_node *own = ir_length_of(x, d), *wanted = ir_length_of(like, d);
-        if (own && !wanted)
+    for (int d = 0; d < x->rank; d++)
+        if (ir_length_of(x, d) && !ir_length_of(like, d))
             ir_fail(x->graph, "%s has a run-time length on axis %d of %s, which it did not have before", what, d,
                     IR_TYPE(x));
-        else if (own && !ir_same_length(own, wanted))
-            x = ir_check(x, ir_binary(IR_EQ, own, wanted),
-                         "a run-time length differs from that in the other step or branch");
-    }
-    return ir_with_lengths_of(x, like);
+    return ir_fitted_to(x, ir_lengths_of(like));
 }
 
 typedef struct step_values {

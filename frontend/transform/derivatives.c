@@ -57,7 +57,7 @@ static kn_value *fitted(ir_graph *g, const char *what, int count, const kn_value
         ir_node *t = adopted(given[i], values[i]);
         if (!ir_same_shape(t, values[i]) || dtype_is_complex(t->dtype) > dtype_is_complex(values[i]->dtype))
             ir_fail(g, "%s %d is %s, which does not fit %s", what, i, IR_TYPE(t), IR_TYPE(values[i]));
-        all[i] = ir_cast(t, values[i]->dtype);
+        all[i] = ir_fitted_to(ir_cast(t, values[i]->dtype), ir_lengths_of(values[i]));
     }
     return ir_failed(g) ? NULL : all;
 }

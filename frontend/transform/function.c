@@ -49,12 +49,7 @@ ir_node *adopted(ir_node *x, ir_node *like) {
 
 ir_node *numbered_steps(ir_graph *g, int64_t size, int count, const kn_value *rows) {
     ir_node *length = NULL;
-    for (int i = 0; i < count; i++) {
-        ir_node *own = rows[i] ? ir_length_of(rows[i], 0) : NULL;
-        if (own && length && !ir_same_length(own, length))
-            length = ir_check(length, ir_binary(IR_EQ, own, length), "the operands' run-time lengths differ");
-        if (!length) length = own;
-    }
+    for (int i = 0; i < count; i++) length = ir_shared_length(length, rows[i] ? ir_length_of(rows[i], 0) : NULL);
     return ir_with_length(ir_iota(g, KN_I64, IR_DIMS(size), 0), 0, length);
 }
 

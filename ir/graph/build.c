@@ -221,9 +221,14 @@ ir_node *ir_pad(ir_node *x, int axis, int64_t before, int64_t after, ir_node *sc
     if (!check_axis(x, axis)) return &x->graph->poison;
     int64_t kept = x->shape[axis] + min64(before, 0) + min64(after, 0);
     ir_dims shape = ir_dims_of(x);
-    if (kept <= 0) return ir_broadcast(scalar_value, ir_dims_with(shape, axis, x->shape[axis] + before + after));
-    if (after < 0 && ir_length_of(x, axis) && !x->lengths->are_hints)
-        x = ir_with_length(x, axis, ir_steps_below(ir_length_plus(ir_length_of(x, axis), after), 1));
+    ir_lengths lengths = x->lengths && !x->lengths->are_hints ? *x->lengths : (ir_lengths){0};
+    ir_node *length = lengths.at[axis];
+    if (kept <= 0) {
+        if (length) lengths.at[axis] = ir_steps_below(ir_length_plus(length, before + after), 1);
+        return ir_with_lengths(ir_broadcast(scalar_value, ir_dims_with(shape, axis, x->shape[axis] + before + after)),
+                               lengths);
+    }
+    if (after < 0 && length) x = ir_with_length(x, axis, ir_steps_below(ir_length_plus(length, after), 1));
 
     ir_node *parts[3];
     int count = 0;

@@ -41,6 +41,12 @@ static void capture(ir_closure *closure, ir_map *captured, ir_node *n) {
     LIST_PUSH(&n->graph->arena, closure->captured, n);
 }
 
+/* A constant would become an argument wherever the body has that number. */
+static void capture_lengths(ir_closure *closure, ir_map *captured, const ir_node *n) {
+    for (int d = 0; d < n->rank; d++)
+        if (ir_length_of(n, d) && ir_length_of(n, d)->op != IR_CONSTANT) capture(closure, captured, ir_length_of(n, d));
+}
+
 static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *region, ir_map *captured) {
     ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
     ir_map varying = find_varying(g, region, nodes), needed = {.arena = &g->scratch};
@@ -51,7 +57,7 @@ static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *reg
         if (ir_map_get(&varying, n) || ir_kind(n) == IR_CONTROL || stays_inside(closure, n)) {
             for (int i = 0; i < n->operand_count; i++) ir_map_put(&needed, n->operands[i], g);
         } else {
-            for (int d = 0; d < n->rank; d++) capture(closure, captured, ir_length_of(n, d));
+            capture_lengths(closure, captured, n);
             capture(closure, captured, n);
         }
     }
@@ -65,7 +71,7 @@ static void close_region(ir_graph *g, const ir_closure *closure, ir_region *regi
     for (int i = 0; i < closure->captured.count; i++) {
         ir_node *outer = closure->captured.items[i];
         ir_lengths lengths = ir_lengths_of(outer);
-        for (int d = 0; d < outer->rank; d++) lengths.at[d] = lengths.at[d] ? ir_map_get(&r.map, lengths.at[d]) : NULL;
+        for (int d = 0; d < outer->rank; d++) lengths.at[d] = lengths.at[d] ? ir_rewrite(&r, lengths.at[d]) : NULL;
         arguments[own + i] = ir_argument_like(outer);
         ir_map_put(&r.map, outer, ir_with_lengths(arguments[own + i], lengths));
     }

@@ -38,8 +38,9 @@ ir_node *ir_built_for(ir_node *value, ir_node *count) {
 
 ir_node *ir_shaped_like(ir_node *value, ir_node *x) {
     for (int d = 0; d < x->rank; d++)
-        if (x->shape[d] > 1 || d == 0) value = ir_extent(value, d, ir_count(x, 1U << d, KN_I64));
-    return value;
+        if (!ir_length_of(x, d) && (x->shape[d] > 1 || d == 0))
+            value = ir_extent(value, d, ir_count(x, 1U << d, KN_I64));
+    return x->lengths ? ir_with_lengths_of(value, x) : value;
 }
 
 ir_node *ir_reduce_as_given(ir_op op, ir_node *x, unsigned axes) {

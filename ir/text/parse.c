@@ -290,6 +290,8 @@ static void parse_assignment(parser *p, bool initial) {
     const named_value *value = parse_outer_value(p);
     if (!ir_same_type(value->node, v->node))
         scan_fail(&p->s, "\"%s\" is %s, not %s", v->node->name, IR_TYPE(v->node), IR_TYPE(value->node));
+    if (value->node->lengths)
+        scan_fail(&p->s, "\"%s\" has a fixed shape, but its value has a run-time length", v->node->name);
     if (initial && value->named_source)
         scan_fail(&p->s, "an initial value may not depend on \"%s\"", value->named_source->name);
     *slot = value->node;

@@ -2,6 +2,7 @@
  * numbered by a walk from the outputs, so the order in which C evaluated the arguments does not matter. For streams
  * the walk starts from all outputs and updates, so that an entry with only some of them draws the same numbers. */
 #include "ir/graph/counts.h"
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 #include <stdlib.h>
 #include <string.h>
@@ -64,20 +65,28 @@ const char *tap_label(arena *a, const ir_node *n) {
     return label;
 }
 
+/* A value with lengths goes densely, and is followed by its shape. */
 static ir_node *call_tap(ir_graph *g, const ir_node *tap) {
-    ir_node *x = tap->operands[0];
+    ir_node *x = tap->operands[0], *real = x->op == IR_COMPLEX ? x->operands[0] : x;
+    real = real->op == IR_LIMIT ? real->operands[0] : real;
     const char *label = tap->name + strlen(TAP_PREFIX);
     size_t bytes = sizeof(tap_record) + strlen(label) + 1;
     tap_record *record = arena_alloc(&g->scratch, bytes);
-    *record = (tap_record){.dtype = x->dtype, .rank = x->rank};
+    *record = (tap_record){.dtype = x->dtype, .rank = x->rank, .has_lengths = real->lengths != NULL};
     for (int i = 0; i < x->rank; i++) record->dims[i] = x->shape[i];
     decode_label((char *)(record + 1), label);
-    ir_node *operands[] = {x, ir_constant(g, KN_U8, IR_DIMS((int64_t)bytes), record)};
-    ir_node *arguments[] = {ir_argument_like(x), ir_argument_like(operands[1])};
-    const ir_body *types = ir_add_body(g, 2, arguments, 1, tap->bodies[0]->results);
+
+    int count = 2;
+    ir_node *operands[3] = {x, ir_constant(g, KN_U8, IR_DIMS((int64_t)bytes), record)}, *arguments[3];
+    if (real->lengths) {
+        operands[0] = ir_repack(ir_with_lengths_of(x, real), ir_dims_of(x), (ir_lengths){0});
+        operands[count++] = ir_real_shape(real);
+    }
+    for (int i = 0; i < count; i++) arguments[i] = ir_argument_like(operands[i]);
+    const ir_body *types = ir_add_body(g, count, arguments, 1, tap->bodies[0]->results);
     return ir_add(
-        g,
-        &(ir_node){.op = IR_EXTERN, .operand_count = 2, .operands = operands, .name = TAP_SYMBOL, .bodies = {types}});
+        g, &(ir_node){
+               .op = IR_EXTERN, .operand_count = count, .operands = operands, .name = TAP_SYMBOL, .bodies = {types}});
 }
 
 static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *described) {
@@ -109,13 +118,23 @@ static void extract_initial(ir_rewriter *r, const ir_variable *v) {
     ir_add_output(g, "value", ir_rewrite(r, v->initial));
 }
 
-static void check_extracted(ir_graph *g) {
+/* An input with lengths has only its real size, so anything but its one value would read beyond it. */
+static void check_read(ir_graph *g, const ir_graph *source, const ir_node *reader, const ir_node *x) {
+    if (x->op != IR_INPUT || !names_get(&source->inputs_with_lengths, x->name)) return;
+    if (!reader || reader != names_get(&g->inputs_with_lengths, x->name))
+        ir_fail(g, "input \"%s\" has run-time lengths, but is also read without them; declare it outside any function",
+                x->name);
+}
+
+static void check_extracted(ir_graph *g, const ir_graph *source) {
     ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
     ir_check_full_size(g, nodes);
     EACH (n, nodes) { /* only a body may read an argument */
         g->origin = n->origin;
         if (n->op == IR_ARGUMENT) ir_fail(g, "a value from inside its function is used outside; make it a result");
+        for (int i = 0; i < n->operand_count; i++) check_read(g, source, n, n->operands[i]);
     }
+    EACH (root, roots) check_read(g, source, NULL, root);
     g->origin = NULL;
 }
 
@@ -126,7 +145,7 @@ void extract_graph(ir_graph *g, void *context) {
     EACH (known, x->source->externs) ir_add_extern(g, known);
     if (x->initial_of) {
         extract_initial(&r, x->initial_of);
-        check_extracted(g);
+        check_extracted(g, x->source);
         return;
     }
     ir_list roots = ir_roots(&g->scratch, x->source);
@@ -139,7 +158,7 @@ void extract_graph(ir_graph *g, void *context) {
         ir_add_output(g, x->outputs[i], ir_rewrite(&r, value));
     }
     if (x->outputs) {
-        check_extracted(g);
+        check_extracted(g, x->source);
         return;
     }
     EACH (output, x->source->outputs) ir_add_output(g, output.name, ir_rewrite(&r, output.value));
@@ -148,5 +167,5 @@ void extract_graph(ir_graph *g, void *context) {
         ir_node *update = ir_rewrite(&r, v->update);
         ir_find_variable(g, ir_rewrite(&r, v->node)->name)->update = update;
     }
-    check_extracted(g);
+    check_extracted(g, x->source);
 }

@@ -3,6 +3,7 @@
  * An op is only blamed for what it did not receive, which makes the order of the checks irrelevant. Infinities from
  * inputs and constants are meant (masks), and may flow on; NaN in an input or a variable fails there. Values inside an
  * op are not looked at, since ops compute branches that they then discard. */
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 #include <math.h>
 
@@ -54,9 +55,10 @@ static ir_node *check_source(ir_node *x, facts *known) {
     known->received[FAULT_INFINITY] = holds(x, FAULT_INFINITY);
     /* A constant NaN is what an op selects outside its domain, so that op is to blame. */
     if (x->op != IR_CONSTANT) known->received[FAULT_NAN] = holds(x, FAULT_NAN);
-    if (!ir_op_is_declared(x->op)) return x;
+    const ir_node *source = ir_is_dense_input(x) ? x->operands[0] : x;
+    if (!ir_op_is_declared(source->op)) return x;
     kn_error message;
-    error_set(&message, KN_ERROR_RUN, "the %s \"%s\" holds NaN", ir_ops[x->op].name, x->name);
+    error_set(&message, KN_ERROR_RUN, "the %s \"%s\" holds NaN", ir_ops[source->op].name, source->name);
     return ir_check(x, ir_unary(IR_NOT, known->received[FAULT_NAN]), message.message);
 }
 
@@ -74,10 +76,12 @@ static ir_node *check_result(ir_node *x, facts *known) {
 static ir_node *add_checks(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     bool is_control = ir_kind(old) == IR_CONTROL;
     if (!is_control && (!dtype_is_inexact(old->dtype) || !old->size)) return NULL;
+    if (old->op == IR_INPUT && names_get(&r->into->inputs_with_lengths, old->name)) return NULL;
     facts *known = facts_of(r->context, old);
     ir_node *n = ir_add(r->into, described);
     /* A body has checked what it returns. */
-    if (ir_kind(old) == IR_SOURCE || (old->op == IR_RESULT && old->operands[0]->op != IR_EXTERN))
+    if (ir_kind(old) == IR_SOURCE || ir_is_dense_input(old) ||
+        (old->op == IR_RESULT && old->operands[0]->op != IR_EXTERN))
         return check_source(n, known);
     known->unchecked = ir_kind(old) != IR_VIEW;
     for (int i = 0; i < (ir_kind(old) == IR_VIEW ? 1 : old->operand_count); i++) {

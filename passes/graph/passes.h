@@ -17,7 +17,7 @@
 #define TAP_REFUSAL "the tap's callback ended the run"
 #define TAP_SYMBOL "kiln.tap"
 typedef struct tap_record {
-    int64_t dtype, rank, dims[KN_MAX_RANK];
+    int64_t dtype, rank, dims[KN_MAX_RANK], has_lengths;
 } tap_record;
 /* The label, if n is the CHECK of a tap; else NULL. */
 const char *tap_label(arena *a, const ir_node *n);

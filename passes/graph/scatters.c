@@ -1,4 +1,5 @@
 /* A scatter adds its terms one after another. Where an element may get many, it adds them in f64. */
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 
 enum {
@@ -49,6 +50,13 @@ static ir_node *widened_if_needed(const ir_node *scatter) {
     return ir_result(ir_add(passed[0]->graph, &choice), 0);
 }
 
+/* A branch gets zeros past the lengths. That is right only for values, and only along the axis that they are added on.
+ */
+static bool suits_a_branch(const ir_node *scatter) {
+    int axis = (int)scatter->attrs[0];
+    return !scatter->lengths && (!scatter->operands[1]->lengths || ir_length_of(scatter->operands[2], axis));
+}
+
 ir_node *with_bounded_error(const ir_node *scatter) {
     ir_node *const *in = scatter->operands;
     int axis = (int)scatter->attrs[0];
@@ -58,5 +66,6 @@ ir_node *with_bounded_error(const ir_node *scatter) {
     const ir_node *indices = unstretched(in[1]);
     bool adds_rows =
         indices->size && indices->shape[axis] == terms && in[1]->size / indices->size >= SHORTEST_COUNTED_ROW;
-    return adds_rows && in[0]->shape[axis] >= terms ? widened_if_needed(scatter) : added_in(KN_F64, in, axis);
+    return adds_rows && in[0]->shape[axis] >= terms && suits_a_branch(scatter) ? widened_if_needed(scatter)
+                                                                               : added_in(KN_F64, in, axis);
 }

@@ -172,6 +172,9 @@ row_analysis follow_rows(ir_graph *g, resizing *request, ir_list roots, const ch
 void resize_batch(ir_graph *g, void *context) {
     resizing *request = context;
     const ir_graph *source = request->source;
+    request->refused = source->has_lengths;
+    if (source->has_lengths)
+        ir_fail(g, "the graph has a run-time length, so its batch cannot be resized; build it with another bound");
     resizer r = resizer_for(g, request);
     if (r.to < 1) ir_fail(g, "a batch needs at least one row, not %lld", (long long)r.to);
     char complaint[100];

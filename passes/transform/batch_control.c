@@ -158,10 +158,27 @@ static ir_node **batch_extern(ir_node *n, int64_t size, ir_list batches) {
                                            .bodies = {body}}));
 }
 
-ir_node **batch_control(ir_node *n, const control_marks *marks, int64_t size, ir_node *const *batches) {
+/* Each sample has its own gradients, so all operands are batched; but the samples share what may be a length. NULL
+ * stands for all. The marks suit the rule too, which takes the operands first and gives a gradient for each. */
+static const control_marks *marks_for_rule(const ir_node *call, ir_node *const *batches, bool of_rule) {
+    ir_graph *g = call->graph;
+    if (!g->has_lengths) return NULL;
+    int count = call->bodies[1]->argument_count;
+    bool *arguments = ARENA_NEW(&g->scratch, bool, count);
+    for (int i = 0; i < count; i++)
+        arguments[i] =
+            i >= call->operand_count || batches[i] || call->operands[i]->rank || call->operands[i]->dtype != KN_I64;
+
+    control_marks *marks = ARENA_NEW(&g->scratch, control_marks, 1);
+    *marks = (control_marks){.arguments = arguments, .results = of_rule ? arguments : arguments + call->operand_count};
+    return marks;
+}
+
+static ir_node **batch_fixed_samples(ir_node *n, const control_marks *marks, int64_t size, ir_node *const *batches) {
     ir_graph *g = n->graph;
     int lead = leading_operands(n);
-    if (n->op == IR_EXTERN || (n->op == IR_CALL && n->bodies[1])) marks = NULL; /* each sample has its own gradients */
+    bool has_rule = n->op == IR_CALL && n->bodies[1];
+    if (n->op == IR_EXTERN || has_rule) marks = has_rule ? marks_for_rule(n, batches, false) : NULL;
     ir_list operands = {0};
     for (int i = 0; i < n->operand_count; i++) {
         bool batched = i < lead ? batches[i] != NULL : !marks || marks->arguments[i - lead];
@@ -172,6 +189,38 @@ ir_node **batch_control(ir_node *n, const control_marks *marks, int64_t size, ir
     const ir_body *first = batch_body(g, n->bodies[0], marks, size);
     if (n->op == IR_SCAN) return batch_scan(n, marks, first, operands);
     if (n->op == IR_WHILE && marks->arguments[0]) return batch_uneven_while(n, first, marks, operands);
+    if (has_rule) marks = marks_for_rule(n, batches, true);
     const ir_body *second = n->bodies[1] ? batch_body(g, n->bodies[1], marks, size) : NULL;
     return results_of(rebuild_control(n, operands, first, second, NULL));
+}
+
+/* The samples past the length are idle too, and repeat the first. */
+static ir_node *with_stand_ins(ir_node *batch, ir_node *samples) {
+    batch = ir_with_length(batch, 0, samples);
+    return ir_filled_up(batch, 0, ir_slice(ir_with_length(ir_unary(IR_DETACH, batch), 0, NULL), 0, 0, 1, 1));
+}
+
+/* With no sample there is none to repeat, and nothing may come back from the zeros that run instead. */
+static ir_node *detached_if_none(ir_node *shared, ir_node *samples) {
+    if (!dtype_is_inexact(shared->dtype)) return shared;
+    return select_samples(ir_with(IR_NE, samples, 0), shared, ir_unary(IR_DETACH, shared));
+}
+
+ir_node **batch_control(ir_node *n, const control_marks *marks, int64_t size, ir_node *const *batches) {
+    ir_node *samples = NULL;
+    for (int i = 0; i < n->operand_count && !samples; i++) samples = batches[i] ? ir_length_of(batches[i], 0) : NULL;
+    if (!samples) return batch_fixed_samples(n, marks, size, batches);
+
+    ir_node **filled = ir_nodes(n->graph, n->operand_count), **shared = ir_nodes(n->graph, n->operand_count);
+    for (int i = 0; i < n->operand_count; i++) {
+        filled[i] = batches[i] ? with_stand_ins(batches[i], samples) : NULL;
+        shared[i] = batches[i] ? n->operands[i] : detached_if_none(n->operands[i], samples);
+    }
+    ir_node described = *n;
+    described.operands = shared;
+
+    ir_node **results = batch_fixed_samples(&described, marks, size, filled);
+    for (int i = 0; i < n->bodies[0]->result_count; i++)
+        if (marks->results[i]) results[i] = ir_with_length(results[i], 0, samples);
+    return results;
 }

@@ -36,6 +36,11 @@ ir_node *jacobian(ir_node *y, ir_node *x) {
         line = ir_move_axis(or_repeated(lines, line, from->size), 0, forward ? to->rank : 0);
     }
     ir_dims shape = ir_dims_of(y);
-    for (int d = 0; d < x->rank; d++) shape = ir_dims_insert(shape, shape.rank, x->shape[d]);
-    return ir_reshape(ir_cast(line, dtype_is_complex(y->dtype) ? y->dtype : x->dtype), shape);
+    ir_lengths lengths = ir_lengths_of(y);
+    for (int d = 0; d < x->rank; d++) {
+        lengths.at[shape.rank] = ir_length_of(x, d);
+        shape = ir_dims_insert(shape, shape.rank, x->shape[d]);
+    }
+    line = ir_cast(ir_without_lengths(line), dtype_is_complex(y->dtype) ? y->dtype : x->dtype);
+    return ir_with_lengths(ir_reshape(line, shape), lengths);
 }

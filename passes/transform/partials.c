@@ -71,10 +71,11 @@ ir_node *times_partial(ir_node *n, int operand, ir_node *t) {
 
 /* A product as a tree of multiplications, whose derivatives of any order are right at zeros too. */
 static ir_node *product_tree(ir_node *x, unsigned axes) {
+    ir_node *one = ir_full(x->graph, x->dtype, IR_NO_DIMS, 1);
     for (int d = 0; d < x->rank; d++)
         while (axes >> d & 1 && x->shape[d] != 1) {
             int64_t half = max64(1, ceil_div(x->shape[d], 2));
-            x = ir_pad(x, d, 0, 2 * half - x->shape[d], ir_full(x->graph, x->dtype, IR_NO_DIMS, 1));
+            x = ir_pad(ir_filled_up(x, d, one), d, 0, 2 * half - x->shape[d], one);
             ir_node *low = ir_slice(x, d, 0, half, 1);
             x = mul(low, ir_slice(x, d, half, half, 1));
         }

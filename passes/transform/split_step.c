@@ -158,6 +158,9 @@ static void keep_second_half(const cut *c, ir_list read) {
 
 void split_step(ir_graph *g, void *context) {
     step_half *half = context;
+    half->refused = g->has_lengths;
+    if (g->has_lengths)
+        ir_fail(g, "the step has a run-time length, so it cannot be split among ranks; give each rank a fixed batch");
     cut c = find_cut(g);
     sort_out_variables(&c);
     check_cut(&c);

@@ -68,6 +68,7 @@ static ir_node *unpack(const ir_node *x, ir_node *ct) {
 static ir_node *unscatter(const ir_node *n, int operand, ir_node *ct) {
     ir_node *indices = n->operands[1], *values = n->operands[2];
     int axis = (int)n->attrs[0];
+    if (!ir_length_of(indices, axis)) indices = ir_with_length(indices, axis, ir_length_of(values, axis));
     if (n->attrs[1]) return operand == 0 ? ct : ir_gather(ct, indices, axis);
     if (operand == 0) return ir_scatter(ct, indices, ir_like(values, 0), axis, false);
     ir_node *taken = ir_gather(ct, indices, axis);

@@ -80,14 +80,22 @@ static ir_dims read_result(equation *e) {
     return labels;
 }
 
+/* The second axis goes, and the first has the diagonal. */
+static ir_node *diagonal_of(ir_node *x, int first, int second) {
+    int64_t size = x->shape[first];
+    ir_node *length = ir_shared_length(ir_length_of(x, first), ir_length_of(x, second));
+    x = ir_with_length(ir_with_length(x, first, NULL), second, NULL);
+    x = ir_slice(kn_flatten(ir_move_axis(x, second, first + 1), first, first + 1), first, 0, size, size + 1);
+    return ir_with_length(x, first, length);
+}
+
 /* Takes the diagonal of repeated labels, and drops axes of size 1 that would be stretched. */
 static term normalised(const equation *e, term t) {
     for (int d = t.labels.rank - 1; d >= 0 && !ir_failed(e->graph); d--) {
         int first = find_label(t.labels, t.labels.at[d]);
         int64_t size = t.value->shape[d];
         if (first < d)
-            t.value =
-                ir_slice(kn_flatten(ir_move_axis(t.value, d, first + 1), first, first + 1), first, 0, size, size + 1);
+            t.value = diagonal_of(t.value, first, d);
         else if (size != e->sizes[t.labels.at[d]])
             t.value = ir_squeeze(t.value, d);
         else

@@ -19,6 +19,23 @@ static void require_square(ir_node *a) {
         ir_fail(a->graph, "%s is not a square matrix or a batch of them", IR_TYPE(a));
 }
 
+/* Both axes of a square matrix have the length of either. */
+static ir_lengths square_lengths(const ir_node *a) {
+    ir_lengths lengths = ir_lengths_of(a);
+    if (a->rank < 2) return lengths;
+    lengths.at[a->rank - 1] = lengths.at[a->rank - 2] =
+        ir_shared_length(lengths.at[a->rank - 1], lengths.at[a->rank - 2]);
+    return lengths;
+}
+
+/* The identity takes the place of what lies past the lengths, which changes nothing within them. */
+static ir_node *within_identity(ir_node *a, ir_lengths lengths) {
+    ir_node *exists = ir_with_lengths(ir_full(a->graph, KN_BOOL, ir_dims_of(a), 1), lengths);
+    if (!exists->lengths) return a;
+    ir_node *identity = ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a));
+    return ir_select(ir_without_lengths(exists), ir_without_lengths(a), identity);
+}
+
 static ir_node *transposed(ir_node *x) { return kn_transpose(x, -1, -2); }
 
 /* Row k (axis -2) or column k (axis -1), with that axis kept. k is in range, and may differ from matrix to matrix. */
@@ -284,7 +301,15 @@ static kn_value solve_system(const char *name, composite how, kn_value a, kn_val
         ir_dims shape = ir_dims_insert(batch, batch.rank, kn_dim(both[i], -2));
         both[i] = ir_broadcast(both[i], ir_dims_insert(shape, shape.rank, kn_dim(both[i], -1)));
     }
-    ir_node *x = call_composite(&how, both);
+    if (ir_failed(a->graph)) return end_op(a);
+
+    ir_lengths of_a = square_lengths(both[0]), of_x = ir_lengths_of(both[1]);
+    for (int d = 0; d <= batch.rank; d++) of_a.at[d] = of_x.at[d] = ir_shared_length(of_a.at[d], of_x.at[d]);
+    of_a.at[batch.rank + 1] = of_a.at[batch.rank];
+    both[0] = within_identity(both[0], of_a);
+    both[1] = ir_without_lengths(ir_with_lengths(both[1], of_x));
+
+    ir_node *x = ir_with_lengths(call_composite(&how, both), of_x);
     return end_as(vector ? ir_squeeze(x, x->rank - 1) : x, type);
 }
 
@@ -383,8 +408,12 @@ kn_value kn_det(kn_value a) {
     if (!BEGIN("det", a)) return refused(a);
     require_square(a);
     kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
+    ir_lengths lengths = square_lengths(a);
+    a = within_identity(a, lengths);
+
     kn_value det;
-    return end_as(kn_custom_gradient(a->graph, det_forward, det_rule, NULL, 1, &a, 1, &det), type);
+    return end_as(ir_with_lengths(kn_custom_gradient(a->graph, det_forward, det_rule, NULL, 1, &a, 1, &det), lengths),
+                  type);
 }
 
 /* Averaging with the adjoint makes the gradient Hermitian, so that a step along it keeps the matrix so. */
@@ -392,6 +421,10 @@ kn_value kn_cholesky(kn_value a) {
     if (!BEGIN("cholesky", a)) return refused(a);
     require_square(a);
     kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
+    ir_lengths lengths = square_lengths(a);
+    a = within_identity(a, lengths);
+
     a = kn_add(kn_affine(a, 0.5, 0), kn_affine(kn_adjoint(a), 0.5, 0));
-    return end_as(call_composite(&(composite){1, 1, cholesky_forward, cholesky_rule, NULL}, &a), type);
+    return end_as(
+        ir_with_lengths(call_composite(&(composite){1, 1, cholesky_forward, cholesky_rule, NULL}, &a), lengths), type);
 }

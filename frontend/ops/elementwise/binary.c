@@ -84,7 +84,7 @@ static ir_node *integer_power(ir_node *base, ir_node *exponent) {
 
 static ir_node *whole_complex_power(ir_node *z, int exponent) {
     if (exponent < 0) return complex_div(ir_like(z, 1), whole_complex_power(z, -exponent));
-    if (exponent < 2) return exponent ? z : ir_like(z, 1);
+    if (exponent < 2) return exponent ? z : ir_with_lengths_of(ir_like(z, 1), z);
     ir_node *even = whole_complex_power(complex_mul(z, z), exponent / 2);
     return exponent % 2 ? complex_mul(even, z) : even;
 }

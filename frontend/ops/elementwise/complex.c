@@ -33,7 +33,8 @@ kn_value kn_real(kn_value x) {
 kn_value kn_imag(kn_value x) {
     if (!BEGIN("imag", x)) return refused(x);
     kn_dtype type = unify(1, &x, AS_STORED);
-    return end_as(dtype_is_complex(x->dtype) ? imaginary_part(x) : ir_like(x, 0), real_type(type));
+    return end_as(dtype_is_complex(x->dtype) ? imaginary_part(x) : ir_with_lengths_of(ir_like(x, 0), x),
+                  real_type(type));
 }
 
 kn_value kn_conj(kn_value x) {

@@ -85,7 +85,20 @@ kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute) {
     return end_op(kn_all(kn_or(kn_eq(a, b), kn_and(near, kn_not(kn_isinf(distance))))));
 }
 
+static ir_node *equal_with_lengths(ir_node *a, ir_node *b) {
+    ir_node *same = ir_full(a->graph, KN_BOOL, IR_NO_DIMS, 1);
+    for (int d = 0; d < a->rank; d++) {
+        int64_t bound = max64(a->shape[d], b->shape[d]);
+        same = ir_binary(IR_AND, same, ir_binary(IR_EQ, ir_size_of(a, d), ir_size_of(b, d)));
+        a = ir_pad_zeros(ir_with_length(a, d, NULL), d, 0, bound - a->shape[d]);
+        b = ir_pad_zeros(ir_with_length(b, d, NULL), d, 0, bound - kn_dim(b, d));
+        if (ir_failed(a->graph)) return same;
+    }
+    return ir_binary(IR_AND, same, kn_all(kn_eq(a, b)));
+}
+
 kn_value kn_equal(kn_value a, kn_value b) {
     if (!BEGIN("equal", a, b)) return refused(a ? a : b);
+    if ((a->lengths || b->lengths) && a->rank == b->rank) return end_op(equal_with_lengths(a, b));
     return end_op(ir_same_shape(a, b) ? kn_all(kn_eq(a, b)) : ir_full(a->graph, KN_BOOL, IR_NO_DIMS, 0));
 }

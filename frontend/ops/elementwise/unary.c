@@ -67,7 +67,7 @@ kn_value kn_trunc(kn_value x) { return rounded("trunc", IR_TRUNC, x); }
 
 static kn_value classified(const char *name, formula test, kn_value x) {
     if (!BEGIN(name, x)) return refused(x);
-    if (!dtype_is_inexact(x->dtype)) return end_op(ir_full(x->graph, KN_BOOL, ir_dims_of(x), 0));
+    if (!dtype_is_inexact(x->dtype)) return end_op(ir_with_lengths_of(ir_full(x->graph, KN_BOOL, ir_dims_of(x), 0), x));
     if (!dtype_is_complex(x->dtype)) return end_op(test(ir_widen(x)));
     return end_op(ir_binary(IR_OR, test(real_part(x)), test(imaginary_part(x))));
 }

@@ -59,7 +59,7 @@ static ir_node *transformed(transform kind, ir_node *x, int64_t length, int axis
         return ir_fail(x->graph, "the signal must be real, not %s", IR_TYPE(x));
 
     int64_t used = min64(x->shape[axis], kind == REAL_INVERSE ? length / 2 + 1 : length);
-    ir_node *signal = as_signal(ir_slice(x, axis, 0, used, 1), axis);
+    ir_node *signal = as_signal(ir_slice(ir_with_length(x, axis, NULL), axis, 0, used, 1), axis);
     return ir_failed(x->graph) ? signal : from_signal(transform_signal(kind, signal, length), x, axis);
 }
 
@@ -69,6 +69,7 @@ static kn_value along_axis(transform kind, kn_value x, int64_t length, int given
     x = settled(x);
     unify_tensors(1, &x, AS_FLOAT);
     int axis = axis_of(x, given_axis);
+    if (length == 0) ir_require_fixed(x, axis);
     if (length == 0) length = kind == REAL_INVERSE ? 2 * (kn_dim(x, axis) - 1) : kn_dim(x, axis);
     return end_op(transformed(kind, x, length, axis));
 }
@@ -96,6 +97,7 @@ static bool take_window(kn_value *x, kn_value *window, int64_t hop) {
     ir_graph *g = (*x)->graph;
     if ((*window)->rank != 1 || (*window)->size < 1 || dtype_is_complex((*window)->dtype))
         ir_fail(g, "the window must be a real vector, not %s", IR_TYPE(*window));
+    ir_require_fixed(*window, 0);
     if (hop < 1) ir_fail(g, "the hop must be positive, not %" PRId64, hop);
 
     *x = settled(*x);
@@ -107,8 +109,18 @@ static bool take_window(kn_value *x, kn_value *window, int64_t hop) {
 /* The end elements are not repeated. */
 static ir_node *mirrored(ir_node *x, int64_t margin) {
     int last = x->rank - 1;
-    ir_node *parts[] = {ir_slice(x, last, margin, margin, -1), x, ir_slice(x, last, x->shape[last] - 2, margin, -1)};
-    return margin ? ir_concat(3, parts, last) : x;
+    ir_node *length = ir_length_of(x, last);
+    if (!margin) return x;
+    if (!length) {
+        ir_node *parts[] = {ir_slice(x, last, margin, margin, -1), x,
+                            ir_slice(x, last, x->shape[last] - 2, margin, -1)};
+        return ir_concat(3, parts, last);
+    }
+
+    x = ir_with_at_least(x, last, ir_length(x->graph, margin + 1));
+    ir_node *before = ir_slice_at(x, last, ir_length(x->graph, margin), -1, NULL, margin);
+    return ir_concat(3, (ir_node *[]){before, x, ir_slice_at(x, last, ir_length_plus(length, -2), -1, NULL, margin)},
+                     last);
 }
 
 kn_value kn_stft(kn_value x, kn_value window, int64_t hop, bool centred) {
@@ -128,7 +140,11 @@ static ir_node *overlap_add(ir_node *frames, int64_t hop) {
     int last = frames->rank - 2;
     int64_t size = kn_dim(frames, -1), samples = (kn_dim(frames, -2) - 1) * hop + size;
     ir_dims shape = ir_dims_with(ir_dims_remove(ir_dims_of(frames), last + 1), last, samples);
-    ir_node *signal = ir_argument(frames->graph, frames->dtype, shape);
+    ir_lengths lengths = ir_lengths_of(frames);
+    if (last >= 0 && lengths.at[last])
+        lengths.at[last] = ir_length_sum(ir_length(frames->graph, size - hop), hop, lengths.at[last]);
+
+    ir_node *signal = ir_with_lengths(ir_argument(frames->graph, frames->dtype, shape), lengths);
     return transpose_applied(ir_window(signal, last, size, hop, 1), signal, frames);
 }
 
@@ -142,12 +158,14 @@ kn_value kn_istft(kn_value spectrum, kn_value window, int64_t hop, bool centred,
     if (hop > size || length < 0)
         return refuse(spectrum, "the hop may not exceed the window's length, and the length may not be negative");
 
+    ir_require_fixed(spectrum, spectrum->rank - 1);
     ir_node *frames = transformed(REAL_INVERSE, spectrum, size, spectrum->rank - 1);
     if (ir_failed(frames->graph)) return end_op(frames);
-    ir_node *weight = overlap_add(ir_broadcast(kn_square(window), IR_DIMS(count, size)), hop);
+    ir_node *squares = ir_broadcast(kn_square(window), IR_DIMS(count, size));
+    ir_node *weight = overlap_add(ir_with_length(squares, 0, ir_length_of(frames, frames->rank - 2)), hop);
     ir_node *y = apply(IR_MUL, overlap_add(apply(IR_MUL, frames, window), hop), kn_reciprocal_or_zero(weight));
 
     int64_t margin = centred ? size / 2 : 0, samples = kn_dim(y, -1) - margin;
-    y = ir_slice(y, y->rank - 1, margin, samples, 1);
+    y = ir_slice(length ? ir_with_length(y, y->rank - 1, NULL) : y, y->rank - 1, margin, samples, 1);
     return end_op(ir_pad_zeros(y, y->rank - 1, 0, length ? length - samples : -margin));
 }

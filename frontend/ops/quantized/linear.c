@@ -24,6 +24,8 @@ static ir_node *for_each_element(ir_node *given, const ir_node *x) {
         if (blocks == 1 || blocks == x->shape[d]) continue;
         if (!blocks || x->shape[d] % blocks)
             return ir_fail(x->graph, "%s does not cut axis %d of %s into equal blocks", IR_TYPE(given), d, IR_TYPE(x));
+        if (!ir_length_of(spread, d)) ir_require_fixed(x, d);
+        if (!ir_length_of(x, d)) ir_require_fixed(spread, d);
         ir_dims shape = ir_dims_of(spread);
         spread = ir_broadcast(ir_unsqueeze(spread, d + 1), ir_dims_insert(shape, d + 1, x->shape[d] / blocks));
         spread = ir_reshape(spread, ir_dims_with(shape, d, x->shape[d]));

@@ -32,6 +32,7 @@ int deliver_tap(const void *const *inputs, void *const *outputs, void *context) 
     kn_tensor value = {
         (const char *)inputs[1] + sizeof record, (kn_dtype)record.dtype, {.rank = (int)record.rank}, inputs[0]};
     memcpy(value.shape.dims, record.dims, sizeof record.dims);
+    if (record.has_lengths) memcpy(value.shape.dims, inputs[2], (size_t)record.rank * sizeof(int64_t));
     *(bool *)outputs[0] = watched->program->tap(&value, watched->program->tap_context);
     return 0;
 }

@@ -84,6 +84,12 @@ ir_node *ir_steps_below(ir_node *span, int64_t step) {
     return step == 1 ? span : ir_binary(IR_DIV, span, ir_length(span->graph, step));
 }
 
+ir_node *ir_length_quotient(ir_node *length, ir_node *divisor) {
+    ir_node *divides = ir_with(IR_EQ, ir_binary(IR_REM, length, divisor), 0);
+    return ir_check(ir_binary(IR_DIV, length, divisor), divides,
+                    "a run-time length does not divide as the new shape needs");
+}
+
 bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference) {
     sum s = {0};
     gather_terms(&s, a, 1);
@@ -97,6 +103,11 @@ bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *differenc
 bool ir_same_length(const ir_node *a, const ir_node *b) {
     int64_t difference;
     return a == b || (a && b && ir_lengths_differ_by(a, b, &difference) && difference == 0);
+}
+
+ir_node *ir_shared_length(ir_node *a, ir_node *b) {
+    if (!a || !b || ir_same_length(a, b)) return a ? a : b;
+    return ir_check(a, ir_binary(IR_EQ, a, b), "its operands' run-time lengths differ");
 }
 
 ir_node *ir_checked_length(ir_node *length, int64_t low, int64_t high, const char *what) {

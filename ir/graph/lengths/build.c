@@ -7,6 +7,12 @@ ir_node *ir_size_of(const ir_node *x, int axis) {
     return length ? length : ir_length(x->graph, axis >= 0 && axis < x->rank ? x->shape[axis] : 1);
 }
 
+ir_node *ir_real_shape(const ir_node *x) {
+    ir_node *sizes[IR_MAX_RANK];
+    for (int d = 0; d < x->rank; d++) sizes[d] = ir_unsqueeze(ir_size_of(x, d), 0);
+    return ir_concat(x->rank, sizes, 0);
+}
+
 void ir_require_fixed(const ir_node *x, int axis) {
     if (!ir_length_of(x, axis) || ir_failed(x->graph)) return;
     ir_fail(x->graph, "axis %d of %s has a run-time length, but this op needs its size in advance", axis, IR_TYPE(x));
@@ -49,8 +55,48 @@ ir_node *ir_with_lengths_of(ir_node *x, const ir_node *like) {
     return x->lengths || like->lengths ? ir_with_lengths(x, ir_lengths_of(like)) : x;
 }
 
+ir_node *ir_fitted_to(ir_node *x, ir_lengths lengths) {
+    for (int d = 0; d < x->rank; d++) {
+        ir_node *shared = ir_shared_length(lengths.at[d], ir_length_of(x, d));
+        if (lengths.at[d] && shared != lengths.at[d] && shared->op == IR_CHECK)
+            x = ir_check(x, shared->operands[1], shared->name);
+    }
+    return ir_with_lengths(x, lengths);
+}
+
 ir_node *ir_without_lengths(ir_node *x) {
     return x->lengths && !x->lengths->are_hints ? ir_with_lengths(x, (ir_lengths){0}) : x;
+}
+
+ir_node *ir_filled_up(ir_node *x, int axis, ir_node *fill) {
+    ir_node *length = ir_length_of(x, axis);
+    if (!length) return x;
+    ir_dims shape = ir_dims_of(x);
+    ir_node *places = ir_iota(x->graph, ir_index_type(x->shape[axis]), shape, axis);
+    ir_node *exists = ir_binary(IR_LT, places, ir_broadcast(ir_cast(length, places->dtype), shape));
+    return ir_select(exists, ir_with_length(x, axis, NULL), ir_broadcast(fill, shape));
+}
+
+ir_node *ir_with_at_least(ir_node *x, int axis, ir_node *count) {
+    ir_node *length = ir_length_of(x, axis);
+    return length ? ir_check(x, ir_binary(IR_LE, count, length), "a run-time length is too short for it") : x;
+}
+
+ir_node *ir_dense_places(const ir_node *x, unsigned axes, kn_dtype dtype) {
+    ir_dims shape = ir_dims_of(x);
+    ir_lengths lengths = {0};
+    for (int d = 0; d < x->rank; d++) {
+        shape.at[d] = axes >> d & 1 ? x->shape[d] : 1;
+        lengths.at[d] = axes >> d & 1 ? ir_length_of(x, d) : NULL;
+    }
+
+    ir_node *places = NULL;
+    for (int d = 0; d < x->rank; d++) {
+        if (shape.at[d] == 1) continue;
+        if (places) places = ir_binary(IR_MUL, places, ir_broadcast(ir_cast(ir_size_of(x, d), dtype), shape));
+        places = ir_sum_of(places, ir_iota(x->graph, dtype, shape, d));
+    }
+    return ir_with_lengths(places ? places : ir_full(x->graph, dtype, shape, 0), lengths);
 }
 
 ir_node *ir_slice_at(ir_node *x, int axis, ir_node *start, int64_t step, ir_node *count, int64_t bound) {

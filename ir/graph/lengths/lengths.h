@@ -16,8 +16,12 @@ static inline ir_node *ir_length_of(const ir_node *x, int axis) {
     return x->lengths && axis >= 0 && axis < x->rank ? x->lengths->at[axis] : NULL;
 }
 static inline ir_lengths ir_lengths_of(const ir_node *x) { return x->lengths ? *x->lengths : (ir_lengths){0}; }
+/* Whether it is the value of an input with lengths. Nothing else may read that input, which has only its real size. */
+static inline bool ir_is_dense_input(const ir_node *x) { return x->op == IR_REPACK && x->operands[0]->op == IR_INPUT; }
 /* The length, or else the size as a constant. */
 ir_node *ir_size_of(const ir_node *x, int axis);
+/* Those of all axes, of which there is at least one, as an i64 vector. */
+ir_node *ir_real_shape(const ir_node *x);
 /* Fails the graph if the axis has a length: for an op whose form depends on the size. */
 void ir_require_fixed(const ir_node *x, int axis);
 
@@ -31,10 +35,14 @@ static inline ir_node *ir_length_plus(ir_node *a, int64_t more) {
 }
 /* How many of 0, step, 2 * step, ... lie below `span`, which may be negative. */
 ir_node *ir_steps_below(ir_node *span, int64_t step);
+/* Behind a check that nothing remains. */
+ir_node *ir_length_quotient(ir_node *length, ir_node *divisor);
 /* Whether a - b is provably a constant, and which. */
 bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference);
 /* Either may be NULL. */
 bool ir_same_length(const ir_node *a, const ir_node *b);
+/* The length of two axes that meet, behind a check if need be. Either may be NULL. */
+ir_node *ir_shared_length(ir_node *a, ir_node *b);
 
 /* ---- Changing lengths. Each has to lie between 0 and its axis's size; where that is not certain, check it. ---- */
 
@@ -42,8 +50,14 @@ ir_node *ir_with_lengths(ir_node *x, ir_lengths lengths);
 ir_node *ir_with_length(ir_node *x, int axis, ir_node *length);
 /* `like` has x's shape. */
 ir_node *ir_with_lengths_of(ir_node *x, const ir_node *like);
+/* The same, where the run checks that any lengths that both have are equal. */
+ir_node *ir_fitted_to(ir_node *x, ir_lengths lengths);
 /* Zeros take the place of what does not exist. Hints stay. */
 ir_node *ir_without_lengths(ir_node *x);
+/* The axis gets its whole size, and a scalar takes the place of what does not exist. */
+ir_node *ir_filled_up(ir_node *x, int axis, ir_node *fill);
+/* x, behind a check that the axis has so many elements, if it has a length. */
+ir_node *ir_with_at_least(ir_node *x, int axis, ir_node *count);
 /* `length`, behind a check that it lies in the range. `what` starts the message. */
 ir_node *ir_checked_length(ir_node *length, int64_t low, int64_t high, const char *what);
 
@@ -51,5 +65,7 @@ ir_node *ir_checked_length(ir_node *length, int64_t low, int64_t high, const cha
 ir_node *ir_repack(ir_node *x, ir_dims shape, ir_lengths lengths);
 /* The elements start, start + step, ...: `count` of them, of at most `bound`. With a NULL count, all `bound`. */
 ir_node *ir_slice_at(ir_node *x, int axis, ir_node *start, int64_t step, ir_node *count, int64_t bound);
+/* The place of each element among those that exist along some axes, in row-major order. The others have size 1. */
+ir_node *ir_dense_places(const ir_node *x, unsigned axes, kn_dtype dtype);
 /* A node of an op that takes lengths, with x's shape. */
 ir_node *ir_add_with_lengths(ir_op op, ir_node *x, ir_lengths lengths);

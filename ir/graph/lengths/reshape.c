@@ -53,13 +53,6 @@ static factor_list factors_of(const ir_node *x) {
     return list;
 }
 
-static ir_node *outer_part(ir_node *length, int64_t inner) {
-    ir_node *divisor = ir_length(length->graph, inner);
-    ir_node *divides = ir_with(IR_EQ, ir_binary(IR_REM, length, divisor), 0);
-    return ir_check(ir_binary(IR_DIV, length, divisor), divides,
-                    "a run-time length does not divide as the new shape needs");
-}
-
 /* The next factor, or as much of it as divides `room`; with a bound of 0 if there is none such. */
 static factor take_factor(factor_list *list, int64_t room) {
     if (list->next == list->count) return (factor){0};
@@ -74,7 +67,8 @@ static factor take_factor(factor_list *list, int64_t room) {
     }
     if (f->bound % room) return (factor){0};
 
-    factor taken = {f->length ? outer_part(f->length, f->bound / room) : NULL, room};
+    factor taken = {f->length ? ir_length_quotient(f->length, ir_length(f->length->graph, f->bound / room)) : NULL,
+                    room};
     *f = (factor){NULL, f->bound / room};
     return taken;
 }
@@ -122,11 +116,19 @@ static void reshape_hints(const ir_node *n, ir_lengths *lengths) {
     }
 }
 
+/* With no element to go by, the axes that stay at either end keep theirs. */
+static void reshape_nothing(const ir_node *n, ir_lengths *lengths) {
+    const ir_node *x = n->operands[0];
+    int common = (int)min64(n->rank, x->rank), front = 0;
+    for (; front < common && n->shape[front] == x->shape[front]; front++) lengths->at[front] = ir_length_of(x, front);
+    for (int back = 1; back <= common - front && n->shape[n->rank - back] == x->shape[x->rank - back]; back++)
+        lengths->at[n->rank - back] = ir_length_of(x, x->rank - back);
+}
+
 bool reshape_lengths(const ir_node *n, ir_lengths *lengths) {
     const ir_node *x = n->operands[0];
-    if (!x->size) return true;
-    if (x->lengths->are_hints) {
-        reshape_hints(n, lengths);
+    if (!x->size || x->lengths->are_hints) {
+        (x->size ? reshape_hints : reshape_nothing)(n, lengths);
         return true;
     }
 
