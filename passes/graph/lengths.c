@@ -140,7 +140,7 @@ static ir_node *padded_past(ir_node *x, int axis, ir_node *length, int64_t after
 /* Padding stays a concatenation: its value also takes the place of the first elements that do not exist. */
 static ir_node *concat(ir_rewriter *r, const ir_node *old, ir_node **in) {
     int axis = (int)old->attrs[0], first = 0;
-    if (!ir_length_of(old, axis)) return NULL;
+    if (!ir_length_of(old, axis) || !old->size) return NULL;
     while (!ir_length_of(old->operands[first], axis)) first++;
     int64_t after = 0;
     for (int i = first + 1; i < old->operand_count; i++) after += old->operands[i]->shape[axis];
