@@ -147,7 +147,7 @@ class Interface:
         return found
 
     def is_array(self, variable: Variable) -> bool:
-        elements = ("kn_value", "int", "int64_t", "double", "char *const", "kn_tensor", "kn_onnx_dim")
+        elements = ("kn_value", "int", "int64_t", "double", "char *const", "kn_tensor", "kn_onnx_dim", "kn_onnx_range")
         element = variable.type.removeprefix("const ").removesuffix(" *")
         is_listable = element in elements or (element in self.options and not element.endswith("_options"))
         return variable.type.startswith("const ") and is_listable

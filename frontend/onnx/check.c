@@ -1,5 +1,6 @@
 /* Runs the ONNX project's test cases. */
 #include "frontend/onnx/model.h"
+#include "kiln/kiln.h"
 #include "runtime/weights.h"
 #include <inttypes.h>
 #include <limits.h>
@@ -82,6 +83,16 @@ static bool compare(const kn_tensor *got, const kn_tensor *want, kn_error *why) 
     return true;
 }
 
+/* With its real shape, if that is an output too. */
+static kn_tensor output_at_index(const trial *t, void *const *outputs, int index) {
+    kn_tensor got = *kn_program_tensor(t->program, 0, KN_OUTPUTS, index);
+    got.data = outputs[index];
+    for (int d = 0; d < got.shape.rank; d++)
+        if (kn_has_length(kn_graph_find(t->graph, KN_OUTPUTS, got.name), d))
+            got.shape.dims[d] = ((const int64_t *)outputs[index + 1])[d];
+    return got;
+}
+
 static bool run_and_compare(trial *t, const void *const *inputs, kn_error *why) {
     int count = kn_program_count(t->program, 0, KN_OUTPUTS);
     void **outputs = ARENA_NEW(&t->arena, void *, count);
@@ -94,11 +105,8 @@ static bool run_and_compare(trial *t, const void *const *inputs, kn_error *why) 
     EACH (output, t->model->graph->outputs) {
         const kn_tensor *want = read_tensor(t, "output", output_at, why);
         if (!want) return false;
-        for (int i = 0; i < count; i++) {
-            kn_tensor got = *kn_program_tensor(t->program, 0, KN_OUTPUTS, i);
-            got.data = outputs[i];
-            if (strcmp(got.name, output->declared.name) == 0 && !compare(&got, want, why)) return false;
-        }
+        kn_tensor got = output_at_index(t, outputs, kn_program_find(t->program, 0, KN_OUTPUTS, output->declared.name));
+        if (!compare(&got, want, why)) return false;
     }
     return true;
 }

@@ -1,5 +1,6 @@
 /* Values at import time. Shape arithmetic is built as ordinary nodes, and the reference interpreter evaluates them when
  * an op asks for a value. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/sizes.h"
 #include "ir/graph/counts.h"
 #include "ir/reference/reference.h"
@@ -9,7 +10,7 @@
 enum { LARGEST_FOLDED = 1 << 22, LARGEST_PEEKED = 1 << 16, MOST_ASSUMPTIONS = 4096 };
 
 /* The worst thing that a node depends on. */
-typedef enum source { FROM_CONSTANTS, FROM_EXAMPLES, FROM_RUN } source;
+typedef enum source { FROM_CONSTANTS, FROM_EXAMPLES, FROM_LENGTHS, FROM_RUN } source;
 typedef struct origin {
     source source;
     const ir_node *cause;
@@ -29,6 +30,7 @@ static const void *source_data(onnx_importer *im, const ir_node *n) {
 static source own_source(const onnx_importer *im, const ir_node *n) {
     if (n->op == IR_CONSTANT) return FROM_CONSTANTS;
     if (n->op == IR_PARAMETER) return FROM_EXAMPLES;
+    if (n->lengths || ir_op_takes_lengths(n->op)) return FROM_RUN;
     if (n->size > LARGEST_FOLDED || ir_kind(n) == IR_CONTROL || n->op == IR_ARGUMENT || n->op == IR_KEY)
         return FROM_RUN;
     if (n->op == IR_CONTRACT && n->size > LARGEST_PEEKED) return FROM_RUN;
@@ -50,6 +52,10 @@ static origin origin_of(onnx_importer *im, ir_node *x) {
         ir_map_put(&im->origins, n, arena_copy(im->arena, &worst, sizeof worst));
     }
     return *(const origin *)ir_map_get(&im->origins, x);
+}
+
+void onnx_count_as_length(onnx_importer *im, ir_node *x) {
+    if (origin_of(im, x).source == FROM_RUN) ((origin *)ir_map_get(&im->origins, x))->source = FROM_LENGTHS;
 }
 
 void will_compute(onnx_op *o, double count) {
@@ -84,6 +90,12 @@ static const void *compute(onnx_op *o, const ir_node *n) {
 }
 
 ir_node *count_along(onnx_op *o, ir_node *x, unsigned axes) {
+    for (int d = 0; d < x->rank; d++)
+        if (axes >> d & 1 && ir_length_of(x, d)) {
+            unsigned others = axes & ~(1U << d);
+            return others ? ir_binary(IR_MUL, real_size(o, x, d), count_along(o, x, others)) : real_size(o, x, d);
+        }
+
     ir_node *count = ir_count(x, axes, KN_I64);
     ir_map_put(&o->scope->importer->values, count, (void *)compute(o, count)); /* so x is never evaluated for it */
     return count;
@@ -101,7 +113,9 @@ const void *constant_data(onnx_op *o, ir_node *x) {
     return cheap ? evaluate(o, x) : NULL;
 }
 
-bool can_be_known(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).source != FROM_RUN; }
+bool can_be_known(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).source <= FROM_EXAMPLES; }
+
+bool depends_on_data(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).source == FROM_RUN; }
 
 bool depends_on_count(onnx_op *o, ir_node *x) { return origin_of(o->scope->importer, x).counted; }
 
@@ -119,13 +133,18 @@ static void assume(onnx_op *o, ir_node *x, const void *data, const ir_node *caus
     LIST_PUSH(im->arena, im->assumptions, ((onnx_assumption){holds, arena_string(im->arena, message)}));
 }
 
+_Noreturn void refuse_setting(onnx_op *o, ir_node *x, const char *advice) {
+    origin from = origin_of(o->scope->importer, x);
+    if (from.source == FROM_LENGTHS) unsupported(o, "a shape or setting depends on a run-time length%s", advice);
+    if (from.cause->op != IR_INPUT) unsupported(o, "a shape or setting depends on data%s", advice);
+    unsupported(o, "a shape or setting depends on the value of input \"%s\", which was not supplied%s",
+                from.cause->name, advice);
+}
+
 const void *required_data(onnx_op *o, ir_node *x) {
     if (x->size == 0) return "";
     origin from = origin_of(o->scope->importer, x);
-    if (from.source == FROM_RUN && from.cause->op == IR_INPUT)
-        unsupported(o, "a shape or setting depends on the value of input \"%s\", which was not supplied",
-                    from.cause->name);
-    if (from.source == FROM_RUN) unsupported(o, "a shape or setting depends on data");
+    if (from.source > FROM_EXAMPLES) refuse_setting(o, x, "");
     const void *data = evaluate(o, x);
     if (from.source == FROM_EXAMPLES) assume(o, x, data, from.cause);
     if (from.counted) LIST_PUSH(&o->g->scratch, o->settings, ((onnx_setting){x, ALL_ELEMENTS}));

@@ -37,6 +37,8 @@ typedef struct onnx_importer {
     bool *examples_read;    /* NULL, or a flag for each of the options' inputs */
     ir_map examples;        /* from inputs to their data */
     ir_map origins, values; /* fold.c's */
+    ir_map spans, elements; /* lengths/'s */
+    int64_t data_size;      /* KN_ONNX_DATA_SIZE, or -1 */
     ir_map slopes;          /* from integer products to the same in floats, whose derivatives they have */
     int64_t computed, bytes;
     int nodes_left;
@@ -68,6 +70,7 @@ typedef struct onnx_scope {
     int64_t opset;
     int depth;
     bool searching;            /* only for refusals: every value counts as missing */
+    bool repeats;              /* it is in a loop that stays one, whose steps have to agree on their sizes */
     onnx_attributes arguments; /* of the function call that this is in */
     onnx_fixed_counts *fixed;
 } onnx_scope;
@@ -79,6 +82,12 @@ typedef struct onnx_extension {
 } onnx_extension;
 kn_graph *onnx_import_extended(const kn_onnx *model, kn_onnx_options options, const onnx_extension *extension,
                                kn_error *error);
+
+/* Declares the model's inputs and then their lengths, and binds them. */
+void onnx_add_inputs(onnx_scope *scope);
+void onnx_refuse_unsupported_input(onnx_importer *im, const onnx_value *input);
+/* From now on, what is computed from x alone does not count as data. */
+void onnx_count_as_length(onnx_importer *im, ir_node *x);
 
 /* Decides which stored tensors are parameters, and gives the graph their values. */
 void onnx_plan_tensors(onnx_importer *im);

@@ -1,5 +1,6 @@
 /* Adds the nodes of an ONNX graph one by one: finds each one's rule or function, checks it against that, and catches
  * its refusal. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/narrow.h"
 #include "frontend/onnx/ops/sizes.h"
 
@@ -55,12 +56,14 @@ static void apply_rule(onnx_op *o) {
     g->call_depth = 0;
     begin_in(g, o->node->op);
     onnx_check_inputs(o);
+    admit_lengths(o);
     pass_on_narrowness(o);
     kn_dtype narrow = o->in[0] ? o->in[0]->dtype : KN_F32;
     o->type = narrow;
     bool widens = o->rule->types != AS_GIVEN;
     for (int i = 0; widens && i < o->count; i++) o->in[i] = o->in[i] ? ir_widen(o->in[i]) : NULL;
     o->out[0] = o->rule->add(o);
+    fold_sizes(o);
     note_fixed_counts(o);
     if (widens && dtype_is_half(narrow) && o->out[0]->dtype == KN_F32) o->out[0] = ir_cast(o->out[0], narrow);
     EACH (name, o->node->outputs) {
@@ -72,8 +75,12 @@ static void apply_rule(onnx_op *o) {
 static void call_function(onnx_op *o, const onnx_function *function) {
     const onnx_graph *body = &function->body;
     onnx_importer *im = o->scope->importer;
-    onnx_scope inner = {im, .opset = function->opset ? function->opset : o->opset, .depth = o->scope->depth + 1,
-                        .arguments = o->attributes, .fixed = o->scope->fixed};
+    onnx_scope inner = {im,
+                        .opset = function->opset ? function->opset : o->opset,
+                        .depth = o->scope->depth + 1,
+                        .repeats = o->scope->repeats,
+                        .arguments = o->attributes,
+                        .fixed = o->scope->fixed};
     EACH (a, o->attributes) /* its names would have to be looked up in the caller's scope */
         if (a->graph) unsupported(o, "a graph as a function's attribute");
     refuse_narrow_inputs(o);
@@ -119,11 +126,13 @@ static void add_node(onnx_scope *scope, const onnx_node *n) {
     ir_graph *g = im->g;
     onnx_op o = {g, scope, n, .opset = scope->opset, .attributes = attributes_of(scope, n), .count = n->inputs.count};
     o.in = ir_nodes(g, o.count + ONNX_MOST_FIXED_OPERANDS);
-    o.out = ir_nodes(g, n->outputs.count + ONNX_MOST_FIXED_OPERANDS);
+    o.out = ir_nodes(g, n->outputs.count + ONNX_MOST_FIXED_RESULTS);
     EACH (name, n->inputs) o.in[name_at] = scope->searching ? &g->poison : look_up(scope, name, n->name);
     bool added = onnx_attempt(g, add_or_refuse, &o);
     if (!added) {
-        if (g->error.status != KN_ERROR_UNSUPPORTED) onnx_pass_on(g);
+        /* Bounds may fail to fit where the real sizes would. */
+        bool is_misfit = g->error.status == KN_ERROR_INVALID || g->error.status == KN_ERROR_FORMAT;
+        if (g->error.status != KN_ERROR_UNSUPPORTED && !(is_misfit && has_input_with_lengths(&o))) onnx_pass_on(g);
         g->error.status = KN_OK;
         g->error_origin = NULL;
         if (*g->error.message) onnx_note_refusal(im, n->op, n->name, "%s", g->error.message);

@@ -11,7 +11,7 @@ const onnx_rule *onnx_find_rule(const char *op) {
         onnx_norm_rules,       onnx_attention_rules,  onnx_recurrent_rules,       onnx_resize_rules,
         onnx_quantized_rules,  onnx_sampling_rules,   onnx_control_rules,         onnx_requantizing_rules,
         onnx_block_rules,      onnx_fused_rules,      onnx_fused_attention_rules, onnx_random_rules,
-        onnx_region_rules,     onnx_signal_rules};
+        onnx_region_rules,     onnx_signal_rules,     onnx_selection_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
         for (const onnx_rule *rule = families[i]; rule->name; rule++)
             if (same(rule->name, op)) return rule;
@@ -19,14 +19,8 @@ const onnx_rule *onnx_find_rule(const char *op) {
 }
 
 static const char *why_no_rule(const char *op) {
-    static const char *const reasons[][2] = {{"Sequence", "sequences"},
-                                             {"Optional", "optional values"},
-                                             {"String", "strings"},
-                                             {"Regex", "strings"},
-                                             {"NonZero", "data-dependent shape"},
-                                             {"NonMaxSuppression", "data-dependent shape"},
-                                             {"Unique", "data-dependent shape"},
-                                             {"Compress", "data-dependent shape"}};
+    static const char *const reasons[][2] = {
+        {"Sequence", "sequences"}, {"Optional", "optional values"}, {"String", "strings"}, {"Regex", "strings"}};
     for (int i = 0; i < COUNT_OF(reasons); i++)
         if (strstr(op, reasons[i][0]) && !strchr(op, '.')) return reasons[i][1];
     return "unknown op";

@@ -65,11 +65,11 @@ static void check_tells_its_verdicts_apart(void **unused) {
 
 static void one_message_lists_every_refusal(void **unused) {
     (void)unused;
-    const char *parts[] = {"NonZero (node \"where_set\"): data-dependent shape",
+    const char *parts[] = {"SequenceLength (node \"counted\"): sequences",
                            "Pad (node \"odd_pad\"): mode \"mirror\"",
                            "Relu (node \"odd_relu\"): attribute leak",
                            "Cast (node \"to_text\"): type string",
-                           "Unique (node \"inside\")",
+                           "TfIdfVectorizer (node \"inside\")",
                            "com.example.Mystery (node \"mystery\"): unknown op",
                            "Reshape (node \"by_data\"): a shape or setting depends on the value of input \"target\""};
     kn_onnx *model = opened(MODELS "refused/model.onnx");

@@ -130,9 +130,11 @@ def network():
 
 
 def refused():
-    inner = helper.make_graph([node("Unique", ["n"], ["u"], "inside")], "branch", [], [value("u", T.INT64, None)])
+    inner = helper.make_graph(
+        [node("TfIdfVectorizer", ["n"], ["u"], "inside")], "branch", [], [value("u", T.INT64, None)]
+    )
     nodes = [
-        node("NonZero", ["x"], ["n"], "where_set"),
+        node("SequenceLength", ["x"], ["n"], "counted"),
         node("Pad", ["n", "n"], ["p"], "odd_pad", mode="mirror"),
         node("Relu", ["x"], ["r"], "odd_relu", leak=0.5),
         node("Cast", ["x"], ["s"], "to_text", to=T.STRING),

@@ -135,6 +135,13 @@ FIELD(kn_onnx_options, copies, 40, 4);
 FIELD(kn_onnx_options, also_trained, 48, 8);
 FIELD(kn_onnx_options, weights, 56, 8);
 FIELD(kn_onnx_options, beside, 64, 8);
+FIELD(kn_onnx_options, range_count, 72, 4);
+FIELD(kn_onnx_options, ranges, 80, 8);
+
+FIXED(kn_onnx_range, 24);
+FIELD(kn_onnx_range, name, 0, 8);
+FIELD(kn_onnx_range, low, 8, 8);
+FIELD(kn_onnx_range, high, 16, 8);
 
 FIELD(kn_onnx_tensor, name, 0, 8);
 FIELD(kn_onnx_tensor, copy_of, 8, 8);

@@ -67,6 +67,17 @@ typedef struct kn_onnx_dim {
     int64_t size;
 } kn_onnx_dim;
 
+/* A dimension whose size each run chooses. The graph gets a kn_length of this name, after its other inputs. */
+typedef struct kn_onnx_range {
+    const char *name; /* of a dimension; or "INPUT:AXIS", as in "image:2", for one open axis of one input */
+    int64_t low, high;
+} kn_onnx_range;
+
+/* Among `dims` or `ranges`, this name gives the bound of every size that a model computes from data and that has no
+ * natural one, such as a Range up to a sum of durations. Any model takes it. Without it such an op is refused, and a
+ * run that goes past it is KN_ERROR_RUN. Those two messages, and no others, contain the name. */
+#define KN_ONNX_DATA_SIZE "data.size"
+
 typedef struct kn_onnx_options {
     size_t size;
     /* Sizes of named dimensions. A name that no input has is an error. */
@@ -89,8 +100,12 @@ typedef struct kn_onnx_options {
     /* NULL, or a graph that this one will share its weights with, such as the model's training form. Each tensor that
      * is a parameter there is one here. */
     const kn_graph *beside;
+    /* A range overrides `dims` and the examples, whose values are not read if they have such an axis. An op that
+     * cannot follow a run-time length is refused. */
+    int range_count;
+    const kn_onnx_range *ranges;
 } kn_onnx_options;
-#define KN_ONNX_DEFAULTS {sizeof(kn_onnx_options), 0, NULL, 0, NULL, KN_COPIES_AS_PROVEN, NULL, NULL, NULL}
+#define KN_ONNX_DEFAULTS {sizeof(kn_onnx_options), 0, NULL, 0, NULL, KN_COPIES_AS_PROVEN, NULL, NULL, NULL, 0, NULL}
 
 /* A new graph, for kn_graph_free. Weights are trained parameters with the tensors' names; a parameter pattern also
  * matches the names of the nodes that use one. KN_ERROR_UNSUPPORTED lists every op that is refused, with a node. */

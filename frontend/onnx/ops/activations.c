@@ -1,5 +1,5 @@
 /* Activations, softmax and its relatives, and dropout. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include "runtime/host/locale.h"
 #include <math.h>
 
@@ -83,11 +83,12 @@ static ir_node *dropout(onnx_op *o) {
     if (!(ratio >= 0 && ratio < 1)) invalid(o, "the ratio must be in [0, 1), not %g", ratio);
     if (ratio == 0) {
         o->out[1] = ir_full(o->g, o->opset < 10 ? o->type : KN_BOOL, ir_dims_of(o->in[0]), 1);
+        o->out[1] = ir_with_lengths_of(o->out[1], o->in[0]);
         return o->in[0];
     }
 
     ir_node *x = ir_widen(o->in[0]);
-    o->out[1] = kn_bernoulli(kn_scalar(o->g, 1 - ratio), KN_BOOL, kn_shape_of(x));
+    o->out[1] = ir_with_lengths_of(kn_bernoulli(kn_scalar(o->g, 1 - ratio), KN_BOOL, kn_shape_of(x)), x);
     return ir_cast(ir_select(o->out[1], ir_with(IR_MUL, x, 1 / (1 - ratio)), ir_like(x, 0)), o->type);
 }
 

@@ -1,19 +1,29 @@
 /* Attention and rotary embeddings. Inside, values are [batch, heads, positions, d]. */
 #include "frontend/onnx/ops/attention.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
 enum { Q, K, V, MASK, PAST_K, PAST_V, VALID_KEYS };
 
 ir_node *split_heads(onnx_op *o, ir_node *x, int64_t heads) {
     expect_rank(o, x, 3, 3);
+    expect_fixed(o, x, 1U << 2);
     return kn_transpose(split_axis_in(o, x, 2, heads), 1, 2);
 }
 
 ir_node *join_heads(ir_node *x) { return merge_axes(kn_transpose(x, 1, 2), 2, 4); }
 ir_node *both_masks(ir_node *a, ir_node *b) { return a ? apply(IR_AND, a, b) : b; }
 
+ir_node *fitted_to_scores(onnx_op *o, ir_node *mask, const ir_node *q, const ir_node *k) {
+    for (int back = 1; mask && back <= 4 && back <= mask->rank; back++)
+        if (kn_dim(mask, -back) != 1)
+            mask = of_size(o, mask, mask->rank - back, back == 1 ? size_along(k, 2) : size_along(q, 4 - back));
+    return mask;
+}
+
 static ir_node *by_heads(onnx_op *o, ir_node *x, const char *heads) {
     expect_rank(o, x, 3, 4);
+    if (x->rank == 4) expect_fixed(o, x, 1U << 1 | 1U << 3);
     return x->rank == 4 ? x : split_heads(o, x, required_int(o, heads));
 }
 
@@ -27,15 +37,15 @@ static int64_t window_size(onnx_op *o, const char *name) {
 }
 
 /* Which keys each query sees for their positions alone; NULL for all. */
-static ir_node *visible_keys(onnx_op *o, int64_t queries, int64_t keys, bool causal) {
+static ir_node *visible_keys(onnx_op *o, const ir_node *q, int64_t keys, bool causal) {
     ir_node *key = ir_iota(o->g, KN_I64, IR_DIMS(1, 1, 1, keys), 3),
-            *query = ir_iota(o->g, KN_I64, IR_DIMS(1, 1, queries, 1), 2);
+            *query = ir_iota(o->g, KN_I64, IR_DIMS(1, 1, q->shape[2], 1), 2);
     ir_node *seen = NULL;
     if (o->in[PAST_K]) {
-        query = ir_with(IR_ADD, query, (double)o->in[PAST_K]->shape[2]);
+        query = apply(IR_ADD, query, ir_size_of(o->in[PAST_K], 2));
     } else if (o->in[VALID_KEYS]) {
         ir_node *valid = along(o->in[VALID_KEYS], 0, 4);
-        query = apply(IR_ADD, query, ir_with(IR_SUB, valid, (double)queries));
+        query = apply(IR_ADD, query, apply(IR_SUB, valid, ir_size_of(q, 2)));
         seen = apply(IR_LT, key, valid);
     }
     int64_t left = window_size(o, "left_window_size"), right = window_size(o, "right_window_size");
@@ -44,14 +54,26 @@ static ir_node *visible_keys(onnx_op *o, int64_t queries, int64_t keys, bool cau
     return right < 0 ? seen : both_masks(seen, apply(IR_LE, key, ir_with(IR_ADD, query, (double)right)));
 }
 
+static ir_node *as_long_as_keys(onnx_op *o, ir_node *mask, const ir_node *k, ir_node *hidden) {
+    ir_node *given = real_size(o, mask, mask->rank - 1);
+    mask = provided(mask, folded(o, IR_LE, given, real_size(o, k, 2)), "the mask is longer than the keys");
+    mask = with_size(mask, mask->rank - 1, size_along(k, 2));
+    return choose(apply(IR_LT, counting_to(o, size_along(k, 2)), given), mask, hidden);
+}
+
 /* A bool mask, one to add, or NULL. */
-static ir_node *whole_mask(onnx_op *o, int64_t queries, int64_t keys, bool causal) {
-    ir_node *mask = o->in[MASK], *seen = visible_keys(o, queries, keys, causal);
+static ir_node *whole_mask(onnx_op *o, const ir_node *q, const ir_node *k, bool causal) {
+    int64_t keys = k->shape[2];
+    ir_node *mask = o->in[MASK], *seen = visible_keys(o, q, keys, causal);
     if (!mask) return seen;
     if (mask->dtype != KN_BOOL) mask = ir_cast(mask, ir_widen(o->in[Q])->dtype);
     ir_node *hidden = ir_full(o->g, mask->dtype, IR_NO_DIMS, mask->dtype == KN_BOOL ? 0 : -INFINITY);
-    if (mask->rank && kn_dim(mask, -1) < keys && (o->opset >= 24 || kn_dim(mask, -1) > 1))
+    bool may_be_short = mask->rank && (o->opset >= 24 || kn_dim(mask, -1) > 1);
+    if (may_be_short && o->opset >= 24 && (ir_length_of(k, 2) || ir_length_of(mask, mask->rank - 1)))
+        mask = as_long_as_keys(o, mask, k, hidden);
+    else if (may_be_short && kn_dim(mask, -1) < keys && !ir_length_of(k, 2) && !ir_length_of(mask, mask->rank - 1))
         mask = ir_pad(mask, mask->rank - 1, 0, keys - kn_dim(mask, -1), hidden);
+    mask = fitted_to_scores(o, mask, q, k);
     return seen ? choose(seen, mask, hidden) : mask;
 }
 
@@ -63,7 +85,8 @@ static ir_node *for_each_head(onnx_op *o, ir_node *x, int64_t heads) {
 
 static ir_node *softmax_with_sink(ir_node *scores, ir_node *sink) {
     ir_node *column = ir_broadcast(along(sink, 1, 4), ir_dims_with(ir_dims_of(scores), 3, 1));
-    return ir_slice(kn_softmax(ir_concat(2, (ir_node *[]){scores, column}, 3), 3), 3, 0, scores->shape[3], 1);
+    ir_node *shares = kn_softmax(ir_concat(2, (ir_node *[]){scores, column}, 3), 3);
+    return with_size(shares, 3, size_along(scores, 3));
 }
 
 ir_node *attend_in_steps(onnx_op *o, ir_node *q, ir_node *k, ir_node *v, stepwise *s) {
@@ -108,13 +131,16 @@ static ir_node *attention(onnx_op *o) {
         attribute(o, "scale", ATTRIBUTE_FLOAT) ? float_attribute(o, "scale", 1) : 1 / sqrt((double)q->shape[3]);
     bool in_steps = wants_output(o, 3) || float_attribute(o, "softcap", 0) > 0 || !isnormal(options.scale);
     options.causal = causal && !in_steps && !o->in[PAST_K] && !o->in[VALID_KEYS];
-    options.mask = whole_mask(o, q->shape[2], k->shape[2], causal && !options.causal);
+    options.mask = whole_mask(o, q, k, causal && !options.causal);
     ir_node *y = in_steps ? attend_and_show(o, q, k, v, &options) : kn_attention(q, k, v, &options);
     return ir_cast(like_input(o, y), o->type);
 }
 
 static ir_node *rotary_table(onnx_op *o, ir_node *table, const ir_node *half) {
     expect_rank(o, table, 3, 3);
+    expect_fixed(o, table, 1U << 2);
+    for (int d = 0; d < 2; d++)
+        if (table->shape[d] != 1) table = of_size(o, table, d, size_along(half, 2 * d));
     return spread(ir_unsqueeze(ir_cast(table, half->dtype), 1), half);
 }
 

@@ -5,6 +5,8 @@
 /* From [batch, positions, heads * d], and back. */
 ir_node *split_heads(onnx_op *o, ir_node *x, int64_t heads);
 ir_node *join_heads(ir_node *x);
+/* A mask or bias, or NULL, with the bounds that the scores have. */
+ir_node *fitted_to_scores(onnx_op *o, ir_node *mask, const ir_node *q, const ir_node *k);
 /* Both bool masks; the first may be NULL. */
 ir_node *both_masks(ir_node *a, ir_node *b);
 

@@ -1,6 +1,6 @@
 /* If, Loop and Scan. Each is first tried as real control flow. Where shapes would then differ between branches or
  * iterations, it is decided at import instead, if its conditions can be known. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 
 enum { MOST_UNROLLED = 1024, LONGEST_BOUND = 1 << 20 };
 
@@ -11,6 +11,7 @@ static void add_body(onnx_op *o, const char *name, int count, const kn_value *ar
     onnx_scope inner = onnx_inner_scope(o);
     onnx_fixed_counts fixed = {.traced = {.arena = &o->g->scratch}};
     inner.fixed = &fixed;
+    inner.repeats |= same(name, "body") && o->g->body_depth;
     if (inner.depth > ONNX_MOST_NESTING) unsupported(o, "graphs nest more than %d deep", ONNX_MOST_NESTING);
     if (body->inputs.count != count || body->outputs.count != result_count)
         invalid(o, "its %s should have %d inputs and %d outputs", name, count, result_count);
@@ -22,21 +23,11 @@ static void add_body(onnx_op *o, const char *name, int count, const kn_value *ar
     }
 }
 
-/* False, with all that it noted forgotten, if this way of importing the op does not work. */
-static bool works(onnx_op *o, void (*way)(void *op)) {
-    onnx_importer *im = o->scope->importer;
-    int refusals = im->refusals.count, assumptions = im->assumptions.count;
-    if (onnx_attempt(o->g, way, o)) return true;
-    if (o->g->error.status == KN_ERROR_MEMORY) onnx_pass_on(o->g);
-    o->g->error.status = KN_OK;
-    im->refusals.count = refusals;
-    im->assumptions.count = assumptions;
-    return false;
-}
+static bool works(onnx_op *o, void (*way)(void *op)) { return succeeds(o, way, o); }
 
 /* The last way. Shapes that do not fit may only be wrong for a path that no run takes, so the model is not invalid. */
-static void insist(onnx_op *o, void (*way)(void *op)) {
-    if (onnx_attempt(o->g, way, o)) return;
+static void insist(onnx_op *o, void (*way)(void *context), void *context) {
+    if (onnx_attempt(o->g, way, context)) return;
     if (o->g->error.status == KN_ERROR_INVALID) o->g->error.status = KN_ERROR_UNSUPPORTED;
     onnx_pass_on(o->g);
 }
@@ -55,16 +46,96 @@ static void else_branch(const kn_value *in, kn_value *out, void *op) {
     add_body(op, "else_branch", 0, in, outputs_of(op), out);
 }
 
-static void branch_at_run_time(void *op) {
-    onnx_op *o = op;
-    kn_cond(o->in[0], then_branch, else_branch, o, 0, NULL, outputs_of(o), o->out);
+/* The branches as they were last built. Where their sizes differ, they give their real ones as further results. */
+typedef struct branching {
+    onnx_op *op;
+    int count, earlier_nodes;
+    ir_node **results[2];
+    bool are_alike;
+} branching;
+
+static bool has_own_size(const branching *b, int index, int axis) {
+    const ir_node *yes = b->results[0][index], *no = b->results[1][index];
+    return yes->shape[axis] != no->shape[axis] || ir_length_of(yes, axis) || ir_length_of(no, axis);
+}
+
+static void note_then(const kn_value *in, kn_value *out, void *context) {
+    branching *b = context;
+    then_branch(in, out, b->op);
+    b->results[0] = (ir_node **)arena_copy(&b->op->g->scratch, (const void *)out, (size_t)b->count * sizeof(ir_node *));
+}
+
+static void note_else(const kn_value *in, kn_value *out, void *context) {
+    branching *b = context;
+    else_branch(in, out, b->op);
+    b->results[1] = (ir_node **)arena_copy(&b->op->g->scratch, (const void *)out, (size_t)b->count * sizeof(ir_node *));
+    for (int i = 0; i < b->count; i++) b->are_alike &= out[i]->rank == b->results[0][i]->rank;
+    for (int i = 0; i < b->count; i++)
+        if (out[i]->lengths || b->results[0][i]->lengths) unsupported(b->op, "branches of different ranks");
+}
+
+static void branch_as_it_is(void *context) {
+    branching *b = context;
+    kn_cond(b->op->in[0], note_then, note_else, b, 0, NULL, b->count, b->op->out);
+}
+
+static void at_common_bounds(const branching *b, kn_value *out) {
+    for (int i = 0; i < b->count; i++) {
+        ir_node *sizes[IR_MAX_RANK + 1] = {ir_full(b->op->g, KN_I64, IR_DIMS(1), 0)};
+        for (int d = 0; d < out[i]->rank; d++) sizes[1 + d] = ir_unsqueeze(ir_size_of(out[i], d), 0);
+        out[b->count + i] = ir_concat(1 + out[i]->rank, sizes, 0);
+
+        for (int d = 0; d < out[i]->rank; d++) {
+            int64_t bound = max64(2, max64(b->results[0][i]->shape[d], b->results[1][i]->shape[d]));
+            if (has_own_size(b, i, d)) out[i] = with_size(out[i], d, (onnx_size){bound, NULL});
+        }
+    }
+}
+
+static void sized_then(const kn_value *in, kn_value *out, void *context) {
+    then_branch(in, out, ((branching *)context)->op);
+    at_common_bounds(context, out);
+}
+
+static void sized_else(const kn_value *in, kn_value *out, void *context) {
+    else_branch(in, out, ((branching *)context)->op);
+    at_common_bounds(context, out);
+}
+
+static void branch_with_sizes(branching *b) {
+    onnx_op *o = b->op;
+    ir_node **results = ir_nodes(o->g, 2 * b->count);
+    kn_cond(o->in[0], sized_then, sized_else, b, 0, NULL, 2 * b->count, results);
+    for (int i = 0; i < b->count; i++) {
+        ir_lengths lengths = {0};
+        for (int d = 0; d < results[i]->rank; d++) {
+            ir_node *yes = ir_length_of(b->results[0][i], d), *no = ir_length_of(b->results[1][i], d);
+            if (has_own_size(b, i, d))
+                lengths.at[d] = yes && yes == no && yes->id <= b->earlier_nodes
+                                    ? yes
+                                    : lone(o, ir_slice(results[b->count + i], 0, 1 + d, 1, 1));
+        }
+        o->out[i] = ir_with_lengths(results[i], lengths);
+    }
+}
+
+static void branch_at_run_time(void *context) {
+    branching *b = context;
+    if (onnx_attempt(b->op->g, branch_as_it_is, b)) return;
+
+    bool may_differ = !can_be_known(b->op, b->op->in[0]) && !b->op->scope->repeats;
+    if (!b->results[1] || !b->are_alike || !may_differ || b->op->g->error.status == KN_ERROR_MEMORY)
+        onnx_pass_on(b->op->g);
+    b->op->g->error.status = KN_OK;
+    branch_with_sizes(b);
 }
 
 static ir_node *branch(onnx_op *o) {
     ir_node *condition = lone(o, o->in[0]);
+    branching b = {o, outputs_of(o), o->g->node_count, {NULL, NULL}, true};
     if (!can_be_known(o, condition))
-        insist(o, branch_at_run_time);
-    else if (constant_data(o, condition) || !works(o, branch_at_run_time))
+        insist(o, branch_at_run_time, &b);
+    else if (constant_data(o, condition) || !succeeds(o, branch_at_run_time, &b))
         (integer_of(o, condition) ? then_branch : else_branch)(o->in, o->out, o);
     return o->out[0];
 }
@@ -75,6 +146,14 @@ enum { TRIPS, GOES_ON, CARRIES };
 
 static int carries_of(const onnx_op *o) { return (int)max64(0, o->count - CARRIES); }
 static ir_node *truth(onnx_op *o) { return ir_full(o->g, KN_BOOL, IR_NO_DIMS, 1); }
+
+/* A loop would give a fixed carry the length that it had before, where the model means it to grow. */
+static void keep_lengths(onnx_op *o, int count, const kn_value *before, const kn_value *after) {
+    for (int i = 0; i < count; i++)
+        for (int d = 0; d < before[i]->rank; d++)
+            if (!ir_same_length(ir_length_of(before[i], d), ir_length_of(after[i], d)))
+                unsupported(o, "a carried value whose run-time length changes");
+}
 
 /* Writes the carries and the values to stack, and returns whether to go on. */
 static ir_node *iterate(onnx_op *o, ir_node *iteration, const kn_value *carries, kn_value *out) {
@@ -87,6 +166,7 @@ static ir_node *iterate(onnx_op *o, ir_node *iteration, const kn_value *carries,
             in[i] = ir_unsqueeze(in[i], 0);
     }
     add_body(o, "body", count, in, results, made);
+    if (o->g->body_depth) keep_lengths(o, carries_of(o), carries, made + 1);
     for (int i = 1; i < results; i++) out[i - 1] = made[i];
     ir_node *goes_on = ir_cast(lone(o, made[0]), KN_BOOL);
     bool always = constant_data(o, goes_on) && integer_of(o, goes_on);
@@ -158,7 +238,7 @@ static ir_node *loop(onnx_op *o) {
     bool stacks = outputs_of(o) > carries_of(o);
     bool fixed = trips && constant_data(o, trips) && (!goes_on || constant_data(o, goes_on));
     if (trips && (stacks || fixed) && works(o, loop_counted)) return o->out[0];
-    if (stacks || !works(o, loop_while)) insist(o, loop_unrolled);
+    if (stacks || !works(o, loop_while)) insist(o, loop_unrolled, o);
     return o->out[0];
 }
 
@@ -172,7 +252,9 @@ static int64_t listed(onnx_op *o, const char *name, int index) {
 
 static void scan_step(const kn_value *in, kn_value *out, void *op) {
     onnx_op *o = op;
-    add_body(o, "body", o->count - (o->opset < 9), in, outputs_of(o), out);
+    int count = o->count - (o->opset < 9);
+    add_body(o, "body", count, in, outputs_of(o), out);
+    keep_lengths(o, count - (int)required_int(o, "num_scan_inputs"), in, out);
 }
 
 static void scan_one(onnx_op *o, int count, ir_node **in, ir_node **out) {
@@ -185,6 +267,7 @@ static void scan_one(onnx_op *o, int count, ir_node **in, ir_node **out) {
         x = ir_move_axis(x, axis_in(o, listed(o, "scan_input_axes", i), x->rank), 0);
         in[carries + i] = listed(o, o->opset < 9 ? "directions" : "scan_input_directions", i) ? ir_flip(x, 0) : x;
     }
+    for (int i = 0; i < 2 * sequences; i++) meet_along(o, &in[carries], 0, &in[carries + i % sequences], 0);
     kn_scan_options options = {sizeof options, carries, in, sequences, in + carries, stacked, false, -1, NULL};
     kn_scan(o->g, scan_step, o, &options, out);
     for (int i = 0; i < stacked; i++) {

@@ -1,4 +1,5 @@
 /* The attention ops and the rotary embedding of the domain com.microsoft, as ONNX Runtime computes them on a CPU. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/attention.h"
 #include "frontend/onnx/ops/sizes.h"
 #include <math.h>
@@ -42,7 +43,7 @@ static ir_node *one_mask(const sight *s) {
 static ir_node *attend(onnx_op *o, ir_node *const *qkv, sight s, stepwise *steps, bool shows_scores) {
     steps->scale = float_attribute(o, "scale", 0);
     if (steps->scale == 0) steps->scale = 1 / sqrt((double)qkv[Q]->shape[3]);
-    if (s.bias) s.bias = ir_cast(s.bias, qkv[Q]->dtype);
+    if (s.bias) s.bias = fitted_to_scores(o, ir_cast(s.bias, qkv[Q]->dtype), qkv[Q], qkv[K]);
 
     bool in_steps = shows_scores || steps->cap > 0 || steps->sink || !isnormal(steps->scale);
     if (s.position && (in_steps || s.position->size != 1)) {
@@ -63,13 +64,15 @@ static ir_node *attend(onnx_op *o, ir_node *const *qkv, sight s, stepwise *steps
 /* ---- Attention and MultiHeadAttention ---- */
 
 /* A vector has each row's end, and then perhaps each row's start. A larger mask is 0 where a key is padding. */
-static ir_node *unpadded_keys(onnx_op *o, ir_node *mask, int64_t rows, int64_t keys) {
+static ir_node *unpadded_keys(onnx_op *o, ir_node *mask, int64_t rows, onnx_size keys) {
     mask = whole_numbers(o, mask);
     if (mask->rank == 2) return ir_unsqueeze(ir_unsqueeze(ir_binary(IR_LT, ir_like(mask, 0), mask), 1), 1);
     if (mask->rank == 3) return ir_unsqueeze(ir_binary(IR_LT, ir_like(mask, 0), mask), 1);
-    if (mask->rank != 1 || (mask->size != rows && mask->size != 2 * rows)) unsupported(o, "the mask %s", IR_TYPE(mask));
+    if (mask->rank != 1 || (mask->size != rows && (mask->size != 2 * rows || mask->lengths)))
+        unsupported(o, "the mask %s", IR_TYPE(mask));
 
-    ir_node *key = numbered(o, keys, 3), *before_end = apply(IR_LT, key, along(ir_slice(mask, 0, 0, rows, 1), 0, 4));
+    ir_node *key = along(counting_to(o, keys), 3, 4),
+            *before_end = apply(IR_LT, key, along(ir_slice(mask, 0, 0, rows, 1), 0, 4));
     if (mask->size == rows) return before_end;
     return both_masks(before_end, apply(IR_LE, along(ir_slice(mask, 0, rows, rows, 1), 0, 4), key));
 }
@@ -78,14 +81,16 @@ static ir_node *unpadded_keys(onnx_op *o, ir_node *mask, int64_t rows, int64_t k
 static sight padded_sight(onnx_op *o, ir_node *const *qkv, ir_node *mask, ir_node *bias, ir_node *past) {
     sight s = {.bias = bias};
     if (mask) {
-        ir_node *kept = unpadded_keys(o, mask, qkv[Q]->shape[0], qkv[K]->shape[2]);
+        ir_node *kept = unpadded_keys(o, mask, qkv[Q]->shape[0], size_along(qkv[K], 2));
         ir_node *zero = ir_full(o->g, qkv[Q]->dtype, IR_NO_DIMS, 0);
         ir_node *penalty = choose(kept, zero, ir_like(zero, float_attribute(o, "mask_filter_value", -10000)));
-        s.bias = bias ? apply(IR_ADD, bias, penalty) : penalty;
+        penalty = fitted_to_scores(o, penalty, qkv[Q], qkv[K]);
+        s.bias = bias ? apply(IR_ADD, fitted_to_scores(o, bias, qkv[Q], qkv[K]), penalty) : penalty;
     }
     if (!flag_attribute(o, "unidirectional", false)) return s;
 
-    if (qkv[K]->shape[2] != qkv[Q]->shape[2] + (past ? past->shape[2] : 0))
+    ir_node *keys = past ? ir_length_sum(ir_size_of(past, 2), 1, ir_size_of(qkv[Q], 2)) : ir_size_of(qkv[Q], 2);
+    if (!ir_same_length(ir_size_of(qkv[K], 2), keys))
         unsupported(o, "unidirectional attention with more or fewer new keys than queries");
     s.position = past ? count_along(o, past, 1U << 2) : ir_full(o->g, KN_I64, IR_NO_DIMS, 0);
     return s;
@@ -107,6 +112,7 @@ static ir_node *projecting_attention(onnx_op *o) {
     refuse_inputs_from(o, SHARED_PAST, "a shared buffer");
     expect_rank(o, o->in[WEIGHT], 2, 2);
     if (o->in[PAST]) expect_rank(o, o->in[PAST], 5, 5);
+    expect_fixed(o, o->in[PAST], 1U);
     int64_t starts[4];
     read_column_starts(o, o->in[WEIGHT]->shape[1], starts);
 
@@ -151,8 +157,8 @@ static ir_node *multi_head_attention(onnx_op *o) {
 /* ---- Rotary embeddings ---- */
 
 /* [batch or 1, steps], counting from each of `starts`. */
-static ir_node *positions_from(onnx_op *o, ir_node *starts, int64_t steps) {
-    return apply(IR_ADD, along(whole_numbers(o, starts), 0, 2), ir_iota(o->g, KN_I64, IR_DIMS(1, steps), 1));
+static ir_node *positions_from(onnx_op *o, ir_node *starts, onnx_size steps) {
+    return apply(IR_ADD, along(whole_numbers(o, starts), 0, 2), along(counting_to(o, steps), 1, 2));
 }
 
 static ir_node *rotate_at(onnx_op *o, ir_node *x, ir_node *positions, int cosines_input, const char *interleaved) {
@@ -171,8 +177,9 @@ static ir_node *rotary_embedding(onnx_op *o) {
     if (float_attribute(o, "scale", 1) != 1) unsupported(o, "a scale");
 
     if (x->rank == 3) x = split_heads(o, x, stated ? required_int(o, "num_heads") : x->shape[2] / width);
+    expect_fixed(o, x, 1U << 3);
     if (!stated && x->shape[3] != width) invalid(o, "the tables %s do not fit the heads", IR_TYPE(o->in[COSINES]));
-    if (positions->rank < 2) positions = positions_from(o, lone(o, positions), x->shape[2]);
+    if (positions->rank < 2) positions = positions_from(o, lone(o, positions), size_along(x, 2));
 
     ir_node *y = rotate_at(o, x, positions, COSINES, "interleaved");
     return o->in[INPUT]->rank == 3 ? join_heads(y) : y;
@@ -184,10 +191,14 @@ enum { PAST_KEYS = 3, PAST_VALUES, LAST_KEYS, TOTAL, COSINES, POSITIONS = 9, SCO
 
 /* Each row of the batch has its own place in the cache. */
 typedef struct cache {
-    int64_t size;
-    bool is_fresh;        /* the queries are the whole sequence, in which a row's padding comes last */
+    onnx_size size;
+    ir_node *is_fresh;    /* a bool: the queries are the whole sequence, in which a row's padding comes last */
     ir_node *start, *end; /* of each row's new keys: [batch, 1, 1, 1] */
 } cache;
+
+static ir_node *if_fresh(const cache *c, ir_node *yes, ir_node *no) {
+    return !is_settled(c->is_fresh) ? choose(c->is_fresh, yes, no) : ir_is_value(c->is_fresh, 1) ? yes : no;
+}
 
 static void split_groups(onnx_op *o, ir_node **qkv) {
     int64_t groups = modest(o, required_int(o, "kv_num_heads"));
@@ -197,7 +208,8 @@ static void split_groups(onnx_op *o, ir_node **qkv) {
     ir_node *packed = o->in[K] ? NULL : split_heads(o, o->in[Q], heads[Q] + 2 * groups);
     for (int64_t i = Q, first = 0; i <= V; first += heads[i++])
         qkv[i] = packed ? ir_slice(packed, 1, first, heads[i], 1) : split_heads(o, o->in[i], heads[i]);
-    if (qkv[K]->shape[2] != qkv[Q]->shape[2]) unsupported(o, "more or fewer new keys than queries");
+    if (!ir_same_length(ir_size_of(qkv[K], 2), ir_size_of(qkv[Q], 2)))
+        unsupported(o, "more or fewer new keys than queries");
 }
 
 static cache place_in_cache(onnx_op *o, const ir_node *q) {
@@ -206,52 +218,66 @@ static cache place_in_cache(onnx_op *o, const ir_node *q) {
     for (int i = PAST_KEYS; past && i <= PAST_VALUES; i++) expect_rank(o, o->in[i], 4, 4);
     if (past && past->shape[2] != o->in[PAST_VALUES]->shape[2]) invalid(o, "past_key and past_value differ in length");
 
-    int64_t steps = q->shape[2], held = past ? past->shape[2] : 0, total = modest(o, integer_of(o, o->in[TOTAL]));
-    if (total < steps || o->in[LAST_KEYS]->size != q->shape[0])
+    ir_node *steps = real_size(o, q, 2), *held = past ? real_size(o, past, 2) : ir_length(o->g, 0);
+    ir_node *total = scalar_of(o, whole_numbers(o, o->in[TOTAL])), *covers = folded(o, IR_LE, steps, total);
+    if (ir_is_value(covers, 0) || o->in[LAST_KEYS]->size != q->shape[0])
         invalid(o, "the sequence lengths do not fit the queries %s", IR_TYPE(o->in[Q]));
 
-    cache c = {max64(total, held), total == steps, ir_full(o->g, KN_I64, IR_NO_DIMS, 0), NULL};
+    ir_node *size = folded(o, IR_MAX, total, held), *one = ir_length(o->g, 1), *zero = ir_length(o->g, 0);
+    int64_t most = is_settled(size) || !depends_on_data(o, size) ? NO_BOUND : q->shape[2] + (past ? past->shape[2] : 0);
+    cache c = {bounded_size(o, size, most), folded(o, IR_EQ, total, steps), zero, NULL};
     c.end = ir_with(IR_ADD, along(whole_numbers(o, o->in[LAST_KEYS]), 0, 4), 1);
-    ir_node *least = c.is_fresh ? ir_like(c.start, 1) : count_along(o, (ir_node *)q, 1U << 2);
-    ir_node *fits = both_masks(apply(IR_LE, least, c.end), ir_with(IR_LE, c.end, (double)min64(c.size, held + steps)));
+    c.end = provided(c.end, covers, "total_sequence_length is less than the number of queries");
+
+    ir_node *count = count_along(o, (ir_node *)q, 1U << 2), *least = if_fresh(&c, one, count);
+    ir_node *room = folded(o, IR_MIN, size, folded(o, IR_ADD, held, steps));
+    ir_node *fits = both_masks(apply(IR_LE, least, c.end), apply(IR_LE, c.end, room));
     c.end = ir_check(c.end, kn_all(fits), "seqlens_k lies outside the keys");
-    if (!c.is_fresh) c.start = apply(IR_SUB, c.end, least);
+    c.start = if_fresh(&c, zero, apply(IR_SUB, c.end, count));
     return c;
 }
 
 /* The new values at these steps from their start, and zeros after their end. */
 static ir_node *fresh_at(ir_node *fresh, ir_node *step) {
-    double steps = (double)fresh->shape[2];
-    ir_node *moved = steps == 1 ? fresh : kn_take_along_axis(fresh, kn_clamp(step, 0, steps - 1), 2);
-    return choose(ir_with(IR_LT, step, steps), moved, ir_like(moved, 0));
+    ir_node *steps = ir_size_of(fresh, 2), *inside = apply(IR_MIN, ir_with(IR_MAX, step, 0), ir_length_plus(steps, -1));
+    ir_node *moved = fresh->shape[2] == 1 ? fresh : kn_take_along_axis(fresh, inside, 2);
+    return choose(apply(IR_LT, step, steps), moved, ir_like(moved, 0));
 }
 
 /* The past up to each row's start, and then the new values. The past is copied once, since each of the two parts writes
  * its own share of the result. */
 static ir_node *written_into(onnx_op *o, const cache *c, ir_node *past, ir_node *fresh) {
-    if (c->is_fresh) return ir_pad_zeros(fresh, 2, 0, c->size - fresh->shape[2]);
-    if (!past) invalid(o, "the sequence is longer than the queries, but there is no past");
+    if (!past && ir_is_value(c->is_fresh, 0))
+        invalid(o, "the sequence is longer than the queries, but there is no past");
+    if (!past) fresh = provided(fresh, c->is_fresh, "the sequence is longer than the queries, but there is no past");
+    if (!past || ir_is_value(c->is_fresh, 1)) return with_size(fresh, 2, c->size);
+    if (c->size.length || ir_length_of(past, 2)) {
+        ir_node *step = apply(IR_SUB, along(counting_to(o, c->size), 2, 4), c->start);
+        return choose(ir_with(IR_LT, step, 0), with_size(past, 2, c->size), fresh_at(fresh, step));
+    }
 
     int64_t held = past->shape[2];
     ir_node *step = apply(IR_SUB, numbered(o, held, 2), c->start);
     ir_node *later_step =
-        apply(IR_ADD, numbered(o, c->size - held, 2), apply(IR_SUB, count_along(o, past, 1U << 2), c->start));
+        apply(IR_ADD, numbered(o, c->size.bound - held, 2), apply(IR_SUB, count_along(o, past, 1U << 2), c->start));
     ir_node *parts[] = {choose(ir_with(IR_LT, step, 0), past, fresh_at(fresh, step)), fresh_at(fresh, later_step)};
-    return ir_concat(1 + (c->size > held), parts, 2);
+    return ir_concat(1 + (c->size.bound > held), parts, 2);
 }
 
-static ir_node *rotary_positions(onnx_op *o, const cache *c, int64_t steps) {
+static ir_node *rotary_positions(onnx_op *o, const cache *c, onnx_size steps) {
     ir_node *given = o->in[POSITIONS];
     if (!given) return positions_from(o, c->start, steps);
-    return c->is_fresh ? positions_from(o, ir_slice(merge_axes(given, 0, given->rank), 0, 0, 1, 1), steps) : given;
+    ir_node *first = ir_slice(merge_axes(given, 0, given->rank), 0, 0, 1, 1);
+    return if_fresh(c, positions_from(o, first, steps), whole_numbers(o, given));
 }
 
 static sight sight_in_cache(onnx_op *o, const cache *c, int64_t steps) {
-    ir_node *key = numbered(o, c->size, 3), *bias = o->in[SCORE_BIAS];
+    ir_node *key = numbered(o, c->size.bound, 3), *bias = o->in[SCORE_BIAS];
     bool causal = flag_attribute(o, "causal", true);
-    sight s = {causal ? c->start : NULL, c->is_fresh || !causal ? apply(IR_LT, key, c->end) : NULL, NULL};
+    sight s = {causal ? c->start : NULL, !ir_is_value(c->is_fresh, 0) || !causal ? apply(IR_LT, key, c->end) : NULL,
+               NULL};
     if (bias) expect_rank(o, bias, 4, 4);
-    if (bias) s.bias = ir_pad_zeros(bias, 3, 0, c->size - bias->shape[3]);
+    if (bias) s.bias = with_size(bias, 3, c->size);
 
     int64_t window = modest(o, int_attribute(o, "local_window_size", -1));
     if (window == -1) return s;
@@ -265,7 +291,7 @@ static ir_node *group_query_attention(onnx_op *o) {
     refuse_inputs_from(o, CACHE_SCALES, "a quantised cache, a norm or padded queries");
     ir_node *qkv[3];
     split_groups(o, qkv);
-    int64_t steps = qkv[Q]->shape[2];
+    onnx_size steps = size_along(qkv[Q], 2);
     cache c = place_in_cache(o, qkv[Q]);
 
     for (int i = Q; i <= K && flag_attribute(o, "do_rotary", false); i++)
@@ -278,7 +304,7 @@ static ir_node *group_query_attention(onnx_op *o) {
     stepwise more = {.cap = float_attribute(o, "softcap", 0), .sink = o->in[SINK]};
     if (!more.sink && int_attribute(o, "smooth_softmax", 0) == 1)
         more.sink = ir_full(o->g, qkv[Q]->dtype, IR_DIMS(1), 0);
-    return attend(o, qkv, sight_in_cache(o, &c, steps), &more, false);
+    return attend(o, qkv, sight_in_cache(o, &c, steps.bound), &more, false);
 }
 
 #define PADDED "mask_filter_value num_heads scale unidirectional?"

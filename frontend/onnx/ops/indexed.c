@@ -1,19 +1,24 @@
 /* Ops that take indices at run time. A negative index counts from the end, and one out of range fails the run. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/narrow.h"
 #include "frontend/onnx/ops/sizes.h"
 
-static ir_node *from_the_front(ir_node *indices, int64_t size) {
-    return ir_select(ir_with(IR_LT, indices, 0), ir_with(IR_ADD, indices, (double)size), indices);
+static ir_node *from_the_front(ir_node *indices, ir_node *size) {
+    return ir_select(ir_with(IR_LT, indices, 0), apply(IR_ADD, indices, ir_cast(size, indices->dtype)), indices);
 }
 
-static ir_node *positions(onnx_op *o, ir_node *indices, int64_t size) {
+static ir_node *positions(onnx_op *o, ir_node *indices, const ir_node *x, int axis) {
     if (!dtype_is_integer(indices->dtype)) invalid(o, "indices must be integers, not %s", IR_TYPE(indices));
-    return from_the_front(ir_cast(indices, size > INT32_MAX ? KN_I64 : indices->dtype), size);
+    ir_node *length = ir_length_of(x, axis);
+    indices = ir_cast(indices, x->shape[axis] > INT32_MAX || length ? KN_I64 : indices->dtype);
+    indices =
+        from_the_front(indices, length ? length : ir_full(o->g, indices->dtype, IR_NO_DIMS, (double)x->shape[axis]));
+    return length ? ir_check(indices, apply(IR_LT, indices, length), "an index lies past a run-time length") : indices;
 }
 
 /* Constant indices at even steps are a view, which fuses and differentiates better. NULL for any others. */
 static ir_node *gather_as_slice(onnx_op *o, ir_node *x, ir_node *indices, int axis) {
-    if (indices->size == 0 || !constant_data(o, indices)) return NULL;
+    if (indices->size == 0 || ir_length_of(x, axis) || !constant_data(o, indices)) return NULL;
     integers at = integers_of(o, indices);
     for (int i = 0; i < at.count; i++)
         if (at.at[i] < 0 || at.at[i] >= x->shape[axis]) return NULL;
@@ -28,42 +33,50 @@ static ir_node *gather_as_slice(onnx_op *o, ir_node *x, ir_node *indices, int ax
 static ir_node *gather(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank);
-    ir_node *indices = positions(o, o->in[1], x->shape[axis]), *view = gather_as_slice(o, x, indices, axis);
+    ir_node *indices = positions(o, o->in[1], x, axis), *view = gather_as_slice(o, x, indices, axis);
     return view ? view : gather_packed(x, narrow_input(o, 0), indices, axis);
 }
 
 /* On the other axes the indices may cover only the start of x. */
-static ir_node *covered(ir_node *x, const ir_node *indices, int axis) {
-    for (int d = 0; d < x->rank; d++)
-        if (d != axis) x = ir_slice(x, d, 0, indices->shape[d], 1);
+static ir_node *covered(onnx_op *o, ir_node *x, const ir_node *indices, int axis) {
+    for (int d = 0; d < x->rank; d++) {
+        if (d == axis) continue;
+        if (!ir_length_of(x, d) && !ir_length_of(indices, d)) {
+            x = ir_slice(x, d, 0, indices->shape[d], 1);
+            continue;
+        }
+        ir_node *fits = folded(o, IR_LE, real_size(o, indices, d), real_size(o, x, d));
+        x = with_size(provided(x, fits, "the indices are longer than the data"), d, size_along(indices, d));
+    }
     return x;
 }
 
 static ir_node *element_positions(onnx_op *o, int axis) {
     int64_t size = o->in[0]->shape[axis];
     expect_rank(o, o->in[1], o->in[0]->rank, o->in[0]->rank);
-    return checked_indices(positions(o, o->in[1], size), size);
+    return checked_indices(positions(o, o->in[1], o->in[0], axis), size);
 }
 
 static ir_node *gather_elements(onnx_op *o) {
     int axis = axis_in(o, int_attribute(o, "axis", 0), o->in[0]->rank);
     ir_node *indices = element_positions(o, axis);
-    return ir_gather(covered(o->in[0], indices, axis), indices, axis);
+    return ir_gather(covered(o, o->in[0], indices, axis), indices, axis);
 }
 
 /* The tuples along the last axis of `indices`, as row-major positions among the axes of x from `first` on. */
 static ir_node *tuple_positions(onnx_op *o, const ir_node *x, ir_node *indices, int first) {
     expect_rank(o, indices, first + 1, KN_MAX_RANK);
     int last = indices->rank - 1;
+    expect_fixed(o, indices, 1U << last);
     if (indices->shape[last] > x->rank - first)
         invalid(o, "the indices %s are too long for %s", IR_TYPE(indices), IR_TYPE(x));
     ir_node *flat = ir_full(o->g, KN_I64, ir_dims_remove(ir_dims_of(indices), last), 0);
     for (int d = 0; d < indices->shape[last]; d++) {
         int64_t size = x->shape[first + d];
-        ir_node *part = positions(o, ir_squeeze(ir_slice(indices, last, d, 1, 1), last), size);
+        ir_node *part = positions(o, ir_squeeze(ir_slice(indices, last, d, 1, 1), last), x, first + d);
         flat = ir_binary(IR_ADD, ir_with(IR_MUL, flat, (double)size), ir_cast(checked_indices(part, size), KN_I64));
     }
-    return flat;
+    return ir_with_lengths_of(flat, indices);
 }
 
 /* Axes as [before `first`, up to `end`, the rest]. */
@@ -94,20 +107,31 @@ static ir_node *gather_nd(onnx_op *o) {
         batch = 1;
     }
 
+    for (int d = 0; d < batch; d++) meet_along(o, &x, d, &tuples, d);
     ir_node *flat = tuple_positions(o, x, tuples, batch);
+    for (int d = 0; d < batch && d < flat->rank; d++)
+        if (ir_length_of(x, d))
+            flat = provided(flat, folded(o, IR_EQ, real_size(o, x, d), real_size(o, flat, d)), "the batches differ");
     if (!dims_equal(batch, x->shape, batch, flat->shape))
         invalid(o, "the batch dimensions of %s and %s differ", IR_TYPE(x), IR_TYPE(o->in[1]));
     int end = batch + (int)kn_dim(tuples, -1);
     ir_dims shape = ir_dims_of(flat);
-    for (int d = end; d < x->rank; d++) shape = ir_dims_insert(shape, shape.rank, x->shape[d]);
-    x = in_three(x, batch, end);
-    flat = in_three(flat, batch, flat->rank);
-    return ir_reshape(ir_gather(x, ir_broadcast(flat, ir_dims_with(ir_dims_of(flat), 2, x->shape[2])), 1), shape);
+    ir_lengths lengths = ir_lengths_of(flat);
+    for (int d = end; d < x->rank; d++) {
+        if (shape.rank < IR_MAX_RANK) lengths.at[shape.rank] = ir_length_of(x, d);
+        shape = ir_dims_insert(shape, shape.rank, x->shape[d]);
+    }
+
+    x = in_three(ir_without_lengths(x), batch, end); /* the positions count by the bounds */
+    flat = in_three(ir_without_lengths(flat), batch, flat->rank);
+    ir_node *y = ir_gather(x, ir_broadcast(flat, ir_dims_with(ir_dims_of(flat), 2, x->shape[2])), 1);
+    return ir_with_lengths(ir_reshape(y, shape), lengths);
 }
 
 /* Sorts the updates by place and combines each run of them in doubling steps, so that its last, which stays, has all.
  */
 static ir_node *scatter_combining(ir_op op, ir_node *x, ir_node *indices, ir_node *values, int axis) {
+    ir_require_fixed(values, axis);
     ir_node *order = kn_argsort(indices, axis, false);
     indices = ir_gather(indices, order, axis);
     values = ir_gather(values, order, axis);
@@ -132,6 +156,12 @@ static ir_node *scatter_reducing(onnx_op *o, ir_node *x, ir_node *indices, ir_no
 static ir_node *scatter_elements(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank);
+    for (int d = 0; d < x->rank; d++) {
+        meet_along(o, &o->in[1], d, &o->in[2], d);
+        if (d != axis && !ir_same_length(ir_length_of(x, d), ir_length_of(o->in[1], d)))
+            for (int i = 1; i < 3; i++) meet_along(o, &x, d, &o->in[i], d);
+    }
+
     ir_node *indices = element_positions(o, axis), *rests[KN_MAX_RANK] = {0};
     for (int d = 0; d < x->rank; d++) {
         if (d == axis || indices->shape[d] >= x->shape[d]) continue;
@@ -144,10 +174,26 @@ static ir_node *scatter_elements(onnx_op *o) {
     return x;
 }
 
+/* The updates, with the sizes of the positions and then of x's slices, but without the slices' lengths. */
+static ir_node *updates_for(onnx_op *o, ir_node **flat, int depth) {
+    ir_node *x = o->in[0], *updates = o->in[2];
+    if (!has_input_with_lengths(o)) return updates;
+    int outer = (*flat)->rank;
+    expect_rank(o, updates, outer + x->rank - depth, outer + x->rank - depth);
+
+    for (int d = 0; d < outer; d++) meet_along(o, flat, d, &updates, d);
+    for (int d = outer; d < updates->rank; d++)
+        updates = ir_with_length(of_size(o, updates, d, size_along(x, depth + d - outer)), d, NULL);
+    return updates;
+}
+
 static ir_node *scatter_nd(onnx_op *o) {
-    ir_node *flat = tuple_positions(o, o->in[0], o->in[1], 0), *x = in_three(o->in[0], 0, (int)kn_dim(o->in[1], -1));
-    ir_node *values = ir_reshape(o->in[2], IR_DIMS(1, flat->size, x->shape[2]));
-    return ir_reshape(scatter_reducing(o, x, spread(along(flat, 1, 3), values), values, 1), ir_dims_of(o->in[0]));
+    int depth = (int)kn_dim(o->in[1], -1);
+    ir_node *flat = tuple_positions(o, o->in[0], o->in[1], 0), *updates = updates_for(o, &flat, depth);
+    ir_node *x = in_three(ir_without_lengths(o->in[0]), 0, depth);
+    ir_node *values = ir_reshape(updates, IR_DIMS(1, flat->size, x->shape[2]));
+    ir_node *y = scatter_reducing(o, x, spread(along(flat, 1, 3), values), values, 1);
+    return ir_with_lengths_of(ir_reshape(y, ir_dims_of(o->in[0])), o->in[0]);
 }
 
 static ir_node *tensor_scatter(onnx_op *o) {
@@ -165,7 +211,7 @@ static ir_node *one_hot(onnx_op *o) {
     int64_t depth = modest(o, integer_of(o, o->in[1]));
     int axis = axis_in(o, int_attribute(o, "axis", -1), o->in[0]->rank + 1);
     ir_node *indices = ir_unsqueeze(ir_cast(o->in[0], KN_I64), axis), *values = ir_reshape(o->in[2], IR_DIMS(2));
-    if (o->opset >= 11) indices = from_the_front(indices, depth);
+    if (o->opset >= 11) indices = from_the_front(indices, ir_length(o->g, depth));
     ir_node *classes = along(ir_iota(o->g, KN_I64, IR_DIMS(depth), 0), axis, indices->rank);
     return choose(apply(IR_EQ, indices, classes), ir_slice(values, 0, 1, 1, 1), ir_slice(values, 0, 0, 1, 1));
 }
@@ -173,8 +219,14 @@ static ir_node *one_hot(onnx_op *o) {
 static ir_node *top_k(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, int_attribute(o, "axis", -1), x->rank);
-    int64_t k = o->opset < 10 ? required_int(o, "k") : integer_of(o, required(o, 1));
-    o->out[1] = first_in_order(x, axis, flag_attribute(o, "largest", true), k);
+    ir_node *k = o->opset < 10 ? ir_length(o->g, required_int(o, "k")) : scalar_of(o, ir_cast(required(o, 1), KN_I64));
+    onnx_size size = bounded_size(o, k, x->shape[axis]);
+    bool is_fixed = !size.length && !ir_length_of(x, axis);
+    if (!is_fixed) x = provided(x, folded(o, IR_LE, k, real_size(o, x, axis)), "k is larger than the axis");
+
+    o->out[1] = first_in_order(x, axis, flag_attribute(o, "largest", true),
+                               is_fixed ? size.bound : min64(size.bound, x->shape[axis]));
+    if (!is_fixed) o->out[1] = with_size(o->out[1], axis, size);
     return ir_gather(x, o->out[1], axis);
 }
 

@@ -1,5 +1,5 @@
 /* Normalisations. They compute in f32, or in f64 for f64, whatever their stash_type. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include "ir/graph/counts.h"
 
 static ir_node *inverse_deviation(onnx_op *o, ir_node *variance) {
@@ -52,6 +52,7 @@ static ir_node *instance_norm(onnx_op *o) {
 /* The scale and bias are for each group before opset 21, and for each channel from then on. */
 static ir_node *group_norm(onnx_op *o) {
     expect_rank(o, o->in[0], 2, KN_MAX_RANK);
+    expect_fixed(o, o->in[0], 1U << 1);
     ir_node *x = split_axis_in(o, o->in[0], 1, required_int(o, "num_groups"));
     ir_node *y = standardized(o, x, axes_from(x, 2));
     if (o->opset >= 21) y = ir_reshape(y, ir_dims_of(o->in[0]));

@@ -18,6 +18,17 @@ onnx_scope onnx_inner_scope(const onnx_op *o) {
     return inner;
 }
 
+bool succeeds(onnx_op *o, void (*way)(void *context), void *context) {
+    onnx_importer *im = o->scope->importer;
+    int refusals = im->refusals.count, assumptions = im->assumptions.count;
+    if (onnx_attempt(o->g, way, context)) return true;
+    if (o->g->error.status == KN_ERROR_MEMORY) onnx_pass_on(o->g);
+    o->g->error.status = KN_OK;
+    im->refusals.count = refusals;
+    im->assumptions.count = assumptions;
+    return false;
+}
+
 const onnx_attribute *attribute(onnx_op *o, const char *name, onnx_attribute_type type) {
     EACH (a, o->attributes) {
         if (!same(a->name, name)) continue;

@@ -4,7 +4,7 @@
 #include "frontend/onnx/importer.h"
 #include <inttypes.h>
 
-enum { ONNX_MOST_FIXED_OPERANDS = 18 };
+enum { ONNX_MOST_FIXED_OPERANDS = 18, ONNX_MOST_FIXED_RESULTS = 4 };
 
 /* A value that was needed at import, and those of its elements that the op is now fixed to. */
 typedef struct onnx_setting {
@@ -54,7 +54,7 @@ extern const onnx_rule onnx_arithmetic_rules[], onnx_activation_rules[], onnx_so
     onnx_indexed_rules[], onnx_reduction_rules[], onnx_product_rules[], onnx_window_rules[], onnx_norm_rules[],
     onnx_attention_rules[], onnx_recurrent_rules[], onnx_resize_rules[], onnx_quantized_rules[], onnx_sampling_rules[],
     onnx_control_rules[], onnx_requantizing_rules[], onnx_block_rules[], onnx_fused_rules[],
-    onnx_fused_attention_rules[], onnx_random_rules[], onnx_region_rules[], onnx_signal_rules[];
+    onnx_fused_attention_rules[], onnx_random_rules[], onnx_region_rules[], onnx_signal_rules[], onnx_selection_rules[];
 
 const onnx_rule *onnx_find_rule(const char *op);
 /* 'x', 'w' or 's'; 0 past the last input. */
@@ -71,6 +71,8 @@ void onnx_check_inputs(onnx_op *o);
 ir_node *required(onnx_op *o, int index);
 bool wants_output(const onnx_op *o, int index);
 onnx_scope onnx_inner_scope(const onnx_op *o);
+/* False, with all that it noted forgotten, if this way of building does not work. */
+bool succeeds(onnx_op *o, void (*way)(void *context), void *context);
 
 /* ---- Attributes ---- */
 
@@ -98,6 +100,10 @@ static inline bool same(const char *a, const char *b) { return strcmp(a, b) == 0
 const void *constant_data(onnx_op *o, ir_node *x);
 /* Whether required_data would give them. */
 bool can_be_known(onnx_op *o, ir_node *x);
+/* Whether more than lengths stands in the way of that. */
+bool depends_on_data(onnx_op *o, ir_node *x);
+/* Says why x cannot be known. The advice ends the message. */
+_Noreturn void refuse_setting(onnx_op *o, ir_node *x, const char *advice);
 /* The elements of x, if need be from example inputs, to which the graph is then specialised; or a refusal. */
 const void *required_data(onnx_op *o, ir_node *x);
 /* Counts numbers that are about to be worked out at import, and refuses too many. */
@@ -138,6 +144,8 @@ ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer);
 
 /* An activation by its name, with NaN for a default alpha or beta; NULL if there is none such. */
 ir_node *onnx_activate(const char *name, ir_node *x, double alpha, double beta);
+/* a @ b, whose run-time lengths may have different bounds. */
+ir_node *onnx_multiply(onnx_op *o, ir_node *a, ir_node *b);
 /* The op's convolution of x with a weight, without bias. */
 ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight);
 /* What the op of that name gives for these inputs, with this node's attributes. */

@@ -1,8 +1,20 @@
 /* Matrix products and determinants. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
+static void meet_factors(onnx_op *o, ir_node **factors) {
+    meet_along(o, &factors[0], factors[0]->rank - 1, &factors[1], (int)max64(0, factors[1]->rank - 2));
+    meet_broadcasting(o, 2, factors, 2);
+}
+
+ir_node *onnx_multiply(onnx_op *o, ir_node *a, ir_node *b) {
+    ir_node *factors[] = {a, b};
+    meet_factors(o, factors);
+    return kn_matmul(factors[0], factors[1]);
+}
+
 static ir_node *matmul(onnx_op *o) {
+    meet_factors(o, o->in);
     ir_node *attention = onnx_causal_attention(o->in[0], o->in[1]);
     return attention ? attention : kn_matmul(o->in[0], o->in[1]);
 }
@@ -19,9 +31,12 @@ static ir_node *gemm(onnx_op *o) {
     expect_rank(o, b, 2, 2);
     if (int_attribute(o, "transA", 0) && a->rank > 1) a = kn_transpose(a, -1, -2);
     if (int_attribute(o, "transB", 0)) b = kn_transpose(b, 0, 1);
-    ir_node *y = scaled(o, kn_matmul(a, b), "alpha");
+    ir_node *y = scaled(o, onnx_multiply(o, a, b), "alpha");
     if (!o->in[2] || float_attribute(o, "beta", 1) == 0) return y;
-    return ir_binary(IR_ADD, y, spread(scaled(o, o->in[2], "beta"), y));
+
+    ir_node *terms[] = {y, scaled(o, o->in[2], "beta")};
+    meet_broadcasting(o, 2, terms, 0);
+    return ir_binary(IR_ADD, terms[0], spread(terms[1], terms[0]));
 }
 
 static ir_node *einsum(onnx_op *o) {

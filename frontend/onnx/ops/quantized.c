@@ -1,5 +1,6 @@
 /* The standard's quantised ops. Integer products are exact, in i32. */
 #include "frontend/onnx/ops/quantized.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/parameters/evidence.h"
 #include "frontend/ops/quantized/levels.h"
 
@@ -48,6 +49,7 @@ static ir_node *repeated_in_blocks(onnx_op *o, ir_node *given, const ir_node *x,
 
 ir_node *dequantized_blocks(onnx_op *o, ir_node *levels, ir_node *scale, ir_node *zero, int axis, int64_t block) {
     int64_t size = levels->shape[axis];
+    expect_fixed(o, levels, 1U << axis);
     if (!size || size % block)
         return dequantized(o, levels, repeated_in_blocks(o, scale, levels, axis, block),
                            zero ? repeated_in_blocks(o, zero, levels, axis, block) : NULL);
@@ -71,6 +73,7 @@ static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
     if (!given) return NULL;
     if (given->size == 1) return spread(lone(o, given), x);
     int axis = scale_axis(o, x);
+    expect_fixed(o, x, block ? all_axes(x) : 1U << axis);
     return block ? repeated_in_blocks(o, given, x, axis, block) : spread(along(given, axis, x->rank), x);
 }
 
@@ -117,11 +120,6 @@ static ir_node *quantize_dynamically(onnx_op *o) {
 static ir_node *per_row(ir_node *x) { return x && x->rank == 1 && x->size > 1 ? ir_unsqueeze(x, 1) : x; }
 static ir_node *single(onnx_op *o, ir_node *x) { return x && x->size == 1 ? lone(o, x) : x; }
 
-static ir_node *matrix_product(onnx_op *o, ir_node *a, ir_node *b) {
-    (void)o;
-    return kn_matmul(a, b);
-}
-
 /* Integers carry no derivative, so the product is noted in floats as well. Only derivatives use that. */
 static ir_node *integer_product(onnx_op *o, ir_node *(*product)(onnx_op *, ir_node *, ir_node *), quantized a,
                                 quantized b) {
@@ -144,7 +142,7 @@ ir_node *cast_with_slope(onnx_op *o, ir_node *x, kn_dtype type) {
 }
 
 static ir_node *integer_matmul(onnx_op *o, ir_node *a, ir_node *a_zero, ir_node *b, ir_node *b_zero) {
-    return integer_product(o, matrix_product, (quantized){a, .zero = per_row(single(o, plain_zero(o, a_zero)))},
+    return integer_product(o, onnx_multiply, (quantized){a, .zero = per_row(single(o, plain_zero(o, a_zero)))},
                            (quantized){b, .zero = single(o, plain_zero(o, b_zero))});
 }
 

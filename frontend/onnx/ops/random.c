@@ -1,5 +1,5 @@
 /* Random numbers. They come from Kiln's own seed, whatever a node's attribute says. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 
 static kn_dtype drawn_type(onnx_op *o) {
     kn_dtype type = type_attribute(o, "dtype", o->type);
@@ -13,13 +13,18 @@ static kn_shape drawn_shape(onnx_op *o) {
     return kn_shape_of(ir_full(o->g, KN_BOOL, dims_of_list(o, ints_attribute(o, "shape")), 0));
 }
 
+static ir_node *like_input(onnx_op *o, ir_node *drawn) {
+    return o->in[0] ? ir_with_lengths_of(drawn, o->in[0]) : drawn;
+}
+
 static ir_node *normal(onnx_op *o) {
-    return kn_normal(o->g, drawn_type(o), drawn_shape(o), float_attribute(o, "mean", 0),
-                     float_attribute(o, "scale", 1));
+    return like_input(o, kn_normal(o->g, drawn_type(o), drawn_shape(o), float_attribute(o, "mean", 0),
+                                   float_attribute(o, "scale", 1)));
 }
 
 static ir_node *uniform(onnx_op *o) {
-    return kn_uniform(o->g, drawn_type(o), drawn_shape(o), float_attribute(o, "low", 0), float_attribute(o, "high", 1));
+    return like_input(o, kn_uniform(o->g, drawn_type(o), drawn_shape(o), float_attribute(o, "low", 0),
+                                    float_attribute(o, "high", 1)));
 }
 
 static ir_node *bernoulli(onnx_op *o) {

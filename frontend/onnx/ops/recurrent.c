@@ -1,4 +1,5 @@
 /* RNN, GRU and LSTM. The inputs of all steps are projected in one product, and a scan does the rest. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/quantized.h"
 #include "runtime/host/locale.h"
 #include <math.h>
@@ -135,7 +136,8 @@ static ir_node *still_running(onnx_op *o, int64_t steps, int64_t batch) {
     char message[80];
     snprintf(message, sizeof message, "sequence_lens holds a length that is not between 0 and %" PRId64, steps);
     lengths = ir_reshape(ir_cast(lengths, KN_I64), IR_DIMS(batch, 1));
-    lengths = ir_check(lengths, ir_with(IR_LE, ir_cast(lengths, KN_U64), (double)steps), message);
+    ir_node *most = ir_cast(ir_size_of(o->in[X], 0), KN_U64);
+    lengths = ir_check(lengths, apply(IR_LE, ir_cast(lengths, KN_U64), most), message);
     return apply(IR_LT, ir_iota(o->g, KN_I32, IR_DIMS(steps, batch, 1), 0), ir_cast(lengths, KN_I32));
 }
 
@@ -164,10 +166,20 @@ static void run_direction(cell c, int d, int directions, bool reverse, kn_value 
     for (int i = 0; i < c.states; i++) {
         carries[i] = part_of(o, FIRST_H + i, d, directions, IR_DIMS(batch, c.hidden));
         if (!carries[i]) carries[i] = ir_full(o->g, x->dtype, IR_DIMS(batch, c.hidden), 0);
+        if (!ir_length_of(carries[i], 0)) carries[i] = ir_with_length(carries[i], 0, ir_length_of(x, 1));
     }
     kn_scan_options options = {sizeof options, c.states, carries, o->in[LENGTHS] ? 2 : 1, sequences, 1,
                                reverse,        steps,    NULL};
     kn_scan(o->g, step, &c, &options, results);
+}
+
+static void meet_batches(onnx_op *o) {
+    expect_fixed(o, o->in[X], 1U << 2);
+    for (int round = 0; round < 2; round++)
+        for (int i = LENGTHS; i <= FIRST_C; i++) {
+            if (i != LENGTHS) expect_fixed(o, o->in[i], ~2U);
+            if (o->in[i]) meet_along(o, &o->in[X], 1, &o->in[i], i != LENGTHS);
+        }
 }
 
 static ir_node *recurrent(onnx_op *o) {
@@ -179,6 +191,7 @@ static ir_node *recurrent(onnx_op *o) {
     expect_rank(o, o->in[R], 3, 3);
     for (int i = 0; i <= FIRST_C && batch_first; i++)
         if (o->in[i] && (i == X || i >= FIRST_H)) o->in[i] = kn_transpose(o->in[i], 0, 1);
+    meet_batches(o);
     activation activations[2 * MOST_ACTIVATIONS];
     read_activations(o, each, directions, activations);
     cell c = {o, gates, gates == LSTM ? 2 : 1,

@@ -1,5 +1,5 @@
 /* Reductions, running reductions and losses. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include "ir/graph/counts.h"
 #include <math.h>
 
@@ -37,11 +37,12 @@ static ir_node *position_of_extreme(onnx_op *o) {
     bool last = flag_attribute(o, "select_last_index", false);
     ir_node *at = (o->rule->detail == IR_MAX ? kn_argmax_over : kn_argmin_over)(
         last ? ir_flip(x, axis) : x, KN_AXES(axis), flag_attribute(o, "keepdims", true));
-    return last ? ir_binary(IR_SUB, ir_like(at, (double)x->shape[axis] - 1), at) : at;
+    return last ? apply(IR_SUB, ir_length_plus(ir_size_of(x, axis), -1), at) : at;
 }
 
 static ir_node *shifted(ir_node *x, int axis, int64_t step, double filler) {
-    return ir_pad(x, axis, step, -step, ir_full(x->graph, x->dtype, IR_NO_DIMS, filler));
+    ir_node *fill = ir_full(x->graph, x->dtype, IR_NO_DIMS, filler);
+    return ir_with_lengths_of(ir_pad(ir_with_length(x, axis, NULL), axis, step, -step, fill), x);
 }
 
 static ir_node *cumulate(onnx_op *o) {
@@ -83,6 +84,8 @@ static ir_node *loss(onnx_op *o) {
     if (!dtype_is_integer(o->in[1]->dtype)) invalid(o, "the labels are %s, not integers", IR_TYPE(o->in[1]));
     expect_rank(o, scores, 2, KN_MAX_RANK);
     expect_rank(o, labels, scores->rank - 1, scores->rank - 1);
+    expect_fixed(o, scores, 1U << 1);
+    for (int d = 0; d < labels->rank; d++) meet_along(o, &scores, d + (d > 0), &labels, d);
     ir_node *counted = ignore ? ir_binary(IR_NE, labels, ir_like_bits(labels, (uint64_t)ignore->ints.items[0]))
                               : ir_full(o->g, KN_BOOL, ir_dims_of(labels), 1);
     labels = ir_select(counted, labels, ir_like(labels, 0));

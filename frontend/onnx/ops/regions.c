@@ -1,6 +1,6 @@
 /* RoiAlign: each box is cut into bins, and each bin pools a grid of bilinear samples. Values are
  * [boxes, rows of bins, columns of bins, rows of samples, columns of samples, channels], or broadcast to that. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
 enum { BOX, BIN_ROW, BIN_COLUMN, SAMPLE_ROW, SAMPLE_COLUMN, CHANNEL, RANK };
@@ -110,6 +110,11 @@ static ir_node *pool_adaptively(pooling *p) {
 }
 
 static ir_node *roi_align(onnx_op *o) {
+    meet_along(o, &o->in[1], 0, &o->in[2], 0);
+    expect_fixed(o, o->in[1], ~1U);
+    ir_node *length = ir_length_of(o->in[1], 0);
+    for (int i = 1; i < 3; i++) o->in[i] = ir_without_lengths(o->in[i]);
+
     ir_node *x = o->in[0], *boxes = o->in[1];
     expect_rank(o, x, 4, 4);
     if (boxes->rank != 2 || boxes->shape[1] != 4 || o->in[2]->size != boxes->shape[0])
@@ -130,7 +135,7 @@ static ir_node *roi_align(onnx_op *o) {
 
     ir_node *count = kn_mul(p.along[DOWN].samples, p.along[ACROSS].samples);
     y = choose(ir_with(IR_EQ, count, 0), ir_like(y, 0), p.combine == IR_ADD ? kn_div(y, ir_with(IR_MAX, count, 1)) : y);
-    return ir_move_axis(ir_squeeze(ir_squeeze(y, SAMPLE_COLUMN), SAMPLE_ROW), 3, 1);
+    return ir_with_length(ir_move_axis(ir_squeeze(ir_squeeze(y, SAMPLE_COLUMN), SAMPLE_ROW), 3, 1), 0, length);
 }
 
 const onnx_rule onnx_region_rules[] = {{"RoiAlign", 10, "XXS", ON_FLOATS, roi_align, 0,

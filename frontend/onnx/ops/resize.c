@@ -1,4 +1,5 @@
 /* Resize and Upsample, one axis at a time: each output is a weighted sum of a few inputs, all worked out at import. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/sizes.h"
 #include <math.h>
 
@@ -8,6 +9,9 @@ enum { TAP_COST = 4 }; /* in numbers, for will_compute: an index and a weight, a
 typedef struct stretch {
     int64_t from, to;
     double numerator, denominator, roi_start, roi_end;
+    /* If only a run knows one of the sizes, this is the new one; and unless a scale was given, the fraction is 0 / 0.
+     */
+    ir_node *size;
 } stretch;
 
 static const char *mapping_of(onnx_op *o) {
@@ -38,9 +42,13 @@ static int64_t inside(const stretch *s, double position) {
     return (int64_t)fmax(0, fmin(position, (double)s->from - 1));
 }
 
-static double rounded(onnx_op *o, const stretch *s, double position) {
+static const char *rounding_of(onnx_op *o, const stretch *s) {
     const char *old_rule = s->numerator < s->denominator ? "ceil" : "floor";
-    const char *rule = o->opset < 11 ? old_rule : string_attribute(o, "nearest_mode", "round_prefer_floor");
+    return o->opset < 11 ? old_rule : string_attribute(o, "nearest_mode", "round_prefer_floor");
+}
+
+static double rounded(onnx_op *o, const stretch *s, double position) {
+    const char *rule = rounding_of(o, s);
     if (same(rule, "floor") || same(rule, "ceil")) return same(rule, "floor") ? floor(position) : ceil(position);
     return same(rule, "round_prefer_ceil") ? floor(position + 0.5) : ceil(position - 0.5);
 }
@@ -110,7 +118,66 @@ static ir_node *extrapolate(onnx_op *o, ir_node *y, int axis, const stretch *s) 
                   ir_like(y, float_attribute(o, "extrapolation_value", 0)), y);
 }
 
+/* ---- Axes whose sizes only a run knows: the same, but in the graph ---- */
+
+static ir_node *as_real(ir_node *x) { return ir_cast(x, KN_F64); }
+
+static ir_node *unscaled_in_run(const stretch *s, ir_node *position, ir_node *from) {
+    if (s->denominator == 1) return as_real(ir_cast(ir_with(IR_DIV, position, s->numerator), KN_F32));
+    return kn_div(kn_mul(position, from), as_real(s->size));
+}
+
+static ir_node *source_positions(onnx_op *o, const stretch *s, ir_node *from) {
+    const char *mapping = mapping_of(o);
+    ir_node *i = as_real(counting_to(o, bounded_size(o, s->size, NO_BOUND))), *to = as_real(s->size);
+    ir_node *centre = unscaled_in_run(s, ir_with(IR_ADD, i, 0.5), from);
+    if (same(mapping, "asymmetric")) return unscaled_in_run(s, i, from);
+    if (same(mapping, "align_corners"))
+        return kn_div(kn_mul(i, ir_with(IR_SUB, from, 1)), ir_with(IR_MAX, ir_with(IR_SUB, to, 1), 1));
+    if (same(mapping, "tf_half_pixel_for_nn")) return centre;
+    if (same(mapping, "half_pixel_symmetric") && s->denominator == 1)
+        centre = kn_add(centre, ir_with(IR_MUL, kn_sub(from, ir_with(IR_DIV, to, s->numerator)), 0.5));
+
+    centre = ir_with(IR_SUB, centre, 0.5);
+    return same(mapping, "pytorch_half_pixel") ? choose(ir_with(IR_EQ, to, 1), ir_like(to, 0), centre) : centre;
+}
+
+static ir_node *elements_at(ir_node *x, int axis, ir_node *positions) {
+    ir_node *last = ir_length_plus(ir_size_of(x, axis), -1);
+    ir_node *places = ir_cast(apply(IR_MIN, ir_with(IR_MAX, ir_cast(positions, KN_I64), 0), last), KN_I32);
+    return ir_gather(x, ir_broadcast(along(places, axis, x->rank), ir_dims_with(ir_dims_of(x), axis, places->size)),
+                     axis);
+}
+
+static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *s) {
+    const char *mode = string_attribute(o, "mode", "nearest"), *rule = rounding_of(o, s);
+    if (same(mode, "cubic") || flag_attribute(o, "antialias", false) || same(mapping_of(o), "tf_crop_and_resize"))
+        unsupported(o, "cubic, antialiased or cropped resizing of a run-time length");
+    if (ir_same_length(s->size, ir_size_of(x, axis)) && (s->denominator != 1 || s->numerator == 1)) return x;
+
+    ir_node *positions = source_positions(o, s, as_real(ir_size_of(x, axis))), *below = kn_floor(positions);
+    if (same(mode, "nearest")) {
+        if (same(rule, "floor") || same(rule, "ceil"))
+            return elements_at(x, axis, same(rule, "floor") ? below : kn_ceil(positions));
+        return elements_at(x, axis,
+                           same(rule, "round_prefer_ceil") ? kn_floor(ir_with(IR_ADD, positions, 0.5))
+                                                           : kn_ceil(ir_with(IR_SUB, positions, 0.5)));
+    }
+
+    ir_node *share = kn_sub(positions, below), *near = elements_at(x, axis, below);
+    ir_node *weight = along(ir_cast(share, x->dtype), axis, x->rank), *far = elements_at(x, axis, kn_ceil(positions));
+    ir_node *mixed = kn_add(kn_mul(near, kn_affine(weight, -1, 1)), kn_mul(far, weight));
+    return choose(ir_with(IR_EQ, weight, 0), near, mixed);
+}
+
+/* ---- The op ---- */
+
 static ir_node *given(ir_node *x) { return x && x->size ? x : NULL; }
+
+static ir_node *scaled_size(onnx_op *o, ir_node *size, double scale) {
+    ir_node *product = folded(o, IR_MUL, ir_cast(size, KN_F32), ir_full(o->g, KN_F32, IR_NO_DIMS, scale));
+    return simplified(o, ir_cast(product, KN_I64));
+}
 
 static void stretch_by_scales(onnx_op *o, ir_node *input, int count, stretch *list) {
     const onnx_attribute *old = input ? NULL : attribute(o, "scales", ATTRIBUTE_FLOATS);
@@ -122,6 +189,7 @@ static void stretch_by_scales(onnx_op *o, ir_node *input, int count, stretch *li
         list[i].denominator = 1;
         float length = fminf((float)scales[i] * (float)list[i].from, 0x1p40F); /* 0.7f of 10 is 7 only in f32 */
         list[i].to = (int64_t)length;
+        if (list[i].size) list[i].size = scaled_size(o, list[i].size, scales[i]);
 
         /* ONNX's reference code maps the corners to the ends of the fractional length; PyTorch and ONNX Runtime map
          * them to the first and last elements. Exporters of the latter kind write their scales into the model. */
@@ -135,11 +203,16 @@ static void stretch_by_scales(onnx_op *o, ir_node *input, int count, stretch *li
 
 static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *list) {
     const char *policy = string_attribute(o, "keep_aspect_ratio_policy", "stretch");
-    integers sizes = integers_of(o, input);
+    size_list sizes = sizes_of(o, input);
     if (sizes.count != count) invalid(o, "it needs %d scales or sizes", count);
     int ruling = 0;
     for (int i = 0; i < count; i++) {
-        list[i].numerator = (double)(list[i].to = modest(o, sizes.at[i]));
+        if (list[i].size || !is_settled(sizes.at[i])) {
+            if (!same(policy, "stretch")) unsupported(o, "keep_aspect_ratio_policy with a run-time length");
+            list[i].size = sizes.at[i];
+            continue;
+        }
+        list[i].numerator = (double)(list[i].to = modest(o, settled_size(sizes.at[i])));
         list[i].denominator = (double)list[i].from;
         if (list[i].to == list[i].from) follows_operands(o, input, UINT64_C(1) << i);
         bool larger = list[i].numerator * list[ruling].denominator > list[ruling].numerator * list[i].denominator;
@@ -165,6 +238,7 @@ static int read_stretches(onnx_op *o, int *axes, stretch *list) {
         axes[i] = listed.count > 0 ? axis_in(o, listed.at[i], x->rank) : i;
         list[i] = (stretch){
             .from = x->shape[axes[i]], .roi_start = ends ? ends[i] : 0, .roi_end = ends ? ends[count + i] : 1};
+        if (ir_length_of(x, axes[i])) list[i].size = real_size(o, x, axes[i]);
     }
     if (sizes)
         stretch_to_sizes(o, sizes, count, list);
@@ -179,6 +253,7 @@ static int turn_of(const stretch *s, bool is_innermost) { return is_innermost ? 
 
 static ir_node *resized_along(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     const char *mode = string_attribute(o, "mode", "nearest");
+    if (s->size) return resized_in_run(o, x, axis, s);
     if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
     bool unmoved = s->numerator == s->denominator || same(mapping_of(o), "align_corners");
     if (s->to == s->from && unmoved && s->roi_start == 0 && s->roi_end == 1) return x;

@@ -1,9 +1,14 @@
 /* Ops that move elements in a way that is known at import. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/sizes.h"
 
 static ir_node *identity(onnx_op *o) { return o->in[0]; }
 
+/* Whether the sizes of the first input, and those that the second gives, are all known at import. */
+static bool is_static(onnx_op *o) { return !o->in[0]->lengths && (!o->in[1] || can_be_known(o, o->in[1])); }
+
 static ir_node *reshape(onnx_op *o) {
+    if (!is_static(o)) return reshape_at_run_time(o);
     ir_node *x = o->in[0];
     ir_dims dims = dims_of_list(o, integers_of(o, o->in[1]));
     kn_shape shape = {.rank = dims.rank};
@@ -27,6 +32,9 @@ static ir_node *squeeze(onnx_op *o) {
     unsigned mask = axes_in(o, axes, x->rank);
     if (axes.count == 0 && o->opset < 13) axes.count = -1;
     for (int d = 0; d < x->rank; d++) {
+        if (axes.count < 0 && ir_length_of(x, d))
+            x = ir_check(x, ir_with(IR_NE, ir_length_of(x, d), 1), "a length of 1 would change the rank");
+        if (mask >> d & 1) x = of_size(o, x, d, (onnx_size){1, NULL});
         if (axes.count < 0 && x->shape[d] == 1) mask |= 1U << d;
         if (mask >> d & 1 && x->shape[d] != 1) invalid(o, "axis %d of %s does not have size 1", d, IR_TYPE(x));
     }
@@ -52,12 +60,14 @@ static ir_node *transpose(onnx_op *o) {
 }
 
 static ir_node *expand(onnx_op *o) {
+    if (!is_static(o)) return expand_at_run_time(o);
     ir_dims wanted = dims_of_list(o, integers_of(o, o->in[1]));
     broadcast_dims(ir_dims_of(o->in[0]), wanted, &wanted);
     return sized_by(o, ir_broadcast(o->in[0], wanted), o->in[1]);
 }
 
 static ir_node *tile(onnx_op *o) {
+    if (!is_static(o)) return tile_at_run_time(o);
     integers repeats = integers_of(o, o->in[1]);
     kn_shape list = {.rank = o->in[0]->rank};
     if (repeats.count != list.rank) invalid(o, "%d repeats do not fit %s", repeats.count, IR_TYPE(o->in[0]));
@@ -67,12 +77,17 @@ static ir_node *tile(onnx_op *o) {
 
 static ir_node *concat(onnx_op *o) {
     for (int i = 0; i < o->count; i++) required(o, i);
-    return ir_concat(o->count, o->in, axis_in(o, required_int(o, "axis"), o->in[0]->rank));
+    int axis = axis_in(o, required_int(o, "axis"), o->in[0]->rank);
+    for (int d = 0; d < o->in[0]->rank && has_input_with_lengths(o); d++)
+        for (int i = 0; i < 2 * o->count && d != axis; i++) meet_along(o, &o->in[0], d, &o->in[i % o->count], d);
+    return ir_concat(o->count, o->in, axis);
 }
 
 static ir_node *split(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank), count = o->node->outputs.count;
+    if (ir_length_of(x, axis) || (o->in[1] && !can_be_known(o, o->in[1]))) return split_at_run_time(o, axis);
+
     integers sizes = moved_list(o, "split", 13, 1);
     int64_t stated = sizes.count > 0 ? sizes.count : int_attribute(o, "num_outputs", count), start = 0;
     if (count == 0 || stated != count) invalid(o, "it has %d outputs for %" PRId64 " parts", count, stated);
@@ -99,16 +114,20 @@ static ir_node *slice_axis(ir_node *x, int axis, int64_t start, int64_t end, int
 
 static ir_node *slice(onnx_op *o) {
     ir_node *x = o->in[0];
-    integers starts = moved_list(o, "starts", 10, 1), ends = moved_list(o, "ends", 10, 2),
-             axes = moved_list(o, "axes", 10, 3), steps = moved_list(o, "steps", 10, 4);
+    size_list starts = moved_sizes(o, "starts", 10, 1), ends = moved_sizes(o, "ends", 10, 2);
+    integers axes = moved_list(o, "axes", 10, 3), steps = moved_list(o, "steps", 10, 4);
     if (starts.count < 0 || ends.count != starts.count || (axes.count >= 0 && axes.count != starts.count) ||
         (steps.count >= 0 && steps.count != starts.count))
         invalid(o, "the starts, ends, axes and steps differ in number");
     axes_in(o, axes, x->rank);
     for (int i = 0; i < starts.count; i++) {
         if (steps.count > 0 && steps.at[i] == 0) invalid(o, "a step is 0");
-        x = slice_axis(x, axis_in(o, axes.count < 0 ? i : axes.at[i], x->rank), starts.at[i], ends.at[i],
-                       steps.count < 0 ? 1 : steps.at[i]);
+        int axis = axis_in(o, axes.count < 0 ? i : axes.at[i], x->rank);
+        int64_t step = steps.count < 0 ? 1 : steps.at[i];
+        if (is_settled(starts.at[i]) && is_settled(ends.at[i]) && !ir_length_of(x, axis))
+            x = slice_axis(x, axis, settled_size(starts.at[i]), settled_size(ends.at[i]), step);
+        else
+            x = slice_at_run_time(o, x, axis, starts.at[i], ends.at[i], step);
     }
     return x;
 }
@@ -150,7 +169,8 @@ static ir_node *pad_with_own(onnx_op *o, ir_node *x, int axis, int64_t before, i
 static ir_node *pad(onnx_op *o) {
     ir_node *x = o->in[0];
     const char *mode = string_attribute(o, "mode", "constant");
-    integers pads = moved_list(o, "pads", 11, 1), axes = integers_of(o, o->in[3]);
+    size_list pads = moved_sizes(o, "pads", 11, 1);
+    integers axes = integers_of(o, o->in[3]);
     int count = axes.count < 0 ? x->rank : axes.count;
     if (pads.count != 2 * count) invalid(o, "%d pads do not fit %d axes", (int)max64(0, pads.count), count);
     ir_node *value = o->in[2] && o->in[2]->size ? lone(o, o->in[2])
@@ -158,9 +178,14 @@ static ir_node *pad(onnx_op *o) {
     axes_in(o, axes, x->rank);
     for (int i = count - 1; i >= 0; i--) {
         int axis = axes.count < 0 ? i : axis_in(o, axes.at[i], x->rank);
-        int64_t before = modest(o, pads.at[i]), after = modest(o, pads.at[count + i]);
-        if (!before && !after) continue;
-        if (same(mode, "constant"))
+        ir_node *amounts[] = {pads.at[i], pads.at[count + i]};
+        bool are_known = is_settled(amounts[0]) && is_settled(amounts[1]);
+        int64_t before = are_known ? modest(o, settled_size(amounts[0])) : 0;
+        int64_t after = are_known ? modest(o, settled_size(amounts[1])) : 0;
+        if (are_known && !before && !after) continue;
+        if (!are_known || (ir_length_of(x, axis) && (!same(mode, "constant") || before < 0 || after < 0)))
+            x = pad_at_run_time(o, x, axis, amounts, mode, value);
+        else if (same(mode, "constant"))
             x = ir_pad(x, axis, before, after, value);
         else
             x = pad_with_own(o, ir_pad(x, axis, min64(before, 0), min64(after, 0), value), axis, max64(before, 0),
@@ -185,6 +210,7 @@ static bool depth_is_last(onnx_op *o) { return same(string_attribute(o, "mode", 
 
 static ir_node *depth_to_space(onnx_op *o) {
     expect_rank(o, o->in[0], 4, 4);
+    expect_fixed(o, o->in[0], 1U << 1);
     int64_t block = modest(o, required_int(o, "blocksize"));
     ir_node *x = split_axis_in(o, split_axis_in(o, o->in[0], 1, block), 2, block);
     if (depth_is_last(o))
@@ -197,6 +223,7 @@ static ir_node *depth_to_space(onnx_op *o) {
 
 static ir_node *space_to_depth(onnx_op *o) {
     expect_rank(o, o->in[0], 4, 4);
+    expect_fixed(o, o->in[0], 1U << 1);
     const int64_t *in = o->in[0]->shape;
     int64_t block = modest(o, required_int(o, "blocksize"));
     if (block < 1 || in[2] % block || in[3] % block)

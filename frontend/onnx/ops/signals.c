@@ -1,9 +1,10 @@
 /* Fourier transforms and mel filters. A signal's last axis holds a real number, or the two parts of a complex one. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
 static ir_node *from_last_axis(onnx_op *o, ir_node *x) {
     int last = x->rank - 1;
+    expect_fixed(o, x, 1U << last);
     if (x->shape[last] != 1 && x->shape[last] != 2) invalid(o, "the last axis of %s must have size 1 or 2", IR_TYPE(x));
     ir_node *real = ir_squeeze(ir_slice(x, last, 0, 1, 1), last);
     return x->shape[last] == 1 ? real : kn_complex(real, ir_squeeze(ir_slice(x, last, 1, 1, 1), last));
@@ -27,6 +28,8 @@ static ir_node *dft(onnx_op *o) {
     int axis = axis_in(o, given, x->rank + 1);
     if (axis == x->rank) invalid(o, "the axis may not be the last");
     int64_t length = o->in[1] ? positive_length(o, o->in[1]) : 0;
+    if (!length) expect_fixed(o, x, 1U << axis);
+    x = ir_with_length(x, axis, NULL);
 
     static kn_value (*const transforms[2][2])(kn_value, int64_t, int) = {{kn_fft, kn_ifft}, {kn_rfft, kn_irfft}};
     bool onesided = flag_attribute(o, "onesided", false), inverse = flag_attribute(o, "inverse", false);
@@ -37,6 +40,7 @@ static ir_node *stft(onnx_op *o) {
     enum { SIGNAL, STEP, WINDOW, LENGTH };
     expect_rank(o, o->in[SIGNAL], 2, 3); /* PyTorch's exporters leave out the last axis of a real signal */
     ir_node *x = o->in[SIGNAL]->rank == 3 ? from_last_axis(o, o->in[SIGNAL]) : o->in[SIGNAL], *window = o->in[WINDOW];
+    if (!o->in[LENGTH] && !window) expect_fixed(o, x, 1U << 1);
     int64_t length = o->in[LENGTH] ? positive_length(o, o->in[LENGTH]) : window ? window->size : x->shape[1];
     if (!window) window = ir_full(o->g, dtype_part(x->dtype), IR_DIMS(length), 1);
     if (window->size != length) invalid(o, "the window %s is not as long as a frame", IR_TYPE(window));

@@ -1,4 +1,5 @@
 /* Ops that make values from attributes and settings. */
+#include "frontend/onnx/lengths/lengths.h"
 #include "frontend/onnx/ops/narrow.h"
 #include "frontend/onnx/ops/sizes.h"
 #include "ir/graph/counts.h"
@@ -28,6 +29,7 @@ static ir_node *constant_of_shape(onnx_op *o) {
     const onnx_attribute *a = attribute(o, "value", ATTRIBUTE_TENSOR);
     ir_node *value = a ? lone(o, tensor_constant(o, a)) : ir_full(o->g, KN_F32, IR_NO_DIMS, 0);
     o->narrow.bytes = NULL;
+    if (!can_be_known(o, o->in[0])) return filled_to(o, value, o->in[0]);
     return sized_by(o, ir_broadcast(value, dims_of_list(o, integers_of(o, o->in[0]))), o->in[0]);
 }
 
@@ -44,6 +46,7 @@ static int64_t range_length(onnx_op *o) {
 }
 
 static ir_node *range(onnx_op *o) {
+    if (!can_be_known(o, o->in[0]) || !can_be_known(o, o->in[1])) return range_at_run_time(o);
     int64_t length = modest(o, max64(0, range_length(o)));
     ir_node *steps = sized_by(o, ir_iota(o->g, KN_I32, IR_DIMS(length), 0), lone(o, o->in[1]));
     /* One step alone is the constant 0, which would not go on to number further rows. */
@@ -54,8 +57,9 @@ static ir_node *range(onnx_op *o) {
 static ir_node *eye_like(onnx_op *o) {
     expect_rank(o, o->in[0], 2, 2);
     ir_dims dims = {.rank = 2};
-    for (int d = 0; d < 2; d++) dims.at[d] = integer_of(o, count_along(o, o->in[0], 1U << d));
+    for (int d = 0; d < 2; d++) dims.at[d] = integer_of(o, count_along(o, ir_without_lengths(o->in[0]), 1U << d));
     ir_node *diagonal = ir_binary(IR_SUB, ir_iota(o->g, KN_I64, dims, 1), ir_iota(o->g, KN_I64, dims, 0));
+    diagonal = ir_with_lengths_of(diagonal, o->in[0]);
     return ir_cast(ir_with(IR_EQ, diagonal, (double)int_attribute(o, "k", 0)), type_attribute(o, "dtype", o->type));
 }
 

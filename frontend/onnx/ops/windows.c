@@ -1,6 +1,6 @@
 /* Convolution and pooling, on [batch, channels, spatial...]. */
 #include "frontend/nn/convolution.h"
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
 /* `numbers` keeps its defaults if the attribute is absent. */
@@ -29,6 +29,7 @@ static void share_padding(onnx_op *o, geometry *g, int d, int64_t total) {
 static geometry stated_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
     expect_rank(o, x, 3, KN_MAX_RANK);
     if (x->rank > 2 + MOST_SPATIAL_AXES) unsupported(o, "more than %d spatial axes", MOST_SPATIAL_AXES);
+    expect_fixed(o, x, 1U << 1);
     geometry g = {
         .axes = x->rank - 2, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = int_attribute(o, "group", 1)};
     int64_t pads[2 * MOST_SPATIAL_AXES] = {0};
@@ -54,6 +55,7 @@ static geometry stated_geometry(onnx_op *o, const ir_node *x, const ir_node *wei
 static geometry sliding_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
     geometry g = stated_geometry(o, x, weight);
     for (int d = 0; d < g.axes && pads_to_same(o); d++) {
+        if (g.stride[d] > 1 && ir_length_of(x, 2 + d)) unsupported(o, "auto_pad with a stride on a run-time length");
         int64_t size = x->shape[2 + d];
         share_padding(o, &g, d, max64(0, (ceil_div(size, g.stride[d]) - 1) * g.stride[d] + extent(&g, d) - size));
     }
@@ -81,6 +83,7 @@ static ir_node *conv_transpose(onnx_op *o) {
     int skipped = ints_attribute(o, "output_shape").count == x->rank ? 2 : 0; /* some writers list the whole shape */
     bool sized = read_numbers(o, "output_shape", g.axes + skipped, 0, sizes);
     for (int d = 0; d < g.axes; d++) {
+        if (sized && ir_length_of(x, 2 + d)) unsupported(o, "output_shape on a run-time length");
         int64_t whole = g.stride[d] * (x->shape[2 + d] - 1) + extra[d] + extent(&g, d);
         sizes[d] = sized             ? sizes[skipped + d]
                    : pads_to_same(o) ? x->shape[2 + d] * g.stride[d]
@@ -116,6 +119,7 @@ static ir_node *causal_conv(onnx_op *o) {
 static geometry rounded_up(onnx_op *o, const ir_node *x, geometry g) {
     bool ceiling = flag_attribute(o, "ceil_mode", false) && !pads_to_same(o);
     for (int d = 0; d < g.axes && ceiling; d++) {
+        if (g.stride[d] > 1 && ir_length_of(x, 2 + d)) unsupported(o, "ceil_mode with a stride on a run-time length");
         int64_t size = x->shape[2 + d], room = g.before[d] + size + g.after[d] - extent(&g, d);
         int64_t last = ceil_div(room, g.stride[d]) * g.stride[d];
         if (same(auto_pad(o), "VALID") && last != room) unsupported(o, "ceil_mode with auto_pad VALID");
@@ -139,6 +143,7 @@ static ir_node *max_pool(onnx_op *o) {
     ir_node *x = o->in[0];
     geometry g = rounded_up(o, x, sliding_geometry(o, x, NULL));
     if (wants_output(o, 1)) {
+        expect_fixed(o, x, ~1U);
         ir_node *windows = windows_of(x, &g, -INFINITY);
         ir_node *at = windows_of(ir_reshape(ir_iota(o->g, KN_I64, IR_DIMS(x->size), 0), ir_dims_of(x)), &g, INFINITY);
         ir_node *found = apply(IR_EQ, windows, ir_reduce(IR_MAX, windows, axes_from(windows, x->rank)));
@@ -154,9 +159,12 @@ static ir_node *average_pool(onnx_op *o) {
     ir_node *x = o->in[0];
     geometry stated = sliding_geometry(o, x, NULL), g = rounded_up(o, x, stated), counting = g;
     ir_dims counted = {.rank = g.axes};
+    ir_lengths lengths = {0};
     bool with_padding = flag_attribute(o, "count_include_pad", false), uniform = true;
     for (int d = 0; d < g.axes; d++) {
         counted.at[d] = x->shape[2 + d] + (with_padding ? stated.before[d] + stated.after[d] : 0);
+        if (ir_length_of(x, 2 + d))
+            lengths.at[d] = ir_length_plus(ir_length_of(x, 2 + d), counted.at[d] - x->shape[2 + d]);
         if (with_padding) {
             counting.before[d] = 0;
             counting.after[d] -= stated.after[d];
@@ -165,7 +173,7 @@ static ir_node *average_pool(onnx_op *o) {
     }
     ir_node *sums = pool(IR_ADD, x, &g);
     if (uniform) return ir_with(IR_DIV, sums, (double)dims_size(g.axes, g.kernel));
-    return apply(IR_DIV, sums, pool(IR_ADD, ir_full(o->g, x->dtype, counted, 1), &counting));
+    return apply(IR_DIV, sums, pool(IR_ADD, ir_with_lengths(ir_full(o->g, x->dtype, counted, 1), lengths), &counting));
 }
 
 static ir_node *to_the(ir_node *x, double p) {

@@ -24,7 +24,7 @@ extern "C" {
  *
  * A later version may add values to any enum, and fields to the end of a struct that starts with its `size`. Start such
  * a struct from its KN_..._DEFAULTS; a library refuses one that is larger than it knows. kn_entry, kn_tensor, kn_slot,
- * kn_parallel, kn_allocator, kn_edit and kn_onnx_dim never grow. */
+ * kn_parallel, kn_allocator, kn_edit, kn_onnx_dim and kn_onnx_range never grow. */
 
 /* "MAJOR.MINOR.PATCH" of the library that is running, which may be later than the headers'. */
 KN_API const char *kn_version(void);
