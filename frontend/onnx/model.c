@@ -112,6 +112,8 @@ const kn_tensor *onnx_values_of(const kn_onnx *model, const onnx_tensor *t) {
     return t->is_parameter ? kn_weights_find(model->stored, t->tensor.name) : &t->tensor;
 }
 
+const kn_onnx_about *kn_onnx_about_of(const kn_onnx *model) { return model ? &model->about : NULL; }
+
 int kn_onnx_input_count(const kn_onnx *model) { return model ? model->inputs.count : 0; }
 
 const kn_onnx_input *kn_onnx_input_at(const kn_onnx *model, int index) {

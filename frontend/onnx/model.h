@@ -128,7 +128,8 @@ typedef struct onnx_graph {
     LIST(onnx_tensor *) initializers;
     name_table initializers_by_name;
     LIST(const onnx_value *) inputs, outputs;
-    onnx_names outer_names; /* the values that it takes from the graphs around it */
+    const char *name, *description; /* NULL for a function */
+    onnx_names outer_names;         /* the values that it takes from the graphs around it */
     bool has_sparse;
     wire source;
 } onnx_graph;
@@ -148,7 +149,8 @@ struct kn_onnx {
     const char *folder, *target_folder;
     int64_t opset; /* of the default domain; 0 if it is not imported */
     const onnx_graph *graph;
-    const char *producer;
+    kn_onnx_about about;
+    LIST(kn_onnx_note) notes;
     name_table metadata;    /* the strings of the model and its graph, by their keys */
     name_table folded_from; /* for values that PyTorch's exporter has computed: its list of their sources */
     name_table functions;   /* by the `op` of the nodes that call them */

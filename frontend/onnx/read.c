@@ -103,10 +103,16 @@ static char *read_entry(kn_onnx *m, wire message, const char **key) {
     return (char *)value;
 }
 
-static void read_metadata(kn_onnx *m, wire message) {
+static kn_onnx_note read_metadata(kn_onnx *m, wire message) {
     const char *key;
     char *value = read_entry(m, message, &key);
     names_put(&m->arena, &m->metadata, key, value);
+    return (kn_onnx_note){key, value};
+}
+
+/* Text that only informs, and whose wrong type is no reason to refuse a model. */
+static void read_remark(kn_onnx *m, const wire_field *f, const char **text) {
+    if (f->type == WIRE_BYTES) *text = onnx_read_string(m, f);
 }
 
 /* Sets `value` if the entry has that key. */
@@ -197,9 +203,12 @@ static const onnx_graph *read_graph(kn_onnx *m, wire message, int depth) {
         trap_raise(m->arena.trap, KN_ERROR_UNSUPPORTED, "graphs nest more than %d deep", ONNX_MOST_NESTING);
     onnx_graph *g = ARENA_NEW(&m->arena, onnx_graph, 1);
     g->source = message;
+    g->name = g->description = "";
     for (wire_field f; next_field(m, &message, &f);) {
         if (f.number == 1) LIST_PUSH(&m->arena, g->nodes, read_node(m, bytes_of(m, &f), depth));
+        if (f.number == 2) read_remark(m, &f, &g->name);
         if (f.number == 5) read_initializer(m, bytes_of(m, &f), g);
+        if (f.number == 10) read_remark(m, &f, &g->description);
         if (f.number == 11) LIST_PUSH(&m->arena, g->inputs, read_value(m, bytes_of(m, &f)));
         if (f.number == 12) LIST_PUSH(&m->arena, g->outputs, read_value(m, bytes_of(m, &f)));
         if (f.number == 13) read_value_notes(m, bytes_of(m, &f));
@@ -243,22 +252,36 @@ static void read_function(kn_onnx *m, wire message) {
     LIST_PUSH(&m->arena, m->function_list, function);
 }
 
+static void read_about(kn_onnx *m, const wire_field *f) {
+    if (f->number == 2) read_remark(m, f, &m->about.producer_name);
+    if (f->number == 4) read_remark(m, f, &m->about.domain);
+    if (f->number == 5 && f->type == WIRE_VARINT) m->about.version = integer_of(m, f);
+    if (f->number == 6) read_remark(m, f, &m->about.description);
+    if (f->number != 14) return;
+
+    kn_onnx_note note = read_metadata(m, bytes_of(m, f));
+    LIST_PUSH(&m->arena, m->notes, note);
+    m->about.notes = m->notes.items;
+    m->about.note_count = m->notes.count;
+}
+
 void onnx_read_model(kn_onnx *m) {
     static const char pointer[] = "version https://git-lfs";
     wire message = m->source;
     if (wire_size(message) >= sizeof pointer && memcmp(message.at, pointer, sizeof pointer - 1) == 0)
         malformed(m, "this is a Git LFS pointer, not the model that it points to");
     bool has_opset = false;
-    m->producer = "";
+    m->about.producer_name = m->about.domain = m->about.description = "";
     for (wire_field f; next_field(m, &message, &f);) {
-        if (f.number == 2 && f.type == WIRE_BYTES) m->producer = onnx_read_string(m, &f);
+        read_about(m, &f);
         if (f.number == 7 && m->graph) malformed(m, "the model has two graphs");
         if (f.number == 7) m->graph = read_graph(m, bytes_of(m, &f), 0);
         if (f.number == 8) read_opset(m, bytes_of(m, &f), &m->opset);
-        if (f.number == 14) read_metadata(m, bytes_of(m, &f));
         if (f.number == 25) read_function(m, bytes_of(m, &f));
         has_opset |= f.number == 8;
     }
     if (!m->graph) malformed(m, "there is no graph in it: the file is cut short, or is not an ONNX model");
     if (!has_opset) malformed(m, "the model names no opset: the file is cut short, or is very old");
+    m->about.graph_name = m->graph->name;
+    m->about.graph_description = m->graph->description;
 }

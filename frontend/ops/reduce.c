@@ -1,6 +1,7 @@
 /* Reductions. */
 #include "frontend/ops/elementwise/complex.h"
 #include "ir/graph/counts.h"
+#include <math.h>
 
 ir_node *reduced_shape(ir_node *reduced, unsigned axes, bool keep) {
     ir_dims shape = ir_dims_of(reduced);
@@ -159,3 +160,26 @@ kn_value kn_cumsum(kn_value x, int axis) {
     axis = axis_of(x, axis);
     return end_op(ir_cumsum(accumulated(carried(x)), axis));
 }
+
+/* Each step combines an element with the one `span` before it, and the span doubles. */
+static ir_node *running(kn_value (*combine)(kn_value, kn_value), double neutral, ir_node *x, int axis) {
+    ir_node *filler = ir_full(x->graph, x->dtype, IR_NO_DIMS, neutral);
+    for (int64_t span = 1; span < kn_dim(x, axis); span *= 2) x = combine(ir_pad(x, axis, span, -span, filler), x);
+    return x;
+}
+
+static kn_value cumulated(const char *name, kn_value (*combine)(kn_value, kn_value), double neutral, kn_value x,
+                          int axis) {
+    if (!BEGIN(name, x)) return refused(x);
+    axis = axis_of(x, axis);
+    if (combine != kn_mul) require_order(x);
+    x = combine == kn_mul ? accumulated(carried(x)) : carried(x);
+
+    kn_dtype type = unify_tensors(1, &x, combine == kn_logaddexp ? AS_FLOAT : AS_NUMBER);
+    return end_as(running(combine, neutral, x, axis), type);
+}
+
+kn_value kn_cumprod(kn_value x, int axis) { return cumulated("cumprod", kn_mul, 1, x, axis); }
+kn_value kn_cummax(kn_value x, int axis) { return cumulated("cummax", kn_maximum, -INFINITY, x, axis); }
+kn_value kn_cummin(kn_value x, int axis) { return cumulated("cummin", kn_minimum, INFINITY, x, axis); }
+kn_value kn_logcumsumexp(kn_value x, int axis) { return cumulated("logcumsumexp", kn_logaddexp, -INFINITY, x, axis); }

@@ -182,6 +182,8 @@ void kn_session_free(kn_session *s) {
     kn_free(s);
 }
 
+const kn_onnx *kn_session_onnx(const kn_session *s) { return s ? s->onnx : NULL; }
+
 int kn_session_count(const kn_session *s, kn_role role) {
     if (!s) return 0;
     return role == KN_INPUTS ? s->required_inputs : role == KN_OUTPUTS ? s->outputs.list.count : 0;

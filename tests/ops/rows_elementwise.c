@@ -27,6 +27,18 @@ static kn_dtype signed_of(kn_dtype t) {
     X(log, T_ANY, 0, kn_log(POSITIVE)) \
     X(log1p, T_ANY, 0, kn_log1p(POSITIVE)) \
     X(tan, T_ANY, 0, kn_tan(FRACTION)) \
+    X(log2, T_REAL, 0, kn_log2(POSITIVE)) \
+    X(log10, T_REAL, 0, kn_log10(POSITIVE)) \
+    X(asin, T_REAL, 0, kn_asin(FRACTION)) \
+    X(acos, T_REAL, 0, kn_acos(FRACTION)) \
+    X(atan, T_REAL, 0, kn_atan(A)) \
+    X(sinh, T_REAL, 0, kn_sinh(A)) \
+    X(cosh, T_REAL, 0, kn_cosh(A)) \
+    X(asinh, T_REAL, 0, kn_asinh(A)) \
+    X(acosh, T_REAL, 0, kn_acosh(kn_affine(POSITIVE, 1, 1))) \
+    X(atanh, T_REAL, 0, kn_atanh(FRACTION)) \
+    X(hypot, T_REAL, 0, kn_hypot(A, B)) \
+    X(logaddexp, T_REAL, 0, kn_logaddexp(A, B)) \
     X(phase, T_ANY, 0, kn_phase(A)) \
     X(erf, T_REAL, 0, kn_erf(A)) \
     X(relu, T_REAL, 0, kn_relu(A)) \

@@ -46,6 +46,10 @@
     X(logsumexp, T_ANY, VECTOR, kn_logsumexp_over(FRACTION, KN_AXES(-1), true)) \
     X(any, T_ANY, MATRIX, kn_any_over(EXTREMES, KN_AXES(-2), false)) \
     X(all, T_ANY, VECTOR, kn_all_over(EXTREMES, KN_AXES(0), false)) \
+    X(cumprod, T_ANY, VECTOR, kn_cumprod(FRACTION, -1)) \
+    X(cummax, T_REAL, VECTOR, kn_cummax(A, 0)) \
+    X(cummin, T_REAL, VECTOR, kn_cummin(A, -1)) \
+    X(logcumsumexp, T_REAL, VECTOR, kn_logcumsumexp(A, -1)) \
     X(cumsum, T_ANY, VECTOR, kn_cumsum(A, -1))
 // clang-format on
 

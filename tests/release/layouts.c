@@ -121,6 +121,20 @@ FIELD(kn_axis_range, low, 8, 8);
 FIELD(kn_axis_range, high, 16, 8);
 FIELD(kn_axis_range, length, 24, 8);
 
+FIXED(kn_onnx_note, 16);
+FIELD(kn_onnx_note, key, 0, 8);
+FIELD(kn_onnx_note, value, 8, 8);
+
+FIXED(kn_onnx_about, 64);
+FIELD(kn_onnx_about, producer_name, 0, 8);
+FIELD(kn_onnx_about, domain, 8, 8);
+FIELD(kn_onnx_about, description, 16, 8);
+FIELD(kn_onnx_about, graph_name, 24, 8);
+FIELD(kn_onnx_about, graph_description, 32, 8);
+FIELD(kn_onnx_about, version, 40, 8);
+FIELD(kn_onnx_about, note_count, 48, 4);
+FIELD(kn_onnx_about, notes, 56, 8);
+
 FIXED(kn_onnx_dim, 16);
 FIELD(kn_onnx_dim, name, 0, 8);
 FIELD(kn_onnx_dim, size, 8, 8);

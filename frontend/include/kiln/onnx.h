@@ -20,6 +20,21 @@ KN_API kn_onnx *kn_onnx_parse(const void *data, size_t bytes, kn_error *error);
 /* Graphs imported from the model stay valid. */
 KN_API void kn_onnx_free(kn_onnx *model);
 
+typedef struct kn_onnx_note {
+    const char *key, *value;
+} kn_onnx_note;
+
+/* What a model says about itself. Text that it leaves out is empty. */
+typedef struct kn_onnx_about {
+    const char *producer_name, *domain, *description, *graph_name, *graph_description;
+    int64_t version;
+    int note_count;
+    const kn_onnx_note *notes; /* its metadata_props, such as the names of its classes */
+} kn_onnx_about;
+
+/* It lasts as long as the model. NULL for NULL. */
+KN_API const kn_onnx_about *kn_onnx_about_of(const kn_onnx *model);
+
 /* An input as the model declares it. */
 typedef struct kn_onnx_input {
     const char *name;

@@ -58,14 +58,34 @@ KN_API kn_value kn_expm1(kn_value x);
 KN_API kn_value kn_log(kn_value x);
 /* log(1 + x), accurate near 0. */
 KN_API kn_value kn_log1p(kn_value x);
+/* The logarithm of a real x to the base 2. That of a normal power of 2 is whole. */
+KN_API kn_value kn_log2(kn_value x);
+/* The logarithm of a real x to the base 10. */
+KN_API kn_value kn_log10(kn_value x);
 /* The sine. */
 KN_API kn_value kn_sin(kn_value x);
 /* The cosine. */
 KN_API kn_value kn_cos(kn_value x);
 /* The tangent. */
 KN_API kn_value kn_tan(kn_value x);
+/* The inverse sine of a real x, in [-pi/2, pi/2]. */
+KN_API kn_value kn_asin(kn_value x);
+/* The inverse cosine of a real x, in [0, pi]. */
+KN_API kn_value kn_acos(kn_value x);
+/* The inverse tangent of a real x, in [-pi/2, pi/2]. */
+KN_API kn_value kn_atan(kn_value x);
+/* The hyperbolic sine of a real x. */
+KN_API kn_value kn_sinh(kn_value x);
+/* The hyperbolic cosine of a real x. */
+KN_API kn_value kn_cosh(kn_value x);
 /* The hyperbolic tangent. */
 KN_API kn_value kn_tanh(kn_value x);
+/* The inverse hyperbolic sine of a real x. */
+KN_API kn_value kn_asinh(kn_value x);
+/* The inverse hyperbolic cosine of a real x; NaN below 1. */
+KN_API kn_value kn_acosh(kn_value x);
+/* The inverse hyperbolic tangent of a real x; NaN beyond 1 and -1. */
+KN_API kn_value kn_atanh(kn_value x);
 /* The error function of a real x. */
 KN_API kn_value kn_erf(kn_value x);
 /* Rounds a real x down. Like the next three, it leaves integers as they are. */
@@ -113,6 +133,10 @@ KN_API kn_value kn_maximum(kn_value a, kn_value b);
 KN_API kn_value kn_minimum(kn_value a, kn_value b);
 /* The angle of the real point (x, y), in [-pi, pi]. */
 KN_API kn_value kn_atan2(kn_value y, kn_value x);
+/* sqrt(a * a + b * b) of reals, without overflow. Its gradient at the origin is 0. */
+KN_API kn_value kn_hypot(kn_value a, kn_value b);
+/* log(exp(a) + exp(b)) of reals, without overflow. */
+KN_API kn_value kn_logaddexp(kn_value a, kn_value b);
 
 /* ---- Bits and logic. Bit ops take bools and integers; comparisons give bools. ---- */
 
@@ -278,6 +302,14 @@ KN_API kn_value kn_all(kn_value x);
 KN_API kn_value kn_all_over(kn_value x, kn_shape axes, bool keep);
 /* Running sums along an axis, in the type of a sum. */
 KN_API kn_value kn_cumsum(kn_value x, int axis);
+/* Running products, in the type of a sum. Like the next three, it takes log2(size) passes over x. */
+KN_API kn_value kn_cumprod(kn_value x, int axis);
+/* The largest element so far along an axis; NaN from the first NaN on. */
+KN_API kn_value kn_cummax(kn_value x, int axis);
+/* The smallest element so far, likewise. */
+KN_API kn_value kn_cummin(kn_value x, int axis);
+/* log(cumsum(exp(x))) of reals, without overflow. */
+KN_API kn_value kn_logcumsumexp(kn_value x, int axis);
 
 /* ---- Products. None of them conjugates. ---- */
 

@@ -33,6 +33,9 @@ KN_API kn_session *kn_session_from_graph(kn_graph *graph, const kn_session_optio
 /* No run may be in progress. Results stay valid. */
 KN_API void kn_session_free(kn_session *session);
 
+/* The model that it runs, which stays the session's; NULL if that is a graph. */
+KN_API const kn_onnx *kn_session_onnx(const kn_session *session);
+
 /* An input or an output as the model declares it. */
 typedef struct kn_session_tensor {
     const char *name;

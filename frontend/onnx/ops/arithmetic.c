@@ -17,6 +17,14 @@ static ir_node *mean(onnx_op *o) { return ir_with(IR_DIV, variadic(o), o->count)
 static ir_node *sign(onnx_op *o) { return kn_sign(o->in[0]); }
 static ir_node *reciprocal(onnx_op *o) { return kn_reciprocal(o->in[0]); }
 static ir_node *tangent(onnx_op *o) { return kn_tan(o->in[0]); }
+static ir_node *arc_sine(onnx_op *o) { return kn_asin(o->in[0]); }
+static ir_node *arc_cosine(onnx_op *o) { return kn_acos(o->in[0]); }
+static ir_node *arc_tangent(onnx_op *o) { return kn_atan(o->in[0]); }
+static ir_node *hyperbolic_sine(onnx_op *o) { return kn_sinh(o->in[0]); }
+static ir_node *hyperbolic_cosine(onnx_op *o) { return kn_cosh(o->in[0]); }
+static ir_node *area_sine(onnx_op *o) { return kn_asinh(o->in[0]); }
+static ir_node *area_cosine(onnx_op *o) { return kn_acosh(o->in[0]); }
+static ir_node *area_tangent(onnx_op *o) { return kn_atanh(o->in[0]); }
 static ir_node *error_function(onnx_op *o) { return ir_cast(kn_erf(o->in[0]), o->in[0]->dtype); }
 static ir_node *is_nan(onnx_op *o) { return kn_isnan(o->in[0]); }
 static ir_node *where(onnx_op *o) { return choose(o->in[0], o->in[1], o->in[2]); }
@@ -73,45 +81,6 @@ static ir_node *clip(onnx_op *o) {
     for (int i = 0; i < 2; i++)
         if (bounds[i]) x = held_by(i ? IR_MIN : IR_MAX, x, bounds[i]);
     return x;
-}
-
-/* ---- Inverse and hyperbolic functions, in forms that neither cancel nor overflow early ---- */
-
-static ir_node *one_minus(ir_node *x) { return ir_binary(IR_SUB, ir_like(x, 1), x); }
-static ir_node *cosine_of(ir_node *sine) { return kn_sqrt(kn_mul(one_minus(sine), ir_with(IR_ADD, sine, 1))); }
-static ir_node *arc_sine(onnx_op *o) { return kn_atan2(o->in[0], cosine_of(o->in[0])); }
-static ir_node *arc_cosine(onnx_op *o) { return kn_atan2(cosine_of(o->in[0]), o->in[0]); }
-static ir_node *arc_tangent(onnx_op *o) { return kn_atan2(o->in[0], ir_like(o->in[0], 1)); }
-
-/* -x where `of` is negative. Unlike abs, it has a derivative at 0. */
-static ir_node *mirrored(ir_node *x, ir_node *of) { return ir_select(ir_with(IR_LT, of, 0), kn_neg(x), x); }
-
-static ir_node *hyperbolic_cosine(onnx_op *o) {
-    ir_node *root = kn_exp(ir_with(IR_MUL, mirrored(o->in[0], o->in[0]), 0.5));
-    ir_node *half = kn_mul(ir_with(IR_MUL, root, 0.5), root);
-    return kn_add(half, kn_div(ir_like(half, 0.25), half));
-}
-
-static ir_node *hyperbolic_sine(onnx_op *o) { return kn_mul(kn_tanh(o->in[0]), hyperbolic_cosine(o)); }
-
-/* Beyond 2^28, both inverses are log(2x) to the precision of a double. */
-static ir_node *log_of_twice_if_large(ir_node *x, ir_node *otherwise) {
-    return ir_select(ir_with(IR_LE, x, 0x1p28), otherwise, ir_with(IR_ADD, kn_log(x), M_LN2));
-}
-
-static ir_node *area_sine(onnx_op *o) {
-    ir_node *x = mirrored(o->in[0], o->in[0]), *square = kn_square(x);
-    ir_node *excess = kn_div(square, ir_with(IR_ADD, kn_sqrt(ir_with(IR_ADD, square, 1)), 1));
-    return mirrored(log_of_twice_if_large(x, kn_log1p(kn_add(x, excess))), o->in[0]);
-}
-
-static ir_node *area_cosine(onnx_op *o) {
-    ir_node *x = o->in[0], *above = ir_with(IR_SUB, x, 1);
-    return log_of_twice_if_large(x, kn_log1p(kn_add(above, kn_mul(kn_sqrt(above), kn_sqrt(ir_with(IR_ADD, x, 1))))));
-}
-
-static ir_node *area_tangent(onnx_op *o) {
-    return ir_with(IR_MUL, kn_sub(kn_log1p(o->in[0]), kn_log1p(kn_neg(o->in[0]))), 0.5);
 }
 
 /* ---- Casts. Their other attributes only concern 8-bit floats. ---- */

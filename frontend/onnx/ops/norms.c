@@ -91,7 +91,7 @@ static ir_node *batch_norm(onnx_op *o) {
         o->out[2] = moved_towards(o, o->in[4], variance);
 
         /* The format tracks the batch's own variance, but the module that PyTorch has exported an unbiased one. */
-        bool unbiased = same(o->scope->importer->model->producer, "pytorch") && x->size > variance->size;
+        bool unbiased = same(o->scope->importer->model->about.producer_name, "pytorch") && x->size > variance->size;
         ir_node *correction = unbiased ? ir_cast(ir_variance_correction(x, axes), x->dtype) : NULL;
         track(o, o->in[3], mean);
         track(o, o->in[4], correction ? apply(IR_MUL, variance, correction) : variance);

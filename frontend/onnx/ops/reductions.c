@@ -52,20 +52,12 @@ static ir_node *cumulate(onnx_op *o) {
     if (x->size == 0) return x;
     if (reverse) x = ir_flip(x, axis);
     if (flag_attribute(o, "exclusive", false)) x = shifted(x, axis, 1, product);
-    for (int64_t step = 1; product && step < x->shape[axis]; step *= 2)
-        x = ir_binary(IR_MUL, shifted(x, axis, step, 1), x);
-    if (!product) x = ir_cumsum(x, axis);
+    x = product ? ir_cast(kn_cumprod(x, axis), x->dtype) : ir_cumsum(x, axis);
     return reverse ? ir_flip(x, axis) : x;
 }
 
 static ir_node *log_cumulative_sum_exp(onnx_op *o) {
-    ir_node *x = o->in[0];
-    int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank);
-    for (int64_t step = 1; step < x->shape[axis]; step *= 2) {
-        ir_node *pair[] = {ir_unsqueeze(shifted(x, axis, step, -INFINITY), 0), ir_unsqueeze(x, 0)};
-        x = ir_squeeze(log_sum_exp(ir_concat(2, pair, 0), 1), 0);
-    }
-    return x;
+    return kn_logcumsumexp(o->in[0], axis_in(o, int_attribute(o, "axis", 0), o->in[0]->rank));
 }
 
 /* Scores are [batch, classes, ...] and labels [batch, ...]. */

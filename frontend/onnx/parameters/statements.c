@@ -32,7 +32,8 @@ static void read_signature(arena *a, statements *said, const char *text) {
 statements onnx_read_statements(kn_onnx *model) {
     arena *a = &model->arena;
     const char *trained = names_get(&model->metadata, "kiln.trained");
-    statements said = {.by_pytorch = strcmp(model->producer, "pytorch") == 0, .lists_trained = trained != NULL};
+    statements said = {.by_pytorch = strcmp(model->about.producer_name, "pytorch") == 0,
+                       .lists_trained = trained != NULL};
     for (char *name; (name = onnx_next_line(a, &trained));) names_put(a, &said.trained, name, name);
     read_signature(a, &said, names_get(&model->metadata, "pkg.torch.export.ExportedProgram.graph_signature"));
     return said;
