@@ -142,6 +142,43 @@ static void arguments_are_checked(void **) {
     EXPECT_ERROR("no output z", runner.run({in, 1})["z"]);
 }
 
+static void arguments_and_entries_keep_temporaries(void **) {
+    kn::Graph g;
+    Value x = g.input("x", {2}), a = g.input("a", {}), b = g.input("b", {});
+    kn::output("y", x * a + b);
+    std::vector<kn::Entry> entries;
+    for (const char *name : {"first", "second"}) entries.push_back(kn::entry(std::string(name), g, {"y"}));
+
+    std::vector<kn::Input> inputs{Floats{1, 2}};
+    for (float number : {10.0F, 3.0F}) inputs.push_back(number + 1);
+    kn::Runner runner{kn::Program(entries)};
+    inputs[0] = runner.run_entry("first", inputs)[0];
+    assert_true(runner.run_entry("second", inputs)[0].vector<float>() == (Floats{169, 290}));
+}
+
+static void a_lambda_runs_inside_a_program(void **) {
+    kn::Graph g;
+    float limit = 5;
+    std::optional<kn::Extern> cube(std::in_place, "cube", [&](const kn::Tensors &in, const kn::Tensors &out) {
+        kn::View<float> x = in[0].view<float>(), y = out[0].view<float>();
+        std::transform(x.begin(), x.end(), y.begin(), [&](float v) { return v < limit ? v * v * v : throw Own(); });
+    });
+    Value x = g.input("x", {2});
+    auto slope = [](Value v, Value, Value dy) { return 3 * v * v * dy; };
+    kn::output("y", joined({(*cube)(x), kn::grad(kn::custom_gradient(*cube, slope))(x[1]), kn::vmap(*cube)(-x)}));
+
+    kn::Runner runner(g);
+    assert_true(runner.run({Floats{1, 2}})[0].vector<float>() == (Floats{1, 8, 12, -1, -8}));
+    assert_true(throws_own([&] { runner.run({Floats{1, 5}}); }));
+    cube.reset();
+    try {
+        runner.run({Floats{1, 2}});
+        fail();
+    } catch (const kn::Error &error) {
+        assert_non_null(std::strstr(error.what(), "has been destroyed"));
+    }
+}
+
 static void options_keep_their_lists(void **) {
     kn::Graph g;
     Value a = kn::parameter("a", kn::zeros(g, {}));
@@ -206,6 +243,8 @@ int main() {
                                 cmocka_unit_test(errors_name_the_callers_line),
                                 cmocka_unit_test(exceptions_go_around_the_library),
                                 cmocka_unit_test(arguments_are_checked),
+                                cmocka_unit_test(arguments_and_entries_keep_temporaries),
+                                cmocka_unit_test(a_lambda_runs_inside_a_program),
                                 cmocka_unit_test(options_keep_their_lists),
                                 cmocka_unit_test(lengths_go_with_their_tensors),
                                 cmocka_unit_test(a_model_is_edited_adapted_and_saved)};

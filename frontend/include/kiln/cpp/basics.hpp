@@ -2,6 +2,7 @@
 #pragma once
 #include "kiln/kiln.h"
 #include <algorithm>
+#include <exception>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace kn {
@@ -86,12 +88,17 @@ class Flag {
 
 namespace detail {
 
+/* By a tap or an extern op. They run on the thread of their run, which throws this again. */
+inline thread_local std::exception_ptr thrown_in_run;
+
 /* Calls a C function whose last parameter is a kn_error, and throws if it gives NULL or false. */
 template <class F, class... A> auto checked(Where at, F *function, A &&...arguments) {
     kn_error error;
     error.status = KN_OK;
     error.message[0] = '\0';
+    thrown_in_run = nullptr; /* from a run through the C API */
     auto result = function(std::forward<A>(arguments)..., &error);
+    if (!result && thrown_in_run) std::rethrow_exception(std::exchange(thrown_in_run, nullptr));
     if (!result) throw Error(at, error.message, error.status);
     return result;
 }

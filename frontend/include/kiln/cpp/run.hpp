@@ -13,33 +13,50 @@ using Tap = std::function<void(const Tensor &)>;
 
 namespace detail {
 
-/* A tap runs on the thread of its run, which throws this again. */
-inline thread_local std::exception_ptr thrown_by_tap;
-
 inline bool deliver_tap(const kn_tensor *value, void *tap) noexcept {
     try {
         (*static_cast<Tap *>(tap))(Tensor::copy_of(*value));
         return true;
     } catch (...) {
-        thrown_by_tap = std::current_exception();
+        thrown_in_run = std::current_exception();
         return false;
     }
 }
 
+/* A kn_entry that keeps its names. */
+class Entry : Options<kn_entry> {
+  public:
+    Entry(const Text &name, const kn_graph *graph, const std::vector<std::string> &outputs) : Options(kn_entry{}) {
+        raw_.name = kept_copy(name).get();
+        raw_.graph = graph;
+        if (!outputs.empty()) set_list(raw_.outputs, raw_.output_count, outputs);
+    }
+    using Options::get;
+};
+
 } // namespace detail
+
+using Entry = detail::Entry;
+
+/* For a program with several: Program({entry("train", a), entry("predict", b, {"y"})}). With a list of outputs, an
+ * entry computes only those and assigns nothing. */
+inline Entry entry(const Text &name, const kn_graph *graph, std::initializer_list<std::string> outputs = {}) {
+    return {name, graph, outputs};
+}
 
 /* Compiled code. Its copies are the same program, and runners keep it alive. */
 class Program {
   public:
     explicit Program(const kn_graph *graph, const CompileOptions &options = {}, Tap tap = {}, Where at = Where::here())
-        : Program(std::vector<kn_entry>{{"run", graph, nullptr, 0}}, options, std::move(tap), at) {}
-    explicit Program(const std::vector<kn_entry> &entries, const CompileOptions &given = {}, Tap tap = {},
+        : Program(std::vector<Entry>{entry("run", graph)}, options, std::move(tap), at) {}
+    explicit Program(const std::vector<Entry> &entries, const CompileOptions &given = {}, Tap tap = {},
                      Where at = Where::here())
         : tap_(std::make_shared<Tap>(std::move(tap))) {
         CompileOptions options = given;
         if (*tap_) options.tap(detail::deliver_tap).tap_context(tap_.get());
         int count = static_cast<int>(entries.size());
-        program_.reset(detail::checked(at, kn_compile_entries, count, entries.data(), options.get()), kn_program_free);
+        program_.reset(detail::checked(at, kn_compile_entries, count, detail::raw_list(entries).data(), options.get()),
+                       kn_program_free);
     }
     kn_program *get() const { return program_.get(); }
     operator kn_program *() const { return get(); }
@@ -48,12 +65,6 @@ class Program {
     std::shared_ptr<Tap> tap_;
     std::shared_ptr<kn_program> program_;
 };
-
-/* For a program with several: Program({entry("train", a), entry("predict", b, {"y"})}). With a list of outputs, an
- * entry computes only those and assigns nothing. */
-inline kn_entry entry(const char *name, const kn_graph *graph, std::initializer_list<const char *> outputs = {}) {
-    return {name, graph, outputs.size() ? outputs.begin() : nullptr, static_cast<int>(outputs.size())};
-}
 
 /* The graph at one stage of compilation. */
 inline std::string show(const kn_graph *graph, kn_stage stage = KN_STAGE_GRAPH, const CompileOptions &options = {},
@@ -67,9 +78,10 @@ inline void export_object(const kn_graph *graph, const Text &path, const ExportO
     detail::checked(at, kn_export, graph, path.get(), options.get());
 }
 
-inline void export_object(const std::vector<kn_entry> &entries, const Text &path, const ExportOptions &options = {},
+inline void export_object(const std::vector<Entry> &entries, const Text &path, const ExportOptions &options = {},
                           Where at = Where::here()) {
-    detail::checked(at, kn_export_entries, static_cast<int>(entries.size()), entries.data(), path.get(), options.get());
+    detail::checked(at, kn_export_entries, static_cast<int>(entries.size()), detail::raw_list(entries).data(),
+                    path.get(), options.get());
 }
 
 namespace detail {
@@ -173,12 +185,7 @@ class Runner {
     }
 
     void run_bound(int entry, Where at) {
-        try {
-            detail::checked(at, kn_binding_run, entries_[static_cast<size_t>(entry)].binding.get());
-        } catch (const Error &) {
-            if (detail::thrown_by_tap) std::rethrow_exception(std::exchange(detail::thrown_by_tap, nullptr));
-            throw;
-        }
+        detail::checked(at, kn_binding_run, entries_[static_cast<size_t>(entry)].binding.get());
     }
 
     void run_into(int entry, const std::vector<Input> &inputs, const std::vector<Output> &outputs, Where at) {

@@ -180,7 +180,7 @@ class Tensors {
 };
 
 /* What a run reads or writes: a view, a tensor, a container or a number, alone or as {"name", it}. A container fits
- * any shape that has as many elements. */
+ * any shape that has as many elements. It keeps a tensor or a temporary, and refers to anything else. */
 template <bool IsWritten> class Argument {
     template <class T> static constexpr bool takes = detail::is_element<T> && !(IsWritten && std::is_const_v<T>);
     template <class T> static constexpr bool takes_object = !IsWritten || std::is_lvalue_reference_v<T>;
@@ -188,15 +188,18 @@ template <bool IsWritten> class Argument {
   public:
     template <class T, std::enable_if_t<takes<T>, int> = 0>
     Argument(View<T> view) : tensor_{nullptr, dtype_of<T>(), view.shape(), view.data()} {}
-    Argument(const Tensor &tensor) : tensor_(tensor.get()) {}
+    Argument(const Tensor &tensor) { tensor_ = kept(Tensor(tensor)).get(); }
     template <class C, class T = detail::element_of<C>, class = typename std::iterator_traits<T *>::value_type,
               std::enable_if_t<takes<T> && takes_object<C> && !std::is_same_v<std::decay_t<C>, View<T>>, int> = 0>
-    Argument(C &&elements)
-        : tensor_{nullptr, dtype_of<T>(), Shape(std::size(elements)), std::data(elements)}, is_flat_(true) {}
+    Argument(C &&elements) : is_flat_(true) {
+        auto &own = kept(std::forward<C>(elements));
+        tensor_ = {nullptr, dtype_of<T>(), Shape(std::size(own)), std::data(own)};
+    }
     template <class N, std::enable_if_t<takes<std::remove_reference_t<N>> && takes_object<N>, int> = 0>
-    Argument(N &&number) : tensor_{nullptr, dtype_of<std::decay_t<N>>(), Shape(), &number}, is_flat_(true) {}
-    Argument(Text name, Argument unnamed)
-        : name_(std::move(name)), tensor_(unnamed.tensor_), is_flat_(unnamed.is_flat_) {}
+    Argument(N &&number) : is_flat_(true) {
+        tensor_ = {nullptr, dtype_of<std::decay_t<N>>(), Shape(), &kept(std::forward<N>(number))};
+    }
+    Argument(Text name, Argument unnamed) : Argument(std::move(unnamed)) { name_ = std::move(name); }
 
     /* NULL if it goes by its position. */
     const char *name() const { return name_.get(); }
@@ -207,8 +210,19 @@ template <bool IsWritten> class Argument {
     }
 
   private:
+    template <class T> std::remove_reference_t<T> &kept(T &&given) {
+        if constexpr (std::is_lvalue_reference_v<T>) {
+            return given;
+        } else {
+            auto own = std::make_shared<std::remove_const_t<T>>(std::forward<T>(given));
+            kept_ = own;
+            return *own;
+        }
+    }
+
     Text name_;
-    kn_tensor tensor_;
+    kn_tensor tensor_{};
+    std::shared_ptr<void> kept_;
     bool is_flat_ = false;
 };
 using Input = Argument<false>;
