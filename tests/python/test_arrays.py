@@ -1,6 +1,7 @@
 """Operators, indexing and NumPy's names, against NumPy."""
 
 import re
+import warnings
 from pathlib import Path
 
 import kiln
@@ -61,6 +62,20 @@ EXPRESSIONS = """
     m.clip(x, x[0], 3); m.tanh(x); m.maximum(x, 0); m.var(x, axis=(1, 2)); m.swapaxes(x, 0, 2); m.arctan2(x, 2)
     m.zeros_like(x, dtype=bool); m.full_like(x, x[0, 0, 1]); m.round(x / 7, 2); m.tril(x, k=1); m.trace(x[0, :, :3])
     m.hstack([x, x]); m.hstack([x[0, 0], 1]); m.vstack([x[0], x[1, 1]]); m.allclose(x, x + 0.1, atol=0.2)
+    m.cumprod(x / 3, 1); x[0].cumprod(); m.diff(x, 2); m.diff(x > 0, axis=0); m.ptp(x, 1); m.count_nonzero(x, (0, 2))
+    m.median(x); m.median(x, (0, 2), keepdims=True); m.quantile(x, [0, 0.3, 1], 1); m.percentile(x, 40, axis=-1)
+    m.average(x, 1, [1, 2, 4]); m.average(x, weights=x + 9); m.searchsorted(m.sort(x[0].ravel()), x)
+    m.searchsorted(m.sort(x[0, 0]), x, "right"); m.interp(x, [-3, 0, 1, 5], x[0, 0]); m.polyval(x[0, 0], x / 4)
+    m.sinc(x / 3); m.exp2(x); m.degrees(x); m.deg2rad(x); m.heaviside(x, 0.5); m.copysign(2, -x); m.signbit(-x)
+    m.logical_xor(x, x - 1); m.isclose(x, 1, atol=1); m.pad(x, (5, 2), "reflect"); m.pad(x, (0, 1), mode="edge")
+    m.pad(x, 1, constant_values=7); m.diag(x[0], -1); m.diag(x[0, 0], -2); x.diagonal(1, 2, 0); x.trace()
+    m.tensordot(x, x, ([0, 2], [0, -1])); m.tensordot(x, x[0]); m.inner(x, x[0]); m.vdot(x * 1j, x); m.kron(x, x[0])
+    m.cross(x, x[::-1], axis=1); m.append(x, x[0]); m.column_stack([x[0, :, 0], x[1]]); m.array_split(x, 3, 2)[1]
+    m.meshgrid(x[0, 0], x[0, :, 0], x[:, 0, 0])[1]; m.broadcast_arrays(x[0, 0], x)[0]; m.atleast_2d(x[0, 0])
+    m.linspace(x[0, 0], 9, 4); m.take_along_axis(x, np.full((2, 3, 1), -1), 2); x.reshape(np.size(x)); x.copy()
+    np.linalg.inv(x[0, :, :3]); np.linalg.norm(x, 1, 2); np.linalg.norm(x[0, 0], np.inf); np.linalg.norm(x[0], "fro")
+    np.linalg.norm((x * 9).astype(np.int8)); m.trace((abs(x) * 20).astype(np.int8)[0])
+    m.round((x * 7).astype("i4"), -1); m.eye(2, 4, 1)
     np.fft.fft(x); np.fft.irfft(np.fft.rfft(x, axis=1), 3, 1)
     x[0, 0] + m.arange(4) + m.linspace(-1, 1, 4) + m.eye(4) + m.full((4,), 2.5) + m.ones(4) + m.asarray([1.5])
 """
@@ -73,6 +88,56 @@ def test_expressions(text, module):
         return eval(text, {"x": x, "m": m, "X": X, "np": np})
 
     assert_same(interpreted(lambda x: evaluate(x, module), X), evaluate(X, np))
+
+
+ODD = [-np.inf, -1e30, -88.9, -3, -1, -0.9999, -1e-20, 0, 1e-8, 0.4, 1, 1.0001, 7, 89, 1e30, np.inf, np.nan]
+OF_ONE = "sinh cosh arcsin arccos arctan arcsinh arccosh arctanh log2 log10 nan_to_num".split()
+OF_TWO = "hypot logaddexp fmax fmin isclose".split()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_hold_at_the_ends_of_their_range(dtype):
+    def all_of(m, x):
+        pairs = m.stack(m.broadcast_arrays(x, x[:, None]))
+        results = {name: getattr(m, name)(x) for name in OF_ONE} | {name: getattr(m, name)(*pairs) for name in OF_TWO}
+        return results | {name: getattr(m, name)(pairs, 0) for name in ("nansum", "nanmean", "nanmax", "nanmin")}
+
+    x, limits = np.array(ODD, dtype), np.finfo(dtype)  # exp gives no subnormal numbers
+    with warnings.catch_warnings(action="ignore"):
+        wanted = all_of(np, x)
+    for name, got in kiln.jit(lambda x: all_of(kiln, x))(x).items():
+        assert got.dtype == wanted[name].dtype
+        np.testing.assert_allclose(got, wanted[name], rtol=6 * limits.eps, atol=limits.tiny, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_logarithm_of_a_power_is_whole(dtype):
+    twos, tens = np.arange(-126, 128), np.arange(11)
+    got = kiln.jit(lambda a, b: (kiln.log2(a), kiln.log10(b)))((2.0**twos).astype(dtype), (10**tens).astype(dtype))
+    assert (got[0] == twos).all() and (got[1] == tens).all()
+
+
+def test_running_extremes_and_sums_of_powers():
+    x = np.float32([[-np.inf, -np.inf, 500, 3, 501, np.nan, 1], [4, 2, 3, -1, 7, 0, np.inf]])
+    got = interpreted(lambda x: [f(x, 1) for f in (kiln.cummax, kiln.cummin, kiln.logcumsumexp)], x)
+    with np.errstate(invalid="ignore"):
+        assert_same(np.stack(got), [f.accumulate(x, 1) for f in (np.maximum, np.minimum, np.logaddexp)])
+    assert list(kiln.cummax(np.int8([-128, -5, -9]), 0)) == [-128, -5, -5]
+    assert list(kiln.cumprod(np.int8([100, 100]))) == [100, 10000]
+
+
+def test_large_integers_keep_their_digits():
+    odd, x = 2**62 + 1, np.int64([2**62 + 5])
+    got = interpreted(lambda x: (kiln.full_like(x, odd), x.clip(None, odd), x.round(1) - 4), x)
+    assert [int(y[0]) for y in got] == [odd] * 3
+
+
+@pytest.mark.parametrize(
+    "text", ["np.sort(x, -1, 'stable')", "x.sum(0, np.float64)", "np.emath.sqrt(x)", "np.linalg.trace(x)"]
+)
+def test_what_numpy_means_otherwise_is_refused(text):
+    with pytest.raises((TypeError, ValueError, AttributeError)):
+        interpreted(lambda x: eval(text), X)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float16, kiln.bfloat16, np.float64, np.complex64])
@@ -109,4 +174,4 @@ def test_every_op_of_the_headers_is_wrapped():
         return {name for name in ops if not re.search(rf"\b{name}(_over|_edited)?\b", source)}
 
     assert lacking(python) == set()
-    assert lacking(cpp) == {"kn_extern"}
+    assert lacking(cpp) == set()

@@ -24,6 +24,38 @@ def test_a_function_is_traced_once_for_each_form():
     assert len(traces) == 4
 
 
+def test_equal_static_tuples_of_other_types_are_other_forms():
+    f = kiln.jit(lambda x, factors: x * factors[0], static_argnums=-1)
+    assert [f(np.int32(1), factors).dtype for factors in ((1,), (1.0,), (1,))] == [np.int32, np.float32, np.int32]
+
+
+def test_an_object_that_could_change_is_not_static_by_itself():
+    class Box:
+        scale = 2
+
+        @kiln.jit
+        def scaled(self, x):
+            return x * self.scale
+
+    def scaled(box, x):
+        return x * box.scale
+
+    with pytest.raises(kiln.InvalidError, match="a Box could change"):
+        kiln.jit(scaled)(Box(), V)
+    assert list(kiln.jit(scaled, static_argnums=0)(Box(), V)) == list(Box().scaled(V)) == [2, 4, 6]
+
+
+def test_a_buffer_may_be_filled_again_while_a_function_is_traced():
+    def weighted(x):
+        total, factor = 0, np.empty(3, np.float32)
+        for n in (1, 10):
+            factor[:] = n
+            total += (x * factor).sum()
+        return total
+
+    assert list(kiln.grad(weighted)(V)) == list(kiln.jit(kiln.grad(weighted))(V)) == [11] * 3
+
+
 class Foreign:
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
@@ -69,6 +101,30 @@ def test_threads_share_a_function():
     assert not failures and count() == 800
 
 
+def test_weights_do_not_change_under_a_run():
+    """The tap holds a run open, between two reads of a parameter."""
+    inside, changed = threading.Event(), threading.Event()
+
+    def wait(*_):
+        inside.set()
+        changed.wait(0.1)
+
+    def twice(x):
+        w = kiln.parameter("w", np.float32(1))
+        return kiln.tap(x * w, "first") * w
+
+    f = kiln.jit(twice, tap=wait)
+    step = kiln.jit(lambda: kiln.assign(kiln.parameter("w", np.float32(1)), 3), weights=f.weights)
+    step(), f.weights.update({"w": 1.0})
+    for change, wanted in ((lambda: f.weights.update({"w": 2.0}), 1), (step, 4)):
+        inside.clear(), changed.clear()
+        writer = threading.Thread(target=lambda change=change: (inside.wait(), change(), changed.set()))
+        writer.start()
+        assert f(V)[0] == wanted
+        writer.join()
+    assert f(V)[0] == 9
+
+
 LEAKED = []
 kiln.jit(lambda x: LEAKED.append(x) or x)(V)
 
@@ -86,6 +142,7 @@ MISTAKES = [
     ("another call", lambda x: x + LEAKED[0]),
     ("no tensors of", lambda x: x + np.array(["text"])),
     ("training=True", lambda x: kiln.sgd(kiln.dropout(kiln.linear(x, "a", 2), 0.1).sum(), 1)),
+    ("does not fit int64", lambda x: x * 2**63),
     ("null character", lambda x: kiln.linear(x, "a\0b", 2)),
 ]
 
@@ -110,6 +167,8 @@ def test_calls_are_checked():
         kiln.jit(lambda x: 0)({1})
     with pytest.raises(ValueError, match="nothing would keep"):
         kiln.linear(V, "layer", 2)
+    with pytest.raises(ValueError, match="other random numbers"):
+        kiln.vjp(lambda x: x * kiln.normal(3), V)
 
 
 def test_the_precision_is_a_word():

@@ -1,5 +1,6 @@
 """Training, checkpoints, exports, sessions and imported models; and the manual's programs."""
 
+import copy
 import ctypes
 import os
 import re
@@ -48,6 +49,20 @@ def test_functions_share_their_weights():
     assert abs(kiln.jit(lambda x: predict(x) * 2)(np.float32([[10]]))) < 0.1
     with pytest.raises(ValueError, match="other weights"):
         kiln.jit(lambda x: predict(x), weights=kiln.Weights())(X)
+
+
+def test_a_scope_does_not_replace_learnt_parameters():
+    predict = kiln.jit(line)
+    predict(X)
+    with pytest.raises(ValueError, match='would get a new "outer.model.line.weight"'):
+        kiln.jit(kiln.scope("outer")(predict))(X)
+
+
+def test_a_copy_of_weights_is_a_snapshot():
+    weights = kiln.Weights({"w": X})
+    copies = [copy.copy(weights), copy.deepcopy(weights)]
+    weights["w"] += 1
+    assert all((each["w"] == X).all() for each in copies)
 
 
 def test_a_checkpoint_resumes_with_the_same_bits():
@@ -121,6 +136,30 @@ def test_a_session_is_used_like_onnx_runtimes(source):
     assert_allclose(results[1], results[0][:2], atol=1e-5)
 
 
+def field(number, payload):
+    return bytes([number << 3 | 2, len(payload)]) + payload
+
+
+def test_a_script_for_onnx_runtime_finds_what_it_needs():
+    options = kiln.SessionOptions()
+    options.intra_op_num_threads, options.graph_optimization_level = 1, kiln.GraphOptimizationLevel.ORT_ENABLE_ALL
+    note = field(14, field(1, b"names") + field(2, b"cat,dog"))
+    source = (MODELS / "gemm.onnx").read_bytes() + field(2, b"me") + field(6, b"A net") + bytes([5 << 3, 7]) + note
+    session = kiln.InferenceSession(
+        path_or_bytes=source, sess_options=options, providers=kiln.get_available_providers()
+    )
+    about = session.get_modelmeta()
+    assert (about.producer_name, about.description, about.version) == ("me", "A net", 7)
+    assert about.custom_metadata_map == {"names": "cat,dog"} and about.graph_name == "lora"
+
+    x, binding = DATA["x"], session.io_binding()
+    y = np.zeros_like(x)
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("y", kiln.OrtValue.ortvalue_from_numpy(y))
+    session.run_with_iobinding(binding)
+    assert_allclose([y, *binding.copy_outputs_to_cpu()], [network(x)] * 2, atol=1e-5)
+
+
 def test_a_call_replaces_parameters_and_reaches_inner_values():
     model, x = kiln.load(MODELS / "floats.onnx", name="base"), DATA["x"][:3]
     y, inner = model(
@@ -131,6 +170,16 @@ def test_a_call_replaces_parameters_and_reaches_inner_values():
     assert "base.y.weight" in model.weights
 
 
+def test_two_loads_of_a_file_stay_apart():
+    path, x = MODELS / "floats.onnx", DATA["x"][:2]
+    student, teacher, twin = kiln.load(path), kiln.load(path, name="teacher"), kiln.load(path)
+    before, _ = teacher(x), student(x)
+    step = kiln.jit(lambda x: kiln.sgd(kiln.mse(student(x), teacher(x) + 1).mean(), 0.5, pattern="!teacher.*"))
+    assert step(x) > step(x) and (teacher(x) == before).all() and (student(x) != before).any()
+    with pytest.raises(ValueError, match="two models have a parameter"):
+        kiln.jit(lambda x: student(x) - twin(x))(x)
+
+
 @pytest.mark.parametrize("name", ["floats", "four_bits"])
 def test_lora_ends_in_a_file_that_gives_the_same(name):
     x, target = DATA["x"], DATA["t"]
@@ -139,6 +188,8 @@ def test_lora_ends_in_a_file_that_gives_the_same(name):
     step = kiln.jit(lambda x, t: kiln.adam(kiln.mse(tuned(x), t).mean(), 0.02))
     losses = [step(x, target) for _ in range(200)]
     assert losses[-1] < losses[0] / 4 and (base(x) == before).all()
+    with pytest.raises(ValueError, match="has adapters already"):
+        base.lora(2, alpha=8, pattern="first.*")
 
     step.save_checkpoint("run.safetensors")
     tuned = kiln.load(MODELS / f"{name}.onnx").lora(2, pattern="first.*")

@@ -58,6 +58,20 @@ def test_training_matches_pytorchs_and_goes_back_into_the_module(tmp_path):
     assert_allclose(results["logits"], twin.eval()(TOKENS[:2])["logits"].detach(), atol=1e-4)
 
 
+class Averaging(nn.Linear):
+    def forward(self, x):
+        return nn.functional.dropout(super().forward(x), 0.5, self.training).sum() / x.size(0)
+
+
+def test_another_size_is_traced_as_the_module_was():
+    net, x = Averaging(4, 2).eval(), torch.randn(6, 5, 4)
+    net.bias.requires_grad = False
+    model, wanted = kiln.from_torch(net, x[:3, :2]), net(x).item()
+    nn.init.constant_(net.train().weight, 9), nn.init.constant_(net.bias, 9)
+    assert_allclose(model(x), wanted, rtol=1e-4, atol=1e-5)
+    assert net.training
+
+
 def test_adapters_merge_into_the_module():
     torch.manual_seed(0)
     net, x = nn.Sequential(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Linear(16, 3)).eval(), torch.randn(2, 2, 4, 4)

@@ -19,9 +19,11 @@ from numpy import uint8 as uint8, uint16 as uint16, uint32 as uint32, uint64 as 
 
 from kiln.ops import *
 from kiln._numpy import *
+from kiln._numpy_math import *
 from kiln._derivatives import *
 from kiln._control import *
 from kiln._variables import *
+from kiln._onnxruntime import *
 
 from kiln import _compiled as _compiled
 from kiln import _library as _library

@@ -17,6 +17,7 @@ from kiln._errors import error_of, invalid
 from kiln._lengths import Packed, unpacked
 from kiln._library import checked, ffi, graph_names, lib, owned, plain, split_options, taken_text, text
 from kiln._trace import Node, Trace, apply, raise_from_callback, thread
+from kiln._turns import Turn, at_once
 from kiln._weights import HasWeights, Weights
 
 ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT = range(6)
@@ -25,7 +26,8 @@ MOST_KEPT_FOR_SINGLE_CALLS = 256
 
 
 def static(x: Any) -> Description:
-    return STATIC, type(x), x
+    """A tuple goes by its items, since (1,) equals (1.0,)."""
+    return (SEQUENCE, tuple, tuple(map(static, x))) if type(x) is tuple else (STATIC, type(x), x)
 
 
 def array_of(dtype: np.dtype, shape: tuple[int, ...]) -> Description:
@@ -104,8 +106,9 @@ class Compiled:
         roles = (lib.KN_INPUTS, lib.KN_OUTPUTS, lib.KN_PARAMETERS, lib.KN_STATES)
         inputs, outputs, parameters, states = (lib.kn_program_count(self.program, 0, role) for role in roles)
         self.weights, self.state = trace.owner.weights if parameters else None, state
-        self.writes_weights = lib.kn_program_writes_weights(self.program, 0)
-        self.has_state = states > 0
+        self.changes = states > 0 or lib.kn_program_writes_weights(self.program, 0)
+        turns = (state if self.weights is None else self.weights)._turns
+        self.turn: Turn = turns.alone if self.changes else turns.shared if parameters else at_once
 
         found = (plain(lib.kn_graph_find, trace.graph, "outputs", name) for name in graph_names(trace.graph, roles[1]))
         self.has_packed_results = any(trace.wrap(x).has_length() for x in found)
@@ -154,9 +157,12 @@ def program_of_single_call(trace: Trace, descriptions: tuple[Description, ...]) 
         return programs[key]
 
 
-def run_once(function: Callable[[], Any]) -> Any:
-    with Trace(HasWeights(), arrays_are_inputs=True) as trace:
-        results = function()
+def run_once(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any], refusal: str = ""
+) -> Any:
+    """With a refusal, the function has to give the same in each run."""
+    with Trace(HasWeights(), given=tree.leaves((arguments, keywords))) as trace:
+        results = function(*arguments, **keywords)
         if not any(isinstance(x, Node) for x in tree.leaves(results)):
             return results
         described = add_outputs(results)
@@ -169,7 +175,6 @@ def run_once(function: Callable[[], Any]) -> Any:
 
     arrays = tuple(trace.arrays or ())
     compiled = program_of_single_call(trace, (describe(arrays, False), describe({}, False), described))
-    if not compiled.has_state and not compiled.writes_weights:
-        return compiled.run(arrays, {})
-    with (compiled.state if compiled.weights is None else compiled.weights)._lock:
-        return compiled.run(arrays, {})
+    if refusal and compiled.changes:
+        raise invalid(refusal)
+    return compiled.turn(compiled.run, arrays, {})

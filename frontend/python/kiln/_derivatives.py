@@ -8,6 +8,8 @@ from typing import Any
 
 import kiln.ops as ops
 from kiln import tree
+from kiln._arrays import as_array, is_array
+from kiln._compiled import run_once
 from kiln._errors import invalid
 from kiln._library import dims, lib
 from kiln._trace import Operand, apply_to_many, operation, thread, value
@@ -102,8 +104,10 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
 def vjp(function: Function, *primals: Any) -> tuple[Any, Function]:
     """Reverse mode: function(*primals), and a function from its cotangents to a tuple of those of the primals."""
     if thread.trace is None:
-        forward = operation(lambda: function(*tree.map(value, primals)))
-        return forward(), operation(lambda cotangents: vjp(function, *primals)[1](cotangents))
+        kept = tree.map(lambda x: as_array(x).copy() if is_array(x) else x, primals)
+        refusal = "the backward pass would run this function again, with other random numbers; use vjp inside kiln.jit"
+        results = run_once(lambda *xs: function(*tree.map(value, xs)), kept, {}, refusal)
+        return results, operation(lambda cotangents: vjp(function, *kept)[1](cotangents))
 
     results, _, sources = call_on_sources(function, range(len(primals)), False, primals, {})
     ys, xs = tree.leaves(results), tree.leaves(sources)

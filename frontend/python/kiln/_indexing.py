@@ -149,9 +149,9 @@ class At:
 
     def add(self, values: Operand) -> Value:
         """Several values for one place are all added."""
-        return (
-            self.set(indexed(self.x, self.index) + values) if self.window() else self.scattered(ops.scatter_add, values)
-        )
+        if self.window() is None:
+            return self.scattered(ops.scatter_add, values)
+        return self.set(indexed(self.x, self.index) + ops.cast(values, self.x.dtype))
 
     def window(self) -> tuple[int, Any, int] | None:
         """The axis, start and length, if the index takes neighbours along one axis and all of the others."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import itertools
@@ -30,8 +29,9 @@ from kiln._compiled import (
 )
 from kiln._errors import invalid
 from kiln._lengths import Lengths
-from kiln._library import as_python, checked, dims, ffi, lib, split_options, taken_text
+from kiln._library import as_python, checked, dims, ffi, graph_names, lib, split_options, taken_text
 from kiln._trace import Node, Trace, apply, thread
+from kiln._turns import Turn, at_once
 from kiln._variables import set_training
 from kiln._weights import HasWeights, Path, Seeds, Weights
 
@@ -47,7 +47,14 @@ class Progress(NamedTuple):
 def prepared(x: Any) -> Any:
     if isinstance(x, Node):
         raise invalid("this value is from another call of a jitted function; return it from there")
-    return as_array(x) if is_array(x) else x
+    if is_array(x):
+        return as_array(x)
+    if type(x).__hash__ is object.__hash__ and not (callable(x) or inspect.ismodule(x)):
+        raise invalid(
+            f"a {type(x).__name__} could change without being traced again; pass its arrays in tuples, lists and dicts,"
+            " or name it in static_argnums or static_argnames"
+        )
+    return x
 
 
 def positional_names(function: Callable[..., Any]) -> list[str]:
@@ -56,6 +63,13 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def static_keys(given: set[int | str], names: list[str]) -> set[int | str]:
+    """Each static argument by its position and by its name."""
+    keys: set[int | str] = {key + len(names) if isinstance(key, int) and key < 0 else key for key in given}
+    keys |= {0} if names[:1] == ["self"] else set()
+    return keys | {key for pair in enumerate(names) if keys & set(pair) for key in pair}
 
 
 class Function(HasWeights):
@@ -72,7 +86,7 @@ class Function(HasWeights):
         split_options(options, "kn_compile_options", "kn_runner_options")
         self._function, self._training, self._options = function, training, options
         self._names = positional_names(function)
-        self._statics = statics | {x for pair in enumerate(self._names) if statics & set(pair) for x in pair}
+        self._statics = static_keys(statics, self._names)
 
         self.state = options.pop("state", None)
         """The states, such as an optimizer's, and the count of random draws."""
@@ -81,7 +95,7 @@ class Function(HasWeights):
         self._programs: dict[Any, Compiled] = {}
         self._entries: tuple[Any, ...] = ()
         self._compiling = threading.RLock()
-        self._turns: Any = None  # a lock, once a program changes something
+        self._turn: Turn = at_once  # the strictest that a program needs
 
     def __repr__(self) -> str:
         return f"<kiln.jit of {getattr(self._function, '__qualname__', self._function)}>"
@@ -100,11 +114,10 @@ class Function(HasWeights):
         return self._call_slowly(arguments, keywords) if results is NotImplemented else results
 
     def _call_known(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        entries = self._entries  # before the lock, which is set first
-        if self._turns is None:
+        entries = self._entries  # before the turn, which is set first
+        if self._turn is at_once:
             return dispatch(entries, arguments, keywords)
-        with self._turns:
-            return dispatch(entries, arguments, keywords)
+        return self._turn(dispatch, entries, arguments, keywords)
 
     def _each(self, varying: Any, fixed: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Maps each argument with its position or name, by the second function if it is static."""
@@ -150,8 +163,7 @@ class Function(HasWeights):
 
         compiled = compiled or self._compiled(key, arguments, keywords)
         forms = (SEQUENCE, tuple, (describe(lengths, True), forms[0])), forms[1]
-        with self._turns or contextlib.nullcontext():
-            return compiled.run((lengths, arguments), keywords, forms)
+        return self._turn(compiled.run, (lengths, arguments), keywords, forms)
 
     def _compiled(self, key: tuple[Description, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Compiled:
         with self._compiling:
@@ -160,8 +172,10 @@ class Function(HasWeights):
             trace, results = self._traced(arguments, keywords)
             compiled = Compiled(trace, (*key, results), self._options, self.state)
 
-            if compiled.writes_weights or compiled.has_state:
-                self._turns = (self.state if self._weights is None else self._weights)._lock
+            if any(program.changes for program in (compiled, *self._programs.values())):
+                self._turn = (self.state if self._weights is None else self._weights)._turns.alone
+            elif compiled.turn is not at_once:
+                self._turn = compiled.turn
             self._programs[key] = compiled
             if not self._lengths.all and not compiled.has_packed_results:
                 self._entries = (compiled.entry, *self._entries)
@@ -199,9 +213,21 @@ class Function(HasWeights):
         if self._training is not None:
             set_training(was_training)
 
-        if self._weights is not None or lib.kn_graph_count(trace.graph, lib.KN_PARAMETERS) > parameters:
+        added = graph_names(trace.graph, lib.KN_PARAMETERS)[parameters:]
+        if trace.scopes and any(compiled.weights is not None for compiled in self._programs.values()):
+            self._refuse_twins(added, ".".join(trace.scopes) + ".")
+        if self._weights is not None or added:
             trace.owner._share_with(self)
         return results
+
+    def _refuse_twins(self, names: list[str], prefix: str) -> None:
+        """A scope would silently give a function that has run new parameters, in place of those it may have learnt."""
+        for name in names:
+            if name not in self.weights and (own := name.removeprefix(prefix)) in self.weights:
+                raise invalid(
+                    f'{self!r} has the parameter "{own}", but in this scope would get a new "{name}"; call it outside'
+                    " the scope, or for new parameters call its __wrapped__"
+                )
 
     def _trace_for(self, examples: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Trace:
         given = self._prepared(tuple(examples), dict(keywords or {}))
@@ -234,15 +260,14 @@ class Function(HasWeights):
     def load_checkpoint(self, path: Path) -> Progress:
         """Training then goes on with the same bits as if it had never stopped. It may come before the first call."""
         progress = ffi.new("kn_progress *", [ffi.sizeof("kn_progress")])
-        with self.weights._lock:
-            checked(lib.kn_checkpoint_load, self.weights, self.state, progress, path)
+        self.weights._turns.alone(checked, lib.kn_checkpoint_load, self.weights, self.state, progress, path)
         return Progress(progress.step, progress.epoch, progress.loss)
 
     def reset(self) -> None:
         """Sets each state to its first value again."""
-        with self._turns or self.state._lock:
-            for compiled in self._programs.values():
-                checked(lib.kn_runner_reset, compiled.runners[0])
+        for compiled in list(self._programs.values()):
+            if compiled.changes:
+                self._turn(checked, lib.kn_runner_reset, compiled.runners[0])
 
 
 @overload
@@ -262,7 +287,8 @@ def jit(
     """Compiles a function of arrays, once for each form of its arguments. Use it as `@jit` or as `@jit(...)`.
 
     Arguments and results are arrays and numbers in nested tuples, lists and dicts. Floats and ints vary from call to
-    call, unless they are declared static. Any other argument, such as a bool or a string, is static.
+    call, unless they are declared static. Bools, strings, functions, `self` and objects that hash by their value are
+    always static.
 
     weights: the set that has the parameters of its layers; by default that of a model that it calls, or a new one.
     training: whether dropout and batch norm take their training form.

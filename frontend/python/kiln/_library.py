@@ -80,6 +80,13 @@ def choice(ctype: Any, word: Any) -> int:
     raise invalid(f"{word!r} is none of {', '.join(known)}")
 
 
+def flag(x: Any) -> bool:
+    """NumPy has a type or a word where some ops have a flag, and those must not pass for True."""
+    if not isinstance(x, int | np.bool_ | np.integer):
+        raise invalid(f"a flag is True or False, not {x!r}; see the function's own arguments with help()")
+    return bool(x)
+
+
 class Arguments:
     """Converts the arguments of one call, and keeps the memory that they point to."""
 
@@ -104,7 +111,7 @@ class Arguments:
             return self.struct(ctype, x)[0]
         if ctype.kind == "enum":
             return choice(ctype, x)
-        return {"double": float, "float": float, "_Bool": bool}.get(name_of(ctype), operator.index)(x)
+        return {"double": float, "float": float, "_Bool": flag}.get(name_of(ctype), operator.index)(x)
 
     def pointer(self, item: Any, x: Any) -> Any:
         if name_of(item) == "kn_node" and self.value:

@@ -13,9 +13,9 @@ import numpy as np
 from kiln import tree
 from kiln._arrays import as_array, copy_of, described
 from kiln._errors import invalid
-from kiln._jit import jit
+from kiln._jit import Function, jit
 from kiln._library import as_python, checked, ffi, graph_names, lib, owned, plain, shape_of, split_options, text
-from kiln._trace import GRAPH, apply_to_many, current, operation, thread, value
+from kiln._trace import GRAPH, Trace, apply_to_many, current, operation, thread, value
 from kiln._variables import scope
 from kiln._weights import HasWeights, Path, Weights, adopted
 
@@ -51,6 +51,9 @@ class Source:
     def __init__(self, onnx: Any, graph: Any, options: dict[str, Any]) -> None:
         self.onnx, self.loaded, self.options = onnx, graph, options
         self.graphs: dict[Shapes, Any] = {}
+        self.has_adapters = False
+        self.direct_calls: list[Function] = []
+        self.weights_are_known = False  # to anything but those
         if onnx:
             inputs = [lib.kn_onnx_input_at(onnx, i) for i in range(lib.kn_onnx_input_count(onnx))]
             self.declared = {text(x.name): shape_of(x.shape) for x in inputs}
@@ -97,13 +100,22 @@ class Model(HasWeights):
         self._lora: dict[str, Any] | None = None
         self._output_form: Any = None
         self._jitted: Any = None
+        self._family: object = source if weights is None else weights  # models of one may share parameters
+        source.weights_are_known = weights is not None or beside is not None
         if beside is not None:
             self._share_with(beside)
+            self._family, beside._source.weights_are_known = beside._family, True
             self._name = beside._name
             source.options["beside"] = beside._source.any_graph()
 
     def __repr__(self) -> str:
         return f"<kiln.Model of {self._label}, with the inputs {', '.join(self.inputs)}>"
+
+    @property
+    def weights(self) -> Weights:
+        """The parameters. They are added when they are first used."""
+        self._source.weights_are_known = True
+        return self._made_weights()
 
     @property
     def inputs(self) -> list[str]:
@@ -119,7 +131,9 @@ class Model(HasWeights):
         inner: names or patterns of such values. The result is then a pair of the output, and a dict of them.
         """
         if thread.trace is None and not replace and not inner:
-            self._jitted = self._jitted or jit(self._apply)
+            if self._jitted not in self._source.direct_calls:
+                self._jitted = jit(self._apply)
+                self._source.direct_calls.append(self._jitted)
             return self._jitted(*inputs, **named)
         return operation(self._apply)(*inputs, replace=replace, inner=inner, **named)
 
@@ -134,13 +148,30 @@ class Model(HasWeights):
     def _adapted(self, graph: Any) -> Any:
         return graph if self._lora is None else new_graph(lib.kn_graph_with_lora, graph, self._lora)
 
+    def _join(self, caller: HasWeights) -> None:
+        """A model that has only been tried on some arrays still has the file's values, and can start afresh."""
+        source = self._source
+        if caller not in source.direct_calls:
+            has_changed = any(program.changes for f in source.direct_calls for program in f._programs.values())
+            if caller._weights not in (None, self._weights) and not (source.weights_are_known or has_changed):
+                self._place[0], source.direct_calls = None, []
+            source.weights_are_known = True
+        caller._share_with(self)
+
+    def _claim_names(self, trace: Trace, graph: Any) -> None:
+        """Two loads of one file would otherwise be one model."""
+        for name in graph_names(graph, lib.KN_PARAMETERS):
+            if trace.families.setdefault((self._name, name), self._family) is not self._family:
+                raise invalid(f'two models have a parameter "{name}"; load one with a `name=` of its own, or `beside=`')
+
     def _apply(self, /, *inputs: Any, replace: Any = None, inner: Any = (), **named: Any) -> Any:
         trace, values = current(), self._ordered(inputs, named)
         if trace.scopes:
             raise invalid("a model's parameters keep their names in any scope; to set them apart, load it with `name=`")
-        trace.owner._share_with(self)
+        self._join(trace.owner)
         shapes = tuple((name, x.dtype, x.shape) for name, x in zip(self.inputs, values, strict=True))
         graph = self._adapted(self._source.graph_for(shapes))
+        self._claim_names(trace, graph)
 
         seen: dict[str, Any] = {}
         edits = [(pattern, replacing(x)) for pattern, x in (replace or {}).items()]
@@ -167,6 +198,10 @@ class Model(HasWeights):
         pattern: the weights to adapt; by default each trained or quantised matrix that only products read.
         also_trained: a pattern for parameters that are still trained in full.
         """
+        if self._source.has_adapters:
+            raise invalid("the model has adapters already, and a second set would be the same ones; load it again")
+        self._source.has_adapters = True
+
         adapted = copy.copy(self)
         adapted._lora = {"rank": rank, "alpha": alpha, "pattern": pattern, "also_trained": also_trained}
         adapted._jitted = None

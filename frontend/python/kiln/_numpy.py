@@ -1,9 +1,8 @@
-"""NumPy's names and argument orders, where they differ from those of the C ops. Those stay in kiln.ops."""
+"""NumPy's sources and shapes, where names or arguments differ from those of the C ops. Those stay in kiln.ops."""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from kiln import tree
 from kiln._errors import invalid
 from kiln._indexing import from_start
 from kiln._library import dims, lib
-from kiln._trace import Dims, Node, Operand, apply, apply_to_many, operation, value
+from kiln._trace import Dims, Node, Operand, apply_to_many, operation, value
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -22,26 +21,13 @@ if TYPE_CHECKING:
     from kiln._value import Value
 
 __all__ = [
-    "absolute", "allclose", "amax", "amin", "angle", "arange", "arctan2", "array", "array_equal", "asarray", "astype",
-    "bitwise_and", "bitwise_or", "bitwise_xor", "clip", "concatenate", "conjugate", "cumsum", "diag", "divide", "dot",
-    "einsum", "equal", "expand_dims", "eye", "flip", "floor_divide", "fmod", "full", "full_like", "greater",
-    "greater_equal", "hstack", "invert", "isfinite", "left_shift", "less", "less_equal", "linspace", "log10", "log2",
-    "logical_and", "logical_not", "logical_or", "logits_of", "moveaxis", "multiply", "negative", "norm", "not_equal",
-    "ones_like", "pad", "power", "ravel", "remainder", "repeat", "right_shift", "rint", "roll", "round", "split",
-    "squeeze", "std", "subtract", "swapaxes", "take", "trace", "transpose", "tril", "triu", "true_divide", "var",
-    "vstack", "zeros_like",
+    "append", "arange", "array", "array_split", "asarray", "astype", "atleast_1d", "atleast_2d", "broadcast_arrays",
+    "column_stack", "concatenate", "diag", "diagonal", "expand_dims", "eye", "flip", "full", "full_like", "hstack",
+    "identity", "linspace", "meshgrid", "moveaxis", "ones_like", "pad", "ravel", "repeat", "roll", "split", "squeeze",
+    "swapaxes", "take", "take_along_axis", "transpose", "tril", "triu", "unstack", "vstack", "zeros_like",
 ]  # fmt: skip
 
-absolute, negative, power = ops.abs, ops.neg, ops.pow
-subtract, multiply, divide, true_divide = ops.sub, ops.mul, ops.div, ops.div
-floor_divide, remainder, fmod = ops.floor_div, ops.mod, ops.rem
-equal, not_equal, array_equal = ops.eq, ops.ne, ops.equal
-less, less_equal, greater, greater_equal = ops.lt, ops.le, ops.gt, ops.ge
-bitwise_and, bitwise_or, bitwise_xor, invert = ops.and_, ops.or_, ops.xor, ops.not_
-left_shift, right_shift = ops.shift_left, ops.shift_right
-arctan2, angle, conjugate, rint = ops.atan2, ops.phase, ops.conj, ops.round
-amax, amin, astype = ops.max, ops.min, ops.cast
-concatenate, swapaxes = ops.concat, ops.transpose
+astype, concatenate, swapaxes = ops.cast, ops.concat, ops.transpose
 
 
 def axes_of(axis: Dims, rank: int) -> list[int]:
@@ -49,6 +35,11 @@ def axes_of(axis: Dims, rank: int) -> list[int]:
     if len(set(axes)) != len(dims(axis)):
         raise invalid(f"{axis} are not different axes of a value that has {rank}")
     return axes
+
+
+def fits_a_double(x: Any) -> bool:
+    """Whether x is a plain number that an op can take as a setting."""
+    return type(x) is float or (type(x) is int and abs(x) <= 2**53)
 
 
 # ---- Sources ----
@@ -78,15 +69,34 @@ def arange(start: float, stop: float | None = None, step: float = 1, dtype: DTyp
 def linspace(
     start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, dtype: DTypeLike = "float32"
 ) -> Value:
-    """So many evenly spaced numbers."""
+    """So many evenly spaced numbers, along a new first axis."""
+    start, stop = value(start), value(stop)
     share = ops.arange(0, num, 1, np.float64) / max(num - endpoint, 1)
+    share = share.reshape(num, *[1] * max(start.ndim, stop.ndim))
     return ops.cast(start * (1 - share) + stop * share, dtype)
 
 
 @operation
-def eye(rows: int, columns: int | None = None, dtype: DTypeLike = "float32") -> Value:
-    """A matrix with 1 on its diagonal and 0 elsewhere."""
-    return ops.eye(rows, rows if columns is None else columns, dtype)
+def eye(rows: int, columns: int | None = None, k: int = 0, dtype: DTypeLike = "float32") -> Value:
+    """A matrix with 1 on the diagonal that lies k above the main one, and 0 elsewhere."""
+    columns = rows if columns is None else columns
+    return ops.tril(ops.triu(ops.ones((rows, columns), dtype), k), k) if k else ops.eye(rows, columns, dtype)
+
+
+def identity(n: int, dtype: DTypeLike = "float32") -> Value:
+    """A square matrix with 1 on its diagonal and 0 elsewhere."""
+    return eye(n, dtype=dtype)
+
+
+@operation
+def meshgrid(*vectors: Operand, indexing: str = "xy") -> list[Value]:
+    """Each vector, repeated along the others' axes. With "xy" the first two axes are swapped, and with "ij" not."""
+    if indexing not in ("xy", "ij"):
+        raise invalid(f'indexing is "xy" or "ij", not {indexing!r}')
+    count = len(vectors)
+    axes = [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else range(count)
+    shapes = ([-1 if i == axis else 1 for i in range(count)] for axis in axes)
+    return broadcast_arrays(*map(ops.reshape, vectors, shapes))
 
 
 @operation
@@ -100,7 +110,7 @@ def full(shape: Dims, fill_value: Operand, dtype: DTypeLike | None = None) -> Va
 def full_like(x: Operand, fill_value: Operand, dtype: DTypeLike | None = None) -> Value:
     """`fill_value` in the shape of x, and in its type unless another is given."""
     x = value(x) if dtype is None else ops.cast(x, dtype)
-    if type(fill_value) in (int, float):
+    if fits_a_double(fill_value):
         return ops.full_like(x, fill_value)
     return ops.where(True, ops.cast(fill_value, x.dtype), x)
 
@@ -113,65 +123,6 @@ def zeros_like(x: Operand, dtype: DTypeLike | None = None) -> Value:
 def ones_like(x: Operand, dtype: DTypeLike | None = None) -> Value:
     """1 in the shape of x, and in its type unless another is given."""
     return full_like(x, 1, dtype)
-
-
-# ---- Elementwise ----
-
-
-@operation
-def round(x: Operand, decimals: int = 0) -> Value:
-    """Rounds to so many decimals, and a half to the even neighbour."""
-    return ops.round(value(x) * 10.0**decimals) / 10.0**decimals if decimals else ops.round(x)
-
-
-def allclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8) -> Value:
-    """Whether everywhere a == b, or both are finite and |a - b| <= atol + rtol * |b|."""
-    return ops.allclose(a, b, rtol, atol)
-
-
-@operation
-def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Value:
-    """x held within the bounds, of which either may be None."""
-    if all(bound is None or type(bound) in (int, float) for bound in (min, max)):
-        return ops.clamp(x, -math.inf if min is None else min, math.inf if max is None else max)
-    x = x if min is None else ops.maximum(x, min)
-    return x if max is None else ops.minimum(x, max)  # type: ignore[return-value]
-
-
-@operation
-def isfinite(x: Operand) -> Value:
-    """Whether x is neither NaN nor infinite."""
-    return ~(ops.isnan(x) | ops.isinf(x))
-
-
-@operation
-def log2(x: Operand) -> Value:
-    """The logarithm to the base 2."""
-    return ops.log(x) / math.log(2)
-
-
-@operation
-def log10(x: Operand) -> Value:
-    """The logarithm to the base 10."""
-    return ops.log(x) / math.log(10)
-
-
-@operation
-def logical_not(x: Operand) -> Value:
-    """Whether x is 0."""
-    return ~ops.cast(x, bool)
-
-
-@operation
-def logical_and(a: Operand, b: Operand) -> Value:
-    """Whether neither is 0."""
-    return ops.cast(a, bool) & ops.cast(b, bool)
-
-
-@operation
-def logical_or(a: Operand, b: Operand) -> Value:
-    """Whether either is not 0."""
-    return ops.cast(a, bool) | ops.cast(b, bool)
 
 
 # ---- Shape ----
@@ -257,11 +208,37 @@ def split(x: Operand, indices_or_sections: int | Sequence[int], axis: int = 0) -
 
 
 @operation
-def pad(x: Operand, pad_width: Any, constant_values: float = 0) -> Value:
-    """Adds elements at the ends: so many everywhere, (before, after) on each axis, or such a pair for each."""
+def array_split(x: Operand, sections: int | Sequence[int], axis: int = 0) -> list[Value]:
+    """Like split, but the first parts may be longer by one."""
+    y = value(x)
+    if isinstance(sections, int | np.integer):
+        size = y.shape[axes_of(axis, y.ndim)[0]]
+        sections = list(itertools.accumulate(map(len, np.array_split(np.empty(size), sections))))[:-1]
+    return split(y, sections, axis)
+
+
+@operation
+def unstack(x: Operand, axis: int = 0) -> tuple[Value, ...]:
+    """The slices along an axis."""
+    return tuple(moveaxis(x, axis, 0))
+
+
+@operation
+def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Value:
+    """Adds elements at the ends: so many everywhere, (before, after) on each axis, or such a pair for each.
+
+    mode: "constant", "edge", "reflect", "symmetric" or "wrap".
+    """
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise invalid(f"there is no padding mode {mode!r}")
     y = value(x)
     for axis, (before, after) in enumerate(np.broadcast_to(pad_width, (y.ndim, 2))):
-        y = ops.pad(y, axis, before, after, constant_values)
+        if mode == "constant":
+            y = ops.pad(y, axis, before, after, constant_values)
+        elif before or after:
+            size = y.shape[axis]
+            first, _, last = np.split(np.pad(np.arange(size), (before, after), mode), [before, before + size])
+            y = ops.concat([ops.gather(y, first, axis), y, ops.gather(y, last, axis)], axis)
     return y
 
 
@@ -273,10 +250,30 @@ def take(x: Operand, indices: Operand, axis: int | None = None) -> Value:
 
 
 @operation
-def diag(x: Operand) -> Value:
-    """The diagonal of a square matrix, or the matrix that has a vector as its diagonal."""
+def take_along_axis(x: Operand, indices: Operand, axis: int = -1) -> Value:
+    """For axis 1, result[i, j] = x[i, indices[i, j]]. Negative indices count from the end."""
     y = value(x)
-    return ops.where(eye(len(y), dtype=bool), y, ops.zeros_like(y)) if y.ndim == 1 else einsum("ii->i", y)
+    return ops.take_along_axis(y, from_start(indices, y.shape[axes_of(axis, y.ndim)[0]]), axis)
+
+
+@operation
+def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    """The elements [i, i + offset] of two axes, along a new last one."""
+    y = moveaxis(x, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    size = min(y.shape[-2:])
+    return ops.einsum("...ii->...i", [y[..., :size, :size]])
+
+
+@operation
+def diag(x: Operand, k: int = 0) -> Value:
+    """The diagonal of a matrix that lies k above the main one, or the matrix that has a vector there."""
+    y = value(x)
+    if y.ndim not in (1, 2):
+        raise invalid(f"diag takes a vector or a matrix, not {y}")
+    if y.ndim == 2:
+        return diagonal(y, k)
+    square, above, below = ops.where(eye(len(y), dtype=bool), y, ops.zeros_like(y)), max(k, 0), max(-k, 0)
+    return pad(square, ((below, above), (above, below)))
 
 
 def tril(x: Operand, k: int = 0) -> Value:
@@ -295,6 +292,37 @@ def with_rank(x: Operand, least: int) -> Value:
 
 
 @operation
+def atleast_1d(x: Operand) -> Value:
+    """x, with a first axis of size 1 if it has none."""
+    return with_rank(x, 1)
+
+
+@operation
+def atleast_2d(x: Operand) -> Value:
+    """x, with first axes of size 1 if it has fewer than two."""
+    return with_rank(x, 2)
+
+
+@operation
+def broadcast_arrays(*operands: Operand) -> list[Value]:
+    """Each in the shape that all broadcast to."""
+    values = list(map(value, operands))
+    return [ops.broadcast_to(x, np.broadcast_shapes(*(y.shape for y in values))) for x in values]
+
+
+@operation
+def append(x: Operand, values: Operand, axis: int | None = None) -> Value:
+    """Joins the two along an axis, or as vectors."""
+    return ops.concat([ravel(x), ravel(values)]) if axis is None else ops.concat([x, values], axis)
+
+
+@operation
+def column_stack(parts: Sequence[Operand]) -> Value:
+    """Joins along the second axis, with vectors as columns."""
+    return ops.concat([x if x.ndim > 1 else x.reshape(-1, 1) for x in map(value, parts)], 1)
+
+
+@operation
 def hstack(parts: Sequence[Operand]) -> Value:
     """Joins vectors end to end, and anything larger along its second axis."""
     values = [with_rank(x, 1) for x in parts]
@@ -305,60 +333,3 @@ def hstack(parts: Sequence[Operand]) -> Value:
 def vstack(parts: Sequence[Operand]) -> Value:
     """Joins along the first axis, with vectors as rows."""
     return ops.concat([with_rank(x, 2) for x in parts], 0)
-
-
-# ---- Reductions and products ----
-
-
-@operation
-def trace(x: Operand) -> Value:
-    """The sum of a square matrix's diagonal."""
-    return ops.einsum("ii", [x])
-
-
-@operation
-def var(x: Operand, axis: Dims | None = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
-    """The variance, divided by the count less `ddof`, which is 0 or 1."""
-    if ddof not in (0, 1):
-        raise invalid(f"ddof has to be 0 or 1, not {ddof}")
-    return ops.variance(x, axis, keepdims, bool(ddof))
-
-
-@operation
-def std(x: Operand, axis: Dims | None = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
-    """The root of the variance."""
-    return ops.sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))
-
-
-@operation
-def norm(x: Operand, *, axis: Dims | None = None, keepdims: bool = False) -> Value:
-    """The Euclidean length."""
-    return ops.sqrt(ops.sum(ops.square(ops.abs(x)), axis, keepdims))
-
-
-@operation
-def cumsum(x: Operand, axis: int | None = None) -> Value:
-    """Running sums along an axis, or through all elements."""
-    return ops.cumsum(ravel(x), 0) if axis is None else ops.cumsum(x, axis)
-
-
-@operation
-def einsum(equation: str, *operands: Operand) -> Value:
-    """Einstein summation, such as "bij,bjk->bik". The operands are multiplied in pairs, the cheapest pair first."""
-    return ops.einsum(equation, operands)
-
-
-@operation
-def dot(a: Operand, b: Operand) -> Value:
-    """Sums over the last axis of a and the last but one of b; for a scalar it is the plain product."""
-    a, b = value(a), value(b)
-    if not a.ndim or not b.ndim:
-        return a * b
-    own = "abcdefgh"[: max(b.ndim - 2, 0)]
-    return ops.matmul(a, b) if b.ndim <= 2 else einsum(f"...k,{own}kn->...{own}n", a, b)
-
-
-@operation
-def logits_of(y: Operand) -> Value:
-    """What y is the sigmoid, softmax or log-softmax of; else y itself."""
-    return apply(lib.kn_logits_of, y, None, None)

@@ -11,10 +11,10 @@ import kiln._call as _call
 from kiln._arrays import as_array, is_array
 from kiln._errors import error_of, invalid
 from kiln._library import DTYPES, checked, dtype_of, ffi, lib, owned, shape_of, split_options, text
+from kiln._onnxruntime import CPU, IOBinding, ModelMetadata, metadata_of, require_cpu
 from kiln._weights import Path
 
 ONNX_TYPES = {"float32": "float", "float64": "double"}
-CPU = "CPUExecutionProvider"
 
 
 class Argument(NamedTuple):
@@ -40,7 +40,7 @@ def arguments_of(session: Any, role: int) -> list[Argument]:
 class Session:
     """Runs an ONNX or .kiln model, on inputs of any size and from any number of threads. It compiles when it has to.
 
-    `model` is a path, or the bytes of an ONNX model. Of ONNX Runtime's `sess_options` it takes the number of threads,
+    Bytes are those of an ONNX model. Of ONNX Runtime's `sess_options` it takes the number of threads,
     and `providers` has to allow the CPU. Further options are the fields of kn_session_options, kn_compile_options and
     kn_runner_options, such as threads=1, cache=True or weights="tuned.safetensors".
     """
@@ -49,26 +49,25 @@ class Session:
 
     def __init__(
         self,
-        model: Path | bytes,
+        path_or_bytes: Path | bytes,
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
         provider_options: Any = None,
         **options: Any,
     ) -> None:
-        if providers and CPU not in [p if isinstance(p, str) else p[0] for p in providers]:
-            raise invalid(f"the providers {providers} leave out {CPU}")
+        require_cpu(providers)
         options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
         own, compiling, running = split_options(
             options, "kn_session_options", "kn_compile_options", "kn_runner_options"
         )
         own.update(compile=compiling, run=running)
 
-        if isinstance(model, bytes):
-            source = ffi.from_buffer(model)
-            handle = checked(lib.kn_session_from_onnx, checked(lib.kn_onnx_parse, source, len(model)), own)
+        if isinstance(path_or_bytes, bytes):
+            source = ffi.from_buffer(path_or_bytes)
+            handle = checked(lib.kn_session_from_onnx, checked(lib.kn_onnx_parse, source, len(source)), own)
             self._handle = owned(handle, lambda session: source and lib.kn_session_free(session))
         else:
-            self._handle = owned(checked(lib.kn_session_open, model, own), lib.kn_session_free)
+            self._handle = owned(checked(lib.kn_session_open, path_or_bytes, own), lib.kn_session_free)
 
         self._inputs, self._outputs = (arguments_of(self._handle, role) for role in (lib.KN_INPUTS, lib.KN_OUTPUTS))
         self._address = int(ffi.cast("uintptr_t", self._handle))
@@ -85,6 +84,22 @@ class Session:
 
     def get_providers(self) -> list[str]:
         return [CPU]
+
+    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
+        require_cpu(providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU: {}}
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """All empty for a .kiln model."""
+        return metadata_of(lib.kn_session_onnx(self._handle))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        iobinding._fill_by(self.run)
 
     def _array_for(self, name: str, x: Any) -> np.ndarray:
         """Lists and numbers take the input's type, and arrays have to have it."""

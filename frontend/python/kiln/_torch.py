@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from kiln import tree
 from kiln._arrays import as_array
-from kiln._errors import Error, invalid
+from kiln._errors import invalid
 from kiln._library import checked, ffi, lib, owned
 from kiln._model import Model, Shapes, Source
 from kiln._trace import Node
@@ -82,16 +83,79 @@ def output_form(program: Any) -> Any:
     return tree.map(lambda _: 0, form) if fits and len(tree.leaves(form)) == len(program.model.graph.outputs) else None
 
 
+def traced(module: Any, arguments: Any, keywords: Any, dynamic_shapes: Any = None) -> Any:
+    import torch
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
+        program = torch.onnx.export(
+            module,
+            arguments,
+            kwargs=keywords,
+            dynamic_shapes=dynamic_shapes,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    if any("Sequence" in node.op_type for node in program.model.graph.all_nodes()):
+        optimize_around_weights(program)  # it removes those
+    restore_training_norms(program)
+    return program
+
+
+def parsed(data: bytes) -> Any:
+    memory = ffi.from_buffer(data)
+    return owned(checked(lib.kn_onnx_parse, memory, len(memory)), lambda model: memory and lib.kn_onnx_free(model))
+
+
+@contextlib.contextmanager
+def in_modes(modes: Mapping[Any, bool]) -> Iterator[None]:
+    before = {module: module.training for module in modes}
+    try:
+        for module, training in modes.items():
+            module.training = training
+        yield
+    finally:
+        for module, training in before.items():
+            module.training = training
+
+
 class TracedSource(Source):
+    """A trace holds each number that the module computed from a size, so other sizes get a trace of their own."""
+
+    def __init__(self, module: Any, examples: Any, program: Any, options: dict[str, Any]) -> None:
+        self.module, self.examples = module, examples
+        self.modes = {part: part.training for part in module.modules()}
+        self.data = program.model_proto.SerializeToString()
+        super().__init__(parsed(self.data), None, options)
+
     def new_graph_for(self, shapes: Shapes) -> Any:
-        try:
+        def fits(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+            return len(own) == len(shape) and all(a in (-1, b) for a, b in zip(own, shape, strict=True))
+
+        if all(fits(self.declared[name], shape) for name, _, shape in shapes):
             return super().new_graph_for(shapes)
-        except Error as error:
-            if self.graphs:
-                error.add_note(
-                    'For other sizes, give kiln.from_torch dynamic_shapes, such as ({0: "batch", 1: "time"},)'
-                )
-            raise
+        return Source(parsed(self.traced_again(shapes)), None, self.options).new_graph_for(shapes)
+
+    def traced_again(self, shapes: Shapes) -> bytes:
+        """In the modes and with the tensors of the first trace, whatever has become of the module since."""
+        import onnx
+        import torch
+
+        sizes = (shape for _, _, shape in shapes)
+        examples = tree.map(lambda x: x.new_zeros(next(sizes)) if isinstance(x, torch.Tensor) else x, self.examples)
+        with in_modes(self.modes):
+            again, first = traced(self.module, *examples).model_proto, onnx.load_from_string(self.data)
+        if len(again.graph.output) != len(first.graph.output):
+            raise invalid("at this size the module has another number of results; give it to kiln.from_torch again")
+
+        members = dict(self.module.named_parameters(remove_duplicate=False))
+        members.update(self.module.named_buffers(remove_duplicate=False))
+        earlier = {tensor.name: tensor for tensor in first.graph.initializer if tensor.name in members}
+        for tensor in again.graph.initializer:
+            tensor.CopyFrom(earlier.get(tensor.name, tensor))
+        again.metadata_props.extend(entry for entry in first.metadata_props if entry.key.startswith("kiln."))
+        return again.SerializeToString()
 
 
 class TorchModel(Model):
@@ -139,32 +203,18 @@ def from_torch(
 ) -> TorchModel:
     """A torch.nn.Module as a Model, traced on examples of its arguments, in its present mode: training or evaluation.
 
-    Parameters keep their names. Those that require a gradient are trained, and tied ones stay tied. Another batch size
-    works where the model lets it; for other open sizes give torch.export's `dynamic_shapes`. `kwargs` has examples of
-    keyword arguments, and the other options are those of kiln.load. It needs the packages torch and onnxscript.
+    Parameters keep their names. Those that require a gradient are trained, and tied ones stay tied. Each new size is
+    traced again, unless torch.export's `dynamic_shapes` leaves it open. `kwargs` has examples of keyword arguments,
+    and the other options are those of kiln.load. It needs the packages torch and onnxscript.
     """
     import torch
 
     arguments, keywords = tree.map(torch_tensor, (examples, dict(kwargs or {})))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
-        program = torch.onnx.export(
-            module,
-            arguments,
-            kwargs=keywords,
-            dynamic_shapes=dynamic_shapes,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-        )
-    if any("Sequence" in node.op_type for node in program.model.graph.all_nodes()):
-        optimize_around_weights(program)  # it removes those, but its constants may tie the model to its batch size
+    program = traced(module, arguments, keywords, dynamic_shapes)
     state_what_is_trained(program.model, module)
-    restore_training_norms(program)
 
-    data = ffi.from_buffer(program.model_proto.SerializeToString())
-    onnx = owned(checked(lib.kn_onnx_parse, data, len(data)), lambda model: data and lib.kn_onnx_free(model))
-    model = TorchModel(TracedSource(onnx, None, {"weights": weights}), type(module).__name__, name, weights, beside)
+    source = TracedSource(module, (arguments, keywords), program, {"weights": weights})
+    model = TorchModel(source, type(module).__name__, name, weights, beside)
     model._module, model._output_form = module, output_form(program)
 
     leaves = dict(tree.named_leaves({"args": arguments, "kwargs": keywords}))

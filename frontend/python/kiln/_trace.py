@@ -78,15 +78,18 @@ class Node:
 
 
 class Trace:
-    """While it is entered, ops add to its graph. Arrays become constants, unless it is for one call only."""
+    """While it is entered, ops add to its graph. Arrays become constants, unless it is for one call only, whose
+    arguments are `given`."""
 
-    def __init__(self, owner: HasWeights, arrays_are_inputs: bool = False) -> None:
+    def __init__(self, owner: HasWeights, given: list[Any] | None = None) -> None:
         self.graph = owned(lib.kn_graph_new(), lib.kn_graph_free)
         self.owner = owner
-        self.arrays: list[np.ndarray] | None = [] if arrays_are_inputs else None
+        self.arrays: list[np.ndarray] | None = None if given is None else []
+        self.given = {id(x): x for x in given or ()}
         self.callbacks: list[Any] = []  # that the program will call
-        self.scopes = 0
+        self.scopes: list[str] = []
         self.training = False
+        self.families: dict[Any, object] = {}  # of the models that it calls, by their parameters
 
     def __enter__(self) -> Trace:
         self.outer, thread.trace = thread.trace, self
@@ -127,6 +130,8 @@ class Trace:
         if isinstance(x, bool):
             return self.constant(np.array(x))
         if isinstance(x, int):
+            if not -(2**63) <= x < 2**63:
+                raise invalid(f"{x} does not fit int64; write it as a float, or as np.uint64")
             return lib.kn_integer(self.graph, x)
         if isinstance(x, float):
             return lib.kn_scalar(self.graph, x)
@@ -134,15 +139,16 @@ class Trace:
             return lib.kn_complex(self.raw(x.real), self.raw(x.imag))
         if isinstance(x, tuple | list) and any(isinstance(leaf, Node) for leaf in kiln.tree.leaves(x)):
             return apply(lib.kn_stack, len(x), x, 0)._raw
-        return self.array(as_array(x))
+        return self.array(as_array(x), id(x) in self.given)
 
     def constant(self, array: np.ndarray) -> Any:
         return lib.kn_constant(self.graph, dtype_code(array.dtype), c_shape(array.shape), address_of(array))
 
-    def array(self, array: np.ndarray) -> Any:
+    def array(self, array: np.ndarray, is_given: bool) -> Any:
+        """One that is no argument is copied, since the function may fill it anew before the program runs."""
         if self.arrays is None:
             return self.constant(array)
-        self.arrays.append(array)
+        self.arrays.append(array if is_given else array.copy())
         return self.input(f"array{len(self.arrays)}", array.dtype, array.shape)._raw
 
 
@@ -194,6 +200,6 @@ def operation(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
     def anywhere(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         if thread.trace is not None:
             return function(*arguments, **keywords)
-        return kiln._compiled.run_once(lambda: function(*arguments, **keywords))
+        return kiln._compiled.run_once(function, arguments, keywords)
 
     return anywhere

@@ -6,8 +6,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 import kiln
 import kiln._numpy as forms
+import kiln._numpy_math as maths
 import kiln.ops as ops
 from kiln._errors import invalid
 from kiln._indexing import At, indexed
@@ -19,17 +22,22 @@ if TYPE_CHECKING:
 Binary = Callable[["Value", Operand], "Value"]
 
 # These C ops are NumPy's functions of the same names.
-LIKE_NUMPY = """abs add all any argmax argmin argsort broadcast_to ceil cholesky conj cos det exp expm1 floor imag isinf
-isnan log log1p matmul max maximum mean min minimum mod outer prod real reciprocal reshape sign sin solve sort sqrt
-square stack sum take_along_axis tan tanh tile trunc where fft ifft rfft irfft""".split()
+LIKE_NUMPY = """abs add all any argmax argmin argsort broadcast_to ceil cholesky conj cos cosh det exp expm1 floor hypot
+imag isinf isnan log log10 log1p log2 logaddexp matmul max maximum mean min minimum mod outer prod real reciprocal
+reshape sign sin sinh solve sort sqrt square stack sum tan tanh tile trunc where fft ifft rfft irfft""".split()
+PROPERTIES = {np.shape: "shape", np.ndim: "ndim", np.size: "size"}
 
 
 def operator_pair(op: Binary) -> tuple[Binary, Binary]:
     return lambda self, other: op(self, other), lambda self, other: op(other, self)  # type: ignore[arg-type]
 
 
-def numpy_function(name: str) -> Any:
-    return getattr(kiln, name) if name in forms.__all__ or name in LIKE_NUMPY else None
+def own_form(function: Any) -> Any:
+    """Kiln's function for one of NumPy's, or None. np.emath, np.linalg and SciPy use some names for other things."""
+    name = function.__name__
+    modules = (np,) if name in ("trace", "diagonal") else (np, np.fft, np.linalg)
+    is_numpys = any(getattr(module, name, None) is function for module in modules)
+    return getattr(kiln, name) if is_numpys and name in (*forms.__all__, *maths.__all__, *LIKE_NUMPY) else None
 
 
 class Value(Node):
@@ -57,9 +65,10 @@ class Value(Node):
 
     sum, mean, prod, max, min, any, all = ops.sum, ops.mean, ops.prod, ops.max, ops.min, ops.any, ops.all
     argmax, argmin, argsort, conj = ops.argmax, ops.argmin, ops.argsort, ops.conj
-    var, std, cumsum, clip = forms.var, forms.std, forms.cumsum, forms.clip  # type: ignore[has-type]
-    dot, take, squeeze, repeat = forms.dot, forms.take, forms.squeeze, forms.repeat  # type: ignore[has-type]
-    round, swapaxes = forms.round, ops.transpose  # type: ignore[has-type]
+    var, std, clip, round = maths.var, maths.std, maths.clip, maths.round  # type: ignore[has-type]
+    cumsum, cumprod, dot, trace = maths.cumsum, maths.cumprod, maths.dot, maths.trace  # type: ignore[has-type]
+    take, squeeze, repeat, diagonal = forms.take, forms.squeeze, forms.repeat, forms.diagonal  # type: ignore[has-type]
+    swapaxes = ops.transpose
     real, imag = property(ops.real), property(ops.imag)
 
     def __eq__(self, other: Any) -> Any:
@@ -73,6 +82,8 @@ class Value(Node):
 
     def __pos__(self) -> Value:
         return self
+
+    copy = __copy__ = __pos__
 
     def __repr__(self) -> str:
         return f"Value({self.dtype}{list(self.bounds)})"
@@ -144,9 +155,11 @@ class Value(Node):
         self._refuse("use Kiln's functions on it, and kiln.asarray on an array that it indexes")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
-        own = numpy_function(ufunc.__name__)
+        own = own_form(ufunc)
         return own(*operands) if own and method == "__call__" and not keywords else NotImplemented
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        own = numpy_function(function.__name__)
+        if function in PROPERTIES and len(arguments) == 1 and not keywords:
+            return getattr(self, PROPERTIES[function])
+        own = own_form(function)
         return own(*arguments, **keywords) if own else NotImplemented

@@ -23,11 +23,11 @@ def scope(name: str) -> Iterator[None]:
     trace = current()
     plain(lib.kn_push_scope, trace.graph, name)
     trace.check()
-    trace.scopes += 1
+    trace.scopes.append(name)
     try:
         yield
     finally:
-        trace.scopes -= 1
+        trace.scopes.pop()
         lib.kn_pop_scope(trace.graph)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from kiln._arrays import as_array, copy_of, described
 from kiln._errors import invalid
 from kiln._library import checked, ffi, lib, owned, plain, text
+from kiln._turns import Turns
 
 Path = str | os.PathLike[str]
 
@@ -31,7 +31,8 @@ class Weights(Mapping[str, np.ndarray]):
 
     def __init__(self, tensors: Mapping[str, Any] | Path | None = None, *, seed: int | None = None) -> None:
         self._handle = owned(lib.kn_weights_new(next(Seeds.remaining) if seed is None else seed), lib.kn_weights_free)
-        self._lock = threading.RLock()  # held by whatever changes the values
+        self._turns = Turns()
+        self._lock = self._turns.lock
         if isinstance(tensors, Mapping):
             self.update(tensors)
         elif tensors is not None:
@@ -54,9 +55,12 @@ class Weights(Mapping[str, np.ndarray]):
             return copy_of(plain(lib.kn_weights_find, self, name))
 
     def __setitem__(self, name: str, values: Any) -> None:
-        tensor = described(name, as_array(values))
+        self.update({name: values})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle has tensors of its own."""
         with self._lock:
-            checked(lib.kn_weights_set, self, [tensor])
+            return Weights, (dict(self),)
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -68,14 +72,13 @@ class Weights(Mapping[str, np.ndarray]):
         return f"<kiln.Weights: {', '.join(self) or 'empty'}>"
 
     def update(self, tensors: Mapping[str, Any]) -> None:
-        """Copies each of these tensors in."""
-        for name, values in tensors.items():
-            self[name] = values
+        """Copies each of these tensors in. No run sees only some of them."""
+        given = [described(name, as_array(values)) for name, values in tensors.items()]
+        self._turns.alone(lambda: [checked(lib.kn_weights_set, self, [tensor]) for tensor in given])
 
     def load(self, path: Path) -> None:
         """Adds or replaces the tensors of a safetensors, .npy or .npz file, or the weights of a checkpoint."""
-        with self._lock:
-            checked(lib.kn_weights_load, self, path)
+        self._turns.alone(checked, lib.kn_weights_load, self, path)
 
     def save(self, path: Path) -> None:
         """Writes safetensors, unless the path ends in .npz, .npy or .csv."""
@@ -102,12 +105,15 @@ class HasWeights:
     @property
     def weights(self) -> Weights:
         """The parameters. They are added when they are first used."""
+        return self._made_weights()
+
+    def _made_weights(self) -> Weights:
         weights = self._place[0] = Weights() if self._weights is None else self._weights
         return weights
 
     def _share_with(self, other: "HasWeights") -> None:
         if self._weights is None:
-            self._place[0] = other.weights
+            self._place[0] = other._made_weights()
         elif other._weights is None:
             other._place[0] = self._weights
         elif self._weights is not other._weights:
