@@ -164,8 +164,9 @@ kn_value kn_cumsum(kn_value x, int axis) {
 /* Each step combines an element with the one `span` before it, and the span doubles. */
 static ir_node *running(kn_value (*combine)(kn_value, kn_value), double neutral, ir_node *x, int axis) {
     ir_node *filler = ir_full(x->graph, x->dtype, IR_NO_DIMS, neutral);
-    for (int64_t span = 1; span < kn_dim(x, axis); span *= 2) x = combine(ir_pad(x, axis, span, -span, filler), x);
-    return x;
+    ir_node *y = ir_filled_up(x, axis, filler);
+    for (int64_t span = 1; span < kn_dim(x, axis); span *= 2) y = combine(ir_pad(y, axis, span, -span, filler), y);
+    return ir_with_lengths_of(y, x);
 }
 
 static kn_value cumulated(const char *name, kn_value (*combine)(kn_value, kn_value), double neutral, kn_value x,

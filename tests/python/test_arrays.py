@@ -126,6 +126,14 @@ def test_running_extremes_and_sums_of_powers():
     assert list(kiln.cumprod(np.int8([100, 100]))) == [100, 10000]
 
 
+def test_running_ops_follow_a_length():
+    def three(x):
+        return x.cumprod(0), kiln.grad(lambda x: x.cumprod(0).sum())(x), kiln.diff(x)
+
+    got = kiln.jit(three, lengths={"x": {0: kiln.Length("n", 1, 9)}})(np.float32([2, 0, 3]))
+    assert [list(y) for y in got] == [[2, 0, 0], [1, 8, 0], [-2, 3]]
+
+
 def test_large_integers_keep_their_digits():
     odd, x = 2**62 + 1, np.int64([2**62 + 5])
     got = interpreted(lambda x: (kiln.full_like(x, odd), x.clip(None, odd), x.round(1) - 4), x)
