@@ -22,6 +22,7 @@ static void find_masks(choices *c, ir_graph *g) {
 /* A factor that is no weight is rounded and packed in each run, which several rows have to pay for. And attention
  * gains more by stopping at its mask, which it only does in f32. */
 static bool pays(const choices *c, const ir_node *n, const factors *f) {
+    if (f->at[0]->op == IR_MASKED || f->at[1]->op == IR_MASKED) return false; /* in f32 it stops at the length */
     if (c->target->chaos) return true;
     if (term_count(f) < FEWEST_TERMS) return false;
     if (is_like_a_weight(f->at[0]) || is_like_a_weight(f->at[1])) return true;
@@ -35,6 +36,7 @@ static bool pays(const choices *c, const ir_node *n, const factors *f) {
 static ir_node *rounded(ir_node *x, int depth) {
     bool is_padding = x->op == IR_CONCAT && x->operand_count <= 3 &&
                       (ir_is_value(x->operands[0], 0) || ir_is_value(x->operands[x->operand_count - 1], 0));
+    if (depth < DEEPEST_VIEW && x->op == IR_HINT) return viewed_as(x, rounded(x->operands[0], depth + 1));
     if (depth == DEEPEST_VIEW || !(only_moves(x) || is_padding)) return ir_cast(x, KN_BF16);
 
     ir_node *operands[3];

@@ -74,12 +74,15 @@ static interval search_interval(const ir_node *x, int *visits) {
             double element = scalar_cast(scalar_load(x->dtype, x->data, i), x->dtype, KN_F64).f;
             own = (interval){fmin(own.low, element), fmax(own.high, element)};
         }
-    } else if (only_moves(x) || x->op == IR_CAST || x->op == IR_GATHER || x->op == IR_CONCAT) {
+    } else if (only_moves(x) || x->op == IR_CAST || x->op == IR_GATHER || x->op == IR_CONCAT || x->op == IR_HINT) {
         own = search_interval(x->operands[0], visits);
         for (int i = 1; i < x->operand_count && x->op == IR_CONCAT; i++) {
             interval part = search_interval(x->operands[i], visits);
             own = (interval){fmin(own.low, part.low), fmax(own.high, part.high)};
         }
+    } else if (x->op == IR_MASKED) {
+        interval inside = search_interval(x->operands[0], visits), fill = search_interval(x->operands[2], visits);
+        own = (interval){fmin(inside.low, fill.low), fmax(inside.high, fill.high)};
     } else if (is_sum(x) || x->op == IR_CONTRACT || x->op == IR_DOTS) {
         own = of_terms(x, visits);
     } else if (has_binary_rule(x)) {
@@ -130,6 +133,23 @@ static ir_node *padded_with(const ir_node *concat, int place, ir_node *inside, i
     return ir_with_operands(concat, parts);
 }
 
+/* The mask under a hint, if it is padding with zeros past a length. The mask of a sum is better left to stop it. */
+static const ir_node *padding_under(const ir_node *hint) {
+    const ir_node *mask = hint->operands[0];
+    return mask->op == IR_MASKED && ir_is_value(mask->operands[2], 0) ? mask : NULL;
+}
+
+static ir_node *masked_like(const ir_node *mask, ir_node *x, ir_node *fill) {
+    fill = ir_cast(ir_reshape(first_along(fill, ~0U), IR_NO_DIMS), x->dtype);
+    return masked(x, (int)mask->attrs[0], mask->operands[1], fill);
+}
+
+static bool is_uniform(const ir_node *x) {
+    for (int d = 0; d < x->rank; d++)
+        if (run_along(x, d)) return false;
+    return true;
+}
+
 /* ---- Steps ---- */
 
 static bool search_steps(ir_node *x, scaled_steps *found, int *visits);
@@ -140,6 +160,14 @@ static bool steps_of_padding(const ir_node *x, scaled_steps *found, int *visits)
     if (found->offset || run_along(found->scale, (int)x->attrs[0])) return false;
     found->steps = padded_with(x, place, found->steps, ir_like(found->steps, 0));
     found->scale = stretched(found->scale, x, x);
+    return true;
+}
+
+static bool steps_of_hint(const ir_node *x, scaled_steps *found, int *visits) {
+    const ir_node *mask = padding_under(x);
+    if (!search_steps((mask ? mask : x)->operands[0], found, visits)) return false;
+    if (mask && (found->offset || run_along(found->scale, (int)mask->attrs[0]))) return false;
+    found->steps = viewed_as(x, mask ? masked_like(mask, found->steps, ir_like(found->steps, 0)) : found->steps);
     return true;
 }
 
@@ -175,6 +203,7 @@ static bool search_steps(ir_node *x, scaled_steps *found, int *visits) {
     }
 
     switch (x->op) {
+    case IR_HINT: return steps_of_hint(x, found, visits);
     case IR_CONCAT: return steps_of_padding(x, found, visits);
     case IR_REDUCE: return is_sum(x) && steps_of_sum(x, found, visits);
     case IR_MUL:
@@ -207,12 +236,21 @@ static bool levels_of_padding(const ir_node *x, kn_dtype type, narrow_levels *fo
     return true;
 }
 
+static bool levels_of_hint(const ir_node *x, kn_dtype type, narrow_levels *found, int *visits) {
+    const ir_node *mask = padding_under(x);
+    if (!search_levels((mask ? mask : x)->operands[0], type, found, visits)) return false;
+    if (mask && (!is_uniform(found->zero) || !holds(interval_of_type(type), interval_of(found->zero)))) return false;
+    found->levels = viewed_as(x, mask ? masked_like(mask, found->levels, found->zero) : found->levels);
+    return true;
+}
+
 static bool levels_below(const ir_node *x, kn_dtype type, narrow_levels *found, int *visits) {
     if (only_moves(x)) {
         if (!search_levels(x->operands[0], type, found, visits)) return false;
         *found = (narrow_levels){viewed_as(x, found->levels), viewed_as(x, found->zero)};
         return true;
     }
+    if (x->op == IR_HINT) return levels_of_hint(x, type, found, visits);
     if (x->op == IR_CONCAT) return levels_of_padding(x, type, found, visits);
     if (x->op == IR_CAST) {
         ir_node *from = x->operands[0];

@@ -142,6 +142,7 @@ static ir_node *quantize(quantizer q, ir_node *x) {
 
     scaled_steps term;
     bool chooses = x->op == IR_REDUCE && (x->attrs[0] == IR_MAX || x->attrs[0] == IR_MIN);
+    if (x->op == IR_HINT) return viewed_as(x, quantize(q, x->operands[0]));
     if (only_moves(x) || x->op == IR_CONCAT || chooses) return of_each_operand(&q, x);
     if (find_steps(x, &term)) {
         ir_node *same = same_levels(&q, &term);

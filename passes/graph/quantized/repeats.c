@@ -1,4 +1,5 @@
 /* Proves where a value repeats, from the broadcasts that it was made with. */
+#include "ir/graph/lengths/lengths.h"
 #include "ir/reference/reference.h"
 #include "passes/graph/quantized/quantized.h"
 #include <string.h>
@@ -34,6 +35,7 @@ static int64_t search_run(const ir_node *x, int axis, int *visits) {
     }
 
     switch (x->op) {
+    case IR_HINT:
     case IR_BROADCAST: return search_run(x->operands[0], axis, visits);
     case IR_PERMUTE: return search_run(x->operands[0], (int)x->attrs[axis], visits);
     case IR_RESHAPE: return run_through_reshape(x, axis, visits);
@@ -57,7 +59,8 @@ static ir_node *splat(const ir_node *like, kn_dtype dtype, scalar value) {
 ir_node *viewed_as(const ir_node *view, ir_node *x) {
     scalar value;
     if (!x) return NULL;
-    return ir_is_splat(x, &value) ? splat(view, x->dtype, value) : ir_with_operands(view, &x);
+    if (ir_is_splat(x, &value)) return splat(view, x->dtype, value);
+    return view->op == IR_HINT ? ir_add_with_lengths(IR_HINT, x, ir_lengths_of(view)) : ir_with_operands(view, &x);
 }
 
 ir_node *first_along(ir_node *x, unsigned axes) {
