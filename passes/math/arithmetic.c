@@ -38,10 +38,12 @@ static lir_value negate(lir_function *f, lir_value x) {
     return dtype_is_float(lir_dtype(f, x)) ? lir_unary(f, LIR_NEG, x) : lir_binary(f, LIR_SUB, number_like(f, x, 0), x);
 }
 
-/* No vector unit divides integers. A float that holds them with a digit to spare gives the same quotient. */
+/* No vector unit divides integers. A float that holds them with a digit to spare gives the same quotient. A
+ * microcontroller may have to emulate that float, and divides one lane at a time. */
 static lir_value divide_safe_integers(lir_function *f, lir_op op, lir_value a, lir_value b) {
     kn_dtype dtype = lir_dtype(f, a), wide = dtype_bits(dtype) == 32 ? KN_F64 : KN_F32;
-    if (dtype_bits(dtype) > 32 || (lir_lanes(f, a) == 1 && lir_lanes(f, b) == 1)) return lir_binary(f, op, a, b);
+    bool is_scalar = lir_lanes(f, a) == 1 && lir_lanes(f, b) == 1;
+    if (dtype_bits(dtype) > 32 || is_scalar || f->module->target->is_microcontroller) return lir_binary(f, op, a, b);
     lir_value quotient =
         lir_convert(f, lir_binary(f, LIR_DIV, lir_convert(f, a, wide), lir_convert(f, b, wide)), dtype);
     return op == LIR_DIV ? quotient : minus(f, a, times(f, quotient, b));
