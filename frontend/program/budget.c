@@ -1,10 +1,13 @@
-/* Fits an entry into a budget of memory, by computing its first layers in strips. Only the planner knows what a choice
- * takes, so each is planned. */
+/* Saves memory: on a microcontroller by the choice of merges, and under a budget by computing the first layers in
+ * strips. Only the planner knows what a choice takes, so each is planned. */
 #include "frontend/program/driver.h"
+#include "passes/graph/bodies.h"
 #include "passes/graph/passes.h"
 #include <math.h>
 
 enum { MOST_STRIPS = 32, LONGER_CHAINS_TRIED = 8 /* after the first that fits */ };
+
+static bool is_window(const ir_node *n) { return n->op == IR_WINDOW; }
 
 typedef struct cost {
     int64_t bytes;
@@ -46,6 +49,22 @@ static cost try_strips(driver *d, const planner *model, ir_graph *g, strips how)
     return found;
 }
 
+/* On a microcontroller, a tenth less RAM is worth about a fifth more time. */
+static double burden_of(cost c) { return (double)c.bytes * sqrt(c.cycles); }
+
+void choose_window_merges(driver *d, planner *p, ir_graph *g) {
+    p->windows = WINDOWS_BY_ESTIMATE;
+    if (!d->target.is_microcontroller || !graph_holds_node(g, is_window)) return;
+
+    double least = INFINITY;
+    for (planner trial = *p; trial.windows <= WINDOWS_STAY_APART; trial.windows++) {
+        double burden = burden_of(try_strips(d, &trial, g, (strips){0}));
+        if (burden >= least) continue;
+        least = burden;
+        p->windows = trial.windows;
+    }
+}
+
 typedef struct choice {
     strips how;
     cost cost;
@@ -78,7 +97,8 @@ static int64_t variable_bytes(const driver *d) {
     return round_up(weights, BUFFER_ALIGNMENT) + round_up(state, BUFFER_ALIGNMENT) + (int64_t)stamps * BUFFER_ALIGNMENT;
 }
 
-void fit_budget(driver *d, const planner *p, ir_graph *g) {
+void fit_budget(driver *d, planner *p, ir_graph *g) {
+    choose_window_merges(d, p, g);
     int64_t budget = d->ram_budget - variable_bytes(d);
     choice best = {.cost = try_strips(d, p, g, (strips){0})};
     if (best.cost.bytes <= budget) return;

@@ -57,6 +57,7 @@ static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
     } else {
         run_pass(d, g, use_winograd, &d->target);
         run_pass(d, g, spell_masks, &(bool){true});
+        choose_window_merges(d, p, g);
     }
     return make_plan(p, g);
 }

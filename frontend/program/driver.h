@@ -45,8 +45,10 @@ void run_pass(driver *d, ir_graph *g, void (*pass)(ir_graph *, void *), void *co
 void spell_out_lengths(driver *d, ir_graph *g);
 /* Checks an entry, and adds it and its variables to the signature, with a private copy of its graph. */
 void add_entry(driver *d, const kn_entry *given);
-/* Changes an optimised graph so that its plan fits the budget, if it has to and can. */
-void fit_budget(driver *d, const planner *p, ir_graph *g);
+/* Sets the planner's `windows` for this graph: on a microcontroller, by weighing RAM against time. */
+void choose_window_merges(driver *d, planner *p, ir_graph *g);
+/* Does that, and changes an optimised graph so that its plan fits the budget, if it has to and can. */
+void fit_budget(driver *d, planner *p, ir_graph *g);
 /* For the target's chaos. */
 void cut_strips_at_random(driver *d, ir_graph *g);
 /* Makes constants of the parameters, if the driver has their values. */

@@ -1,6 +1,7 @@
 /* Merges kernels. Each stage tries its producers, largest edge first, then the other readers of its large inputs; a
  * merge stands unless the estimate rises. Last, runs of small kernels become one without a grid. */
 #include "passes/kernel/planner.h"
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -10,7 +11,13 @@ enum {
     MOST_CANDIDATES = 16
 };
 
-typedef enum merge_reason { WITH_PRODUCER, WITH_SIBLING, TO_STOP_AT_A_POSITION, TO_GO_TOGETHER } merge_reason;
+typedef enum merge_reason {
+    WITH_PRODUCER,
+    WITH_SIBLING,
+    TO_STOP_AT_A_POSITION,
+    TO_GO_TOGETHER,
+    TO_SAVE_MEMORY
+} merge_reason;
 
 static void give_own_grid(planner *p, kernel *k) {
     stage *s = k->stages.items[0];
@@ -108,7 +115,16 @@ static bool stops_at_a_position(planner *p, const kernel *k, kernel_list members
     return false;
 }
 
+static bool passes_a_padded_value(const kernel *from, const kernel *to) {
+    EACH (s, from->stages)
+        if (s->accesses.items[0].buffer->border)
+            EACH (reader, s->accesses.items[0].buffer->readers)
+                if (reader->kernel == to) return true;
+    return false;
+}
+
 static double needed_gain(const kernel *first, const kernel *merged, merge_reason reason) {
+    if (reason == TO_SAVE_MEMORY) return INFINITY;
     if (reason != WITH_PRODUCER) return reason == WITH_SIBLING ? SIBLING_GAIN : POSITION_GAIN;
     bool sums_mixed_tiles = first->stages.items[first->stages.count - 1]->kind == STAGE_MIX && merged->chunks > 1;
     return sums_mixed_tiles ? SUMMED_TILES_GAIN : PRODUCER_GAIN;
@@ -134,6 +150,7 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, m
         return "it has no position to stop at";
     choose_tiles(p, merged, members);
     double gain = needed_gain(first, merged, reason);
+    if (p->windows && passes_a_padded_value(first, second)) gain = p->windows == WINDOWS_JOIN ? INFINITY : 0;
     if (p->target->chaos ? chaos(p->target, (uint64_t)p->clock) % 8 == 0 : merged->cycles > gain * apart)
         return merged->scratch_bytes > p->target->l2_bytes ? "a tile would not fit the cache" : "it would be slower";
     commit(p, b, members, merged);
@@ -155,18 +172,27 @@ static int add_candidate(candidate *list, int count, const stage *s, candidate c
     return count + 1;
 }
 
-/* A mix's tiles are larger than what they are made from, so keeping those out of memory comes before any other merge.
- */
-static bool is_urgent(const stage *s, const buffer *read) {
-    return read->readers.count == 1 && read->writers.count == 1 &&
-           (s->kind == STAGE_MIX ? read->writers.items[0]->kind == STAGE_CONTRACT
-                                 : read->writers.items[0]->kind == STAGE_MIX);
+/* Whether a microcontroller would else store the wide sums that `s` makes levels of. */
+static bool narrows_sums(const planner *p, const stage *s, const stage *writer) {
+    const buffer *levels = s->accesses.items[0].buffer, *sums = writer->accesses.items[0].buffer;
+    return p->target->is_microcontroller && s->kind == STAGE_MAP && sums->dtype == KN_I32 &&
+           (writer->kind == STAGE_CONTRACT || writer->kind == STAGE_REDUCE) && sums->readers.count == 1 &&
+           buffer_bytes(levels) < buffer_bytes(sums);
+}
+
+/* Those, and a mix's tiles, are larger than what comes before and after, so keeping them out of memory comes before any
+ * other merge. */
+static bool is_urgent(const planner *p, const stage *s, const buffer *read) {
+    if (read->readers.count != 1 || read->writers.count != 1) return false;
+    const stage *writer = read->writers.items[0];
+    return s->kind == STAGE_MIX ? writer->kind == STAGE_CONTRACT
+                                : writer->kind == STAGE_MIX || narrows_sums(p, s, writer);
 }
 
 static int find_candidates(const planner *p, const stage *s, bool only_urgent, candidate *list) {
     int count = 0;
     EACH (x, s->accesses)
-        if (x.buffer && !x.writes && !x.rare && (!only_urgent || is_urgent(s, x.buffer)))
+        if (x.buffer && !x.writes && !x.rare && (!only_urgent || is_urgent(p, s, x.buffer)))
             EACH (writer, x.buffer->writers)
                 if (writer->id < s->id)
                     count = add_candidate(list, count, s, (candidate){writer, buffer_bytes(x.buffer)});
@@ -195,7 +221,9 @@ static void merge_around(planner *p, block *b, stage *s, int since, bool only_ur
             /* Parts of one result share cache lines, which the estimate does not see. */
             bool is_sibling =
                 list[i].bytes < 0 && list[i].stage->accesses.items[0].buffer != s->accesses.items[0].buffer;
-            const char *refusal = try_merge(p, b, other, s->kernel, is_sibling ? WITH_SIBLING : WITH_PRODUCER);
+            merge_reason reason = is_sibling ? WITH_SIBLING : WITH_PRODUCER;
+            if (only_urgent && narrows_sums(p, s, list[i].stage)) reason = TO_SAVE_MEMORY;
+            const char *refusal = try_merge(p, b, other, s->kernel, reason);
             merged = !refusal;
             if (refusal && list[i].bytes >= 0) s->kernel->refusal = refusal;
         }

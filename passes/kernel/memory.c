@@ -76,6 +76,40 @@ static int64_t assign_offsets(arena *a, buffer_list buffers) {
     return total;
 }
 
+static int largest_first(const void *left, const void *right) {
+    int64_t a = room_for(*(buffer *const *)left), b = room_for(*(buffer *const *)right);
+    return a != b ? (a < b) - (a > b) : by_first_use(left, right);
+}
+
+/* Puts the largest buffers first, each as low as it can go. Those with a place are kept in order of offset. */
+static int64_t assign_by_size(buffer_list buffers) {
+    qsort((void *)buffers.items, (size_t)buffers.count, sizeof(buffer *), largest_first);
+    int64_t total = 0;
+    EACH (b, buffers) {
+        b->at.offset = 0;
+        for (int i = 0; i < b_at && buffers.items[i]->at.offset < b->at.offset + room_for(b); i++) {
+            const buffer *other = buffers.items[i];
+            if (other->first_use <= b->last_use && b->first_use <= other->last_use)
+                b->at.offset = max64(b->at.offset, other->at.offset + room_for(other));
+        }
+        total = max64(total, b->at.offset + room_for(b));
+
+        int at = b_at;
+        for (; at > 0 && buffers.items[at - 1]->at.offset > b->at.offset; at--)
+            buffers.items[at] = buffers.items[at - 1];
+        buffers.items[at] = b;
+    }
+    return total;
+}
+
+/* In order of time, a small buffer can leave a gap that no later one fits. Where memory is scarce, it tries both. */
+static int64_t lay_out_workspace(planner *p, buffer_list buffers) {
+    int64_t bytes = assign_offsets(p->temporary, buffers);
+    if (!buffers.count || !(p->target->is_microcontroller || p->target->chaos % 4 == 3)) return bytes;
+    int64_t by_size = assign_by_size(buffers);
+    return by_size <= bytes ? by_size : assign_offsets(p->temporary, buffers);
+}
+
 static void note_uses(planner *p, const stage *s, storage storage, buffer_list *used) {
     EACH (x, s->accesses) {
         buffer *b = memory_of(x.buffer);
@@ -146,5 +180,5 @@ void plan_memory(planner *p) {
     buffer_list used = {0};
     note_lifetimes(p, &p->plan->prepare, &used);
     note_lifetimes(p, &p->plan->main, &used);
-    p->plan->workspace_bytes = assign_offsets(p->temporary, used);
+    p->plan->workspace_bytes = lay_out_workspace(p, used);
 }

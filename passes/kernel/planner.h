@@ -13,6 +13,10 @@ typedef struct placed_variable {
 } placed_variable;
 
 /* Both arenas have a trap set. */
+/* Whether a window joins the stage that writes its padded operand. That decides which values are ever whole in memory.
+ */
+typedef enum window_merges { WINDOWS_BY_ESTIMATE, WINDOWS_JOIN, WINDOWS_STAY_APART } window_merges;
+
 typedef struct planner {
     arena *arena, *temporary;
     const target *target;
@@ -22,6 +26,7 @@ typedef struct planner {
     bool runs_once;              /* as an initialiser does, so nothing is prepared for it */
     bool rearranges;             /* the runtime is at hand, so recipes that only move elements need no kernels */
     bool only_estimates;         /* the plan will not be lowered */
+    window_merges windows;
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;

@@ -52,27 +52,44 @@ static inline activation spotter_features(kn_graph *g) {
     return x;
 }
 
-static inline kn_graph *keyword_spotter(void) {
+typedef enum spotter_blocks { PLAIN_BLOCKS, RESIDUAL_BLOCKS, GATED_BLOCKS } spotter_blocks;
+
+/* A depthwise and a pointwise layer. A gate scales each channel by a function of all their means. */
+static inline activation spotter_block(activation input, int number, spotter_blocks kind) {
+    int64_t channels = kn_dim(input.levels, 1);
+    kn_shape pointwise = KN_SHAPE(channels, channels, 1, 1);
+    kn_conv_options depthwise = KN_CONV_DEFAULTS;
+    depthwise.padding = KN_SHAPE(1);
+    depthwise.groups = channels;
+
+    activation x = quantized(kn_relu(quantized_conv(input, KN_SHAPE(channels, 1, 3, 3), &depthwise)),
+                             0.023 + 0.001 * number, -128);
+    if (kind == GATED_BLOCKS) {
+        activation gate = quantized(kn_mean_over(dequantized(x), KN_AXES(2, 3), true), 0.017, -128);
+        gate = quantized(quantized_conv(gate, pointwise, NULL), 0.03, 0);
+        gate = quantized(kn_sigmoid(dequantized(gate)), 1.0 / 255, -128);
+        x = quantized(kn_mul(dequantized(x), dequantized(gate)), 0.015, -128);
+    }
+    x = quantized(kn_relu(quantized_conv(x, pointwise, NULL)), 0.019 + 0.001 * number, -128);
+    return kind == RESIDUAL_BLOCKS ? quantized(kn_add(dequantized(x), dequantized(input)), 0.031, -128) : x;
+}
+
+static inline kn_graph *spotter_with(int64_t channels, int blocks, spotter_blocks kind) {
     kn_graph *g = kn_graph_new();
-    kn_conv_options first = KN_CONV_DEFAULTS, depthwise = KN_CONV_DEFAULTS;
+    kn_conv_options first = KN_CONV_DEFAULTS;
     first.stride = KN_SHAPE(2);
     first.padding = KN_SHAPE(5, 1);
-    depthwise.padding = KN_SHAPE(1);
-    depthwise.groups = SPOTTER_CHANNELS;
 
     activation x = spotter_features(g);
-    x = quantized(kn_relu(quantized_conv(x, KN_SHAPE(SPOTTER_CHANNELS, 1, 10, 4), &first)), 0.021, -128);
-    for (int block = 0; block < SPOTTER_BLOCKS; block++) {
-        x = quantized(kn_relu(quantized_conv(x, KN_SHAPE(SPOTTER_CHANNELS, 1, 3, 3), &depthwise)),
-                      0.023 + 0.001 * block, -128);
-        x = quantized(kn_relu(quantized_conv(x, KN_SHAPE(SPOTTER_CHANNELS, SPOTTER_CHANNELS, 1, 1), NULL)),
-                      0.019 + 0.001 * block, -128);
-    }
+    x = quantized(kn_relu(quantized_conv(x, KN_SHAPE(channels, 1, 10, 4), &first)), 0.021, -128);
+    for (int block = 0; block < blocks; block++) x = spotter_block(x, block, kind);
     x = quantized(kn_mean_over(dequantized(x), KN_AXES(2, 3), true), 0.017, -128);
-    x = quantized(quantized_conv(x, KN_SHAPE(SPOTTER_WORDS, SPOTTER_CHANNELS, 1, 1), NULL), 0.07, 3);
+    x = quantized(quantized_conv(x, KN_SHAPE(SPOTTER_WORDS, channels, 1, 1), NULL), 0.07, 3);
     kn_output("logits", kn_reshape(x.levels, KN_SHAPE(1, SPOTTER_WORDS)));
     return g;
 }
+
+static inline kn_graph *keyword_spotter(void) { return spotter_with(SPOTTER_CHANNELS, SPOTTER_BLOCKS, PLAIN_BLOCKS); }
 
 /* For a graph whose inputs are levels: they cover the whole range. */
 static inline tensors random_bytes_for(const kn_graph *g) {

@@ -26,6 +26,28 @@ static void the_keyword_spotter_is_small_and_needs_no_floats(void **state) {
     }
 }
 
+/* A layer has 25 by 5 levels for each channel, or 27 by 7 with the border that a residual or a gated block keeps. */
+static void other_spotters_take_about_two_layers_of_ram(void **state) {
+    (void)state;
+    const struct {
+        int channels, blocks;
+        spotter_blocks kind;
+        int positions;
+    } cases[] = {{30, 3, PLAIN_BLOCKS, 125},
+                 {48, 3, PLAIN_BLOCKS, 125},
+                 {76, 3, PLAIN_BLOCKS, 125},
+                 {64, 3, RESIDUAL_BLOCKS, 189},
+                 {64, 2, GATED_BLOCKS, 189}};
+    const char *const triples[] = {"thumbv6m-none-eabi", "thumbv7em-none-eabi", "thumbv8.1m.main-none-eabihf"};
+    for (int t = 0; t < COUNT_OF(triples); t++)
+        for (int i = 0; i < COUNT_OF(cases); i++) {
+            kn_graph *g = spotter_with(cases[i].channels, cases[i].blocks, cases[i].kind);
+            int two_layers = 2 * cases[i].positions * cases[i].channels;
+            long long ram = export_embedded(g, triples[t]).ram_bytes;
+            if (ram > two_layers + 2500) fail_msg("case %d takes %lld bytes on %s", i, ram, triples[t]);
+        }
+}
+
 /* Returns the share of the levels that are one step from the reference's. None may be further. Frees the graph. */
 static double share_of_neighbours(kn_graph *g) {
     kn_error error;
@@ -97,9 +119,9 @@ static kn_value layer_of_kind(int kind, kn_value x, kn_value other) {
     }
 }
 
-static bool needs_floats(const kn_graph *g) {
+static bool needs_floats(const kn_graph *g, const char *triple) {
     kn_export_options options = KN_EXPORT_DEFAULTS;
-    options.target = "thumbv7m-none-eabi";
+    options.target = triple;
     assert_true(kn_export(g, "model.o", &options, NULL));
     return system("grep -q 'needs no symbol from outside' model.h") != 0;
 }
@@ -111,7 +133,7 @@ static void other_quantized_layers_need_no_floats(void **state) {
         kn_value x = dequantized(given_levels(g, "x", KN_SHAPE(1, 8, 12, 12), 0.0213, 9));
         kn_value other = dequantized(given_levels(g, "other", KN_SHAPE(1, 8, 12, 12), 0.0171, -20));
         kn_output("y", quantized(layer_of_kind(kind, x, other), 0.047, -3).levels);
-        if (needs_floats(g)) fail_msg("kind %d needs floats", kind);
+        if (needs_floats(g, "thumbv7m-none-eabi")) fail_msg("kind %d needs floats", kind);
         assert_true(share_of_neighbours(g) < 0.01);
     }
 }
@@ -129,7 +151,8 @@ static void a_softmax_of_levels_needs_no_floats(void **state) {
         kn_shape shape = KN_SHAPE(8000 / cases[i].classes, cases[i].classes);
         kn_value logits = dequantized(given_levels(g, "x", shape, cases[i].scale, 14));
         kn_output("y", quantized(kn_softmax(logits, 1), 1 / cases[i].steps_in_one, -128).levels);
-        if (needs_floats(g)) fail_msg("case %d needs floats", i);
+        if (needs_floats(g, i % 2 ? "thumbv8.1m.main-none-eabihf" : "thumbv7m-none-eabi"))
+            fail_msg("case %d needs floats", i);
         assert_true(share_of_neighbours(g) < 0.05);
     }
 }
@@ -185,6 +208,7 @@ int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_keyword_spotter_is_small_and_needs_no_floats),
+        cmocka_unit_test(other_spotters_take_about_two_layers_of_ram),
         cmocka_unit_test(integer_rescaling_is_at_most_a_step_from_the_float_form),
         cmocka_unit_test(scales_that_are_powers_of_two_round_ties_to_even),
         cmocka_unit_test(other_quantized_layers_need_no_floats),

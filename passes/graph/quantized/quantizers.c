@@ -97,7 +97,11 @@ static ir_node *of_two_terms(const quantizer *q, const ir_node *x) {
         terms[1].scale = combined(IR_MUL, terms[1].scale, ir_like(terms[1].scale, -1));
         terms[1].offset = combined(IR_SUB, NULL, terms[1].offset);
     }
-    return of_sum(q, terms, 2);
+
+    /* In fixed point the last term is planned first. If that is a residual block's branch, its padding is the first use
+     * of the block's input, which then is in memory only once. */
+    bool swaps = q->avoids_floats && x->operands[0]->id > x->operands[1]->id;
+    return of_sum(q, (scaled_steps[]){terms[swaps], terms[!swaps]}, 2);
 }
 
 static bool find_plain_steps(ir_node *x, scaled_steps *found) {

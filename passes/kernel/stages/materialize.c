@@ -55,6 +55,16 @@ static bool is_inlinable(const ir_node *n) {
 
 static bool widens(const ir_node *n) { return n->op == IR_CAST && ir_bytes(n) >= ir_bytes(n->operands[0]); }
 
+/* Levels as wider integers, with or without their zero point. */
+static bool is_widened_level(const ir_node *n) {
+    if (n->op == IR_SUB && ir_is_splat(n->operands[1], &(scalar){0})) n = n->operands[0];
+    return n->op == IR_CAST && dtype_is_integer(n->dtype) && ir_bytes(n) > ir_bytes(n->operands[0]);
+}
+
+static bool is_new_level(const ir_node *n) {
+    return n->op == IR_CAST && n->operands[0]->op == IR_MIN && ir_bytes(n) < ir_bytes(n->operands[0]);
+}
+
 /* Whether the node is stored, for now; `forced` is left set if that is final. */
 static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *d) {
     if (ir_kind(n) == IR_SOURCE && !info->destination) return false;
@@ -67,6 +77,11 @@ static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *
     if (c->region->planner->eager && d->call != n->origin) return d->forced = true;
     if (d->product && ((info->frozen && !d->crossed) || widens(n))) return d->forced; /* packing computes it */
     d->forced |= d->product;
+    if (c->region->planner->target->is_microcontroller &&
+        !info->frozen) { /* it stores values where they are narrowest */
+        d->forced |= is_new_level(n);
+        if (is_widened_level(n)) return d->forced;
+    }
     return d->forced || d->repeated || (info->frozen && d->at_run_time);
 }
 
