@@ -137,7 +137,8 @@ static kn_value block_product(generator *gen, kn_value x) {
     if (gen->real != KN_F32 || !has_room_for_weights(gen)) return NULL;
     int64_t rows = max64(1, draw_size(gen)), depth;
     kn_value weights = (draw(gen, 2) ? draw_gguf_weights : draw_field_weights)(gen, rows, &depth);
-    if (!draw(gen, 6)) /* as in a gradient */
+    if (!draw(gen, 5)) weights = kn_slice(weights, 1, 0, depth -= 1 + draw(gen, 7), 1); /* it ends inside a block */
+    if (!draw(gen, 6))                                                                  /* as in a gradient */
         return kn_tanh(kn_matmul(draw_shaped(gen, KN_SHAPE(draw_size(gen), rows)), weights));
 
     kn_shape shape = KN_SHAPE(draw(gen, 3) ? draw_size(gen) : 1, depth);
@@ -162,7 +163,10 @@ static kn_value bf16_product(generator *gen, kn_value unused) {
     (void)unused;
     if (!gen->rounds_products) return NULL;
     kn_value x = coarse(draw_image(gen));
-    if (draw(gen, 2)) return kn_tanh(kn_cast(convolved(gen, x, coarse_weights), gen->real));
+    if (draw(gen, 2)) { /* with few channels it stays in f32, where Winograd's method misses the exact 64ths */
+        kn_value sums = kn_round(kn_affine(convolved(gen, x, coarse_weights), 64, 0));
+        return kn_tanh(kn_affine(kn_cast(sums, gen->real), 1.0 / 64, 0));
+    }
 
     if (draw(gen, 2)) x = kn_transpose(x, 1, -1);
     int64_t columns = draw_size(gen);
