@@ -96,13 +96,13 @@ static void sums_beyond_32_bits_stay_in_floats(void **state) {
 }
 
 /* In hundredths of what the file has. */
-static int64_t prepared_bytes(kn_block_format format, int64_t rows, bool rounds) {
+static int64_t prepared_bytes(kn_block_format format, int64_t rows, int64_t depth, bool rounds) {
     enum { COLUMNS = 64, DEPTH = 512 };
     kn_graph *g = kn_graph_new();
     kn_shape stored = KN_SHAPE(COLUMNS, (int64_t)DEPTH / kn_block_values(format) * kn_block_bytes(format));
-    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(rows, DEPTH));
+    kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(rows, depth));
     kn_value weights = kn_dequantize_blocks(kn_loaded_parameter(g, "w", KN_U8, stored), format);
-    kn_output("y", kn_linear_with(rounds ? kn_round_to_blocks(x, 32) : x, weights, NULL));
+    kn_output("y", kn_linear_with(rounds ? kn_round_to_blocks(x, 32) : x, kn_slice(weights, 1, 0, depth, 1), NULL));
 
     kn_program *program = kn_compile(g, NULL, NULL);
     assert_non_null(program);
@@ -116,10 +116,12 @@ static void weights_in_blocks_stay_packed(void **state) {
     (void)state;
     static const kn_block_format formats[] = {KN_Q8_0, KN_Q4_0, KN_Q4_1, KN_Q5_0, KN_Q5_1, KN_Q4_K, KN_Q5_K, KN_Q6_K};
     for (int i = 0; i < COUNT_OF(formats); i++) {
-        assert_in_range(prepared_bytes(formats[i], 1, true), 0, 110);
-        assert_in_range(prepared_bytes(formats[i], 1, false), 0, 110);
-        assert_in_range(prepared_bytes(formats[i], 40, true), 0, 110);
-        assert_in_range(prepared_bytes(formats[i], 32, false), 0, 110); /* whole vectors of rows tempt the planner */
+        assert_in_range(prepared_bytes(formats[i], 1, 512, true), 0, 110);
+        assert_in_range(prepared_bytes(formats[i], 1, 512, false), 0, 110);
+        assert_in_range(prepared_bytes(formats[i], 40, 512, true), 0, 110);
+        assert_in_range(prepared_bytes(formats[i], 32, 512, false), 0,
+                        110); /* whole vectors of rows tempt the planner */
+        assert_in_range(prepared_bytes(formats[i], 3, 501, false), 0, 110);
     }
 }
 

@@ -50,7 +50,13 @@ static ir_node *repeated_in_blocks(onnx_op *o, ir_node *given, const ir_node *x,
 ir_node *dequantized_blocks(onnx_op *o, ir_node *levels, ir_node *scale, ir_node *zero, int axis, int64_t block) {
     int64_t size = levels->shape[axis];
     expect_fixed(o, levels, 1U << axis);
-    if (!size || size % block)
+    if (size > block && size % block) {
+        ir_node *whole = ir_pad_zeros(levels, axis, 0, block - size % block);
+        scale = one_for_each_block(o, scale, levels, axis, block);
+        if (zero) zero = one_for_each_block(o, zero, levels, axis, block);
+        return ir_slice(dequantized_blocks(o, whole, scale, zero, axis, block), axis, 0, size, 1);
+    }
+    if (size < block)
         return dequantized(o, levels, repeated_in_blocks(o, scale, levels, axis, block),
                            zero ? repeated_in_blocks(o, zero, levels, axis, block) : NULL);
 

@@ -60,8 +60,7 @@ bool suits_dots(const factors *f) {
     return columns >= FEWEST_COLUMNS && highest_label(f) < MOST_LABELS;
 }
 
-/* The axis of a view's operand that this one is, or -1. */
-static int same_axis_below(const ir_node *view, int axis) {
+int same_axis_below(const ir_node *view, int axis) {
     const ir_node *x = view->operands[0];
     if (view->op == IR_PERMUTE) return (int)view->attrs[axis];
     if (view->op == IR_WINDOW) return axis != view->attrs[0] && axis < x->rank ? axis : -1;

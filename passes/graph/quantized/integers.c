@@ -22,6 +22,8 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
 
 void use_integer_arithmetic(ir_graph *g, const target *t) {
     if (!graph_holds_node(g, is_bytes)) return;
+    multiply_whole_blocks(g);
+
     level_types types = types_for(t);
     types.avoids_floats = t->is_microcontroller || t->chaos % 3 == 1;
     ir_rewrite_graph(g, rule, &types);

@@ -60,6 +60,8 @@ unsigned axes_from(ir_dims labels, int64_t first);
 double term_count(const factors *f);
 /* Whether it is laid out like a weight: it comes from nothing but parameters and constants. */
 bool is_like_a_weight(const ir_node *x);
+/* The axis of a view's operand that this one is, or -1. */
+int same_axis_below(const ir_node *view, int axis);
 /* Whether the kernel has columns for its vectors, and room for the further axes. */
 bool suits_dots(const factors *f);
 /* The summed label to take in groups, once both factors are padded with zeros for it; or -1 if none is worth it. */
@@ -75,6 +77,9 @@ enum { TABLE_ENTRIES = 256 };
 /* table[indices], for i32 indices with at least one axis. */
 ir_node *from_table(kn_dtype type, const void *table, ir_node *indices);
 bool depends_on_one_byte(const ir_node *x);
+
+/* Comes before the rules below (whole_blocks.c). */
+void multiply_whole_blocks(ir_graph *g);
 
 /* ---- The rules of use_integer_arithmetic; each gives NULL for a node that it leaves ---- */
 
