@@ -20,15 +20,16 @@ static void list_first(kn_session *s, variant *v) {
     s->variants = v;
 }
 
-/* A ready one if there is any, and else one that is being compiled. */
+/* The ready one with the fewest lengths if there is any, and else one that is being compiled. */
 static variant *choose_variant(const kn_session *s, const request *r) {
-    variant *pending = NULL;
-    for (variant *v = s->variants; v; v = v->next) {
+    variant *best = NULL, *pending = NULL;
+    for (variant *v = s->variants; v && (!best || best->length_count); v = v->next) {
+        if (best && (!v->is_ready || v->length_count >= best->length_count)) continue;
         if (!variant_serves(s, v, r)) continue;
-        if (v->is_ready) return v;
-        if (v->process == getpid()) pending = v;
+        if (v->is_ready) best = v;
+        if (!v->is_ready && v->process == getpid()) pending = v;
     }
-    return pending;
+    return best ? best : pending;
 }
 
 static idle_runner *pop_runner(variant *v) {

@@ -1,4 +1,5 @@
 /* Opening and freeing sessions, and what they tell about their models. */
+#include "frontend/graph/lengths.h"
 #include "frontend/onnx/model.h"
 #include "frontend/options.h"
 #include "frontend/session/session.h"
@@ -16,6 +17,7 @@ static bool take_options(kn_session *s, const kn_session_options *options, kn_er
     s->compile = (kn_compile_options)KN_COMPILE_DEFAULTS;
     s->run = (kn_runner_options)KN_RUNNER_DEFAULTS;
     s->most_programs = options->most_programs;
+    s->exact_sizes = options->exact_sizes;
     if (!READ_OPTIONS(s->compile, options->compile))
         return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options->compile));
     if (!READ_OPTIONS(s->run, options->run))
@@ -78,10 +80,30 @@ static bool describe_onnx(kn_session *s, kn_error *error) {
     return ok || error_no_memory(error);
 }
 
-static kn_session_tensor as_built(const kn_graph *g, kn_role role, int index) {
-    const char *name = kn_graph_name(g, role, index);
-    kn_value x = kn_graph_find(g, role, name);
-    return (kn_session_tensor){name, kn_dtype_of(x), kn_shape_of(x), {0}};
+/* An axis with a length is open. The session supplies lengths and reads shapes itself, so those are `hidden`. */
+static bool declare_built(kn_session *s, kn_role role, const char *name, const name_table *hidden) {
+    kn_value x = kn_graph_find(s->graph, role, name);
+    kn_session_tensor tensor = {name, kn_dtype_of(x), kn_shape_of(x), {0}};
+    for (int d = 0; d < tensor.shape.rank; d++) {
+        kn_axis_range range = kn_range_of(x, d);
+        if (range.has_length) tensor.shape.dims[d] = -1;
+        tensor.dim_names[d] = range.length;
+    }
+    return names_get(hidden, name) || declare(s, role == KN_INPUTS ? &s->inputs : &s->outputs, tensor);
+}
+
+static bool find_hidden(kn_session *s, name_table *hidden) {
+    EACH (input, s->graph->inputs)
+        for (int d = 0; d < input->rank; d++) {
+            const char *length = kn_range_of(kn_graph_find(s->graph, KN_INPUTS, input->name), d).length;
+            if (length && !names_put(&s->arena, &hidden[KN_INPUTS], length, s)) return false;
+        }
+    EACH (output, s->graph->outputs) {
+        if (!output.value->lengths) continue;
+        const char *shape = shape_output_name(&s->arena, output.name);
+        if (!shape || !names_put(&s->arena, &hidden[KN_OUTPUTS], shape, s)) return false;
+    }
+    return true;
 }
 
 static bool has_its_weights(const kn_session *s, kn_error *error) {
@@ -98,11 +120,11 @@ static bool describe_graph(kn_session *s, kn_error *error) {
     if (!kn_graph_ok(s->graph, error) || !graph_is_stateless(s->graph, error) || !has_its_weights(s, error))
         return false;
 
-    int output_count = kn_graph_count(s->graph, KN_OUTPUTS);
-    s->required_inputs = kn_graph_count(s->graph, KN_INPUTS);
-    bool ok = make_tables(s, s->required_inputs, output_count);
-    for (int i = 0; ok && i < s->required_inputs; i++) ok = declare(s, &s->inputs, as_built(s->graph, KN_INPUTS, i));
-    for (int i = 0; ok && i < output_count; i++) ok = declare(s, &s->outputs, as_built(s->graph, KN_OUTPUTS, i));
+    name_table hidden[2] = {0};
+    bool ok = make_tables(s, s->graph->inputs.count, s->graph->outputs.count) && find_hidden(s, hidden);
+    EACH (input, s->graph->inputs) ok = ok && declare_built(s, KN_INPUTS, input->name, &hidden[KN_INPUTS]);
+    EACH (output, s->graph->outputs) ok = ok && declare_built(s, KN_OUTPUTS, output.name, &hidden[KN_OUTPUTS]);
+    s->required_inputs = s->inputs.list.count;
     return ok || error_no_memory(error);
 }
 
@@ -117,7 +139,8 @@ static bool set_up(kn_session *s, const kn_session_options *given, kn_error *err
     s->spares = spares_new();
     if (!s->weights || !s->spares) return error_no_memory(error);
     if (options.weights && !load_weights(s, options.weights, error)) return false;
-    return s->onnx ? describe_onnx(s, error) : describe_graph(s, error);
+    if (!(s->onnx ? describe_onnx(s, error) : describe_graph(s, error))) return false;
+    return list_dimensions(s) || error_no_memory(error);
 }
 
 static kn_session *session_new(kn_onnx *onnx, kn_graph *graph, const kn_session_options *options, kn_error *error) {

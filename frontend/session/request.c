@@ -70,5 +70,5 @@ bool request_read(const kn_session *s, request *r, int input_count, const kn_ten
 
     for (int i = 0; outputs && i < output_count; i++)
         if (!read_output(s, r, outputs[i], error)) return false;
-    return read_inputs(s, r, input_count, inputs, error);
+    return read_inputs(s, r, input_count, inputs, error) && request_measure(s, r, error);
 }

@@ -48,9 +48,9 @@ static bool keep_spare(spare_results *spares, kn_result *result) {
     return false;
 }
 
-/* A large block has room to grow, as a decoder's present does with each token. */
+/* A large block has room to grow, as a decoder's present does with each token. `spares` may be NULL. */
 static kn_result *allocate_result(spare_results *spares, size_t bytes, kn_error *error) {
-    bool is_large = bytes >= SMALLEST_SPARE_BYTES;
+    bool is_large = spares && bytes >= SMALLEST_SPARE_BYTES;
     kn_result *result = is_large ? take_spare(spares, bytes) : NULL;
     if (!result) {
         if (is_large) bytes += bytes / 8;
@@ -72,27 +72,64 @@ static kn_result *allocate_result(spare_results *spares, size_t bytes, kn_error 
 
 static size_t aligned(size_t bytes) { return (size_t)round_up((int64_t)bytes, BUFFER_ALIGNMENT); }
 
-kn_result *result_new(spare_results *spares, const kn_program *program, void **buffers, kn_error *error) {
-    const tensor_list outputs = program->signature.entries.items[0].outputs;
-    size_t head_bytes = sizeof(kn_result) + (size_t)outputs.count * sizeof(kn_tensor), data_bytes = 0;
-    for (int i = 0; i < outputs.count; i++) {
-        head_bytes += strlen(outputs.items[i].name) + 1;
-        data_bytes += aligned(tensor_bytes(&outputs.items[i]));
+/* For the outputs that the request names. `shapes` has one for each of the program's. */
+static size_t bytes_for(const variant *v, const kn_shape *shapes, size_t *head_bytes) {
+    const tensor_list outputs = v->program->signature.entries.items[0].outputs;
+    size_t head = sizeof(kn_result), data = 0;
+    for (int i = 0; i < v->made_for.output_count; i++) {
+        int place = v->output_places[i];
+        head += sizeof(kn_tensor) + strlen(outputs.items[place].name) + 1;
+        data += aligned((size_t)kn_shape_size(shapes[place]) * kn_dtype_size(outputs.items[place].dtype));
     }
+    *head_bytes = aligned(head);
+    return *head_bytes + data;
+}
 
-    kn_result *result = allocate_result(spares, aligned(head_bytes) + data_bytes, error);
+static kn_result *lay_out(spare_results *spares, const variant *v, const kn_shape *shapes, kn_error *error) {
+    size_t head_bytes;
+    kn_result *result = allocate_result(spares, bytes_for(v, shapes, &head_bytes), error);
     if (!result) return NULL;
 
-    result->count = outputs.count;
-    char *name = (char *)&result->outputs[outputs.count], *data = (char *)result + aligned(head_bytes);
-    for (int i = 0; i < outputs.count; i++) {
-        const kn_tensor *output = &outputs.items[i];
-        result->outputs[i] = (kn_tensor){name, output->dtype, output->shape, data};
-        buffers[i] = data;
+    result->count = v->made_for.output_count;
+    char *name = (char *)&result->outputs[result->count], *data = (char *)result + head_bytes;
+    for (int i = 0; i < result->count; i++) {
+        const kn_tensor *output = &v->program->signature.entries.items[0].outputs.items[v->output_places[i]];
+        result->outputs[i] = (kn_tensor){name, output->dtype, shapes[v->output_places[i]], data};
         name = stpcpy(name, output->name) + 1;
-        data += aligned(tensor_bytes(output));
+        data += aligned(tensor_bytes(&result->outputs[i]));
     }
     return result;
+}
+
+kn_result *result_new(spare_results *spares, const variant *v, seat *taken, kn_error *error) {
+    kn_result *result = lay_out(spares, v, taken->shapes, error);
+    if (!result) return NULL;
+
+    for (int i = 0, count = kn_program_count(v->program, 0, KN_OUTPUTS); i < count; i++)
+        taken->outputs[i] = taken->reported[i].dims;
+    for (int i = 0; i < result->count; i++) taken->outputs[v->output_places[i]] = (void *)result->outputs[i].data;
+    return result;
+}
+
+kn_result *result_finish(kn_result *result, const variant *v, const seat *taken) {
+    bool data_decides = false;
+    for (int i = 0; i < result->count; i++) {
+        int place = v->output_places[i];
+        const argument_lengths *own = lengths_of_argument(&v->program->signature.entries.items[0].lengths, KN_OUTPUTS, place);
+        if (!own || own->is_foreseen) continue;
+        taken->shapes[place] = shape_after_run(taken->shapes[place], taken->outputs[own->shape_output]);
+        result->outputs[i].shape = taken->shapes[place];
+        data_decides = true;
+    }
+
+    size_t head_bytes;
+    bool is_wasteful = data_decides && 2 * bytes_for(v, taken->shapes, &head_bytes) < result->bytes;
+    kn_result *copy = is_wasteful ? lay_out(NULL, v, taken->shapes, NULL) : NULL;
+    if (!copy) return result;
+    for (int i = 0; i < copy->count; i++)
+        memcpy((void *)copy->outputs[i].data, result->outputs[i].data, tensor_bytes(&copy->outputs[i]));
+    kn_result_free(result);
+    return copy;
 }
 
 int kn_result_count(const kn_result *result) { return result ? result->count : 0; }

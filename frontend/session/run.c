@@ -1,5 +1,6 @@
 /* One run of a session. For a request that it has seen, this allocates the result and nothing else. */
 #include "frontend/session/session.h"
+#include <string.h>
 
 /* The state is a seed and the number of runs so far. That has to count the runs of all runners, or each would draw the
  * same numbers. */
@@ -9,12 +10,16 @@ static void number_the_run(kn_session *s, const variant *v, const kn_runner *run
 }
 
 static kn_result *run_variant(kn_session *s, const variant *v, kn_runner *runner, seat *taken, kn_error *error) {
-    if (!seat_make_room(taken, v->workspace_bytes, error)) return NULL;
-    kn_result *result = result_new(s->spares, v->program, taken->outputs, error);
-    if (!result) return NULL;
+    const request *r = &taken->request;
+    for (int i = 0, count = kn_program_count(v->program, 0, KN_INPUTS); i < count; i++) {
+        int place = v->input_places[i];
+        taken->inputs[i] = place >= 0 ? r->inputs[place].data : &r->sizes[~place];
+    }
+    kn_program_output_shapes(v->program, 0, taken->inputs, taken->shapes);
 
-    for (int i = 0, count = kn_program_count(v->program, 0, KN_INPUTS); i < count; i++)
-        taken->inputs[i] = taken->request.inputs[v->input_places[i]].data;
+    if (!seat_make_room(taken, v->workspace_bytes, error)) return NULL;
+    kn_result *result = result_new(s->spares, v, taken, error);
+    if (!result) return NULL;
     if (v->random_state >= 0) number_the_run(s, v, runner);
 
     runner->workspace = taken->workspace;
@@ -22,17 +27,57 @@ static kn_result *run_variant(kn_session *s, const variant *v, kn_runner *runner
     runner->workspace = NULL;
 
     if (!ok) kn_result_free(result);
-    return ok ? result : NULL;
+    return ok ? result_finish(result, v, taken) : NULL;
+}
+
+/* If a closer one is due but cannot be made, the first still serves. */
+static variant *take_closest(kn_session *s, request *r, idle_runner **runner, kn_error *error) {
+    variant *v = variant_take(s, r, runner, error);
+    request closer = *r;
+    closer.fit = v ? closer_fit(s, v, *runner, r) : ANY_BOUNDS;
+    if (closer.fit == ANY_BOUNDS) return v;
+
+    idle_runner *other_runner = NULL;
+    variant *other = variant_take(s, &closer, &other_runner, NULL);
+    if (!other) return v;
+    variant_return(s, v, *runner);
+    *runner = other_runner;
+    return other;
+}
+
+/* Changes the request, if another program may succeed. A size that data decides may need a higher bound. And a model
+ * may do at some size what no length can, such as broadcast an axis of 1: its checks of lengths then fail, and the exact
+ * sizes give either the result or the model's own complaint. */
+static bool ask_otherwise(const kn_session *s, const variant *v, request *r, const kn_error *why) {
+    enum { DATA_BOUND_GROWTH = 4 };
+    if (!s->onnx) return false;
+    bool failed_a_check = why->status == KN_ERROR_RUN;
+    if (failed_a_check && strstr(why->message, KN_ONNX_DATA_SIZE) && v->made_for.data_bound <= INT32_MAX) {
+        r->data_bound = DATA_BOUND_GROWTH * v->made_for.data_bound;
+        return true;
+    }
+
+    r->fit = EXACT_SIZES;
+    return v->length_count && (why->status == KN_ERROR_MEMORY || (failed_a_check && strstr(why->message, "length")));
 }
 
 static kn_result *run_request(kn_session *s, seat *taken, kn_error *error) {
-    idle_runner *own = NULL;
-    variant *v = variant_take(s, &taken->request, &own, error);
-    if (!v) return NULL;
+    request *r = &taken->request;
+    kn_error why;
+    why.status = KN_OK;
+    for (bool tries = true; tries;) {
+        idle_runner *own = NULL;
+        variant *v = take_closest(s, r, &own, error);
+        if (!v) return NULL;
 
-    kn_result *result = run_variant(s, v, own->runner, taken, error);
-    variant_return(s, v, own);
-    return result;
+        kn_result *result = run_variant(s, v, own->runner, taken, &why);
+        tries = !result && ask_otherwise(s, v, r, &why);
+        variant_return(s, v, own);
+        if (result && r->data_bound > atomic_load(&s->data_bound)) atomic_store(&s->data_bound, r->data_bound);
+        if (result) return result;
+    }
+    if (error) *error = why;
+    return NULL;
 }
 
 static kn_result *run_seated(kn_session *s, int input_count, const kn_tensor *inputs, int output_count,

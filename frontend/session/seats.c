@@ -8,9 +8,16 @@ static seat *seat_new(const kn_session *s) {
 
     made->request.inputs = ARENA_NEW(&made->arena, kn_tensor, s->inputs.list.count);
     made->request.outputs = ARENA_NEW(&made->arena, int, s->outputs.list.count);
-    made->inputs = ARENA_NEW(&made->arena, const void *, s->inputs.list.count);
-    made->outputs = ARENA_NEW(&made->arena, void *, s->outputs.list.count);
-    if (made->request.inputs && made->request.outputs && made->inputs && made->outputs) return made;
+    made->request.sizes = ARENA_NEW(&made->arena, int64_t, s->dimensions.count);
+
+    int outputs = 2 * s->outputs.list.count; /* each may come with its shape */
+    made->inputs = ARENA_NEW(&made->arena, const void *, s->inputs.list.count + s->dimensions.count);
+    made->outputs = ARENA_NEW(&made->arena, void *, outputs);
+    made->shapes = ARENA_NEW(&made->arena, kn_shape, outputs);
+    made->reported = ARENA_NEW(&made->arena, kn_shape, outputs);
+    if (made->request.inputs && made->request.outputs && made->request.sizes && made->inputs && made->outputs &&
+        made->shapes && made->reported)
+        return made;
     seats_free(made);
     return NULL;
 }

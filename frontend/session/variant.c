@@ -10,16 +10,26 @@
 
 static bool same_shape(const kn_shape *a, const kn_shape *b) { return dims_equal(a->rank, a->dims, b->rank, b->dims); }
 
-static bool takes_input(const variant *v, int place, const kn_tensor *given) {
-    const kn_tensor *own = &v->made_for.inputs[place];
+static bool takes_input(const kn_session *s, const variant *v, const request *r, int place) {
+    const kn_tensor *own = &v->made_for.inputs[place], *given = &r->inputs[place];
     if (!own->name || !given->name) return own->name == given->name;
-    if (!same_shape(&own->shape, &given->shape)) return false;
-    return !v->is_ready || !own->data || memcmp(own->data, given->data, tensor_bytes(own)) == 0;
+    if (own->shape.rank != given->shape.rank) return false;
+
+    const int64_t *bounds = v->is_ready ? v->bounds : v->planned_bounds;
+    for (int axis = 0; axis < own->shape.rank; axis++) {
+        const dimension *d = s->axes[place].at[axis];
+        bool fits = d && bounds[d->place] ? bound_serves(s, r, d, bounds[d->place])
+                                          : own->shape.dims[axis] == given->shape.dims[axis];
+        if (!fits) return false;
+    }
+    if (!v->is_ready || !own->data) return true;
+    return same_shape(&own->shape, &given->shape) && memcmp(own->data, given->data, tensor_bytes(own)) == 0;
 }
 
 bool variant_serves(const kn_session *s, const variant *v, const request *r) {
+    if (v->made_for.data_bound < r->data_bound) return false;
     for (int i = 0; i < s->inputs.list.count; i++)
-        if (!takes_input(v, i, &r->inputs[i])) return false;
+        if (!takes_input(s, v, r, i)) return false;
     return v->made_for.output_count == r->output_count &&
            memcmp(v->made_for.outputs, r->outputs, (size_t)r->output_count * sizeof(int)) == 0;
 }
@@ -39,6 +49,7 @@ bool graph_is_stateless(const kn_graph *g, kn_error *error) {
 static bool keep_values_read(const kn_session *s, variant *v, const request *r, const bool *read) {
     for (int place = 0, example = 0; place < s->inputs.list.count; place++) {
         const kn_tensor *given = &r->inputs[place];
+        v->made_for.inputs[place].data = NULL;
         if (!given->name || !read[example++]) continue;
         v->made_for.inputs[place].data = arena_copy(&v->arena, given->data, tensor_bytes(given));
         if (!v->made_for.inputs[place].data) return false;
@@ -49,7 +60,8 @@ static bool keep_values_read(const kn_session *s, variant *v, const request *r, 
 static kn_graph *import_for(const kn_session *s, variant *v, const request *r, kn_error *error) {
     kn_tensor *examples = ARENA_NEW(&v->arena, kn_tensor, s->inputs.list.count);
     bool *read = ARENA_NEW(&v->arena, bool, s->inputs.list.count);
-    if (!examples || !read) {
+    kn_onnx_range *ranges = ARENA_NEW(&v->arena, kn_onnx_range, s->dimensions.count + 1);
+    if (!examples || !read || !ranges) {
         error_no_memory(error);
         return NULL;
     }
@@ -60,16 +72,23 @@ static kn_graph *import_for(const kn_session *s, variant *v, const request *r, k
     for (int i = 0; i < s->inputs.list.count; i++)
         if (r->inputs[i].name) examples[options.input_count++] = r->inputs[i];
 
+    options.ranges = ranges;
+    ranges[options.range_count++] = (kn_onnx_range){KN_ONNX_DATA_SIZE, 0, v->made_for.data_bound};
+    EACH (d, s->dimensions)
+        if (v->bounds[d_at]) ranges[options.range_count++] = (kn_onnx_range){d->name, 1, v->bounds[d_at]};
+
     kn_graph *g = onnx_import(s->onnx, &options, read, error);
     if (g && graph_is_stateless(g, error) && (keep_values_read(s, v, r, read) || error_no_memory(error))) return g;
     kn_graph_free(g);
     return NULL;
 }
 
-/* Whether the input has the graph's shape, apart from having `rows` rows. */
-static bool has_only_other_rows(const kn_session_tensor *declared, const kn_tensor *given, int64_t rows) {
+/* Whether the input has the graph's shape, apart from its lengths, and from having `rows` rows unless that is -1. */
+static bool has_shape(const kn_session_tensor *declared, const kn_tensor *given, int64_t rows) {
     kn_shape wanted = declared->shape;
-    wanted.dims[0] = rows;
+    if (rows >= 0) wanted.dims[0] = rows;
+    for (int d = 0; d < wanted.rank; d++)
+        if (wanted.dims[d] < 0) wanted.dims[d] = given->shape.dims[d];
     return same_shape(&wanted, &given->shape);
 }
 
@@ -79,10 +98,10 @@ static kn_graph *resize_for(const kn_session *s, variant *v, const request *r, k
     int64_t rows = 0;
     EACH (declared, s->inputs.list) {
         const kn_tensor *given = &r->inputs[declared_at];
-        if (same_shape(&declared.shape, &given->shape)) continue;
+        if (has_shape(&declared, given, -1)) continue;
         if (!batched.count) rows = given->shape.dims[0];
 
-        if (!has_only_other_rows(&declared, given, rows)) {
+        if (!has_shape(&declared, given, rows)) {
             error_set(error, KN_ERROR_INVALID,
                       "input \"%s\" is given as %s, but the model needs %s; only first axes may differ, all alike",
                       given->name, TENSOR_TYPE(given), TENSOR_TYPE(&declared));
@@ -98,19 +117,29 @@ static kn_graph *resize_for(const kn_session *s, variant *v, const request *r, k
 
 /* ---- The program ---- */
 
-static bool compile_graph(const kn_session *s, variant *v, const kn_graph *g, kn_error *error) {
-    const char **outputs = ARENA_NEW(&v->arena, const char *, v->made_for.output_count);
-    v->input_places = ARENA_NEW(&v->arena, int, s->inputs.list.count);
-    if (!outputs || !v->input_places) return error_no_memory(error);
-    for (int i = 0; i < v->made_for.output_count; i++) outputs[i] = s->outputs.list.items[v->made_for.outputs[i]].name;
+static int source_of_input(const kn_session *s, const char *name) {
+    const kn_session_tensor *declared = names_get(&s->inputs.by_name, name);
+    if (declared) return (int)(declared - s->inputs.list.items);
+    int place = 0;
+    while (strcmp(s->dimensions.items[place]->name, name) != 0) place++;
+    return ~place;
+}
 
-    v->program = kn_compile_entries(1, &(kn_entry){"run", g, outputs, v->made_for.output_count}, &s->compile, error);
+static bool compile_graph(const kn_session *s, variant *v, const kn_graph *g, kn_error *error) {
+    int count = v->made_for.output_count;
+    const char **outputs = ARENA_NEW(&v->arena, const char *, count);
+    v->input_places = ARENA_NEW(&v->arena, int, g->inputs.count);
+    v->output_places = ARENA_NEW(&v->arena, int, count);
+    if (!outputs || !v->input_places || !v->output_places) return error_no_memory(error);
+    for (int i = 0; i < count; i++) outputs[i] = s->outputs.list.items[v->made_for.outputs[i]].name;
+
+    kn_program_free(v->program); /* of an earlier try */
+    v->program = kn_compile_entries(1, &(kn_entry){"run", g, outputs, count}, &s->compile, error);
     if (!v->program) return false;
 
-    EACH (input, v->program->signature.entries.items[0].inputs) {
-        const kn_session_tensor *declared = names_get(&s->inputs.by_name, input.name);
-        v->input_places[input_at] = (int)(declared - s->inputs.list.items);
-    }
+    EACH (input, v->program->signature.entries.items[0].inputs)
+        v->input_places[input_at] = source_of_input(s, input.name);
+    for (int i = 0; i < count; i++) v->output_places[i] = kn_program_find(v->program, 0, KN_OUTPUTS, outputs[i]);
     v->random_state = kn_program_find(v->program, 0, KN_STATES, RANDOM_STATE_NAME);
     v->workspace_bytes = signature_workspace_bytes(&v->program->signature, s->parallel.workers);
     return true;
@@ -133,7 +162,7 @@ idle_runner *variant_new_runner(kn_session *s, const variant *v, kn_error *error
     return made;
 }
 
-bool variant_compile(kn_session *s, variant *v, const request *r, kn_error *error) {
+static bool compile_for_bounds(kn_session *s, variant *v, const request *r, kn_error *error) {
     kn_graph *g = s->onnx ? import_for(s, v, r, error) : resize_for(s, v, r, error);
     bool ok = g && compile_graph(s, v, g, error);
     if (g != s->graph) kn_graph_free(g);
@@ -142,18 +171,36 @@ bool variant_compile(kn_session *s, variant *v, const request *r, kn_error *erro
     return v->idle != NULL;
 }
 
+/* A bound may be too large for the memory, or for a table in the model. The last try is at the exact sizes, so its
+ * error is the one to tell. */
+bool variant_compile(kn_session *s, variant *v, const request *r, kn_error *error) {
+    kn_error why = {0};
+    while (!compile_for_bounds(s, v, r, &why))
+        if (!lower_bounds(s, r, v->bounds)) return error_set(error, why.status, "%s", why.message);
+
+    for (int i = 0; i < s->dimensions.count; i++) v->length_count += v->bounds[i] > 0;
+    return true;
+}
+
 variant *variant_new(const kn_session *s, const request *r) {
     variant *v = memory_zeroed(sizeof *v);
     if (!v) return NULL;
     pthread_mutex_init(&v->compiling, NULL);
     v->process = getpid();
 
-    v->made_for = (request){arena_copy(&v->arena, r->inputs, (size_t)s->inputs.list.count * sizeof(kn_tensor)),
-                            arena_copy(&v->arena, r->outputs, (size_t)r->output_count * sizeof(int)), r->output_count};
-    if (!v->made_for.inputs || !v->made_for.outputs) {
+    v->made_for.inputs = arena_copy(&v->arena, r->inputs, (size_t)s->inputs.list.count * sizeof(kn_tensor));
+    v->made_for.outputs = arena_copy(&v->arena, r->outputs, (size_t)r->output_count * sizeof(int));
+    v->made_for.output_count = r->output_count;
+    v->made_for.data_bound = max64(r->data_bound, atomic_load(&s->data_bound));
+    v->planned_bounds = ARENA_NEW(&v->arena, int64_t, s->dimensions.count);
+    v->bounds = ARENA_NEW(&v->arena, int64_t, s->dimensions.count);
+    if (!v->made_for.inputs || !v->made_for.outputs || !v->planned_bounds || !v->bounds) {
         variant_free(v);
         return NULL;
     }
+
+    choose_bounds(s, r, v->planned_bounds);
+    memcpy(v->bounds, v->planned_bounds, (size_t)s->dimensions.count * sizeof(int64_t));
     for (int i = 0; i < s->inputs.list.count; i++) v->made_for.inputs[i].data = NULL;
     return v;
 }

@@ -267,6 +267,7 @@ FIELD(kn_session_options, run, 16, 8);
 FIELD(kn_session_options, weights, 24, 8);
 FIELD(kn_session_options, seed, 32, 8);
 FIELD(kn_session_options, most_programs, 40, 8);
+FIELD(kn_session_options, exact_sizes, 48, 8);
 
 FIELD(kn_session_tensor, name, 0, 8);
 FIELD(kn_session_tensor, dtype, 8, 4);

@@ -21,8 +21,10 @@ typedef struct kn_session_options {
     const char *weights;               /* NULL, or a tensor file whose values take the place of the model's */
     uint64_t seed;                     /* of the model's random numbers, which are fresh in each run */
     int64_t most_programs;             /* beyond this, the one that was used longest ago is freed */
+    /* True: an ONNX model is compiled for each new shape, so that a result's bits never depend on earlier requests. */
+    int64_t exact_sizes;
 } kn_session_options;
-#define KN_SESSION_DEFAULTS {sizeof(kn_session_options), NULL, NULL, NULL, 0, 64}
+#define KN_SESSION_DEFAULTS {sizeof(kn_session_options), NULL, NULL, NULL, 0, 64, false}
 
 /* Opens an ONNX or a .kiln file, told apart by their contents. Refused are ops that Kiln lacks, a model that assigns to
  * a state or a weight, and one whose weights would be random. `options` may be NULL. */
@@ -51,7 +53,7 @@ KN_API const kn_session_tensor *kn_session_tensor_at(const kn_session *session, 
 
 /* Runs the model on row-major inputs of its own types, in any order, and returns all its outputs, for kn_result_free.
  * An ONNX input that has a default may be given too. A graph's inputs may have another first axis than it was built
- * for, as with kn_graph_with_batch. */
+ * for, as with kn_graph_with_batch, and any lengths that it declares, which come from their shapes. */
 KN_API kn_result *kn_session_run(kn_session *session, int input_count, const kn_tensor *inputs, kn_error *error);
 /* The same for some of the outputs, in the order given. What only the others need is not computed. */
 KN_API kn_result *kn_session_run_for(kn_session *session, int input_count, const kn_tensor *inputs, int output_count,
