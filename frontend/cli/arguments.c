@@ -92,7 +92,7 @@ static const option options[] = {
      "parameters that --weights lacks keep the model's values"},
     {"map", 0, ALL & ~CHECK, FLAG, AT(map), NULL,
      "map tensor files instead of reading them; they must not change meanwhile"},
-    {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension; of a .kiln model, only \"batch\""},
+    {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension, or its range, as in seq=1..512; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
     {"threads", 0, ALL | QUANTIZE, POSITIVE, AT(threads), "N", "(default: the available cores)"},
     {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
@@ -170,11 +170,15 @@ static bool parse_whole(const char *text, uint64_t low, uint64_t high, uint64_t 
     return isdigit((unsigned char)*text) && !*end && !errno && *value >= low && *value <= high;
 }
 
-bool parse_dimension(const char *text, kn_onnx_dim *dimension) {
+bool parse_dimension(const char *text, dimension *parsed) {
     const char *equals = strrchr(text, '=');
-    uint64_t size;
-    if (!equals || equals == text || !parse_whole(equals + 1, 0, INT64_MAX, &size)) return false;
-    *dimension = (kn_onnx_dim){format("%.*s", (int)(equals - text), text), (int64_t)size};
+    if (!equals || equals == text) return false;
+    const char *dots = strstr(equals, ".."), *first = dots ? format("%.*s", (int)(dots - equals - 1), equals + 1) : equals + 1;
+
+    uint64_t low, high;
+    if (!parse_whole(first, 0, INT64_MAX, &low) || !parse_whole(dots ? dots + 2 : first, low, INT64_MAX, &high))
+        return false;
+    *parsed = (dimension){format("%.*s", (int)(equals - text), text), (int64_t)low, (int64_t)high, dots != NULL};
     return true;
 }
 
@@ -267,8 +271,8 @@ static void check_combination(const arguments *a) {
     if (a->operands.count > 1 && flag != CHECK)
         fail_usage(a, "there is one MODEL, but \"%s\" follows \"%s\"", a->operands.at[1], a->operands.at[0]);
     for (int i = 0; i < a->dims.count; i++)
-        if (!parse_dimension(a->dims.at[i], &(kn_onnx_dim){0}))
-            fail_usage(a, "--dim takes NAME=N, not \"%s\"", a->dims.at[i]);
+        if (!parse_dimension(a->dims.at[i], &(dimension){0}))
+            fail_usage(a, "--dim takes NAME=N or NAME=LOW..HIGH, not \"%s\"", a->dims.at[i]);
     if (flag & (GRAD | TRAIN) && !a->of) fail_usage(a, "--of is missing");
     if (flag & (GRAD | EXPORT | QUANTIZE) && !a->output) fail_usage(a, "-o is missing");
     if (flag == QUANTIZE && !a->to) fail_usage(a, "--to is missing");

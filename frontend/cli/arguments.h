@@ -19,6 +19,12 @@ typedef struct integer_option {
     int64_t value;
 } integer_option;
 
+typedef struct dimension {
+    const char *name;
+    int64_t low, size; /* the second is a range's upper end */
+    bool is_range;
+} dimension;
+
 typedef struct arguments {
     const struct command *command;
     strings operands, inputs, weights, dims, entries, wrt, data, validate, keep;
@@ -47,4 +53,4 @@ const char *joined_pattern(strings patterns);
 const char *wrt_pattern(const arguments *a);
 _Noreturn void fail_usage(const arguments *a, const char *format, ...) PRINTF_LIKE(2);
 /* Reads NAME=N. False if the text has another form. */
-bool parse_dimension(const char *text, kn_onnx_dim *dimension);
+bool parse_dimension(const char *text, dimension *parsed);

@@ -106,6 +106,8 @@ model open_model(const char *path);
 strings input_names(const model *m);
 /* A new graph, with its open dimensions taken from `dims` (each NAME=N) and from the shapes of `examples`. */
 kn_graph *make_graph(model *m, strings dims, tensors examples);
+/* The same, but NULL if the import fails. */
+kn_graph *try_graph(model *m, strings dims, tensors examples);
 /* Whether --dim can set this: a named dimension, or "batch" of a model with a fixed batch size. */
 bool takes_dimension(const model *m, const char *name);
 bool is_batch_dimension(const model *m, const char *name);
@@ -122,7 +124,20 @@ kn_runner_options runner_options(const arguments *a);
 kn_runner *start_runner(const arguments *a, kn_program *program, kn_weights *weights);
 /* The given data for an input, converted to its type. */
 const void *input_data(const kn_tensor *input, const kn_tensor *given);
-void **output_buffers(const kn_program *program, int entry);
+/* For a run on these inputs; with NULL, for any. */
+kn_shape *output_shapes(const kn_program *program, int entry, const void *const *inputs);
+void **output_buffers(const kn_program *program, int entry, const void *const *inputs);
+
+/* ---- lengths.c ---- */
+
+/* Whether this input is the length of another's axis. */
+bool is_length_of_input(const kn_graph *g, const char *name);
+/* `given`, with a scalar for each such length: from the shapes of those tensors, and else the most that it can be. */
+tensors with_lengths(const kn_graph *g, tensors given);
+/* An input at its real size. `given` has the lengths. */
+kn_tensor sized_input(const kn_graph *g, const char *name, tensors given);
+/* "f32[seq=1..512,384]", with "<=512" for a length that the run computes. */
+const char *value_type_text(kn_value x);
 
 /* ---- weights.c ---- */
 

@@ -33,8 +33,9 @@ model open_model(const char *path) {
         return m;
     }
     m.graph = keep_graph(kn_graph_load(path, &last_error));
-    for (const char *name; (name = kn_graph_name(m.graph, KN_INPUTS, m.inputs.count));)
-        add_tensor(&m.inputs, describe(m.graph, KN_INPUTS, name));
+    strings names = graph_names(m.graph, KN_INPUTS);
+    for (int i = 0; i < names.count; i++)
+        if (!is_length_of_input(m.graph, names.at[i])) add_tensor(&m.inputs, describe(m.graph, KN_INPUTS, names.at[i]));
     return m;
 }
 
@@ -47,10 +48,12 @@ strings input_names(const model *m) {
 static bool has_dimension(const model *m, const char *name) {
     for (int i = 0; m->onnx && i < m->inputs.count; i++) {
         const kn_onnx_input *input = kn_onnx_input_at(m->onnx, i);
-        for (int d = 0; d < input->shape.rank; d++)
+        for (int d = 0; d < input->shape.rank; d++) {
             if (input->dim_names[d] && strcmp(input->dim_names[d], name) == 0) return true;
+            if (input->shape.dims[d] < 0 && strcmp(format("%s:%d", input->name, d), name) == 0) return true;
+        }
     }
-    return false;
+    return m->onnx && strcmp(name, KN_ONNX_DATA_SIZE) == 0;
 }
 
 static bool has_fixed_rows(const model *m) {
@@ -86,7 +89,7 @@ static kn_onnx_options import_options(const model *m) {
     return options;
 }
 
-static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, tensors examples) {
+static kn_graph *import(const model *m, int dim_count, const dimension *dims, tensors examples) {
     kn_onnx_options options = import_options(m);
     tensors typed = {0};
     for (int i = 0; i < examples.count; i++) {
@@ -96,14 +99,21 @@ static kn_graph *import(const model *m, int dim_count, const kn_onnx_dim *dims, 
         add_tensor(&typed,
                    (kn_tensor){example->name, input ? input->dtype : example->dtype, example->shape, example->data});
     }
-    options.dim_count = dim_count;
-    options.dims = dims;
     options.input_count = typed.count;
     options.inputs = typed.at;
+
+    kn_onnx_dim *sizes = NEW(kn_onnx_dim, dim_count);
+    kn_onnx_range *ranges = NEW(kn_onnx_range, dim_count);
+    for (const dimension *d = dims; d < dims + dim_count; d++)
+        if (d->is_range)
+            ranges[options.range_count++] = (kn_onnx_range){d->name, d->low, d->size};
+        else
+            sizes[options.dim_count++] = (kn_onnx_dim){d->name, d->size};
+    options.dims = sizes;
+    options.ranges = ranges;
+
     kn_graph *g = kn_onnx_import(m->onnx, &options, &last_error);
-    if (!g && has_open_shapes(m->inputs, examples) && !dim_count && strstr(last_error.message, "supply the input"))
-        fail("%s\nOpen dimensions come from --dim NAME=N, or from example inputs with -i FILE.", last_error.message);
-    return keep_graph(g);
+    return g ? keep_graph(g) : NULL;
 }
 
 static _Noreturn void fail_shape(const kn_tensor *input, const kn_tensor *given) {
@@ -133,14 +143,15 @@ static tensors with_declared_rows(const model *m, tensors examples, int64_t batc
     return fitting;
 }
 
-kn_graph *make_graph(model *m, strings dims, tensors examples) {
-    kn_onnx_dim *named = NEW(kn_onnx_dim, dims.count), dim;
+kn_graph *try_graph(model *m, strings dims, tensors examples) {
+    dimension *named = NEW(dimension, dims.count), dim;
     int count = 0;
     int64_t batch = -1; /* of a model whose batch size is fixed */
     for (int i = 0; i < dims.count && parse_dimension(dims.at[i], &dim); i++) {
         int at = 0;
         while (at < count && strcmp(named[at].name, dim.name) != 0) at++;
         if (!has_dimension(m, dim.name) && takes_dimension(m, dim.name)) {
+            if (dim.is_range) fail("the batch size of %s is no open dimension, so it takes no range", m->path);
             batch = dim.size;
         } else if (!m->onnx) {
             fail("%s has no dimension \"%s\": a .kiln model's shapes are fixed, but for \"batch\"", m->path, dim.name);
@@ -151,9 +162,20 @@ kn_graph *make_graph(model *m, strings dims, tensors examples) {
     }
     kn_graph *g = m->onnx ? import(m, count, named, with_declared_rows(m, examples, batch)) : m->graph;
     m->graph = NULL;
+    if (!g && m->onnx) return NULL;
     if (!g) g = keep_graph(kn_graph_load(m->path, &last_error));
     if (!first_graph) first_graph = g;
     return batch < 0 ? g : keep_graph(kn_graph_with_batch(g, batch, 0, NULL, &last_error));
+}
+
+kn_graph *make_graph(model *m, strings dims, tensors examples) {
+    kn_graph *g = try_graph(m, dims, examples);
+    if (g) return g;
+    if (strstr(last_error.message, KN_ONNX_DATA_SIZE))
+        fail("%s\nGive that bound with --dim " KN_ONNX_DATA_SIZE "=N.", last_error.message);
+    if (has_open_shapes(m->inputs, examples) && strstr(last_error.message, "supply the input"))
+        fail("%s\nOpen dimensions come from --dim NAME=N, or from example inputs with -i FILE.", last_error.message);
+    fail("%s", last_error.message);
 }
 
 void require_inputs_known(const kn_graph *g, tensors given) {
@@ -207,10 +229,18 @@ const void *input_data(const kn_tensor *input, const kn_tensor *given) {
     return converted(given, input->dtype).data;
 }
 
-void **output_buffers(const kn_program *program, int entry) {
+kn_shape *output_shapes(const kn_program *program, int entry, const void *const *inputs) {
+    kn_shape *shapes = NEW(kn_shape, kn_program_count(program, entry, KN_OUTPUTS));
+    kn_program_output_shapes(program, entry, inputs, shapes);
+    return shapes;
+}
+
+void **output_buffers(const kn_program *program, int entry, const void *const *inputs) {
     int count = kn_program_count(program, entry, KN_OUTPUTS);
+    const kn_shape *shapes = output_shapes(program, entry, inputs);
     void **buffers = NEW(void *, count);
     for (int i = 0; i < count; i++)
-        buffers[i] = allocate(bytes_of(kn_program_tensor(program, entry, KN_OUTPUTS, i)), 1);
+        buffers[i] = allocate((size_t)kn_shape_size(shapes[i]),
+                              kn_dtype_size(kn_program_tensor(program, entry, KN_OUTPUTS, i)->dtype));
     return buffers;
 }

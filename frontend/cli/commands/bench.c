@@ -16,10 +16,11 @@ typedef struct engine {
 
 /* Floats in [-1, 1), and integers 0, which is a valid index into anything. */
 static const void **bench_inputs(const kn_graph *g, tensors given, uint64_t seed) {
+    given = with_lengths(g, given);
     strings names = graph_names(g, KN_INPUTS);
     const void **inputs = NEW(const void *, names.count);
     for (int i = 0; i < names.count; i++) {
-        kn_tensor input = describe(g, KN_INPUTS, names.at[i]);
+        kn_tensor input = sized_input(g, names.at[i], given);
         if (find_tensor(given, input.name)) {
             inputs[i] = input_data(&input, find_tensor(given, input.name));
             continue;
@@ -44,7 +45,7 @@ static engine start(const arguments *a, kn_graph *g, kn_compile_options options,
     double began = seconds_now();
     engine e = {.program = keep_program(kn_compile(g, &options, &last_error)), .inputs = inputs};
     e.compile_seconds = seconds_now() - began;
-    e.outputs = output_buffers(e.program, 0); /* first, since the runner checks what room is left */
+    e.outputs = output_buffers(e.program, 0, inputs); /* first, since the runner checks what room is left */
     e.runner = start_runner(a, e.program, weights);
     run_once(&e); /* packs the weights and warms the caches */
     return e;

@@ -21,7 +21,7 @@ static entry_request parse_entry(const arguments *a, const char *text) {
     if (!path || path == name || !path[1]) fail_usage(a, "--entry takes NAME=MODEL[,DIM=N]..., not \"%s\"", text);
     *path++ = 0;
     entry_request request = {name, path, {0}};
-    for (char *comma; (comma = strrchr(path, ',')) && parse_dimension(comma + 1, &(kn_onnx_dim){0}); *comma = 0)
+    for (char *comma; (comma = strrchr(path, ',')) && parse_dimension(comma + 1, &(dimension){0}); *comma = 0)
         add_string(&request.dims, comma + 1);
     if (strchr(path, ',') && strchr(strrchr(path, ','), '=') && !strchr(strrchr(path, ','), '.'))
         fail_usage(a, "in --entry %s, a dimension is not DIM=N", text);
@@ -32,7 +32,7 @@ static entry_request parse_entry(const arguments *a, const char *text) {
 static kn_graph *entry_graph(const arguments *a, model *m, const entry_request *request, tensors examples) {
     strings dims = {0};
     tensors own = {0};
-    kn_onnx_dim dim;
+    dimension dim;
     for (int i = 0; i < a->dims.count && parse_dimension(a->dims.at[i], &dim); i++)
         if (takes_dimension(m, dim.name)) add_string(&dims, a->dims.at[i]);
     for (int i = 0; i < request->dims.count; i++) add_string(&dims, request->dims.at[i]);
@@ -60,7 +60,7 @@ static kn_graph **entry_graphs(const arguments *a, int count, const entry_reques
         if (!has_string(names, examples.at[i].name))
             fail("no model has an input \"%s\"; they have %s", examples.at[i].name, list_text(names));
     for (int i = 0; i < a->dims.count; i++) {
-        kn_onnx_dim dim;
+        dimension dim;
         bool used = false;
         for (int m = 0; m < count && parse_dimension(a->dims.at[i], &dim); m++)
             used |= takes_dimension(&models[m], dim.name);

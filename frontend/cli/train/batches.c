@@ -67,7 +67,7 @@ static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, in
     }
     for (int i = t->fixed.count; i < examples.count; i++) examples.at[i].shape.dims[0] = declared;
     for (int i = 0; i < t->a->dims.count; i++) {
-        kn_onnx_dim dim;
+        dimension dim;
         if (parse_dimension(t->a->dims.at[i], &dim) && !is_batch_dimension(m, dim.name))
             add_string(&dims, t->a->dims.at[i]);
     }
@@ -160,7 +160,7 @@ static void bind_step(const trainer *t, dataset *d, step *s) {
         if (column) *column = converted(column, input->dtype);
         s->inputs[i] = column ? allocate(bytes_of(input), 1) : input_data(input, find_tensor(t->fixed, input->name));
     }
-    s->outputs = output_buffers(t->program, s->entry);
+    s->outputs = output_buffers(t->program, s->entry, NULL);
     for (int i = 0; i < kn_program_count(t->program, s->entry, KN_OUTPUTS); i++) {
         const char *name = kn_program_tensor(t->program, s->entry, KN_OUTPUTS, i)->name;
         if (strcmp(name, measures[0]) == 0) s->outputs[i] = &s->loss;
@@ -192,7 +192,7 @@ static void split_for_ranks(trainer *t, step *s) {
 }
 
 static int64_t batch_size(const trainer *t) {
-    kn_onnx_dim dim;
+    dimension dim;
     if (t->a->batch) return t->a->batch;
     for (int i = t->a->dims.count - 1; i >= 0; i--)
         if (parse_dimension(t->a->dims.at[i], &dim) && is_batch_dimension(&t->model, dim.name) && dim.size)
