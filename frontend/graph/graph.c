@@ -52,7 +52,9 @@ kn_graph *kn_graph_of(kn_value x) {
 kn_dtype kn_dtype_of(kn_value x) { return !x ? KN_F32 : x->rank ? settled_type(x) : x->dtype; }
 kn_shape kn_shape_of(kn_value x) { return x ? ir_describe(NULL, x).shape : KN_SCALAR; }
 
-const char *kn_name_of(kn_value x) { return x && ir_kind(x) == IR_SOURCE ? x->name : NULL; }
+const char *kn_name_of(kn_value x) {
+    return x && ir_kind(declared_form(x)) == IR_SOURCE ? declared_form(x)->name : NULL;
+}
 
 bool kn_is_trained(kn_value x) {
     return x && x->op == IR_PARAMETER && dtype_is_inexact(x->dtype) && !ir_find_variable(x->graph, x->name)->untrained;

@@ -19,6 +19,8 @@ const ir_node *length_input(const ir_node *length) {
     return length->op == IR_CHECK && length->operands[0]->op == IR_INPUT ? length->operands[0] : NULL;
 }
 
+ir_node *declared_form(ir_node *x) { return x->op == IR_REPACK && x->operands[0]->op == IR_INPUT ? x->operands[0] : x; }
+
 /* By the form of ir_checked_length. */
 static bool find_range(const ir_node *length, int64_t *low, int64_t *high) {
     const ir_node *test = length_input(length) ? length->operands[1] : NULL;

@@ -1,5 +1,6 @@
 /* Selecting variables by their names. */
 #include "frontend/nn/optimize/patterns.h"
+#include "frontend/graph/lengths.h"
 #include "frontend/ops/call.h"
 #include "runtime/host/locale.h"
 
@@ -42,6 +43,7 @@ const char *idle_glob(ir_graph *g, named_list candidates, const char *pattern) {
 }
 
 bool kn_matches(kn_value x, const char *pattern) {
+    if (x) x = declared_form(x);
     return x && pattern && ir_op_is_declared(x->op) && fits_pattern(x->graph, named_source(x), pattern);
 }
 
