@@ -101,6 +101,11 @@ class Session:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         iobinding._fill_by(self.run)
 
+    @property
+    def compilations(self) -> int:
+        """How many programs it has compiled so far."""
+        return lib.kn_session_compilations(self._handle)
+
     def _array_for(self, name: str, x: Any) -> np.ndarray:
         """Lists and numbers take the input's type, and arrays have to have it."""
         declared = None if is_array(x) else next((own.dtype for own in self._inputs if own.name == name), None)
