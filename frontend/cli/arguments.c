@@ -92,7 +92,8 @@ static const option options[] = {
      "parameters that --weights lacks keep the model's values"},
     {"map", 0, ALL & ~CHECK, FLAG, AT(map), NULL,
      "map tensor files instead of reading them; they must not change meanwhile"},
-    {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N", "a named dimension, or its range, as in seq=1..512; of a .kiln model, only \"batch\""},
+    {"dim", 0, ALL & ~CHECK, LIST, AT(dims), "NAME=N",
+     "a named dimension, or its range, as in seq=1..512; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
     {"threads", 0, ALL | QUANTIZE, POSITIVE, AT(threads), "N", "(default: the available cores)"},
     {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
@@ -173,7 +174,8 @@ static bool parse_whole(const char *text, uint64_t low, uint64_t high, uint64_t 
 bool parse_dimension(const char *text, dimension *parsed) {
     const char *equals = strrchr(text, '=');
     if (!equals || equals == text) return false;
-    const char *dots = strstr(equals, ".."), *first = dots ? format("%.*s", (int)(dots - equals - 1), equals + 1) : equals + 1;
+    const char *dots = strstr(equals, ".."),
+               *first = dots ? format("%.*s", (int)(dots - equals - 1), equals + 1) : equals + 1;
 
     uint64_t low, high;
     if (!parse_whole(first, 0, INT64_MAX, &low) || !parse_whole(dots ? dots + 2 : first, low, INT64_MAX, &high))

@@ -97,9 +97,10 @@ tensors load_all_tensors(strings files, strings wanted, tensors *others);
 
 typedef struct model {
     const char *path;
-    kn_onnx *onnx;   /* NULL for a .kiln file */
-    kn_graph *graph; /* a .kiln file's, until make_graph gives it out */
-    tensors inputs;  /* as declared, without data; an open dimension is -1, and so is an open rank */
+    kn_onnx *onnx;         /* NULL for a .kiln file */
+    kn_graph *graph;       /* a .kiln file's, until make_graph gives it out */
+    tensors inputs;        /* as declared, without data; an open dimension is -1, and so is an open rank */
+    bool rows_have_length; /* in a .kiln file */
 } model;
 
 model open_model(const char *path);
@@ -134,6 +135,8 @@ void **output_buffers(const kn_program *program, int entry, const void *const *i
 bool is_length_of_input(const kn_graph *g, const char *name);
 /* `given`, with a scalar for each such length: from the shapes of those tensors, and else the most that it can be. */
 tensors with_lengths(const kn_graph *g, tensors given);
+/* Whether no axis has one, but perhaps the first, and that an input's. */
+bool only_rows_have_length(kn_value x);
 /* An input at its real size. `given` has the lengths. */
 kn_tensor sized_input(const kn_graph *g, const char *name, tensors given);
 /* "f32[seq=1..512,384]", with "<=512" for a length that the run computes. */

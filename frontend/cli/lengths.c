@@ -59,11 +59,18 @@ tensors with_lengths(const kn_graph *g, tensors given) {
     return all;
 }
 
+bool only_rows_have_length(kn_value x) {
+    for (int d = 0; d < kn_shape_of(x).rank; d++)
+        if (kn_has_length(x, d) && (d > 0 || !kn_range_of(x, d).length)) return false;
+    return true;
+}
+
 kn_tensor sized_input(const kn_graph *g, const char *name, tensors given) {
     kn_tensor input = describe(g, KN_INPUTS, name);
     for (int d = 0; d < input.shape.rank; d++) {
         const char *length = kn_range_of(kn_graph_find(g, KN_INPUTS, name), d).length;
-        if (length) input.shape.dims[d] = value_of_length(find_tensor(given, length));
+        const kn_tensor *value = find_tensor(given, length);
+        if (value) input.shape.dims[d] = value_of_length(value);
     }
     return input;
 }

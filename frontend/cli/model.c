@@ -36,6 +36,7 @@ model open_model(const char *path) {
     strings names = graph_names(m.graph, KN_INPUTS);
     for (int i = 0; i < names.count; i++)
         if (!is_length_of_input(m.graph, names.at[i])) add_tensor(&m.inputs, describe(m.graph, KN_INPUTS, names.at[i]));
+    m.rows_have_length = m.inputs.count && kn_has_length(kn_graph_find(m.graph, KN_INPUTS, m.inputs.at[0].name), 0);
     return m;
 }
 

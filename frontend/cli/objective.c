@@ -30,7 +30,13 @@ static bool has_data(const labels *given) { return given && given->find_file; }
 static kn_value label_input(const arguments *a, kn_value prediction, kn_dtype dtype, kn_shape shape) {
     kn_graph *g = kn_graph_of(prediction);
     kn_value own = kn_graph_find(g, KN_INPUTS, a->label);
-    return own ? own : kn_input(g, a->label, dtype, shape);
+    if (own) return own;
+    if (!only_rows_have_length(prediction) || (kn_has_length(prediction, 0) && shape.dims[0] != kn_dim(prediction, 0)))
+        fail("\"%s\" is %s, but for --loss only its rows may have a length", a->of, value_type_text(prediction));
+
+    kn_axis_range rows = kn_range_of(prediction, 0);
+    kn_value lengths[KN_MAX_RANK] = {rows.length ? kn_length(g, rows.length, rows.low, rows.high) : NULL};
+    return kn_input_with_lengths(g, a->label, dtype, shape, lengths);
 }
 
 /* `batch` is NULL if the labels can have whatever shape fits. */

@@ -15,7 +15,8 @@ static void print_tensors(const kn_graph *g) {
         strings names = graph_names(g, role);
         for (int i = 0; i < names.count; i++) {
             kn_tensor t = describe(g, role, names.at[i]);
-            printf("%-10s %-*s  %s\n", roles[role], width, printable(t.name), printable(value_type_text(kn_graph_find(g, role, t.name))));
+            printf("%-10s %-*s  %s\n", roles[role], width, printable(t.name),
+                   printable(value_type_text(kn_graph_find(g, role, t.name))));
             if (role != KN_PARAMETERS) continue;
             elements += kn_shape_size(t.shape);
             bytes += (int64_t)bytes_of(&t);

@@ -1,5 +1,5 @@
-/* Shapes are static, so each batch size is a graph of its own. They are the entries of one program, and so share the
- * weights and the optimizer's state. */
+/* Full batches and a short last one run on one graph if its rows have a length, and else on a graph each. Those are the
+ * entries of one program, and so share the weights and the optimizer's state. */
 #include "frontend/cli/train/train.h"
 #include <inttypes.h>
 
@@ -51,29 +51,42 @@ static bool can_resize(const kn_graph *g, int64_t rows, strings inputs) {
     return made;
 }
 
+static strings dims_but_batch(const trainer *t, const model *m) {
+    strings dims = {0};
+    dimension dim;
+    for (int i = 0; i < t->a->dims.count; i++)
+        if (parse_dimension(t->a->dims.at[i], &dim) && !is_batch_dimension(m, dim.name))
+            add_string(&dims, t->a->dims.at[i]);
+    return dims;
+}
+
+/* The fixed inputs, and then the shapes of the model's columns with so many rows. */
+static tensors examples_for(const trainer *t, const model *m, const dataset *d, int64_t rows) {
+    tensors examples = {0};
+    for (int i = 0; i < t->fixed.count; i++) add_tensor(&examples, t->fixed.at[i]);
+    for (int i = 0; i < d->columns.count; i++) {
+        kn_tensor column = d->columns.at[i];
+        column.shape.dims[0] = rows;
+        column.data = NULL;
+        if (!m || find_tensor(m->inputs, column.name)) add_tensor(&examples, column);
+    }
+    return examples;
+}
+
 /* An open batch dimension is set on import; a fixed one is changed afterwards. */
 static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, int64_t rows) {
-    tensors examples = {0};
-    strings names = {0}, dims = {0};
+    strings names = {0};
     int64_t declared = rows;
-    for (int i = 0; i < t->fixed.count; i++) add_tensor(&examples, t->fixed.at[i]);
     for (int i = 0; i < d->columns.count; i++) {
         const kn_tensor *column = &d->columns.at[i], *input = find_tensor(m->inputs, column->name);
         if (!input) continue;
         check_rows_fit(d, column, input);
         if (input->shape.rank > 0 && input->shape.dims[0] >= 0) declared = input->shape.dims[0];
         add_string(&names, column->name);
-        add_tensor(&examples, (kn_tensor){column->name, column->dtype, column->shape, NULL});
     }
-    for (int i = t->fixed.count; i < examples.count; i++) examples.at[i].shape.dims[0] = declared;
-    for (int i = 0; i < t->a->dims.count; i++) {
-        dimension dim;
-        if (parse_dimension(t->a->dims.at[i], &dim) && !is_batch_dimension(m, dim.name))
-            add_string(&dims, t->a->dims.at[i]);
-    }
-    kn_graph *g = make_graph(m, dims, examples);
+    kn_graph *g = make_graph(m, dims_but_batch(t, m), examples_for(t, m, d, declared));
     require_inputs_known(g, t->fixed);
-    if (declared == rows) return g;
+    if (declared == rows || m->rows_have_length) return g;
     kn_graph *resized = kn_graph_with_batch(g, rows, names.count, names.at, &last_error);
     if (resized || last_error.status != KN_ERROR_UNSUPPORTED) return keep_graph(resized);
     const char *split = format("%s has %" PRId64 " rows, in batches of %" PRId64, d->path, d->rows, d->batch);
@@ -81,6 +94,53 @@ static kn_graph *graph_for_rows(const trainer *t, model *m, const dataset *d, in
         fail("%s\n%s, which leaves a batch of one row, too few for the statistics in %s; choose another --batch",
              last_error.message, split, m->path);
     fail("%s\n%s can only take whole batches of %" PRId64 " rows; %s", last_error.message, m->path, declared, split);
+}
+
+/* The name of the open dimension that is the first axis of all the model's columns, or NULL. */
+static const char *rows_dimension(const model *m, const dataset *d) {
+    const char *name = NULL;
+    for (int i = 0; m->onnx && i < m->inputs.count; i++) {
+        const kn_onnx_input *input = kn_onnx_input_at(m->onnx, i);
+        if (!find_tensor(d->columns, input->name)) continue;
+        if (input->shape.rank < 1 || !input->dim_names[0] || (name && strcmp(name, input->dim_names[0]) != 0))
+            return NULL;
+        name = input->dim_names[0];
+    }
+    return name;
+}
+
+static bool can_differentiate(kn_graph *g, kn_value y) {
+    strings names = graph_names(g, KN_PARAMETERS);
+    kn_value *trained = NEW(kn_value, names.count);
+    int count = 0;
+    for (int i = 0; i < names.count; i++)
+        if (kn_is_trained(trained[count] = kn_graph_find(g, KN_PARAMETERS, names.at[i]))) count++;
+    if (count) kn_grads(kn_sum(y), count, trained, NEW(kn_value, count));
+    return kn_graph_ok(g, NULL);
+}
+
+static bool batch_has_range(const trainer *t, const model *m) {
+    bool has_range = false;
+    dimension dim;
+    for (int i = 0; i < t->a->dims.count; i++)
+        if (parse_dimension(t->a->dims.at[i], &dim) && is_batch_dimension(m, dim.name)) has_range = dim.is_range;
+    return has_range;
+}
+
+/* One graph for the full batches and the last, or NULL. Its steps are up to a quarter slower than those of an exact
+ * size, so training has to ask for it. A last batch of one row gets its own, which batch statistics can refuse. */
+static kn_graph *graph_for_both(const trainer *t, model *m, const dataset *d) {
+    int64_t last = d->steps[1].rows;
+    if (!d->steps[0].rows || !last || t->ranks.transport) return NULL;
+    if (m->rows_have_length) return graph_for_rows(t, m, d, d->batch);
+    const char *name = rows_dimension(m, d);
+    if (!name || last == 1 || (!batch_has_range(t, m) && (d == &t->training || t->a->lora))) return NULL;
+
+    strings dims = dims_but_batch(t, m);
+    add_string(&dims, format("%s=%" PRId64 "..%" PRId64, name, last, d->batch));
+    kn_graph *g = try_graph(m, dims, examples_for(t, m, d, d->batch));
+    kn_value y = g ? kn_graph_find(g, KN_OUTPUTS, t->a->of) : NULL;
+    return y && only_rows_have_length(y) && (d != &t->training || can_differentiate(g, y)) ? g : NULL;
 }
 
 /* Which of several files holds the labels. That is only worth reading them again for once a message needs it. */
@@ -124,7 +184,7 @@ static void add_measures(const trainer *t, dataset *d, step *s, bool trains) {
     kn_value loss = find_output(s->graph, a->of), accuracy;
     if (a->loss) {
         objective o =
-            make_objective(a, loss, &(labels){*find_tensor(d->columns, a->label), file_of_labels, d}, s->rows);
+            make_objective(a, loss, &(labels){*find_tensor(d->columns, a->label), file_of_labels, d}, s->bound);
         d->has_ignored = o.labelled != NULL;
         loss = add_loss(&o);
         accuracy = add_accuracy(&o);
@@ -133,7 +193,7 @@ static void add_measures(const trainer *t, dataset *d, step *s, bool trains) {
             fail("\"%s\" is %s, which is no loss; to add one, give --loss and --label", a->of,
                  type_text(kn_dtype_of(loss), kn_shape_of(loss)));
         if (kn_shape_of(loss).rank || !is_float(kn_dtype_of(loss))) loss = kn_mean(loss);
-        accuracy = find_accuracy(a, d, s->graph, s->rows);
+        accuracy = find_accuracy(a, d, s->graph, s->bound);
     }
     kn_output(measures[0], kn_mean_across_ranks(kn_cast(loss, KN_F32), measures[0]));
     if (accuracy) kn_output(measures[1], kn_cast(accuracy, KN_F32));
@@ -145,20 +205,28 @@ static void make_graphs(const trainer *t, model *m, dataset *d, int64_t batch) {
     d->batch = batch;
     d->steps[0].rows = d->rows >= batch ? batch : 0;
     d->steps[1].rows = d->rows % batch;
-    for (step *s = d->steps; s < d->steps + 2; s++)
-        if (s->rows) s->graph = with_adapters(t->a, graph_for_rows(t, m, d, s->rows));
+
+    kn_graph *both = graph_for_both(t, m, d);
+    if (both) both = with_adapters(t->a, both);
+    for (step *s = d->steps; s < d->steps + 2; s++) {
+        if (!s->rows) continue;
+        s->graph = both ? both : with_adapters(t->a, graph_for_rows(t, m, d, s->rows));
+        s->bound = m->rows_have_length ? m->inputs.at[0].shape.dims[0] : both ? batch : s->rows;
+    }
 }
 
 /* A column gets a buffer that each batch is gathered into. */
 static void bind_step(const trainer *t, dataset *d, step *s) {
     int inputs = kn_program_count(t->program, s->entry, KN_INPUTS);
     s->inputs = NEW(const void *, inputs);
+    tensors given = s == &t->update ? t->fixed : with_lengths(s->graph, examples_for(t, NULL, d, s->rows));
     for (int i = s == &t->update; i < inputs; i++) {
         const kn_tensor *input = kn_program_tensor(t->program, s->entry, KN_INPUTS, i);
         kn_tensor *column = (kn_tensor *)find_tensor(d->columns, input->name);
         if (column && s == &t->update) fail("the update reads \"%s\", which differs between ranks", input->name);
         if (column) *column = converted(column, input->dtype);
-        s->inputs[i] = column ? allocate(bytes_of(input), 1) : input_data(input, find_tensor(t->fixed, input->name));
+        kn_tensor sized = sized_input(s->graph, input->name, given);
+        s->inputs[i] = column ? allocate(bytes_of(input), 1) : input_data(&sized, find_tensor(given, input->name));
     }
     s->outputs = output_buffers(t->program, s->entry, NULL);
     for (int i = 0; i < kn_program_count(t->program, s->entry, KN_OUTPUTS); i++) {
@@ -213,6 +281,12 @@ static void compile_steps(trainer *t) {
         step *s = &sets[i]->steps[i % 2];
         bool trains = sets[i] == &t->training;
         if (!s->rows) continue;
+        if (i % 2 && s->graph == s[-1].graph) {
+            s->entry = s[-1].entry;
+            s->has_accuracy = s[-1].has_accuracy;
+            continue;
+        }
+
         add_measures(t, sets[i], s, trains);
         if (trains && t->ranks.transport) split_for_ranks(t, s);
         s->entry = count;

@@ -10,9 +10,10 @@ typedef struct ranks {
     const struct transport *transport;
 } ranks;
 
-/* A graph for batches of one size. */
+/* How batches of one size are run. */
 typedef struct step {
-    int64_t rows; /* 0 if there are no such batches */
+    int64_t rows;  /* 0 if there are no such batches */
+    int64_t bound; /* the graph's rows, which may be more if they have a length */
     kn_graph *graph;
     int entry;
     const void **inputs;
