@@ -115,7 +115,8 @@ kn_result *result_finish(kn_result *result, const variant *v, const seat *taken)
     bool data_decides = false;
     for (int i = 0; i < result->count; i++) {
         int place = v->output_places[i];
-        const argument_lengths *own = lengths_of_argument(&v->program->signature.entries.items[0].lengths, KN_OUTPUTS, place);
+        const argument_lengths *own =
+            lengths_of_argument(&v->program->signature.entries.items[0].lengths, KN_OUTPUTS, place);
         if (!own || own->is_foreseen) continue;
         taken->shapes[place] = shape_after_run(taken->shapes[place], taken->outputs[own->shape_output]);
         result->outputs[i].shape = taken->shapes[place];

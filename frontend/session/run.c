@@ -46,7 +46,7 @@ static variant *take_closest(kn_session *s, request *r, idle_runner **runner, kn
 }
 
 /* Changes the request, if another program may succeed. A size that data decides may need a higher bound. And a model
- * may do at some size what no length can, such as broadcast an axis of 1: its checks of lengths then fail, and the exact
+ * may do at some size what no length can, such as broadcast an axis of 1: a check then fails, and the exact
  * sizes give either the result or the model's own complaint. */
 static bool ask_otherwise(const kn_session *s, const variant *v, request *r, const kn_error *why) {
     enum { DATA_BOUND_GROWTH = 4 };
@@ -58,7 +58,7 @@ static bool ask_otherwise(const kn_session *s, const variant *v, request *r, con
     }
 
     r->fit = EXACT_SIZES;
-    return v->length_count && (why->status == KN_ERROR_MEMORY || (failed_a_check && strstr(why->message, "length")));
+    return v->length_count && (failed_a_check || why->status == KN_ERROR_MEMORY);
 }
 
 static kn_result *run_request(kn_session *s, seat *taken, kn_error *error) {

@@ -33,7 +33,7 @@ typedef struct request {
 typedef struct idle_runner {
     kn_runner *runner;
     struct idle_runner *next;
-    uint64_t last_sizes; /* a hash */
+    uint64_t last_sizes;            /* a hash */
     int runs_with_ones, runs_alike; /* in a row; see closer_fit */
 } idle_runner;
 
@@ -53,9 +53,9 @@ typedef struct variant {
     int64_t *planned_bounds, *bounds;
     int length_count; /* of those */
     kn_program *program;
-    int *input_places; /* for each of the program's inputs, the session's, or the complement of a dimension's */
+    int *input_places;  /* for each of the program's inputs, the session's, or the complement of a dimension's */
     int *output_places; /* for each of the request's outputs, the program's */
-    int random_state;  /* its place among the program's states, or -1 */
+    int random_state;   /* its place among the program's states, or -1 */
     size_t workspace_bytes;
 } variant;
 

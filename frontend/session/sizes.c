@@ -1,5 +1,6 @@
-/* Which sizes a program takes as run-time lengths, and up to which bounds. A run costs only its real size, so bounds are
- * generous. But exact sizes are somewhat faster, and an axis of 1 much faster, so sizes that keep coming are fixed. */
+/* Which sizes a program takes as run-time lengths, and up to which bounds. A run costs only its real size, so bounds
+ * are generous. But exact sizes are somewhat faster, and an axis of 1 much faster, so sizes that keep coming are fixed.
+ */
 #include "frontend/session/session.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -64,8 +65,8 @@ bool list_dimensions(kn_session *s) {
 static bool fits_graph(const dimension *d, int64_t earlier, int64_t size, const char *input, kn_error *error) {
     if (size < d->range.low || size > d->range.high)
         return error_set(error, KN_ERROR_INVALID,
-                         "the length \"%s\" is %" PRId64 " in \"%s\", outside its range, %" PRId64 "..%" PRId64, d->name,
-                         size, input, d->range.low, d->range.high);
+                         "the length \"%s\" is %" PRId64 " in \"%s\", outside its range, %" PRId64 "..%" PRId64,
+                         d->name, size, input, d->range.low, d->range.high);
     return earlier < 0 || earlier == size ||
            error_set(error, KN_ERROR_INVALID, "the length \"%s\" is %" PRId64 ", but %" PRId64 " in \"%s\"", d->name,
                      earlier, size, input);
@@ -124,7 +125,9 @@ static bool halve_bounds(const kn_session *s, const request *r, int64_t *bounds)
 void choose_bounds(const kn_session *s, const request *r, int64_t *bounds) {
     EACH (d, s->dimensions) {
         int64_t size = r->sizes[d_at];
-        bounds[d_at] = s->graph ? max64(d->range.high, 1) : size > 1 && r->fit != EXACT_SIZES ? generous_bound(d, size) : 0;
+        bounds[d_at] = s->graph                            ? max64(d->range.high, 1)
+                       : size > 1 && r->fit != EXACT_SIZES ? generous_bound(d, size)
+                                                           : 0;
     }
     while (s->onnx && has_large_input(s, r, bounds))
         if (!halve_bounds(s, r, bounds)) break;

@@ -101,6 +101,47 @@ static void dimensions_come_from_files_or_options(void **state) {
     expect_tensor("net.weights.safetensors", "b", 0, NUMBERS(10, 20));
 }
 
+static void a_range_makes_a_length(void **state) {
+    (void)state;
+    shell(0, "kiln run open.onnx --dim N=1..8 -i data.safetensors && kiln grad open.onnx --dim N=1..8 --of y --wrt x "
+             "-o g.kiln && kiln run g.kiln -i data.safetensors");
+    assert_string_equal(printed, "y f32[3,2] = [11, 22, 13, 24, 14, 26]\ny f32[3,2] = [11, 22, 13, 24, 14, 26]\n"
+                                 "grad.x f32[3,2] = [3, 7, 3, 7, 3, 7]\n");
+    shell(0, "kiln show open.onnx --dim x:0=2..8 --parameters && kiln bench open.onnx --dim N=1..8");
+    expect_text(printed, "f32[x:0=2..8,2]");
+    shell(0, "kiln export open.onnx -o any.o --entry rows=open.onnx,N=1..7 && cat any.h");
+    expect_text(printed, "#define ANY_ROWS_N_MAX 7\n");
+
+    expect_complaint(1, "kiln run open.onnx --dim N=4..8 -i data.safetensors",
+                     "\"N\" is 3 in \"x\", outside its range, 4..8");
+    expect_complaint(1, "kiln show two.onnx --dim batch=1..8", "takes no range");
+    expect_complaint(2, "kiln show open.onnx --dim N=8..1", "LOW..HIGH");
+}
+
+static void data_may_decide_a_shape(void **state) {
+    (void)state;
+    shell(0, "cp " SOURCE_DIR "/tests/session/models/found.onnx " SOURCE_DIR "/tests/session/models/counted.onnx .");
+    SAVE("x.npy", {"", KN_I64, KN_SHAPE(3), (int64_t[]){2000, 0, 1}});
+    shell(0, "kiln run found.onnx -i x.npy -o places.npy && kiln run counted.onnx -i x.npy --dim n=1..4");
+    expect_text(printed, "places i64[1,2] = [0, 2]\ny i64[2001] = [0, 1, 2,");
+    expect_complaint(1, "kiln run counted.onnx -i x.npy --dim n=1..4 --dim data.size=100", "data.size");
+    expect_complaint(1, "kiln export counted.onnx --dim n=3 -o counted.o", "--dim data.size=N");
+}
+
+/* The model of three rows is resized for the last two, and shares no code with a length. */
+static void a_short_last_batch_trains_as_its_own_size_would(void **state) {
+    (void)state;
+    save_linear("three.onnx", fixed(3));
+    SAVE("five.safetensors", {"x", KN_F32, KN_SHAPE(5, 2), (float[]){1, 0, 0, 1, 1, 1, 2, 0, -1, 1}},
+         {"t", KN_I64, KN_SHAPE(5), (int64_t[]){0, 1, -100, 0, 0}});
+    shell(0, "kiln grad open.onnx --dim N=1..4 --of y -o rows.kiln");
+    shell(0,
+          "for m in three.onnx 'open.onnx --dim N=1..3' open.onnx rows.kiln; do "
+          "kiln train $m --of y --loss cross_entropy --label t --data five.safetensors --validate five.safetensors "
+          "--batch 3 --epochs 3 --optimizer sgd --rate 0.1 | sed -E 's/ *\\(.*//; s/(\\.[0-9]{3})[0-9]*/\\1/g' >log; "
+          "test -e first.log || cp log first.log; grep -q 'epoch 3/3' log && diff log first.log || exit; done");
+}
+
 static void an_input_may_decide_a_shape(void **state) {
     (void)state;
     save_model("reshape.onnx",
@@ -181,6 +222,9 @@ static void quantizes_and_says_what_it_costs(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dimensions_come_from_files_or_options),
+        cmocka_unit_test(a_range_makes_a_length),
+        cmocka_unit_test(data_may_decide_a_shape),
+        cmocka_unit_test(a_short_last_batch_trains_as_its_own_size_would),
         cmocka_unit_test(an_input_may_decide_a_shape),
         cmocka_unit_test(patterns_match_node_names),
         cmocka_unit_test(fine_tunes_and_writes_the_model_back),

@@ -234,6 +234,7 @@ static void lengths_go_with_their_tensors(void **) {
     runner.run({kn::View(rows, {2, 2})}, {kn::View(centred, {2, 2}), first});
     assert_true(centred[3] == 2 && first[0] == 3);
     EXPECT_ERROR("range 1..8", runner.run({kn::View<float>::of(rows.data(), {9, 2})}));
+    assert_true(kn::Session(std::move(g)).run({kn::View(rows, {2, 2})})["first"].vector<float>() == Floats{3});
 }
 
 int main() {

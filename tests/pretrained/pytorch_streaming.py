@@ -1,12 +1,24 @@
 """A causal convolution and GRU model gives, block by block, what it gives for the whole sequence."""
 
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import torch
-from support import EXPORTERS, expect_close, export_onnx, run_in_folder, run_kiln
+from support import EXPORTERS, expect_close, export_onnx, kiln, run_in_folder, run_kiln
 
 LENGTH = 24
 BLOCKS = [1, 3, 8]  # shorter and longer than what the second convolution remembers
 OUTPUTS = ["y", "next_past1", "next_past2", "next_hidden"]
+HOST = """#include "filter.h"
+static _Alignas(FILTER_ALIGNMENT) char memory[FILTER_TOTAL_BYTES(1)];
+int run(const void *const *inputs, void *const *outputs) {
+    filter_instance f = filter_instance_in(memory, NULL);
+    return filter_init(&f, 0) || filter_run_indexed(&f, inputs, outputs);
+}
+"""
 
 
 class Filter(torch.nn.Module):
@@ -41,6 +53,29 @@ def stream(model, signal, exporter, size):
     return flatten([np.concatenate(pieces, 1), *state.values()])
 
 
+def stream_exported(model, signal, sizes):
+    """The same from one object, whose blocks have any size up to the largest."""
+    examples = {"x": signal, **silence()}
+    names = {"input_names": list(examples), "output_names": OUTPUTS, "dynamic_axes": {"x": {2: "frames"}}}
+    torch.onnx.export(model, tuple(examples.values()), "filter.onnx", dynamo=False, **names)
+    kiln("export", "filter.onnx", "--dim", f"frames=1..{max(sizes)}", "--embed-weights", "-o", "filter.o")
+    Path("host.c").write_text(HOST)
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "host.c", "filter.o", "-o", "host.so"], check=True)
+
+    def pointers(*arrays):
+        return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+    pieces, state = [], [x.numpy() for x in silence().values()]
+    for block in signal.split(sizes, 2):
+        x, frames, shape = block.contiguous().numpy(), np.int64([block.shape[2]]), np.zeros(3, np.int64)
+        y, after = np.empty((1, block.shape[2], 2), np.float32), [np.empty_like(own) for own in state]
+        assert ctypes.CDLL("./host.so").run(pointers(x, *state, frames), pointers(y, shape, *after)) == 0
+        assert tuple(shape) == y.shape
+        pieces.append(y)
+        state = after
+    return flatten([np.concatenate(pieces, 1), *state])
+
+
 def flatten(tensors):
     return np.concatenate([np.asarray(tensor).ravel() for tensor in tensors])
 
@@ -55,6 +90,9 @@ def main():
         expect_close(f"{exporter}, whole, against PyTorch", whole, expected, 1e-5)
         for size in BLOCKS:
             expect_close(f"{exporter}, blocks of {size}", stream(model, signal, exporter, size), whole, 1e-5)
+    expect_close(
+        "one object, blocks of any size", stream_exported(model, signal, [3, 1, 8, 2, 5, 1, 4]), expected, 1e-5
+    )
 
 
 if __name__ == "__main__":

@@ -192,7 +192,7 @@ def test_random_numbers_follow_the_seed():
     assert np.array_equal(first, draws()) and len({x.tobytes() for x in first}) == 4
 
 
-def test_lengths_give_one_program_and_real_sizes():
+def test_lengths_give_one_program_and_real_sizes(tmp_path):
     traces, rows = [], kiln.Length("rows", 2, 8)
 
     @kiln.jit(lengths={"x": {-1: rows}, "more.gain": {0: rows}})
@@ -200,7 +200,7 @@ def test_lengths_give_one_program_and_real_sizes():
         traces.append(x.bounds)
         return {
             "y": (x - x.mean(axis=1, keepdims=True)) * more["gain"],
-            "rest": x[0, 1:],
+            "steps": x[0, 1:] - x[0, :-1],
             "last": x[:, -1],
         }
 
@@ -208,7 +208,7 @@ def test_lengths_give_one_program_and_real_sizes():
         x, gain = np.arange(2 * n, dtype=np.float32).reshape(2, n) ** 2, np.arange(n, dtype=np.float32)
         got = f(x, more={"gain": gain})
         np.testing.assert_allclose(got["y"], (x - x.mean(axis=1, keepdims=True)) * gain, rtol=1e-6, strict=True)
-        assert list(got["rest"]) == list(x[0, 1:]) and list(got["last"]) == list(x[:, -1])
+        assert list(got["steps"]) == list(np.diff(x[0])) and list(got["last"]) == list(x[:, -1])
     assert traces == [(2, 8)]
 
     with pytest.raises(kiln.RunError, match='"rows" is outside its range, 2..8'):
@@ -217,6 +217,10 @@ def test_lengths_give_one_program_and_real_sizes():
         f(x, more={"gain": V})
     with pytest.raises(kiln.InvalidError, match="run-time length"):
         kiln.jit(lambda x: x / x.shape[0], lengths={"x": {0: rows}})(V)
+
+    f.save(tmp_path / "f.kiln", x, {"gain": gain})
+    (steps,) = kiln.Session(tmp_path / "f.kiln").run(["steps"], {"x": x[:, :3], "more.gain": V})
+    assert list(steps) == [1, 3]
 
 
 def test_data_may_decide_a_results_length():

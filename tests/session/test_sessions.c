@@ -125,9 +125,118 @@ static void only_values_that_decide_shapes_choose_programs(void **unused) {
 
     s = opened(MODEL("picked"), NULL);
     expect_run(s, LISTED(x, I64("places", KN_SHAPE(2), 0, 5)), F32("y", KN_SHAPE(2), 1, 6));
-    expect_error(kn_session_run(s, LISTED(x, I64("places", KN_SHAPE(2), 0, 6)), &why), KN_ERROR_RUN, "range");
     expect_run(s, LISTED(x, I64("places", KN_SHAPE(2), 2, 1)), F32("y", KN_SHAPE(2), 3, 2));
     assert_int_equal(kn_session_compilations(s), 1);
+    expect_error(kn_session_run(s, LISTED(x, I64("places", KN_SHAPE(2), 0, 6)), &why), KN_ERROR_RUN, "range");
+    expect_run(s, LISTED(x, I64("places", KN_SHAPE(2), 4, 3)), F32("y", KN_SHAPE(2), 5, 4));
+    kn_session_free(s);
+}
+
+static void expect_sums(kn_session *s, int64_t rows, int64_t columns) {
+    static float ones[1 << 12], sums[1 << 10];
+    for (int i = 0; i < rows * columns; i++) ones[i] = 1;
+    for (int i = 0; i < rows; i++) sums[i] = 2 * (float)columns;
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(rows, columns), ones}),
+               (kn_tensor){"sums", KN_F32, KN_SHAPE(rows), sums});
+}
+
+static void one_program_serves_many_sizes_until_one_keeps_coming(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("scaled"), NULL);
+    for (int i = 1; i < 30; i++) expect_sums(s, 1 + i % 8, 1 + i * i % 11 + i % 2);
+    assert_int_equal(kn_session_compilations(s), 1);
+    expect_sums(s, 100, 3);
+    expect_sums(s, 200, 2);
+    assert_int_equal(kn_session_compilations(s), 2);
+
+    for (int i = 0; i < 40; i++) expect_sums(s, 3, 5);
+    assert_int_equal(kn_session_compilations(s), 3);
+    for (int i = 0; i < 10; i++) expect_sums(s, 2 + i, 1);
+    assert_int_equal(kn_session_compilations(s), 4);
+    kn_session_free(s);
+
+    kn_session_options options = KN_SESSION_DEFAULTS;
+    options.exact_sizes = true;
+    s = opened(MODEL("scaled"), &options);
+    for (int i = 0; i < 4; i++) expect_sums(s, 2 + i % 2, 3);
+    assert_int_equal(kn_session_compilations(s), 2);
+    kn_session_free(s);
+}
+
+static void a_growing_past_takes_three_programs(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("cached"), NULL);
+    kn_result *last = NULL;
+    for (int64_t seen = 0; seen < 1000; seen += seen ? 1 : 4) {
+        kn_tensor past = {"past", KN_F32, KN_SHAPE(2, seen), last ? kn_result_at(last, 0)->data : NULL};
+        kn_result *next = kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, seen ? 1 : 4), numbers}, past), &why);
+        float steps = seen ? (float)seen - 3 : 0;
+        expect_output(next, F32("sums", KN_SHAPE(2), 10 + steps, 26 + 2 * steps));
+        assert_int_equal(kn_result_count(next), 2);
+        kn_result_free(last);
+        last = next;
+    }
+    assert_int_equal(kn_session_compilations(s), 3);
+    kn_result_free(last);
+    kn_session_free(s);
+}
+
+static void what_no_length_can_do_runs_at_exact_sizes(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("added"), NULL);
+    const kn_tensor x = {"x", KN_F32, KN_SHAPE(3), numbers};
+    expect_run(s, LISTED(x, F32("y", KN_SHAPE(3), 10, 20, 30)), F32("z", KN_SHAPE(3), 11, 22, 33));
+    expect_run(s, LISTED(x, F32("y", KN_SHAPE(1), 10)), F32("z", KN_SHAPE(3), 11, 12, 13));
+    assert_null(kn_session_run(s, LISTED(x, F32("y", KN_SHAPE(2), 10, 20)), &why));
+    kn_session_free(s);
+
+    static const float zeros[9], table[] = {10, 20, 30, 40, 50, 60, 70, 80};
+    s = opened(MODEL("positioned"), NULL);
+    for (int64_t n = 2; n <= 8; n++)
+        expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(n), zeros}), (kn_tensor){"y", KN_F32, KN_SHAPE(n), table});
+    assert_int_equal(kn_session_compilations(s), 1);
+    assert_null(kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(9), zeros}), &why));
+    kn_session_free(s);
+}
+
+static void data_decides_shapes(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("found"), NULL);
+    expect_run(s, LISTED(F32("x", KN_SHAPE(4), 0, 5, 0, 7)), I64("places", KN_SHAPE(1, 2), 1, 3));
+    expect_run(s, LISTED(F32("x", KN_SHAPE(3), 0, 0, 0)), I64("places", KN_SHAPE(1, 0), 0));
+    assert_int_equal(kn_session_compilations(s), 1);
+    kn_session_free(s);
+
+    static int64_t steps[3000];
+    for (int i = 0; i < COUNT_OF(steps); i++) steps[i] = i;
+    const int64_t totals[] = {5, 3000, 7, 2000};
+    s = opened(MODEL("counted"), NULL);
+    for (int i = 0; i < COUNT_OF(totals); i++)
+        expect_run(s, LISTED(I64("x", KN_SHAPE(2), 2, totals[i] - 2)),
+                   (kn_tensor){"y", KN_I64, KN_SHAPE(totals[i]), steps});
+    assert_int_equal(kn_session_compilations(s), 2);
+    kn_session_free(s);
+}
+
+static void a_graphs_lengths_come_from_the_shapes(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value n = kn_length(g, "n", 0, 4), x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4), &n);
+    kn_output("y", kn_add(x, kn_input_with_lengths(g, "z", KN_F32, KN_SHAPE(4), &n)));
+    kn_session *s = kn_session_from_graph(g, NULL, &why);
+    assert_int_equal(kn_session_count(s, KN_INPUTS), 2);
+    assert_int_equal(kn_session_count(s, KN_OUTPUTS), 1);
+    assert_string_equal(kn_session_tensor_at(s, KN_OUTPUTS, 0)->dim_names[0], "n");
+
+    for (int64_t size = 0; size <= 4; size++)
+        expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(size), numbers}, {"z", KN_F32, KN_SHAPE(size), numbers}),
+                   F32("y", KN_SHAPE(size), 2, 4, 6, 8));
+    assert_int_equal(kn_session_compilations(s), 1);
+    const kn_tensor z = {"z", KN_F32, KN_SHAPE(3), numbers};
+    expect_error(kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(5), numbers}, z), &why), KN_ERROR_INVALID,
+                 "\"n\" is 5 in \"x\", outside its range, 0..4");
+    expect_error(kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(2), numbers}, z), &why), KN_ERROR_INVALID,
+                 "\"n\" is 2, but 3 in \"z\"");
     kn_session_free(s);
 }
 
@@ -293,6 +402,11 @@ int main(void) {
                                        cmocka_unit_test(a_large_result_is_used_again_once_it_is_freed),
                                        cmocka_unit_test(outputs_come_as_they_are_named),
                                        cmocka_unit_test(only_values_that_decide_shapes_choose_programs),
+                                       cmocka_unit_test(one_program_serves_many_sizes_until_one_keeps_coming),
+                                       cmocka_unit_test(a_growing_past_takes_three_programs),
+                                       cmocka_unit_test(what_no_length_can_do_runs_at_exact_sizes),
+                                       cmocka_unit_test(data_decides_shapes),
+                                       cmocka_unit_test(a_graphs_lengths_come_from_the_shapes),
                                        cmocka_unit_test(wrong_requests_are_named),
                                        cmocka_unit_test(wrong_models_are_refused_at_once),
                                        cmocka_unit_test(a_saved_graph_takes_other_rows_and_weights),

@@ -12,6 +12,15 @@ MODELS = {
         <float[2, 2] weight = {1, 2, 3, 4}> { p = MatMul(x, weight) y = Add(p, shift) }""",
     "reshaped": "(float[n] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }",
     "picked": "(float[n] x, int64[m] places) => (float[m] y) { y = Gather(x, places) }",
+    "added": "(float[n] x, float[?] y) => (float[?] z) { z = Add(x, y) }",
+    "cached": """(float[2, new] x, float[2, seen] past) => (float[2, ?] present, float[2] sums) <int64[1] last = {1}>
+        { present = Concat<axis=1>(past, x) sums = ReduceSum<keepdims=0>(present, last) }""",
+    "positioned": """(float[n] x) => (float[n] y)
+        <float[8] table = {10, 20, 30, 40, 50, 60, 70, 80}, int64[1] zero = {0}>
+        { size = Shape(x) first = Slice(table, zero, size) y = Add(x, first) }""",
+    "found": "(float[n] x) => (int64[1, ?] places) { places = NonZero(x) }",
+    "counted": """(int64[n] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}>
+        { total = ReduceSum<keepdims=0>(x) y = Range(zero, total, one) }""",
     "unknown": "(float[n] x) => (float[n] y) { y = Nonesuch(x) }",
 }
 
