@@ -114,6 +114,7 @@ static ir_node *as_regrouping(onnx_op *o, reshaping *r, size_list sizes) {
         doubted = d;
     }
     if (doubted < 0) return r->y;
+    if (!are_equal(size_of_all(o, r->x), size_of_all(o, r->y))) return NULL; /* it has divided a length */
 
     ir_node *y = provided(r->y, folded(o, IR_EQ, real_size(o, r->y, doubted), sizes.at[doubted]), other_count);
     return r->lengths.at[doubted] && ir_length_of(y, doubted) ? y : ir_with_length(y, doubted, r->lengths.at[doubted]);

@@ -176,7 +176,22 @@ static ir_node **elements_of(onnx_op *o, ir_node *x, int depth) {
     return elements;
 }
 
-static ir_node *settled_if_known(onnx_op *o, ir_node *x) { return can_be_known(o, x) ? of_constant(o, x)[0] : x; }
+/* Specialises a scalar to the examples that go into it. `done` has the parts that were seen. */
+static ir_node *with_known_parts(onnx_op *o, ir_node *x, ir_map *done, int depth) {
+    if (can_be_known(o, x)) return of_constant(o, x)[0];
+    if (ir_kind(x) != IR_ELEMENTWISE || depth == DEEPEST || depends_on_data(o, x)) return x;
+    if (ir_map_get(done, x)) return ir_map_get(done, x);
+
+    ir_node *operands[3];
+    for (int k = 0; k < x->operand_count; k++) operands[k] = with_known_parts(o, x->operands[k], done, depth + 1);
+    ir_node *y = ir_with_operands(x, operands);
+    ir_map_put(done, x, y == x ? x : simplified(o, y));
+    return ir_map_get(done, x);
+}
+
+static ir_node *settled_if_known(onnx_op *o, ir_node *x) {
+    return with_known_parts(o, x, &(ir_map){.arena = &o->g->scratch}, 0);
+}
 
 ir_node *scalar_of(onnx_op *o, ir_node *x) {
     x = lone(o, x);

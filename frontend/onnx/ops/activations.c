@@ -63,8 +63,8 @@ static ir_node *shrink(onnx_op *o) {
 }
 
 static kn_value hardmax(kn_value x, int axis) {
-    return ir_cast(apply(IR_EQ, kn_argmax_over(x, KN_AXES(axis), true), ir_iota(x->graph, KN_I64, ir_dims_of(x), axis)),
-                   x->dtype);
+    ir_node *places = ir_with_lengths_of(ir_iota(x->graph, KN_I64, ir_dims_of(x), axis), x);
+    return ir_cast(apply(IR_EQ, kn_argmax_over(x, KN_AXES(axis), true), places), x->dtype);
 }
 
 /* Before opset 13, these work over all the axes from `axis` on. */

@@ -31,7 +31,7 @@ static ir_node *where(onnx_op *o) { return choose(o->in[0], o->in[1], o->in[2]);
 static ir_node *modulo(onnx_op *o) { return (flag_attribute(o, "fmod", false) ? kn_rem : kn_mod)(o->in[0], o->in[1]); }
 
 static ir_node *is_infinite(onnx_op *o) {
-    ir_node *x = o->in[0], *never = ir_full(o->g, KN_BOOL, ir_dims_of(x), 0);
+    ir_node *x = o->in[0], *never = ir_with_lengths_of(ir_full(o->g, KN_BOOL, ir_dims_of(x), 0), x);
     return ir_binary(IR_OR, flag_attribute(o, "detect_negative", true) ? ir_with(IR_EQ, x, -INFINITY) : never,
                      flag_attribute(o, "detect_positive", true) ? ir_with(IR_EQ, x, INFINITY) : never);
 }

@@ -1,5 +1,5 @@
 /* What ONNX Runtime's optimiser makes of norms, activations and products. Each is taken apart again. */
-#include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
 static ir_node *plus(ir_node *x, ir_node *term) {
@@ -14,7 +14,8 @@ enum { UNCENTRED, CENTRED };
 static ir_node *normalised(onnx_op *o, ir_node *x, ir_node *gain, ir_node **statistics) {
     expect_rank(o, x, 1, KN_MAX_RANK);
     unsigned last = 1U << (x->rank - 1);
-    statistics[0] = o->rule->detail == CENTRED ? mean_of(x, last) : ir_like(mean_of(x, last), 0);
+    ir_node *mean = mean_of(x, last);
+    statistics[0] = o->rule->detail == CENTRED ? mean : ir_with_lengths_of(ir_like(mean, 0), mean);
     if (o->rule->detail == CENTRED) x = kn_sub(x, statistics[0]);
 
     statistics[1] = kn_rsqrt(ir_with(IR_ADD, mean_of(kn_square(x), last), float_attribute(o, "epsilon", 1e-12)));
@@ -36,12 +37,14 @@ static ir_node *embedding_norm(onnx_op *o) {
     if (!o->in[SEGMENTS] != !o->in[SEGMENT_TABLE]) invalid(o, "segment_ids and segment_embedding go together");
 
     ir_node *sum = ir_widen(kn_gather(o->in[WORD_TABLE], tokens, 0));
-    sum =
-        plus(sum, o->in[POSITIONS] ? kn_gather(table, o->in[POSITIONS], 0) : kn_narrow(table, 0, 0, tokens->shape[1]));
+    ir_node *positions = o->in[POSITIONS];
+    if (!positions && ir_length_of(tokens, 1)) positions = counting_to(o, size_along(tokens, 1));
+    sum = plus(sum, positions ? kn_gather(table, positions, 0) : kn_narrow(table, 0, 0, tokens->shape[1]));
     if (o->in[SEGMENTS]) sum = plus(sum, kn_gather(o->in[SEGMENT_TABLE], o->in[SEGMENTS], 0));
 
     kn_dtype type = o->in[WORD_TABLE]->dtype;
-    o->out[1] = ir_cast(kn_sum_over(mask ? ir_with(IR_EQ, mask, 1) : ir_like(tokens, 0), KN_AXES(1), false), KN_I32);
+    ir_node *counted = mask ? ir_with(IR_EQ, mask, 1) : ir_with_lengths_of(ir_like(tokens, 0), tokens);
+    o->out[1] = ir_cast(kn_sum_over(counted, KN_AXES(1), false), KN_I32);
     o->out[2] = ir_cast(sum, type);
     return ir_cast(plus(normalised(o, sum, o->in[GAIN], statistics), o->in[SHIFT]), type);
 }

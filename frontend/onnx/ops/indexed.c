@@ -9,11 +9,9 @@ static ir_node *from_the_front(ir_node *indices, ir_node *size) {
 
 static ir_node *positions(onnx_op *o, ir_node *indices, const ir_node *x, int axis) {
     if (!dtype_is_integer(indices->dtype)) invalid(o, "indices must be integers, not %s", IR_TYPE(indices));
-    ir_node *length = ir_length_of(x, axis);
-    indices = ir_cast(indices, x->shape[axis] > INT32_MAX || length ? KN_I64 : indices->dtype);
-    indices =
-        from_the_front(indices, length ? length : ir_full(o->g, indices->dtype, IR_NO_DIMS, (double)x->shape[axis]));
-    return length ? ir_check(indices, apply(IR_LT, indices, length), "an index lies past a run-time length") : indices;
+    indices = ir_cast(indices, x->shape[axis] > INT32_MAX || ir_length_of(x, axis) ? KN_I64 : indices->dtype);
+    ir_node *size = ir_full(o->g, indices->dtype, IR_NO_DIMS, (double)x->shape[axis]);
+    return from_the_front(indices, ir_length_of(x, axis) ? ir_length_of(x, axis) : size);
 }
 
 /* Constant indices at even steps are a view, which fuses and differentiates better. NULL for any others. */
@@ -38,29 +36,23 @@ static ir_node *gather(onnx_op *o) {
 }
 
 /* On the other axes the indices may cover only the start of x. */
-static ir_node *covered(onnx_op *o, ir_node *x, const ir_node *indices, int axis) {
-    for (int d = 0; d < x->rank; d++) {
-        if (d == axis) continue;
-        if (!ir_length_of(x, d) && !ir_length_of(indices, d)) {
-            x = ir_slice(x, d, 0, indices->shape[d], 1);
-            continue;
-        }
-        ir_node *fits = folded(o, IR_LE, real_size(o, indices, d), real_size(o, x, d));
-        x = with_size(provided(x, fits, "the indices are longer than the data"), d, size_along(indices, d));
-    }
-    return x;
+static ir_node *covered_along(onnx_op *o, ir_node *x, const ir_node *indices, int axis) {
+    if (!ir_length_of(x, axis) && !ir_length_of(indices, axis)) return ir_slice(x, axis, 0, indices->shape[axis], 1);
+    ir_node *fits = folded(o, IR_LE, real_size(o, indices, axis), real_size(o, x, axis));
+    return with_size(provided(x, fits, "the indices are longer than the data"), axis, size_along(indices, axis));
 }
 
 static ir_node *element_positions(onnx_op *o, int axis) {
-    int64_t size = o->in[0]->shape[axis];
     expect_rank(o, o->in[1], o->in[0]->rank, o->in[0]->rank);
-    return checked_indices(positions(o, o->in[1], o->in[0], axis), size);
+    return checked_along(positions(o, o->in[1], o->in[0], axis), o->in[0], axis);
 }
 
 static ir_node *gather_elements(onnx_op *o) {
     int axis = axis_in(o, int_attribute(o, "axis", 0), o->in[0]->rank);
-    ir_node *indices = element_positions(o, axis);
-    return ir_gather(covered(o, o->in[0], indices, axis), indices, axis);
+    ir_node *x = o->in[0], *indices = element_positions(o, axis);
+    for (int d = 0; d < x->rank; d++)
+        if (d != axis) x = covered_along(o, x, indices, d);
+    return ir_gather(x, indices, axis);
 }
 
 /* The tuples along the last axis of `indices`, as row-major positions among the axes of x from `first` on. */
@@ -74,7 +66,8 @@ static ir_node *tuple_positions(onnx_op *o, const ir_node *x, ir_node *indices, 
     for (int d = 0; d < indices->shape[last]; d++) {
         int64_t size = x->shape[first + d];
         ir_node *part = positions(o, ir_squeeze(ir_slice(indices, last, d, 1, 1), last), x, first + d);
-        flat = ir_binary(IR_ADD, ir_with(IR_MUL, flat, (double)size), ir_cast(checked_indices(part, size), KN_I64));
+        flat =
+            ir_binary(IR_ADD, ir_with(IR_MUL, flat, (double)size), ir_cast(checked_along(part, x, first + d), KN_I64));
     }
     return ir_with_lengths_of(flat, indices);
 }
@@ -131,13 +124,12 @@ static ir_node *gather_nd(onnx_op *o) {
 /* Sorts the updates by place and combines each run of them in doubling steps, so that its last, which stays, has all.
  */
 static ir_node *scatter_combining(ir_op op, ir_node *x, ir_node *indices, ir_node *values, int axis) {
-    ir_require_fixed(values, axis);
     ir_node *order = kn_argsort(indices, axis, false);
     indices = ir_gather(indices, order, axis);
     values = ir_gather(values, order, axis);
     for (int64_t step = 1; step < values->shape[axis]; step *= 2) {
-        ir_node *earlier = ir_pad(indices, axis, step, -step, ir_full(x->graph, indices->dtype, IR_NO_DIMS, -1));
-        ir_node *both = ir_binary(op, ir_pad_zeros(values, axis, step, -step), values);
+        ir_node *earlier = shifted_along(indices, axis, step, -1);
+        ir_node *both = ir_binary(op, shifted_along(values, axis, step, 0), values);
         values = ir_select(ir_binary(IR_EQ, earlier, indices), both, values);
     }
     return ir_scatter(x, indices, ir_binary(op, ir_gather(x, indices, axis), values), axis, false);
@@ -153,24 +145,29 @@ static ir_node *scatter_reducing(onnx_op *o, ir_node *x, ir_node *indices, ir_no
     return ir_cast(scatter_combining(op, ir_widen(x), indices, ir_widen(values), axis), x->dtype);
 }
 
-static ir_node *scatter_elements(onnx_op *o) {
-    ir_node *x = o->in[0];
-    int axis = axis_in(o, int_attribute(o, "axis", 0), x->rank);
-    for (int d = 0; d < x->rank; d++) {
-        meet_along(o, &o->in[1], d, &o->in[2], d);
-        if (d != axis && !ir_same_length(ir_length_of(x, d), ir_length_of(o->in[1], d)))
-            for (int i = 1; i < 3; i++) meet_along(o, &x, d, &o->in[i], d);
+/* x, with `part` in place of its start along an axis. */
+static ir_node *starting_with(onnx_op *o, ir_node *part, ir_node *x, int axis) {
+    if (ir_same_length(ir_size_of(part, axis), ir_size_of(x, axis))) return with_size(part, axis, size_along(x, axis));
+    if (!ir_length_of(x, axis) && !ir_length_of(part, axis)) {
+        ir_node *rest = ir_slice(x, axis, part->shape[axis], x->shape[axis] - part->shape[axis], 1);
+        return ir_concat(2, (ir_node *[]){part, rest}, axis);
     }
+    ir_node *is_new = apply(IR_LT, along(counting_to(o, size_along(x, axis)), axis, x->rank), ir_size_of(part, axis));
+    return choose(is_new, with_size(part, axis, size_along(x, axis)), x);
+}
 
-    ir_node *indices = element_positions(o, axis), *rests[KN_MAX_RANK] = {0};
-    for (int d = 0; d < x->rank; d++) {
-        if (d == axis || indices->shape[d] >= x->shape[d]) continue;
-        rests[d] = ir_slice(x, d, indices->shape[d], x->shape[d] - indices->shape[d], 1);
-        x = ir_slice(x, d, 0, indices->shape[d], 1);
+static ir_node *scatter_elements(onnx_op *o) {
+    ir_node *x = o->in[0], *wholes[KN_MAX_RANK];
+    int rank = x->rank, axis = axis_in(o, int_attribute(o, "axis", 0), rank);
+    for (int d = 0; d < rank; d++) meet_along(o, &o->in[1], d, &o->in[2], d);
+    ir_node *indices = element_positions(o, axis);
+
+    for (int d = 0; d < rank; d++) {
+        wholes[d] = x;
+        if (d != axis) x = covered_along(o, x, indices, d);
     }
     x = scatter_reducing(o, x, indices, o->in[2], axis);
-    for (int d = x->rank - 1; d >= 0; d--)
-        if (rests[d]) x = ir_concat(2, (ir_node *[]){x, rests[d]}, d);
+    for (int d = rank - 1; d >= 0; d--) x = starting_with(o, x, wholes[d], d);
     return x;
 }
 

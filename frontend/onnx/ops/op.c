@@ -168,6 +168,11 @@ ir_node *repeat_each(ir_node *x, int axis, int64_t times) {
     return merge_axes(copies, axis, axis + 2);
 }
 
+ir_node *shifted_along(ir_node *x, int axis, int64_t step, double filler) {
+    ir_node *fill = ir_full(x->graph, x->dtype, IR_NO_DIMS, filler);
+    return ir_with_lengths_of(ir_pad(ir_with_length(x, axis, NULL), axis, step, -step, fill), x);
+}
+
 ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer) {
     if (outer < 1 || x->shape[axis] % outer)
         invalid(o, "axis %d of %s does not divide into %" PRId64 " parts", axis, IR_TYPE(x), outer);

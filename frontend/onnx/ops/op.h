@@ -137,6 +137,8 @@ void expect_rank(onnx_op *o, const ir_node *x, int least, int most);
 ir_node *merge_axes(ir_node *x, int first, int end);
 /* Each slice along an axis `times` in a row. */
 ir_node *repeat_each(ir_node *x, int axis, int64_t times);
+/* Each element `step` places later, and the filler before the first. */
+ir_node *shifted_along(ir_node *x, int axis, int64_t step, double filler);
 /* One axis as `outer` parts. */
 ir_node *split_axis_in(onnx_op *o, ir_node *x, int axis, int64_t outer);
 

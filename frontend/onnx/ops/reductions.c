@@ -40,18 +40,13 @@ static ir_node *position_of_extreme(onnx_op *o) {
     return last ? apply(IR_SUB, ir_length_plus(ir_size_of(x, axis), -1), at) : at;
 }
 
-static ir_node *shifted(ir_node *x, int axis, int64_t step, double filler) {
-    ir_node *fill = ir_full(x->graph, x->dtype, IR_NO_DIMS, filler);
-    return ir_with_lengths_of(ir_pad(ir_with_length(x, axis, NULL), axis, step, -step, fill), x);
-}
-
 static ir_node *cumulate(onnx_op *o) {
     ir_node *x = o->in[0];
     int axis = axis_in(o, integer_of(o, o->in[1]), x->rank);
     bool product = o->rule->detail == IR_MUL, reverse = flag_attribute(o, "reverse", false);
     if (x->size == 0) return x;
     if (reverse) x = ir_flip(x, axis);
-    if (flag_attribute(o, "exclusive", false)) x = shifted(x, axis, 1, product);
+    if (flag_attribute(o, "exclusive", false)) x = shifted_along(x, axis, 1, product);
     x = product ? ir_cast(kn_cumprod(x, axis), x->dtype) : ir_cumsum(x, axis);
     return reverse ? ir_flip(x, axis) : x;
 }

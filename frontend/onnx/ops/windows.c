@@ -52,10 +52,28 @@ static geometry stated_geometry(onnx_op *o, const ir_node *x, const ir_node *wei
     return g;
 }
 
+static bool pads_at_run_time(onnx_op *o, const ir_node *x, const geometry *g, int d) {
+    return pads_to_same(o) && g->stride[d] > 1 && ir_length_of(x, 2 + d);
+}
+
+/* Adds the padding that sliding_geometry has left out. */
+static ir_node *padded_to_same(onnx_op *o, ir_node *x, const geometry *g, double filler) {
+    for (int d = 0; d < g->axes; d++) {
+        if (!pads_at_run_time(o, x, g, d)) continue;
+        ir_node *last = folded_with(o, IR_MAX, folded_with(o, IR_SUB, real_size(o, x, 2 + d), 1), 0);
+        ir_node *past_start = folded_with(o, IR_REM, last, g->stride[d]);
+        ir_node *total = folded_with(o, IR_MAX, folded(o, IR_SUB, ir_length(o->g, extent(g, d) - 1), past_start), 0);
+        ir_node *before = folded_with(o, IR_DIV, folded_with(o, IR_ADD, total, !same(auto_pad(o), "SAME_UPPER")), 2);
+        ir_node *amounts[] = {before, folded_with(o, IR_MAX, folded(o, IR_SUB, total, before), 0)};
+        x = pad_at_run_time(o, x, 2 + d, amounts, "constant", ir_full(o->g, x->dtype, IR_NO_DIMS, filler));
+    }
+    return x;
+}
+
 static geometry sliding_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
     geometry g = stated_geometry(o, x, weight);
     for (int d = 0; d < g.axes && pads_to_same(o); d++) {
-        if (g.stride[d] > 1 && ir_length_of(x, 2 + d)) unsupported(o, "auto_pad with a stride on a run-time length");
+        if (pads_at_run_time(o, x, &g, d)) continue;
         int64_t size = x->shape[2 + d];
         share_padding(o, &g, d, max64(0, (ceil_div(size, g.stride[d]) - 1) * g.stride[d] + extent(&g, d) - size));
     }
@@ -67,7 +85,7 @@ ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight) {
     if (weight->shape[1] != x->shape[1] / g.groups)
         invalid(o, "the weight %s does not fit the channels of %s in %" PRId64 " groups", IR_TYPE(weight), IR_TYPE(x),
                 g.groups);
-    return convolve(x, weight, &g);
+    return convolve(padded_to_same(o, x, &g, 0), weight, &g);
 }
 
 static ir_node *with_bias(ir_node *y, ir_node *bias) {
@@ -119,7 +137,11 @@ static ir_node *causal_conv(onnx_op *o) {
 static geometry rounded_up(onnx_op *o, const ir_node *x, geometry g) {
     bool ceiling = flag_attribute(o, "ceil_mode", false) && !pads_to_same(o);
     for (int d = 0; d < g.axes && ceiling; d++) {
-        if (g.stride[d] > 1 && ir_length_of(x, 2 + d)) unsupported(o, "ceil_mode with a stride on a run-time length");
+        if (g.stride[d] > 1 && ir_length_of(x, 2 + d)) {
+            if (same(auto_pad(o), "VALID")) unsupported(o, "ceil_mode with auto_pad VALID");
+            g.after[d] += g.stride[d] - 1;
+            continue;
+        }
         int64_t size = x->shape[2 + d], room = g.before[d] + size + g.after[d] - extent(&g, d);
         int64_t last = ceil_div(room, g.stride[d]) * g.stride[d];
         if (same(auto_pad(o), "VALID") && last != room) unsupported(o, "ceil_mode with auto_pad VALID");
@@ -127,6 +149,17 @@ static geometry rounded_up(onnx_op *o, const ir_node *x, geometry g) {
         if (room > -g.stride[d]) g.after[d] = max64(0, g.after[d] + last - room);
     }
     return g;
+}
+
+/* Along a run-time length, the window that starts in the padding is only dropped afterwards. */
+static ir_node *pooled(onnx_op *o, ir_op op, ir_node *x, const geometry *g) {
+    ir_node *y = pool(op, padded_to_same(o, x, g, op == IR_MAX ? -INFINITY : 0), g);
+    for (int d = 0; d < g->axes && flag_attribute(o, "ceil_mode", false) && !pads_to_same(o); d++) {
+        if (g->stride[d] == 1 || !ir_length_of(x, 2 + d)) continue;
+        ir_node *starts = ir_steps_below(ir_length_plus(ir_length_of(x, 2 + d), g->before[d]), g->stride[d]);
+        y = ir_with_length(y, 2 + d, folded(o, IR_MIN, real_size(o, y, 2 + d), starts));
+    }
+    return y;
 }
 
 static ir_node *column_major(ir_node *at, const ir_node *x) {
@@ -151,7 +184,7 @@ static ir_node *max_pool(onnx_op *o) {
         at = reduce_windows(IR_MIN, ir_select(found, at, ir_like(at, INFINITY)), &g);
         o->out[1] = flag_attribute(o, "storage_order", false) ? column_major(at, x) : at;
     }
-    return pool(IR_MAX, x, &g);
+    return pooled(o, IR_MAX, x, &g);
 }
 
 /* The divisor is the same pooling of ones. It never counts what ceil_mode adds. */
@@ -170,10 +203,16 @@ static ir_node *average_pool(onnx_op *o) {
             counting.after[d] -= stated.after[d];
         }
         uniform &= counting.before[d] == 0 && counting.after[d] == 0;
+        if (pads_at_run_time(o, x, &g, d)) uniform &= with_padding;
     }
-    ir_node *sums = pool(IR_ADD, x, &g);
+    ir_node *sums = pooled(o, IR_ADD, x, &g);
     if (uniform) return ir_with(IR_DIV, sums, (double)dims_size(g.axes, g.kernel));
-    return apply(IR_DIV, sums, pool(IR_ADD, ir_with_lengths(ir_full(o->g, x->dtype, counted, 1), lengths), &counting));
+
+    ir_node *ones = ir_with_lengths(ir_full(o->g, x->dtype, counted, 1), lengths);
+    ones = padded_to_same(o, ir_unsqueeze(ir_unsqueeze(ones, 0), 0), &g, with_padding);
+    ir_node *counts = pool(IR_ADD, ones, &counting);
+    for (int d = 2; d < x->rank; d++) counts = with_size(counts, d, size_along(sums, d));
+    return apply(IR_DIV, sums, counts);
 }
 
 static ir_node *to_the(ir_node *x, double p) {
@@ -188,7 +227,7 @@ static double order_of(onnx_op *o) {
 
 static ir_node *lp_pool(onnx_op *o) {
     geometry g = rounded_up(o, o->in[0], sliding_geometry(o, o->in[0], NULL));
-    return to_the(pool(IR_ADD, to_the(kn_abs(o->in[0]), order_of(o)), &g), 1 / order_of(o));
+    return to_the(pooled(o, IR_ADD, to_the(kn_abs(o->in[0]), order_of(o)), &g), 1 / order_of(o));
 }
 
 static ir_node *global_pool(onnx_op *o) {
