@@ -50,9 +50,9 @@ class ExternUses {
     std::map<uintptr_t, std::shared_ptr<ExternUse>> by_number_;
 };
 
-inline Tensors borrowed(const std::vector<Type> &types, const void *const *buffers) {
+inline Tensors borrowed(const char *role, const std::vector<Type> &types, const void *const *buffers) {
     std::vector<Tensor> all;
-    for (const Type &type : types) all.emplace_back(kn_tensor{"", type.dtype, type.shape, *buffers++}, nullptr);
+    for (const Type &type : types) all.emplace_back(kn_tensor{role, type.dtype, type.shape, *buffers++}, nullptr);
     return Tensors(std::move(all));
 }
 
@@ -60,7 +60,7 @@ inline int call_extern(const void *const *inputs, void *const *outputs, void *nu
     try {
         auto use = ExternUses::all().find(reinterpret_cast<uintptr_t>(number));
         if (!use) throw Error(kn_error{KN_ERROR_INVALID, "the program calls a kn::Extern that has been destroyed"});
-        (*use->function)(borrowed(use->operands, inputs), borrowed(use->results, outputs));
+        (*use->function)(borrowed("operand", use->operands, inputs), borrowed("result", use->results, outputs));
         return 0;
     } catch (...) {
         thrown_in_run = std::current_exception();
