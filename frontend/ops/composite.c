@@ -55,9 +55,16 @@ typedef struct returning {
     ir_lengths lengths;
 } returning;
 
+/* In the form that the rules will give them once the call is inlined, so that the two are known to be equal. */
+static ir_node *in_normal_form(ir_rewriter *r, const ir_node *old, const ir_node *n) {
+    (void)r;
+    if (old->op == IR_ADD) return ir_length_sum(n->operands[0], 1, n->operands[1]);
+    return old->op == IR_MAX && ir_is_value(n->operands[1], 0) ? ir_steps_below(n->operands[0], 1) : NULL;
+}
+
 static void restate_lengths(ir_graph *g, void *context) {
     returning *r = context;
-    ir_rewriter outside = ir_rewriter_for(g, NULL, NULL, false);
+    ir_rewriter outside = ir_rewriter_for(g, in_normal_form, NULL, false);
     for (int i = 0; i < r->passed->count; i++)
         ir_map_put(&outside.map, r->passed->arguments[i], r->passed->operands[i]);
     for (int d = 0; d < IR_MAX_RANK; d++)

@@ -4,7 +4,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutators/protobuf.h"
 #include "tests/fuzz/training.h"
-#include "tests/random/generator.h"
+#include "tests/random/trial.h"
 #include <stdio.h>
 #include <unistd.h>
 
@@ -37,7 +37,7 @@ static void write_seed(const char *target, text *seed) {
 
 static void put_without_origins(text *out, char *saved) {
     static const char *const typed[] = {"input", "parameter", "state",   "argument",  "constant", "iota", "key",
-                                        "cast",  "bitcast",   "reshape", "broadcast", "slice",    "skew"};
+                                        "cast",  "bitcast",   "reshape", "broadcast", "slice",    "skew", "repack"};
     for (char *line; (line = strsep(&saved, "\n"));) {
         line += strspn(line, " ");
         if (*line == '@') continue;
@@ -90,6 +90,11 @@ static void write_graphs(void) {
     for (uint64_t seed = 0; seed < RANDOM_GRAPHS; seed++) {
         kn_graph *g = generate_graph(seed, seed % 4 ? 1 : 7, &(kn_dtype){0});
         write_graph(g, seed % 20 == 1);
+        kn_graph_free(g);
+    }
+    for (uint64_t seed = 0; seed < RANDOM_GRAPHS / 4; seed++) {
+        kn_graph *g = graphs_with_lengths.graph_of(seed, 1);
+        if (kn_graph_ok(g, NULL)) write_graph(g, false);
         kn_graph_free(g);
     }
     write_graph_with_tensors();

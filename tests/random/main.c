@@ -76,7 +76,10 @@ int main(int argc, char **argv) {
         totals[result]++;
     }
     printf("random_graphs: %d passed, %d failed, %d skipped\n", totals[PASSED], totals[FAILED], totals[SKIPPED]);
-    if (with_lengths) printf("%d refused, or %.1f%%\n", totals[REFUSED], 100.0 * totals[REFUSED] / (double)count);
+    if (with_lengths)
+        printf("%d refused, or %.1f%%; of their sizes, %d were compared, %d failed alike, and %d have no twin\n",
+               totals[REFUSED], 100.0 * totals[REFUSED] / (double)count, twins_so_far.compared, twins_so_far.failing,
+               twins_so_far.impossible);
     if (allocations_alive()) printf("%ld allocations leaked\n", allocations_alive());
     return totals[FAILED] || allocations_alive() || totals[SKIPPED] + totals[REFUSED] > 2 + totals[PASSED] / 50;
 }

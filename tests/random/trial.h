@@ -12,6 +12,13 @@ typedef struct family {
 
 extern const family graphs_with_lengths;
 
+/* Of the graphs at exact sizes. Some fail a check when they run, and some cannot be built, as with too short an axis.
+ */
+typedef struct twin_counts {
+    int compared, failing, impossible;
+} twin_counts;
+extern twin_counts twins_so_far;
+
 /* Mostly fused with tiny tiles; now and then eager, real tiles, BLAS or an older instruction set. */
 setting setting_for(uint64_t seed);
 static inline double tolerance_for(kn_dtype real) { return real == KN_F32 ? 1e-4 : 1e-10; }

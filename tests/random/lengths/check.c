@@ -16,6 +16,8 @@ typedef struct candidate {
     kn_program *programs[2]; /* interpreted, and compiled */
 } candidate;
 
+twin_counts twins_so_far;
+
 static void say_where(kn_error *why, const char *where) {
     kn_error cause = *why;
     error_set(why, cause.status, "%s: %s", where, cause.message);
@@ -43,6 +45,7 @@ static verdict compare_runs(const candidate *c, const builder *twin, kn_error *w
     tensors inputs = random_inputs(exact, c->seed), want = {0}, got = {0};
     bool runs = exists && run_graph(exact, REFERENCE, &inputs, RUNS, &want, why);
     add_lengths(&inputs, twin->exact);
+    ++*(runs ? &twins_so_far.compared : exists ? &twins_so_far.failing : &twins_so_far.impossible);
 
     double tolerance = tolerance_for(twin->gen.real);
     verdict result = exists ? PASSED : SKIPPED;
@@ -103,7 +106,30 @@ static verdict check_candidate(candidate *c, kn_error *why) {
     return result;
 }
 
+/* Whatever the lengths are, a run stays inside its memory. It may fail. */
+static void run_without_ranges(uint64_t seed, uint32_t kept) {
+    builder b = {.tape = &(tape){0}, .is_unchecked = true};
+    build_twin(&b, seed, kept);
+    setting how = seed % 3 ? setting_for(seed) : REFERENCE;
+    kn_program *program = compile_as(b.gen.graph, how, NULL);
+
+    for (uint64_t run = 0, state = seed; program && run < 8; run++) {
+        static const int64_t wild[] = {-1, -1000, 2, 1000, INT32_MAX, (INT64_C(1) << 32) + 3, INT64_MAX, INT64_MIN};
+        int64_t sizes[LENGTH_COUNT];
+        for (int i = 0; i < LENGTH_COUNT; i++) sizes[i] = wild[next_random(&state) % COUNT_OF(wild)];
+
+        tensors inputs = {0}, results = {0};
+        add_lengths(&inputs, sizes);
+        run_with_lengths(program, b.gen.graph, how.threads, &inputs, 1, &results, NULL);
+        free_tensors(&inputs);
+        free_tensors(&results);
+    }
+    kn_program_free(program);
+    kn_graph_free(b.gen.graph);
+}
+
 static verdict check(uint64_t seed, uint32_t kept, kn_error *why) {
+    if (seed % 4 == 1) run_without_ranges(seed, kept);
     candidate c = {.seed = seed, .kept = kept, .how = setting_for(seed)};
     c.how.precision = KN_PRECISION_F32;
     c.graph = build_with_lengths(seed, kept, &c.tape);

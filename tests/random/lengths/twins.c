@@ -57,13 +57,13 @@ kn_value input_of(builder *b, kn_dtype dtype, form f) {
     kn_graph *g = b->gen.graph;
     char name[16];
     snprintf(name, sizeof name, "x%d", b->inputs);
-    bool is_dense = pick(b, 3) && !b->gen.depth, has_room = b->inputs++ < MOST_INPUTS;
+    bool is_dense = pick(b, 3) && !b->gen.depth && !b->is_unchecked, has_room = b->inputs++ < MOST_INPUTS;
     for (int d = 0; d < f.shape.rank; d++) is_dense &= is_declared(b, f.lengths[d]);
     if (is_dense && has_room && !b->exact) return kn_input_with_lengths(g, name, dtype, f.shape, f.lengths);
 
     kn_value x = has_room ? kn_input(g, name, dtype, f.shape) : kn_ones(g, dtype, f.shape);
     for (int d = 0; d < f.shape.rank; d++)
-        if (f.lengths[d]) x = kn_with_length(x, d, f.lengths[d]);
+        if (f.lengths[d]) x = (b->is_unchecked ? ir_with_length : kn_with_length)(x, d, f.lengths[d]);
     return x;
 }
 
@@ -140,7 +140,10 @@ void build_twin(builder *b, uint64_t seed, uint32_t kept) {
     kn_set_training(gen->graph, true);
     for (int i = 0; i < LENGTH_COUNT; i++) {
         b->tape->bounds[i] = 2 + draw_size(gen) / (i + 1);
-        if (!b->exact) b->lengths[i] = kn_length(gen->graph, length_name(i), 0, b->tape->bounds[i]);
+        if (b->is_unchecked)
+            b->lengths[i] = kn_input(gen->graph, length_name(i), KN_I64, KN_SCALAR);
+        else if (!b->exact)
+            b->lengths[i] = kn_length(gen->graph, length_name(i), 0, b->tape->bounds[i]);
     }
 
     gen->values[gen->count++] = input_of(b, gen->real, first_form(b));

@@ -1,0 +1,335 @@
+/* Ops, calls and files with run-time lengths. The expected values are those of NumPy's and PyTorch's definitions. */
+#include "ir/graph/graph.h"
+#include "runtime/weights.h"
+#include "tests/support/expect.h"
+#include "tests/support/lengths.h"
+#include <stdio.h>
+#include <stdlib.h>
+
+static const setting modes[] = {{.mode = KN_REFERENCE}, {.mode = KN_EAGER}, {.mode = KN_FUSED}};
+static tensors fed;
+
+static kn_value length_of(kn_graph *g, const char *name, int64_t size, int64_t bound) {
+    *(int64_t *)add_tensor(&fed, name, KN_I64, KN_SCALAR) = size;
+    return kn_length(g, name, 0, bound);
+}
+
+/* An f32 input whose axes have a length wherever the bound is larger than the size. */
+static kn_value shorter(kn_graph *g, const char *name, kn_shape size, kn_shape bounds, int count,
+                        const double *values) {
+    kn_value lengths[KN_MAX_RANK] = {0};
+    for (int d = 0; d < size.rank; d++) {
+        char own[32];
+        snprintf(own, sizeof own, "%s%d", name, d);
+        if (size.dims[d] < bounds.dims[d]) lengths[d] = length_of(g, own, size.dims[d], bounds.dims[d]);
+    }
+
+    float *data = add_tensor(&fed, name, KN_F32, size);
+    for (int i = 0; i < kn_shape_size(size); i++) data[i] = (float)values[i % count];
+    return kn_input_with_lengths(g, name, KN_F32, bounds, lengths);
+}
+
+static kn_value five(void) { return shorter(kn_graph_new(), "x", KN_SHAPE(5), KN_SHAPE(12), NUMBERS(1, 2, 3, 4, 5)); }
+static kn_value two_rows(void) {
+    return shorter(kn_graph_new(), "x", KN_SHAPE(2, 3), KN_SHAPE(4, 5), NUMBERS(1, 2, 3, 4, 9, 6));
+}
+
+static void finish(kn_graph *g) {
+    free_tensors(&fed);
+    kn_graph_free(g);
+}
+
+static bool run_in(const kn_graph *g, setting how, int runs, tensors *results, kn_error *error) {
+    kn_program *program = compile_as(g, how, error);
+    if (!program) fail_msg("%s", error->message);
+    bool ok = run_with_lengths(program, g, 1, &fed, runs, results, error);
+    kn_program_free(program);
+    return ok;
+}
+
+static void expect_after(int runs, kn_value y, kn_shape shape, int count, const double *values) {
+    kn_output("y", kn_cast(y, KN_F64));
+    tensors want = {0};
+    assert_int_equal(count, kn_shape_size(shape));
+    memcpy(add_tensor(&want, "y", KN_F64, shape), values, (size_t)count * sizeof *values);
+
+    for (int m = 0; m < COUNT_OF(modes); m++) {
+        tensors got = {0};
+        kn_error error;
+        if (!run_in(y->graph, modes[m], runs, &got, &error) || !twins_agree(y->graph, &want, &got, 1e-6, &error))
+            fail_msg("%s", error.message);
+        free_tensors(&got);
+    }
+    free_tensors(&want);
+    finish(y->graph);
+}
+
+static void expect_real(kn_value y, kn_shape shape, int count, const double *values) {
+    expect_after(1, y, shape, count, values);
+}
+static void expect_list(kn_value y, int count, const double *values) { expect_real(y, KN_SHAPE(count), count, values); }
+
+static void expect_failed_run(kn_value y, const char *part) {
+    kn_output("y", y);
+    for (int m = 0; m < COUNT_OF(modes); m++) {
+        tensors got = {0};
+        kn_error error;
+        assert_false(run_in(y->graph, modes[m], 1, &got, &error));
+        if (!strstr(error.message, part)) fail_msg("%s", error.message);
+        free_tensors(&got);
+    }
+    finish(y->graph);
+}
+
+static void expect_refused(kn_value y, const char *part) {
+    free_tensors(&fed);
+    expect_refusal(y->graph, part);
+}
+
+/* ---- Values ---- */
+
+static void slices_count_from_the_length(void **state) {
+    (void)state;
+    expect_list(kn_slice(five(), 0, -2, KN_OPEN, 1), NUMBERS(4, 5));
+    expect_list(kn_slice(five(), 0, 1, -1, 1), NUMBERS(2, 3, 4));
+    expect_list(kn_slice(five(), 0, KN_OPEN, KN_OPEN, -2), NUMBERS(5, 3, 1));
+    expect_list(kn_slice(five(), 0, -4, 3, 1), NUMBERS(2, 3));
+    expect_list(kn_slice(five(), 0, 3, -5, -1), NUMBERS(4, 3, 2));
+    expect_list(kn_slice(five(), 0, 3, 9, 1), NUMBERS(4, 5));
+    expect_list(kn_narrow(five(), 0, -3, 2), NUMBERS(3, 4));
+    expect_list(kn_pad(five(), 0, 1, -2, 7), NUMBERS(7, 1, 2, 3));
+    expect_failed_run(kn_slice(five(), 0, -6, KN_OPEN, 1), "too short");
+    expect_failed_run(kn_split(five(), 0, 2, NULL, (kn_value[2]){0}), "does not divide");
+}
+
+static void reshapes_keep_the_order(void **state) {
+    (void)state;
+    expect_list(kn_reshape(two_rows(), KN_SHAPE(-1)), NUMBERS(1, 2, 3, 4, 9, 6));
+    expect_list(kn_tile(five(), KN_SHAPE(2)), NUMBERS(1, 2, 3, 4, 5, 1, 2, 3, 4, 5));
+
+    kn_value x = shorter(kn_graph_new(), "x", KN_SHAPE(3, 2), KN_SHAPE(8, 2), NUMBERS(1, 2, 3, 4, 5, 6));
+    expect_real(kn_reshape(x, KN_SHAPE(2, -1)), KN_SHAPE(2, 3), NUMBERS(1, 2, 3, 4, 5, 6));
+}
+
+static void reductions_end_at_the_length(void **state) {
+    (void)state;
+    expect_real(kn_variance_over(five(), KN_AXES(0), false, true), KN_SCALAR, NUMBERS(2.5));
+    expect_real(kn_argmax(two_rows()), KN_SCALAR, NUMBERS(4));
+    kn_value x = five();
+    expect_list(kn_grad(kn_prod(x), x), NUMBERS(120, 60, 40, 30, 24));
+    expect_failed_run(kn_argmax(kn_slice(five(), 0, 6, KN_OPEN, 1)), "no extreme");
+
+    x = shorter(kn_graph_new(), "x", KN_SHAPE(4), KN_SHAPE(9), NUMBERS(-INFINITY, 2, -INFINITY, NAN));
+    expect_list(kn_argsort(x, 0, true), NUMBERS(3, 1, 0, 2));
+    for (int count = 5; count <= 6; count++) {
+        x = five();
+        kn_value other = kn_constant(x->graph, KN_F32, KN_SHAPE(count), (float[]){1, 2, 3, 4, 5, 0});
+        expect_real(kn_equal(x, other), KN_SCALAR, NUMBERS(count == 5));
+    }
+}
+
+static void indices_go_by_the_length(void **state) {
+    (void)state;
+    kn_value x = five();
+    expect_real(kn_gather(x, kn_integer(x->graph, 4), 0), KN_SCALAR, NUMBERS(5));
+    x = five();
+    expect_failed_run(kn_gather(x, kn_integer(x->graph, 5), 0), "out of range");
+    x = five();
+    expect_failed_run(kn_slice_at(x, 0, kn_integer(x->graph, 4), 2), "out of range");
+
+    x = five(); /* its bound would not fit at this position */
+    kn_value cache = kn_update_at(kn_zeros(x->graph, KN_F32, KN_SHAPE(12)), 0, kn_integer(x->graph, 7), x);
+    expect_list(cache, NUMBERS(0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5));
+}
+
+/* So many terms that the run first counts how often an index repeats. */
+static void long_scatters_add_only_what_exists(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value rows = kn_cast(shorter(g, "rows", KN_SHAPE(3, 1), KN_SHAPE(1100, 1), NUMBERS(1, 1, 2)), KN_I32);
+    kn_value table = kn_scatter_add(kn_zeros(g, KN_F32, KN_SHAPE(1100, 16)), rows, kn_scalar(g, 1), 0);
+    expect_list(kn_narrow(kn_sum_over(table, KN_AXES(1), false), 0, 0, 4), NUMBERS(0, 32, 16, 0));
+}
+
+static void windows_end_at_the_length(void **state) {
+    (void)state;
+    kn_value x = kn_reshape(five(), KN_SHAPE(1, 1, -1));
+    kn_conv_options twice = KN_CONV_DEFAULTS;
+    twice.stride = KN_SHAPE(2);
+    twice.padding = KN_SHAPE(1);
+    kn_value taps = kn_constant(x->graph, KN_F32, KN_SHAPE(1, 1, 3), (float[]){1, 10, 100});
+    expect_real(kn_conv_transpose_with(x, taps, NULL, &twice), KN_SHAPE(1, 1, 9),
+                NUMBERS(10, 102, 20, 203, 30, 304, 40, 405, 50));
+
+    kn_pool_options padded = KN_POOL_DEFAULTS;
+    padded.padding = KN_SHAPE(1);
+    padded.stride = KN_SHAPE(2);
+    padded.exclude_padding = true;
+    expect_real(kn_avg_pool(kn_reshape(five(), KN_SHAPE(1, 1, -1)), KN_SHAPE(3), &padded), KN_SHAPE(1, 1, 3),
+                NUMBERS(1.5, 3, 4.5));
+
+    x = five(); /* the sums of 2 1 2, 2 3 4 and 4 5 4 */
+    kn_value spectrum = kn_stft(x, kn_ones(x->graph, KN_F32, KN_SHAPE(3)), 2, true);
+    expect_real(kn_real(kn_narrow(spectrum, 1, 0, 1)), KN_SHAPE(3, 1), NUMBERS(5, 9, 13));
+}
+
+static void a_state_keeps_the_last_samples(void **state) {
+    (void)state;
+    kn_value x = five(), past = kn_state("past", kn_zeros(x->graph, KN_F32, KN_SHAPE(2)));
+    kn_value all = kn_concat(2, (kn_value[]){past, x}, 0);
+    kn_assign(past, kn_slice(all, 0, -2, KN_OPEN, 1));
+    expect_after(2, all, KN_SHAPE(7), NUMBERS(4, 5, 1, 2, 3, 4, 5));
+}
+
+/* ---- Errors ---- */
+
+static void a_length_outside_its_range_changes_no_state(void **state) {
+    (void)state;
+    for (int run = 0; run < 2 * COUNT_OF(modes); run++) {
+        kn_graph *g = kn_graph_new();
+        kn_value x = kn_with_length(kn_ones(g, KN_F32, KN_SHAPE(8)), 0, length_of(g, "rows", run % 2 ? -1 : 7, 6));
+        kn_add_assign(kn_state("runs", kn_zeros(g, KN_F32, KN_SCALAR)), kn_scalar(g, 1));
+        kn_value weight = kn_parameter("weight", kn_zeros(g, KN_F32, KN_SCALAR));
+        kn_add_assign(weight, kn_matmul(x, x));
+
+        tensors got = {0};
+        kn_error error;
+        assert_false(run_in(g, modes[run / 2], 1, &got, &error));
+        assert_non_null(strstr(error.message, "\"rows\" is outside its range, 0..6"));
+        assert_int_equal(got.count, 2);
+        assert_true(get_number(&got.at[0], 0) == 0 && get_number(&got.at[1], 0) == 0);
+        free_tensors(&got);
+        finish(g);
+    }
+}
+
+static void lengths_that_meet_are_checked(void **state) {
+    (void)state;
+    kn_value x = five();
+    expect_failed_run(kn_add(x, shorter(x->graph, "z", KN_SHAPE(4), KN_SHAPE(12), NUMBERS(1))), "lengths differ");
+    x = five();
+    kn_value cotangent = shorter(x->graph, "z", KN_SHAPE(4), KN_SHAPE(12), NUMBERS(1));
+    expect_failed_run(kn_vjp(1, (kn_value[]){kn_sin(x)}, &cotangent, 1, &x, &x), "lengths differ");
+    x = shorter(kn_graph_new(), "x", KN_SHAPE(1, 2), KN_SHAPE(4, 2), NUMBERS(1));
+    expect_failed_run(kn_batch_norm_with(x, NULL, NULL, NULL, NULL, 0.1, 0), "more than one value");
+}
+
+static void what_needs_a_size_refuses_a_length(void **state) {
+    (void)state;
+    expect_refused(kn_fft(five(), 0, 0), "run-time length");
+    expect_refused(kn_group_norm_with(kn_unsqueeze(five(), 0), 2, NULL, NULL, 0.1), "run-time length");
+    expect_refused(kn_orthogonality(two_rows()), "run-time length");
+    expect_refused(kn_state("s", kn_zeros_like(five())), "run-time length");
+    expect_refused(kn_input(five()->graph, "x", KN_F32, KN_SHAPE(12)), "with lengths");
+
+    kn_value x = two_rows();
+    kn_sgd(kn_mean(kn_linear(x, "layer", 2)), kn_scalar(x->graph, 0.1), NULL);
+    kn_error error;
+    assert_null(kn_step_gradients(x->graph, NULL, &error));
+    assert_true(refuses_a_length(&error) && error.status == KN_ERROR_UNSUPPORTED);
+    assert_null(kn_graph_with_batch(x->graph, 8, 0, NULL, &error));
+    assert_true(refuses_a_length(&error) && error.status == KN_ERROR_UNSUPPORTED);
+    finish(x->graph);
+}
+
+/* ---- Calls, inspection and files ---- */
+
+static kn_graph *reversal(bool has_length) {
+    kn_graph *g = kn_graph_new();
+    kn_value length = has_length ? kn_length(g, "n", 0, 12) : NULL;
+    kn_output("y", kn_flip(kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(12), &length), 0));
+    return g;
+}
+
+static void a_called_graph_takes_lengths_where_it_has_them(void **state) {
+    (void)state;
+    kn_graph *callee = reversal(true), *fixed = reversal(false);
+    kn_value x = five();
+    expect_list(kn_call(x->graph, callee, 2, (kn_value[]){kn_length_of(x, 0), x}, NULL), NUMBERS(5, 4, 3, 2, 1));
+    x = five();
+    expect_failed_run(kn_call(x->graph, callee, 2, (kn_value[]){kn_integer(x->graph, 4), x}, NULL), "lengths differ");
+    x = five();
+    expect_refused(kn_call(x->graph, fixed, 1, &x, NULL), "the called graph's is fixed");
+
+    kn_graph *g = kn_graph_new();
+    *(float *)add_tensor(&fed, "whole", KN_F32, KN_SHAPE(12)) = 7;
+    x = kn_input(g, "whole", KN_F32, KN_SHAPE(12));
+    expect_list(kn_call(g, callee, 2, (kn_value[]){kn_integer(g, 2), x}, NULL), NUMBERS(0, 7));
+    kn_graph_free(callee);
+    kn_graph_free(fixed);
+}
+
+static bool note_tap(const kn_tensor *value, void *context) {
+    memcpy(add_tensor(context, value->name, value->dtype, value->shape), value->data, tensor_bytes(value));
+    return true;
+}
+
+static void taps_and_checks_see_only_what_exists(void **state) {
+    (void)state;
+    for (int m = 0; m < COUNT_OF(modes); m++) {
+        kn_value x = two_rows();
+        kn_output("y", kn_tap(kn_reciprocal(kn_reciprocal(x)), "seen"));
+        tensors seen = {0}, got = {0};
+        kn_compile_options options = KN_COMPILE_DEFAULTS;
+        options.mode = modes[m].mode;
+        options.check_finite = true;
+        options.tap = note_tap;
+        options.tap_context = &seen;
+
+        kn_error error;
+        kn_program *program = kn_compile(x->graph, &options, &error);
+        if (!program || !run_with_lengths(program, x->graph, 1, &fed, 1, &got, &error)) fail_msg("%s", error.message);
+        assert_true(results_agree(&(tensors){1, {fed.at[2]}}, &seen, 1e-6, NULL));
+        kn_program_free(program);
+        free_tensors(&seen);
+        free_tensors(&got);
+        finish(x->graph);
+    }
+}
+
+static void expect_forgery_fails(const char *lines, const char *part) {
+    kn_value x = five();
+    kn_output("y", x);
+    char *text = kn_graph_text(x->graph, NULL), forged[4096];
+    const char *repack = strstr(text, " = repack "), *own = repack;
+    while (*own != '%') own--;
+    int value = (int)strtol(own + 1, NULL, 10);
+    snprintf(forged, sizeof forged, "%.*s%%value = fresh %%%d\n%s\nend\n", (int)(strstr(text, "\nend") + 1 - text),
+             text, value, lines);
+
+    kn_error error = {0};
+    kn_graph *g = kn_graph_parse(forged, strlen(forged), &error);
+    assert_null(g ? kn_compile(g, NULL, &error) : NULL);
+    if (!strstr(error.message, part)) fail_msg("%s", error.message);
+    kn_free(text);
+    kn_graph_free(g);
+    finish(x->graph);
+}
+
+/* In the text, %0 is the length and %1 the dense input. */
+static void a_file_cannot_reach_past_a_length(void **state) {
+    (void)state;
+    expect_forgery_fails("%z = hint %value %0", "no op 'hint'");
+    expect_forgery_fails("%z = unpack %value %0", "no op 'unpack'");
+    expect_forgery_fails("%z = neg %1\noutput \"z\" %z", "also read without them");
+    expect_forgery_fails("output \"z\" %1", "also read without them");
+    expect_forgery_fails("%s = state \"s\" : f32[12]\nupdate \"s\" %value", "fixed shape");
+}
+
+int main(void) {
+    use_guarded_allocator();
+    const struct CMUnitTest tests[] = {cmocka_unit_test(slices_count_from_the_length),
+                                       cmocka_unit_test(reshapes_keep_the_order),
+                                       cmocka_unit_test(reductions_end_at_the_length),
+                                       cmocka_unit_test(indices_go_by_the_length),
+                                       cmocka_unit_test(long_scatters_add_only_what_exists),
+                                       cmocka_unit_test(windows_end_at_the_length),
+                                       cmocka_unit_test(a_state_keeps_the_last_samples),
+                                       cmocka_unit_test(a_length_outside_its_range_changes_no_state),
+                                       cmocka_unit_test(lengths_that_meet_are_checked),
+                                       cmocka_unit_test(what_needs_a_size_refuses_a_length),
+                                       cmocka_unit_test(a_called_graph_takes_lengths_where_it_has_them),
+                                       cmocka_unit_test(taps_and_checks_see_only_what_exists),
+                                       cmocka_unit_test(a_file_cannot_reach_past_a_length)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
