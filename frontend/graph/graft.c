@@ -40,6 +40,7 @@ void move_definitions(ir_rewriter *r, const ir_graph *source) {
 void copy_through(ir_rewriter *r, const ir_graph *source) {
     ir_graph *g = r->into;
     EACH (input, source->inputs) ir_rewrite(r, input);
+    EACH (input, source->inputs) ir_rewrite(r, ir_input_value(input));
     EACH (v, source->variables) ir_rewrite(r, v->node);
     EACH (output, source->outputs) ir_add_output(g, output.name, ir_rewrite(r, output.value));
     EACH (known, source->externs) ir_add_extern(g, known);

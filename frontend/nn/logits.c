@@ -2,6 +2,7 @@
  * was built, loaded or imported, and also where an exporter has spelled the activation out. */
 #include "kiln/logits.h"
 #include "frontend/ops/call.h"
+#include "ir/graph/counts.h"
 #include <math.h>
 #include <string.h>
 
@@ -82,10 +83,11 @@ static ending as_sigmoid(ir_node *y) {
 static int axis_in_view(const ir_node *view, int axis) {
     const ir_node *x = view->operands[0];
     if (view->op == IR_GATHER) return view->attrs[0] == axis ? -1 : axis;
+    if (view->op == IR_LIMIT) return ir_same_length(ir_length_of(view, axis), ir_length_of(x, axis)) ? axis : -1;
     if (view->op == IR_SLICE) return view->shape[axis] == x->shape[axis] ? axis : -1;
     for (int d = 0; d < view->rank; d++) {
         if (view->op == IR_PERMUTE && view->attrs[d] == axis) return d;
-        if (view->op == IR_RESHAPE && view->shape[d] == x->shape[axis] &&
+        if ((view->op == IR_RESHAPE || view->op == IR_REPACK) && view->shape[d] == x->shape[axis] &&
             dims_size(view->rank - d, view->shape + d) == dims_size(x->rank - axis, x->shape + axis))
             return d;
     }
@@ -100,7 +102,8 @@ static ending through_view(ir_node *view, ending inner) {
     if (inner.kind != KN_ENDS_IN_SIGMOID && inner.axis < 0)
         return inner.kind == KN_ENDS_IN_SOFTMAX ? probabilities : plain;
 
-    ir_node *operands[] = {inner.logits, view->operands[view->operand_count - 1]};
+    ir_node *operands[1 + IR_MAX_RANK] = {inner.logits};
+    for (int i = 1; i < view->operand_count; i++) operands[i] = view->operands[i];
     inner.logits = ir_with_operands(view, operands);
     return inner;
 }
@@ -128,9 +131,8 @@ static ending if_probabilities(ir_node *x, int *visits_left) {
 static ir_node *under_mean(const ir_node *y) {
     ir_node *sum = y->operands[0], *count = y->operands[1];
     while (count->op == IR_BROADCAST || count->op == IR_RESHAPE || count->op == IR_CAST) count = count->operands[0];
-    bool is_mean = sum->op == IR_REDUCE && sum->attrs[0] == IR_ADD && count->op == IR_COUNT &&
-                   count->operands[0] == sum->operands[0] && count->attrs[0] == sum->attrs[1];
-    return is_mean ? sum->operands[0] : NULL;
+    if (sum->op != IR_REDUCE || sum->attrs[0] != IR_ADD) return NULL;
+    return count == ir_count(sum->operands[0], (unsigned)sum->attrs[1], KN_I64) ? sum->operands[0] : NULL;
 }
 
 /* The most that sums, products and complements of probabilities and numbers can be; NaN for anything else. */
@@ -197,6 +199,8 @@ static ending find_ending(ir_node *y, int *visits_left) {
     case IR_CAST:
     case IR_FRESH: return find_ending(y->operands[0], visits_left);
     case IR_RESHAPE:
+    case IR_REPACK:
+    case IR_LIMIT:
     case IR_PERMUTE:
     case IR_SLICE:
     case IR_GATHER:

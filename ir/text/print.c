@@ -1,5 +1,6 @@
 /* From a graph to .kiln text (see docs/formats.md), or to a shorter form for reading. */
 #include "ir/text/print.h"
+#include "ir/graph/lengths/lengths.h"
 #include "ir/graph/walk.h"
 #include "runtime/files/formats.h"
 #include <inttypes.h>
@@ -163,6 +164,8 @@ static void print_graph(printer *p, const ir_graph *g) {
     p->origin_numbers = ARENA_NEW(p->arena, int, g->origin_count + 1);
     print_nodes(p, g->inputs.count, g->inputs.items, 0);
     EACH (v, g->variables) print_nodes(p, 1, &v->node, 0);
+    for (int i = 0; p->exact && i < g->inputs.count; i++) /* also one that nothing reads keeps its lengths */
+        print_nodes(p, 1, (ir_node *[]){ir_input_value(g->inputs.items[i])}, 0);
     EACH (output, g->outputs) print_binding(p, "output", output.name, output.value);
     EACH (v, g->variables) print_binding(p, "update", v->node->name, v->update);
     EACH (v, g->variables) print_binding(p, "initial", v->node->name, v->initial);

@@ -132,16 +132,18 @@ static void derivatives_match_differences(void **state) {
     expect_no_failures();
 }
 
-/* One type of each kind, on the shapes that have a few axes of several elements. */
+/* On the first shapes, which have several axes of several elements. The full run takes more, and compiles the f32s. */
 static void lengths_give_the_same(void **state) {
     (void)state;
-    static const kn_dtype types[] = {KN_F64, KN_C128, KN_I32, KN_BOOL};
     kn_error why;
     for (const op_row *row = op_rows; row->name; row++)
         for (const kn_shape *shape = shapes; shape < shapes + (full ? 4 : 2); shape++)
-            for (const kn_dtype *dtype = types; dtype < types + COUNT_OF(types); dtype++)
-                if (takes(row, *dtype) && suits(row, shape) && !lengths_change_nothing(row, *dtype, *shape, full, &why))
-                    report(row->name, *dtype, why.message);
+            for (kn_dtype dtype = KN_BOOL; dtype <= KN_C128; dtype++) {
+                bool is_due = full || dtype == KN_BOOL || dtype == KN_I32 || dtype == KN_F64 || dtype == KN_C128;
+                if (is_due && takes(row, dtype) && suits(row, shape) &&
+                    !lengths_change_nothing(row, dtype, *shape, full && dtype == KN_F32, &why))
+                    report(row->name, dtype, why.message);
+            }
     expect_no_failures();
 }
 

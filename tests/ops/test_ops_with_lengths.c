@@ -259,6 +259,41 @@ static void a_called_graph_takes_lengths_where_it_has_them(void **state) {
     kn_graph_free(fixed);
 }
 
+static void a_file_keeps_the_lengths_of_an_unread_input(void **state) {
+    (void)state;
+    kn_value x = five();
+    kn_output("y", kn_length_of(x, 0));
+    char *text = kn_graph_text(x->graph, NULL);
+    kn_graph *again = kn_graph_parse(text, strlen(text), NULL);
+    assert_true(kn_has_length(kn_graph_find(again, KN_INPUTS, "x"), 0));
+    kn_free(text);
+    kn_graph_free(again);
+    finish(x->graph);
+}
+
+static void logits_are_found_behind_lengths(void **state) {
+    (void)state;
+    kn_value x = shorter(kn_graph_new(), "x", KN_SHAPE(2, 2, 2), KN_SHAPE(3, 4, 2), NUMBERS(1, 2, 5, 3));
+    kn_value rows = kn_with_length(kn_flatten(kn_softmax(x, -1), 0, 1), 0, length_of(x->graph, "rows", 3, 12));
+    kn_ending kind;
+    kn_value logits = kn_logits_of(rows, &kind, NULL);
+    assert_int_equal(kind, KN_ENDS_IN_SOFTMAX);
+    expect_real(kn_sub(logits, kn_narrow(logits, 1, 0, 1)), KN_SHAPE(3, 2), NUMBERS(0, 1, 0, -2, 0, 1));
+}
+
+/* An adapter starts at zero. */
+static void an_adapted_graph_keeps_its_lengths(void **state) {
+    (void)state;
+    kn_value x = shorter(kn_graph_new(), "x", KN_SHAPE(2, 3, 2), KN_SHAPE(4, 5, 2), NUMBERS(1, 2, 3, 4));
+    kn_output("sums", kn_linear_with(x, kn_parameter("w", kn_ones(x->graph, KN_F32, KN_SHAPE(2, 2))), NULL));
+    kn_lora_options options = KN_LORA_DEFAULTS;
+    options.rank = 1;
+    kn_graph *adapted = kn_graph_with_lora(x->graph, &options, NULL);
+    kn_graph_free(x->graph);
+    expect_real(kn_graph_find(adapted, KN_OUTPUTS, "sums"), KN_SHAPE(2, 3, 2),
+                NUMBERS(3, 3, 7, 7, 3, 3, 7, 7, 3, 3, 7, 7));
+}
+
 static bool note_tap(const kn_tensor *value, void *context) {
     memcpy(add_tensor(context, value->name, value->dtype, value->shape), value->data, tensor_bytes(value));
     return true;
@@ -329,6 +364,9 @@ int main(void) {
                                        cmocka_unit_test(lengths_that_meet_are_checked),
                                        cmocka_unit_test(what_needs_a_size_refuses_a_length),
                                        cmocka_unit_test(a_called_graph_takes_lengths_where_it_has_them),
+                                       cmocka_unit_test(a_file_keeps_the_lengths_of_an_unread_input),
+                                       cmocka_unit_test(logits_are_found_behind_lengths),
+                                       cmocka_unit_test(an_adapted_graph_keeps_its_lengths),
                                        cmocka_unit_test(taps_and_checks_see_only_what_exists),
                                        cmocka_unit_test(a_file_cannot_reach_past_a_length)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,11 @@
 #include "ir/graph/lengths/lengths.h"
 #include <inttypes.h>
 
+ir_node *ir_input_value(ir_node *input) {
+    ir_node *own = names_get(&input->graph->inputs_with_lengths, input->name);
+    return own ? own : input;
+}
+
 ir_node *ir_size_of(const ir_node *x, int axis) {
     ir_node *length = ir_length_of(x, axis);
     return length ? length : ir_length(x->graph, axis >= 0 && axis < x->rank ? x->shape[axis] : 1);

@@ -18,6 +18,8 @@ static inline ir_node *ir_length_of(const ir_node *x, int axis) {
 static inline ir_lengths ir_lengths_of(const ir_node *x) { return x->lengths ? *x->lengths : (ir_lengths){0}; }
 /* Whether it is the value of an input with lengths. Nothing else may read that input, which has only its real size. */
 static inline bool ir_is_dense_input(const ir_node *x) { return x->op == IR_REPACK && x->operands[0]->op == IR_INPUT; }
+/* That value, or else the input itself. */
+ir_node *ir_input_value(ir_node *input);
 /* The length, or else the size as a constant. */
 ir_node *ir_size_of(const ir_node *x, int axis);
 /* Those of all axes, of which there is at least one, as an i64 vector. */
