@@ -64,7 +64,7 @@ static kn_value attention(builder *b, kn_value x) {
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
     form keys = pick(b, 2) ? form_of(x) : with_any_axis(b, form_of(x), -2);
     if (x->rank > 2 && !has_length(b, x, -3) && kn_dim(x, -3) % 2 == 0 && pick(b, 2))
-        keys = with_size(keys, -3, kn_dim(x, -3) / 2);
+        keys = with_fixed_axis(keys, -3, kn_dim(x, -3) / 2);
     kn_value k = input_of(b, x->dtype, keys), v = value_like(b, k);
     options.causal = pick(b, 2);
     if (options.causal && pick(b, 2)) options.position = input_of(b, KN_I32, (form){0});
@@ -106,9 +106,9 @@ static kn_value convolution(builder *b, kn_value x) {
     int64_t out = 1 + pick(b, 9), terms = bound_of(b, x, 1) / options.groups * kn_shape_size(kernel);
 
     form weight = with_axis_of((form){.shape.rank = x->rank}, !transposes, x, 1);
-    weight = with_size(weight, transposes, transposes ? out : out * options.groups);
+    weight = with_fixed_axis(weight, transposes, transposes ? out : out * options.groups);
     if (!transposes) weight.shape.dims[1] /= options.groups;
-    for (int d = 0; d < kernel.rank; d++) weight = with_size(weight, 2 + d, kernel.dims[d]);
+    for (int d = 0; d < kernel.rank; d++) weight = with_fixed_axis(weight, 2 + d, kernel.dims[d]);
     if (!transposes) return scaled(kn_conv_with(x, weight_of(b, weight), NULL, &options), terms);
 
     options.output_padding.rank = kernel.rank;

@@ -19,7 +19,7 @@ static kn_value unary(builder *b, kn_value x) {
 static kn_value binary(builder *b, kn_value x) {
     form f = form_of(x);
     for (int d = 0; d < x->rank; d++)
-        if (pick(b, 2)) f = with_size(f, d, 1);
+        if (pick(b, 2)) f = with_fixed_axis(f, d, 1);
     kn_value y = pick(b, 2) ? value_like(b, x) : weight_of(b, f);
     switch (pick(b, 5)) {
     case 0: return kn_sub(y, x);
@@ -35,7 +35,7 @@ static kn_value table(builder *b, kn_value x) {
     if (!x->rank) return NULL;
     int axis = any_axis(b, x);
     form f = {.shape.rank = x->rank - axis};
-    for (int d = 0; d < f.shape.rank; d++) f = with_size(f, d, d ? 1 : bound_of(b, x, axis));
+    for (int d = 0; d < f.shape.rank; d++) f = with_fixed_axis(f, d, d ? 1 : bound_of(b, x, axis));
     kn_value rows = weight_of(b, f);
     return kn_mul(x, b->exact ? kn_narrow(rows, 0, 0, kn_dim(x, axis)) : rows);
 }

@@ -30,7 +30,7 @@ static form with_axis(form f, int axis, int64_t size, kn_value length) {
     return f;
 }
 
-form with_size(form f, int axis, int64_t size) { return with_axis(f, axis, size, NULL); }
+form with_fixed_axis(form f, int axis, int64_t size) { return with_axis(f, axis, size, NULL); }
 
 form with_axis_of(form f, int axis, kn_value x, int of) {
     return with_axis(f, axis, kn_dim(x, of), ir_length_of(x, of < 0 ? of + x->rank : of));
@@ -42,7 +42,7 @@ static form with_own_length(builder *b, form f, int axis, int index) {
 
 form with_any_axis(builder *b, form f, int axis) {
     if (pick(b, 2)) return with_own_length(b, f, axis, pick(b, LENGTH_COUNT));
-    return with_size(f, axis, max64(1, draw_size(&b->gen) / (1 + pick(b, 3))));
+    return with_fixed_axis(f, axis, max64(1, draw_size(&b->gen) / (1 + pick(b, 3))));
 }
 
 /* ---- Sources ---- */

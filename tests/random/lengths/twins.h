@@ -38,7 +38,7 @@ static inline bool has_length(builder *b, kn_value x, int axis) { return recall(
 static inline int pick(builder *b, int64_t below) { return draw(&b->gen, (int)below); }
 
 form form_of(kn_value x);
-form with_size(form f, int axis, int64_t size);
+form with_fixed_axis(form f, int axis, int64_t size);
 form with_axis_of(form f, int axis, kn_value x, int of);
 /* One of the graph's lengths, or a fixed size. */
 form with_any_axis(builder *b, form f, int axis);
