@@ -413,6 +413,28 @@ def branch(b, op):
     return b(op, b("Less", b("ReduceSum", x), np.float32(0)), then_branch=yes, else_branch=no)
 
 
+@draws("NonZero Compress")
+def select(b, op):
+    x = b.floats(2, 3, 4)
+    if op == "NonZero":
+        return b(op, b.pick(x > 0, np.trunc(x), x[0, 0] > 9))
+    return b(op, x, b.floats(b.ints(1, 5)) > 0, axis=b.pick(None, b.axis(3)))
+
+
+@draws("Unique")
+def unique(b, op):
+    x = b.whole(b.pick(np.float32, np.int64), 0, b.ints(1, 4), b.ints(1, 6), 2)
+    return b(op, x, outputs=4, axis=b.pick(None, b.axis(2)), sorted=b.ints(0, 1))
+
+
+@draws("NonMaxSuppression")
+def suppress(b, op):
+    images, count, centred = b.ints(1, 2), b.ints(1, 12), b.ints(0, 1)
+    boxes = (b.positive if centred else b.floats)(images, count, 4)
+    overlap, least = np.float32([b.pick(0, 0.25, 0.5)]), b.pick(None, np.float32([0]))
+    return b(op, boxes, b.floats(images, 3, count), [b.pick(0, 2, 99)], overlap, least, center_point_box=centred)
+
+
 @draws("Loop")
 def loop(b, op):
     kind, step = b.pick("counted", "conditional", "bounded", "growing"), b.operand(b.positive(2))

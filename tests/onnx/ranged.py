@@ -18,7 +18,7 @@ Error = structure(status=c.c_int, message=c.c_char * 2044)
 Shape = structure(rank=c.c_int, dims=c.c_int64 * 8)
 Tensor = structure(name=c.c_char_p, dtype=c.c_int, shape=Shape, data=c.c_void_p)
 Range = structure(name=c.c_char_p, low=c.c_int64, high=c.c_int64)
-CompileOptions = structure(size=c.c_size_t, mode=c.c_int, matmul=c.c_int)
+CompileOptions = structure(size=c.c_size_t, mode=c.c_int, matmul=c.c_int, cpu=c.c_char_p, flags=c.c_bool * 8)
 Options = structure(
     size=c.c_size_t,
     dim_count=c.c_int,

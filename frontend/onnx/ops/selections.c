@@ -106,11 +106,11 @@ static groups in_order_of_appearance(groups g) {
 static ir_node *unique(onnx_op *o) {
     int axis;
     ir_node *x = input_by_axis(o, &axis), *none = ir_full(o->g, KN_I64, IR_DIMS(0), 0);
-    expect_fixed(o, x, ~(1U << axis));
     if (!x->size && x->shape[axis]) unsupported(o, "slices without elements");
 
     groups g = {none, none, none};
-    if (x->size) g = sorted_groups(o, merge_axes(ir_move_axis(ir_widen(x), axis, 0), 1, x->rank));
+    ir_node *rows = ir_with_lengths(ir_move_axis(ir_widen(x), axis, 0), (ir_lengths){.at = {ir_length_of(x, axis)}});
+    if (x->size) g = sorted_groups(o, merge_axes(rows, 1, x->rank));
     if (x->size && !flag_attribute(o, "sorted", true)) g = in_order_of_appearance(g);
     o->out[1] = g.firsts;
     o->out[2] = g.of_row;

@@ -1,0 +1,135 @@
+"""Writes lengths/: models whose sizes only a run knows, and for each several runs with ONNX Runtime's results.
+
+Their dimensions are `rows`, from 1 to 3, and `steps` and `past`, from 0 to 9.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+from draw_ops import Builder
+from onnx import TensorProto as T
+from onnx import helper
+from safetensors.numpy import save_file
+from write_models import model_of, run, value
+
+FOLDER = Path(__file__).parent / "lengths"
+END = 2**63 - 1
+SHAPES = {"x": ["rows", 4, "steps"], "held": ["rows", 4, "past"]}
+SOME_STEPS = [(1, 1, 0), (2, 5, 3), (3, 9, 9), (3, 2, 7)]
+ANY_STEPS = [*SOME_STEPS, (2, 0, 4)]
+
+
+def size(b, x, axis):
+    return b("Gather", b("Shape", x), [axis])
+
+
+def shape(b, *sizes):
+    return b("Concat", *[[s] if isinstance(s, int) else s for s in sizes], axis=0)
+
+
+def counting(b, start, limit, step=1):
+    return b("Range", *[b("Squeeze", end) if isinstance(end, str) else end for end in (start, limit)], step)
+
+
+def moves(b):
+    steps, past, joined = size(b, "x", 2), size(b, "held", 2), b("Concat", "held", "x", axis=2)
+    total, table = size(b, joined, 2), b.floats(30, 2)
+    ends = [(1, END, 1), (-2, END, 1), (0, -1, 2), (-1, -END, -1), (7, 1, -3), (2, 4, 1)]
+    yield from (b("Slice", "x", [start], [end], [2], [step]) for start, end, step in ends)
+    yield b("Slice", table, past, total)
+    yield b("Slice", joined, b("Neg", steps), [END], [2])
+    yield from b("Split", joined, shape(b, steps, past), axis=2, outputs=2)
+    yield b("Pad", "x", shape(b, past, b("Mod", b("Neg", steps), [4])), np.float32(7), [2])
+    yield b("Tile", "x", shape(b, 1, 2, b("Add", past, [1])))
+    yield b("Expand", b.floats(4, 1), shape(b, size(b, "x", 0), 1, total))
+    yield b("Trilu", b("ConstantOfShape", shape(b, steps, total), value=helper.make_tensor("", T.FLOAT, [1], [2])), 1)
+    yield counting(b, total, past, -2)
+    yield b("Range", np.float32(0.5), b("Cast", b("Squeeze", total), to=T.FLOAT), np.float32(1.5))
+    yield b("Size", joined)
+
+
+def reshapes(b):
+    rows, steps = size(b, "x", 0), size(b, "x", 2)
+    flat = b("Reshape", b("Transpose", "x", perm=[0, 2, 1]), [-1, 4])
+    padded = b("Pad", "x", shape(b, 0, b("Mod", b("Neg", steps), [4])), None, [2])
+    yield from (flat, b("Reshape", flat, shape(b, rows, steps, 2, -1)), b("Reshape", flat, shape(b, steps, rows, 4)))
+    yield from (b("Reshape", "x", [0, -1, 2]), b("Reshape", "x", [2, -1]), b("Reshape", padded, [0, 0, -1, 4]))
+    yield from (b("Flatten", "x", axis=2), b("Gather", "x", [-1, 0], axis=2))
+    yield b("Add", b("Slice", b.floats(7 + 9), [0], steps), "x")
+    yield from (b("Pad", "x", [3, 11], None, [2], mode=mode) for mode in ("edge", "wrap"))
+    yield b("Pad", b("Concat", "x", "x", "x", axis=2), [2, 1], None, [2], mode="reflect")
+    yield from b("TopK", "x", b("Min", steps, [3]), outputs=2)
+
+
+def layers(b):
+    yield b("Conv", "x", b.floats(2, 4, 3), strides=[2], auto_pad="SAME_UPPER")
+    yield b("Conv", "x", b.floats(2, 4, 4), strides=[3], auto_pad="SAME_LOWER")
+    yield b("ConvTranspose", "x", b.floats(4, 2, 4), strides=[2], pads=[1, 1])
+    for op in ("MaxPool", "AveragePool"):
+        yield b(op, "x", kernel_shape=[3], strides=[2], pads=[1, 1], ceil_mode=1)
+        yield b(op, "x", kernel_shape=[3], strides=[2], auto_pad="SAME_UPPER")
+    for mode, mapping in (("nearest", "asymmetric"), ("linear", "half_pixel"), ("linear", "align_corners")):
+        options = {"mode": mode, "coordinate_transformation_mode": mapping}
+        yield b("Resize", "x", None, np.float32([1, 1, 3]), **options)
+        yield b("Resize", "x", None, None, shape(b, size(b, "x", 0), 4, b("Add", size(b, "held", 2), [2])), **options)
+    yield b("InstanceNormalization", "x", b.floats(4), b.floats(4))
+    weights = b.floats(2, 8, 4), b.floats(2, 8, 2)
+    yield from b(
+        "LSTM", b("Transpose", "x", perm=[2, 0, 1]), *weights, hidden_size=2, direction="bidirectional", outputs=3
+    )
+
+
+def selections(b):
+    is_large = b("Greater", "x", np.float32(0.5))
+    places = b("Transpose", b("NonZero", is_large))
+    large = b("GatherND", "x", places)
+    yield from (places, large, b("ScatterND", "x", places, b("Neg", large)))
+    yield b("Compress", "held", b("Greater", b("ReduceSum", "held", [0, 1], keepdims=0), np.float32(0)), axis=2)
+    yield from b("Unique", b("Round", large), outputs=4, sorted=0)
+    yield from b("Unique", b("Cast", is_large, to=T.FLOAT), outputs=4, axis=2)
+    yield b("NonMaxSuppression", b("Transpose", "x", perm=[0, 2, 1]), "x", [3], np.float32([0.1]), np.float32([-1]))
+
+    yes, no = (b.body([], lambda y=y: [(b("Reshape", y, [-1]), T.FLOAT)]) for y in (large, b.operand(b.floats(3))))
+    yield b("If", b("Greater", b("Size", large), 4), then_branch=yes, else_branch=no)
+
+
+def durations(b):
+    """The sum reaches 3 * 4 * 9 * 2 at most."""
+    frames = b("Cast", b("ReduceSum", b("Ceil", b("Abs", "x")), keepdims=0), to=T.INT64)
+    yield counting(b, 0, frames)
+    yield b("Expand", size(b, "held", 2), shape(b, 2, b("Unsqueeze", frames, [0])))
+
+
+def write(graph, runs):
+    b = Builder(20, np.random.default_rng(0))
+    names = list(graph(b))
+    inputs = [value(name, T.FLOAT, dims) for name, dims in SHAPES.items()]
+    model = model_of(b.nodes, inputs, [helper.make_empty_tensor_value_info(y) for y in names], b.data, b.opset)
+    for i, sizes in enumerate(runs):
+        lengths = dict(zip(("rows", "steps", "past"), sizes, strict=True))
+        feed = {name: b.floats(*[lengths.get(d, d) for d in dims]) for name, dims in SHAPES.items()}
+        results = dict(zip(names, run(model, feed), strict=True))
+        tensors = feed | results | {name: np.array(n) for name, n in lengths.items()}
+        save_file(tensors, FOLDER / f"{graph.__name__}_{i}.safetensors")
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(results[output.name].dtype)
+    onnx.save(model, FOLDER / f"{graph.__name__}.onnx")
+
+
+def write_refused():
+    b = Builder(20, np.random.default_rng(0))
+    outputs = [b("OneHot", [0], size(b, "x", 2), np.float32([0, 1])), b("Det", "x"), b("DFT", "x", None, 1)]
+    inputs = [value("x", T.FLOAT, ["rows", "past", "steps"])]
+    model = model_of(b.nodes, inputs, [value(y, T.FLOAT, None) for y in outputs], b.data, b.opset)
+    onnx.save(model, FOLDER / "refused.onnx")
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir()
+    write(moves, ANY_STEPS)
+    for graph in (reshapes, layers, selections, durations):
+        write(graph, SOME_STEPS)
+    write_refused()
