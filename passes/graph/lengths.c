@@ -34,8 +34,11 @@ static ir_lengths lengths_in(ir_rewriter *r, const ir_node *old) {
     return lengths;
 }
 
-static ir_node *places_along(const ir_node *x, ir_dims shape, int axis) {
-    return ir_iota(x->graph, ir_index_type(shape.at[axis]), shape, axis);
+/* 0, 1, 2, ... along one axis of x. Its other axes have size 1, so that it is small if it is stored. */
+static ir_node *places_along(const ir_node *x, int axis, ir_node *hint) {
+    ir_dims line = ir_dims_of(x);
+    for (int d = 0; d < line.rank; d++) line.at[d] = d == axis ? line.at[d] : 1;
+    return hinted(ir_iota(x->graph, ir_index_type(line.at[axis]), line, axis), axis, hint);
 }
 
 static ir_node *for_each_place(ir_node *number, const ir_node *places) {
@@ -53,7 +56,8 @@ static ir_node *limit(ir_rewriter *r, const ir_node *old, ir_node *x) {
         const ir_node *own = ir_length_of(old->operands[0], d), *wanted = ir_length_of(old, d);
         int64_t growth;
         bool is_cut = own && wanted && ir_lengths_differ_by(wanted, own, &growth) && growth <= 0;
-        if (!is_cut) x = masked(x, d, length_in(r, old->operands[0], d), zero_of(x));
+        if (is_cut || !own) continue;
+        x = hinted(masked(x, d, length_in(r, old->operands[0], d), zero_of(x)), d, length_in(r, old, d));
     }
     return old->lengths ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old)) : x;
 }
@@ -115,14 +119,15 @@ static ir_node *padding_from(const ir_node *old, ir_node *const *in, int first) 
 }
 
 static ir_node *joined_at_offsets(ir_rewriter *r, const ir_node *old, ir_node *const *in, int axis) {
-    ir_node *places = places_along(old, ir_dims_of(old), axis), *joined = NULL, *start = ir_length(r->into, 0);
+    ir_node *places = places_along(old, axis, length_in(r, old, axis)), *joined = NULL, *start = ir_length(r->into, 0);
     for (int i = 0; i < old->operand_count; i++) {
         if (!in[i]->size) continue;
-        ir_node *part = ir_gather(in[i], ir_binary(IR_SUB, places, for_each_place(start, places)), axis);
-        joined = joined ? ir_select(is_before(places, start), joined, part) : part;
+        ir_node *part = ir_gather(
+            in[i], ir_broadcast(ir_binary(IR_SUB, places, for_each_place(start, places)), ir_dims_of(old)), axis);
+        joined = joined ? ir_select(ir_broadcast(is_before(places, start), ir_dims_of(old)), joined, part) : part;
         start = ir_length_sum(start, 1, ir_rewrite(r, ir_size_of(old->operands[i], axis)));
     }
-    return hinted(joined, axis, length_in(r, old, axis));
+    return joined;
 }
 
 /* The mask goes under the same padding of other axes, so that all of it is one copy. */
@@ -176,12 +181,11 @@ static ir_node *respelled(ir_rewriter *r, const ir_node *old, const ir_node *n, 
     }
 }
 
-/* Hints are the exact lengths, except on padding and its windows, which convolutions have to find as they are. */
+/* A hint is the exact length. That of padding and its windows is so already, and convolutions look for them. */
 static ir_node *exactly_hinted(ir_rewriter *r, const ir_node *old, ir_node *x) {
-    const ir_node *source = x->op == IR_RESHAPE ? x->operands[0] : x;
-    bool may_be_longer = x->op == IR_CONCAT || source->op == IR_WINDOW;
+    bool is_exact = x->op == IR_CONCAT || (x->op == IR_RESHAPE ? x->operands[0] : x)->op == IR_WINDOW;
     for (int d = 0; d < old->rank; d++)
-        if (ir_length_of(old, d) && !(may_be_longer && ir_length_of(x, d))) x = hinted(x, d, length_in(r, old, d));
+        if (ir_length_of(old, d) && !(is_exact && ir_length_of(x, d))) x = hinted(x, d, length_in(r, old, d));
     return x;
 }
 
@@ -219,9 +223,8 @@ void remove_lengths(ir_graph *g, void *unused) {
 /* `needed` is the result's hint, or NULL. */
 static ir_node *selection(const ir_node *mask, ir_node *needed) {
     int axis = (int)mask->attrs[0];
-    ir_dims shape = ir_dims_of(mask), line = shape;
-    for (int d = 0; d < line.rank; d++) line.at[d] = d == axis ? shape.at[d] : 1;
-    ir_node *exists = is_before(hinted(places_along(mask, line, axis), axis, needed), mask->operands[1]);
+    ir_dims shape = ir_dims_of(mask);
+    ir_node *exists = is_before(places_along(mask, axis, needed), mask->operands[1]);
     return ir_select(ir_broadcast(exists, shape), hinted(mask->operands[0], axis, needed),
                      ir_broadcast(mask->operands[2], shape));
 }

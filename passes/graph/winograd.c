@@ -134,8 +134,6 @@ static bool read_convolution(convolution *c, const ir_node *n, int side) {
         return false;
 
     x = unpadded(c, x, axes);
-    for (int d = 1; d <= axes; d++) /* its hint does not say where the elements end */
-        if (x->op == IR_CONCAT && ir_length_of(x, x->rank - d)) return false;
     ir_dims shape = ir_dims_of(windows);
     shape.rank = c->input_labels.rank = lead + axes;
     for (int d = 1; d <= axes; d++) shape.at[shape.rank - d] = x->shape[x->rank - d];

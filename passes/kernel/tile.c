@@ -3,6 +3,8 @@
 #include "passes/kernel/traffic.h"
 #include <math.h>
 
+#define SHORT_RUN_EFFICIENCY 0.5 /* it does less with each weight that it reads */
+
 /* What does not change with the tiles. */
 typedef struct model {
     const planner *planner;
@@ -12,6 +14,7 @@ typedef struct model {
     bool serial[MAX_AXES];
     int64_t quantum[MAX_AXES], granule[MAX_AXES]; /* what tiles should be, and have to be, multiples of */
     const narrowing *narrowings;
+    double wide_weight;
     struct model *shortened; /* the same kernel in a short run, if it has limits */
 } model;
 
@@ -19,6 +22,7 @@ static model make_model(planner *p, kernel *k, kernel_list members) {
     arena *a = p->temporary;
     model m = {p, k, describe_traffic(p, k, members), .masks = ARENA_NEW(a, unsigned *, k->stages.count)};
     m.narrowings = find_narrowings(p, k, members);
+    m.wide_weight = WIDE_WEIGHT;
     EACH (s, k->stages)
         if (s->kind == STAGE_CONTRACT) expr_dependence(s, m.masks[s_at] = ARENA_NEW(a, unsigned, s->exprs.count));
 
@@ -36,8 +40,8 @@ static model make_model(planner *p, kernel *k, kernel_list members) {
 
 /* The share of the work on the slowest thread. One plan serves every machine, so this weighs two cores against
  * sixteen, whose time counts as if it were eight times as long. */
-static double parallel_share(double units, double even_units) {
-    return fmin(1, ((1 - WIDE_WEIGHT) * ceil(units / 2) + WIDE_WEIGHT * 8 * ceil(units / 16)) / even_units);
+static double parallel_share(double wide_weight, double units, double even_units) {
+    return fmin(1, ((1 - wide_weight) * ceil(units / 2) + wide_weight * 8 * ceil(units / 16)) / even_units);
 }
 
 /* Of the axes that are cut, the one along which the workers part most cheaply; or -1. */
@@ -64,8 +68,8 @@ static void share_out(const model *m, const totals *sum, const double *counts, c
         double even = even_counts[0] * even_counts[1] / ceil(counts[1] / (double)chunks);
         int leading = leading_axis(m, chunks > 1);
         if (leading < 0) continue;
-        double cycles =
-            sum->cycles * parallel_share(units, even) + m->traffic.parting_cycles[leading] / 2 + FORK_JOIN_CYCLES;
+        double cycles = sum->cycles * parallel_share(m->wide_weight, units, even) +
+                        m->traffic.parting_cycles[leading] / 2 + FORK_JOIN_CYCLES;
         if (chunks > 1)
             cycles += FORK_JOIN_CYCLES + 3 * partials * MEMORY_CYCLES_PER_BYTE; /* cleared, summed, collected */
         if (cycles >= k->cycles) continue;
@@ -135,7 +139,7 @@ void weigh_short_runs(planner *p, const block *b) {
         }
         for (int i = 0; i < 2; i++) work[i] += points[i];
     }
-    p->short_weight = work[0] / work[1];
+    p->short_weight = fmax(1, SHORT_RUN_EFFICIENCY * work[0] / work[1]);
 }
 
 static model *shortened_model(planner *p, const kernel *whole, kernel_list members) {
@@ -153,6 +157,7 @@ static model *shortened_model(planner *p, const kernel *whole, kernel_list membe
             a->limit = (limit){0};
         }
     model m = make_model(p, k, members);
+    m.wide_weight /= 10; /* it has little to gain from many cores */
     return arena_copy(p->temporary, &m, sizeof m);
 }
 

@@ -75,7 +75,7 @@ static flow *earlier_touch(const traffic *m, const kernel *k, int stage_index, i
  * caches with all others that the block reads. */
 static double first_touch_cycles(const target *t, const stage *s, const buffer *b, double bytes) {
     double cycles = cycles_per_byte(t, is_weight(b) ? fmax(bytes, (double)s->block->weight_bytes) : 2 * bytes);
-    double size = is_temporary(b) && !b->frozen ? bytes / (double)t->l3_bytes : 0;
+    double size = is_temporary(b) && !b->frozen && !limited_axes(s) ? bytes / (double)t->l3_bytes : 0;
     cycles *= size > 1 ? HUGE_TEMPORARY_PENALTY * sqrt(size) : fmax(1, HUGE_TEMPORARY_PENALTY * size * size);
     return cycles;
 }

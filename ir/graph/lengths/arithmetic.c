@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { MOST_TERMS = 8, MOST_VISITS = 64, LARGEST_FACTOR = 1 << 30 };
+enum { MOST_TERMS = 8, MOST_VISITS = 64, DEEPEST_FORM = 16, LARGEST_FACTOR = 1 << 30 };
 
 typedef struct sum {
     int64_t constant;
@@ -83,6 +83,18 @@ ir_node *ir_steps_below(ir_node *span, int64_t step) {
     if (!is_never_negative(span)) span = ir_with(IR_MAX, span, 0);
     return step == 1 ? span : ir_binary(IR_DIV, span, ir_length(span->graph, step));
 }
+
+static ir_node *in_normal_form(ir_node *x, int depth) {
+    int64_t known;
+    if (!depth || x->operand_count != 2 || !is_small_constant(x->operands[1], &known)) return x;
+    ir_node *first = in_normal_form(x->operands[0], depth - 1);
+    if (x->op == IR_ADD) return ir_length_plus(first, known);
+    if (x->op == IR_MUL) return ir_length_sum(ir_length(x->graph, 0), known, first);
+    if (x->op == IR_MAX && !known && is_never_negative(first)) return first;
+    return x->op == IR_DIV || x->op == IR_MAX ? ir_binary(x->op, first, x->operands[1]) : x;
+}
+
+ir_node *ir_normal_length(ir_node *length) { return in_normal_form(length, DEEPEST_FORM); }
 
 ir_node *ir_length_quotient(ir_node *length, ir_node *divisor) {
     ir_node *divides = ir_with(IR_EQ, ir_binary(IR_REM, length, divisor), 0);

@@ -39,6 +39,8 @@ static inline ir_node *ir_length_plus(ir_node *a, int64_t more) {
 ir_node *ir_steps_below(ir_node *span, int64_t step);
 /* Behind a check that nothing remains. */
 ir_node *ir_length_quotient(ir_node *length, ir_node *divisor);
+/* As these functions would build it now: what was an argument of a body may have become a length with a known form. */
+ir_node *ir_normal_length(ir_node *length);
 /* Whether a - b is provably a constant, and which. */
 bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference);
 /* Either may be NULL. */

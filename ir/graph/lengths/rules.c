@@ -44,8 +44,7 @@ static void of_window(inference *in, const ir_node *n) {
     if (*length) *length = ir_steps_below(ir_length_plus(*length, -(n->attrs[1] - 1) * n->attrs[3]), n->attrs[2]);
 }
 
-/* A hint has to cover the gaps between the parts too. Only padding has none that is needed: see passes/graph/lengths.c.
- */
+/* Among hints, only padding may follow a part that has one. That hint counts it: see passes/graph/lengths.c. */
 static void of_concat(inference *in, const ir_node *n) {
     int axis = (int)n->attrs[0], with_lengths = 0;
     ir_node *total = ir_length(in->graph, 0);
@@ -54,8 +53,8 @@ static void of_concat(inference *in, const ir_node *n) {
         const ir_node *x = n->operands[i];
         meet_operand(in, x, axis);
         has_gap |= with_lengths && (x->op == IR_BROADCAST ? x->operands[0] : x)->size > 1;
+        if (!with_lengths || !in->lengths.are_hints) total = ir_length_sum(total, 1, ir_size_of(x, axis));
         with_lengths += ir_length_of(x, axis) != NULL;
-        total = ir_length_sum(total, 1, ir_size_of(x, axis));
     }
     if (with_lengths && !(in->lengths.are_hints && has_gap)) in->lengths.at[axis] = total;
 }
@@ -159,7 +158,9 @@ const ir_lengths *infer_lengths(ir_graph *g, const ir_node *n, ir_node **holds) 
 static bool has_these_lengths(const ir_node *x, const ir_node *limit) {
     for (int d = 0; d < x->rank; d++) {
         ir_node *own = ir_length_of(x, d), *wanted = limit->operands[1 + d];
-        if (own ? !ir_same_length(own, wanted) : !ir_is_value(wanted, (double)x->shape[d])) return false;
+        if (!own && !ir_is_value(wanted, (double)x->shape[d])) return false;
+        if (own && !ir_same_length(own, wanted) && !ir_same_length(ir_normal_length(own), ir_normal_length(wanted)))
+            return false;
     }
     return true;
 }
