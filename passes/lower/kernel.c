@@ -19,7 +19,7 @@ typedef struct task_function {
         lir_value pointer;
     }) buffers;
     range grid[MAX_AXES], next_grid[MAX_AXES];
-    lir_value tiles[MAX_AXES]; /* along each grid axis, as far as the run's lengths reach */
+    grid_reach reach;
 } task_function;
 
 static lir_value pointer_to(const task_function *t, buffer *b) {
@@ -27,6 +27,8 @@ static lir_value pointer_to(const task_function *t, buffer *b) {
         if (known.buffer == memory_of(b)) return known.pointer;
     return 0;
 }
+
+static lir_value length_pointer(const void *t, buffer *length) { return pointer_to(t, length); }
 
 static void bind_buffers(task_function *t, buffer_list *arguments) {
     lir_function *f = t->f;
@@ -163,38 +165,17 @@ static double reach(const kernel *k, int g) {
     return bytes;
 }
 
-/* At least one. */
-static lir_value tiles_along(const task_function *t, int g) {
-    lir_function *f = t->f;
-    const kernel *k = t->kernel;
-    if (!grid_is_limited(k, g)) return lir_index(f, ceil_div(k->extent[g], k->tile[g]));
-
-    lir_value most = lir_index(f, 1);
-    const axis *previous = NULL;
-    EACH (s, k->stages) {
-        const axis *a = &s->axes[axis_on_grid(s, g)];
-        if (previous && same_limits(previous->limit, a->limit) && previous->extent == a->extent) continue;
-        previous = a;
-        int64_t tile = k->tile[g] * grid_scale(k, a);
-        lir_value end = end_of_axis(f, a, pointer_to(t, a->limit.length));
-        most = lir_max(f, most, lir_quotient(f, lir_with_bits(f, LIR_ADD, end, tile - 1), tile));
-    }
-    return most;
-}
-
-static lir_value tiles_in_all(const task_function *t, bool serial) {
-    lir_value count = lir_index(t->f, 1);
-    for (int g = 0; g < t->kernel->grid_rank; g++)
-        if (grid_is_serial(t->kernel, g) == serial) count = lir_binary(t->f, LIR_MUL, count, t->tiles[g]);
-    return count;
+static lir_value divided(lir_function *f, lir_value number, lir_value by) {
+    int64_t known;
+    return lir_is_integer(f, by, &known) ? lir_quotient(f, number, known) : lir_binary(f, LIR_DIV, number, by);
 }
 
 /* Returns the remainder, and leaves the quotient. */
 static lir_value take_digit(lir_function *f, lir_value *number, lir_value base) {
     int64_t known;
-    bool is_known = lir_is_integer(f, base, &known);
-    lir_value digit = is_known ? lir_remainder(f, *number, known) : lir_binary(f, LIR_REM, *number, base);
-    *number = is_known ? lir_quotient(f, *number, known) : lir_binary(f, LIR_DIV, *number, base);
+    lir_value digit =
+        lir_is_integer(f, base, &known) ? lir_remainder(f, *number, known) : lir_binary(f, LIR_REM, *number, base);
+    *number = divided(f, *number, base);
     return digit;
 }
 
@@ -211,7 +192,7 @@ static void enter_tile(const task_function *t, range *grid, lir_value number, bo
         done |= 1U << g;
         int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
         range *r = &grid[g];
-        r->start = lir_with_bits(f, LIR_MUL, take_digit(f, &number, t->tiles[g]), k->tile[g]);
+        r->start = lir_with_bits(f, LIR_MUL, take_digit(f, &number, t->reach.tiles[g]), k->tile[g]);
         r->count = lir_index(f, r->most = k->tile[g]);
         r->least = last;
         if (last < k->tile[g])
@@ -222,33 +203,64 @@ static void enter_tile(const task_function *t, range *grid, lir_value number, bo
 /* As if the serial axes were not in chunks. */
 static void find_next_tile(task_function *t, lir_value parallel_number, lir_value serial_number) {
     lir_value next = lir_with(t->f, LIR_ADD, serial_number, 1), carry = next;
-    take_digit(t->f, &carry, tiles_in_all(t, true));
+    take_digit(t->f, &carry, t->reach.serial_tiles);
     enter_tile(t, t->next_grid, next, true);
     enter_tile(t, t->next_grid, lir_binary(t->f, LIR_ADD, parallel_number, carry), false);
 }
 
 /* Opens a loop over part `part` of `count` things cut into `parts`; lir_end closes it. */
-static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, int64_t parts, lir_value count) {
-    int64_t known = 0;
-    bool is_known = lir_is_integer(f, count, &known);
-    lir_value first = known == parts ? part : lir_quotient(f, lir_binary(f, LIR_MUL, part, count), parts);
-    lir_value end = lir_quotient(f, lir_binary(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
-    if (!is_known || known % parts) return (known > parts ? lir_for_some : lir_for)(f, kind, first, end, 1);
-    lir_value zero = lir_index(f, 0);
-    return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, known / parts), 1));
+static lir_value for_share(lir_function *f, lir_loop_kind kind, lir_value part, lir_value parts, lir_value count) {
+    int64_t things = 0, shares = 1;
+    bool is_known = lir_is_integer(f, count, &things) && lir_is_integer(f, parts, &shares);
+    lir_value first = is_known && things == shares ? part : divided(f, lir_binary(f, LIR_MUL, part, count), parts);
+    if (is_known && things % shares == 0) {
+        lir_value zero = lir_index(f, 0);
+        return lir_binary(f, LIR_ADD, first, lir_for(f, kind, zero, lir_index(f, things / shares), 1));
+    }
+    lir_value end = divided(f, lir_binary(f, LIR_MUL, lir_with(f, LIR_ADD, part, 1), count), parts);
+    return (is_known && things > shares ? lir_for_some : lir_for)(f, kind, first, end, 1);
 }
+
+static lir_value task_number(const task_function *t) { return t->kernel->tasks > 1 ? TASK : lir_index(t->f, 0); }
 
 /* Each task fills the part of a border that lies nearest to its own tiles. */
 static void lower_fill(const task_function *t, const stage *s) {
     lir_function *f = t->f;
     nest n = nest_for(t, s);
-    int64_t tasks = t->kernel->tasks, extent = s->axes[0].extent;
-    lir_value scaled =
-        lir_with_bits(f, LIR_ADD, lir_with_bits(f, LIR_MUL, tasks > 1 ? TASK : lir_index(f, 0), extent), tasks / 2);
-    lir_value start = lir_quotient(f, scaled, tasks);
-    lir_value end = lir_quotient(f, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
+    int64_t extent = s->axes[0].extent;
+    lir_value tasks = t->reach.tasks, first = lir_with_bits(f, LIR_MUL, task_number(t), extent);
+    lir_value scaled = lir_binary(f, LIR_ADD, first, lir_quotient(f, tasks, 2)), start = divided(f, scaled, tasks);
+    lir_value end = divided(f, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
     n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), .most = extent};
     lower_within_limits(&n, lower_map);
+}
+
+static void lower_units(task_function *t) {
+    lir_function *f = t->f;
+    const kernel *k = t->kernel;
+    lir_value chunks = lir_index(f, k->chunks), units = lir_binary(f, LIR_MUL, t->reach.parallel_tiles, chunks);
+    lir_value digits[2] = {[1] = for_share(f, LIR_PARALLEL, task_number(t), t->reach.tasks, units)};
+    bool chunks_lead = k->leading >= 0 && grid_is_serial(k, k->leading);
+    digits[0] = take_digit(f, &digits[1], chunks_lead ? t->reach.parallel_tiles : chunks);
+    t->chunk = digits[chunks_lead];
+    for (int g = 0; g < k->grid_rank; g++) t->grid[g] = whole_range(f, k->extent[g]);
+    enter_tile(t, t->grid, digits[!chunks_lead], false);
+
+    EACH (s, k->stages) {
+        if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
+        nest n = nest_for(t, s);
+        lower_within_limits(&n, lower_clearing);
+    }
+
+    lir_value step = for_share(f, LIR_REDUCTION, t->chunk, chunks, t->reach.serial_tiles);
+    enter_tile(t, t->grid, step, true);
+    if (kernel_has_queues(k)) {
+        find_next_tile(t, digits[!chunks_lead], step);
+        list_streams(t);
+    }
+    EACH (s, k->stages) lower_stage(t, s);
+    lir_end(f);
+    lir_end(f);
 }
 
 static lir_function *begin_task(lir_module *m) {
@@ -276,29 +288,16 @@ int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments) {
     task_function t = {.f = f, .kernel = k, .scratch = lir_load(f, DATA, LIR_POINTER, 1, 0)};
     if (k->tasks > 1) t.scratch = lir_offset(f, t.scratch, lir_with_bits(f, LIR_MUL, WORKER, k->scratch_bytes), KN_U8);
     bind_buffers(&t, arguments);
+    t.reach = reach_of_grid(f, k, length_pointer, &t);
+    if (counts_its_tasks(k)) {
+        lir_if(f, lir_with(f, LIR_LT, TASK, 0));
+        lir_store(f, lir_at(f, DATA, arguments->count + 1, LIR_POINTER), t.reach.tasks, 0);
+        lir_else(f);
+    }
+
     EACH (s, k->fills) lower_fill(&t, s);
-    for (int g = 0; g < k->grid_rank; g++) t.tiles[g] = tiles_along(&t, g);
-    lir_value tiles = tiles_in_all(&t, false), units = lir_with_bits(f, LIR_MUL, tiles, k->chunks);
-    lir_value digits[2] = {[1] = for_share(f, LIR_PARALLEL, k->tasks > 1 ? TASK : lir_index(f, 0), k->tasks, units)};
-    bool chunks_lead = k->leading >= 0 && grid_is_serial(k, k->leading);
-    digits[0] = take_digit(f, &digits[1], chunks_lead ? tiles : lir_index(f, k->chunks));
-    t.chunk = digits[chunks_lead];
-    for (int g = 0; g < k->grid_rank; g++) t.grid[g] = whole_range(f, k->extent[g]);
-    enter_tile(&t, t.grid, digits[!chunks_lead], false);
-    EACH (s, k->stages) {
-        if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
-        nest n = nest_for(&t, s);
-        lower_within_limits(&n, lower_clearing);
-    }
-    lir_value step = for_share(f, LIR_REDUCTION, t.chunk, k->chunks, tiles_in_all(&t, true));
-    enter_tile(&t, t.grid, step, true);
-    if (kernel_has_queues(k)) {
-        find_next_tile(&t, digits[!chunks_lead], step);
-        list_streams(&t);
-    }
-    EACH (s, k->stages) lower_stage(&t, s);
-    lir_end(f);
-    lir_end(f);
+    lower_units(&t);
+    if (counts_its_tasks(k)) lir_end(f);
     int task = lir_finish(f);
     return m->target->flush_denormals ? with_denormals_flushed(m, task) : task;
 }

@@ -49,20 +49,34 @@ lir_value pointer_at(schedule *s, route r) {
     return follow(s->f, s->context, parts);
 }
 
-/* void (context, record, kernel), for a record of: tasks, the number of arguments, and a route for each. */
-static int add_launcher(lir_module *m) {
+static lir_value asked_for_tasks(lir_function *f, lir_value kernel, lir_value arguments, lir_value count,
+                                 lir_value given) {
+    lir_value tasks = lir_variable(f, given), zero = lir_index(f, 0), question = lir_index(f, -1);
+    lir_if(f, lir_binary(f, LIR_EQ, given, zero));
+    lir_call(f, kernel, LIR_VOID, 3, (lir_value[]){arguments, question, zero});
+    lir_set(f, tasks, lir_load(f, lir_offset(f, arguments, count, LIR_POINTER), lir_index_type(f), 1, 0));
+    lir_end(f);
+    return lir_get(f, tasks);
+}
+
+/* void (context, record, kernel), for a record of: tasks, or 0 if the kernel counts them; the number of arguments; and
+ * a route for each. */
+static int add_launcher(lir_module *m, bool may_ask) {
     lir_function *f =
         lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, LIR_POINTER, LIR_POINTER});
     enum { CONTEXT = 1, RECORD, KERNEL };
     kn_dtype word = lir_index_type(f);
     lir_value zero = lir_index(f, 0), arguments = context_slot(f, CONTEXT, CONTEXT_ARGUMENTS),
               tasks = lir_load(f, RECORD, word, 1, 0);
-    lir_value i = lir_for(f, LIR_PARALLEL, zero, lir_load(f, lir_at(f, RECORD, 1, word), word, 1, 0), 1), route[3];
+    lir_value count = lir_load(f, lir_at(f, RECORD, 1, word), word, 1, 0);
+    lir_value i = lir_for(f, LIR_PARALLEL, zero, count, 1), route[3];
     lir_value entry = lir_offset(f, RECORD, lir_with(f, LIR_MUL, i, 3), word);
     for (int part = 0; part < 3; part++) route[part] = lir_load(f, lir_at(f, entry, 2 + part, word), word, 1, 0);
     lir_value pointer = follow(f, CONTEXT, route);
     lir_store(f, lir_offset(f, arguments, i, LIR_POINTER), pointer, 0);
     lir_end(f);
+
+    if (may_ask) tasks = asked_for_tasks(f, KERNEL, arguments, count, tasks);
     lir_value parallel = context_slot(f, CONTEXT, FRAME_PARALLEL), several = lir_with(f, LIR_NE, tasks, 1);
     lir_if(f, lir_binary(f, LIR_AND, several, is_set(f, parallel)));
     lir_call(f, context_slot(f, parallel, 0), LIR_VOID, 4, (lir_value[]){parallel, KERNEL, arguments, tasks});
@@ -74,8 +88,8 @@ static int add_launcher(lir_module *m) {
 }
 
 /* void (context, rows, count, functions) */
-static int add_table_runner(lir_module *m) {
-    int launcher = add_launcher(m);
+static int add_table_runner(lir_module *m, bool may_ask) {
+    int launcher = add_launcher(m, may_ask);
     kn_dtype word = target_index_type(m->target);
     lir_function *f =
         lir_begin(m, m->temporary, NULL, LIR_VOID, 4, (kn_dtype[]){LIR_POINTER, LIR_POINTER, word, LIR_POINTER});
@@ -107,7 +121,7 @@ static int64_t add_record(schedule *s, const kernel *k, buffer_list buffers) {
     lir_module *m = s->lowering->module;
     int count = buffers.count + 1, words = 0;
     int64_t *record = ARENA_NEW(m->temporary, int64_t, 2 + 3 * count);
-    record[words++] = k->tasks;
+    record[words++] = counts_its_tasks(k) ? 0 : k->tasks;
     record[words++] = count;
     for (int i = 0; i < count; i++) {
         route r = i ? route_of(s, buffers.items[i - 1]) : (route){CONTEXT_SELF, CONTEXT_SCRATCH, 0};
@@ -125,7 +139,8 @@ void queue_launch(schedule *s, const kernel *k, const location *guard) {
     launch queued = {function, add_record(s, k, buffers), guard};
     LIST_PUSH(m->arena, s->queued, queued);
 
-    s->most_arguments = (int)max64(s->most_arguments, buffers.count + 1);
+    s->most_arguments = (int)max64(s->most_arguments, buffers.count + 1 + counts_its_tasks(k));
+    s->counts_tasks |= counts_its_tasks(k);
     int64_t *scratch = k->tasks > 1 ? &s->parallel_scratch : &s->serial_scratch;
     *scratch = max64(*scratch, k->scratch_bytes);
     s->kernels++;
@@ -139,7 +154,7 @@ static route guard_of(const launch *l) {
 
 static void launch_singly(schedule *s) {
     lir_function *f = s->f;
-    int launcher = add_launcher(s->lowering->module);
+    int launcher = add_launcher(s->lowering->module, s->counts_tasks);
     EACH (l, s->queued) {
         if (l.guard) lir_if(f, is_set(f, pointer_at(s, guard_of(&l))));
         lir_value arguments[3] = {s->context, lir_pointer(f, LIR_DATA, l.record)};
@@ -180,7 +195,7 @@ static void launch_from_table(schedule *s) {
     arguments[1] = lir_pointer(f, LIR_DATA, add_words(m, rows, (int64_t)s->queued.count * ROW_WORDS));
     arguments[2] = lir_index(f, s->queued.count);
     arguments[3] = list_functions(f, functions, function_count);
-    lir_call(f, lir_pointer(f, LIR_ADDRESS, add_table_runner(m)), LIR_VOID, 4, arguments);
+    lir_call(f, lir_pointer(f, LIR_ADDRESS, add_table_runner(m, s->counts_tasks)), LIR_VOID, 4, arguments);
 }
 
 void emit_launches(schedule *s) {

@@ -39,6 +39,8 @@ lowered_entry lower_entry(lowering *l, const char *name, int part_count, const e
 
 /* Adds a kn_task whose data is an array of pointers: to scratch, then to each of `arguments`. Returns its number. */
 int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments);
+/* Whether lengths decide how many tasks it needs. Called as task -1, it then writes that number after its pointers. */
+bool counts_its_tasks(const kernel *k);
 
 /* Equal for recipes that make the same bytes from the same sources. Call it before the recipe is lowered or moved. */
 uint64_t digest_recipe(lir_module *m, const recipe *r);

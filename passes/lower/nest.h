@@ -68,8 +68,12 @@ void store_result(nest *n, lir_value value);
 
 /* ---- Limits ---- */
 
-/* Where an axis may end: within its extent, and for a reduced one above 0. `length` points to the limit's. */
-lir_value end_of_axis(lir_function *f, const axis *a, lir_value length);
+/* How much of a kernel's grid a run needs, and on how many tasks. Without limits, all are constants. */
+typedef struct grid_reach {
+    lir_value tiles[MAX_AXES], parallel_tiles, serial_tiles, tasks; /* each is at least 1 */
+} grid_reach;
+grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
+                         const void *context);
 /* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
 lir_value apply_limits(nest *n);
 

@@ -25,6 +25,7 @@ typedef struct schedule {
     const entry_part *part;
     LIST(launch) queued;
     int most_arguments, kernels;
+    bool counts_tasks; /* some kernel so far does */
     int64_t serial_scratch, parallel_scratch;
 } schedule;
 
