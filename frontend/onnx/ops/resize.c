@@ -151,9 +151,10 @@ static ir_node *elements_at(ir_node *x, int axis, ir_node *positions) {
 
 static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     const char *mode = string_attribute(o, "mode", "nearest"), *rule = rounding_of(o, s);
-    if (same(mode, "cubic") || flag_attribute(o, "antialias", false) || same(mapping_of(o), "tf_crop_and_resize"))
+    bool crops = same(mapping_of(o), "tf_crop_and_resize");
+    if (!crops && ir_same_length(s->size, ir_size_of(x, axis)) && (s->denominator != 1 || s->numerator == 1)) return x;
+    if (crops || same(mode, "cubic") || flag_attribute(o, "antialias", false))
         unsupported(o, "cubic, antialiased or cropped resizing of a run-time length");
-    if (ir_same_length(s->size, ir_size_of(x, axis)) && (s->denominator != 1 || s->numerator == 1)) return x;
 
     ir_node *positions = source_positions(o, s, as_real(ir_size_of(x, axis))), *below = kn_floor(positions);
     if (same(mode, "nearest")) {
