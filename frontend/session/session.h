@@ -116,8 +116,8 @@ bool list_dimensions(kn_session *s);
 /* Sets the request's sizes. Those of a graph are checked here, and those of an ONNX model by its import. */
 bool request_measure(const kn_session *s, request *r, kn_error *error);
 void choose_bounds(const kn_session *s, const request *r, int64_t *bounds);
-/* Halves those that leave room for it, or else fixes every size. False if there was no bound left. */
-bool lower_bounds(const kn_session *s, const request *r, int64_t *bounds);
+/* Halves those that leave room for it, if that may help, or else fixes one size. False if there was no bound left. */
+bool lower_bounds(const kn_session *s, const request *r, kn_status refusal, int64_t *bounds);
 /* Whether a program with that bound for the dimension may run the request. */
 bool bound_serves(const kn_session *s, const request *r, const dimension *d, int64_t bound);
 /* Counts a run, and says whether such runs have earned a program of their own. */

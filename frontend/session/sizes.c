@@ -133,16 +133,14 @@ void choose_bounds(const kn_session *s, const request *r, int64_t *bounds) {
         if (!halve_bounds(s, r, bounds)) break;
 }
 
-bool lower_bounds(const kn_session *s, const request *r, int64_t *bounds) {
+bool lower_bounds(const kn_session *s, const request *r, kn_status refusal, int64_t *bounds) {
     if (s->graph) return false;
-    if (halve_bounds(s, r, bounds)) return true;
+    if (refusal != KN_ERROR_UNSUPPORTED && halve_bounds(s, r, bounds)) return true;
 
-    bool any = false;
-    for (int i = 0; i < s->dimensions.count; i++) {
-        any |= bounds[i] > 0;
-        bounds[i] = 0;
-    }
-    return any;
+    int last = s->dimensions.count - 1; /* rows come first, and are the least likely to be refused */
+    while (last >= 0 && !bounds[last]) last--;
+    if (last >= 0) bounds[last] = 0;
+    return last >= 0;
 }
 
 bool bound_serves(const kn_session *s, const request *r, const dimension *d, int64_t bound) {

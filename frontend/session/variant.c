@@ -176,7 +176,7 @@ static bool compile_for_bounds(kn_session *s, variant *v, const request *r, kn_e
 bool variant_compile(kn_session *s, variant *v, const request *r, kn_error *error) {
     kn_error why = {0};
     while (!compile_for_bounds(s, v, r, &why))
-        if (!lower_bounds(s, r, v->bounds)) return error_set(error, why.status, "%s", why.message);
+        if (!lower_bounds(s, r, why.status, v->bounds)) return error_set(error, why.status, "%s", why.message);
 
     for (int i = 0; i < s->dimensions.count; i++) v->length_count += v->bounds[i] > 0;
     return true;

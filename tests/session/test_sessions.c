@@ -199,6 +199,19 @@ static void what_no_length_can_do_runs_at_exact_sizes(void **unused) {
     kn_session_free(s);
 }
 
+static void rows_keep_their_length_if_another_axis_refuses_one(void **unused) {
+    (void)unused;
+    static const float zeros[16];
+    kn_session *s = opened(MODEL("stretched"), NULL);
+    for (int64_t rows = 2; rows <= 4; rows++)
+        expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(rows, 2), zeros}),
+                   (kn_tensor){"y", KN_F32, KN_SHAPE(rows, 4), zeros});
+    assert_int_equal(kn_session_compilations(s), 1);
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 3), zeros}), (kn_tensor){"y", KN_F32, KN_SHAPE(2, 6), zeros});
+    assert_int_equal(kn_session_compilations(s), 2);
+    kn_session_free(s);
+}
+
 static void data_decides_shapes(void **unused) {
     (void)unused;
     kn_session *s = opened(MODEL("found"), NULL);
@@ -405,6 +418,7 @@ int main(void) {
                                        cmocka_unit_test(one_program_serves_many_sizes_until_one_keeps_coming),
                                        cmocka_unit_test(a_growing_past_takes_three_programs),
                                        cmocka_unit_test(what_no_length_can_do_runs_at_exact_sizes),
+                                       cmocka_unit_test(rows_keep_their_length_if_another_axis_refuses_one),
                                        cmocka_unit_test(data_decides_shapes),
                                        cmocka_unit_test(a_graphs_lengths_come_from_the_shapes),
                                        cmocka_unit_test(wrong_requests_are_named),

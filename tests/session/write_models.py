@@ -18,6 +18,8 @@ MODELS = {
     "positioned": """(float[n] x) => (float[n] y)
         <float[8] table = {10, 20, 30, 40, 50, 60, 70, 80}, int64[1] zero = {0}>
         { size = Shape(x) first = Slice(table, zero, size) y = Add(x, first) }""",
+    "stretched": """(float[rows, n] x) => (float[rows, ?] y) <float[2] scales = {1, 2}>
+        { y = Resize<mode="cubic">(x, , scales) }""",
     "found": "(float[n] x) => (int64[1, ?] places) { places = NonZero(x) }",
     "counted": """(int64[n] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}>
         { total = ReduceSum<keepdims=0>(x) y = Range(zero, total, one) }""",
