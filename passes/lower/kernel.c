@@ -192,8 +192,9 @@ static void enter_tile(const task_function *t, range *grid, lir_value number, bo
         done |= 1U << g;
         int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
         range *r = &grid[g];
-        r->start = lir_with_bits(f, LIR_MUL, take_digit(f, &number, t->reach.tiles[g]), k->tile[g]);
-        r->count = lir_index(f, r->most = k->tile[g]);
+        r->start = lir_binary(f, LIR_MUL, take_digit(f, &number, t->reach.tiles[g]), t->reach.tile[g]);
+        r->count = t->reach.tile[g];
+        r->most = k->tile[g];
         r->least = last;
         if (last < k->tile[g])
             r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));

@@ -2,6 +2,8 @@
 #include "passes/lower/nest.h"
 #include <math.h>
 
+enum { FEW_TILES = 4 };
+
 /* Within its extent, and for a reduced axis above 0. `length` points to the limit's. */
 static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
     limit l = a->limit;
@@ -11,6 +13,13 @@ static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
     end = lir_with_bits(f, LIR_MUL, lir_quotient(f, lir_with_bits(f, LIR_ADD, end, l.per - 1), l.per), l.times);
     if (a->kind == AXIS_REDUCED) end = lir_max(f, end, lir_index(f, 1));
     return lir_min(f, end, lir_index(f, a->extent));
+}
+
+/* A register tile has code for a few counts only, and an unrolled step is taken whole. */
+static int granule_of(const stage *s, int a) {
+    const register_tile *t = &s->registers;
+    if (s->kind != STAGE_CONTRACT) return (int)max64(1, s->vectors.unroll[a]);
+    return a == t->column_axis ? t->lanes * t->vectors : a == t->row_axis ? t->row_granule : 1;
 }
 
 /* ---- The grid ---- */
@@ -48,12 +57,38 @@ static int64_t points_worth_sharing(const target *t, const kernel *k) {
     return t->chaos ? 4 : (int64_t)(points * fmin(FORK_JOIN_CYCLES / 2.0 / cycles, 16));
 }
 
+static bool can_halve_tiles(const kernel *k, int g) {
+    if (!grid_is_limited(k, g) || grid_is_serial(k, g) || k->tile[g] % 2 || k->extent[g] < FEW_TILES * k->tile[g])
+        return false;
+    EACH (s, k->stages) {
+        int a = axis_on_grid(s, g);
+        if (is_narrowed(s, a) || k->tile[g] / 2 * grid_scale(k, &s->axes[a]) % granule_of(s, a)) return false;
+    }
+    return true;
+}
+
+/* A few tiles would not keep the workers evenly busy. */
+static void halve_few_tiles(lir_function *f, const kernel *k, const lir_value *ends, grid_reach *r) {
+    int g = -1;
+    for (int other = 0; other < k->grid_rank; other++)
+        if (can_halve_tiles(k, other) && (g < 0 || k->tile[other] > k->tile[g])) g = other;
+    if (g < 0) return;
+
+    lir_value are_few = lir_with(f, LIR_LT, r->parallel_tiles, FEW_TILES),
+              halves = rounded_quotient(f, ends[g], k->tile[g] / 2);
+    lir_value others = lir_binary(f, LIR_DIV, r->parallel_tiles, r->tiles[g]);
+    r->tile[g] = lir_select(f, are_few, lir_index(f, k->tile[g] / 2), r->tile[g]);
+    r->tiles[g] = lir_select(f, are_few, halves, r->tiles[g]);
+    r->parallel_tiles = lir_binary(f, LIR_MUL, others, r->tiles[g]);
+}
+
 grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
                          const void *context) {
-    lir_value one = lir_index(f, 1), points = lir_constant(f, KN_I64, (scalar){.i = 1});
+    lir_value one = lir_index(f, 1), points = lir_constant(f, KN_I64, (scalar){.i = 1}), ends[MAX_AXES];
     grid_reach r = {.parallel_tiles = one, .serial_tiles = one, .tasks = lir_index(f, k->tasks)};
     for (int g = 0; g < k->grid_rank; g++) {
-        lir_value end = end_of_grid(f, k, g, pointer_to, context);
+        lir_value end = ends[g] = end_of_grid(f, k, g, pointer_to, context);
+        r.tile[g] = lir_index(f, k->tile[g]);
         lir_value *all = grid_is_serial(k, g) ? &r.serial_tiles : &r.parallel_tiles;
         r.tiles[g] = rounded_quotient(f, end, k->tile[g]);
         *all = lir_binary(f, LIR_MUL, *all, r.tiles[g]);
@@ -61,6 +96,7 @@ grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_t
     }
     if (!counts_its_tasks(k)) return r;
 
+    halve_few_tiles(f, k, ends, &r);
     lir_value is_small = lir_with_bits(f, LIR_LT, points, points_worth_sharing(f->module->target, k));
     r.tasks = lir_select(f, is_small, one, lir_min(f, r.tasks, lir_with_bits(f, LIR_MUL, r.parallel_tiles, k->chunks)));
     return r;
@@ -72,13 +108,6 @@ static lir_value length_of(const nest *n, const axis *a) {
     int at = 0;
     while (n->stage->accesses.items[at].buffer != a->limit.length) at++;
     return n->pointers[at];
-}
-
-/* A register tile has code for a few counts only, and an unrolled step is taken whole. */
-static int granule_of(const stage *s, int a) {
-    const register_tile *t = &s->registers;
-    if (s->kind != STAGE_CONTRACT) return (int)max64(1, s->vectors.unroll[a]);
-    return a == t->column_axis ? t->lanes * t->vectors : a == t->row_axis ? t->row_granule : 1;
 }
 
 lir_value apply_limits(nest *n) {

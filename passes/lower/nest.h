@@ -70,6 +70,7 @@ void store_result(nest *n, lir_value value);
 
 /* How much of a kernel's grid a run needs, and on how many tasks. Without limits, all are constants. */
 typedef struct grid_reach {
+    lir_value tile[MAX_AXES];                                       /* the planned size, or half of it */
     lir_value tiles[MAX_AXES], parallel_tiles, serial_tiles, tasks; /* each is at least 1 */
 } grid_reach;
 grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
