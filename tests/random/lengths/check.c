@@ -131,7 +131,6 @@ static void run_without_ranges(uint64_t seed, uint32_t kept) {
 static verdict check(uint64_t seed, uint32_t kept, kn_error *why) {
     if (seed % 4 == 1) run_without_ranges(seed, kept);
     candidate c = {.seed = seed, .kept = kept, .how = setting_for(seed)};
-    c.how.precision = KN_PRECISION_F32;
     c.graph = build_with_lengths(seed, kept, &c.tape);
     verdict result = check_candidate(&c, why);
     for (int i = 0; i < COUNT_OF(c.programs); i++) kn_program_free(c.programs[i]);

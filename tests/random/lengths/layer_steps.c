@@ -22,19 +22,6 @@ static kn_value matmul(builder *b, kn_value x) {
     }
 }
 
-static kn_value on_levels(kn_value x, kn_dtype type) {
-    kn_value scale = kn_cast(kn_scalar(x->graph, 0x1p-6), KN_F32), zero = kn_cast(kn_integer(x->graph, 3), type);
-    return kn_dequantize_linear(kn_quantize_linear(kn_cast(x, KN_F32), scale, zero), scale, zero);
-}
-
-/* Of fresh inputs, whose levels are the same in every mode. */
-static kn_value quantized_product(builder *b, kn_value x) {
-    if (!x->rank) return NULL;
-    kn_value left = on_levels(input_of(b, KN_F32, form_of(x)), pick(b, 2) ? KN_U8 : KN_I8);
-    kn_value right = on_levels(weight_of(b, with_any_axis(b, list_like(x, -1), 1)), KN_I8);
-    return kn_tanh(kn_cast(kn_matmul(left, right), x->dtype));
-}
-
 static kn_value normalize(builder *b, kn_value x) {
     if (!x->rank) return NULL;
     char name[16];
@@ -117,6 +104,48 @@ static kn_value convolution(builder *b, kn_value x) {
     return scaled(kn_conv_transpose_with(x, weight_of(b, weight), NULL, &options), terms);
 }
 
+/* ---- Low precision, on fresh inputs, which round alike in every mode ---- */
+
+static kn_value on_levels(kn_value x, kn_dtype type) {
+    kn_value scale = kn_cast(kn_scalar(x->graph, 0x1p-6), KN_F32), zero = kn_cast(kn_integer(x->graph, 3), type);
+    return kn_dequantize_linear(kn_quantize_linear(kn_cast(x, KN_F32), scale, zero), scale, zero);
+}
+
+/* Bytes; or, where products round to bf16, numbers that it holds. */
+static kn_value coarse(builder *b, kn_value x) {
+    if (!b->gen.rounds_products) return on_levels(x, pick(b, 2) ? KN_U8 : KN_I8);
+    return kn_affine(kn_round(kn_affine(kn_cast(x, KN_F32), 8, 0)), 0.125, 0);
+}
+
+static kn_value coarse_product(builder *b, kn_value x) {
+    if (!x->rank) return NULL;
+    kn_value left = coarse(b, input_of(b, KN_F32, form_of(x)));
+    if (x->rank < 3 || pick(b, 2))
+        return kn_tanh(
+            kn_cast(kn_matmul(left, coarse(b, weight_of(b, with_any_axis(b, list_like(x, -1), 1)))), x->dtype));
+
+    kn_shape kernel;
+    kn_conv_options options = draw_geometry(b, x, &kernel);
+    form weight = with_axis_of(with_fixed_axis((form){0}, 0, 1 + pick(b, 20)), 1, x, 1);
+    for (int d = 0; d < kernel.rank; d++) weight = with_fixed_axis(weight, 2 + d, kernel.dims[d]);
+    kn_value y = kn_conv_with(left, coarse(b, weight_of(b, weight)), NULL, &options);
+    return kn_tanh(kn_cast(pick(b, 2) ? on_levels(y, KN_I8) : y, x->dtype));
+}
+
+/* Weights of 4 bits, with a scale for each block. */
+static kn_value block_product(builder *b, kn_value x) {
+    if (x->dtype != KN_F32 || !x->rank) return NULL;
+    int64_t rows = 1 + pick(b, 40), blocks = 1 + pick(b, 3), depth = 32 * blocks;
+    kn_value bytes = kn_cast(kn_affine(weight_of(b, fixed_form(KN_SHAPE(rows, depth / 2))), 128, 128), KN_U8);
+    kn_value scales = kn_affine(weight_of(b, fixed_form(KN_SHAPE(rows, blocks))), 0.01, 0.02);
+    kn_value weights = kn_dequantize_linear(kn_unpack_bits(bytes, 4, true), scales, NULL);
+
+    kn_value left = input_of(b, KN_F32, with_fixed_axis(form_of(x), -1, depth));
+    return kn_tanh(kn_linear_with(pick(b, 2) ? kn_round_to_blocks(left, 32) : left, weights, NULL));
+}
+
+/* ---- Other layers ---- */
+
 static kn_value pool(builder *b, kn_value x) {
     if (x->rank < 3) return NULL;
     kn_shape kernel;
@@ -175,6 +204,6 @@ static kn_value training(builder *b, kn_value x) {
 }
 
 const twin_step layer_steps[] = {
-    {10, matmul}, {1, quantized_product}, {6, normalize}, {1, loss},    {4, attention}, {2, rope}, {8, convolution},
-    {3, pool},    {2, spectrum},          {1, solved},    {1, dropout}, {2, training},  {0},
+    {10, matmul},     {4, coarse_product}, {1, block_product}, {6, normalize}, {1, loss},    {4, attention}, {2, rope},
+    {8, convolution}, {3, pool},           {2, spectrum},      {1, solved},    {1, dropout}, {2, training},  {0},
 };

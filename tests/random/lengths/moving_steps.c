@@ -106,13 +106,20 @@ static kn_value triangle(builder *b, kn_value x) {
     return x->rank < 2 ? NULL : pick(b, 2) ? kn_tril(x, diagonal) : kn_triu(x, diagonal);
 }
 
+/* The same number as one of the graph's lengths, but data decides it. */
+static kn_value counted(builder *b, int index) {
+    kn_value list = input_of(b, KN_F32, with_own_length(b, (form){0}, 0, index));
+    return kn_sum(kn_lt(list, kn_scalar(list->graph, 2)));
+}
+
 /* Cuts or fills an axis to another length, or to its bound. */
 static kn_value other_length(builder *b, kn_value x) {
     if (!x->rank) return NULL;
     int axis = any_axis(b, x), index = pick(b, LENGTH_COUNT);
     int64_t bound = bound_of(b, x, axis);
     bool is_whole = b->tape->bounds[index] > bound || !pick(b, 3);
-    if (!b->exact) return kn_with_length(x, axis, is_whole ? NULL : b->lengths[index]);
+    kn_value length = pick(b, 2) ? counted(b, index) : b->lengths[index];
+    if (!b->exact) return kn_with_length(x, axis, is_whole ? NULL : length);
     return kn_pad(x, axis, 0, (is_whole ? bound : b->exact[index]) - kn_dim(x, axis), 0);
 }
 
@@ -169,5 +176,5 @@ static kn_value sorted(builder *b, kn_value x) {
 
 const twin_step moving_steps[] = {
     {8, unary}, {10, binary},  {2, table},        {6, reshape}, {2, split_axis}, {6, transpose}, {7, slice},
-    {6, join},  {1, triangle}, {2, other_length}, {8, reduce},  {3, indexed},    {2, sorted},    {0},
+    {6, join},  {1, triangle}, {5, other_length}, {8, reduce},  {3, indexed},    {2, sorted},    {0},
 };

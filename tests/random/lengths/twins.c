@@ -36,7 +36,7 @@ form with_axis_of(form f, int axis, kn_value x, int of) {
     return with_axis(f, axis, kn_dim(x, of), ir_length_of(x, of < 0 ? of + x->rank : of));
 }
 
-static form with_own_length(builder *b, form f, int axis, int index) {
+form with_own_length(builder *b, form f, int axis, int index) {
     return with_axis(f, axis, b->exact ? b->exact[index] : b->tape->bounds[index], b->lengths[index]);
 }
 
@@ -135,8 +135,11 @@ static form first_form(builder *b) {
 
 void build_twin(builder *b, uint64_t seed, uint32_t kept) {
     generator *gen = &b->gen;
-    *gen = (generator){.graph = kn_graph_new(), .state = seed, .large = has_large_values(seed)};
-    gen->real = pick(b, 2) ? KN_F32 : KN_F64;
+    *gen = (generator){.graph = kn_graph_new(),
+                       .state = seed,
+                       .large = has_large_values(seed),
+                       .rounds_products = has_bf16_products(seed)};
+    gen->real = pick(b, 2) && !gen->rounds_products ? KN_F32 : KN_F64;
     kn_set_training(gen->graph, true);
     for (int i = 0; i < LENGTH_COUNT; i++) {
         b->tape->bounds[i] = 2 + draw_size(gen) / (i + 1);

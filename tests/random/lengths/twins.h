@@ -40,6 +40,7 @@ static inline int pick(builder *b, int64_t below) { return draw(&b->gen, (int)be
 form form_of(kn_value x);
 form with_fixed_axis(form f, int axis, int64_t size);
 form with_axis_of(form f, int axis, kn_value x, int of);
+form with_own_length(builder *b, form f, int axis, int index);
 /* One of the graph's lengths, or a fixed size. */
 form with_any_axis(builder *b, form f, int axis);
 
