@@ -90,20 +90,27 @@ static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
         }
 }
 
-/* Values that do not exist add nothing, or go to a further place, which is cut off again. */
+/* The last value that exists is written again in place of the others, which lets a cache change in place. If there is
+ * none, that is the base's own first row. */
+static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
+    ir_node *steps = places_along(in[2], axis, NULL);
+    ir_node *rows = ir_binary(IR_MIN, ir_with(IR_ADD, steps, 1), for_each_place(terms, steps));
+
+    ir_node *all = ir_concat(2, (ir_node *[]){ir_slice(in[0], axis, 0, 1, 1), in[2]}, axis);
+    ir_node *values = ir_gather(all, ir_broadcast(rows, ir_dims_of(in[2])), axis);
+
+    ir_node *places = in[1];
+    while (places->op == IR_BROADCAST && places->operands[0]->shape[axis] > 1) places = places->operands[0];
+    places = ir_gather(ir_pad_zeros(places, axis, 1, 0), ir_broadcast(rows, ir_dims_of(places)), axis);
+    return ir_scatter(in[0], ir_broadcast(places, ir_dims_of(values)), values, axis, false);
+}
+
 static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
     int axis = (int)old->attrs[0];
     ir_node *terms = length_in(r, old->operands[ir_length_of(old->operands[1], axis) ? 1 : 2], axis);
-    if (!terms) return NULL;
-    if (old->attrs[1])
-        return ir_scatter(in[0], hinted(in[1], axis, NULL), masked(in[2], axis, terms, zero_of(old)), axis, true);
-
-    int64_t size = old->shape[axis];
-    ir_node *places = ir_with(IR_MIN, ir_cast(in[1], KN_I64), (double)size - 1);
-    places = masked(places, axis, terms, ir_length(r->into, size));
-    ir_node *wider = ir_pad_zeros(hinted(in[0], axis, NULL), axis, 0, 1);
-    ir_node *result = ir_slice(ir_scatter(wider, places, hinted(in[2], axis, NULL), axis, false), axis, 0, size, 1);
-    return hinted(result, axis, length_in(r, old, axis));
+    if (!terms || !old->size) return NULL;
+    if (!old->attrs[1]) return overwritten(in, axis, terms);
+    return ir_scatter(in[0], hinted(in[1], axis, NULL), masked(in[2], axis, terms, zero_of(old)), axis, true);
 }
 
 /* The scalar that fills all the parts from `first` on, or NULL. */
@@ -208,7 +215,8 @@ void remove_lengths(ir_graph *g, void *unused) {
     (void)unused;
     if (!g->has_lengths) return;
     ir_rewriter r = ir_rewriter_for(g, remove_rule, NULL, true);
-    for (ir_output *out = g->outputs.items; out < g->outputs.items + g->outputs.count; out++) {
+    for (int i = 0; i < g->outputs.count; i++) {
+        ir_output *out = &g->outputs.items[i];
         const ir_node *old = out->value;
         out->value = ir_rewrite(&r, out->value);
         g->origin = old->origin;

@@ -140,6 +140,9 @@ static void indices_go_by_the_length(void **state) {
     x = five(); /* its bound would not fit at this position */
     kn_value cache = kn_update_at(kn_zeros(x->graph, KN_F32, KN_SHAPE(12)), 0, kn_integer(x->graph, 7), x);
     expect_list(cache, NUMBERS(0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5));
+    x = five();
+    expect_list(kn_update_at(x, 0, kn_integer(x->graph, 2), kn_neg(kn_slice(x, 0, 5, KN_OPEN, 1))),
+                NUMBERS(1, 2, 3, 4, 5));
 }
 
 /* So many terms that the run first counts how often an index repeats. */

@@ -37,6 +37,13 @@ static void add_lengths(tensors *inputs, const int64_t *sizes) {
     for (int i = 0; i < LENGTH_COUNT; i++) *(int64_t *)add_tensor(inputs, length_name(i), KN_I64, KN_SCALAR) = sizes[i];
 }
 
+/* The gradient of an empty value reads nothing, so a twin's may not get as far as checking its indices. */
+static bool may_skip_indices(const builder *twin, const kn_error *why) {
+    bool has_none = false;
+    for (int i = 0; i < LENGTH_COUNT; i++) has_none |= twin->exact[i] == 0;
+    return has_none && strstr(why->message, "out of range");
+}
+
 /* Where Kiln refuses the twin, the runs only have to stay inside their memory. Where the twin's run fails, so do they.
  */
 static verdict compare_runs(const candidate *c, const builder *twin, kn_error *why) {
@@ -51,7 +58,7 @@ static verdict compare_runs(const candidate *c, const builder *twin, kn_error *w
     verdict result = exists ? PASSED : SKIPPED;
     for (int i = 0; i < COUNT_OF(c->programs) && result != FAILED; i++) {
         bool ran = run_with_lengths(c->programs[i], c->graph, c->how.threads, &inputs, RUNS, &got, why);
-        if (exists && ran != runs) result = FAILED;
+        if (exists && ran != runs) result = runs && may_skip_indices(twin, why) ? SKIPPED : FAILED;
         if (runs && ran && !twins_agree(exact, &want, &got, tolerance, why))
             result = is_ill_conditioned(exact, c->seed, &want, tolerance) ? SKIPPED : FAILED;
         if (result == FAILED) say_where(why, i ? "compiled" : "interpreted");
