@@ -86,11 +86,13 @@ static kn_value conv(kn_value x, const char *name, int channels, int kernel, int
     return kn_conv(x, name, channels, KN_SHAPE(kernel), &options);
 }
 
-static void cnn_train(kn_graph *g) {
-    kn_value x = kn_max_pool(kn_relu(conv(input(g, "x", KN_SHAPE(64, 1, 28, 28)), "c1", 16, 3, 1)), KN_SHAPE(2), NULL);
-    x = kn_reshape(kn_max_pool(kn_relu(conv(x, "c2", 32, 3, 1)), KN_SHAPE(2), NULL), KN_SHAPE(64, -1));
-    classify(kn_linear(kn_relu(kn_linear(x, "l1", 128)), "l2", 10), KN_SHAPE(64));
+static kn_value cnn(kn_value x) {
+    x = kn_max_pool(kn_relu(conv(x, "c1", 16, 3, 1)), KN_SHAPE(2), NULL);
+    x = kn_reshape(kn_max_pool(kn_relu(conv(x, "c2", 32, 3, 1)), KN_SHAPE(2), NULL), KN_SHAPE(kn_dim(x, 0), -1));
+    return kn_linear(kn_relu(kn_linear(x, "l1", 128)), "l2", 10);
 }
+
+static void cnn_train(kn_graph *g) { classify(cnn(input(g, "x", KN_SHAPE(64, 1, 28, 28))), KN_SHAPE(64)); }
 
 static kn_value attend(kn_value q, kn_value k, kn_value v, bool causal) {
     kn_attention_options options = KN_ATTENTION_DEFAULTS;
@@ -249,6 +251,11 @@ static void sized_mlp_train(kn_graph *g, sizes at) {
     train(kn_softmax_cross_entropy(x, sized_input(g, "labels", KN_I32, KN_SHAPE(at.rows), at, -1)));
 }
 
+static void sized_cnn_train(kn_graph *g, sizes at) {
+    kn_value x = cnn(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, 1, 28, 28), at, -1));
+    train(kn_softmax_cross_entropy(x, sized_input(g, "labels", KN_I32, KN_SHAPE(at.rows), at, -1)));
+}
+
 #define AT(row_count, step_count) {.rows = (row_count), .steps = (step_count)}
 
 const sized_workload sized_workloads[] = {
@@ -256,6 +263,7 @@ const sized_workload sized_workloads[] = {
     {"resnet", sized_resnet, {32, 1, true}, {AT(1, 1), AT(5, 1), AT(32, 1)}},
     {"audio", sized_audio, {1, 65536, true}, {AT(1, 256), AT(1, 3000), AT(1, 65536)}},
     {"mlp_train", sized_mlp_train, {256, 1, true}, {AT(9, 1), AT(100, 1), AT(256, 1)}},
+    {"cnn_train", sized_cnn_train, {64, 1, true}, {AT(5, 1), AT(64, 1)}},
     {0},
 };
 
