@@ -127,17 +127,17 @@ static bool batch_has_range(const trainer *t, const model *m) {
     return has_range;
 }
 
-/* One graph for the full batches and the last, or NULL. Its steps are up to a quarter slower than those of an exact
- * size, so training has to ask for it. A last batch of one row gets its own, which batch statistics can refuse. */
-static kn_graph *graph_for_both(const trainer *t, model *m, const dataset *d) {
+/* A graph whose rows have a length, for the last batch; or NULL. One row gets an exact graph, which batch statistics
+ * can refuse. */
+static kn_graph *graph_with_length(const trainer *t, model *m, const dataset *d) {
     int64_t last = d->steps[1].rows;
     if (!d->steps[0].rows || !last || t->ranks.transport) return NULL;
     if (m->rows_have_length) return graph_for_rows(t, m, d, d->batch);
     const char *name = rows_dimension(m, d);
-    if (!name || last == 1 || (!batch_has_range(t, m) && (d == &t->training || t->a->lora))) return NULL;
+    if (!name || last == 1 || (t->a->lora && !batch_has_range(t, m))) return NULL;
 
     strings dims = dims_but_batch(t, m);
-    add_string(&dims, format("%s=%" PRId64 "..%" PRId64, name, last, d->batch));
+    add_string(&dims, format("%s=2..%" PRId64, name, d->batch));
     kn_graph *g = try_graph(m, dims, examples_for(t, m, d, d->batch));
     kn_value y = g ? kn_graph_find(g, KN_OUTPUTS, t->a->of) : NULL;
     return y && only_rows_have_length(y) && (d != &t->training || can_differentiate(g, y)) ? g : NULL;
@@ -206,12 +206,15 @@ static void make_graphs(const trainer *t, model *m, dataset *d, int64_t batch) {
     d->steps[0].rows = d->rows >= batch ? batch : 0;
     d->steps[1].rows = d->rows % batch;
 
-    kn_graph *both = graph_for_both(t, m, d);
-    if (both) both = with_adapters(t->a, both);
+    kn_graph *of_any_size = graph_with_length(t, m, d);
+    if (of_any_size) of_any_size = with_adapters(t->a, of_any_size);
+    /* Full batches train up to a sixth faster on code of their own. */
+    bool serves_all = d != &t->training || m->rows_have_length || batch_has_range(t, m);
     for (step *s = d->steps; s < d->steps + 2; s++) {
         if (!s->rows) continue;
-        s->graph = both ? both : with_adapters(t->a, graph_for_rows(t, m, d, s->rows));
-        s->bound = m->rows_have_length ? m->inputs.at[0].shape.dims[0] : both ? batch : s->rows;
+        bool has_length = of_any_size && (serves_all || s->rows < batch);
+        s->graph = has_length ? of_any_size : with_adapters(t->a, graph_for_rows(t, m, d, s->rows));
+        s->bound = m->rows_have_length ? m->inputs.at[0].shape.dims[0] : has_length ? batch : s->rows;
     }
 }
 
