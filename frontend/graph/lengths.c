@@ -88,7 +88,10 @@ kn_value kn_with_length(kn_value x, int axis, kn_value length) {
 
     bool is_checked = length && length_input(length) && stays_within(length, kn_dim(x, axis));
     if (length && !is_checked) length = ir_checked_length(ir_cast(length, KN_I64), 0, kn_dim(x, axis), "the length");
-    return end_op(ir_with_length(settled(x), axis, length));
+
+    /* Giving a fixed value its old lengths again skips it, which would hide that use from a gradient. */
+    ir_node *y = ir_with_length(settled(x), axis, length);
+    return end_op(x->lengths && !y->lengths ? ir_fresh(y) : y);
 }
 
 const char *shape_output_name(arena *a, const char *name) {

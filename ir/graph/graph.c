@@ -141,7 +141,7 @@ static ir_node *insert(ir_graph *g, const ir_node *checked) {
     n->graph = g;
     n->id = ++g->node_count;
     g->has_control |= n->op == IR_SCAN || n->op == IR_WHILE || n->op == IR_COND;
-    g->has_lengths |= n->lengths != NULL;
+    g->has_lengths |= n->lengths || n->op == IR_REPACK;
     n->origin = g->origin;
     link_node(g, n);
 

@@ -2,6 +2,7 @@
  * backward body needs, and a second scan consumes that in the opposite direction. */
 #include "ir/target.h"
 #include "passes/transform/transform.h"
+#include <stdlib.h>
 #include <string.h>
 
 /* A body's derivative, not yet closed: it uses the body's own nodes and new arguments for the cotangents. */
@@ -106,6 +107,12 @@ static bool is_worth_saving(const ir_node *x) {
     return x->op == IR_CONTRACT || ir_ops[x->op].cost >= CYCLES_WORTH_SAVING;
 }
 
+static void save_once(ir_list *saved, ir_map *worthwhile, ir_node *x) {
+    if (ir_map_get(worthwhile, x) != x->graph) return;
+    ir_map_put(worthwhile, x, x);
+    push_node(saved, x);
+}
+
 /* The forward body's values that the backward body reads and should not compute again. */
 static ir_list find_saved(const ir_node *n, ir_list backward_results) {
     ir_graph *g = n->graph;
@@ -115,14 +122,32 @@ static ir_list find_saved(const ir_node *n, ir_list backward_results) {
     for (int i = 0; i < carry_count(n); i++) ir_map_put(&worthwhile, body->arguments[i], g);
     EACH (x, d.nodes)
         if (varies(&d, x) && is_worth_saving(x)) ir_map_put(&worthwhile, x, g);
-    ir_list backward = ir_walk(&g->scratch, backward_results.count, backward_results.items, &worthwhile), saved = {0};
-    EACH (x, backward)
-        for (int i = 0; i < x->operand_count; i++) {
-            if (!ir_map_get(&worthwhile, x->operands[i])) continue;
-            ir_map_put(&worthwhile, x->operands[i], NULL);
-            push_node(&saved, x->operands[i]);
-        }
+
+    ir_list saved = {0};
+    for (ir_list roots = backward_results; roots.count;) { /* a saved value comes back with its lengths */
+        ir_list backward = ir_walk(&g->scratch, roots.count, roots.items, &worthwhile);
+        int known = saved.count;
+        EACH (x, backward)
+            for (int i = 0; i < x->operand_count; i++) save_once(&saved, &worthwhile, x->operands[i]);
+        for (int i = 0; known && i < roots.count; i++) save_once(&saved, &worthwhile, roots.items[i]);
+
+        roots = (ir_list){0};
+        for (int i = known; i < saved.count; i++)
+            if (saved.items[i]->lengths) push_present(&roots, IR_MAX_RANK, saved.items[i]->lengths->at);
+    }
     return saved;
+}
+
+static int by_id(const void *a, const void *b) { return (*(ir_node *const *)a)->id - (*(ir_node *const *)b)->id; }
+
+/* One saved value may decide the lengths of a later one. */
+static void restore_lengths(ir_rewriter *r, ir_list saved) {
+    if (saved.count) qsort((void *)saved.items, (size_t)saved.count, sizeof(ir_node *), by_id);
+    EACH (x, saved) {
+        ir_lengths lengths = ir_lengths_of(x);
+        for (int d = 0; d < x->rank; d++) lengths.at[d] = lengths.at[d] ? ir_rewrite(r, lengths.at[d]) : NULL;
+        ir_map_put(&r->map, x, ir_with_lengths(ir_map_get(&r->map, x), lengths));
+    }
 }
 
 /* Runs the scan again with the saved values as further results (simplification merges the two), and feeds them in. */
@@ -137,10 +162,10 @@ static void feed_saved(const ir_node *n, scan_parts *s) {
     ir_node *forward = ir_add(g, &stacking);
     ir_rewriter r = ir_rewriter_for(g, NULL, NULL, false);
     EACH (x, saved) {
-        ir_node *argument = ir_argument_like(x);
-        ir_map_put(&r.map, x, ir_with_lengths_of(argument, x));
-        feed(s, ir_result(forward, body->result_count + x_at), argument);
+        ir_map_put(&r.map, x, ir_argument_like(x));
+        feed(s, ir_result(forward, body->result_count + x_at), ir_map_get(&r.map, x));
     }
+    if (g->has_lengths) restore_lengths(&r, saved);
     for (int i = 0; i < s->results.count; i++) s->results.items[i] = ir_rewrite(&r, s->results.items[i]);
 }
 

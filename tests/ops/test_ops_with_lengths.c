@@ -184,6 +184,33 @@ static void a_state_keeps_the_last_samples(void **state) {
     expect_after(2, all, KN_SHAPE(7), NUMBERS(4, 5, 1, 2, 3, 4, 5));
 }
 
+static void a_filled_value_has_its_own_gradient(void **state) {
+    (void)state;
+    kn_value x = five(), filled = kn_with_length(x, 0, NULL);
+    kn_value total = kn_sum(kn_with_length(filled, 0, kn_length_of(x, 0)));
+    expect_list(kn_grad(total, filled), NUMBERS(1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0));
+}
+
+/* Step t adds exp(x[i] * row) for each i below t. */
+static void add_growing_prefix(const kn_value *in, kn_value *out, void *x) {
+    out[0] = kn_add(in[0], kn_integer(in[0]->graph, 1));
+    out[1] = kn_add(in[1], kn_sum(kn_exp(kn_mul(kn_with_length(x, 0, in[0]), in[2]))));
+}
+
+static void a_carry_can_decide_a_length(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_distinct(kn_zeros(g, KN_F32, KN_SHAPE(6))), results[2];
+    kn_value rows = shorter(g, "rows", KN_SHAPE(4), KN_SHAPE(7), NUMBERS(1, 10, 100, 1000));
+    kn_scan_options options = KN_SCAN_DEFAULTS;
+    options.carry_count = 2;
+    options.carries = (kn_value[]){kn_zeros(g, KN_I64, KN_SCALAR), kn_zeros(g, KN_F32, KN_SCALAR)};
+    options.sequence_count = 1;
+    options.sequences = &rows;
+    kn_scan(g, add_growing_prefix, x, &options, results);
+    expect_list(kn_grad(results[1], x), NUMBERS(1110, 1100, 1000, 0, 0, 0));
+}
+
 /* ---- Errors ---- */
 
 static void a_length_outside_its_range_changes_no_state(void **state) {
@@ -363,6 +390,8 @@ int main(void) {
                                        cmocka_unit_test(long_scatters_add_only_what_exists),
                                        cmocka_unit_test(windows_end_at_the_length),
                                        cmocka_unit_test(a_state_keeps_the_last_samples),
+                                       cmocka_unit_test(a_filled_value_has_its_own_gradient),
+                                       cmocka_unit_test(a_carry_can_decide_a_length),
                                        cmocka_unit_test(a_length_outside_its_range_changes_no_state),
                                        cmocka_unit_test(lengths_that_meet_are_checked),
                                        cmocka_unit_test(what_needs_a_size_refuses_a_length),

@@ -113,6 +113,7 @@ static kn_value on_levels(kn_value x, kn_dtype type) {
 
 /* Bytes; or, where products round to bf16, numbers that it holds. */
 static kn_value coarse(builder *b, kn_value x) {
+    x = kn_stop_gradient(x);
     if (!b->gen.rounds_products) return on_levels(x, pick(b, 2) ? KN_U8 : KN_I8);
     return kn_affine(kn_round(kn_affine(kn_cast(x, KN_F32), 8, 0)), 0.125, 0);
 }
