@@ -40,7 +40,7 @@ typedef struct onnx_importer {
     ir_map spans, elements; /* lengths/'s */
     int64_t data_size;      /* KN_ONNX_DATA_SIZE, or -1 */
     ir_map slopes;          /* from integer products to the same in floats, whose derivatives they have */
-    int64_t computed, bytes;
+    int64_t computed, tried, bytes;
     int nodes_left;
     const struct onnx_extension *extension;
 } onnx_importer;

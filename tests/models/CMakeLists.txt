@@ -6,6 +6,7 @@ function(add_model_test name program)
 endfunction()
 
 add_model_test(minilm kiln_cli)
+add_model_test(data_dependent kiln_cli)
 add_model_test(quantized_minilm kiln_cli)
 add_model_test(quantized_convnet kiln_cli)
 add_model_test(embeddings sentence_embedding)

@@ -48,6 +48,7 @@ def moves(b):
     yield counting(b, total, past, -2)
     yield b("Range", np.float32(0.5), b("Cast", b("Squeeze", total), to=T.FLOAT), np.float32(1.5))
     yield b("Size", joined)
+    yield b("Pad", "x", shape(b, 0, b("Abs", b("Sub", steps, [4]))), None, [2])
 
 
 def reshapes(b):

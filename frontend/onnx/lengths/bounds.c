@@ -1,5 +1,6 @@
 /* Finds bounds for sizes, and brings axes that have to be equal to one bound. */
 #include "frontend/onnx/lengths/lengths.h"
+#include <math.h>
 #include <stdio.h>
 
 /* An axis of size 1 can have no length. A model may clip a size from data to some huge number, which is no bound. */
@@ -27,16 +28,17 @@ onnx_size bounded_size(onnx_op *o, ir_node *size, int64_t most) {
     bool from_data = depends_on_data(o, size);
     if (from_data && o->scope->repeats) refuse_setting(o, size, "");
 
-    onnx_span s = span_of_scalar(im, size);
+    onnx_span s = tried_span(im, size);
     if (s.low < 0) size = ir_check(size, ir_binary(IR_LE, ir_length(o->g, 0), size), "a size is negative");
     if (most == NO_BOUND && s.high > (from_data ? LARGEST_NATURAL_BOUND : INT32_MAX))
         size = within_data_size(o, size);
     else if (s.high > (double)most)
         size = note_length(im, ir_checked_length(size, 0, most, "a size"), 0, most);
 
-    double high = span_of_scalar(im, size).high;
+    double high = fmin(s.high, span_of_scalar(im, size).high);
     int64_t bound = high > 0 ? (int64_t)high : 0;
-    return (onnx_size){max64(bound, LEAST_BOUND), note_length(im, size, 0, bound)};
+    return (onnx_size){max64(bound, LEAST_BOUND),
+                       note_length(im, size, s.low > 0 ? (int64_t)fmin(s.low, high) : 0, bound)};
 }
 
 ir_node *with_size(ir_node *x, int axis, onnx_size size) {

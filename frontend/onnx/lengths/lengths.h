@@ -14,6 +14,9 @@ onnx_span span_of_scalar(onnx_importer *im, const ir_node *x);
 /* Records that x is a length in this range, whatever it was computed from. */
 ir_node *note_length(onnx_importer *im, ir_node *x, int64_t low, int64_t high);
 
+/* trials.c: the same for an i64, but often tighter, and slow. */
+onnx_span tried_span(onnx_importer *im, const ir_node *size);
+
 /* ---- scalars.c ---- */
 
 typedef struct size_list {

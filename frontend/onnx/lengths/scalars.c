@@ -74,6 +74,7 @@ static ir_node *through_i64s(onnx_op *o, ir_node *x) {
 }
 
 ir_node *simplified(onnx_op *o, ir_node *x) {
+    if (x->op == IR_DETACH && is_settled(x->operands[0])) return x->operands[0];
     if (ir_kind(x) != IR_ELEMENTWISE) return x;
     bool all_settled = true;
     for (int i = 0; i < x->operand_count; i++) all_settled &= is_settled(x->operands[i]);
@@ -159,7 +160,7 @@ static ir_node **taken_apart(onnx_op *o, ir_node *x, int depth) {
     case IR_GATHER:
         return x->operands[0]->size && constant_data(o, x->operands[1]) ? of_move(o, x, 1, depth + 1) : NULL;
     case IR_REDUCE: return x->size == 1 && x->operands[0]->size ? of_reduction(o, x, depth + 1) : NULL;
-    default: return ir_kind(x) == IR_ELEMENTWISE ? of_elementwise(o, x, depth + 1) : NULL;
+    default: return ir_kind(x) == IR_ELEMENTWISE || x->op == IR_DETACH ? of_elementwise(o, x, depth + 1) : NULL;
     }
 }
 

@@ -23,6 +23,7 @@ static onnx_span of_op(const ir_node *x, const onnx_span *in) {
     onnx_span a = in[0], b = in[1];
     switch (x->op) {
     case IR_CAST:
+    case IR_DETACH:
     case IR_CHECK: return a;
     case IR_NEG: return (onnx_span){-a.high, -a.low};
     case IR_ADD: return (onnx_span){a.low + b.low, a.high + b.high};
@@ -77,7 +78,7 @@ static onnx_span span_at(onnx_importer *im, const ir_node *x, int depth) {
     if (x->op == IR_COUNT) return (onnx_span){(double)ir_count_value(x), (double)ir_count_value(x)};
 
     onnx_span s = anything, in[3] = {anything, anything, anything};
-    if (depth < DEEPEST && (ir_kind(x) == IR_ELEMENTWISE || x->op == IR_CHECK)) {
+    if (depth < DEEPEST && (ir_kind(x) == IR_ELEMENTWISE || x->op == IR_CHECK || x->op == IR_DETACH)) {
         bool may_be_nan = false;
         for (int i = 0; i < x->operand_count; i++) {
             in[i] = span_at(im, x->operands[i], depth + 1);

@@ -283,7 +283,6 @@ static sight sight_in_cache(onnx_op *o, const cache *c, int64_t steps) {
     if (window == -1) return s;
     if (window < 1 || !causal) unsupported(o, "local_window_size %" PRId64, window);
     ir_node *query = apply(IR_ADD, numbered(o, steps, 2), c->start);
-    query = apply(IR_MIN, query, ir_with(IR_SUB, c->end, 1)); /* padding has the window of the last real query */
     s.seen = both_masks(s.seen, apply(IR_LT, ir_with(IR_SUB, query, (double)window), key));
     return s;
 }
