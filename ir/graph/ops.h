@@ -183,5 +183,6 @@ static inline bool ir_op_is_internal(ir_op op) {
 static inline bool ir_op_is_numbered(ir_op op) { return op == IR_ARGUMENT || op == IR_FRESH || op == IR_KEY; }
 /* The ops whose shape does not follow from their operand and attributes. */
 static inline bool ir_op_is_given_shape(ir_op op) {
-    return op == IR_RESHAPE || op == IR_BROADCAST || op == IR_SLICE || op == IR_SKEW || op == IR_REPACK;
+    return op == IR_RESHAPE || op == IR_BROADCAST || op == IR_SLICE || op == IR_SKEW || op == IR_REPACK ||
+           op == IR_UNPACK;
 }

@@ -70,12 +70,24 @@ static bool is_dense(const ir_node *x) {
     return true;
 }
 
+/* Of a dense tensor's room, it reads only the start. */
+static ir_node *unpacked(ir_rewriter *r, const ir_node *old, ir_node *x) {
+    ir_node *copy = ir_add_with_lengths(IR_UNPACK, ir_reshape(x, ir_dims_of(old)), lengths_in(r, old));
+    if (x->op == IR_INPUT || x->op == IR_PACK || ir_failed(r->into)) return copy;
+
+    ir_node *operands[1 + IR_MAX_RANK], *count = ir_length(r->into, 1);
+    for (int d = 1; d <= old->rank; d++) count = ir_binary(IR_MUL, count, operands[d] = copy->operands[d]);
+    while (x->op == IR_RESHAPE) x = x->operands[0];
+    operands[0] = hinted(ir_reshape(x, IR_DIMS(x->size)), 0, count);
+    return ir_with_operands(copy, operands);
+}
+
 /* An input is no larger than its real size, so nothing but an exact copy may read it. */
 static ir_node *repack(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     ir_node *x = n->operands[0];
     if (!is_dense(old->operands[0])) x = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old->operands[0]));
-    bool is_copied = !is_dense(old) || x->op == IR_INPUT;
-    return ir_add_with_lengths(is_copied ? IR_UNPACK : IR_HINT, ir_reshape(x, ir_dims_of(n)), lengths_in(r, old));
+    if (!is_dense(old) || x->op == IR_INPUT) return unpacked(r, old, x);
+    return ir_add_with_lengths(IR_HINT, ir_reshape(x, ir_dims_of(n)), lengths_in(r, old));
 }
 
 static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
