@@ -19,7 +19,9 @@ import numpy as np
 from case import FOLDER
 
 HOME = FOLDER / "sessions"
-REQUESTS, PROMPT, TOKENS, WARM_PASSES, ENGINES = 40, 16, 64, 2, ("kiln", "onnxruntime")
+REQUESTS, PROMPT, TOKENS, SENTENCES, WARM_PASSES, ENGINES = 40, 16, 64, 10, 2, ("kiln", "onnxruntime")
+MINILM, KOKORO = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "onnx-community/Kokoro-82M-v1.0-ONNX"
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 def mixed_requests(session: Any) -> list[float]:
@@ -59,10 +61,34 @@ def transcribe_noise(session: Any) -> list[float]:
     return generate(session, prompt, lambda *_: heard)
 
 
-def fetch_minilm(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
+def sentences() -> list[np.ndarray]:
+    generator = np.random.default_rng(0)
+    return [generator.integers(1, 120, (1, generator.integers(10, 60))) for _ in range(SENTENCES)]
 
-    path.write_bytes(Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).read_bytes())
+
+def speak_with_piper(session: Any) -> list[float]:
+    """Scales of 0 turn the noise off."""
+    scales = np.array([0, 1, 0], np.float32)
+    feeds = ({"input": ids, "input_lengths": np.array([ids.size]), "scales": scales} for ids in sentences())
+    return [float(session.run(None, feed)[0].std()) for feed in feeds]
+
+
+def speak_with_kokoro(session: Any) -> list[float]:
+    """It always adds noise, so only tests/models/data_dependent.py checks its results."""
+    style = np.random.default_rng(0).standard_normal((1, 256), np.float32) / 10
+    for ids in sentences()[:3]:
+        session.run(None, {"input_ids": np.pad(ids, ((0, 0), (1, 1))), "style": style, "speed": np.ones(1, np.float32)})
+    return []
+
+
+def from_hub(repository: str, file: str) -> Callable[[Path], None]:
+    return lambda path: path.symlink_to(importlib.import_module("huggingface_hub").hf_hub_download(repository, file))
+
+
+def optimize_minilm(path: Path) -> None:
+    original = importlib.import_module("huggingface_hub").hf_hub_download(*MINILM)
+    optimizer = importlib.import_module("onnxruntime.transformers.optimizer")
+    optimizer.optimize_model(original, "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
 
 
 def language_model(name: str) -> Callable[[Path], None]:
@@ -84,7 +110,8 @@ class Row:
 
 
 ROWS = {
-    "minilm": Row(f"MiniLM, {REQUESTS} mixed requests", "minilm.onnx", fetch_minilm, mixed_requests),
+    "minilm": Row(f"MiniLM, {REQUESTS} mixed requests", "minilm.onnx", from_hub(*MINILM), mixed_requests),
+    "optimized": Row("the same after ONNX Runtime's optimiser", "minilm_fused.onnx", optimize_minilm, mixed_requests),
     "distilgpt2": Row(
         f"distilgpt2, {TOKENS} tokens", "distilgpt2.onnx", language_model("distilbert/distilgpt2"), continue_text
     ),
@@ -96,6 +123,11 @@ ROWS = {
     ),
     "whisper": Row(
         f"Whisper-tiny's decoder, {TOKENS} tokens", "whisper/decoder.onnx", export_whisper, transcribe_noise
+    ),
+    "piper": Row(f"a Piper voice, {SENTENCES} sentences", "piper.onnx", from_hub(*PIPER), speak_with_piper),
+    "kokoro": Row("Kokoro, 3 sentences", "kokoro.onnx", from_hub(KOKORO, "onnx/model.onnx"), speak_with_kokoro),
+    "kokoro_q": Row(
+        "the same, quantised", "kokoro_q.onnx", from_hub(KOKORO, "onnx/model_quantized.onnx"), speak_with_kokoro
     ),
 }
 
