@@ -84,9 +84,12 @@ typedef struct region_result {
 
 static void check_lengths(ir_graph *g, void *context) {
     const region_result *r = context;
+    int first = INT32_MAX;
+    for (int i = 0; i < r->region->argument_count; i++) first = (int)min64(first, r->region->arguments[i]->id);
+
     for (int d = 0; d < r->value->rank; d++) {
         ir_node *length = ir_length_of(r->value, d);
-        ir_list sources = length ? ir_walk(&g->scratch, 1, &length, NULL) : (ir_list){0};
+        ir_list sources = length ? ir_walk_since(&g->scratch, 1, &length, first - 1) : (ir_list){0};
         EACH (n, sources)
             for (int i = 0; n->op == IR_ARGUMENT && i < r->region->argument_count; i++)
                 if (n == r->region->arguments[i])

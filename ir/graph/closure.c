@@ -12,7 +12,7 @@ static ir_node *mix_counter(ir_rewriter *r, const ir_node *old, const ir_node *d
 void ir_vary_streams(ir_graph *g, ir_closure *closure) {
     ir_region *region = &closure->regions[0];
     ir_rewriter r = ir_rewriter_for(g, mix_counter, closure, false);
-    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    ir_list nodes = ir_walk_since(&g->scratch, region->result_count, region->results, closure->last_outer_id);
     EACH (n, nodes) /* an outer value has to stay the node that it is */
         if (n->id <= closure->last_outer_id) ir_map_put(&r.map, n, n);
     for (int i = 0; i < region->result_count; i++) region->results[i] = ir_rewrite(&r, region->results[i]);
@@ -48,7 +48,7 @@ static void capture_lengths(ir_closure *closure, ir_map *captured, const ir_node
 }
 
 static void find_captures(ir_graph *g, ir_closure *closure, const ir_region *region, ir_map *captured) {
-    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    ir_list nodes = ir_walk_since(&g->scratch, region->result_count, region->results, closure->last_outer_id);
     ir_map varying = find_varying(g, region, nodes), needed = {.arena = &g->scratch};
     for (int i = 0; i < region->result_count; i++) ir_map_put(&needed, region->results[i], g);
     for (int at = nodes.count - 1; at >= 0; at--) {
@@ -91,7 +91,7 @@ bool ir_is_enclosed(const ir_node *x) { return !*link_to(x); }
 /* Takes the region's nodes out of the table, so that the same computation gives a new node when it is built again.
  * Otherwise a later branch would take it for an outer value, and have it computed even when the branch is not taken. */
 static void enclose(ir_graph *g, const ir_closure *closure, const ir_region *region) {
-    ir_list nodes = ir_walk(&g->scratch, region->result_count, region->results, NULL);
+    ir_list nodes = ir_walk_since(&g->scratch, region->result_count, region->results, closure->last_outer_id);
     ir_map varying = find_varying(g, region, nodes);
     EACH (n, nodes) {
         if (n->id <= closure->last_outer_id || ir_kind(n) == IR_SOURCE || ir_map_get(&varying, n) ||

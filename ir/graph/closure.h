@@ -12,7 +12,7 @@ typedef struct ir_region {
 typedef struct ir_closure {
     ir_region regions[2];
     int region_count;
-    int last_outer_id; /* nodes up to this id are outside, unless they depend on an argument */
+    int last_outer_id; /* nodes up to this id are outside; the arguments come later */
     /* If set, random streams newer than `last_outer_stream` are mixed with this value of the first region. */
     ir_node *counter;
     int last_outer_stream;

@@ -1,5 +1,6 @@
 /* Maps of nodes, the walk that orders them, and the rewriter that copies them through a rule. */
 #include "ir/graph/walk.h"
+#include "ir/graph/build.h"
 
 static struct ir_map_slot *slot_of(const ir_map *map, const ir_node *key) {
     unsigned mask = (unsigned)map->capacity - 1, at = (unsigned)key->id * 2654435761U & mask;
@@ -22,7 +23,7 @@ void ir_map_put(ir_map *map, const ir_node *key, void *value) {
     *slot = (struct ir_map_slot){key, value};
 }
 
-ir_list ir_walk(arena *a, int root_count, ir_node *const *roots, const ir_map *known) {
+static ir_list walk(arena *a, int root_count, ir_node *const *roots, const ir_map *known, int last_outer_id) {
     typedef struct visit {
         ir_node *node;
         int next_operand;
@@ -40,9 +41,18 @@ ir_list ir_walk(arena *a, int root_count, ir_node *const *roots, const ir_map *k
         ir_node *n = top ? top->node->operands[top->next_operand++] : roots[next_root++];
         if (!n || ir_map_get(&seen, n) || (known && ir_map_get(known, n))) continue;
         ir_map_put(&seen, n, n);
-        LIST_PUSH(a, stack, ((visit){n, 0}));
+        bool is_border = n->id <= last_outer_id && !ir_is_splat(n->op == IR_WEAK ? n->operands[0] : n, &(scalar){0});
+        LIST_PUSH(a, stack, ((visit){n, is_border ? n->operand_count : 0}));
     }
     return order;
+}
+
+ir_list ir_walk(arena *a, int root_count, ir_node *const *roots, const ir_map *known) {
+    return walk(a, root_count, roots, known, -1);
+}
+
+ir_list ir_walk_since(arena *a, int root_count, ir_node *const *roots, int last_outer_id) {
+    return walk(a, root_count, roots, NULL, last_outer_id);
 }
 
 int64_t ir_check_full_size(ir_graph *g, ir_list nodes) {

@@ -19,6 +19,8 @@ void ir_map_put(ir_map *map, const ir_node *key, void *value);
 /* What the roots depend on, operands first, in an order that the graph's structure alone decides. Bodies are not
  * entered. Nodes that have a value in `known` (which may be NULL) are left out, with all that only they reach. */
 ir_list ir_walk(arena *a, int root_count, ir_node *const *roots, const ir_map *known);
+/* Lists the nodes up to that id which it meets, but goes on only below those that are splats. */
+ir_list ir_walk_since(arena *a, int root_count, ir_node *const *roots, int last_outer_id);
 /* Fails the graph if these nodes are too many once each use of a body is written out; else returns their number. */
 int64_t ir_check_full_size(ir_graph *g, ir_list nodes);
 /* The values of a graph's outputs, then of its updates. */
