@@ -44,6 +44,14 @@ static bool may_skip_indices(const builder *twin, const kn_error *why) {
     return has_none && strstr(why->message, "out of range");
 }
 
+/* Compiled code leaves out a check whose value reaches no result. */
+static bool runs_compiled(const candidate *c, const kn_graph *exact, const tensors *inputs) {
+    tensors results = {0};
+    bool runs = run_graph(exact, c->how, inputs, RUNS, &results, NULL);
+    free_tensors(&results);
+    return runs;
+}
+
 /* Where Kiln refuses the twin, the runs only have to stay inside their memory. Where the twin's run fails, so do they.
  */
 static verdict compare_runs(const candidate *c, const builder *twin, kn_error *why) {
@@ -58,7 +66,8 @@ static verdict compare_runs(const candidate *c, const builder *twin, kn_error *w
     verdict result = exists ? PASSED : SKIPPED;
     for (int i = 0; i < COUNT_OF(c->programs) && result != FAILED; i++) {
         bool ran = run_with_lengths(c->programs[i], c->graph, c->how.threads, &inputs, RUNS, &got, why);
-        if (exists && ran != runs) result = runs && may_skip_indices(twin, why) ? SKIPPED : FAILED;
+        if (runs && !ran) result = may_skip_indices(twin, why) ? SKIPPED : FAILED;
+        if (exists && !runs && ran) result = i && runs_compiled(c, exact, &inputs) ? SKIPPED : FAILED;
         if (runs && ran && !twins_agree(exact, &want, &got, tolerance, why))
             result = is_ill_conditioned(exact, c->seed, &want, tolerance) ? SKIPPED : FAILED;
         if (result == FAILED) say_where(why, i ? "compiled" : "interpreted");
