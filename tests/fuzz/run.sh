@@ -29,6 +29,7 @@ cp "$root/tests/files/deflated.npz" seeds/npz
 cp "$root/tests/files/sample.gguf" seeds/gguf
 cp "$models"/*.onnx "$models"/../quantized/slopes.onnx "$models"/../floating/{stuck,uneven}.onnx seeds/onnx
 for name in cached random refused; do cp "$root/tests/onnx/fused/$name.onnx" "seeds/onnx/fused_$name.onnx"; done
+for file in "$root"/tests/onnx/lengths/*.onnx; do cp "$file" "seeds/onnx/lengths_${file##*/}"; done
 for name in network refused; do cp "$models/$name/model.onnx" "seeds/onnx/$name.onnx"; done
 find "$root/tests/fuzz/findings" -type f | while read -r file; do cp "$file" "seeds/${file##*.}"; done
 

@@ -1,20 +1,47 @@
-/* ONNX models. Open dimensions get a size, and small inputs an example, so that the import goes on. */
+/* ONNX models. Open dimensions get a size or a range, and small inputs an example, so that the import goes on. */
 #include "frontend/onnx/ops/op.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_EXAMPLES = 32, LARGEST_EXAMPLE = 64 };
-static const onnx_rule *const rule_tables[] = {onnx_arithmetic_rules,   onnx_activation_rules, onnx_source_rules,
-                                               onnx_shape_rules,        onnx_indexed_rules,    onnx_reduction_rules,
-                                               onnx_product_rules,      onnx_window_rules,     onnx_norm_rules,
-                                               onnx_attention_rules,    onnx_recurrent_rules,  onnx_resize_rules,
-                                               onnx_quantized_rules,    onnx_sampling_rules,   onnx_control_rules,
-                                               onnx_requantizing_rules, onnx_block_rules,      NULL};
+static const onnx_rule *const rule_tables[] = {onnx_arithmetic_rules,
+                                               onnx_activation_rules,
+                                               onnx_source_rules,
+                                               onnx_shape_rules,
+                                               onnx_indexed_rules,
+                                               onnx_reduction_rules,
+                                               onnx_product_rules,
+                                               onnx_window_rules,
+                                               onnx_norm_rules,
+                                               onnx_attention_rules,
+                                               onnx_recurrent_rules,
+                                               onnx_resize_rules,
+                                               onnx_quantized_rules,
+                                               onnx_sampling_rules,
+                                               onnx_control_rules,
+                                               onnx_requantizing_rules,
+                                               onnx_block_rules,
+                                               onnx_selection_rules,
+                                               NULL};
 
-static kn_graph *import(const kn_onnx *model, kn_error *error) {
+static int list_ranges(const kn_onnx *model, kn_onnx_range *ranges) {
+    int count = 0;
+    ranges[count++] = (kn_onnx_range){KN_ONNX_DATA_SIZE, 0, 7};
+    for (int i = 0; i < kn_onnx_input_count(model); i++)
+        for (int d = 0; d < KN_MAX_RANK && count < MOST_EXAMPLES; d++) {
+            const char *name = kn_onnx_input_at(model, i)->dim_names[d];
+            if (name) ranges[count++] = (kn_onnx_range){name, d % 2, 3 + d};
+        }
+    return count;
+}
+
+static kn_graph *import(const kn_onnx *model, bool has_ranges, kn_error *error) {
     static const int64_t zeros[LARGEST_EXAMPLE];
     kn_tensor examples[MOST_EXAMPLES];
     kn_onnx_options options = KN_ONNX_DEFAULTS;
     options.inputs = examples;
+    kn_onnx_range ranges[MOST_EXAMPLES];
+    options.ranges = ranges;
+    options.range_count = has_ranges ? list_ranges(model, ranges) : 0;
     for (int i = 0; i < kn_onnx_input_count(model) && i < MOST_EXAMPLES; i++) {
         const kn_onnx_input *input = kn_onnx_input_at(model, i);
         kn_tensor example = {input->name, input->dtype, input->shape.rank < 0 ? KN_SHAPE(3) : input->shape, NULL};
@@ -39,7 +66,7 @@ static void quantize(const kn_onnx *model, kn_quantized_form to) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     kn_error error = {0};
     kn_onnx *model = kn_onnx_open(as_file(data, bytes), &error);
-    kn_graph *g = model ? import(model, &error) : NULL;
+    kn_graph *g = model ? import(model, bytes % 3 != 0, &error) : NULL;
     if (g)
         use_graph(g, data, bytes);
     else
