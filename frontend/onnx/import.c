@@ -32,6 +32,7 @@ static void import(ir_graph *g, void *context) {
                          output->declared.name, kn_dtype_name(output->declared.dtype), IR_TYPE(y));
         y = onnx_with_fixed_counts(&scope, y);
         EACH (assumption, im->assumptions) y = ir_check(y, assumption.holds, assumption.message);
+        if (im->windows_fit) y = ir_check(y, im->windows_fit, TOO_SHORT_FOR_A_WINDOW);
         if (names_get(&g->outputs_by_name, output->declared.name)) continue;
         ir_add_output(g, output->declared.name, y);
         add_shape_output(output->declared.name, y);

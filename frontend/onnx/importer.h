@@ -23,6 +23,8 @@ typedef struct onnx_assumption {
     const char *message;
 } onnx_assumption;
 
+#define TOO_SHORT_FOR_A_WINDOW "an input is too small for the window of a convolution, a pool or an STFT"
+
 typedef struct onnx_treatment onnx_treatment;
 
 typedef struct onnx_importer {
@@ -33,6 +35,7 @@ typedef struct onnx_importer {
     onnx_treatment *treatments; /* by the tensors' numbers */
     LIST(onnx_refusal) refusals;
     LIST(onnx_assumption) assumptions;
+    ir_node *windows_fit;   /* a bool scalar, or NULL if that is certain */
     kn_error open_input;    /* reported only if nothing is refused, since settling it would not be enough */
     bool *examples_read;    /* NULL, or a flag for each of the options' inputs */
     ir_map examples;        /* from inputs to their data */

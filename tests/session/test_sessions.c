@@ -212,6 +212,19 @@ static void rows_keep_their_length_if_another_axis_refuses_one(void **unused) {
     kn_session_free(s);
 }
 
+static void an_input_shorter_than_a_window_is_refused(void **unused) {
+    (void)unused;
+    const char *paths[] = {MODEL("convolved"), MODEL("pooled")};
+    const float of_three[] = {6, 3};
+    for (int i = 0; i < COUNT_OF(paths); i++) {
+        kn_session *s = opened(paths[i], NULL);
+        expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(1, 1, 3), numbers}), F32("y", KN_SHAPE(1, 1, 1), of_three[i]));
+        expect_error(kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(1, 1, 2), numbers}), &why), KN_ERROR_INVALID,
+                     "is larger than axis");
+        kn_session_free(s);
+    }
+}
+
 static void data_decides_shapes(void **unused) {
     (void)unused;
     kn_session *s = opened(MODEL("found"), NULL);
@@ -419,6 +432,7 @@ int main(void) {
                                        cmocka_unit_test(a_growing_past_takes_three_programs),
                                        cmocka_unit_test(what_no_length_can_do_runs_at_exact_sizes),
                                        cmocka_unit_test(rows_keep_their_length_if_another_axis_refuses_one),
+                                       cmocka_unit_test(an_input_shorter_than_a_window_is_refused),
                                        cmocka_unit_test(data_decides_shapes),
                                        cmocka_unit_test(a_graphs_lengths_come_from_the_shapes),
                                        cmocka_unit_test(wrong_requests_are_named),

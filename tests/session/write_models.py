@@ -20,6 +20,10 @@ MODELS = {
         { size = Shape(x) first = Slice(table, zero, size) y = Add(x, first) }""",
     "stretched": """(float[rows, n] x) => (float[rows, ?] y) <float[2] scales = {1, 2}>
         { y = Resize<mode="cubic">(x, , scales) }""",
+    "convolved": """(float[1, 1, n] x) => (float[1, 1, 1] y) <float[1, 1, 3] taps = {1, 1, 1}>
+        { sums = Conv(x, taps) y = GlobalAveragePool(sums) }""",
+    "pooled": """(float[1, 1, n] x) => (float[1, 1, ?] y)
+        { y = MaxPool<kernel_shape=[4], strides=[2], ceil_mode=1>(x) }""",
     "found": "(float[n] x) => (int64[1, ?] places) { places = NonZero(x) }",
     "counted": """(int64[n] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}>
         { total = ReduceSum<keepdims=0>(x) y = Range(zero, total, one) }""",

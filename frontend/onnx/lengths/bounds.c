@@ -68,6 +68,17 @@ ir_node *provided(ir_node *x, ir_node *holds, const char *message) {
     return ir_is_value(holds, 1) ? x : ir_check(x, holds, message);
 }
 
+/* Outside subgraphs the outputs carry the check, since one here would hide a quantised operand from its product. */
+ir_node *holding_a_window(onnx_op *o, ir_node *x, int axis, int64_t least) {
+    if (least < 1 || !ir_length_of(x, axis)) return x;
+    ir_node *fits = folded(o, IR_LE, ir_length(o->g, least), real_size(o, x, axis));
+    if (o->scope->depth) return provided(x, fits, TOO_SHORT_FOR_A_WINDOW);
+
+    onnx_importer *im = o->scope->importer;
+    if (!ir_is_value(fits, 1)) im->windows_fit = im->windows_fit ? ir_binary(IR_AND, im->windows_fit, fits) : fits;
+    return x;
+}
+
 /* ---- Axes that meet ---- */
 
 ir_node *of_size(onnx_op *o, ir_node *x, int axis, onnx_size size) {

@@ -64,6 +64,8 @@ ir_node *counting_to(onnx_op *o, onnx_size size);
 ir_node *filled_to(onnx_op *o, ir_node *value, ir_node *shape);
 /* x, behind a check of a bool scalar unless that is certain. */
 ir_node *provided(ir_node *x, ir_node *holds, const char *message);
+/* An import for exact sizes refuses an axis that is too short for one window. With a length, the run does. */
+ir_node *holding_a_window(onnx_op *o, ir_node *x, int axis, int64_t least);
 
 /* The model says that the axis has this size: x gets its bound, and the run checks its length. */
 ir_node *of_size(onnx_op *o, ir_node *x, int axis, onnx_size size);

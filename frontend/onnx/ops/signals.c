@@ -48,6 +48,7 @@ static ir_node *stft(onnx_op *o) {
     bool onesided = flag_attribute(o, "onesided", true);
     if (onesided && dtype_is_complex(x->dtype)) unsupported(o, "one side of a complex signal's spectrum");
     if (!onesided && !dtype_is_complex(x->dtype)) x = kn_complex(x, ir_like(x, 0));
+    x = holding_a_window(o, x, 1, length);
     return with_last_axis(kn_stft(x, window, positive_length(o, o->in[STEP]), false));
 }
 

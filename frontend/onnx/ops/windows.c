@@ -70,6 +70,12 @@ static ir_node *padded_to_same(onnx_op *o, ir_node *x, const geometry *g, double
     return x;
 }
 
+static ir_node *ready_for_windows(onnx_op *o, ir_node *x, const geometry *g, double filler) {
+    if (pads_to_same(o)) return padded_to_same(o, x, g, filler);
+    for (int d = 0; d < g->axes; d++) x = holding_a_window(o, x, 2 + d, extent(g, d) - g->before[d] - g->after[d]);
+    return x;
+}
+
 static geometry sliding_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
     geometry g = stated_geometry(o, x, weight);
     for (int d = 0; d < g.axes && pads_to_same(o); d++) {
@@ -85,7 +91,7 @@ ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight) {
     if (weight->shape[1] != x->shape[1] / g.groups)
         invalid(o, "the weight %s does not fit the channels of %s in %" PRId64 " groups", IR_TYPE(weight), IR_TYPE(x),
                 g.groups);
-    return convolve(padded_to_same(o, x, &g, 0), weight, &g);
+    return convolve(ready_for_windows(o, x, &g, 0), weight, &g);
 }
 
 static ir_node *with_bias(ir_node *y, ir_node *bias) {
@@ -153,7 +159,7 @@ static geometry rounded_up(onnx_op *o, const ir_node *x, geometry g) {
 
 /* Along a run-time length, the window that starts in the padding is only dropped afterwards. */
 static ir_node *pooled(onnx_op *o, ir_op op, ir_node *x, const geometry *g) {
-    ir_node *y = pool(op, padded_to_same(o, x, g, op == IR_MAX ? -INFINITY : 0), g);
+    ir_node *y = pool(op, ready_for_windows(o, x, g, op == IR_MAX ? -INFINITY : 0), g);
     for (int d = 0; d < g->axes && flag_attribute(o, "ceil_mode", false) && !pads_to_same(o); d++) {
         if (g->stride[d] == 1 || !ir_length_of(x, 2 + d)) continue;
         ir_node *starts = ir_steps_below(ir_length_plus(ir_length_of(x, 2 + d), g->before[d]), g->stride[d]);
