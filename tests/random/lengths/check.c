@@ -37,9 +37,9 @@ static void add_lengths(tensors *inputs, const int64_t *sizes) {
     for (int i = 0; i < LENGTH_COUNT; i++) *(int64_t *)add_tensor(inputs, length_name(i), KN_I64, KN_SCALAR) = sizes[i];
 }
 
-/* The gradient of an empty value reads nothing, so a twin's may not get as far as checking its indices. */
+/* An empty value, or its gradient, may read nothing, so a twin may not get as far as checking its indices. */
 static bool may_skip_indices(const builder *twin, const kn_error *why) {
-    bool has_none = false;
+    bool has_none = twin->has_empty_value;
     for (int i = 0; i < LENGTH_COUNT; i++) has_none |= twin->exact[i] == 0;
     return has_none && strstr(why->message, "out of range");
 }

@@ -103,6 +103,7 @@ static const twin_step *draw_step(builder *b) {
 }
 
 static void compare_sizes(builder *b, kn_value y) {
+    b->has_empty_value |= !y->size;
     for (int d = 0; d < y->rank; d++) {
         int64_t bound = bound_of(b, y, d);
         if (has_length(b, y, d) ? y->shape[d] <= bound : y->shape[d] == bound) continue;

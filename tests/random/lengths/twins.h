@@ -20,7 +20,7 @@ typedef struct builder {
     const int64_t *exact; /* a twin's sizes; NULL for the graph with lengths */
     kn_value lengths[LENGTH_COUNT];
     bool is_unchecked; /* the lengths have no range, as a forged file's may not */
-    bool has_random_stream;
+    bool has_random_stream, has_empty_value;
     bool lacks_an_element; /* a twin's axis is empty, whose bound of 1 promises an element */
     bool lost_a_length;    /* a twin's axis has another size than the fixed one that it stands for */
 } builder;
