@@ -225,6 +225,21 @@ static void an_input_shorter_than_a_window_is_refused(void **unused) {
     }
 }
 
+static void bounds_that_would_take_gigabytes_are_refused(void **unused) {
+    (void)unused;
+    kn_session *s = opened(MODEL("halved"), NULL);
+    kn_onnx_options options = KN_ONNX_DEFAULTS;
+    options.ranges = (kn_onnx_range[]){{"rows", 1, 16}, {"height", 1, 128}, {"width", 1, 128}};
+    options.range_count = 3;
+    expect_error(kn_onnx_import(kn_session_onnx(s), &options, &why), KN_ERROR_UNSUPPORTED, "far larger");
+
+    static float image[2 * 60 * 62];
+    for (int i = 0; i < COUNT_OF(image); i++) image[i] = (float)i;
+    expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 60, 62), image}),
+               (kn_tensor){"y", KN_F32, KN_SHAPE(2, 30, 2, 31, 2), image});
+    kn_session_free(s);
+}
+
 static void data_decides_shapes(void **unused) {
     (void)unused;
     kn_session *s = opened(MODEL("found"), NULL);
@@ -433,6 +448,7 @@ int main(void) {
                                        cmocka_unit_test(what_no_length_can_do_runs_at_exact_sizes),
                                        cmocka_unit_test(rows_keep_their_length_if_another_axis_refuses_one),
                                        cmocka_unit_test(an_input_shorter_than_a_window_is_refused),
+                                       cmocka_unit_test(bounds_that_would_take_gigabytes_are_refused),
                                        cmocka_unit_test(data_decides_shapes),
                                        cmocka_unit_test(a_graphs_lengths_come_from_the_shapes),
                                        cmocka_unit_test(wrong_requests_are_named),

@@ -2,7 +2,7 @@
  * arrives at the sizes that the model asks for. Otherwise the elements are packed anew. */
 #include "frontend/onnx/lengths/lengths.h"
 
-enum { MOST_FACTORS = 32 };
+enum { MOST_FACTORS = 32, MOST_GROWTH = 64, HARMLESS_ROOM = 1 << 24 };
 
 typedef struct product {
     int64_t number;
@@ -120,10 +120,13 @@ static ir_node *as_regrouping(onnx_op *o, reshaping *r, size_list sizes) {
     return r->lengths.at[doubted] && ir_length_of(y, doubted) ? y : ir_with_length(y, doubted, r->lengths.at[doubted]);
 }
 
+/* Each size is bounded on its own. A -1 beside other lengths is largest where they are 1, so the bounds together can
+ * ask for far more room than the elements could ever fill. */
 static ir_node *as_repacking(onnx_op *o, const reshaping *r, size_list sizes) {
     product given = size_of_all(o, r->x), wanted = product_of(o, sizes.count, sizes.at);
     int64_t room = dims_size(r->bounds.rank, r->bounds.at);
-    if (room < 0) unsupported(o, "a shape whose bounds are too large");
+    if (room < 0 || (room > HARMLESS_ROOM && room / MOST_GROWTH > r->x->size))
+        unsupported(o, "a shape whose bounds are far larger than those of %s", IR_TYPE(r->x));
 
     ir_node *flat = merge_axes(r->x, 0, r->x->rank);
     if (!are_equal(given, wanted))
