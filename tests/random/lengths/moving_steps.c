@@ -88,7 +88,9 @@ static kn_value join(builder *b, kn_value x) {
     kn_value parts[3] = {x, x, x};
     switch (pick(b, 7)) {
     case 0:
-    case 1: return bound_of(b, x, axis) < 3 ? NULL : kn_pad(x, axis, before, after, 0.25 * pick(b, 2));
+    case 1:
+        b->has_empty_value |= kn_dim(x, axis) + min64(before, 0) + min64(after, 0) <= 0;
+        return bound_of(b, x, axis) < 3 ? NULL : kn_pad(x, axis, before, after, 0.25 * pick(b, 2));
     case 2: return kn_stack(2, (kn_value[]){x, value_like(b, x)}, axis + (before & 1));
     case 3: return kn_tile(x, KN_SHAPE(1 + (before & 1), 1 + (after & 1)));
     case 4:
