@@ -78,7 +78,7 @@ static void no_sized_struct_ends_in_padding(void **state) {
     ENDS_WITH(kn_conv_options, output_padding);
     ENDS_WITH(kn_export_options, ram_budget);
     ENDS_WITH(kn_extern_options, gradient_context);
-    ENDS_WITH(kn_onnx_options, beside);
+    ENDS_WITH(kn_onnx_options, ranges);
     ENDS_WITH(kn_optimizer_options, norm);
     ENDS_WITH(kn_parameter_group, decay);
     ENDS_WITH(kn_pool_options, dilation);
