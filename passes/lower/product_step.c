@@ -37,6 +37,7 @@ static lir_value vector_of(const product *p, nest *n, lir_value packed, int vect
 
     enter_cell(p, n, 0, vector);
     n->lanes = lanes * group_size(n->stage);
+    n->active = lir_with_bits(n->f, LIR_MUL, n->active, group_size(n->stage));
     lir_value value = lir_splat(n->f, evaluate(n, stage_factor(n->stage, 1)), n->lanes);
     n->lanes = lanes;
     return value;

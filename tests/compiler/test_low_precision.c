@@ -150,10 +150,31 @@ static void only_the_option_rounds_to_bf16(void **state) {
     kn_graph_free(g);
 }
 
+/* Every factor is exact in bf16, and every sum in f32. */
+static void bf16_products_decode_quantised_weights(void **state) {
+    (void)state;
+    enum { ROWS = 9, COLUMNS = 40, BLOCKS = 3, BLOCK = 32, DEPTH = BLOCKS * BLOCK };
+    kn_graph *g = kn_graph_new();
+    kn_value x = random_bytes(g, "x", KN_F32, KN_SHAPE(ROWS, DEPTH), 8);
+    kn_value levels = kn_cast(random_bytes(g, "w", KN_U8, KN_SHAPE(COLUMNS, BLOCKS, BLOCK), 16), KN_F32);
+    kn_value scales = random_bytes(g, "scales", KN_F32, KN_SHAPE(COLUMNS, BLOCKS, 1), 8);
+    kn_value weights = kn_reshape(kn_mul(levels, scales), KN_SHAPE(COLUMNS, -1));
+    kn_output("y", kn_linear_with(x, weights, NULL));
+
+    tensors want = results_of_run(g, REFERENCE);
+    for (uint64_t chaos = 0; chaos < 8; chaos++) {
+        tensors got = results_of_run(g, (setting){.precision = KN_PRECISION_BF16, .chaos = chaos});
+        assert_true(same_bits(&want, &got));
+        free_tensors(&got);
+    }
+    free_tensors(&want);
+    kn_graph_free(g);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_quantised_net_computes_on_bytes), cmocka_unit_test(extreme_levels_do_not_saturate),
+        cmocka_unit_test(a_quantised_net_computes_on_bytes),  cmocka_unit_test(extreme_levels_do_not_saturate),
         cmocka_unit_test(sums_beyond_32_bits_stay_in_floats), cmocka_unit_test(weights_in_blocks_stay_packed),
-        cmocka_unit_test(only_the_option_rounds_to_bf16)};
+        cmocka_unit_test(only_the_option_rounds_to_bf16),     cmocka_unit_test(bf16_products_decode_quantised_weights)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

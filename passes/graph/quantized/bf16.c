@@ -25,6 +25,8 @@ static bool pays(const choices *c, const ir_node *n, const factors *f) {
     if (f->at[0]->op == IR_MASKED || f->at[1]->op == IR_MASKED) return false; /* in f32 it stops at the length */
     if (c->target->chaos) return true;
     if (term_count(f) < FEWEST_TERMS) return false;
+    for (int side = 0; side < 2; side++) /* decoding and then rounding takes longer than the dots save */
+        if (is_like_a_weight(f->at[side]) && find_steps(f->at[side], &(scaled_steps){0})) return false;
     if (is_like_a_weight(f->at[0]) || is_like_a_weight(f->at[1])) return true;
 
     EACH (size, c->masked)
