@@ -32,7 +32,7 @@ _library = C.CDLL(os.environ.get("KILN_LIBRARY", str(ROOT / "build" / "libkiln.s
 _source = "".join(p.read_text() for p in sorted(ROOT.glob("*/include/kiln/*.h")))
 _source = re.sub(r"/\*.*?\*/|\\\n", "", _source, flags=re.S)
 _types = {"void": None, "bool": C.c_bool, "char": C.c_char, "int": C.c_int, "float": C.c_float, "double": C.c_double}
-_types |= {"size_t": C.c_size_t, "int64_t": C.c_int64, "uint64_t": C.c_uint64}
+_types |= {"size_t": C.c_size_t, "int32_t": C.c_int32, "int64_t": C.c_int64, "uint64_t": C.c_uint64}
 _constants = {"NULL": None, "true": True, "false": False, "KN_MAX_RANK": 8, "KN_OPEN": -(2**63)}
 _constants |= {"KN_UNMAPPED": 2**31 - 1}
 
