@@ -78,7 +78,7 @@ static void a_model_may_bring_a_loss_that_is_no_plain_mean(void **state) {
         kn_graph *g = kn_graph_new();
         kn_value x = kn_input(g, "x", KN_F32, KN_SHAPE(4, 2)), y = kn_input(g, "y", KN_F32, KN_SHAPE(4));
         kn_value total = kn_sum(kn_mul(kn_mse(kn_linear(x, "copy", 2), x), y));
-        kn_output("loss", sums ? total : kn_div(total, kn_maximum(kn_sum(y), kn_scalar(g, 1))));
+        kn_output("loss", sums ? total : kn_div(total, kn_maximum(kn_sum(y), kn_scalar(g, 1e-9))));
         save_graph(g, "own.kiln");
 #define OWN "kiln train own.kiln --of loss --data data.safetensors --optimizer sgd --rate 0.1 "
         shell(0, OWN "--batch 4 -o one.safetensors && mpirun -n 2 " OWN "--batch 2 -o all.safetensors");
@@ -138,7 +138,7 @@ static void ranks_draw_masks_of_their_own(void **state) {
     kn_output("loss", kn_add(kn_sum(kn_mul(w, mask)), kn_sum(x)));
     save_graph(g, "masks.kiln");
     shell(0, "mpirun -n 2 kiln train masks.kiln --of loss --data data.safetensors --batch 1 --steps 1 "
-             "--optimizer sgd --rate 1 -o masks.safetensors");
+             "--optimizer sgd --rate 1 --ranks mean -o masks.safetensors");
     kn_weights *weights = kn_weights_new(0);
     assert_true(kn_weights_load(weights, "masks.safetensors", NULL));
     int differing = 0;
