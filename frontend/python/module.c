@@ -11,6 +11,8 @@ bool are_equal(PyObject *a, PyObject *b) {
 }
 
 bool view_elements(PyObject *x, Py_buffer *view) {
+    /* A subclass may mean more than its elements, as a masked array does, so Python has to look at it. */
+    if ((PyObject *)Py_TYPE(x) != numpy_ndarray && PyObject_TypeCheck(x, (PyTypeObject *)numpy_ndarray)) return false;
     if (PyObject_GetBuffer(x, view, PyBUF_ND) != 0) return false;
     size_t alignment = (size_t)view->itemsize < sizeof(double) ? (size_t)view->itemsize : sizeof(double);
     if (alignment && ((uintptr_t)view->buf % alignment == 0 || !view->len)) return true;

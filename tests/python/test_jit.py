@@ -183,6 +183,13 @@ def test_the_precision_is_a_word():
         plan("f16")
 
 
+def test_a_mask_is_refused_and_other_subclasses_are_arrays():
+    total = kiln.jit(lambda x: x.sum())
+    assert total(V) == total(V.view(np.recarray)) == total(np.ma.array(V)) == 6
+    with pytest.raises(TypeError, match="masked"):
+        total(np.ma.array(V, mask=[0, 1, 0]))
+
+
 def test_random_numbers_follow_the_seed():
     def draws():
         kiln.seed(5)

@@ -14,6 +14,8 @@ def is_array(x: Any) -> bool:
 
 
 def viewed_by_numpy(x: Any) -> np.ndarray:
+    if isinstance(x, np.ndarray) and np.ma.is_masked(x):
+        raise TypeError("Kiln has no masked arrays; pass x.filled(value), or the mask as an array of its own")
     torch = sys.modules.get("torch")
     if torch and isinstance(x, torch.Tensor):
         x = x.detach() if x.requires_grad else x
