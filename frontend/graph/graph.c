@@ -175,8 +175,7 @@ kn_value kn_assign(kn_value variable, kn_value value) {
         return refuse(variable, "a loop, branch or transformed function cannot assign; return the value from it");
     ir_variable *v = ir_find_variable(g, variable->name);
     if (v->update) return refuse(variable, "\"%s\" is assigned twice", variable->name);
-    value =
-        ir_broadcast(ir_cast(value->op == IR_WEAK ? value->operands[0] : value, variable->dtype), ir_dims_of(variable));
+    value = ir_broadcast(cast_value(value, variable->dtype), ir_dims_of(variable));
     if (value->lengths)
         return refuse(variable,
                       "a variable has a fixed shape, but the value has a run-time length; see kn_with_length");

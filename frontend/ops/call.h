@@ -65,7 +65,8 @@ kn_dtype settled_type(const ir_node *x);
  * makes C numbers of the result. Integers lose nothing by being settled. Views and gathers need none of this: ir_add
  * keeps their results weak. */
 ir_node *carried(ir_node *x);
-/* ir_cast, but C numbers are converted before they are moved or selected, so that no f64 work is left for the run. */
+/* ir_cast, but C numbers are converted before they are moved or selected, so that no f64 work is left for the run.
+ * The run fails if an integer that it computes or is given does not fit. */
 ir_node *cast_value(ir_node *x, kn_dtype type);
 static inline bool is_weak_float(const ir_node *x) { return x->op == IR_WEAK && dtype_is_inexact(x->dtype); }
 static inline uint64_t call_bit(const ir_graph *g) { return UINT64_C(1) << g->call_depth % 64; }
@@ -75,7 +76,11 @@ static inline kn_dtype real_type(kn_dtype type) { return dtype_part(type & ~WEAK
 void require_matrix(ir_node *x);
 /* Fails the graph if x is complex. */
 void require_order(ir_node *x);
-/* Fails the graph if one of the values is a C integer that would wrap on becoming `type`. */
+/* Whether x is a C integer that is not known to fit the type. */
+bool may_wrap(const ir_node *x, kn_dtype type);
+/* Whether an i64 lies in the range of an integer type, as a bool. */
+ir_node *fits_type(ir_node *integer, kn_dtype type);
+/* Fails the graph if one of the values is a constant C integer that would wrap on becoming `type`. */
 void require_scalars_fit(int count, const kn_value *values, kn_dtype type);
 /* Whether x is one real constant, as a C scalar is, and which. */
 bool is_known_number(const ir_node *x, double *value);

@@ -1,6 +1,7 @@
 /* Type promotion, which follows JAX's table with 64-bit types on, and C scalars, which adopt a type. */
 #include "frontend/ops/call.h"
 #include <inttypes.h>
+#include <stdio.h>
 
 static kn_dtype larger(kn_dtype a, kn_dtype b) { return a > b ? a : b; }
 
@@ -43,9 +44,30 @@ static ir_node *cast_early(ir_node *x, kn_dtype type, int *budget) {
     return ir_with_operands(x, operands);
 }
 
+bool may_wrap(const ir_node *x, kn_dtype type) {
+    scalar given;
+    if (x->op != IR_WEAK || x->dtype != KN_I64 || !dtype_is_integer(type) || type == KN_I64) return false;
+    if (!ir_is_splat(x->operands[0], &given)) return true;
+    return scalar_cast(scalar_cast(given, KN_I64, type), type, KN_I64).i != given.i ||
+           (given.i < 0 && dtype_is_unsigned(type));
+}
+
+ir_node *fits_type(ir_node *integer, kn_dtype type) {
+    if (type == KN_U64) return ir_binary(IR_LE, ir_like(integer, 0), integer);
+    return ir_binary(IR_EQ, ir_cast(ir_cast(integer, type), KN_I64), integer);
+}
+
+static ir_node *checked_to_fit(ir_node *integer, kn_dtype type) {
+    char message[96];
+    snprintf(message, sizeof message, "a number does not fit %s; cast the tensor to a wider type", kn_dtype_name(type));
+    return ir_check(integer, fits_type(integer, type), message);
+}
+
 ir_node *cast_value(ir_node *x, kn_dtype type) {
     enum { MOST_MOVES = 256 };
     if (x->op != IR_WEAK) return ir_cast(x, type);
+    if (may_wrap(x, type) && !ir_is_splat(x->operands[0], &(scalar){0}))
+        return ir_cast(checked_to_fit(x->operands[0], type), type);
     return x->dtype == type ? x->operands[0] : cast_early(x->operands[0], type, &(int){MOST_MOVES});
 }
 
@@ -93,15 +115,11 @@ void require_order(ir_node *x) {
 
 void require_scalars_fit(int count, const kn_value *values, kn_dtype type) {
     type &= ~WEAK_TYPES;
-    for (int i = 0; i < count && dtype_is_integer(type); i++) {
-        scalar given;
-        if (values[i]->op != IR_WEAK || values[i]->dtype != KN_I64 || !ir_is_splat(values[i]->operands[0], &given))
-            continue;
-        if (scalar_cast(scalar_cast(given, KN_I64, type), type, KN_I64).i != given.i ||
-            (given.i < 0 && dtype_is_unsigned(type)))
+    scalar given;
+    for (int i = 0; i < count; i++)
+        if (may_wrap(values[i], type) && ir_is_splat(values[i]->operands[0], &given))
             ir_fail(values[i]->graph, "the number %" PRId64 " does not fit %s; cast the tensor to a wider type",
                     given.i, kn_dtype_name(type));
-    }
 }
 
 bool is_known_number(const ir_node *x, double *value) {

@@ -44,6 +44,7 @@ ir_node *adopted(ir_node *x, ir_node *like) {
     if (x->op != IR_WEAK) return x;
     kn_value both[] = {x, like};
     if (unify(2, both, AS_STORED) != like->dtype) return settled(x);
+    require_scalars_fit(1, &x, like->dtype);
     return x->rank ? both[0] : ir_broadcast(both[0], ir_dims_of(like));
 }
 

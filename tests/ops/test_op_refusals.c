@@ -140,21 +140,21 @@ static void indices_out_of_range_fail_the_run(void **state) {
 
 static void c_integers_must_fit_where_wrapping_would_show(void **state) {
     (void)state;
-    kn_value (*const ops[])(kn_value, kn_value) = {kn_lt,  kn_eq,  kn_minimum, kn_maximum,    kn_floor_div,
-                                                   kn_rem, kn_mod, kn_pow,     kn_shift_left, kn_shift_right};
+    kn_value (*const ops[])(kn_value, kn_value) = {kn_minimum, kn_maximum, kn_floor_div,  kn_rem,
+                                                   kn_mod,     kn_pow,     kn_shift_left, kn_shift_right};
     for (int i = 0; i < (int)(sizeof ops / sizeof *ops); i++) {
         REFUSED(ops[i](OF(KN_U8, 2), kn_integer(g, 256)), "the number 256 does not fit u8");
         REFUSED(ops[i](OF(KN_U64, 2), kn_integer(g, -1)), "the number -1 does not fit u64");
     }
-    REFUSED(kn_gt(kn_integer(g, -129), OF(KN_I8, 2)), "the number -129 does not fit i8");
+    FAILS_WHEN_RUN(kn_add(OF(KN_I8, 2), kn_as_number(kn_sum(AT(-129)))), "add: a number does not fit i8");
     REFUSED(kn_clamp_between(OF(KN_I8, 2), kn_integer(g, 0), kn_integer(g, 128)), "128 does not fit i8");
     REFUSED(kn_div_assign(kn_state("s", kn_ones(g, KN_U8, KN_SCALAR)), kn_integer(g, 257)), "257 does not fit u8");
 
     g = kn_graph_new();
     kn_value x = given(g, KN_U8, KN_SHAPE(2), NUMBERS(3, 255));
     kn_value allowed[] = {kn_lt(x, kn_integer(g, 255)), kn_add(x, kn_integer(g, -1)), kn_clamp(x, -1, 300),
-                          kn_lt(x, kn_scalar(g, 256))};
-    expect_values(kn_concat(4, allowed, 0), 0, NUMBERS(1, 0, 2, 254, 3, 255, 1, 1));
+                          kn_lt(x, kn_scalar(g, 256)),  kn_eq(x, kn_integer(g, 259)), kn_gt(x, kn_integer(g, -1))};
+    expect_values(kn_concat(6, allowed, 0), 0, NUMBERS(1, 0, 2, 254, 3, 255, 1, 1, 0, 0, 1, 1));
 }
 
 int main(void) {

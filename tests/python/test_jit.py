@@ -1,5 +1,6 @@
 """Calls of jitted functions: what they take, what they keep, and where their errors point."""
 
+import itertools
 import threading
 
 import kiln
@@ -22,6 +23,58 @@ def test_a_function_is_traced_once_for_each_form():
         assert list(f(V[:1], repeats=2)) == [1, 1] and list(f(V[:1], repeats=3, negate=True)) == [-1, -1, -1]
         assert f(V.astype(np.float64), 1, 2.0).dtype == np.float64
     assert len(traces) == 4
+
+
+def assigned(x, index, n):
+    if isinstance(x, kiln.Value):
+        return x.at[index].set(n)
+    x = x.copy()
+    x[index] = n
+    return x
+
+
+WITH_AN_INT = {
+    "comparisons": lambda x, n: np.stack([x == n, x != n, x < n, x <= n, x > n, x >= n, np.less(n, x), x < n + 256]),
+    "true division": lambda x, n: x / n > 0.5,
+    "allclose": lambda x, n: np.allclose(x[:1], n),
+    "sum": lambda x, n: x + n,
+    "difference": lambda x, n: n - x,
+    "product": lambda x, n: x * n,
+    "mask": lambda x, n: x & n,
+    "remainder": lambda x, n: x % n,
+    "maximum": lambda x, n: np.maximum(x, n),
+    "full_like": lambda x, n: np.full_like(x, n),
+    "one element": lambda x, n: assigned(x, 1, n),
+    "several elements": lambda x, n: assigned(x, [0, 2], n),
+}
+
+
+@pytest.mark.parametrize("name", WITH_AN_INT)
+def test_ints_meet_narrow_arrays_as_in_numpy(name):
+    function = WITH_AN_INT[name]
+    varying, static = kiln.jit(function, mode="reference"), kiln.jit(function, static_argnums=1, mode="reference")
+    for dtype, n in itertools.product("u1 i1 i4 u8".split(), (44, 300, -1, -212, 2**32 + 44)):
+        x = np.array([44, 0, np.iinfo(dtype).max], dtype)
+        try:
+            np.array(n, dtype) if name == "full_like" else None  # which NumPy's own casts unsafely
+            expected = function(x, n)
+        except OverflowError:
+            expected = None
+
+        for jitted in (varying, static):
+            if expected is None:
+                with pytest.raises((kiln.RunError, kiln.InvalidError), match="does not fit"):
+                    jitted(x, n)
+            else:
+                np.testing.assert_array_equal(jitted(x, n), expected, strict=True)
+
+
+def test_an_int_argument_never_wraps_in_compiled_code():
+    x = np.uint8([44, 45])
+    assert [list(kiln.jit(lambda x, n: x == n)(x, n)) for n in (44, 300)] == [[True, False], [False, False]]
+    for function in (lambda x, n: kiln.where(x > 44, x, n), lambda x, n: kiln.stack([x[0], n])):
+        with pytest.raises(kiln.RunError, match="does not fit u8"):
+            kiln.jit(function)(x, 300)
 
 
 def test_equal_static_tuples_of_other_types_are_other_forms():

@@ -26,11 +26,28 @@ kn_value kn_not(kn_value x) {
     return end_as(ir_unary(IR_NOT, x), type);
 }
 
+/* A C integer beyond the other operand's type compares with all its elements as it does with 0. */
+static ir_node *compare_with_any_integer(ir_op op, kn_value *both, int which) {
+    ir_node *number = both[which]->operands[0], *wide[2];
+    kn_dtype type = both[!which]->dtype;
+    wide[which] = number;
+    wide[!which] = ir_like(number, 0);
+
+    both[which] = ir_cast(number, type);
+    kn_value all[] = {fits_type(number, type), apply(op, both[0], both[1]), ir_binary(op, wide[0], wide[1])};
+    broadcast_together(3, all);
+    return ir_select(all[0], all[1], all[2]);
+}
+
 static kn_value compare(const char *name, ir_op op, bool swapped, kn_value a, kn_value b) {
     if (!BEGIN(name, a, b)) return refused(a ? a : b);
     kn_value both[] = {a, b};
     for (int i = 0; op != IR_EQ && op != IR_NE && i < 2; i++) require_order(both[i]);
-    require_scalars_fit(2, (kn_value[]){a, b}, unify_elementwise(2, both, AS_NUMBER));
+    for (int i = 0; i < 2; i++)
+        if (may_wrap(both[i], both[!i]->dtype))
+            return end_op(compare_with_any_integer(op, (kn_value[]){both[swapped], both[!swapped]}, i != swapped));
+
+    unify_elementwise(2, both, AS_NUMBER);
     a = both[swapped];
     b = both[!swapped];
     if (!dtype_is_complex(a->dtype)) return end_op(ir_binary(op, a, b));
@@ -78,8 +95,10 @@ kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute) {
     if (!(relative >= 0 && absolute >= 0))
         return refuse(a, "the tolerances must not be negative, but are %g and %g", relative, absolute);
     kn_value both[] = {a, b};
+    bool are_whole = !dtype_is_inexact(a->dtype) && !dtype_is_inexact(b->dtype);
+    common_shape(2, both);
+    for (int i = 0; i < 2 && are_whole; i++) both[i] = ir_cast(both[i], KN_F64);
     unify_elementwise(2, both, AS_NUMBER);
-    for (int i = 0; i < 2 && !dtype_is_inexact(both[i]->dtype); i++) both[i] = ir_cast(both[i], KN_F64);
     ir_node *distance = kn_abs(kn_sub(both[0], both[1]));
     ir_node *near = kn_le(distance, kn_affine(kn_abs(both[1]), relative, absolute));
     return end_op(kn_all(kn_or(kn_eq(a, b), kn_and(near, kn_not(kn_isinf(distance))))));

@@ -169,5 +169,5 @@ class At:
 
     def scattered(self, scatter: Any, values: Operand) -> Value:
         places = indexed(ops.arange(0, self.x.size, 1, np.int64).reshape(self.x.shape), self.index)
-        values = ops.broadcast_to(values, places.shape)
+        values = ops.broadcast_to(ops.cast(values, self.x.dtype), places.shape)
         return scatter(self.x.ravel(), places.ravel(), values.ravel(), 0).reshape(self.x.shape)

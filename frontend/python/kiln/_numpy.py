@@ -13,7 +13,7 @@ from kiln import tree
 from kiln._errors import invalid
 from kiln._indexing import from_start
 from kiln._library import dims, lib
-from kiln._trace import Dims, Node, Operand, apply_to_many, operation, value
+from kiln._trace import Dims, Node, Operand, apply_to_many, operation, require_fit, value
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -110,6 +110,7 @@ def full(shape: Dims, fill_value: Operand, dtype: DTypeLike | None = None) -> Va
 def full_like(x: Operand, fill_value: Operand, dtype: DTypeLike | None = None) -> Value:
     """`fill_value` in the shape of x, and in its type unless another is given."""
     x = value(x) if dtype is None else ops.cast(x, dtype)
+    require_fit(fill_value, x)
     if fits_a_double(fill_value):
         return ops.full_like(x, fill_value)
     return ops.where(True, ops.cast(fill_value, x.dtype), x)

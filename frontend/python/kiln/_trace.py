@@ -30,6 +30,18 @@ Result = TypeVar("Result")
 GRAPH, RESULT, ALL_AXES = object(), object(), object()
 
 
+# C lets a number at these places wrap into the result's type, where NumPy refuses it.
+WRAPPING = {
+    **dict.fromkeys((lib.kn_add, lib.kn_sub, lib.kn_mul, lib.kn_and, lib.kn_or, lib.kn_xor), (0, 1)),
+    **dict.fromkeys((lib.kn_scatter, lib.kn_scatter_add), (2,)),
+    **dict.fromkeys((lib.kn_assign, lib.kn_add_assign, lib.kn_sub_assign, lib.kn_mul_assign), (1,)),
+    lib.kn_cast: (0,),
+    lib.kn_where: (1, 2),
+    lib.kn_update_at: (3,),
+    lib.kn_stack: (1,),
+}
+
+
 class Thread(threading.local):
     trace: Trace | None = None
     raised: BaseException | None = None  # by a callback, until the C function that called it has returned
@@ -167,6 +179,14 @@ def new_values(count: int) -> Any:
     return ffi.new("kn_value[]", max(count, 1))
 
 
+def require_fit(operand: Any, result: Value) -> None:
+    for number in operand if isinstance(operand, tuple | list) else (operand,):
+        if type(number) is not int or result.dtype.kind not in "iu":
+            continue
+        if not np.iinfo(result.dtype).min <= number <= np.iinfo(result.dtype).max:
+            raise invalid(f"the number {number} does not fit {result.dtype}; cast the array to a wider type")
+
+
 def apply(function: Any, *arguments: Any) -> Any:
     """Calls a C op. Gives its value, or a tuple if it has further results."""
     trace = current()
@@ -183,6 +203,8 @@ def apply(function: Any, *arguments: Any) -> Any:
 
     converted = Arguments(trace.raw)
     first = trace.done(function(*converted.of(function, tuple(given))))
+    for place in WRAPPING.get(function, ()):
+        require_fit(given[place], first)
     return (first, *(trace.wrap(place[0]) for place in further)) if further else first
 
 
