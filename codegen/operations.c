@@ -203,7 +203,7 @@ static LLVMValueRef store(const translator *t, const lir_instruction *x) {
                            : llvm.BuildShuffleVector(t->builder, value, value,
                                                      counting(llvm_type(t, KN_I32, 1), lanes, lanes, 0), "");
     LLVMValueRef instruction = llvm.BuildStore(t->builder, value, pointer);
-    llvm.SetAlignment(instruction, alignment_of(t, dtype));
+    llvm.SetAlignment(instruction, x->number.u ? (unsigned)x->number.u : alignment_of(t, dtype));
     return instruction;
 }
 

@@ -4,7 +4,7 @@
 #include "runtime/dtype.h"
 
 /* The instruction set, and nothing else. */
-typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM, ARCH_RISCV } architecture;
+typedef enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_WASM32, ARCH_ARM, ARCH_RISCV, ARCH_NVPTX } architecture;
 typedef enum operating_system { OS_NONE, OS_LINUX, OS_ANDROID, OS_WINDOWS, OS_APPLE } operating_system;
 
 /* Instructions that multiply the narrow elements of a word with those of another, and add all to a wider sum. */
@@ -21,6 +21,7 @@ enum { DOT_WORD_BYTES = 4 };
 typedef struct target {
     architecture architecture;
     operating_system system;
+    bool gpu;                                 /* kernels are blocks of threads; passes/gpu/ plans and lowers them */
     bool is_microcontroller;                  /* memory is scarcer than time */
     char triple[64], cpu[64], features[4096]; /* as LLVM names them */
     char cpu_name[64];                        /* as the user did */
@@ -132,6 +133,34 @@ enum {
 enum {
     LOOP_INSTRUCTIONS = 4,
     LOOP_REGISTERS = 3 /* two pointers and a count */
+};
+
+/* GPUs. One plan serves them all, and is made for a large one. These come from NVIDIA's figures for the A100 and the
+ * H100, and have not been fitted to any run. Times are in cycles, and instructions are those of single threads. */
+#define GPU_PROCESSORS 128.0
+#define GPU_INSTRUCTIONS_PER_CYCLE 100.0 /* of one processor */
+#define GPU_MEMORY_BYTES_PER_CYCLE 1500.0
+#define GPU_L2_BYTES_PER_CYCLE 32.0 /* into one processor */
+#define GPU_LAST_WAVE 0.3           /* of a block's time, for the processors that wait at the end */
+enum {
+    GPU_WARP = 32,
+    GPU_BLOCK_THREADS = 256, /* the most that can have 255 registers each, so that none spills */
+    GPU_WIDEST_LOAD_BYTES = 16,
+    GPU_SECTOR_BYTES = 32,
+    GPU_LAUNCH_CYCLES = 3000, /* of a kernel within a CUDA graph */
+    GPU_MEMORY_WAIT_CYCLES = 400,
+    GPU_SHARED_WAIT_CYCLES = 40,
+    GPU_L1_BYTES = 64 << 10,
+    GPU_L2_BYTES = 24 << 20,
+    GPU_PROCESSOR_SHARED_BYTES = 128 << 10,
+    GPU_MOST_RESIDENT_BLOCKS = 8,
+    GPU_MOST_BLOCKS = 1 << 15,
+    GPU_BLOCKS_WITH_SCRATCH = 512,         /* if each needs global memory of its own ... */
+    GPU_LARGEST_SCRATCH_BYTES = 128 << 20, /* ... and so much for all; likewise for partial results */
+    GPU_POINTS_WORTH_LANES = 1 << 16,
+    GPU_LARGEST_SIDE = 128, /* of a block's tile of a product */
+    GPU_TERMS_WORTH_CUBLAS = 1 << 24,
+    GPU_SORTED_BLOCK = 1024
 };
 
 /* When a stage gets a function of its own. Fitted to unrolled loops and real models on a Zen 5. */

@@ -52,6 +52,8 @@ typedef struct buffer {
     const char *name;
     const void *data;      /* of a constant */
     bool frozen;           /* the same in every run */
+    bool is_update;        /* the new value of a variable or a carry */
+    bool is_shared;        /* scratch in a GPU's shared memory */
     bool grows;            /* a reader takes only the parts that were written before it */
     struct buffer *alias;  /* the variable or carry whose memory this new value takes over */
     struct buffer *parent; /* of a slice */
@@ -152,6 +154,22 @@ typedef struct register_tile {
     int64_t block;                         /* ... and this one goes in blocks of so many */
 } register_tile;
 
+/* On a GPU, how a block's threads lie along a stage's axes. A thread's number has a digit for each, the lowest first.
+ */
+typedef struct thread_box {
+    int count;
+    int lanes; /* adjacent indices of the first axis that a thread takes at once; 0 on a CPU */
+    struct thread_digit {
+        uint16_t axis, threads;
+    } digits[MAX_AXES];
+} thread_box;
+
+/* On a GPU, the part of a product that a block has in registers, and the part of that which one thread has: along the
+ * axes of either factor. The factors pass through shared memory, `depth` terms at a time. */
+typedef struct block_tile {
+    int sides[2], own[2], depth;
+} block_tile;
+
 /* Expressions, or else all 0. Each step of such a product makes an integer sum, which begins at `start` and joins the
  * total once it has been multiplied by both scales. */
 typedef struct block_scaling {
@@ -242,6 +260,8 @@ struct stage {
     block_scaling scaling;
     vector_plan vectors;
     register_tile registers;
+    thread_box threads;
+    block_tile tile;
     narrowing narrowing;
     double tile_cycles;
     queue_part fetches;     /* of its kernel's streams */
@@ -266,6 +286,8 @@ struct kernel {
     LIST(stream) streams;
     int64_t stream_group;
     int64_t tasks, scratch_bytes, panel_offset, queue_offset;
+    int threads;          /* on a GPU, where a task is a block: so many are in each, */
+    int64_t shared_bytes; /* and so much of their scratch is shared memory, which has the panel at its end */
     double cycles;
     const char *refusal; /* why the last merge with a producer was refused */
     int position, changed_at, visited_at;

@@ -24,6 +24,7 @@ lir_function *lir_begin(lir_module *m, arena *a, const char *name, kn_dtype retu
                         const kn_dtype *parameters) {
     lir_function *f = ARENA_NEW(a, lir_function, 1);
     *f = (lir_function){.module = m, .arena = a, .name = name, .returns = returns, .parameter_count = count};
+    f->index_type = target_index_type(m->target);
     statement(f, LIR_CONSTANT, 0, 0, 0);
     for (int i = 0; i < count; i++)
         lir_emit(f, (lir_instruction){.op = LIR_PARAMETER, .dtype = parameters[i], .number.i = i});
@@ -258,8 +259,14 @@ lir_value lir_load(lir_function *f, lir_value pointer, kn_dtype dtype, int lanes
 
 lir_value lir_load_word(lir_function *f, lir_value pointer, kn_dtype element) {
     lir_value word = lir_load(f, pointer, KN_I32, 1, 0);
-    f->code.items[word].number.u = kn_dtype_size(element);
+    lir_align_last(f, (int64_t)kn_dtype_size(element));
     return word;
+}
+
+void lir_align_last(lir_function *f, int64_t bytes) {
+    lir_instruction *x = &f->code.items[f->code.count - 1];
+    while (x->op != LIR_LOAD && x->op != LIR_STORE) x--; /* a load of bools goes on to compare */
+    x->number.i = bytes;
 }
 
 void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value active) {

@@ -27,8 +27,8 @@
     X(ANY, "any") \
     X(OFFSET, "offset") /* pointer + index * `number` bytes */ \
     X(LOAD, "load") /* pointer, how many lanes (none: all); the other lanes are 0 and touch no memory */ \
-    /* if not 0, its `number` is the alignment, which is else that of an element */ \
     X(STORE, "store") /* pointer, how many lanes, value */ \
+    /* if not 0, the `number` of those two is the alignment, which is else that of an element */ \
     X(GATHER, "gather") X(SCATTER, "scatter") /* the same, from a vector of pointers */ \
     X(PREFETCH, "prefetch") /* `number` is LLVM's locality, from 0 to 3 */ \
     X(FLOAT_MODE, "float_mode") X(SET_FLOAT_MODE, "set_float_mode") /* a u64 control register; given 8 spare bytes */ \
@@ -36,6 +36,10 @@
     X(DATA, "data") /* the module's read-only data, from byte `number` */ \
     X(ADDRESS, "address") /* of function `number` */ \
     X(SYMBOL, "symbol") /* the address of the module's outside symbol `number`, which is data */ \
+    X(THREAD, "thread") X(BLOCK, "block") /* on a GPU: i32 numbers; a function with the first is a kernel */ \
+    X(SHARED, "shared") /* the block's shared memory, from byte `number` */ \
+    X(BARRIER, "barrier") /* for all threads of the block */ \
+    X(EXCHANGE, "exchange") /* an i32, from the thread of the warp whose number differs in the bits of `number` */ \
     X(VARIABLE, "variable") X(GET, "get") X(SET, "set") \
     X(FOR, "for") /* its value goes from a start to below an end, in steps of `number`; a third operand says it runs */ \
     X(LOOP, "loop") X(WHILE, "while") /* leaves the innermost LOOP unless true */ \
@@ -69,7 +73,9 @@ typedef struct lir_function {
     arena *arena;
     const char *name; /* NULL for one that is private to the module */
     kn_dtype returns;
+    kn_dtype index_type; /* the target's, unless the function has chosen a narrower one before its first index */
     int parameter_count; /* instructions 1 to this */
+    int read_only_count; /* so many of the last parameters point to memory that does not change during the call */
     LIST(lir_instruction) code;
     LIST(int) lists;
     LIST(bool) open; /* while building: whether each open construct needs an END */
@@ -107,7 +113,7 @@ int64_t lir_add_data(lir_module *m, const void *bytes, int64_t size, int64_t ali
 
 static inline kn_dtype lir_dtype(const lir_function *f, lir_value v) { return f->code.items[v].dtype; }
 static inline int lir_lanes(const lir_function *f, lir_value v) { return f->code.items[v].lanes; }
-static inline kn_dtype lir_index_type(const lir_function *f) { return target_index_type(f->module->target); }
+static inline kn_dtype lir_index_type(const lir_function *f) { return f->index_type; }
 /* Whether lir_multiply_add rounds once for the type of x. */
 static inline bool lir_is_fused(const lir_function *f, lir_value x) {
     const target *t = f->module->target;
@@ -150,6 +156,8 @@ lir_value lir_load(lir_function *f, lir_value pointer, kn_dtype dtype, int lanes
 /* The four bytes at an address that is only aligned for `element`, as an i32. */
 lir_value lir_load_word(lir_function *f, lir_value pointer, kn_dtype element);
 void lir_store(lir_function *f, lir_value pointer, lir_value value, lir_value active);
+/* Says of the load or the store that was just emitted that its address is a multiple of so many bytes. */
+void lir_align_last(lir_function *f, int64_t bytes);
 void lir_prefetch(lir_function *f, lir_value pointer); /* into L2; any address will do */
 lir_value lir_pointer(lir_function *f, lir_op stack_data_or_address, int64_t number);
 lir_value lir_symbol(lir_function *f, const char *symbol);

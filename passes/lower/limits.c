@@ -18,6 +18,7 @@ static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
 /* A register tile has code for a few counts only, and an unrolled step is taken whole. */
 static int granule_of(const stage *s, int a) {
     const register_tile *t = &s->registers;
+    if (s->threads.lanes) return 1;
     if (s->kind != STAGE_CONTRACT) return (int)max64(1, s->vectors.unroll[a]);
     return a == t->column_axis ? t->lanes * t->vectors : a == t->row_axis ? t->row_granule : 1;
 }
@@ -25,7 +26,7 @@ static int granule_of(const stage *s, int a) {
 /* ---- The grid ---- */
 
 bool counts_its_tasks(const kernel *k) {
-    for (int g = 0; g < k->grid_rank && k->tasks > 1; g++)
+    for (int g = 0; g < k->grid_rank && k->tasks > 1 && !k->threads; g++)
         if (grid_is_limited(k, g)) return true;
     return false;
 }

@@ -81,18 +81,22 @@ static int64_t lane_stride(const nest *n, const stage_access *x) {
     return n->lanes > 1 ? x->index.stride[n->vector_axis] : 0;
 }
 
+lir_value computed_index(nest *n, int a) {
+    lir_function *f = n->f;
+    const axis *computed = &n->stage->axes[a];
+    lir_value index = evaluate(n, computed->expr);
+    int64_t last = min64(computed->extent - 1, scalar_highest(lir_dtype(f, index)).i);
+    index = lir_max(f, index, number_like(f, index, 0));
+    return lir_min(f, index, lir_constant(f, lir_dtype(f, index), (scalar){.i = last}));
+}
+
 /* What the lanes and the computed indices add to the first lane's index, or 0. */
 static lir_value further_index(nest *n, const stage_access *x, kn_dtype dtype, int64_t step) {
     lir_function *f = n->f;
     lir_value sum = step ? add_term(f, 0, lir_ramp(f, dtype, n->lanes), step) : 0;
     for (int a = 0; a < n->stage->axis_count; a++) {
-        const axis *computed = &n->stage->axes[a];
-        if (computed->kind != AXIS_DYNAMIC || !x->index.stride[a]) continue;
-        lir_value index = evaluate(n, computed->expr);
-        int64_t last = min64(computed->extent - 1, scalar_highest(lir_dtype(f, index)).i);
-        index = lir_max(f, index, number_like(f, index, 0));
-        index = lir_min(f, index, lir_constant(f, lir_dtype(f, index), (scalar){.i = last}));
-        sum = add_term(f, sum, lir_convert(f, index, dtype), x->index.stride[a]);
+        if (n->stage->axes[a].kind != AXIS_DYNAMIC || !x->index.stride[a]) continue;
+        sum = add_term(f, sum, lir_convert(f, computed_index(n, a), dtype), x->index.stride[a]);
     }
     return sum;
 }
@@ -135,6 +139,17 @@ static bool is_table_of_bytes(const nest *n, const stage_access *x) {
            x->buffer->size == 256 && (x->buffer->dtype == KN_U8 || x->buffer->dtype == KN_I8);
 }
 
+/* Straight after a load or a store of adjacent lanes. */
+static void note_alignment(const nest *n, int access, lir_value pointer, int64_t step) {
+    size_t element = kn_dtype_size(n->stage->accesses.items[access].buffer->dtype);
+    if (n->is_aligned && n->is_aligned[access] && step == 1 && lir_lanes(n->f, pointer) == 1)
+        lir_align_last(n->f, min64(n->lanes * (int64_t)element, GPU_WIDEST_LOAD_BYTES));
+}
+
+static int widest_shuffled_stride(const nest *n) {
+    return n->f->module->target->gpu ? 1 : n->lanes <= MOST_SHUFFLED_LANES ? WIDEST_SHUFFLED_STRIDE : 2;
+}
+
 static lir_value load_from_memory(nest *n, int access) {
     lir_function *f = n->f;
     const stage_access *x = &n->stage->accesses.items[access];
@@ -154,9 +169,12 @@ static lir_value load_from_memory(nest *n, int access) {
         return load_backwards(n, address_of(n, access), dtype, (int)count);
 
     int64_t step;
-    lir_value pointer = locate(n, access, n->lanes <= MOST_SHUFFLED_LANES ? WIDEST_SHUFFLED_STRIDE : 2, &step);
-    if (step < 2) return lir_load(f, pointer, dtype, step ? n->lanes : 1, n->active);
-    return load_at_stride(n, pointer, dtype, (int)step);
+    lir_value pointer = locate(n, access, widest_shuffled_stride(n), &step);
+    if (step >= 2) return load_at_stride(n, pointer, dtype, (int)step);
+
+    lir_value value = lir_load(f, pointer, dtype, step ? n->lanes : 1, n->active);
+    note_alignment(n, access, pointer, step);
+    return value;
 }
 
 static lir_value load(nest *n, int access) {
@@ -177,9 +195,11 @@ void store_result(nest *n, lir_value value) {
     value = lir_splat(f, value, step ? n->lanes : 1);
     if (n->stage->accumulates) {
         lir_value before = lir_load(f, pointer, lir_dtype(f, value), lir_lanes(f, value), n->active);
+        note_alignment(n, 0, pointer, step);
         value = expand_op(f, n->stage->combine, lir_dtype(f, value), (lir_value[]){before, value});
     }
     lir_store(f, pointer, value, n->active);
+    note_alignment(n, 0, pointer, step);
 }
 
 static lir_value repair(nest *n, const expr *e) {

@@ -27,8 +27,9 @@ typedef struct nest {
     lir_value panel;           /* scratch for packing */
     lir_value index[MAX_AXES]; /* within the tile; 0 for an axis whose loop is not open */
     int vector_axis, lanes;
-    lir_value active; /* how many lanes count, if not all */
-    lir_value queues; /* in scratch */
+    const bool *is_aligned; /* on a GPU, for each access: whether it may move its vectors whole */
+    lir_value active;       /* how many lanes count, if not all */
+    lir_value queues;       /* in scratch */
     fetcher streams;
     lir_value next_starts[MAX_AXES]; /* of the ranges in the tile that follows */
     unsigned *masks;
@@ -61,6 +62,8 @@ void hoist(nest *n);
 lir_value address_of(nest *n, int access);
 /* The same, in elements of its buffer and without the shifts of an unrolled step. */
 lir_value first_lane_index(nest *n, const stage_access *x);
+/* A dynamic axis's index, within its extent. */
+lir_value computed_index(nest *n, int axis);
 /* What the stage stores for a finished sum at the bound indices. */
 lir_value with_epilogue(nest *n, lir_value sum);
 /* Stores at the bound indices, combining with what is there if the stage accumulates. */

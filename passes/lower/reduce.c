@@ -1,8 +1,6 @@
 /* The loops of reductions. */
+#include "passes/lower/reduce.h"
 #include "ir/graph/build.h"
-#include "passes/lower/nest.h"
-
-enum { MOST_SUMS = 16 };
 
 static kn_dtype result_type(const nest *n) { return sum_type(n->stage); }
 
@@ -29,14 +27,6 @@ void lower_clearing(nest *n) {
     n->stage = NULL;
 }
 
-/* A sum for each result of a step. A long sum of floats moves to a second, wider total every few terms, so that its
- * error does not grow with length. */
-typedef struct accumulator {
-    int count, lanes, block;
-    lir_value sums[MOST_SUMS], totals[MOST_SUMS], terms;
-    bool across_lanes;
-} accumulator;
-
 static int unrolled_along(const nest *n, axis_kind kind) {
     int count = 1;
     for (int a = 0; a < n->stage->axis_count; a++)
@@ -48,11 +38,11 @@ kn_dtype total_type(const nest *n) {
     return result_type(n) == KN_F32 && n->f->module->target->has_f64 ? KN_F64 : result_type(n);
 }
 
-static accumulator start_accumulator(nest *n, int lanes, bool across_lanes) {
+accumulator start_accumulator(nest *n, int lanes, bool across_lanes, int threads) {
     const stage *s = n->stage;
     accumulator acc = {unrolled_along(n, AXIS_OUTPUT), lanes, n->f->module->target->chaos ? 2 : SUM_BLOCK_TERMS,
                        .across_lanes = across_lanes};
-    double terms = across_lanes ? 1.0 / lanes : 1;
+    double terms = (across_lanes ? 1.0 / lanes : 1) / threads;
     for (int a = 0; a < s->axis_count; a++) terms *= s->axes[a].kind == AXIS_REDUCED ? (double)n->ranges[a].most : 1;
     if (acc.count > 1) acc.block *= 4; /* moving several sums takes longer */
     bool is_long = s->combine == IR_ADD && dtype_is_float(result_type(n)) && terms > 2 * acc.block;
@@ -65,7 +55,7 @@ static accumulator start_accumulator(nest *n, int lanes, bool across_lanes) {
     return acc;
 }
 
-static lir_value combine(nest *n, lir_value a, lir_value b) {
+lir_value joined_terms(nest *n, lir_value a, lir_value b) {
     return expand_op(n->f, n->stage->combine, lir_dtype(n->f, a), (lir_value[]){a, b});
 }
 
@@ -73,7 +63,7 @@ static lir_value total_so_far(nest *n, const accumulator *acc, int which) {
     lir_value sum = lir_get(n->f, acc->sums[which]);
     if (!acc->terms) return sum;
     sum = lir_convert(n->f, sum, total_type(n));
-    return combine(n, lir_get(n->f, acc->totals[which]), sum);
+    return joined_terms(n, lir_get(n->f, acc->totals[which]), sum);
 }
 
 typedef struct one_sum {
@@ -91,7 +81,7 @@ static void add_term(nest *n, int unused, void *context) {
         lir_value first = evaluate(n, e->operands[0]);
         after = lir_multiply_add(f, first, evaluate(n, e->operands[1]), before);
     } else {
-        after = combine(n, before, evaluate(n, n->stage->value));
+        after = joined_terms(n, before, evaluate(n, n->stage->value));
     }
     if (sum->of->across_lanes && n->active) {
         lir_value lane = lir_ramp(f, KN_I32, n->lanes);
@@ -105,7 +95,7 @@ static void add_terms(nest *n, int which, void *context) {
     for_each_unrolled(n, axes_of_kind(n->stage, AXIS_REDUCED), add_term, &(one_sum){acc, acc->sums[which]});
 }
 
-static void take_step(nest *n, void *context) {
+void add_next_terms(nest *n, void *context) {
     lir_function *f = n->f;
     const accumulator *acc = context;
     fetch_ahead(n);
@@ -123,14 +113,17 @@ static void take_step(nest *n, void *context) {
     lir_end(f);
 }
 
-static void store_sum(nest *n, int which, void *context) {
-    const accumulator *acc = context;
+lir_value reduced_value(nest *n, const accumulator *acc, int which) {
     lir_value result = total_so_far(n, acc, which);
     for (int half = acc->lanes / 2; acc->across_lanes && half > 0; half /= 2) {
         lir_value low = lir_pick(n->f, result, 0, 1, half);
-        result = combine(n, low, lir_pick(n->f, result, half, 1, half));
+        result = joined_terms(n, low, lir_pick(n->f, result, half, 1, half));
     }
-    store_result(n, with_epilogue(n, lir_convert(n->f, result, result_type(n))));
+    return lir_convert(n->f, result, result_type(n));
+}
+
+static void store_sum(nest *n, int which, void *acc) {
+    store_result(n, with_epilogue(n, reduced_value(n, acc, which)));
 }
 
 /* A cheap reduction waits on its sums, so unless it has several already, it takes several vectors a step. */
@@ -146,10 +139,10 @@ static void reduce_here(nest *n, void *unused) {
     int along = s->vectors.axis >= 0 && s->axes[s->vectors.axis].kind == AXIS_REDUCED ? s->vectors.axis : -1;
     int lanes = along < 0 ? n->lanes : lanes_along(n, along, vectors_in_step(n));
     hoist(n);
-    accumulator acc = start_accumulator(n, lanes, along >= 0);
+    accumulator acc = start_accumulator(n, lanes, along >= 0, 1);
 
     axis_order order = open_axes(n, except(axes_of_kind(s, AXIS_REDUCED), along));
-    for_each_vector(n, along, lanes, take_step, &acc);
+    for_each_vector(n, along, lanes, add_next_terms, &acc);
     close_axes(n, order);
     for_each_unrolled(n, axes_of_kind(s, AXIS_OUTPUT), store_sum, &acc);
 }

@@ -49,6 +49,18 @@ pair product_of_pairs(lir_function *f, pair a, pair b) {
     return product;
 }
 
+static lir_value call_shared(lir_function *f, rare_path *path, lir_value a, lir_value b);
+
+/* A GPU's lanes are registers of their own, and its stack is slow memory. */
+static lir_value call_for_each_lane(lir_function *f, rare_path *path, lir_value a, lir_value b) {
+    lir_value result = a, numbers = lir_ramp(f, KN_I32, lir_lanes(f, a));
+    for (int lane = 0; lane < lir_lanes(f, a); lane++) {
+        lir_value first = lir_pick(f, a, lane, 1, 1), own = call_shared(f, path, first, lir_pick(f, b, lane, 1, 1));
+        result = lir_select(f, lir_with(f, LIR_EQ, numbers, lane), lir_splat(f, own, lir_lanes(f, a)), result);
+    }
+    return result;
+}
+
 /* Functions take no vectors, so those pass through the stack: both operands, the first of which the result replaces. */
 static lir_value call_shared(lir_function *f, rare_path *path, lir_value a, lir_value b) {
     kn_dtype dtype = lir_dtype(f, a);
@@ -58,6 +70,8 @@ static lir_value call_shared(lir_function *f, rare_path *path, lir_value a, lir_
         lir_return(shared, path(shared, 1, 2));
         return lir_call(f, lir_pointer(f, LIR_ADDRESS, lir_finish(shared)), dtype, 2, (lir_value[]){a, b});
     }
+    if (f->module->target->gpu) return call_for_each_lane(f, path, a, b);
+
     lir_function *shared = lir_begin(f->module, f->arena, NULL, LIR_VOID, 1, (kn_dtype[]){LIR_POINTER});
     lir_value first = lir_load(shared, 1, dtype, lanes, 0);
     lir_store(shared, 1, path(shared, first, lir_load(shared, lir_at(shared, 1, lanes, dtype), dtype, lanes, 0)), 0);
