@@ -136,7 +136,7 @@ def read_options(source: str) -> list[Options]:
         fields = read_fields(struct[1])[1:]
         for variable, value in zip(fields, split_list(values), strict=True):
             variable.default = value
-        found.append(Options(name, macro, [own for own in fields if own.name != "reserved"]))
+        found.append(Options(name, macro, fields))
     return found
 
 

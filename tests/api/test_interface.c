@@ -74,7 +74,7 @@ static void no_sized_struct_ends_in_padding(void **state) {
 #define ENDS_WITH(type, field) assert_int_equal(offsetof(type, field) + sizeof(((type *)0)->field), sizeof(type))
     // NOLINTBEGIN(bugprone-sizeof-expression): some of the fields are pointers
     ENDS_WITH(kn_attention_options, position);
-    ENDS_WITH(kn_compile_options, reserved);
+    ENDS_WITH(kn_compile_options, device);
     ENDS_WITH(kn_conv_options, output_padding);
     ENDS_WITH(kn_export_options, ram_budget);
     ENDS_WITH(kn_extern_options, gradient_context);

@@ -29,9 +29,14 @@ typedef enum kn_matmul_choice {
 typedef enum kn_precision {
     KN_PRECISION_F32,
     /* f32 products and convolutions, and those of their gradients, may round their factors to bf16. They do where the
-     * CPU multiplies those and it is faster. Sums, parameters and all else stay f32. */
-    KN_PRECISION_BF16
+     * CPU multiplies those and it is faster, and on a GPU where cuBLAS computes them. Sums, parameters and all else
+     * stay f32. */
+    KN_PRECISION_BF16,
+    KN_PRECISION_TF32 /* likewise, to the 11 significant bits that a GPU's tensor cores take; a CPU keeps f32 */
 } kn_precision;
+
+/* Where a program runs; see docs/cuda.md. */
+typedef enum kn_device { KN_DEVICE_CPU, KN_DEVICE_CUDA } kn_device;
 
 /* Gets each value that passes a kn_tap, with the label as its name, on the thread that called kn_run. The tensor is
  * valid during the call. Returning false ends the run with an error. */
@@ -55,8 +60,8 @@ typedef struct kn_compile_options {
     size_t cache_bytes;  /* beyond this, the entries that were used longest ago are removed */
     kn_tap_function tap; /* with NULL, taps compile to nothing */
     void *tap_context;
-    kn_precision precision; /* exports heed this one too */
-    int32_t reserved;       /* 0 */
+    kn_precision precision; /* exports heed these two as well */
+    kn_device device;
 } kn_compile_options;
 #define KN_COMPILE_DEFAULTS                                                                                            \
     {sizeof(kn_compile_options),                                                                                       \
@@ -72,7 +77,7 @@ typedef struct kn_compile_options {
      NULL,                                                                                                             \
      NULL,                                                                                                             \
      KN_PRECISION_F32,                                                                                                 \
-     0}
+     KN_DEVICE_CPU}
 
 /* One function of a program. Entries share the variables that have the same name. */
 typedef struct kn_entry {
