@@ -8,6 +8,8 @@
 /* Describes a target. NULL for `triple` is this machine's; NULL for `cpu` is this CPU or, if a triple is given,
  * its usual one; "native" is always this CPU. Only known names pass, because LLVM ends the process on some others. */
 bool target_describe(target *t, const char *triple, const char *cpu, kn_error *error);
+/* PTX for any NVIDIA GPU from Volta on, which the driver compiles for the one that it has. */
+void target_describe_gpu(target *t);
 /* Calls `work`, which needs no LLVM: on another thread if this one has LLVM to load meanwhile. False if it cannot. */
 bool load_llvm_during(void *(*work)(void *), void *context, kn_error *error);
 /* Loads LLVM, and has it name this CPU and all its features. Planning may come before that, but no code. */

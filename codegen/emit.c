@@ -6,6 +6,8 @@
 /* Plain `instcombine`, and `licm` outside `loop-mssa`, end the process. */
 #define PASSES "function(mem2reg,sroa,early-cse,simplifycfg,loop-mssa(licm))"
 #define TUNING_PASSES "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))"
+/* A GPU only has vectors to load and store. */
+#define GPU_PASSES "function(scalarize-masked-mem-intrin,sroa,scalarizer)," TUNING_PASSES
 
 static bool keep(code *out, const char *bytes, size_t size, kn_error *error) {
     *out = (code){.bytes = memory_alloc(size + 1), .size = size};
@@ -53,7 +55,7 @@ static bool optimize(LLVMTargetMachineRef machine, const target *t, LLVMModuleRe
     if (t->chaos && !verify(module, error)) return false;
 
     LLVMPassBuilderOptionsRef options = llvm.CreatePassBuilderOptions();
-    const char *passes = needs_scalar_tuning(t) ? TUNING_PASSES : PASSES;
+    const char *passes = t->gpu ? GPU_PASSES : needs_scalar_tuning(t) ? TUNING_PASSES : PASSES;
     bool ok = llvm_succeeded(llvm.RunPasses(module, passes, machine, options), "optimising", error);
     llvm.DisposePassBuilderOptions(options);
     return ok;

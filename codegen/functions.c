@@ -1,5 +1,6 @@
 /* Functions, control flow and data, from the loop IR to LLVM IR. */
 #include "codegen/translator.h"
+#include "runtime/cuda/image.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -21,7 +22,8 @@ static void add_attribute(const translator *t, LLVMValueRef function, const char
 static LLVMValueRef declare_function(const translator *t, int number) {
     const lir_function *f = t->source->functions.items[number];
     char private_name[32];
-    snprintf(private_name, sizeof private_name, PRIVATE_PREFIX "%d", number);
+    snprintf(private_name, sizeof private_name, "%s%d", t->source->target->gpu ? KN_CUDA_KERNEL_PREFIX : PRIVATE_PREFIX,
+             number);
     const char *name = f->name ? f->name : private_name;
     LLVMValueRef function = llvm.GetNamedFunction(t->module, name);
     if (function) return function;
@@ -34,6 +36,7 @@ static LLVMValueRef declare_function(const translator *t, int number) {
     add_attribute(t, function, "nounwind", NULL);
     add_attribute(t, function, "no-builtins", "");
     add_attribute(t, function, "min-legal-vector-width", "512");
+    if (t->source->target->gpu && lir_has_op(f, LIR_THREAD)) declare_kernel(t, f, function);
     return function;
 }
 
@@ -132,6 +135,11 @@ static LLVMValueRef translate_instruction(const translator *t, const lir_instruc
                               (LLVMValueRef[]){llvm.ConstInt(llvm_type(t, KN_I64, 1), x->number.u, false)}, 1);
     case LIR_ADDRESS: return declare_function(t, (int)x->number.i);
     case LIR_SYMBOL: return declare_datum(t, t->source->symbols.items[x->number.i]);
+    case LIR_THREAD:
+    case LIR_BLOCK:
+    case LIR_SHARED:
+    case LIR_BARRIER:
+    case LIR_EXCHANGE: return translate_for_gpu(t, x);
     case LIR_CALL:
     case LIR_CALL_SYMBOL: return call(t, x);
     case LIR_FOR:

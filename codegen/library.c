@@ -14,7 +14,7 @@ static void *own_library; /* NULL if the host had loaded it, and so may have cha
 
 /* An LLVM may have been built without some of them. Compiling for such a target is then an error. */
 static void register_targets(void *library) {
-    static const char *const targets[] = {"X86", "AArch64", "ARM", "WebAssembly", "RISCV"};
+    static const char *const targets[] = {"X86", "AArch64", "ARM", "WebAssembly", "RISCV", "NVPTX"};
     static const char *const parts[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"};
     for (int t = 0; t < COUNT_OF(targets); t++)
         for (int p = 0; p < COUNT_OF(parts); p++) {

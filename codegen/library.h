@@ -55,6 +55,7 @@
     F(LLVM, ValueAsMetadata) F(LLVM, VectorType) F(LLVM, VerifyModule) F(LLVM, VoidTypeInContext)                      \
     F(LLVM, ContextSetDiscardValueNames) F(LLVM, ParseCommandLineOptions)                                              \
     F(LLVM, ContextSetDiagnosticHandler) F(LLVM, GetDiagInfoDescription) F(LLVM, GetDiagInfoSeverity)                  \
+    F(LLVM, AddGlobalInAddressSpace) F(LLVM, SetFunctionCallConv)                                                      \
     F(LLVM, GetSectionName) F(LLVM, GetSectionSize) F(LLVM, MoveToNextSection)                                         \
     F(llvm_, blake3_hasher_finalize) F(llvm_, blake3_hasher_init) F(llvm_, blake3_hasher_init_keyed)                   \
     F(llvm_, blake3_hasher_update)

@@ -86,8 +86,8 @@ static bool is_nonzero_constant(const translator *t, lir_value v) {
 /* Where a lane of both operands is known to be 0, as beyond a partial load, LLVM takes the quotient's lane for 0 too,
  * and drops the selection that should have replaced the NaN. */
 static LLVMValueRef quotient(const translator *t, const lir_instruction *x) {
-    if (!dtype_is_float(x->dtype) || x->lanes == 1 || is_nonzero_constant(t, x->operands[0]) ||
-        is_nonzero_constant(t, x->operands[1]))
+    if (!dtype_is_float(x->dtype) || x->lanes == 1 || t->source->target->gpu ||
+        is_nonzero_constant(t, x->operands[0]) || is_nonzero_constant(t, x->operands[1]))
         return binary(t, x, LLVMFDiv, LLVMSDiv, LLVMUDiv);
     return llvm.BuildBinOp(t->builder, LLVMFDiv, operand(t, x, 0), fenced(t, operand(t, x, 1)), "");
 }

@@ -33,9 +33,10 @@ static void set_switches(bool skips_passes, bool schedules) {
     llvm.ParseCommandLineOptions(COUNT_OF(arguments), arguments, "");
 }
 
-/* Once the scheduler's switch has been set, it overrides each target's own choice. WebAssembly's is to do without. */
+/* Once the scheduler's switch has been set, it overrides each target's own choice. Those with virtual registers do
+ * without. */
 static void set_switches_for(const target *t) {
-    set_switches(!needs_scalar_tuning(t), needs_scalar_tuning(t) && t->architecture != ARCH_WASM32);
+    set_switches(!needs_scalar_tuning(t), needs_scalar_tuning(t) && t->architecture != ARCH_WASM32 && !t->gpu);
 }
 
 void compilation_begin(const target *t) {

@@ -117,6 +117,18 @@ bool target_describe(target *t, const char *triple, const char *cpu, kn_error *e
     return true;
 }
 
+void target_describe_gpu(target *t) {
+    memset(t, 0, sizeof *t);
+    t->architecture = ARCH_NVPTX;
+    t->gpu = t->has_f32 = t->has_f64 = t->has_fma = t->has_rounding = t->has_f16_conversion = true;
+    t->pointer_bytes = 8;
+    snprintf(t->triple, sizeof t->triple, "nvptx64-nvidia-cuda");
+    snprintf(t->cpu, sizeof t->cpu, "sm_70");
+    snprintf(t->cpu_name, sizeof t->cpu_name, "sm_70");
+    snprintf(t->features, sizeof t->features, "+ptx70");
+    assume_caches(t);
+}
+
 bool target_is_foreign(const target *t) { return t->architecture != HOST_ARCHITECTURE || t->system != OS_LINUX; }
 
 static void copy_message(char *to, size_t size, char *message) {

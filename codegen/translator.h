@@ -2,7 +2,7 @@
 #pragma once
 #include "codegen/llvm.h"
 
-enum { MOST_LANES = 512, MOST_ARGUMENTS = 128 };
+enum { MOST_LANES = 512, MOST_ARGUMENTS = 512 };
 
 typedef struct translator {
     const lir_module *source;
@@ -21,5 +21,7 @@ LLVMTypeRef llvm_type(const translator *t, kn_dtype dtype, int lanes);
 LLVMValueRef intrinsic(const translator *t, const char *name, int type_count, LLVMTypeRef *types, int count,
                        LLVMValueRef *arguments);
 LLVMValueRef translate_dot(const translator *t, const lir_instruction *x);
+LLVMValueRef translate_for_gpu(const translator *t, const lir_instruction *x);
+void declare_kernel(const translator *t, const lir_function *f, LLVMValueRef function);
 /* Constants, arithmetic, shuffles and memory: all that needs no block or function. */
 LLVMValueRef translate_operation(const translator *t, const lir_instruction *x);

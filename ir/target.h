@@ -160,6 +160,7 @@ enum {
     GPU_POINTS_WORTH_LANES = 1 << 16,
     GPU_LARGEST_SIDE = 128, /* of a block's tile of a product */
     GPU_TERMS_WORTH_CUBLAS = 1 << 24,
+    GPU_LONGEST_EPILOGUE = 80,
     GPU_SORTED_BLOCK = 1024
 };
 

@@ -92,7 +92,10 @@ bool weights_keep_all(const kn_weights *weights, kn_error *error) {
     EACH (w, weights->list) bytes += residence_absent_bytes(w->home);
     if (bytes && !memory_has_room(bytes, "unpacking the weights", error)) return false;
 
-    EACH (w, weights->list) residence_keep(w->home);
+    EACH (w, weights->list) {
+        if (!mirror_fetch(w->home, error)) return false;
+        residence_keep(w->home);
+    }
     return true;
 }
 
@@ -236,6 +239,7 @@ static bool overwrite(kn_weights *weights, weight *w, const kn_tensor *given, kn
 
     blocks_convert((void *)w->tensor.data, w->tensor.dtype, given, format);
     if (format && w->tensor.dtype == KN_U8) w->format = format;
+    residence_changed(w->home, LATEST_ON_HOST);
     w->filled_in = false;
     w->changed_at = atomic_fetch_add(&weights->version, 1) + 1;
     return true;

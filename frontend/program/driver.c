@@ -1,16 +1,29 @@
 /* The pipeline, from graphs to loop IR. `run_steps` lists it. */
 #include "frontend/program/driver.h"
 #include "frontend/options.h"
+#include "frontend/program/gpu/gpu.h"
 #include "frontend/program/inspect/inspect.h"
 #include "passes/graph/passes.h"
 #include <stdio.h>
+
+static bool choose_gpu(driver *d, kn_error *error) {
+    if (d->options.mode == KN_REFERENCE)
+        return error_set(error, KN_ERROR_UNSUPPORTED, "the reference mode runs only on the CPU, and not with CUDA");
+    if (d->options.flush_denormals)
+        return error_set(error, KN_ERROR_UNSUPPORTED,
+                         "flush_denormals is not offered with CUDA, where denormals cost no time");
+    target_describe_gpu(&d->target);
+    return true;
+}
 
 bool driver_init(driver *d, const kn_compile_options *options, const char *triple, kn_error *error) {
     *d = (driver){.options = KN_COMPILE_DEFAULTS};
     if (!READ_OPTIONS(d->options, options)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(options));
     if ((unsigned)d->options.mode > KN_REFERENCE || (unsigned)d->options.matmul > KN_MATMUL_GENERATED ||
-        (unsigned)d->options.precision > KN_PRECISION_BF16)
-        return error_set(error, KN_ERROR_INVALID, "the mode, the precision or the matmul option is out of range");
+        (unsigned)d->options.precision > KN_PRECISION_TF32 || (unsigned)d->options.device > KN_DEVICE_CUDA)
+        return error_set(error, KN_ERROR_INVALID,
+                         "the mode, the device, the precision or the matmul option is out of range");
+    if (d->options.device == KN_DEVICE_CUDA) return choose_gpu(d, error);
     if (!target_describe(&d->target, triple, d->options.cpu, error)) return false;
     d->target.flush_denormals = d->options.flush_denormals;
     return true;
@@ -55,7 +68,7 @@ static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
         run_pass(d, g, spell_masks, &(bool){false});
         fit_budget(d, p, g); /* Winograd's tiles would take memory */
     } else {
-        run_pass(d, g, use_winograd, &d->target);
+        if (!d->target.gpu) run_pass(d, g, use_winograd, &d->target);
         run_pass(d, g, spell_masks, &(bool){true});
         choose_window_merges(d, p, g);
     }
@@ -93,18 +106,26 @@ static void lower_prepare(driver *d, lowering *l) {
     d->signature->prepare = lower_named(d, l, "prepare", parts.count, parts.items);
 }
 
-static void compile_initializers(driver *d, planner *p, lowering *l) {
-    entry_parts parts = {0};
+/* A runner takes stored values first. */
+static bool is_initialized(const driver *d, const program_variable *v) {
+    return v->initializer && !v->placed.data && !(d->in_process && v->stored);
+}
+
+static void plan_initializers(driver *d, planner *p) {
     p->runs_once = true;
     p->eager = p->rounds_to_bf16 = false; /* initial values are the same either way */
     for (int kind = 0; kind < 2; kind++)
+        EACH (v, d->signature->variables[kind])
+            if (is_initialized(d, v) && !v->initializer->plan)
+                v->initializer->plan = plan_graph(d, p, v->initializer->graph);
+}
+
+static void lower_initializers(driver *d, lowering *l) {
+    entry_parts parts = {0};
+    for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind]) {
-            if (v->placed.data) continue;
-            if (!v->initializer || (d->in_process && v->stored)) continue; /* a runner takes stored values first */
-            initializer *shared = v->initializer;
-            if (!shared->plan) shared->plan = plan_graph(d, p, shared->graph);
-            LIST_PUSH(&d->arena, parts,
-                      ((entry_part){shared->plan, &shared->plan->main, &v->placed.at, &v->name_hash}));
+            const plan *own = is_initialized(d, v) ? v->initializer->plan : NULL;
+            if (own) LIST_PUSH(&d->arena, parts, ((entry_part){own, &own->main, &v->placed.at, &v->name_hash}));
         }
     d->signature->init = lower_named(d, l, "init", parts.count, parts.items);
 }
@@ -119,12 +140,17 @@ static void run_steps(driver *d) {
                  .target = &d->target,
                  .matmul = (matmul_choice)d->options.matmul,
                  .variables = &d->placements,
-                 .rearranges = d->in_process};
+                 .rearranges = d->in_process && !d->target.gpu};
     lowering l = {.module = &d->module, .passes_contexts = d->in_process};
     plan_entries(d, &p);
-    lower_prepare(d, &l);
-    lower_entries(d, &l);
-    compile_initializers(d, &p, &l);
+    plan_initializers(d, &p);
+    if (d->target.gpu) {
+        lower_for_gpu(d, &l);
+    } else {
+        lower_prepare(d, &l);
+        lower_entries(d, &l);
+        lower_initializers(d, &l);
+    }
     keep_failures(d->signature, &l);
 }
 

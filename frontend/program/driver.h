@@ -2,6 +2,7 @@
 #pragma once
 #include "codegen/codegen.h"
 #include "frontend/program/signature.h"
+#include "passes/gpu/lower/lower.h"
 #include "runtime/host/float_mode.h"
 
 typedef struct driver {
@@ -22,6 +23,11 @@ typedef struct driver {
     /* Results: */
     signature *signature;
     lir_module module;
+    struct {
+        gpu_schedule schedule;
+        LIST(kn_cuda_entry) entries;
+        LIST(kn_cuda_argument) arguments;
+    } gpu; /* with the module, the parts of an image */
     /* Private: */
     float_mode callers_mode;
     trap trap;

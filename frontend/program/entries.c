@@ -38,6 +38,7 @@ static void note_variable(driver *d, program_entry *entry, const ir_graph *sourc
                    ir_ops[n->op].name, IR_TYPE(n), entry->name, v->is_state ? "state" : "parameter",
                    TENSOR_TYPE(known));
     v->placed.frozen &= !used->update;
+    v->is_written |= used->update != NULL;
     entry->writes_weights |= used->update && !v->is_state;
     if (values_conflict(v->stored, source->stored, n->name))
         trap_raise(
@@ -91,7 +92,8 @@ void add_entry(driver *d, const kn_entry *given) {
     ir_graph *g = entry->graph = ir_graph_new();
     any_function tap = d->in_process && d->options.tap ? (any_function)deliver_tap : NULL;
     kn_entry whole = with_shape_outputs(&d->arena, given);
-    run_pass(d, g, extract_graph, &(extraction){given->graph, whole.outputs, whole.output_count, NULL, tap});
+    run_pass(d, g, extract_graph,
+             &(extraction){given->graph, whole.outputs, whole.output_count, NULL, tap, d->target.gpu});
     entry->lengths = describe_lengths(&s->arena, &d->arena, given->graph, g);
     if (d->options.check_finite) run_pass(d, g, check_finite, NULL);
     if (d->options.mode == KN_REFERENCE) spell_out_lengths(d, g);

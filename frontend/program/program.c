@@ -1,25 +1,19 @@
 /* Compiling for this process, and what a program tells about itself. */
 #include "frontend/program/program.h"
 #include "codegen/cache.h"
+#include "frontend/program/gpu/gpu.h"
 #include "frontend/program/inspect/inspect.h"
 #include <stdio.h>
 #include <string.h>
 
 #define ENTRY_PREFIX "kiln.entry."
 
-static const ir_extern *find_extern(const signature *s, const char *name) {
-    const ir_extern *found = NULL;
-    EACH (entry, s->entries)
-        if (!found) found = ir_find_extern(entry.graph, name);
-    return found;
-}
-
 /* `contexts` has a place for each symbol, and lasts as long as the code. */
 static bool resolve_symbols(const driver *d, jit_symbol *symbols, void **contexts, kn_error *error) {
     EACH (symbol, d->module.symbols) {
         bool is_context = strncmp(symbol, CONTEXT_PREFIX, strlen(CONTEXT_PREFIX)) == 0;
         const char *name = is_context ? symbol + strlen(CONTEXT_PREFIX) : symbol;
-        const ir_extern *given = find_extern(d->signature, name);
+        const ir_extern *given = signature_find_extern(d->signature, name);
         any_function function = given                             ? given->function
                                 : strcmp(name, CLOCK_SYMBOL) == 0 ? (any_function)clock_kernel
                                                                   : blas_function(name);
@@ -71,6 +65,10 @@ static bool load_code(kn_program *program, const driver *d, kn_error *error) {
     return ok;
 }
 
+static bool can_run_here(const driver *d, kn_error *error) {
+    return d->target.gpu ? gpu_is_there(error) : !d->options.cpu || target_runs_here(&d->target, error);
+}
+
 kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_error *error) {
     kn_program *program = memory_zeroed(sizeof *program);
     if (!program) {
@@ -84,9 +82,8 @@ kn_program *program_compile(driver *d, int count, const kn_entry *entries, kn_er
     d->prefix = ENTRY_PREFIX;
     d->in_process = true;
     bool makes_code = d->options.mode != KN_REFERENCE;
-    bool ok = (!makes_code || !d->options.cpu || target_runs_here(&d->target, error)) &&
-              driver_run(d, &program->signature, count, entries, error) &&
-              (!makes_code || load_code(program, d, error));
+    bool ok = (!makes_code || can_run_here(d, error)) && driver_run(d, &program->signature, count, entries, error) &&
+              (!makes_code || (d->target.gpu ? gpu_program_load : load_code)(program, d, error));
 
     bool was_large = module_is_large(&d->module);
     driver_free(d);
@@ -107,6 +104,7 @@ kn_program *kn_compile(const kn_graph *graph, const kn_compile_options *options,
 void kn_program_free(kn_program *program) {
     if (!program || atomic_fetch_sub(&program->holders, 1) > 1) return;
     jit_free(program->code);
+    gpu_program_free(program);
     signature_free(&program->signature);
     kn_free(program);
 }
@@ -157,6 +155,10 @@ size_t kn_program_workspace_bytes(const kn_program *program, int threads) {
     return program
                ? signature_workspace_bytes(&program->signature, (size_t)(threads > 0 ? threads : kn_available_cores()))
                : 0;
+}
+
+kn_device kn_program_device(const kn_program *program) {
+    return program && program->gpu ? KN_DEVICE_CUDA : KN_DEVICE_CPU;
 }
 
 bool kn_program_was_cached(const kn_program *program) { return program && program->was_cached; }

@@ -10,7 +10,8 @@ struct kn_program {
     bool was_cached, calls_blas, flush_denormals;
     kn_tap_function tap;
     void *tap_context;
-    jit *code; /* NULL in the reference mode */
+    jit *code; /* NULL in the reference mode, and on a GPU */
+    struct gpu_program *gpu;
     entry_function init, prepare, *entries;
 };
 
@@ -20,11 +21,13 @@ struct kn_runner {
     kn_program *program;
     kn_weights *sets[2]; /* parameters, then states */
     void **tables[TABLE_COUNT];
+    residence **homes[2]; /* of each variable */
     uint64_t bound_moves[2];
-    uint64_t prepared_from; /* the version of the weights, plus 1 */
-    set_history checked;    /* of the weights, when their names were last found to match */
+    uint64_t caught_up_with[2]; /* the version of each set, plus 1 */
+    set_history checked;        /* of the weights, when their names were last found to match */
     bool partial_weights;
     kn_parallel parallel;
+    struct gpu_runner *gpu;
     void *workspace;
     prepared **prepared;        /* for each recipe */
     kn_kernel_profile *profile; /* for each of the signature's timed kernels */

@@ -1,4 +1,5 @@
 /* Running an entry. The usual path only reads a few counters and calls the code. */
+#include "frontend/program/gpu/gpu.h"
 #include "frontend/program/inspect/inspect.h"
 #include "frontend/program/match.h"
 #include "frontend/program/program.h"
@@ -47,29 +48,55 @@ static bool interpret(const kn_runner *runner, const ir_graph *g, const void *co
     return ok;
 }
 
+static bool fetch_from_gpu(const kn_runner *runner, int kind, kn_error *error) {
+    for (int i = 0; i < runner->program->signature.variables[kind].count; i++)
+        if (!mirror_fetch(runner->homes[kind][i], error)) return false;
+    return true;
+}
+
 /* Holding the lock keeps the table and the prepared buffers to one state of the set. */
 static bool catch_up(kn_runner *runner, int kind, kn_error *error) {
     kn_weights *set = runner->sets[kind];
     lock_take(&set->lock);
     uint64_t moves = atomic_load(&set->moves), version = atomic_load(&set->version);
     if (moves != runner->bound_moves[kind])
-        EACH (v, runner->program->signature.variables[kind])
-            runner->tables[kind][v_at] = (void *)weights_entry(set, v->tensor.name)->tensor.data;
+        EACH (v, runner->program->signature.variables[kind]) {
+            const weight *w = weights_entry(set, v->tensor.name);
+            runner->tables[kind][v_at] = (void *)w->tensor.data;
+            runner->homes[kind][v_at] = w->home;
+        }
     runner->bound_moves[kind] = moves;
 
-    bool ok = kind != 0 || runner_prepare(runner, error);
-    if (kind == 0) runner->prepared_from = ok ? version + 1 : 0;
+    bool ok = runner->gpu ? gpu_catch_up(runner, kind, error)
+                          : fetch_from_gpu(runner, kind, error) && (kind != 0 || runner_prepare(runner, error));
+    runner->caught_up_with[kind] = ok ? version + 1 : 0;
     lock_release(&set->lock);
     return ok;
 }
 
 bool runner_refresh(kn_runner *runner, kn_error *error) {
-    bool is_stale = runner->prepared && runner->prepared_from != atomic_load(&runner->sets[0]->version) + 1;
     for (int kind = 0; kind < 2; kind++) {
-        bool has_moved = atomic_load(&runner->sets[kind]->moves) != runner->bound_moves[kind];
-        if ((has_moved || (kind == 0 && is_stale)) && !catch_up(runner, kind, error)) return false;
+        const kn_weights *set = runner->sets[kind];
+        bool keeps_copies = runner->gpu || atomic_load(&set->has_mirrors) || (kind == 0 && runner->prepared);
+        bool is_stale = keeps_copies && runner->caught_up_with[kind] != atomic_load(&set->version) + 1;
+        if ((is_stale || atomic_load(&set->moves) != runner->bound_moves[kind]) && !catch_up(runner, kind, error))
+            return false;
     }
     return true;
+}
+
+/* Other programs have to prepare again, also if this state is their weights. This one prepares only what it never
+ * writes. */
+static void note_writes(kn_runner *runner, int kind) {
+    kn_weights *set = runner->sets[kind];
+    if (atomic_load(&set->has_mirrors))
+        EACH (v, runner->program->signature.variables[kind])
+            if (v->is_written)
+                residence_changed(runner->homes[kind][v_at], runner->gpu ? LATEST_ON_GPU : LATEST_ON_HOST);
+
+    uint64_t version = atomic_fetch_add(&set->version, 1) + 1;
+    for (int own = 0; own < 2; own++)
+        if (runner->sets[own] == set && runner->caught_up_with[own] == version) runner->caught_up_with[own]++;
 }
 
 /* Tensors may also be given once the runner exists, in several calls, so their names are judged when it next runs. What
@@ -107,17 +134,13 @@ bool kn_run_entry(kn_runner *runner, int number, const void *const *inputs, void
     if (!check_arrivals(runner, error) || !runner_refresh(runner, error)) return false;
     bool watched = program->tap || runner->profile;
     kn_runner *outer = watched ? watch_runner(runner) : NULL;
-    bool ok = program->code ? runner_call(runner, program->entries[number], inputs, outputs, runner->tables, error)
-                            : interpret(runner, entry->graph, inputs, outputs, error);
+    bool ok = program->code  ? runner_call(runner, program->entries[number], inputs, outputs, runner->tables, error)
+              : program->gpu ? gpu_run(runner, number, inputs, outputs, error)
+                             : interpret(runner, entry->graph, inputs, outputs, error);
     if (watched) watch_runner(outer);
-    /* Other programs have to prepare again, also if this state is their weights. This one prepares only what it never
-     * writes. */
-    bool has_state = program->signature.variables[1].count > 0, one_set = runner->sets[0] == runner->sets[1];
-    if (has_state && !one_set) atomic_fetch_add(&runner->sets[1]->version, 1);
-    if (entry->writes_weights || (has_state && one_set)) {
-        uint64_t version = atomic_fetch_add(&runner->sets[0]->version, 1) + 1;
-        if (runner->prepared_from == version) runner->prepared_from++;
-    }
+
+    if (program->signature.variables[1].count) note_writes(runner, 1);
+    if (entry->writes_weights) note_writes(runner, 0);
     return ok;
 }
 

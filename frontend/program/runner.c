@@ -1,5 +1,6 @@
 /* Making a runner: binding a program's variables to a weight set and a state, and initialising those that are new. */
 #include "frontend/options.h"
+#include "frontend/program/gpu/gpu.h"
 #include "frontend/program/match.h"
 #include "frontend/program/program.h"
 #include "runtime/host/threads.h"
@@ -13,7 +14,9 @@ static bool initialize(const kn_runner *runner, int kind, void **places, kn_erro
     if (!program->code) {
         EACH (v, s->variables[kind]) {
             const void *inputs[] = {seed, &v->name_hash};
-            if (places[v_at] && !program_interpret(program, v->initializer->graph, inputs, NULL, &places[v_at], error))
+            if (!places[v_at]) continue;
+            if (!(program->gpu ? gpu_initialize(runner, v, places[v_at], error)
+                               : program_interpret(program, v->initializer->graph, inputs, NULL, &places[v_at], error)))
                 return false;
         }
         return true;
@@ -75,7 +78,8 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
     kn_weights *set = runner->sets[kind];
     const signature *s = &runner->program->signature;
     void **table = runner->tables[kind] = (void **)memory_zeroed((size_t)s->variables[kind].count * sizeof(void *));
-    if (!table) return error_no_memory(error);
+    runner->homes[kind] = (residence **)memory_zeroed((size_t)s->variables[kind].count * sizeof(residence *));
+    if (!table || !runner->homes[kind]) return error_no_memory(error);
     lock_take(&set->lock);
     bool ok = stored_values_agree(s, kind, set, error) && add_missing(runner, kind, table, error);
     EACH (v, s->variables[kind]) {
@@ -84,6 +88,7 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
         ok = ok && weight_bind(set, w, &v->tensor, !v->placed.frozen, error);
         if (ok && !v->is_only_prepared) residence_keep(w->home);
         table[v_at] = ok ? (void *)w->tensor.data : NULL;
+        runner->homes[kind][v_at] = ok ? w->home : NULL;
     }
     runner->bound_moves[kind] = atomic_load(&set->moves);
     if (kind == 0) runner->checked = history_of(set);
@@ -93,7 +98,7 @@ static bool bind_variables(kn_runner *runner, int kind, kn_error *error) {
 
 static bool share_prepared(kn_runner *runner, kn_error *error) {
     size_t count = (size_t)runner->program->signature.recipes.count;
-    if (!count) return true;
+    if (!count) return !runner->gpu || runner_refresh(runner, error);
     runner->prepared = (prepared **)memory_zeroed(count * sizeof(prepared *));
     runner->tables[TABLE_PREPARED] = (void **)memory_zeroed(count * sizeof(void *));
     runner->tables[TABLE_BEING_PREPARED] = (void **)memory_zeroed(count * sizeof(void *));
@@ -109,7 +114,7 @@ static bool share_prepared(kn_runner *runner, kn_error *error) {
 /* Asked before anything is allocated, since a graph from a file may have any size. */
 static bool has_room(const kn_runner *runner, kn_error *error) {
     const signature *s = &runner->program->signature;
-    int64_t bytes = (int64_t)signature_workspace_bytes(s, runner->parallel.workers);
+    int64_t bytes = runner->program->gpu ? 0 : (int64_t)signature_workspace_bytes(s, runner->parallel.workers);
     for (int kind = 0; kind < 2; kind++) {
         lock_take(&runner->sets[kind]->lock);
         EACH (v, s->variables[kind])
@@ -145,6 +150,11 @@ static bool has_its_weights(const kn_runner *runner, kn_error *error) {
     return ok;
 }
 
+static bool make_workspace(kn_runner *runner, kn_error *error) {
+    runner->workspace = memory_alloc(signature_workspace_bytes(&runner->program->signature, runner->parallel.workers));
+    return runner->workspace || error_no_memory(error);
+}
+
 static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_options *given, kn_error *error) {
     kn_runner_options options = KN_RUNNER_DEFAULTS;
     if (!READ_OPTIONS(options, given)) return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(given));
@@ -158,9 +168,8 @@ static bool set_up(kn_runner *runner, kn_weights *weights, const kn_runner_optio
     if (!has_its_weights(runner, error) || (options.require_weights && !has_all_weights(runner, error))) return false;
     runner->sets[1] = options.state ? weights_hold(options.state) : kn_weights_new(runner->sets[0]->seed);
     if (!runner->sets[1]) return error_no_memory(error);
-    if (!has_room(runner, error)) return false;
-    runner->workspace = memory_alloc(signature_workspace_bytes(&runner->program->signature, runner->parallel.workers));
-    if (!runner->workspace) return error_no_memory(error);
+    if (!has_room(runner, error) || !(runner->program->gpu ? gpu_runner_start : make_workspace)(runner, error))
+        return false;
     size_t profile_bytes = (size_t)runner->program->signature.timed.count * sizeof(kn_kernel_profile);
     if (profile_bytes && !(runner->profile = memory_alloc(profile_bytes))) return error_no_memory(error);
     kn_runner_clear_profile(runner);
@@ -192,7 +201,11 @@ void kn_runner_free(kn_runner *runner) {
     for (int i = 0; runner->prepared && i < runner->program->signature.recipes.count; i++)
         prepared_release(runner->prepared[i]);
     kn_free((void *)runner->prepared);
-    for (int kind = 0; kind < 2; kind++) kn_weights_free(runner->sets[kind]);
+    gpu_runner_free(runner);
+    for (int kind = 0; kind < 2; kind++) {
+        kn_weights_free(runner->sets[kind]);
+        kn_free((void *)runner->homes[kind]);
+    }
     for (int i = 0; i < TABLE_COUNT; i++) kn_free((void *)runner->tables[i]);
     kn_free(runner->workspace);
     kn_free(runner->profile);
@@ -211,6 +224,7 @@ bool kn_runner_reset(kn_runner *runner, kn_error *error) {
     EACH (v, s->variables[1]) {
         if (ok && v->stored) ok = take_stored(runner->sets[1], v, error);
         if (ok && !v->stored && v->initializer) places[v_at] = runner->tables[1][v_at];
+        if (ok && places[v_at]) residence_changed(runner->homes[1][v_at], LATEST_ON_HOST);
     }
     ok = ok && initialize(runner, 1, places, error);
     atomic_fetch_add(&runner->sets[1]->version, 1);

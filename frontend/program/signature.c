@@ -1,5 +1,12 @@
 #include "frontend/program/signature.h"
 
+const ir_extern *signature_find_extern(const signature *s, const char *name) {
+    const ir_extern *found = NULL;
+    EACH (entry, s->entries)
+        if (!found) found = ir_find_extern(entry.graph, name);
+    return found;
+}
+
 void signature_drop_graphs(signature *s) {
     for (int i = 0; i < s->entries.count; i++) {
         ir_graph_free(s->entries.items[i].graph);

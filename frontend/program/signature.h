@@ -12,14 +12,16 @@ typedef LIST(kn_tensor) tensor_list;
 typedef struct initializer {
     ir_graph *graph; /* dropped with the other graphs */
     const plan *plan;
+    int gpu_entry;
 } initializer;
 
 typedef struct program_variable {
     kn_tensor tensor;
-    bool is_state;
+    bool is_state, is_written;
     placed_variable placed;
     bool is_only_prepared;    /* a run never reads it, but only what recipes make of it */
     initializer *initializer; /* NULL if it has to be loaded */
+    int gpu_initializer;      /* the entry of an image that it is, or 0 */
     uint64_t name_hash;
     kn_weights *stored; /* what came with its graph, or NULL */
 } program_variable;
@@ -58,6 +60,8 @@ typedef struct signature {
     int64_t block_bytes[2]; /* of the parameters and the states, if they are laid out flat */
 } signature;
 
+/* NULL if no entry has one of that name. It needs the graphs. */
+const ir_extern *signature_find_extern(const signature *s, const char *name);
 /* Only the reference mode needs the graphs once the code exists. */
 void signature_drop_graphs(signature *s);
 void signature_free(signature *s);

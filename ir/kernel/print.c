@@ -51,9 +51,21 @@ static void print_axes(text *out, const stage *s) {
     }
 }
 
-static void print_loops(text *out, const stage *s, int indent) {
+static void print_threads(text *out, const stage *s) {
+    const block_tile *t = &s->tile;
+    if (s->kind == STAGE_CONTRACT && s->prefers_blas) text_printf(out, "; cuBLAS");
+    if (s->kind == STAGE_CONTRACT && !s->prefers_blas)
+        text_printf(out, "; %d x %d by %d terms, %d x %d a thread", t->sides[0], t->sides[1], t->depth, t->own[0],
+                    t->own[1]);
+    for (int d = 0, listed = 0; d < s->threads.count; d++)
+        if (s->threads.digits[d].threads > 1)
+            text_printf(out, "%s%d along %c", listed++ ? ", " : "; threads: ", s->threads.digits[d].threads,
+                        'a' + s->threads.digits[d].axis);
+    if (s->threads.lanes > 1) text_printf(out, "; %d of %c at once", s->threads.lanes, 'a' + s->threads.digits[0].axis);
+}
+
+static void print_vectors(text *out, const stage *s) {
     const register_tile *r = &s->registers;
-    print_axes(out, s);
     if (s->kind == STAGE_CONTRACT && s->prefers_blas)
         text_printf(out, "; BLAS");
     else if (s->kind == STAGE_CONTRACT)
@@ -68,6 +80,11 @@ static void print_loops(text *out, const stage *s, int indent) {
         text_printf(out, ", transposed from %c", 'a' + s->vectors.transposed_axis);
     for (int a = 0; a < s->axis_count; a++)
         if (s->vectors.unroll[a] > 1) text_printf(out, ", %d of %c", s->vectors.unroll[a], 'a' + a);
+}
+
+static void print_loops(text *out, const stage *s, int indent) {
+    print_axes(out, s);
+    (s->kernel->threads ? print_threads : print_vectors)(out, s);
     text_printf(out, "\n%*s", indent, "");
     EACH (e, s->exprs) {
         if (e.kind != EXPR_OP) continue;
@@ -117,7 +134,8 @@ static void print_block(text *out, const block *b, int indent) {
             print_stage(out, k->stages.items[0], indent);
             continue;
         }
-        text_printf(out, "%*skernel %d: %" PRId64 " tasks", indent, "", k_at, k->tasks);
+        text_printf(out, "%*skernel %d: %" PRId64 " %s", indent, "", k_at, k->tasks, k->threads ? "blocks" : "tasks");
+        if (k->threads) text_printf(out, " of %d threads with %" PRId64 " shared bytes", k->threads, k->shared_bytes);
         for (int g = 0; g < k->grid_rank; g++)
             text_printf(out, "%s%" PRId64 "/%" PRId64 "%s", g ? " x " : ", grid ", k->extent[g], k->tile[g],
                         grid_is_serial(k, g) ? " serial" : "");

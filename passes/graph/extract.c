@@ -11,7 +11,7 @@ typedef struct extractor {
     ir_node *key; /* of the run, or of the initialiser */
     int64_t stream_count;
     ir_map streams; /* for each node walked, the number of streams before it */
-    bool keeps_taps;
+    bool keeps_taps, avoids_branches;
 } extractor;
 
 static ir_node *element(ir_node *x, int index) { return ir_reshape(ir_slice(x, 0, index, 1, 1), IR_NO_DIMS); }
@@ -95,7 +95,7 @@ static ir_node *copy_node(ir_rewriter *r, const ir_node *old, const ir_node *des
     if (e->keeps_taps && is_tap(old)) return call_tap(g, described);
     if (!e->keeps_taps && old->op == IR_CHECK && strcmp(old->name, TAP_REFUSAL) == 0) return described->operands[0];
     if (ir_op_is_declared(old->op)) return ir_declare(g, old->op, old->name, old->dtype, old->rank, old->shape);
-    if (old->op == IR_SCATTER) return with_bounded_error(described);
+    if (old->op == IR_SCATTER) return with_bounded_error(described, !e->avoids_branches);
     if (old->op == IR_RANK_MEAN) return described->operands[0];
     if (old->op != IR_KEY) return ir_without_count(g, described);
     if (!e->key) e->key = key_of_run(g);
@@ -140,7 +140,8 @@ static void check_extracted(ir_graph *g, const ir_graph *source) {
 
 void extract_graph(ir_graph *g, void *context) {
     const extraction *x = context;
-    extractor e = {.streams = {.arena = &g->scratch}, .keeps_taps = x->tap != NULL};
+    extractor e = {
+        .streams = {.arena = &g->scratch}, .keeps_taps = x->tap != NULL, .avoids_branches = x->avoids_branches};
     ir_rewriter r = ir_rewriter_for(g, copy_node, &e, true);
     EACH (known, x->source->externs) ir_add_extern(g, known);
     if (x->initial_of) {

@@ -30,13 +30,14 @@ typedef struct extraction {
     int output_count;
     /* ... or, if this is set, one variable's initial value as a function of the seed and its name. */
     const ir_variable *initial_of;
-    any_function tap; /* what TAP_SYMBOL stands for; NULL to drop the taps */
+    any_function tap;     /* what TAP_SYMBOL stands for; NULL to drop the taps */
+    bool avoids_branches; /* of its own making, since each would have the host wait for a GPU */
 } extraction;
 
 /* Copies what is live, and gives random streams their keys. */
 void extract_graph(ir_graph *into, void *extraction);
 /* A part of that: what replaces a scatter of many terms, or NULL for any other. */
-ir_node *with_bounded_error(const ir_node *scatter);
+ir_node *with_bounded_error(const ir_node *scatter, bool may_branch);
 /* For debugging: makes the run fail at the first op to produce NaN or an infinity. */
 void check_finite(ir_graph *g, void *unused);
 /* Inlines calls, and turns complex values into reals with a last axis of 2. */

@@ -57,7 +57,7 @@ static bool suits_a_branch(const ir_node *scatter) {
     return !scatter->lengths && (!scatter->operands[1]->lengths || ir_length_of(scatter->operands[2], axis));
 }
 
-ir_node *with_bounded_error(const ir_node *scatter) {
+ir_node *with_bounded_error(const ir_node *scatter, bool may_branch) {
     ir_node *const *in = scatter->operands;
     int axis = (int)scatter->attrs[0];
     int64_t terms = in[1]->shape[axis];
@@ -66,6 +66,7 @@ ir_node *with_bounded_error(const ir_node *scatter) {
     const ir_node *indices = unstretched(in[1]);
     bool adds_rows =
         indices->size && indices->shape[axis] == terms && in[1]->size / indices->size >= SHORTEST_COUNTED_ROW;
-    return adds_rows && in[0]->shape[axis] >= terms && suits_a_branch(scatter) ? widened_if_needed(scatter)
-                                                                               : added_in(KN_F64, in, axis);
+    return may_branch && adds_rows && in[0]->shape[axis] >= terms && suits_a_branch(scatter)
+               ? widened_if_needed(scatter)
+               : added_in(KN_F64, in, axis);
 }

@@ -22,7 +22,7 @@ static int64_t room_for(const target *t, int64_t count) {
 static ir_node *least(const target *t, ir_node *words, int64_t count) {
     if (count == 1) return ir_reduce(IR_MIN, words, 1U << (words->rank - 1));
 
-    int64_t room = room_for(t, max64(2 * count, t->chaos ? 0 : SORTED_BLOCK));
+    int64_t room = room_for(t, max64(2 * count, t->chaos ? 0 : t->gpu ? GPU_SORTED_BLOCK : SORTED_BLOCK));
     if (2 * room >= length_of(words)) room = room_for(t, length_of(words));
     ir_node sort = {.op = IR_LEAST, .operand_count = 1, .operands = &words, .attr_count = 2};
     sort.attrs = (int64_t[]){count, room};

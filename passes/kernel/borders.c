@@ -76,7 +76,7 @@ static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage
     stage *s = add_stage(p, b, &fill);
     s->kernel = k;
     LIST_PUSH(p->arena, *(by_tiles ? stages : &k->fills), s);
-    if (by_tiles) return;
+    if (by_tiles || p->target->gpu) return;
 
     int64_t extents[MAX_AXES];
     whole_extents(s, extents);

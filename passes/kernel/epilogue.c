@@ -19,13 +19,20 @@ static const stage_access *only_read_of(const stage *map, const buffer *b) {
     return found;
 }
 
-static bool can_fold(const stage *sum, const stage *map) {
+/* A GPU has a copy of the map's code for each of a thread's columns, and no vectors to keep full. */
+static bool is_light_enough(const target *t, const stage *sum, const stage *map) {
+    const buffer *between = sum->accesses.items[0].buffer, *result = map->accesses.items[0].buffer;
+    bool narrows = kn_dtype_size(result->dtype) < kn_dtype_size(between->dtype);
+    if (t->gpu) return map->cycles <= GPU_LONGEST_EPILOGUE;
+    return map->cycles <= (narrows ? 2 : 1) * CHEAP_STAGE_CYCLES && map->element_bytes == sum->element_bytes &&
+           result->dtype != KN_BOOL;
+}
+
+static bool can_fold(const target *t, const stage *sum, const stage *map) {
     const buffer *between = sum->accesses.items[0].buffer;
     buffer *result = memory_of(map->accesses.items[0].buffer);
-    bool narrows = kn_dtype_size(result->dtype) < kn_dtype_size(between->dtype);
     if (sum->accumulates || sum->prefers_blas || sum->narrowing.stage || map->narrowing.stage ||
-        map->kind != STAGE_MAP || map->cycles > (narrows ? 2 : 1) * CHEAP_STAGE_CYCLES ||
-        map->element_bytes != sum->element_bytes || result->dtype == KN_BOOL)
+        map->kind != STAGE_MAP || !is_light_enough(t, sum, map))
         return false;
     const stage_access *read = only_read_of(map, between);
     return read && read->index.offset == 0 && axes_of_kind(map, AXIS_OUTPUT) + 1 == 1U << map->axis_count &&
@@ -124,18 +131,25 @@ static bool parks_its_sums(const kernel *k, const stage *s) {
     return s->kind == STAGE_CONTRACT && (r->blocked > 0 || r->block < extents[r->depth_axes[0]]);
 }
 
+/* `own` and `other` are the sum and the map, with their axes matched. */
+static bool suits_registers(planner *p, const kernel *k, stage *sum, stage *own, const stage *other,
+                            const int *axis_in_sum) {
+    if (settle_loops(p, k, own) > TOLERATED_LOSS * settle_loops(p, k, sum) && !p->target->chaos) return false;
+    if (parks_its_sums(k, own) && other->accesses.items[0].buffer->dtype != sum_type(sum)) return false;
+
+    int along = -1;
+    for (int m = 0; m < other->axis_count; m++)
+        if (axis_in_sum[m] == (own->kind == STAGE_CONTRACT ? own->registers.column_axis : own->vectors.axis)) along = m;
+    bool is_scalar_loop = own->kind == STAGE_REDUCE && !p->target->vector_bytes;
+    return is_scalar_loop || (along >= 0 && moves_whole_vectors(other, along));
+}
+
 static bool fold(planner *p, const kernel *k, stage *sum, const stage *map) {
     stage own = copy_of(p->arena, sum), other = copy_of(p->temporary, map);
-    int axis_in_sum[MAX_AXES], along = -1;
+    int axis_in_sum[MAX_AXES];
     const stage_access *read = only_read_of(&other, sum->accesses.items[0].buffer);
     if (!match_axes(&own, &other, &read->index, axis_in_sum)) return false;
-    if (settle_loops(p, k, &own) > TOLERATED_LOSS * settle_loops(p, k, sum) && !p->target->chaos) return false;
-    if (parks_its_sums(k, &own) && map->accesses.items[0].buffer->dtype != sum_type(sum)) return false;
-
-    for (int m = 0; m < other.axis_count; m++)
-        if (axis_in_sum[m] == (own.kind == STAGE_CONTRACT ? own.registers.column_axis : own.vectors.axis)) along = m;
-    bool is_scalar_loop = own.kind == STAGE_REDUCE && !p->target->vector_bytes;
-    if (!is_scalar_loop && (along < 0 || !moves_whole_vectors(&other, along))) return false;
+    if (!p->target->gpu && !suits_registers(p, k, sum, &own, &other, axis_in_sum)) return false;
 
     append_map(p->arena, &own, &other, axis_in_sum);
     own.folded = map;
@@ -153,7 +167,7 @@ void fold_epilogues(planner *p, kernel *k) {
             continue;
         int to = from;
         while (to < k->stages.count && stages[to] != between->readers.items[0]) to++;
-        if (to == k->stages.count || !can_fold(sum, stages[to]) || !can_wait(k, from, to) ||
+        if (to == k->stages.count || !can_fold(p->target, sum, stages[to]) || !can_wait(k, from, to) ||
             !fold(p, k, sum, stages[to]))
             continue;
 

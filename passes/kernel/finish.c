@@ -1,6 +1,6 @@
 /* Settles what follows from a kernel's tiles: which buffers shrink to a tile of scratch, which reductions need
  * partial results, and how each stage uses vectors and registers. The plan's kernels are then ready to be lowered. */
-#include "passes/kernel/planner.h"
+#include "passes/gpu/gpu.h"
 #include <string.h>
 
 static bool is_empty_copy(const stage *s) {
@@ -10,6 +10,7 @@ static bool is_empty_copy(const stage *s) {
 }
 
 double settle_loops(planner *p, const kernel *k, stage *s) {
+    if (p->target->gpu) return settle_threads(p, k, s);
     int64_t extents[MAX_AXES];
     tile_extents(k, s, extents);
     if (s->kind != STAGE_CONTRACT) return choose_vectors(p, s, extents, false, &s->vectors);
@@ -101,6 +102,8 @@ static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished
         s->tile_cycles = settle_loops(p, k, s);
     }
     fold_epilogues(p, k);
+    if (p->target->gpu) return;
+
     EACH (s, k->stages) lengthen_runs(p, k, s);
     assign_streams(p, k);
 }
@@ -118,4 +121,6 @@ void finish_kernels(planner *p, block *b) {
         if (stage_has_loops(k->stages.items[0])) finish_kernel(p, b, k, &finished);
     }
     b->kernels = finished;
+    EACH (k, finished)
+        if (p->target->gpu) count_threads(p, k);
 }

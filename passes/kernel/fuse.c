@@ -1,6 +1,6 @@
 /* Merges kernels. Each stage tries its producers, largest edge first, then the other readers of its large inputs; a
  * merge stands unless the estimate rises. Last, runs of small kernels become one without a grid. */
-#include "passes/kernel/planner.h"
+#include "passes/gpu/gpu.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -91,6 +91,15 @@ static kernel_list kernels_between(planner *p, kernel *first, kernel *second) {
     return found;
 }
 
+/* A GPU's kernel takes its buffers as parameters, and two more for scratch and checks. */
+static bool has_too_many_buffers(const planner *p, kernel_list members) {
+    int count = 2 + MOST_JOINED_GUARDS;
+    EACH (k, members)
+        EACH (s, k->stages)
+            EACH (x, s->accesses) count += x.buffer != NULL;
+    return p->target->gpu && count > KN_CUDA_MOST_POINTERS;
+}
+
 static const char *obstacle(const planner *p, kernel_list members) {
     int stages = 0;
     EACH (k, members) {
@@ -98,6 +107,7 @@ static const char *obstacle(const planner *p, kernel_list members) {
         if (!in_one_op(p, members.items[0], k)) return "eager mode keeps ops apart";
         stages += k->stages.count;
     }
+    if (has_too_many_buffers(p, members)) return "too many buffers";
     return !members.count ? "other kernels have to run between them" : stages > MOST_STAGES ? "too many stages" : NULL;
 }
 
@@ -262,12 +272,39 @@ static void merge_around_positions(planner *p, block *b, stage_list in_order) {
     }
 }
 
-static bool is_one_tile(const kernel *k) {
-    return stage_has_loops(k->stages.items[0]) && tile_count(k, false) * tile_count(k, true) == 1;
+static bool touches(const kernel *k, const kernel *other) {
+    EACH (s, k->stages) {
+        EACH (earlier, s->before)
+            if (earlier->kernel == other) return true;
+        EACH (later, s->after)
+            if (later->kernel == other) return true;
+    }
+    return false;
 }
 
-/* A kernel with a product is worth sharing between layers; any other that reads from the run is not. */
-static bool joins_run(const kernel *run, const kernel *k) {
+/* Before anything else: attention becomes one kernel, and large products that are left go to cuBLAS. */
+static void settle_gpu_products(planner *p, block *b, stage_list in_order) {
+    EACH (s, in_order) {
+        stage_list group = s->kernel->stages.count == 1 ? stages_with_scores(p, s) : (stage_list){0};
+        for (int sweep = 0; sweep < 2;
+             sweep++) /* a stage may touch nothing of the others until a later one has joined */
+            EACH (other, group)
+                if (other->kernel != s->kernel && touches(other->kernel, s->kernel))
+                    try_merge(p, b, s->kernel, other->kernel, TO_SAVE_MEMORY);
+    }
+    EACH (s, in_order) offer_to_cublas(p, s->kernel);
+}
+
+static bool is_one_tile(const planner *p, const kernel *k) {
+    const stage *s = k->stages.items[0];
+    return stage_has_loops(s) && !(p->target->gpu && s->prefers_blas) &&
+           tile_count(k, false) * tile_count(k, true) == 1;
+}
+
+/* A kernel with a product is worth sharing between layers; any other that reads from the run is not. On a GPU nothing
+ * is worth a launch. */
+static bool joins_run(const planner *p, kernel *run, kernel *k) {
+    if (p->target->gpu) return !has_too_many_buffers(p, (kernel_list){(kernel *[]){run, k}, 2, 2});
     bool connected = false;
     EACH (s, k->stages) {
         if (s->kind == STAGE_CONTRACT && k->cycles > SMALL_KERNEL_CYCLES) return false;
@@ -280,14 +317,14 @@ static void join_small_kernels(planner *p, block *b) {
     kernel *run = NULL;
     EACH (k, b->kernels) {
         if (!k) continue;
-        if (!is_one_tile(k)) {
+        if (!is_one_tile(p, k)) {
             run = NULL;
             continue;
         }
         while (k->grid_rank) drop_grid_axis(k, 0);
         if (run && in_one_op(p, run, k) && run->stages.count + k->stages.count <= MOST_TINY_STAGES &&
-            joins_run(run, k)) {
-            run->cycles += k->cycles - KERNEL_CALL_CYCLES;
+            joins_run(p, run, k)) {
+            run->cycles += k->cycles - (p->target->gpu ? GPU_LAUNCH_CYCLES : KERNEL_CALL_CYCLES);
             absorb(p, b, run, k);
         } else {
             run = k;
@@ -302,6 +339,7 @@ void fuse_kernels(planner *p, block *b) {
         give_own_grid(p, k);
         LIST_PUSH(p->arena, in_order, k->stages.items[0]);
     }
+    if (p->target->gpu) settle_gpu_products(p, b, in_order);
     merge_around_positions(p, b, in_order);
     EACH (s, in_order) merge_around(p, b, s, 0, true);
     int *tried_at = ARENA_NEW(p->arena, int, in_order.count);

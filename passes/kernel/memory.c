@@ -1,6 +1,6 @@
 /* Gives buffers their offsets: in the workspace by their lifetimes in kernels, in scratch by their lifetimes in
  * stages, and in their recipe's prepared buffer for good. */
-#include "passes/kernel/planner.h"
+#include "passes/gpu/gpu.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -134,14 +134,39 @@ static int64_t panel_bytes(const kernel *k, const stage *s) {
     return round_up(elements * (int64_t)kn_dtype_size(sum_type(s)), BUFFER_ALIGNMENT);
 }
 
+/* Shared memory takes the smallest buffers that fit. The others lie in global memory, of which each block then needs
+ * its own part, so fewer blocks take the tiles in turn. */
+static void plan_gpu_scratch(planner *p, kernel *k, buffer_list used) {
+    int64_t exchanged = 0, room = p->target->chaos % 3 == 2 ? 256 : KN_CUDA_MOST_SHARED_BYTES;
+    EACH (s, k->stages) exchanged = max64(exchanged, exchange_bytes(k, s));
+
+    buffer_list far = {0};
+    while ((k->panel_offset = assign_offsets(p->temporary, used)) + exchanged > room && used.count) {
+        qsort((void *)used.items, (size_t)used.count, sizeof(buffer *), largest_first);
+        LIST_PUSH(p->temporary, far, *used.items++);
+        used.count--;
+    }
+    EACH (b, used) b->is_shared = true;
+    k->shared_bytes = k->panel_offset + exchanged;
+
+    k->queue_offset = k->scratch_bytes = assign_offsets(p->temporary, far);
+    if (far.count)
+        k->tasks =
+            max64(1, min64(min64(k->tasks, GPU_BLOCKS_WITH_SCRATCH), GPU_LARGEST_SCRATCH_BYTES / k->scratch_bytes));
+}
+
 static void plan_scratch(planner *p, kernel *k) {
     buffer_list used = {0};
     int64_t panel = 0, queues = k->streams.count > 0;
     EACH (s, k->stages) {
         p->clock++;
         note_uses(p, s, STORAGE_SCRATCH, &used);
-        panel = max64(panel, panel_bytes(k, s));
+        if (!p->target->gpu) panel = max64(panel, panel_bytes(k, s));
         if (s->fetched_factors[0] || s->fetched_factors[1]) queues = 2;
+    }
+    if (p->target->gpu) {
+        plan_gpu_scratch(p, k, used);
+        return;
     }
     k->panel_offset = assign_offsets(p->temporary, used);
     k->queue_offset = k->panel_offset + panel;

@@ -121,6 +121,8 @@ void add_border_fills(planner *p, block *b, kernel *k);
 block *block_for_copy(const planner *p, const stage *s, bool frozen);
 /* Whether this read could have a copy in any order: it is small, and frozen or much used. */
 bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x);
+/* Makes the read one of a copy, which has that axis innermost. */
+void read_from_copy(planner *p, stage *s, stage_access *x, int innermost);
 /* Makes those copies that let a map or a reduction load whole vectors. */
 void lay_out_operands(planner *p, stage *s);
 /* Drops the expressions that the stage's value no longer needs, and their accesses. */

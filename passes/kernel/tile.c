@@ -1,5 +1,6 @@
 /* Chooses a kernel's tiles and estimates its time: arithmetic, plus memory traffic at the cache level that holds it,
  * divided among the tasks. Starting from one tile, it keeps halving whichever axis costs least, and takes the best. */
+#include "passes/gpu/gpu.h"
 #include "passes/kernel/traffic.h"
 #include <math.h>
 
@@ -209,6 +210,10 @@ static void choose_at_random(const model *m) {
 
 void choose_tiles(planner *p, kernel *k, kernel_list members) {
     enum { PATIENCE = 4 }; /* halvings without a gain */
+    if (p->target->gpu) {
+        choose_blocks(p, k, members);
+        return;
+    }
     model m = make_model(p, k, members);
     m.shortened = shortened_model(p, k, members);
     if (p->target->chaos) {

@@ -18,6 +18,7 @@ void residence_start(residence *r, const void *data, size_t bytes, bool stays) {
 }
 
 void residence_end(residence *r) {
+    mirror_end(r);
     prepared_release(r->stand_in);
     pthread_mutex_destroy(&r->lock);
 }
@@ -29,6 +30,7 @@ static void bring_back(const residence *r) {
 }
 
 void residence_keep(residence *r) {
+    mirror_fetch(r, NULL);
     if (atomic_load(&r->stays)) return;
 
     lock_take(&r->lock);

@@ -6,6 +6,9 @@
 #include "runtime/prepared/spare_pages.h"
 #include <stdatomic.h>
 
+/* Where the latest values are, once a GPU has a mirror of them. */
+typedef enum latest_values { LATEST_ON_HOST, LATEST_ON_BOTH, LATEST_ON_GPU } latest_values;
+
 typedef struct residence {
     uint64_t identity; /* no other values in the process have had it */
     void *data;
@@ -14,7 +17,9 @@ typedef struct residence {
     atomic_bool is_clean; /* it lies in a private mapping of a file, and nobody can have written to it */
     pthread_mutex_t lock;
     int readers;
-    prepared *stand_in; /* held: has the values whenever the row-major form has no readers */
+    prepared *stand_in;        /* held: has the values whenever the row-major form has no readers */
+    unsigned long long mirror; /* an address on the GPU, or 0 */
+    _Atomic latest_values latest;
 } residence;
 
 /* For tests: values of any size leave, and all their bytes are overwritten. */
@@ -35,3 +40,9 @@ int64_t residence_absent_bytes(residence *r);
 /* Brings it back for a while. `lossless` is NULL, or a filled buffer that may now stand in for it. */
 void residence_enter(residence *r);
 void residence_leave(residence *r, prepared *lossless, spare_pages *spare);
+
+/* In runtime/cuda/. Brings the values back if a GPU has changed them; residence_keep does that too. */
+bool mirror_fetch(residence *r, kn_error *error);
+void mirror_end(residence *r);
+/* Says that one side has just changed them. */
+static inline void residence_changed(residence *r, latest_values where) { atomic_store(&r->latest, where); }

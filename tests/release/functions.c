@@ -387,6 +387,7 @@ int kn_program_find(const kn_program *, int, kn_role, const char *);
 bool kn_program_writes_weights(const kn_program *, int);
 int kn_program_kernels(const kn_program *, int);
 size_t kn_program_workspace_bytes(const kn_program *, int);
+kn_device kn_program_device(const kn_program *);
 bool kn_program_was_cached(const kn_program *);
 char *kn_show(const kn_graph *, kn_stage, const kn_compile_options *, kn_error *);
 kn_runner *kn_runner_new(kn_program *, kn_weights *, kn_error *);
@@ -395,6 +396,7 @@ void kn_runner_free(kn_runner *);
 kn_weights *kn_runner_weights(const kn_runner *);
 kn_weights *kn_runner_state(const kn_runner *);
 bool kn_runner_reset(kn_runner *, kn_error *);
+bool kn_runner_set_stream(kn_runner *, void *, kn_error *);
 bool kn_run(kn_runner *, const void *const *, void *const *, kn_error *);
 bool kn_run_entry(kn_runner *, int, const void *const *, void *const *, kn_error *);
 

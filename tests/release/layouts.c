@@ -216,6 +216,7 @@ FIELD(kn_compile_options, cache_bytes, 40, 8);
 FIELD(kn_compile_options, tap, 48, 8);
 FIELD(kn_compile_options, tap_context, 56, 8);
 FIELD(kn_compile_options, precision, 64, 4);
+FIELD(kn_compile_options, device, 68, 4);
 
 FIXED(kn_entry, 32);
 FIELD(kn_entry, name, 0, 8);

@@ -105,12 +105,18 @@ void use_guarded_allocator(void) {
 long allocations_so_far(void) { return allocated; }
 long allocations_alive(void) { return allocated - released; }
 
+kn_device device_under_test(void) {
+    const char *name = getenv("KILN_TEST_DEVICE");
+    return name && strcmp(name, "cuda") == 0 ? KN_DEVICE_CUDA : KN_DEVICE_CPU;
+}
+
 kn_program *compile_as(const kn_graph *g, setting how, kn_error *error) {
     kn_compile_options options = KN_COMPILE_DEFAULTS;
     options.mode = how.mode;
     options.matmul = how.matmul;
     options.cpu = how.cpu;
     options.precision = how.precision;
+    if (how.mode != KN_REFERENCE && !how.stays_on_cpu) options.device = device_under_test();
     driver d;
     if (!driver_init(&d, &options, NULL, error)) return NULL;
     d.target.chaos = how.chaos;

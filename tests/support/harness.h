@@ -10,6 +10,7 @@ typedef struct setting {
     int threads; /* 0 stands for 1 */
     kn_precision precision;
     uint64_t chaos; /* if not 0, seeds tiny tiles and forced merges */
+    bool stays_on_cpu;
 } setting;
 
 #define REFERENCE ((setting){.mode = KN_REFERENCE})
@@ -47,6 +48,8 @@ bool an_allocation_failed(void);
 long allocations_so_far(void);
 long allocations_alive(void);
 
+/* The GPU if KILN_TEST_DEVICE is "cuda". The two functions below compile for it, in every mode but the reference. */
+kn_device device_under_test(void);
 kn_program *compile_as(const kn_graph *g, setting how, kn_error *error);
 /* Runs the graph `runs` times. The results are the last run's outputs, then the parameters and the states. */
 bool run_graph(const kn_graph *g, setting how, const tensors *inputs, int runs, tensors *results, kn_error *error);

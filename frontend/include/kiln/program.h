@@ -113,6 +113,8 @@ KN_API bool kn_program_writes_weights(const kn_program *program, int entry);
 KN_API int kn_program_kernels(const kn_program *program, int entry);
 /* The workspace that a runner with so many threads allocates. */
 KN_API size_t kn_program_workspace_bytes(const kn_program *program, int threads);
+/* Where it runs. */
+KN_API kn_device kn_program_device(const kn_program *program);
 /* Whether its code came from the disk cache. */
 KN_API bool kn_program_was_cached(const kn_program *program);
 
@@ -152,12 +154,17 @@ KN_API kn_weights *kn_runner_state(const kn_runner *runner);
 /* Sets each state to its first value again: the one that came with the graph, or else its initial value. */
 KN_API bool kn_runner_reset(kn_runner *runner, kn_error *error);
 
+/* For a program on a GPU: later runs are queued on this CUstream or cudaStream_t, and return without waiting if all
+ * their buffers are on the device and they have no checks and no lengths. With NULL, as at first, every run waits. */
+KN_API bool kn_runner_set_stream(kn_runner *runner, void *stream, kn_error *error);
+
 /* Runs the first entry on the caller's row-major buffers, one for each input and output. They need only the alignment
  * of an element, and no output may overlap another buffer. Their types and sizes cannot be checked: an i64 times a
  * float scalar is f64, for one, which kn_program_tensor tells and kn_bind checks. One with lengths (kiln/lengths.h)
  * needs only its real size, but is never NULL. With one thread and no OpenBLAS, and
  * unless the weights have changed, it takes no lock and makes no system call. It allocates nothing, except once after
- * the first change of a weight from a file or a graph, if other runners share its packed copy. */
+ * the first change of a weight from a file or a graph, if other runners share its packed copy. On a GPU,
+ * each buffer may be in the host's memory or the device's. */
 KN_API bool kn_run(kn_runner *runner, const void *const *inputs, void *const *outputs, kn_error *error);
 KN_API bool kn_run_entry(kn_runner *runner, int entry, const void *const *inputs, void *const *outputs,
                          kn_error *error);

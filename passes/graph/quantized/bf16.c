@@ -59,7 +59,7 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
 }
 
 void use_bf16_products(ir_graph *g, const target *t) {
-    if (!(t->dots & DOT_BF16) && !t->chaos) return;
+    if (t->gpu || (!(t->dots & DOT_BF16) && !t->chaos)) return;
     choices c = {.target = t};
     find_masks(&c, g);
     ir_rewrite_graph(g, rule, &c);

@@ -6,6 +6,7 @@ static level_types types_for(const target *t) {
     static const level_types mixed = {{KN_U8, KN_I8}, .group = 4}, bytes = {{KN_I8, KN_I8}, .group = 4},
                              shorts = {{KN_I16, KN_I16}, .group = 2}, vectors = {{KN_I8, KN_I8}, .group = 16},
                              none = {{KN_I8, KN_I8}, .group = 1};
+    if (t->gpu) return none;
     if (t->chaos) return (level_types[]){mixed, bytes, shorts, mixed, none, bytes, vectors}[t->chaos % 7];
     if (t->dots & DOT_MIXED_BYTES) return mixed;
     if (t->dots & DOT_WHOLE_VECTORS) return vectors;

@@ -30,18 +30,20 @@ typedef struct trial {
     bool row_major;
 } trial;
 
-static double bytes_of_expr(const trial *t, int at) {
-    return points_in(t->stage, t->extents, t->masks[at]) * (double)kn_dtype_size(t->stage->exprs.items[at].dtype);
+static double bytes_of_expr(const stage *s, const unsigned *masks, int at) {
+    int64_t extents[MAX_AXES];
+    whole_extents(s, extents);
+    return points_in(s, extents, masks[at]) * (double)kn_dtype_size(s->exprs.items[at].dtype);
 }
 
-/* As the scalar factor, such a weight would be decoded ahead, into a copy that is larger than all that it reads. */
-static bool is_decoded_weight(const trial *t, int factor) {
-    const stage *s = t->stage;
-    const bool *under = exprs_under(t->planner->temporary, s, factor);
+bool is_decoded_weight(const planner *p, const stage *s, int factor) {
+    unsigned *masks = ARENA_NEW(p->temporary, unsigned, s->exprs.count);
+    expr_dependence(s, masks);
+    const bool *under = exprs_under(p->temporary, s, factor);
     double read = 0;
     for (int i = 0; i <= factor; i++)
-        if (under[i] && s->exprs.items[i].kind == EXPR_LOAD) read += bytes_of_expr(t, i);
-    return read < bytes_of_expr(t, factor) && expr_is_frozen(t->planner, s, factor);
+        if (under[i] && s->exprs.items[i].kind == EXPR_LOAD) read += bytes_of_expr(s, masks, i);
+    return read < bytes_of_expr(s, masks, factor) && expr_is_frozen(p, s, factor);
 }
 
 /* The result is stored with the columns innermost, and any other order than its own has to be paid for later. */
@@ -66,7 +68,7 @@ static double cycles_along(const trial *t, int column, double *rows) {
     if (is_dot_product(s) && !has_scalar_words(s) && s->exprs.items[stage_factor(s, 0)].kind != EXPR_OP)
         cycles += points_in(s, t->extents, t->masks[stage_factor(s, 0)] & ~t->windowed) * TRANSPOSE_CYCLES;
     if (is_dot_product(s) ? expr_is_frozen(t->planner, s, stage_factor(s, 0))
-                          : is_decoded_weight(t, stage_factor(s, 0)))
+                          : is_decoded_weight(t->planner, s, stage_factor(s, 0)))
         cycles *= WEIGHTS_AS_SCALARS;
     if (t->windowed >> column & 1) cycles *= 2;
     if (column != last_output_axis(s))

@@ -26,6 +26,8 @@ bool is_spread_thinly(const target *t, const stage *s, const int64_t *extents, i
 
 /* Whether all that an expression reads is the same in every run. */
 bool expr_is_frozen(const planner *p, const stage *s, int root);
+/* Whether a copy of the factor, computed ahead, would be larger than all the weights that it is made from. */
+bool is_decoded_weight(const planner *p, const stage *s, int factor);
 bool wants_panels(const planner *p, const stage *s, product_axes axes);
 /* What the product would then spend on each vector of that factor. */
 int decoding_cycles(const planner *p, const stage *s, product_axes axes);

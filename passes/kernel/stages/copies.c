@@ -18,7 +18,7 @@ bool can_be_laid_out(const planner *p, const stage *s, const stage_access *x) {
            (is_prepared || (uses >= USES_WORTH_A_COPY && elements <= (double)x->buffer->size));
 }
 
-static void lay_out(planner *p, stage *s, stage_access *x, int innermost) {
+void read_from_copy(planner *p, stage *s, stage_access *x, int innermost) {
     stage_access accesses[2] = {{.writes = true}, {x->buffer, false, .index = {.offset = x->index.offset}}};
     expr load = {.kind = EXPR_LOAD, .dtype = x->buffer->dtype, .operands = {1}};
     stage copy = {.kind = STAGE_MAP, .node = s->node, .accesses = {accesses, 2, 2}, .exprs = {&load, 1, 1}};
@@ -46,7 +46,7 @@ void lay_out_operands(planner *p, stage *s) {
     measure_exprs(s);
     choose_vectors(p, s, extents, true, &v);
     for (stage_access *x = s->accesses.items; v.axis >= 0 && x < s->accesses.items + s->accesses.count; x++)
-        if (x->index.stride[v.axis] & ~INT64_C(1) && can_be_laid_out(p, s, x)) lay_out(p, s, x, v.axis);
+        if (x->index.stride[v.axis] & ~INT64_C(1) && can_be_laid_out(p, s, x)) read_from_copy(p, s, x, v.axis);
 }
 
 static bool *needed_exprs(arena *a, const stage *s) {

@@ -1,4 +1,5 @@
 /* The stage of a contraction, with its factors where the generated kernel can read them. */
+#include "passes/gpu/gpu.h"
 #include "passes/kernel/product/product.h"
 #include "passes/kernel/stages/stages.h"
 
@@ -81,9 +82,36 @@ static stored_value *finish_with_columns_last(draft *d, int column, buffer *dest
     return destination ? copy_node(r, n, destination) : info_of(r, n)->value;
 }
 
+/* False if there is nothing to compute: the factor is a load, or an index. */
+static bool compute_ahead(region *r, const stage *s, int side, const ir_node *factor) {
+    while (ir_kind(factor) == IR_VIEW && !info_of(r, factor)->value) factor = factor->operands[0];
+    if (s->exprs.items[stage_factor(s, side)].kind != EXPR_OP || info_of(r, factor)->value) return false;
+    store_node(r, factor);
+    return true;
+}
+
+/* A GPU computes a factor as it loads it. That only pays for weights which it makes larger. */
+static stored_value *finish_for_gpu(draft *d, buffer *destination) {
+    region *r = d->region;
+    stage *s = &d->stage;
+    const ir_node *n = s->node;
+    for (int side = 0; side < 2; side++)
+        if (info_of(r, n->operands[side])->frozen && !is_decoded_weight(r->planner, s, stage_factor(s, side)) &&
+            compute_ahead(r, s, side, n->operands[side]))
+            return store_product(r, n, destination);
+
+    if (!suits_block_tiles(r->planner, s)) {
+        s->kind = STAGE_REDUCE;
+        return finish_draft(d, n, destination);
+    }
+    int order[MAX_AXES], count = logical_order(d, order);
+    return finish_in_order(d, block_for(r, n), destination ? destination : temporary_for(r, n), count, order);
+}
+
 stored_value *store_product(region *r, const ir_node *n, buffer *destination) {
     draft *d = draft_product(r, n);
     stage *s = &d->stage;
+    if (r->planner->target->gpu) return finish_for_gpu(d, destination);
     if (is_dot_product(s) && (axes_of_kind(s, AXIS_DYNAMIC) || s->axis_count == MAX_AXES))
         return with_stored_factors(r, n, destination);
 
@@ -95,11 +123,6 @@ stored_value *store_product(region *r, const ir_node *n, buffer *destination) {
     }
 
     /* The scalar factor is read once for each panel, so anything but a load is computed ahead. */
-    const ir_node *scalar_side = n->operands[stage_factor(s, 0) != first];
-    while (ir_kind(scalar_side) == IR_VIEW && !info_of(r, scalar_side)->value) scalar_side = scalar_side->operands[0];
-    if (s->exprs.items[stage_factor(s, 0)].kind == EXPR_OP && !info_of(r, scalar_side)->value) {
-        store_node(r, scalar_side);
-        return store_product(r, n, destination);
-    }
+    if (compute_ahead(r, s, 0, n->operands[stage_factor(s, 0) != first])) return store_product(r, n, destination);
     return finish_with_columns_last(d, column, destination);
 }

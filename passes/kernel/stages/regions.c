@@ -134,6 +134,7 @@ static void build_region(region *r, delivery_list deliveries) {
         if (d->is_update && d->node->size) {
             buffer *variable = d->to;
             d->to = new_buffer(p, STORAGE_WORKSPACE, variable->dtype, variable->size);
+            d->to->is_update = true;
             LIST_PUSH(p->arena, r->block->updates, ((struct update){variable, d->to}));
         }
         const ir_node *n = d->node; /* reshapes do not move a row-major value, so their operand is written directly */

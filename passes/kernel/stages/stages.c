@@ -1,5 +1,6 @@
 /* Turns each stored node into its stages and its buffer. */
 #include "passes/kernel/stages/stages.h"
+#include "passes/gpu/gpu.h"
 #include "passes/kernel/product/product.h"
 
 block *block_for(const region *r, const ir_node *n) {
@@ -46,8 +47,11 @@ stored_value *finish_in_order(draft *d, block *where, buffer *b, int count, cons
         if (store->index.stride[a]) add_run(value, d->stage.axes[a].extent, store->index.stride[a]);
 
     d->stage.block = where;
-    (d->stage.kind == STAGE_CONTRACT ? pack_ahead : lay_out_operands)(d->region->planner, &d->stage);
-    add_stage(d->region->planner, where, &d->stage);
+    planner *p = d->region->planner;
+    (p->target->gpu                    ? lay_out_for_threads
+     : d->stage.kind == STAGE_CONTRACT ? pack_ahead
+                                       : lay_out_operands)(p, &d->stage);
+    add_stage(p, where, &d->stage);
     return value;
 }
 
@@ -161,6 +165,7 @@ static stored_value *store_scatter(region *r, const ir_node *n, buffer *destinat
     d->index[axis] = place;
     d->stage.accesses.items[0] = (stage_access){value->buffer, true, .index = weighted_sum(n->rank, d->index, strides)};
     d->stage.accumulates = n->attrs[1];
+    if (r->planner->target->gpu) add_owners(r->planner->target, &d->stage);
     LIST_PUSH(r->planner->arena, d->stage.waits, value->buffer);
     add_stage(r->planner, block_for(r, n), &d->stage);
     return value;

@@ -164,7 +164,8 @@ KN_API kn_weights *kn_weights_new(uint64_t seed);
 /* Gives up the caller's hold on the set; runners that use it keep it alive. */
 KN_API void kn_weights_free(kn_weights *weights);
 KN_API int kn_weights_count(const kn_weights *weights);
-/* The tensor at `index`, in order of addition, or NULL. Valid until that tensor is replaced or the set is freed. */
+/* The tensor at `index`, in order of addition, or NULL. Valid until that tensor is replaced or the set is freed. A
+ * run on a GPU replaces those that it changes: asking again fetches their new values. */
 KN_API const kn_tensor *kn_weights_at(const kn_weights *weights, int index);
 /* The tensor called `name`, or NULL. */
 KN_API const kn_tensor *kn_weights_find(const kn_weights *weights, const char *name);
