@@ -96,10 +96,11 @@ static const option options[] = {
      "a named dimension, or its range, as in seq=1..512; of a .kiln model, only \"batch\""},
     {"seed", 0, ALL & ~CHECK, SEED, AT(seed), "N", "for initial values, random ops and shuffling (default: 0)"},
     {"threads", 0, ALL | QUANTIZE, POSITIVE, AT(threads), "N", "(default: the available cores)"},
+    {"device", 0, ALL, WORD, AT(device), "cpu|cuda", "cuda is the first GPU in $CUDA_VISIBLE_DEVICES (default: cpu)"},
     {"mode", 0, ALL, WORD, AT(mode), "fused|eager|reference", "(default: fused)"},
     {"matmul", 0, ALL, WORD, AT(matmul), "auto|blas|generated", "(default: auto)"},
-    {"precision", 0, ALL, WORD, AT(precision), "f32|bf16",
-     "of products, where the CPU has the instructions (default: f32)"},
+    {"precision", 0, ALL, WORD, AT(precision), "f32|bf16|tf32",
+     "of products, where the device has the instructions (default: f32)"},
     {"cpu", 0, ALL, TEXT, AT(cpu), "NAME",
      "compile for this CPU, such as x86-64-v3; an export for x86-64 takes a list"},
     {"flush-denormals", 0, ALL, FLAG, AT(flush_denormals), NULL, "treat subnormal floats as 0"},
@@ -193,6 +194,22 @@ static int word_number(const char *choices, const char *word) {
     return 0;
 }
 
+/* Other tools have more spellings. Those that can only mean one of Kiln's are taken, and the rest are explained. */
+static const char *device_word(const arguments *a, const char *text) {
+    char *word = format("%s", text);
+    for (char *c = word; *c; c++) *c = (char)tolower((unsigned char)*c);
+
+    uint64_t number;
+    if (strncmp(word, "cuda:", 5) == 0 && parse_whole(word + 5, 0, INT32_MAX, &number)) {
+        if (!number) return "cuda";
+        fail_usage(
+            a, "Kiln uses the first GPU that it can see; for %s, set CUDA_VISIBLE_DEVICES=%d and give --device cuda",
+            text, (int)number);
+    }
+    if (word_number("cpu|cuda", word)) return word;
+    fail_usage(a, "--device takes cpu, or cuda for an NVIDIA GPU, not \"%s\"", text);
+}
+
 static void store_option(arguments *a, const option *o, const char *text) {
     void *field = (char *)a + o->offset;
     char *end;
@@ -202,7 +219,7 @@ static void store_option(arguments *a, const option *o, const char *text) {
     case TEXT: *(const char **)field = text; break;
     case LIST: add_string(field, text); break;
     case WORD:
-        *(int *)field = word_number(o->value, text);
+        *(int *)field = word_number(o->value, o->offset == AT(device) ? device_word(a, text) : text);
         if (!*(int *)field) fail_usage(a, "--%s takes %s, not \"%s\"", o->name, o->value, text);
         break;
     case POSITIVE:

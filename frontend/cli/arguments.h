@@ -29,7 +29,7 @@ typedef struct arguments {
     const struct command *command;
     strings operands, inputs, weights, dims, entries, wrt, data, validate, keep;
     const char *output, *of, *label, *checkpoint, *eval_model, *name, *target, *cpu;
-    int optimizer, loss, stage, mode, matmul, precision, copies, to, ranks;
+    int optimizer, loss, stage, device, mode, matmul, precision, copies, to, ranks;
     double rate, momentum, decay, clip;           /* NaN if unset */
     int64_t batch, epochs, steps, threads, block; /* 0 if unset */
     strings lora_on;

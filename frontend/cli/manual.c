@@ -48,5 +48,6 @@ void print_manual(void) {
     for (int i = 0; (c = command_at(i)); i++) print_command(c);
     puts(".SH ENVIRONMENT\n.TP\n.B KILN_CACHE_DIR\n"
          "where compiled code is kept (default: $XDG_CACHE_HOME/kiln, or ~/.cache/kiln)\n"
+         ".TP\n.B CUDA_VISIBLE_DEVICES\nthe GPUs that NVIDIA's driver shows; \\-\\-device cuda takes the first\n"
          ".SH SEE ALSO\ndocs/command\\-line.md in Kiln's documentation has examples.");
 }

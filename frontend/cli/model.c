@@ -202,6 +202,7 @@ kn_graph *graph_from_arguments(const arguments *a, model *m, tensors *given) {
 
 kn_compile_options compile_options(const arguments *a) {
     kn_compile_options options = KN_COMPILE_DEFAULTS;
+    if (a->device) options.device = (kn_device)(a->device - 1);
     if (a->mode) options.mode = (kn_mode)(a->mode - 1);
     if (a->matmul) options.matmul = (kn_matmul_choice)(a->matmul - 1);
     if (a->precision) options.precision = a->precision - 1;

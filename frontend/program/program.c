@@ -65,6 +65,11 @@ static bool load_code(kn_program *program, const driver *d, kn_error *error) {
     return ok;
 }
 
+bool kn_device_available(kn_device device, kn_error *error) {
+    if (device == KN_DEVICE_CUDA) return gpu_is_there(error);
+    return device == KN_DEVICE_CPU || error_set(error, KN_ERROR_INVALID, "the device is out of range");
+}
+
 static bool can_run_here(const driver *d, kn_error *error) {
     return d->target.gpu ? gpu_is_there(error) : !d->options.cpu || target_runs_here(&d->target, error);
 }

@@ -387,6 +387,7 @@ int kn_program_find(const kn_program *, int, kn_role, const char *);
 bool kn_program_writes_weights(const kn_program *, int);
 int kn_program_kernels(const kn_program *, int);
 size_t kn_program_workspace_bytes(const kn_program *, int);
+bool kn_device_available(kn_device, kn_error *);
 kn_device kn_program_device(const kn_program *);
 bool kn_program_was_cached(const kn_program *);
 char *kn_show(const kn_graph *, kn_stage, const kn_compile_options *, kn_error *);

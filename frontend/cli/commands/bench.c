@@ -42,6 +42,7 @@ static void run_once(engine *e) {
 
 static engine start(const arguments *a, kn_graph *g, kn_compile_options options, const void *const *inputs,
                     kn_weights *weights) {
+    if (options.mode == KN_REFERENCE) options.device = KN_DEVICE_CPU;
     double began = seconds_now();
     engine e = {.program = keep_program(kn_compile(g, &options, &last_error)), .inputs = inputs};
     e.compile_seconds = seconds_now() - began;
@@ -97,6 +98,7 @@ int command_bench(const arguments *a) {
     kn_compile_options options = compile_options(a);
     kn_mode mode = options.mode;
     if (a->profile && mode == KN_REFERENCE) fail_usage(a, "the reference mode has no kernels to profile");
+    require(kn_device_available(options.device, &last_error)); /* which starts the driver, outside the compile time */
     tensors given;
     model m = open_model(a->operands.at[0]);
     kn_graph *g = graph_from_arguments(a, &m, &given);
@@ -129,6 +131,7 @@ int command_bench(const arguments *a) {
                "eager      %.3f us (%.2fx)\n",
                1e3 * e->compile_seconds, kernels, workspace, threads, us[KN_FUSED], us[KN_EAGER],
                us[KN_EAGER] / us[KN_FUSED]);
+    if (options.device == KN_DEVICE_CUDA) fputs(a->json ? ", \"device\": \"cuda\"" : "device     cuda\n", stdout);
     if (mode == KN_REFERENCE) printf(a->json ? ", \"reference_us\": %.4f" : "reference  %.3f us\n", us[KN_REFERENCE]);
     if (a->profile) print_profile(&profiled, a->json);
     if (a->json) puts("}");

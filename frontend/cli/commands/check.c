@@ -4,6 +4,7 @@
 int command_check(const arguments *a) {
     kn_compile_options compile = compile_options(a);
     kn_runner_options run = runner_options(a);
+    require(kn_device_available(compile.device, &last_error)); /* or each case would pass for unsupported */
     int status = EXIT_SUCCESS;
     for (int i = 0; i < a->operands.count; i++) {
         const char *folder = a->operands.at[i];

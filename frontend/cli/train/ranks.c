@@ -85,11 +85,13 @@ void start_from_first_rank(const trainer *t, const char *settings, kn_progress *
     const ranks *r = &t->ranks;
     if (!r->transport) return;
     static const char *const rules[] = {"", " --ranks mean", " --ranks sum"};
+    static const char *const precisions[] = {"", " --precision bf16", " --precision tf32"};
     const arguments *a = t->a;
-    require_same(r, format("%s%s%s%s%s%s%s%s", settings, rules[a->ranks], number_option("rate", a->rate),
+    kn_compile_options options = compile_options(a);
+    require_same(r, format("%s%s%s%s%s%s%s%s%s", settings, rules[a->ranks], number_option("rate", a->rate),
                            number_option("momentum", a->momentum), number_option("decay", a->decay),
                            number_option("clip", a->clip), a->flush_denormals ? " --flush-denormals" : "",
-                           compile_options(a).precision ? " --precision bf16" : ""));
+                           precisions[options.precision], options.device == KN_DEVICE_CUDA ? " --device cuda" : ""));
     require_same_files(t);
     require_same(r, format("%d parameters and %d states", kn_program_count(t->program, 0, KN_PARAMETERS),
                            kn_program_count(t->program, 0, KN_STATES)));

@@ -38,6 +38,9 @@ typedef enum kn_precision {
 /* Where a program runs; see docs/cuda.md. */
 typedef enum kn_device { KN_DEVICE_CPU, KN_DEVICE_CUDA } kn_device;
 
+/* Whether programs can run there, and if not, why. For a GPU this starts the driver. */
+KN_API bool kn_device_available(kn_device device, kn_error *error);
+
 /* Gets each value that passes a kn_tap, with the label as its name, on the thread that called kn_run. The tensor is
  * valid during the call. Returning false ends the run with an error. */
 typedef bool (*kn_tap_function)(const kn_tensor *value, void *context);
