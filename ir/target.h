@@ -147,7 +147,9 @@ enum {
     GPU_BLOCK_THREADS = 256, /* the most that can have 255 registers each, so that none spills */
     GPU_WIDEST_LOAD_BYTES = 16,
     GPU_SECTOR_BYTES = 32,
-    GPU_LAUNCH_CYCLES = 3000, /* of a kernel within a CUDA graph */
+    GPU_LAUNCH_CYCLES = 3000,                          /* of a kernel within a CUDA graph */
+    GPU_CYCLES_WORTH_A_LAUNCH = 5 * GPU_LAUNCH_CYCLES, /* of its own */
+    GPU_BLOCK_CYCLES = 100,                            /* to start one on a processor */
     GPU_MEMORY_WAIT_CYCLES = 400,
     GPU_SHARED_WAIT_CYCLES = 40,
     GPU_L1_BYTES = 64 << 10,

@@ -36,11 +36,12 @@ static void optimize_graph(ir_graph *g, void *context) {
     simplify_graph(g, NULL);
     spell_triangles(g, NULL);
     use_integer_arithmetic(g, p->target);
-    if (p->rounds_to_bf16) use_bf16_products(g, p->target);
+    if (p->rounding == ROUND_TO_BF16) use_bf16_products(g, p->target);
     if (g->has_control) {
         tidy_control(g, NULL);
         simplify_graph(g, NULL);
     }
+    if (p->target->gpu && !p->eager) recompute_scores(g, p->target);
     expand_sorts(g, p->target);
     choose_in_stacks(g, p->target);
     nest_prefixes(g, NULL);
@@ -84,7 +85,7 @@ static lowered_entry lower_named(driver *d, lowering *l, const char *suffix, int
 static void plan_entries(driver *d, planner *p) {
     signature *s = d->signature;
     p->eager = d->options.mode == KN_EAGER;
-    p->rounds_to_bf16 = d->options.precision == KN_PRECISION_BF16;
+    p->rounding = (factor_rounding)d->options.precision;
     for (int i = 0; i < s->entries.count; i++) s->entries.items[i].plan = plan_graph(d, p, s->entries.items[i].graph);
 }
 
@@ -113,7 +114,8 @@ static bool is_initialized(const driver *d, const program_variable *v) {
 
 static void plan_initializers(driver *d, planner *p) {
     p->runs_once = true;
-    p->eager = p->rounds_to_bf16 = false; /* initial values are the same either way */
+    p->eager = false;
+    p->rounding = ROUND_NOTHING; /* initial values are the same either way */
     for (int kind = 0; kind < 2; kind++)
         EACH (v, d->signature->variables[kind])
             if (is_initialized(d, v) && !v->initializer->plan)

@@ -288,6 +288,8 @@ struct kernel {
     int64_t tasks, scratch_bytes, panel_offset, queue_offset;
     int threads;          /* on a GPU, where a task is a block: so many are in each, */
     int64_t shared_bytes; /* and so much of their scratch is shared memory, which has the panel at its end */
+    bool shares_launch;   /* with the kernel before it */
+    int64_t first_block;  /* of that launch */
     double cycles;
     const char *refusal; /* why the last merge with a producer was refused */
     int position, changed_at, visited_at;
@@ -319,6 +321,11 @@ static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)
 static inline int64_t grid_scale(const kernel *k, const axis *a) { return a->extent / k->extent[a->grid]; }
 static inline bool kernel_has_queues(const kernel *k) { return k->scratch_bytes > k->queue_offset; }
 static inline bool is_weight(const buffer *b) { return b->frozen || b->at.storage == STORAGE_WEIGHT; }
+/* Whether its memory is a weight's or a state's, or a part of one. */
+static inline bool is_variable(buffer *b) {
+    for (b = memory_of(b); b && b->parent;) b = memory_of(b->parent);
+    return b && (b->at.storage == STORAGE_WEIGHT || b->at.storage == STORAGE_STATE);
+}
 static inline bool stage_has_loops(const stage *s) { return s->kind < STAGE_GUARD; }
 static inline const affine *stage_store(const stage *s) { return &s->accesses.items[0].index; }
 static inline int expr_operand_count(const expr *e) { return e->kind == EXPR_OP ? ir_ops[e->op].operands : 0; }

@@ -140,6 +140,7 @@ static void print_block(text *out, const block *b, int indent) {
             text_printf(out, "%s%" PRId64 "/%" PRId64 "%s", g ? " x " : ", grid ", k->extent[g], k->tile[g],
                         grid_is_serial(k, g) ? " serial" : "");
         text_printf(out, ", %" PRId64 " bytes of scratch, about %.0f cycles\n", k->scratch_bytes, k->cycles);
+        if (k->shares_launch) text_printf(out, "%*s# in one launch with the kernel before\n", indent + 2, "");
         if (k->refusal) text_printf(out, "%*s# not merged with a producer: %s\n", indent + 2, "", k->refusal);
         EACH (s, k->fills) print_stage(out, s, indent + 2);
         EACH (s, k->stages) print_stage(out, s, indent + 2);

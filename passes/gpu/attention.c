@@ -1,5 +1,6 @@
 /* Finds attention, forwards and backwards: a product of two values that is no smaller than either, whose exponentials
- * go into further products. No merge of two of its stages gains anything, but all together store no scores. */
+ * go into further products, or of which only the peaks are kept. No merge of two of its stages gains anything, but all
+ * together store no scores. */
 #include "passes/gpu/gpu.h"
 #include <stdlib.h>
 
@@ -52,7 +53,9 @@ stage_list stages_with_scores(planner *p, stage *first) {
                 add_once(p, &found, earlier);
     }
 
-    if (!has_later_product) return (stage_list){0};
+    const stage *last = found.items[found.count - 1];
+    bool only_finds_peaks = found.count <= 3 && last->kind == STAGE_REDUCE && last->combine == IR_MAX;
+    if (!has_later_product && !only_finds_peaks) return (stage_list){0};
     qsort((void *)found.items, (size_t)found.count, sizeof(stage *), by_id);
     return found;
 }

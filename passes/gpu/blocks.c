@@ -4,10 +4,12 @@
 #include <math.h>
 
 enum {
-    SEVERAL_BLOCKS_CYCLES = 600, /* one block can go on to do the next kernel's work too */
+    SEVERAL_BLOCKS_CYCLES = 2000, /* one block can go on to do the next kernel's work too */
     SCRATCH_THAT_IS_SHARED = KN_CUDA_MOST_SHARED_BYTES * 2 / 3,
     PRODUCT_BLOCKS_AT_ONCE = 2
 };
+
+#define NEEDED_GAIN 0.99 /* of smaller tiles: the estimate is no finer */
 
 /* What does not change with the tiles. */
 typedef struct model {
@@ -63,10 +65,10 @@ static model make_model(planner *p, kernel *k, kernel_list members) {
     return m;
 }
 
-/* Memory moves in sectors, however little of each a tile needs. */
+/* Memory moves in sectors, however little of each a tile needs, and each run takes a request of its own. */
 static double sector_bytes(const stage *s, const stage_access *x, const int64_t *extents) {
     double run = (double)(contiguous_run(s, &x->index, extents) * (int64_t)kn_dtype_size(x->buffer->dtype));
-    return bytes_in(s, x, extents) * ceil(run / GPU_SECTOR_BYTES) * GPU_SECTOR_BYTES / run;
+    return bytes_in(s, x, extents) * (1 + ceil(run / GPU_SECTOR_BYTES)) * GPU_SECTOR_BYTES / run;
 }
 
 /* Such a map will work on the sums while they are in registers. */
@@ -124,7 +126,7 @@ static double running_cycles(const model *m, const load *l, double blocks, doubl
         fmin(fmin(blocks, GPU_PROCESSORS * at_once), fmax(1, GPU_LARGEST_SCRATCH_BYTES / (l->scratch_bytes + 1)));
 
     double busy = l->work.instructions / GPU_INSTRUCTIONS_PER_CYCLE + l->cached_bytes / GPU_L2_BYTES_PER_CYCLE;
-    double cycles = tiles * busy * (blocks / fmin(running, GPU_PROCESSORS) + GPU_LAST_WAVE);
+    double cycles = (tiles * busy + GPU_BLOCK_CYCLES) * (blocks / fmin(running, GPU_PROCESSORS) + GPU_LAST_WAVE);
     double waits = tiles * l->work.cycles * blocks / running, memory = m->memory_bytes;
     if (is_far && running * l->scratch_bytes > GPU_L2_BYTES) memory += 2 * blocks * tiles * l->scratch_bytes;
     return hypot(hypot(cycles, waits), memory / GPU_MEMORY_BYTES_PER_CYCLE);
@@ -199,7 +201,7 @@ void choose_blocks(planner *p, kernel *k, kernel_list members) {
         for (int g = 0; g < k->grid_rank; g++) try_halving(&m, g, &next);
         if (!next.grid_rank) break;
         *k = next;
-        if (k->cycles >= best.cycles) continue;
+        if (k->cycles >= NEEDED_GAIN * best.cycles) continue;
         best = *k;
         stale = -1;
     }

@@ -77,8 +77,18 @@ bool describe_for_cublas(arena *temporary, const stage *s, kn_cuda_product *call
 /* After a failed check, generated kernels leave variables as they are. cuBLAS would not know to. */
 static bool may_be_a_variable(const buffer *b) { return b->is_update || (b->parent && may_be_a_variable(b->parent)); }
 
+/* With a short side it waits for memory, and a generated kernel does better by taking its neighbours along. */
+static bool is_worth_a_call(const planner *p, const kn_cuda_product *call) {
+    enum { SHORTEST_SIDE = 64, SHORTEST_FOR_TENSOR_CORES = 16 };
+    bool has_tensor_cores =
+        call->result_type == KN_CUDA_TYPE_F32 && (p->rounding || call->factor_type != KN_CUDA_TYPE_F32);
+    double terms = (double)call->rows * (double)call->columns * (double)call->depth * (double)call->batches;
+    return terms >= GPU_TERMS_WORTH_CUBLAS && min64(min64(call->rows, call->columns), call->depth) >=
+                                                  (has_tensor_cores ? SHORTEST_FOR_TENSOR_CORES : SHORTEST_SIDE);
+}
+
 void offer_to_cublas(planner *p, kernel *k) {
-    enum { SHORTEST_SIDE = 16, ELEMENTS_FOR_A_BLOCK = 1 << 14 };
+    enum { ELEMENTS_FOR_A_BLOCK = 1 << 14 };
     stage *s = k->stages.items[0];
     const stage_access *x[3];
     kn_cuda_product call;
@@ -86,10 +96,7 @@ void offer_to_cublas(planner *p, kernel *k) {
         !describe_for_cublas(p->temporary, s, &call, x) || may_be_a_variable(x[2]->buffer))
         return;
 
-    double terms = (double)call.rows * (double)call.columns * (double)call.depth * (double)call.batches;
-    bool is_large =
-        terms >= GPU_TERMS_WORTH_CUBLAS && min64(min64(call.rows, call.columns), call.depth) >= SHORTEST_SIDE;
-    if (!is_large && p->matmul != MATMUL_BLAS) return;
+    if (p->matmul != MATMUL_BLAS && !is_worth_a_call(p, &call)) return;
 
     s->prefers_blas = true;
     while (k->grid_rank) drop_grid_axis(k, 0);

@@ -62,5 +62,9 @@ void choose_blocks(planner *p, kernel *k, kernel_list members);
 double settle_threads(planner *p, const kernel *k, stage *s);
 /* Sets the threads of a finished kernel, whose epilogues may have changed where its stages store. */
 void count_threads(planner *p, kernel *k);
+/* The last step of finishing a block's kernels. */
+void share_launches(planner *p, block *b);
+/* For one launch, which takes them as parameters. */
+bool has_too_many_buffers(kernel_list kernels);
 /* The shared memory through which a stage's threads pass values to each other. */
 int64_t exchange_bytes(const kernel *k, const stage *s);

@@ -57,6 +57,8 @@ void spell_triangles(ir_graph *g, void *unused);
  * reverse, for an integer scalar or NULL. */
 ir_node *under_causal_mask(const ir_node *x, int64_t *offset);
 ir_node *hide_future(ir_node *scores, ir_node *offset);
+/* For a GPU: computes the scores of a long attention twice, so that no row of them has to be whole. */
+void recompute_scores(ir_graph *g, const target *t);
 /* Runs products of quantised values on their levels, and keeps those 8 bits wide between layers. */
 void use_integer_arithmetic(ir_graph *g, const target *t);
 /* Rounds the factors of f32 products to bf16, if the target can multiply those. */

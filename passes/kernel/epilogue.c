@@ -25,13 +25,13 @@ static bool is_light_enough(const target *t, const stage *sum, const stage *map)
     bool narrows = kn_dtype_size(result->dtype) < kn_dtype_size(between->dtype);
     if (t->gpu) return map->cycles <= GPU_LONGEST_EPILOGUE;
     return map->cycles <= (narrows ? 2 : 1) * CHEAP_STAGE_CYCLES && map->element_bytes == sum->element_bytes &&
-           result->dtype != KN_BOOL;
+           result->dtype != KN_BOOL && !map->narrowing.stage;
 }
 
 static bool can_fold(const target *t, const stage *sum, const stage *map) {
     const buffer *between = sum->accesses.items[0].buffer;
     buffer *result = memory_of(map->accesses.items[0].buffer);
-    if (sum->accumulates || sum->prefers_blas || sum->narrowing.stage || map->narrowing.stage ||
+    if (sum->accumulates || sum->prefers_blas || sum->narrowing.stage != map->narrowing.stage ||
         map->kind != STAGE_MAP || !is_light_enough(t, sum, map))
         return false;
     const stage_access *read = only_read_of(map, between);
@@ -149,6 +149,8 @@ static bool fold(planner *p, const kernel *k, stage *sum, const stage *map) {
     int axis_in_sum[MAX_AXES];
     const stage_access *read = only_read_of(&other, sum->accesses.items[0].buffer);
     if (!match_axes(&own, &other, &read->index, axis_in_sum)) return false;
+    bool has_split = own.axis_count > sum->axis_count || other.axis_count > map->axis_count;
+    if (map->narrowing.stage && (has_split || axis_in_sum[map->narrowing.axis] != sum->narrowing.axis)) return false;
     if (!p->target->gpu && !suits_registers(p, k, sum, &own, &other, axis_in_sum)) return false;
 
     append_map(p->arena, &own, &other, axis_in_sum);

@@ -121,6 +121,8 @@ void finish_kernels(planner *p, block *b) {
         if (stage_has_loops(k->stages.items[0])) finish_kernel(p, b, k, &finished);
     }
     b->kernels = finished;
-    EACH (k, finished)
-        if (p->target->gpu) count_threads(p, k);
+    if (!p->target->gpu) return;
+
+    EACH (k, finished) count_threads(p, k);
+    share_launches(p, b);
 }

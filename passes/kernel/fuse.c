@@ -91,15 +91,6 @@ static kernel_list kernels_between(planner *p, kernel *first, kernel *second) {
     return found;
 }
 
-/* A GPU's kernel takes its buffers as parameters, and two more for scratch and checks. */
-static bool has_too_many_buffers(const planner *p, kernel_list members) {
-    int count = 2 + MOST_JOINED_GUARDS;
-    EACH (k, members)
-        EACH (s, k->stages)
-            EACH (x, s->accesses) count += x.buffer != NULL;
-    return p->target->gpu && count > KN_CUDA_MOST_POINTERS;
-}
-
 static const char *obstacle(const planner *p, kernel_list members) {
     int stages = 0;
     EACH (k, members) {
@@ -107,7 +98,7 @@ static const char *obstacle(const planner *p, kernel_list members) {
         if (!in_one_op(p, members.items[0], k)) return "eager mode keeps ops apart";
         stages += k->stages.count;
     }
-    if (has_too_many_buffers(p, members)) return "too many buffers";
+    if (p->target->gpu && has_too_many_buffers(members)) return "too many buffers";
     return !members.count ? "other kernels have to run between them" : stages > MOST_STAGES ? "too many stages" : NULL;
 }
 
@@ -304,7 +295,7 @@ static bool is_one_tile(const planner *p, const kernel *k) {
 /* A kernel with a product is worth sharing between layers; any other that reads from the run is not. On a GPU nothing
  * is worth a launch. */
 static bool joins_run(const planner *p, kernel *run, kernel *k) {
-    if (p->target->gpu) return !has_too_many_buffers(p, (kernel_list){(kernel *[]){run, k}, 2, 2});
+    if (p->target->gpu) return !has_too_many_buffers((kernel_list){(kernel *[]){run, k}, 2, 2});
     bool connected = false;
     EACH (s, k->stages) {
         if (s->kind == STAGE_CONTRACT && k->cycles > SMALL_KERNEL_CYCLES) return false;

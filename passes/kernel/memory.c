@@ -173,10 +173,13 @@ static void plan_scratch(planner *p, kernel *k) {
     k->scratch_bytes = k->queue_offset + queues * QUEUE_BYTES;
 }
 
-/* A control stage names every outer buffer that its bodies use, and holds them from before to after. */
+/* A control stage names every outer buffer that its bodies use, and holds them from before to after. Kernels
+ * that share a launch use theirs at the same time. */
 static void note_lifetimes(planner *p, const block *b, buffer_list *used) {
     EACH (k, b->kernels) {
-        plan_scratch(p, k);
+        if (!k->shares_launch) plan_scratch(p, k);
+        for (int i = k_at + 1; !k->shares_launch && i < b->kernels.count && b->kernels.items[i]->shares_launch; i++)
+            plan_scratch(p, b->kernels.items[i]);
         EACH (s, k->stages) note_uses(p, s, STORAGE_WORKSPACE, used);
         const stage *s = k->stages.items[0];
         if (!s->control) continue;

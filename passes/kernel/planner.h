@@ -6,6 +6,9 @@
 
 typedef enum matmul_choice { MATMUL_AUTO, MATMUL_BLAS, MATMUL_GENERATED } matmul_choice;
 
+/* What the factors of an f32 product may be rounded to. */
+typedef enum factor_rounding { ROUND_NOTHING, ROUND_TO_BF16, ROUND_TO_TF32 } factor_rounding;
+
 typedef struct placed_variable {
     location at;
     bool frozen;      /* a parameter that no entry writes */
@@ -20,7 +23,8 @@ typedef enum window_merges { WINDOWS_BY_ESTIMATE, WINDOWS_JOIN, WINDOWS_STAY_APA
 typedef struct planner {
     arena *arena, *temporary;
     const target *target;
-    bool eager, rounds_to_bf16;
+    bool eager;
+    factor_rounding rounding;
     matmul_choice matmul;
     const name_table *variables; /* of placed_variable */
     bool runs_once;              /* as an initialiser does, so nothing is prepared for it */

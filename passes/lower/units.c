@@ -95,7 +95,7 @@ static void lower_stage(const task_function *t, const stage *s) {
     }
     lower_within_limits(&n, t->lower_loops);
     if (may_be_skipped) lir_end(t->f);
-    if (t->after_stage) t->after_stage(t);
+    if (t->after_stage) t->after_stage(t, s);
 }
 
 /* Neighbouring tiles go to one worker, so the axis that moves through the most memory should change most slowly. */
@@ -179,7 +179,7 @@ void lower_unit(task_function *t, lir_value unit) {
         if (!s->accumulates || s->kind == STAGE_SCATTER) continue;
         nest n = nest_for(t, s);
         lower_within_limits(&n, t->lower_clearing);
-        if (t->after_stage) t->after_stage(t);
+        if (t->after_stage) t->after_stage(t, s);
     }
 
     lir_value step = for_share(f, LIR_REDUCTION, t->chunk, chunks, t->reach.serial_tiles);

@@ -7,8 +7,8 @@ typedef struct task_function {
     lir_function *f;
     const kernel *kernel;
     void (*lower_loops)(nest *), (*lower_clearing)(nest *);
-    void (*after_stage)(const struct task_function *); /* or NULL */
-    lir_value scratch;                                 /* with a CPU's panels and queues; else 0 */
+    void (*after_stage)(const struct task_function *, const stage *); /* or NULL */
+    lir_value scratch;                                                /* with a CPU's panels and queues; else 0 */
     LIST(struct bound_buffer {
         const buffer *buffer;
         lir_value pointer;

@@ -1,5 +1,5 @@
 #include "tests/support/lengths.h"
-#include "frontend/program/program.h"
+#include "frontend/program/gpu/run.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -62,6 +62,16 @@ static void add_variables(const kn_weights *set, tensors *results) {
         add_result(results, kn_weights_at(set, i), kn_weights_at(set, i)->shape);
 }
 
+static void spoil_workspace(const kn_runner *runner, size_t bytes) {
+    const kn_cuda_device *d = runner->gpu ? gpu_enter(&(kn_cuda_failure){0}) : NULL;
+    if (!runner->gpu) memset(runner->workspace, ALL_BITS, bytes);
+    if (!d) return;
+
+    const kn_cuda_instance *x = &runner->gpu->user.instance;
+    if (bytes) d->cuMemsetD8Async(x->blocks[KN_CUDA_WORKSPACE], ALL_BITS, bytes, x->own_stream);
+    kn_cuda_leave(d);
+}
+
 bool run_with_lengths(kn_program *program, const kn_graph *g, int threads, const tensors *given, int runs,
                       tensors *results, kn_error *error) {
     kn_runner_options options = KN_RUNNER_DEFAULTS;
@@ -83,7 +93,7 @@ bool run_with_lengths(kn_program *program, const kn_graph *g, int threads, const
     bool ok = true;
     for (int run = 0; ok && run < runs; run++) {
         for (int i = 0; i < outputs.count; i++) memset(out[i], ALL_BITS, tensor_bytes(&outputs.at[i]));
-        memset(runner->workspace, ALL_BITS, kn_program_workspace_bytes(program, options.threads));
+        spoil_workspace(runner, kn_program_workspace_bytes(program, options.threads));
         ok = kn_run(runner, in, out, error);
     }
     for (int i = 0; ok && i < outputs.count; i++)

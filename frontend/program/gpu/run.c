@@ -1,18 +1,6 @@
 /* A program as a module on the process's GPU, and a runner as an instance of it. */
-#include "frontend/program/gpu/gpu.h"
+#include "frontend/program/gpu/run.h"
 #include "frontend/program/inspect/inspect.h"
-#include "runtime/cuda/device.h"
-
-struct gpu_program {
-    kn_cuda_image *image;
-    kn_cuda_module module;
-    kn_cuda_callback *callbacks;
-};
-
-struct gpu_runner {
-    gpu_user user;
-    void *stream;
-};
 
 /* ---- Programs ---- */
 

@@ -26,14 +26,15 @@ typedef struct guard {
     int failure;
 } guard;
 
-typedef struct gpu_kernel {
-    const kernel *kernel;
+typedef struct gpu_launch {
+    kernel_list kernels;
     bool heeds_checks;        /* its entry has some, and it must not change a variable after one has failed */
     LIST(guard) guards;       /* that it tests at its end; it has to be a single block then */
     buffer *status, *scratch; /* stand for those two, which are in no plan */
-    buffer_list parameters;   /* the result */
-} gpu_kernel;
+    /* Results: */
+    buffer_list parameters;
+    int64_t blocks, shared_bytes, scratch_bytes;
+} gpu_launch;
 
-/* Both return the function's number. The second is for a PACK or an UNPACK. */
-int lower_gpu_kernel(lir_module *m, gpu_kernel *k);
-int lower_gpu_packing(lir_module *m, gpu_kernel *k);
+/* Returns the function's number. A kernel may also be a guard, a PACK or an UNPACK, or only fill cuBLAS's border. */
+int lower_gpu_launch(lir_module *m, gpu_launch *l);

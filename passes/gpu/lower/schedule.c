@@ -69,17 +69,16 @@ static int64_t place_of_kernel(scheduler *s, int function) {
     return s->out->kernels.count - 1;
 }
 
-static kn_cuda_step *add_launch(scheduler *s, gpu_kernel *g, int (*lower)(lir_module *, gpu_kernel *)) {
-    const kernel *k = g->kernel;
-    g->heeds_checks = s->entry->has_checks;
-    g->status = &s->status;
-    g->scratch = &s->scratch;
-    int64_t place = place_of_kernel(s, lower(s->out->lowering->module, g));
+static kn_cuda_step *add_launch(scheduler *s, gpu_launch *l) {
+    l->heeds_checks = s->entry->has_checks;
+    l->status = &s->status;
+    l->scratch = &s->scratch;
+    int64_t place = place_of_kernel(s, lower_gpu_launch(s->out->lowering->module, l));
 
     kn_cuda_step *step = add_step(s, KN_CUDA_LAUNCH);
-    step->as.launch = (kn_cuda_launch){place, k->tasks, k->threads, k->shared_bytes};
-    EACH (b, g->parameters) add_route(s, b, 0);
-    s->lowered.workspace.fixed = max64(s->lowered.workspace.fixed, s->scratch.at.offset + k->tasks * k->scratch_bytes);
+    step->as.launch = (kn_cuda_launch){place, l->blocks, l->kernels.items[0]->threads, l->shared_bytes};
+    EACH (b, l->parameters) add_route(s, b, 0);
+    s->lowered.workspace.fixed = max64(s->lowered.workspace.fixed, s->scratch.at.offset + l->scratch_bytes);
     return step;
 }
 
@@ -96,29 +95,36 @@ static kn_cuda_step *add_product(scheduler *s, const stage *product) {
 
 static bool is_guard(const kernel *k) { return k->stages.items[0]->kind == STAGE_GUARD; }
 
-/* A single block goes on to test the guards that follow it. Returns how many kernels that takes in all. */
-static int add_kernel(scheduler *s, kernel *const *kernels, int count) {
-    lowering *l = s->out->lowering;
+/* A single block goes on to test the guards that follow it. Returns how many there are. */
+static int take_guards(scheduler *s, gpu_launch *l, kernel *const *next, int count) {
+    const kernel *k = l->kernels.items[0];
+    if (l->kernels.count > 1 || k->tasks > 1 || k->stages.items[0]->prefers_blas) return 0;
+    for (int i = 0; i < count && i < MOST_JOINED_GUARDS && is_guard(next[i]); i++) {
+        const stage *check = next[i]->stages.items[0];
+        guard own = {check->accesses.items[0].buffer, add_failure(s, check->node, check->node->name)};
+        LIST_PUSH(s->out->lowering->module->temporary, l->guards, own);
+    }
+    return l->guards.count;
+}
+
+/* Returns how many of the kernels that has taken. Those that are timed share no launch. */
+static int add_kernels(scheduler *s, kernel **kernels, int count) {
+    lowering *timer = s->out->lowering->times_kernels ? s->out->lowering : NULL;
     kernel *k = kernels[0];
     const stage *first = k->stages.items[0];
-    gpu_kernel g = {.kernel = k};
-    int taken = !is_guard(k);
-    for (; k->tasks == 1 && !first->prefers_blas && taken < count && is_guard(kernels[taken]) &&
-           g.guards.count < MOST_JOINED_GUARDS;
-         taken++) {
-        const stage *check = kernels[taken]->stages.items[0];
-        guard own = {check->accesses.items[0].buffer, add_failure(s, check->node, check->node->name)};
-        LIST_PUSH(l->module->temporary, g.guards, own);
+    gpu_launch l = {.kernels = {kernels, 1, 1}};
+    while (!timer && l.kernels.count < count && kernels[l.kernels.count]->shares_launch) l.kernels.count++;
+    int computing = is_guard(k) ? 0 : l.kernels.count,
+        guards = take_guards(s, &l, kernels + computing, count - computing);
+
+    if (first->prefers_blas && k->fills.count) add_launch(s, &l);
+    kn_cuda_step *step = first->prefers_blas ? add_product(s, first) : add_launch(s, &l);
+    s->lowered.kernels += computing;
+    if (timer && computing) {
+        step->timed = timer->timed.count;
+        LIST_PUSH(s->arena, timer->timed, k);
     }
-
-    if (first->prefers_blas && k->fills.count) add_launch(s, &g, lower_gpu_kernel);
-    kn_cuda_step *step = first->prefers_blas ? add_product(s, first) : add_launch(s, &g, lower_gpu_kernel);
-    if (is_guard(k)) return taken;
-
-    s->lowered.kernels++;
-    if (l->times_kernels) step->timed = l->timed.count;
-    if (l->times_kernels) LIST_PUSH(s->arena, l->timed, k);
-    return taken;
+    return computing + guards;
 }
 
 /* ---- Control ---- */
@@ -173,7 +179,7 @@ static void add_control(scheduler *s, kernel *k) {
     if (n->op == IR_EXTERN) add_extern(s, n, c);
     if (ir_op_packs(n->op)) {
         k->tasks = min64(ceil_div(n->size, k->threads), MOST_PACKING_BLOCKS);
-        add_launch(s, &(gpu_kernel){.kernel = k}, lower_gpu_packing);
+        add_launch(s, &(gpu_launch){.kernels = {&k, 1, 1}});
     }
     if (n->op == IR_WHILE || n->op == IR_COND) {
         add_step(s, n->op == IR_WHILE ? KN_CUDA_WHILE : KN_CUDA_BRANCH);
@@ -188,7 +194,7 @@ static void add_block(scheduler *s, const block *b) {
         if (b->kernels.items[i]->stages.items[0]->kind == STAGE_CONTROL)
             add_control(s, b->kernels.items[i++]);
         else
-            i += add_kernel(s, b->kernels.items + i, b->kernels.count - i);
+            i += add_kernels(s, b->kernels.items + i, b->kernels.count - i);
         arena_reset(s->out->lowering->module->temporary);
     }
 }

@@ -7,12 +7,13 @@ lir_value thread_number(lir_function *f, const kernel *k) {
     return lir_convert(f, lir_with(f, LIR_AND, number, k->threads - 1), lir_index_type(f));
 }
 
-lir_value block_number(lir_function *f) {
-    return lir_convert(f, lir_emit(f, (lir_instruction){.op = LIR_BLOCK, .dtype = KN_I32}), lir_index_type(f));
+lir_value block_number(lir_function *f, const kernel *k) {
+    lir_value number = lir_emit(f, (lir_instruction){.op = LIR_BLOCK, .dtype = KN_I32});
+    return lir_with_bits(f, LIR_SUB, lir_convert(f, number, lir_index_type(f)), k->first_block);
 }
 
 lir_value thread_in_grid(lir_function *f, const kernel *k) {
-    lir_value before = lir_with(f, LIR_MUL, block_number(f), k->threads);
+    lir_value before = lir_with(f, LIR_MUL, block_number(f, k), k->threads);
     return plus(f, before, thread_number(f, k));
 }
 

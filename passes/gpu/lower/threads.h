@@ -5,7 +5,8 @@
 
 /* The thread's number in its block, as an index. */
 lir_value thread_number(lir_function *f, const kernel *k);
-lir_value block_number(lir_function *f);
+/* Among the kernel's own. */
+lir_value block_number(lir_function *f, const kernel *k);
 /* Its number among the threads of all blocks. */
 lir_value thread_in_grid(lir_function *f, const kernel *k);
 void barrier(lir_function *f);
@@ -57,3 +58,4 @@ void spread_reduction(nest *n);
 void spread_running_sum(nest *n);
 void spread_sort(nest *n);
 void spread_product(nest *n);
+void spread_packing(const task_function *t);

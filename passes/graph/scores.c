@@ -1,0 +1,107 @@
+/* Lets a GPU take attention's keys a few at a time, so that the scores stay in shared memory however many there are.
+ * Each row's peak is then needed beforehand, and gets a product of its own; and its total afterwards, so a softmax that
+ * was spelled out divides the second product instead of its factor. */
+#include "passes/graph/passes.h"
+
+enum {
+    FEWEST_KEYS = 129, /* up to here, whole rows fit */
+    FEWEST_QUERIES = 16,
+    DEEPEST_SEARCH = 8
+};
+
+typedef struct search {
+    const target *target;
+    ir_map peaks; /* for each, the product that it is taken of */
+} search;
+
+static bool is_transparent(const ir_node *x) {
+    return ir_kind(x) == IR_ELEMENTWISE || ir_kind(x) == IR_VIEW || x->op == IR_MASKED;
+}
+
+static ir_node *find_below(ir_node *x, ir_op op, int depth) {
+    if (x->op == op) return x;
+    for (int i = 0; depth && is_transparent(x) && i < (ir_kind(x) == IR_ELEMENTWISE ? x->operand_count : 1); i++) {
+        ir_node *found = find_below(x->operands[i], op, depth - 1);
+        if (found) return found;
+    }
+    return NULL;
+}
+
+/* Along the way that find_below goes. */
+static ir_node *replaced(ir_node *x, const ir_node *old, ir_node *by, int depth) {
+    if (x == old) return by;
+    if (!depth || !is_transparent(x)) return x;
+    ir_node **operands = ir_nodes(x->graph, x->operand_count);
+    for (int i = 0; i < x->operand_count; i++)
+        operands[i] = i && ir_kind(x) != IR_ELEMENTWISE ? x->operands[i] : replaced(x->operands[i], old, by, depth - 1);
+    return ir_with_operands(x, operands);
+}
+
+static ir_node *unmasked(ir_node *x) {
+    while (x->op == IR_MASKED || x->op == IR_HINT) x = x->operands[0];
+    return x;
+}
+
+static bool reduces_rows(const ir_node *n, ir_op op) {
+    return n && n->op == IR_REDUCE && n->attrs[0] == op && n->attrs[1] == INT64_C(1) << (n->rank - 1);
+}
+
+/* If `raised` is exp(scores - peak), with scores that are worth computing twice: notes the peak. */
+static bool note_peak(search *s, ir_node *raised) {
+    ir_node *shifted = raised->op == IR_EXP ? unmasked(raised->operands[0]) : NULL;
+    if (!shifted || shifted->op != IR_SUB) return false;
+    ir_node *peak = find_below(shifted->operands[1], IR_REDUCE, DEEPEST_SEARCH);
+    if (!reduces_rows(peak, IR_MAX) || unmasked(peak->operands[0]) != unmasked(shifted->operands[0])) return false;
+
+    ir_node *product = find_below(peak->operands[0], IR_CONTRACT, DEEPEST_SEARCH);
+    if (!product || product->size != raised->size || raised->rank < 2) return false;
+    bool is_large = raised->shape[raised->rank - 1] >= FEWEST_KEYS &&
+                    raised->shape[raised->rank - 2] >= FEWEST_QUERIES &&
+                    product->size >= max64(product->operands[0]->size, product->operands[1]->size);
+    if (!is_large && !s->target->chaos) return false;
+    ir_map_put(&s->peaks, peak, product);
+    return true;
+}
+
+/* Whether the first factor's rows are the result's. */
+static bool sums_over_keys(const ir_node *product) {
+    ir_dims labels = ir_contract_labels(product, 0);
+    for (int i = 0; i < labels.rank; i++)
+        if (labels.rank != product->rank || (i < labels.rank - 1 ? labels.at[i] != i : labels.at[i] < product->rank))
+            return false;
+    return true;
+}
+
+/* The total of a row that has any keys is at least 1. */
+static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    if (old->op != IR_CONTRACT) return NULL;
+    ir_node *weights = unmasked(described->operands[0]);
+    if (note_peak(r->context, weights) || weights->op != IR_DIV || !sums_over_keys(old)) return NULL;
+
+    ir_node *raised = unmasked(weights->operands[0]), *divisor = unmasked(weights->operands[1]);
+    ir_node *total = divisor->op == IR_BROADCAST ? unmasked(divisor->operands[0]) : divisor;
+    if (!reduces_rows(total, IR_ADD) || unmasked(total->operands[0]) != raised || !note_peak(r->context, raised))
+        return NULL;
+
+    ir_node *operands[] = {replaced(described->operands[0], weights, weights->operands[0], DEEPEST_SEARCH),
+                           described->operands[1]};
+    ir_node *product = ir_with_operands(described, operands);
+    return ir_binary(IR_DIV, product, ir_broadcast(ir_with(IR_MAX, total, 1), ir_dims_of(product)));
+}
+
+static ir_node *multiply_again(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    const search *s = r->context;
+    ir_node *product =
+        ir_map_get(&s->peaks, old) ? find_below(described->operands[0], IR_CONTRACT, DEEPEST_SEARCH) : NULL;
+    if (!product) return NULL;
+
+    ir_node *factors[] = {ir_fresh(product->operands[0]), product->operands[1]};
+    ir_node *scores = replaced(described->operands[0], product, ir_with_operands(product, factors), DEEPEST_SEARCH);
+    return ir_with_operands(described, &scores);
+}
+
+void recompute_scores(ir_graph *g, const target *t) {
+    search s = {t, {.arena = &g->scratch}};
+    ir_rewrite_graph(g, divide_later, &s);
+    if (s.peaks.count) ir_rewrite_graph(g, multiply_again, &s);
+}
