@@ -112,3 +112,13 @@ void emulator_set_memory_size(size_t bytes) { LOCKED(device.memory_size = bytes)
 void emulator_set_no_gpu(bool no_gpu) { LOCKED(device.no_gpu = no_gpu); }
 void emulator_set_compute_capability(int major, int minor) { LOCKED(device.capability = 10 * major + minor); }
 void emulator_set_driver_version(int version) { LOCKED(device.driver_version = version); }
+
+/* For a test that runs another program: the bytes of its emulator_counters. */
+__attribute__((destructor)) static void write_counters(void) {
+    const char *path = getenv("KILN_EMULATOR_COUNTERS");
+    FILE *file = path && *path ? fopen(path, "wb") : NULL;
+    if (!file) return;
+    emulator_counters counters = emulator_get_counters();
+    fwrite(&counters, sizeof counters, 1, file);
+    fclose(file);
+}
