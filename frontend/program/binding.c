@@ -1,5 +1,7 @@
-/* Arguments by name. Whatever generated code cannot use in place goes through a row-major copy. */
+/* Arguments by name. Whatever generated code cannot use in place goes through a row-major copy. Of a buffer
+ * on a GPU only the address is ever used. */
 #include "kiln/binding.h"
+#include "frontend/program/gpu/buffers.h"
 #include "frontend/program/overlap.h"
 #include "frontend/program/program.h"
 #include <inttypes.h>
@@ -12,7 +14,7 @@ typedef struct argument {
     bool bound, copied;
     strided outside; /* the caller's memory */
     void *own;
-    bool is_length;
+    bool is_length, is_shape;        /* of another input, or of another output */
     const struct argument *sized_by; /* if it is one that is not bound: the first input that has it */
 } argument;
 
@@ -43,6 +45,7 @@ static bool list_arguments(kn_binding *b) {
         a->lengths = lengths_of_argument(&entry->lengths, role, place);
         for (int d = 0; role == KN_INPUTS && a->lengths && d < a->tensor.shape.rank; d++)
             if (a->lengths->at[d].input >= 0) b->arguments[a->lengths->at[d].input].is_length = true;
+        if (role == KN_OUTPUTS && a->lengths) b->arguments[b->input_count + a->lengths->shape_output].is_shape = true;
     }
     if (entry->lengths.of[KN_INPUTS]) b->shapes = ARENA_NEW(&b->arena, kn_shape, entry->outputs.count);
     return b->shapes || !entry->lengths.of[KN_INPUTS];
@@ -135,6 +138,17 @@ static bool check_layout(const kn_binding *b, const argument *a, const strided *
                      a->tensor.name);
 }
 
+/* A run copies what is not aligned by itself. */
+static bool suits_gpu(const kn_binding *b, const argument *a, bool is_row_major, kn_error *error) {
+    if (a->is_length || a->is_shape)
+        return error_set(error, KN_ERROR_UNSUPPORTED,
+                         "%s \"%s\" is a %s, which cannot be in a GPU's memory; leave it unbound", role_of(b, a),
+                         a->tensor.name, a->is_length ? "length" : "shape");
+    return is_row_major ||
+           error_set(error, KN_ERROR_UNSUPPORTED, "%s \"%s\" is in a GPU's memory, where it has to be row-major",
+                     role_of(b, a), a->tensor.name);
+}
+
 /* `strides` counts elements, and is NULL for a row-major tensor. */
 static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, const int64_t *strides, kn_error *error) {
     if (role != KN_INPUTS && role != KN_OUTPUTS)
@@ -147,15 +161,20 @@ static bool bind_strided(kn_binding *b, kn_role role, const kn_tensor *given, co
 
     int64_t element = (int64_t)kn_dtype_size(given->dtype), dense = element;
     strided outside = {(char *)given->data, given->shape, element, {0}};
-    bool empty = !tensor_bytes(given),
-         copied = !empty && (uintptr_t)given->data % kn_dtype_size(dtype_part(given->dtype));
+    bool empty = !tensor_bytes(given), is_row_major = true;
     for (int i = given->shape.rank - 1; !empty && i >= 0; dense *= given->shape.dims[i--]) {
         outside.strides[i] = dense;
         if (!strides || given->shape.dims[i] == 1) continue;
         if (__builtin_mul_overflow(strides[i], element, &outside.strides[i]) || (role == KN_OUTPUTS && !strides[i]))
             return error_set(error, KN_ERROR_INVALID, "%s \"%s\" cannot have a stride of %lld", role_of(b, a),
                              given->name, (long long)strides[i]);
-        copied |= outside.strides[i] != dense;
+        is_row_major &= outside.strides[i] == dense;
+    }
+
+    bool copied = !empty && (!is_row_major || (uintptr_t)given->data % kn_dtype_size(dtype_part(given->dtype)));
+    if ((copied || a->is_length || a->is_shape) && !is_host_memory(b->runner->program, given->data)) {
+        if (!suits_gpu(b, a, is_row_major, error)) return false;
+        copied = false;
     }
     if (copied && !check_layout(b, a, &outside, error)) return false;
 
@@ -195,7 +214,7 @@ typedef struct dl_versioned {
 } dl_versioned;
 
 enum { DL_MAJOR_VERSION = 1, DL_READ_ONLY = 1 };
-enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_ROCM_HOST = 11 };
+enum { DL_CPU = 1, DL_CUDA, DL_CUDA_HOST, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_COMPLEX, DL_BOOL };
 
 static int dl_code(kn_dtype dtype) {
@@ -204,14 +223,26 @@ static int dl_code(kn_dtype dtype) {
     return dtype == KN_BOOL ? DL_BOOL : dtype_is_signed(dtype) ? DL_INT : DL_UINT;
 }
 
+static bool can_reach(const kn_binding *b, const char *name, const dl_tensor *dl, kn_error *error) {
+    if (dl->device_type == DL_CPU || dl->device_type == DL_CUDA_HOST || dl->device_type == DL_ROCM_HOST) return true;
+    if (dl->device_type != DL_CUDA && dl->device_type != DL_CUDA_MANAGED)
+        return error_set(error, KN_ERROR_UNSUPPORTED, "\"%s\" is on DLPack device type %d, not in CPU or CUDA memory",
+                         name, dl->device_type);
+    if (!b->runner->gpu)
+        return error_set(error, KN_ERROR_UNSUPPORTED,
+                         "\"%s\" is in a GPU's memory, but the program was compiled for the CPU", name);
+    return !dl->device_id ||
+           error_set(error, KN_ERROR_INVALID,
+                     "\"%s\" is on GPU %d, but the program runs on GPU 0; CUDA_VISIBLE_DEVICES says which that is",
+                     name, dl->device_id);
+}
+
 bool kn_bind_dlpack(kn_binding *b, kn_role role, const char *name, const void *given, kn_error *error) {
     if (!b) return error_null_handle(error, "binding");
     if (!name || !given) return error_set(error, KN_ERROR_INVALID, "the name or the tensor is NULL");
     dl_tensor dl;
     memcpy(&dl, given, sizeof dl);
-    if (dl.device_type != DL_CPU && dl.device_type != DL_CUDA_HOST && dl.device_type != DL_ROCM_HOST)
-        return error_set(error, KN_ERROR_UNSUPPORTED, "\"%s\" is on DLPack device type %d, not in CPU memory", name,
-                         dl.device_type);
+    if (!can_reach(b, name, &dl, error)) return false;
     if (dl.rank < 0 || dl.rank > KN_MAX_RANK || (dl.rank && !dl.shape))
         return error_set(error, KN_ERROR_INVALID, "\"%s\" has no shape of 0 to %d dimensions", name, KN_MAX_RANK);
     kn_tensor tensor = {name, KN_BOOL, {.rank = dl.rank}, dl.data ? dl.data + dl.byte_offset : NULL};

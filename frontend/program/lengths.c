@@ -1,6 +1,7 @@
 /* An output's length is mostly arithmetic on the inputs' lengths. The signature keeps that as a few steps, so that a
  * caller can size a buffer, or check one, before the run writes to it. */
 #include "frontend/graph/lengths.h"
+#include "frontend/program/gpu/buffers.h"
 #include "frontend/program/program.h"
 #include "ir/graph/walk.h"
 #include "ir/reference/reference.h"
@@ -162,9 +163,11 @@ static scalar value_of_step(const length_step *step, const scalar *values, const
     return scalar_load(step->dtype, &stored, 0);
 }
 
-static bool evaluate_steps(const entry_lengths *lengths, const void *const *inputs, scalar *values) {
+static bool evaluate_steps(const kn_program *program, const entry_lengths *lengths, const void *const *inputs,
+                           scalar *values) {
     EACH (step, lengths->steps) {
-        if (step.op == IR_INPUT && (!inputs || !inputs[step.value.i])) return false;
+        const void *input = step.op == IR_INPUT && inputs ? inputs[step.value.i] : NULL;
+        if (step.op == IR_INPUT && (!input || !is_host_memory(program, input))) return false;
         values[step_at] = value_of_step(&step, values, inputs);
     }
     return true;
@@ -177,7 +180,7 @@ bool kn_program_output_shapes(const kn_program *program, int entry, const void *
     if (!kn_program_entry_name(program, entry) || !shapes) return false;
     const program_entry *e = &program->signature.entries.items[entry];
     scalar values[MOST_STEPS];
-    bool has_values = evaluate_steps(&e->lengths, inputs, values), is_exact = has_values;
+    bool has_values = evaluate_steps(program, &e->lengths, inputs, values), is_exact = has_values;
 
     for (int i = 0; i < e->outputs.count; i++) {
         const argument_lengths *own = lengths_of_argument(&e->lengths, KN_OUTPUTS, i);

@@ -130,7 +130,9 @@ static void dlpack_types_and_devices_are_checked(void **state) {
     t.ndim = KN_MAX_RANK + 1;
     expect_failure(bind_dl(KN_INPUTS, "a", t), "dimensions");
     t.device.device_type = 2;
-    expect_failure(bind_dl(KN_INPUTS, "a", t), "not in CPU memory");
+    expect_failure(bind_dl(KN_INPUTS, "a", t), "\"a\" is in a GPU's memory, but the program was compiled for the CPU");
+    t.device.device_type = 10;
+    expect_failure(bind_dl(KN_INPUTS, "a", t), "not in CPU or CUDA memory");
     expect_failure(bind_dl(KN_OUTPUTS, "y", dl_matrix(y, (int64_t[]){0, 1}, 0)), "stride of 0");
 }
 

@@ -19,10 +19,13 @@ KN_API void kn_binding_free(kn_binding *binding);
  * replaces it, and a failure leaves it as it was.
  *
  * An input with lengths (kiln/lengths.h) has its real shape, which sets them. An output with lengths has its real shape
- * too; or, if it is row-major, that of its bounds, and the run then fills its start densely. */
+ * too; or, if it is row-major, that of its bounds, and the run then fills its start densely.
+ *
+ * For a program on a GPU, the memory may be the device's; but not that of a length or of an output's shape. */
 KN_API bool kn_bind(kn_binding *binding, kn_role role, const kn_tensor *tensor, kn_error *error);
-/* The same for a `DLTensor *` of dlpack.h, in CPU memory. The struct is not kept and no deleter is called. Data that is
- * not row-major, or not aligned to its elements, is copied in before each run or out after it. */
+/* The same for a `DLTensor *` of dlpack.h. The struct is not kept and no deleter is called. Host data that is
+ * not row-major, or not aligned to its elements, is copied in before each run or out after it. CUDA's device and
+ * managed memory needs a program on a GPU, has to be row-major, and is used on the runner's stream. */
 KN_API bool kn_bind_dlpack(kn_binding *binding, kn_role role, const char *name, const void *dl_tensor, kn_error *error);
 /* The same for a `DLManagedTensorVersioned *`, which is what DLPack 1 producers hand out. Only this form says whether
  * the tensor is read-only, and then it is refused as an output. */
@@ -30,7 +33,8 @@ KN_API bool kn_bind_dlpack_versioned(kn_binding *binding, kn_role role, const ch
                                      kn_error *error);
 
 /* Runs the entry. The first run after a change checks that all inputs are bound and that no output shares a byte
- * with another argument, and gives memory to the outputs that are not bound. Later ones promise what kn_run does. */
+ * with another argument, and gives host memory to the outputs that are not bound. Later ones promise what kn_run does.
+ */
 KN_API bool kn_binding_run(kn_binding *binding, kn_error *error);
 /* An output as the last run left it, row-major and with its real shape; NULL if there is none of that name, or no
  * memory for it yet. */

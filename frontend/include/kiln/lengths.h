@@ -39,7 +39,7 @@ KN_API kn_axis_range kn_range_of(kn_value x, int axis);
 KN_API kn_axis_range kn_program_range(const kn_program *program, int entry, kn_role role, int index, int axis);
 /* Fills in a shape for each output: that which a run on these inputs would write, and so all that its buffer has to
  * hold. Only the inputs that are single integers are read. Returns false if data decides some axis, which then has its
- * bound. */
+ * bound. If an integer that it needs is in a GPU's memory, all axes have their bounds. */
 KN_API bool kn_program_output_shapes(const kn_program *program, int entry, const void *const *inputs, kn_shape *shapes);
 
 #ifdef __cplusplus
