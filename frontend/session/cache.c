@@ -32,9 +32,14 @@ static variant *choose_variant(const kn_session *s, const request *r) {
     return best ? best : pending;
 }
 
-static idle_runner *pop_runner(variant *v) {
-    idle_runner *runner = v->idle;
-    if (runner) v->idle = runner->next;
+/* On a GPU, one that had the request's room last is quicker. */
+static idle_runner *pop_runner(variant *v, const request *r) {
+    idle_runner **link = &v->idle;
+    while (*link && (*link)->lodger.last_block != r->room->block) link = &(*link)->next;
+    if (!*link) link = &v->idle;
+
+    idle_runner *runner = *link;
+    if (runner) *link = runner->next;
     return runner;
 }
 
@@ -87,7 +92,7 @@ static idle_runner *compile_listed(kn_session *s, variant *v, const request *r, 
     v->holders -= !ok;
     s->compilations += ok;
     s->programs += ok;
-    idle_runner *runner = pop_runner(v);
+    idle_runner *runner = pop_runner(v, r);
     variant *evicted = evict(s);
     s->largest_workspace = largest_workspace(s);
     lock_release(&s->lock);
@@ -110,7 +115,7 @@ static next_step hold_variant(kn_session *s, const request *r, variant *spare, v
     }
     if (step == RUN_IT) {
         unlist(s, v);
-        *runner = pop_runner(v);
+        *runner = pop_runner(v, r);
     }
 
     if (step == RUN_IT || step == COMPILE_IT) list_first(s, v);
@@ -138,6 +143,7 @@ variant *variant_take(kn_session *s, const request *r, idle_runner **runner, kn_
     next_step step;
     do {
         step = hold_variant(s, r, NULL, &v, runner);
+        if (step == MAKE_ONE && !request_fetch(s, r, true, error)) return NULL; /* an import may read any */
         if (step == MAKE_ONE) step = offer_variant(s, r, &v, runner);
         if (step == WAIT_FOR_IT) wait_for(s, v); /* it may have failed, or have been made for other values */
     } while (step == WAIT_FOR_IT);

@@ -25,6 +25,7 @@ static bool take_options(kn_session *s, const kn_session_options *options, kn_er
     if (s->run.state) return error_set(error, KN_ERROR_INVALID, "a session keeps no state, so it takes none");
     if (s->run.threads < 0) return error_set(error, KN_ERROR_INVALID, "the number of threads is negative");
     if (s->most_programs < 1) return error_set(error, KN_ERROR_INVALID, "most_programs has to be at least 1");
+    if (!kn_device_available(s->compile.device, error)) return false;
 
     s->parallel = s->run.parallel ? *s->run.parallel : kn_thread_pool(s->run.threads);
     s->run.parallel = &s->parallel;
@@ -59,7 +60,8 @@ static bool declare(kn_session *s, tensor_table *table, kn_session_tensor tensor
 static bool make_tables(kn_session *s, int input_count, int output_count) {
     s->inputs.list.items = ARENA_NEW(&s->arena, kn_session_tensor, input_count);
     s->outputs.list.items = ARENA_NEW(&s->arena, kn_session_tensor, output_count);
-    return s->inputs.list.items && s->outputs.list.items;
+    s->values_matter = ARENA_NEW(&s->arena, atomic_bool, input_count);
+    return s->inputs.list.items && s->outputs.list.items && s->values_matter;
 }
 
 static kn_session_tensor as_declared(const onnx_value *value) {

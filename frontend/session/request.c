@@ -1,4 +1,5 @@
 /* From a caller's tensors and names to a request. Sizes are judged later, by the model, if they are new. */
+#include "frontend/program/gpu/buffers.h"
 #include "frontend/session/session.h"
 #include <stdio.h>
 #include <string.h>
@@ -63,12 +64,44 @@ static bool read_output(const kn_session *s, request *r, const char *name, kn_er
     return true;
 }
 
-bool request_read(const kn_session *s, request *r, int input_count, const kn_tensor *inputs, int output_count,
-                  const char *const *outputs, kn_error *error) {
-    r->output_count = outputs ? 0 : s->outputs.list.count;
+static bool read_outputs(const kn_session *s, request *r, kn_error *error) {
+    int count = r->options.output_count;
+    if (count < 0 || (count && !r->options.outputs))
+        return error_set(error, KN_ERROR_INVALID, "the count of outputs is negative, or their list is NULL");
+    r->output_count = count ? 0 : s->outputs.list.count;
     for (int i = 0; i < r->output_count; i++) r->outputs[i] = i;
 
-    for (int i = 0; outputs && i < output_count; i++)
-        if (!read_output(s, r, outputs[i], error)) return false;
-    return read_inputs(s, r, input_count, inputs, error) && request_measure(s, r, error);
+    for (int i = 0; i < count; i++)
+        if (!read_output(s, r, r->options.outputs[i], error)) return false;
+    return true;
+}
+
+bool request_read(const kn_session *s, request *r, int input_count, const kn_tensor *inputs, kn_error *error) {
+    if (r->options.stream && s->compile.device == KN_DEVICE_CPU)
+        return error_set(error, KN_ERROR_INVALID, "a stream needs a session that compiles for a GPU");
+    return read_outputs(s, r, error) && read_inputs(s, r, input_count, inputs, error) && request_measure(s, r, error) &&
+           request_fetch(s, r, false, error);
+}
+
+bool request_fetch(const kn_session *s, const request *r, bool all, kn_error *error) {
+    for (int i = 0; r->fetched && i < s->inputs.list.count; i++) {
+        kn_tensor *input = &r->inputs[i];
+        if (!input->name || r->fetched[i] || !(all || atomic_load(&s->values_matter[i]))) continue;
+
+        void *copy = memory_alloc(tensor_bytes(input));
+        if (!copy) return error_no_memory(error);
+        if (!fetch_buffer(copy, input->data, tensor_bytes(input), r->options.stream, error)) {
+            kn_free(copy);
+            return false;
+        }
+        input->data = r->fetched[i] = copy;
+    }
+    return true;
+}
+
+void request_end(const kn_session *s, const request *r) {
+    for (int i = 0; r->fetched && i < s->inputs.list.count; i++) {
+        kn_free(r->fetched[i]);
+        r->fetched[i] = NULL;
+    }
 }

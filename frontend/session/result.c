@@ -1,4 +1,5 @@
-/* A run's outputs, in one allocation: their descriptions, their names, and then their data.
+/* A run's outputs, in one allocation: their descriptions, their names, and then their data, unless the caller has
+ * memory for that.
  *
  * malloc maps a large block afresh each time, and touching its pages can take longer than the run. So a large result
  * goes back to its session's spares when it is freed. */
@@ -85,9 +86,10 @@ static size_t bytes_for(const variant *v, const kn_shape *shapes, size_t *head_b
     return *head_bytes + data;
 }
 
-static kn_result *lay_out(spare_results *spares, const variant *v, const kn_shape *shapes, kn_error *error) {
-    size_t head_bytes;
-    kn_result *result = allocate_result(spares, bytes_for(v, shapes, &head_bytes), error);
+static kn_result *lay_out(spare_results *spares, const variant *v, const kn_shape *shapes, bool has_data,
+                          kn_error *error) {
+    size_t head_bytes, bytes = bytes_for(v, shapes, &head_bytes);
+    kn_result *result = allocate_result(spares, has_data ? bytes : head_bytes, error);
     if (!result) return NULL;
 
     result->count = v->made_for.output_count;
@@ -96,14 +98,31 @@ static kn_result *lay_out(spare_results *spares, const variant *v, const kn_shap
         const kn_tensor *output = &v->program->signature.entries.items[0].outputs.items[v->output_places[i]];
         result->outputs[i] = (kn_tensor){name, output->dtype, shapes[v->output_places[i]], data};
         name = stpcpy(name, output->name) + 1;
-        data += aligned(tensor_bytes(&result->outputs[i]));
+        if (has_data) data += aligned(tensor_bytes(&result->outputs[i]));
     }
     return result;
 }
 
+/* An empty output keeps an address if it gets none, since a run refuses NULL where there are lengths. */
+static bool ask_for_memory(kn_result *result, const kn_request_options *options, kn_error *error) {
+    for (kn_tensor *t = result->outputs; t < result->outputs + result->count; t++) {
+        void *given = options->allocate(&(kn_tensor){t->name, t->dtype, t->shape, NULL}, options->allocate_context);
+        if (given) t->data = given;
+        if (!given && tensor_bytes(t))
+            return error_set(error, KN_ERROR_MEMORY, "no memory was given for output \"%s\", which is %s", t->name,
+                             TENSOR_TYPE(t));
+    }
+    return true;
+}
+
 kn_result *result_new(spare_results *spares, const variant *v, seat *taken, kn_error *error) {
-    kn_result *result = lay_out(spares, v, taken->shapes, error);
+    const kn_request_options *options = &taken->request.options;
+    kn_result *result = lay_out(spares, v, taken->shapes, !options->allocate, error);
     if (!result) return NULL;
+    if (options->allocate && !ask_for_memory(result, options, error)) {
+        kn_result_free(result);
+        return NULL;
+    }
 
     for (int i = 0, count = kn_program_count(v->program, 0, KN_OUTPUTS); i < count; i++)
         taken->outputs[i] = taken->reported[i].dims;
@@ -112,20 +131,21 @@ kn_result *result_new(spare_results *spares, const variant *v, seat *taken, kn_e
 }
 
 kn_result *result_finish(kn_result *result, const variant *v, const seat *taken) {
-    bool data_decides = false;
+    bool has_shrunk = false;
     for (int i = 0; i < result->count; i++) {
         int place = v->output_places[i];
         const argument_lengths *own =
             lengths_of_argument(&v->program->signature.entries.items[0].lengths, KN_OUTPUTS, place);
-        if (!own || own->is_foreseen) continue;
+        if (!own) continue;
         taken->shapes[place] = shape_after_run(taken->shapes[place], taken->outputs[own->shape_output]);
+        has_shrunk |= kn_shape_size(taken->shapes[place]) < kn_shape_size(result->outputs[i].shape);
         result->outputs[i].shape = taken->shapes[place];
-        data_decides = true;
     }
 
     size_t head_bytes;
-    bool is_wasteful = data_decides && 2 * bytes_for(v, taken->shapes, &head_bytes) < result->bytes;
-    kn_result *copy = is_wasteful ? lay_out(NULL, v, taken->shapes, NULL) : NULL;
+    bool is_wasteful =
+        has_shrunk && !taken->request.options.allocate && 2 * bytes_for(v, taken->shapes, &head_bytes) < result->bytes;
+    kn_result *copy = is_wasteful ? lay_out(NULL, v, taken->shapes, true, NULL) : NULL;
     if (!copy) return result;
     for (int i = 0; i < copy->count; i++)
         memcpy((void *)copy->outputs[i].data, result->outputs[i].data, tensor_bytes(&copy->outputs[i]));

@@ -9,6 +9,9 @@ static seat *seat_new(const kn_session *s) {
     made->request.inputs = ARENA_NEW(&made->arena, kn_tensor, s->inputs.list.count);
     made->request.outputs = ARENA_NEW(&made->arena, int, s->outputs.list.count);
     made->request.sizes = ARENA_NEW(&made->arena, int64_t, s->dimensions.count);
+    made->request.room = &made->room;
+    bool fetches = s->onnx && s->compile.device != KN_DEVICE_CPU;
+    if (fetches) made->request.fetched = ARENA_NEW(&made->arena, void *, s->inputs.list.count);
 
     int outputs = 2 * s->outputs.list.count; /* each may come with its shape */
     made->inputs = ARENA_NEW(&made->arena, const void *, s->inputs.list.count + s->dimensions.count);
@@ -16,7 +19,7 @@ static seat *seat_new(const kn_session *s) {
     made->shapes = ARENA_NEW(&made->arena, kn_shape, outputs);
     made->reported = ARENA_NEW(&made->arena, kn_shape, outputs);
     if (made->request.inputs && made->request.outputs && made->request.sizes && made->inputs && made->outputs &&
-        made->shapes && made->reported)
+        made->shapes && made->reported && (made->request.fetched || !fetches))
         return made;
     seats_free(made);
     return NULL;
@@ -73,6 +76,7 @@ void seats_free(seat *first) {
     for (seat *next; first; first = next) {
         next = first->next;
         kn_free(first->workspace);
+        gpu_room_free(&first->room);
         arena_free(&first->arena);
         kn_free(first);
     }

@@ -2,6 +2,7 @@
  * serves its request. Runners here own no workspace, so a session has one for each concurrent caller, however many
  * programs it keeps. */
 #pragma once
+#include "frontend/program/gpu/room.h"
 #include "frontend/program/program.h"
 #include "kiln/session.h"
 
@@ -28,10 +29,15 @@ typedef struct request {
     int64_t *sizes; /* for each dimension; -1 unless the inputs give it one size */
     closeness fit;
     int64_t data_bound; /* the least KN_ONNX_DATA_SIZE that will do */
+    kn_request_options options;
+    /* Where inputs may be on a GPU and the model may read them, a copy on the host or NULL for each; else NULL. */
+    void **fetched;
+    const gpu_room *room; /* its seat's */
 } request;
 
 typedef struct idle_runner {
     kn_runner *runner;
+    gpu_lodger lodger;
     struct idle_runner *next;
     uint64_t last_sizes;            /* a hash */
     int runs_with_ones, runs_alike; /* in a row; see closer_fit */
@@ -57,6 +63,7 @@ typedef struct variant {
     int *output_places; /* for each of the request's outputs, the program's */
     int random_state;   /* its place among the program's states, or -1 */
     size_t workspace_bytes;
+    gpu_room prepared;
 } variant;
 
 typedef struct seat {
@@ -67,7 +74,8 @@ typedef struct seat {
     void **outputs;
     kn_shape *shapes, *reported; /* for each of those: before the run, and a place for the shape that it writes */
     void *workspace;
-    size_t workspace_bytes;
+    gpu_room room;          /* in its place */
+    size_t workspace_bytes; /* of either */
 } seat;
 
 typedef struct tensor_table {
@@ -84,7 +92,8 @@ struct kn_session {
     tensor_table inputs, outputs;
     int required_inputs; /* the first ones; the others have defaults */
     LIST(const dimension *) dimensions;
-    input_axes *axes; /* for each input */
+    input_axes *axes;           /* for each input */
+    atomic_bool *values_matter; /* for each: some program has been made for its values */
 
     kn_compile_options compile;
     kn_runner_options run;
@@ -106,9 +115,11 @@ struct kn_session {
 
 /* ---- request.c ---- */
 
-/* Checks a caller's arguments, and puts them in the session's order. NULL names stand for all the outputs. */
-bool request_read(const kn_session *s, request *r, int input_count, const kn_tensor *inputs, int output_count,
-                  const char *const *outputs, kn_error *error);
+/* Checks a caller's arguments, and puts them in the session's order. The request has its options already. */
+bool request_read(const kn_session *s, request *r, int input_count, const kn_tensor *inputs, kn_error *error);
+/* Replaces inputs that may be on a GPU by copies on the host: all, or those whose values are known to matter. */
+bool request_fetch(const kn_session *s, const request *r, bool all, kn_error *error);
+void request_end(const kn_session *s, const request *r);
 
 /* ---- sizes.c ---- */
 
@@ -134,7 +145,7 @@ void variant_free(variant *v);
 bool variant_serves(const kn_session *s, const variant *v, const request *r);
 /* Also makes the first runner. */
 bool variant_compile(kn_session *s, variant *v, const request *r, kn_error *error);
-idle_runner *variant_new_runner(kn_session *s, const variant *v, kn_error *error);
+idle_runner *variant_new_runner(kn_session *s, variant *v, kn_error *error);
 
 /* ---- cache.c ---- */
 
@@ -155,7 +166,8 @@ void seats_free(seat *first);
 spare_results *spares_new(void);
 /* They last until the session and all its large results have been freed. */
 void spares_release(spare_results *spares);
-/* With room for the request's outputs, in the seat's shapes. The seat's buffers are set to them. */
+/* With room for the request's outputs, its own or the caller's, in the seat's shapes. The seat's buffers are set to
+ * them. */
 kn_result *result_new(spare_results *spares, const variant *v, seat *taken, kn_error *error);
 /* After the run: gives the outputs their real shapes. Returns the result or, if it had far too much room, a copy. */
 kn_result *result_finish(kn_result *result, const variant *v, const seat *taken);

@@ -23,6 +23,7 @@ static bool takes_input(const kn_session *s, const variant *v, const request *r,
         if (!fits) return false;
     }
     if (!v->is_ready || !own->data) return true;
+    if (r->fetched && !r->fetched[place]) return false; /* the request is older than the variant, and will ask again */
     return same_shape(&own->shape, &given->shape) && memcmp(own->data, given->data, tensor_bytes(own)) == 0;
 }
 
@@ -51,6 +52,7 @@ static bool keep_values_read(const kn_session *s, variant *v, const request *r, 
         const kn_tensor *given = &r->inputs[place];
         v->made_for.inputs[place].data = NULL;
         if (!given->name || !read[example++]) continue;
+        atomic_store(&s->values_matter[place], true);
         v->made_for.inputs[place].data = arena_copy(&v->arena, given->data, tensor_bytes(given));
         if (!v->made_for.inputs[place].data) return false;
     }
@@ -141,18 +143,20 @@ static bool compile_graph(const kn_session *s, variant *v, const kn_graph *g, kn
         v->input_places[input_at] = source_of_input(s, input.name);
     for (int i = 0; i < count; i++) v->output_places[i] = kn_program_find(v->program, 0, KN_OUTPUTS, outputs[i]);
     v->random_state = kn_program_find(v->program, 0, KN_STATES, RANDOM_STATE_NAME);
-    v->workspace_bytes = signature_workspace_bytes(&v->program->signature, s->parallel.workers);
+    v->workspace_bytes = v->program->gpu ? gpu_room_bytes(v->program)
+                                         : signature_workspace_bytes(&v->program->signature, s->parallel.workers);
     return true;
 }
 
-idle_runner *variant_new_runner(kn_session *s, const variant *v, kn_error *error) {
+idle_runner *variant_new_runner(kn_session *s, variant *v, kn_error *error) {
     idle_runner *made = memory_zeroed(sizeof *made);
     if (!made) {
         error_no_memory(error);
         return NULL;
     }
     made->runner = kn_runner_new_with(v->program, s->weights, &s->run, error);
-    if (!made->runner) {
+    if (!made->runner || (v->program->gpu && !gpu_make_lodger(&made->lodger, made->runner, &v->prepared, error))) {
+        kn_runner_free(made->runner);
         kn_free(made);
         return NULL;
     }
@@ -212,6 +216,7 @@ void variant_free(variant *v) {
         kn_runner_free(idle->runner);
         kn_free(idle);
     }
+    gpu_room_free(&v->prepared);
     kn_program_free(v->program);
     pthread_mutex_destroy(&v->compiling);
     arena_free(&v->arena);

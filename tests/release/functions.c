@@ -417,6 +417,7 @@ int kn_session_count(const kn_session *, kn_role);
 const kn_session_tensor *kn_session_tensor_at(const kn_session *, kn_role, int);
 kn_result *kn_session_run(kn_session *, int, const kn_tensor *, kn_error *);
 kn_result *kn_session_run_for(kn_session *, int, const kn_tensor *, int, const char *const *, kn_error *);
+kn_result *kn_session_run_with(kn_session *, int, const kn_tensor *, const kn_request_options *, kn_error *);
 int kn_result_count(const kn_result *);
 const kn_tensor *kn_result_at(const kn_result *, int);
 const kn_tensor *kn_result_find(const kn_result *, const char *);

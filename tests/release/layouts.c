@@ -270,6 +270,14 @@ FIELD(kn_session_options, seed, 32, 8);
 FIELD(kn_session_options, most_programs, 40, 8);
 FIELD(kn_session_options, exact_sizes, 48, 8);
 
+GROWING(kn_request_options, 48);
+FIELD(kn_request_options, size, 0, 8);
+FIELD(kn_request_options, output_count, 8, 4);
+FIELD(kn_request_options, outputs, 16, 8);
+FIELD(kn_request_options, stream, 24, 8);
+FIELD(kn_request_options, allocate, 32, 8);
+FIELD(kn_request_options, allocate_context, 40, 8);
+
 FIELD(kn_session_tensor, name, 0, 8);
 FIELD(kn_session_tensor, dtype, 8, 4);
 FIELD(kn_session_tensor, shape, 16, 72);

@@ -59,9 +59,28 @@ KN_API kn_result *kn_session_run(kn_session *session, int input_count, const kn_
 KN_API kn_result *kn_session_run_for(kn_session *session, int input_count, const kn_tensor *inputs, int output_count,
                                      const char *const *outputs, kn_error *error);
 
+/* Gets an output's name, type and shape before the run, and returns memory for it that overlaps no other argument; NULL
+ * fails the run, unless the output is empty. The shape is a bound where data decides it. If the run has to be repeated
+ * with another program, it is asked again, and may free what it gave before. */
+typedef void *(*kn_output_function)(const kn_tensor *output, void *context);
+
+typedef struct kn_request_options {
+    size_t size;
+    int output_count; /* 0 for all */
+    const char *const *outputs;
+    void *stream;                /* on a GPU, as for kn_runner_set_stream */
+    kn_output_function allocate; /* NULL for host memory that the result owns. On a GPU it may give the device's */
+    void *allocate_context;
+} kn_request_options;
+#define KN_REQUEST_DEFAULTS {sizeof(kn_request_options), 0, NULL, NULL, NULL, NULL}
+
+/* The same with options, which may be NULL. On a GPU, each input of any run may be in the device's memory. */
+KN_API kn_result *kn_session_run_with(kn_session *session, int input_count, const kn_tensor *inputs,
+                                      const kn_request_options *options, kn_error *error);
+
 KN_API int kn_result_count(const kn_result *result);
-/* An output, with its name and shape; NULL past the end. Its data is aligned to 64 bytes, and the caller's to change
- * until the result is freed. */
+/* An output, with its name and shape; NULL past the end. Unless it came from `allocate`, its data is aligned to 64
+ * bytes, and the caller's to change until the result is freed. */
 KN_API const kn_tensor *kn_result_at(const kn_result *result, int index);
 /* The one called `name`, or NULL. */
 KN_API const kn_tensor *kn_result_find(const kn_result *result, const char *name);

@@ -131,7 +131,7 @@ bool gpu_catch_up(kn_runner *runner, int kind, kn_error *error) {
     const kn_cuda_device *device = gpu_enter(&failure);
     atomic_store(&runner->sets[kind]->has_mirrors, true);
     if (device && gpu_wait_for_all(&failure) && send_variables(runner, kind, &failure) && kind == 0 &&
-        s->prepared_bytes)
+        runner->program->gpu->image->prepared_bytes)
         kn_cuda_run(&runner->gpu->user.instance, s->entries.count, NULL, NULL, NULL, &failure);
     return leave(runner, device, &failure, error);
 }
