@@ -8,6 +8,12 @@ target_link_libraries(test_cpp PRIVATE kiln PkgConfig::CMOCKA)
 target_compile_definitions(test_cpp PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME test_cpp COMMAND test_cpp)
 
+add_executable(cuda_from_cpp ../cuda/from_cpp.cpp)
+target_link_libraries(cuda_from_cpp PRIVATE kiln cuda_caller PkgConfig::CMOCKA)
+target_include_directories(cuda_from_cpp SYSTEM PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(cuda_from_cpp PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_test(NAME cuda_from_cpp COMMAND cuda_from_cpp)
+
 # Each block of C++ in the manual is a whole program: manual_1, manual_2 and so on.
 set(count 0)
 foreach(page cpp fine-tuning)

@@ -71,6 +71,18 @@ static void ranks_match_one_with_all_their_rows(void **state) {
     }
 }
 
+#define ON_GPU "env LD_LIBRARY_PATH='" BUILD_DIR "/tests/cuda/emulator' " TRAIN "--device cuda "
+
+static void ranks_on_emulated_gpus_match_one_cpu(void **state) {
+    (void)state;
+    shell(0, TRAIN "net.kiln --epochs 2 --batch 8 -o one.safetensors");
+    shell(0, "mpirun -n 2 " ON_GPU "net.kiln --epochs 2 --batch 4 -o all.safetensors");
+    assert_true(largest_difference("one.safetensors", "all.safetensors") < 2e-5);
+
+    shell(0, "! mpirun -n 1 " TRAIN "net.kiln : -n 1 " ON_GPU "net.kiln");
+    expect_text(complained, "--device cuda");
+}
+
 /* Only rows of class 1 count, so with two rows each, a rank often has none that does. */
 static void a_model_may_bring_a_loss_that_is_no_plain_mean(void **state) {
     (void)state;
@@ -173,6 +185,7 @@ static void an_exported_step_trains_on_two_ranks(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(ranks_match_one_with_all_their_rows),
+                                       cmocka_unit_test(ranks_on_emulated_gpus_match_one_cpu),
                                        cmocka_unit_test(a_restart_resumes_after_a_rank_was_killed),
                                        cmocka_unit_test(a_model_may_bring_a_loss_that_is_no_plain_mean),
                                        cmocka_unit_test(one_process_resumes_what_two_began),

@@ -88,7 +88,7 @@ class Flag {
 
 namespace detail {
 
-/* By a tap or an extern op. They run on the thread of their run, which throws this again. */
+/* By a tap, an extern op or an Allocate. They run on the thread of their run, which throws this again. */
 inline thread_local std::exception_ptr thrown_in_run;
 
 /* Calls a C function whose last parameter is a kn_error, and throws if it gives NULL or false. */

@@ -1,8 +1,12 @@
 /* Finished models: running, importing, calling and adapting them. */
 #pragma once
 #include "kiln/cpp/callbacks.hpp"
+#include <map>
 
 namespace kn {
+
+/* Gets an output's name, type and shape, and returns memory for it, which the result then keeps. */
+using Allocate = std::function<std::shared_ptr<void>(const kn_tensor &output)>;
 
 /* Runs an ONNX or .kiln model on tensors of any size, from any number of threads at once. */
 class Session : public detail::Handle<kn_session, kn_session_free> {
@@ -15,20 +19,53 @@ class Session : public detail::Handle<kn_session, kn_session_free> {
     /* Inputs without names are in the model's order. With no list of outputs, it gives all. */
     Tensors run(const std::vector<Input> &inputs, std::initializer_list<const char *> outputs = {},
                 Where at = Where::here()) const {
-        std::vector<kn_tensor> given;
-        for (const Input &input : inputs) given.push_back(described(input, static_cast<int>(given.size()), at));
-        int count = static_cast<int>(given.size()), wanted = static_cast<int>(outputs.size());
-
-        kn_result *raw =
-            wanted ? detail::checked(at, kn_session_run_for, get(), count, given.data(), wanted, outputs.begin())
-                   : detail::checked(at, kn_session_run, get(), count, given.data());
-        std::shared_ptr<kn_result> result(raw, kn_result_free);
-        std::vector<Tensor> tensors;
-        for (int i = 0; i < kn_result_count(raw); i++) tensors.emplace_back(*kn_result_at(raw, i), result);
-        return Tensors(std::move(tensors));
+        kn_request_options options = KN_REQUEST_DEFAULTS;
+        options.output_count = static_cast<int>(outputs.size());
+        options.outputs = outputs.begin();
+        return serve(inputs, options, {}, at);
+    }
+    /* On a GPU, with RequestOptions().stream(s) and device memory from `allocate`, nothing passes through the host. */
+    Tensors run_with(const std::vector<Input> &inputs, const RequestOptions &options, const Allocate &allocate = {},
+                     Where at = Where::here()) const {
+        return serve(inputs, *options.get(), allocate, at);
     }
 
   private:
+    struct Blocks {
+        const Allocate &allocate;
+        std::map<std::string, std::shared_ptr<void>> by_name;
+    };
+
+    static void *ask(const kn_tensor *output, void *context) noexcept {
+        try {
+            Blocks &blocks = *static_cast<Blocks *>(context);
+            return detail::thrown_in_run ? nullptr : (blocks.by_name[output->name] = blocks.allocate(*output)).get();
+        } catch (...) {
+            detail::thrown_in_run = std::current_exception();
+            return nullptr;
+        }
+    }
+
+    Tensors serve(const std::vector<Input> &inputs, kn_request_options options, const Allocate &allocate,
+                  Where at) const {
+        std::vector<kn_tensor> given;
+        for (const Input &input : inputs) given.push_back(described(input, static_cast<int>(given.size()), at));
+        Blocks blocks{allocate, {}};
+        if (allocate) {
+            options.allocate = ask;
+            options.allocate_context = &blocks;
+        }
+
+        std::shared_ptr<kn_result> result(
+            detail::checked(at, kn_session_run_with, get(), static_cast<int>(given.size()), given.data(), &options),
+            kn_result_free);
+        if (detail::thrown_in_run) std::rethrow_exception(std::exchange(detail::thrown_in_run, nullptr));
+        std::vector<Tensor> tensors;
+        for (int i = 0; const kn_tensor *t = kn_result_at(result.get(), i); i++)
+            tensors.emplace_back(*t, allocate ? blocks.by_name[t->name] : result);
+        return Tensors(std::move(tensors));
+    }
+
     kn_tensor described(const Input &input, int position, Where at) const {
         const kn_session_tensor *declared;
         for (int i = 0; (declared = kn_session_tensor_at(get(), KN_INPUTS, i)); i++)

@@ -44,6 +44,9 @@ inline Entry entry(const Text &name, const kn_graph *graph, std::initializer_lis
     return {name, graph, outputs};
 }
 
+/* Whether programs can run there. */
+inline bool is_available(kn_device device) { return kn_device_available(device, nullptr); }
+
 /* Compiled code. Its copies are the same program, and runners keep it alive. */
 class Program {
   public:
@@ -60,6 +63,7 @@ class Program {
     }
     kn_program *get() const { return program_.get(); }
     operator kn_program *() const { return get(); }
+    kn_device device() const { return kn_program_device(get()); }
 
   private:
     std::shared_ptr<Tap> tap_;
@@ -134,6 +138,11 @@ class Runner {
     void run_entry(const Text &name, const std::vector<Input> &inputs, const std::vector<Output> &outputs,
                    Where at = Where::here()) {
         run_into(entry_number(name, at), inputs, outputs, at);
+    }
+
+    /* On a GPU, later runs are queued on this CUstream or cudaStream_t. View<T>::of takes the device's pointers. */
+    void set_stream(void *stream, Where at = Where::here()) {
+        detail::checked(at, kn_runner_set_stream, get(), stream);
     }
 
     WeightsView weights() const { return WeightsView(kn_runner_weights(runner_)); }
