@@ -68,12 +68,16 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream h
     TRY(check_range(from, size));
     if (to < from + size && from < to + size) return complain(CUDA_ERROR_INVALID_VALUE, "the two ranges overlap");
 
-    bool from_pageable = !allocation_at(from), within_host = !is_on_device(to) && !is_on_device(from);
-    if (s->capture && (from_pageable || !allocation_at(to)))
+    bool from_pageable = !allocation_at(from), to_pageable = !allocation_at(to);
+    if (s->capture && (from_pageable || to_pageable))
         return invalidate(s->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "it copies pageable memory");
+    if (s->capture) return submit(handle, &new_transfer(run_copy, to, from, size, false)->work);
 
-    TRY(submit(handle, &new_transfer(run_copy, to, from, size, from_pageable && !within_host)->work));
-    if (within_host && !s->capture) finish_stream(s);
+    bool within_host = !is_on_device(to) && !is_on_device(from), staged = from_pageable && !within_host;
+    if (staged) finish_up_to(s->pageable_written); /* the stream's own copies may be what fills the source */
+    mark copied = enqueue(s, &new_transfer(run_copy, to, from, size, staged)->work, (mark){0});
+    if (to_pageable) s->pageable_written = copied;
+    if (within_host) finish_up_to(copied);
     return device.sticky_error;
 }
 

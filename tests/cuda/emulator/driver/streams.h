@@ -41,7 +41,8 @@ typedef struct {
     uint64_t id;
     bool blocking, destroyed;
     LIST(queued) queue;
-    size_t next; /* the first in the queue that is not done */
+    size_t next;           /* the first in the queue that is not done */
+    mark pageable_written; /* after its last copy to pageable memory */
     capture *capture;
     int member;
     history seen;

@@ -46,7 +46,26 @@ static type operand_type(char letter, type t) {
     return letter == 't' ? t : letter == 'w' ? t + 1 : letter == 'u' ? U32 : PRED;
 }
 
+/* add.cc, sub.cc, addc and subc, from which wider integers are made. */
+static void read_carrying(parser *p, bool takes_carry, bool gives_carry) {
+    type t = take_type(p);
+    bool adds = strncmp(p->parts_text, "add", 3) == 0, subtracts = strncmp(p->parts_text, "sub", 3) == 0;
+    if (!(adds || subtracts) || t < U8 || is_float(t) || bits_of(t) < 32) reject(p, "%s is not emulated", p->opcode);
+
+    operand out = read_destination(p, t, EXACT), a = next_source(p, t), b = next_source(p, t);
+    operand carry = takes_carry ? CARRY : constant(p, 0);
+    emit_computation(p, adds ? add_with_carry : subtract_with_borrow, t, TEMPORARY, a, b)->in[2] = carry;
+    if (gives_carry) emit_computation(p, adds ? carry_of_sum : borrow_of_difference, t, CARRY, a, b)->in[2] = carry;
+    step(p, copy, t, out, TEMPORARY);
+}
+
 void read_arithmetic(parser *p) {
+    bool takes_carry = same(p->parts_text, "addc") || same(p->parts_text, "subc"), gives_carry = take(p, "cc");
+    if (takes_carry || gives_carry) {
+        read_carrying(p, takes_carry, gives_carry);
+        return;
+    }
+
     type t = take_type(p);
     int rounding = take_rounding(p);
     bool flushes = t == F32 && take(p, "ftz"), saturates = t == F32 && take(p, "sat"), is_half = t == F16 || t == F16X2;

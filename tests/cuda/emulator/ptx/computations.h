@@ -30,6 +30,7 @@ static inline int64_t sign_extended(uint64_t x, uint64_t bits) { return (int64_t
 
 computation copy, add, bit_and, bit_or, bit_xor, bit_not, shift_right_unsigned, pack_pair;
 computation extend_unsigned, extend_signed, clamp_unsigned, clamp_signed, compare_unsigned, compare_signed;
+computation add_with_carry, carry_of_sum, subtract_with_borrow, borrow_of_difference;
 computation compare_f32, compare_f64, flush_f32, saturate_f32, saturate_f64;
 computation f16_to_f64, f32_to_f64, f64_to_f16, f64_to_f32, f64_to_unsigned, f64_to_signed;
 computation unsigned_to_f32, signed_to_f32, unsigned_to_f64, signed_to_f64;

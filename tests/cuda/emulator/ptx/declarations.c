@@ -76,6 +76,20 @@ static void read_registers(parser *p) {
     } while (accept(p, ","));
 }
 
+static void read_label(parser *p) {
+    const char *name = read_name(p);
+    expect(p, ":");
+    if (!accept(p, ".branchtargets")) {
+        *APPEND(p->labels) = (label){name, p->kernel->code.count};
+        return;
+    }
+
+    declare(p, (symbol){JUMP_TABLE, name, .value = p->next});
+    do read_name(p);
+    while (accept(p, ","));
+    expect(p, ";");
+}
+
 static void read_statement(parser *p);
 
 static void read_scope(parser *p) {
@@ -91,8 +105,7 @@ static void read_statement(parser *p) {
         return;
     }
     if (*peek(p) && *p->tokens.at[p->next + 1].text == ':') {
-        *APPEND(p->labels) = (label){read_name(p), p->kernel->code.count};
-        advance(p);
+        read_label(p);
         return;
     }
 

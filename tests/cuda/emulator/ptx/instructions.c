@@ -136,15 +136,34 @@ static void read_access(parser *p) {
         reject(p, "%s writes to a space that is read-only", p->opcode);
 }
 
-static void emit_jump(parser *p, const char *name) {
+static instruction *emit_jump(parser *p, const char *name) {
     *APPEND(p->jumps) = (label){name, p->kernel->code.count};
-    emit(p, BRANCH, PRED)->uniform = take(p, "uni");
+    instruction *i = emit(p, BRANCH, PRED);
+    i->uniform = take(p, "uni");
+    return i;
 }
 
 static void read_branch(parser *p) { emit_jump(p, advance(p)); }
 static void read_return(parser *p) { emit_jump(p, ""); }
 static void read_exit(parser *p) { emit(p, EXIT, PRED); }
 static void read_trap(parser *p) { emit(p, TRAP, PRED); }
+
+/* A comparison and a branch for each entry of the table. An index beyond it traps. */
+static void read_indexed_branch(parser *p) {
+    if (!take(p, "idx") || p->blank.guard) reject(p, "%s is unknown, or not emulated with a guard", p->opcode);
+    take(p, "uni");
+    operand index = read_source(p, U32, EXACT);
+    expect(p, ",");
+    const symbol *table = find_symbol(p, advance(p));
+    if (!table || table->kind != JUMP_TABLE) reject(p, "%s needs a list of targets", p->opcode);
+
+    const token *target = &p->tokens.at[table->value];
+    for (uint64_t n = 0; !n || *target[-1].text == ','; n++, target += 2) {
+        emit_computation(p, compare_unsigned, U32, TEMPORARY, index, constant(p, n))->mode = EQUAL;
+        emit_jump(p, target->text)->guard = TEMPORARY;
+    }
+    emit(p, TRAP, PRED);
+}
 
 static void read_call_instruction(parser *p) {
     take(p, "uni");
@@ -223,7 +242,7 @@ void read_instruction(parser *p) {
         {"setp", read_comparison}, {"set", read_comparison},  {"bra", read_branch},
         {"ret", read_return},      {"exit", read_exit},       {"trap", read_trap},
         {"bar", read_barrier},     {"barrier", read_barrier}, {"call", read_call_instruction},
-        {"shfl", read_shuffle},    {"vote", read_vote},
+        {"shfl", read_shuffle},    {"vote", read_vote},       {"brx", read_indexed_branch},
     };
 
     p->blank = (instruction){.line = p->tokens.at[p->next].line};

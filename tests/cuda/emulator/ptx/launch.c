@@ -137,7 +137,7 @@ CUresult run_launch(const launch *l) {
                           .constants = k->program->constants,
                           .inverted_local = local + (size_t)first * k->local_bytes,
                           .first_thread = first,
-                          .threads = rest < LANES ? (1U << rest) - 1 : UINT32_MAX};
+                          .threads = rest < LANES ? (1U << rest) - 1 : ALL_LANES};
     }
 
     /* The caller may round otherwise, flush subnormals, or trap. */

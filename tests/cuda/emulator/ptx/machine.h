@@ -31,8 +31,6 @@ typedef struct {
     int path_count;
 } warp;
 
-#define EACH_LANE(l, mask) for (uint32_t rest = (mask), l; rest && (l = __builtin_ctz(rest), true); rest &= rest - 1)
-
 static inline const uint64_t *source(const warp *w, operand o) { return o < 0 ? w->constants[~o] : w->registers[o]; }
 
 static inline void write_lanes(uint64_t *to, const uint64_t *from, uint64_t mask) {

@@ -48,7 +48,7 @@ operand constant(parser *p, uint64_t value) {
 
 static const symbol *known_symbol(parser *p, const char *name) {
     const symbol *s = find_symbol(p, name);
-    if (!s || s->kind == DEVICE_FUNCTION) reject(p, "'%s' is no known register or variable", name);
+    if (!s || s->kind > VARIABLE) reject(p, "'%s' is no known register or variable", name);
     return s;
 }
 
@@ -97,7 +97,7 @@ operand read_source(parser *p, type t, fit f) {
     if (!s && accept_special_register(p, &special)) return special;
 
     const char *name = advance(p);
-    if (!s || s->kind == DEVICE_FUNCTION) s = known_symbol(p, name);
+    if (!s || s->kind > VARIABLE) s = known_symbol(p, name);
     return s->kind == VARIABLE ? constant(p, s->value + read_offset(p)) : checked_register(p, s, name, t, f);
 }
 

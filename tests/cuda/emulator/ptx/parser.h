@@ -13,7 +13,7 @@ typedef struct {
     uint32_t line;
 } token;
 
-typedef enum { REGISTERS, VARIABLE, DEVICE_FUNCTION } symbol_kind;
+typedef enum { REGISTERS, VARIABLE, DEVICE_FUNCTION, JUMP_TABLE } symbol_kind;
 
 typedef struct {
     symbol_kind kind;
@@ -22,7 +22,7 @@ typedef struct {
     type type;
     uint64_t count; /* of registers declared as name<count>, or of a variable's bytes */
     space space;
-    uint64_t value; /* the first register, the address, or the token that follows `.func` */
+    uint64_t value; /* the first register, the address, or the token that follows `.func` or `.branchtargets` */
 } symbol;
 
 typedef struct {

@@ -8,12 +8,16 @@
 enum { LANES = 32 };
 typedef uint64_t lanes[LANES] __attribute__((aligned(64)));
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define ALL_LANES UINT32_MAX
+#define EACH_LANE(l, mask) for (uint32_t rest = (mask), l; rest && (l = __builtin_ctz(rest), true); rest &= rest - 1)
+
 /* A register's number, or the complement of a constant's. */
 typedef int32_t operand;
 
 /* The registers that every kernel has. Results that nobody wants go to SINK, and the steps of one PTX instruction
  * hand values on in the temporaries. */
-enum { SINK, TID, NTID, CTAID, NCTAID, LANEID, TEMPORARY, FIRST_DECLARED = TEMPORARY + 5 };
+enum { SINK, TID, NTID, CTAID, NCTAID, LANEID, CARRY, TEMPORARY, FIRST_DECLARED = TEMPORARY + 5 };
 
 // clang-format off
 typedef enum {

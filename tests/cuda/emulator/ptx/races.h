@@ -4,16 +4,25 @@
 #ifndef EMULATOR_RACES_H
 #define EMULATOR_RACES_H
 
-#include "device.h"
+#include "ptx/program.h"
 
 typedef enum { READ, NON_COHERENT_READ, WRITE } access_kind;
+
+/* One instruction's aligned accesses to one allocation. */
+typedef struct {
+    lanes offsets;
+    uint32_t mask;
+    unsigned size, first_thread;
+    access_kind kind;
+    bool is_dense; /* every lane takes part, and each starts where the one before ends */
+} warp_access;
 
 void begin_launch(unsigned threads);
 void begin_block(void);
 void begin_phase(void);
 
-/* Notes an aligned access. Returns NULL, or the earlier access that it races with, in words. */
-const char *note_access(allocation *a, uint64_t offset, unsigned size, access_kind kind, unsigned thread);
+/* Notes the accesses. Returns NULL, or in words the earlier access that `*lane` races with. */
+const char *note_accesses(allocation *a, const warp_access *x, unsigned *lane);
 void free_shadow(allocation *a);
 
 /* A block's shared memory. Its shadow lasts, since the next block's ticks tell it apart. */
