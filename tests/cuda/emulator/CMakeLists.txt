@@ -22,3 +22,9 @@ foreach(library emulated_driver emulated_cublas)
 endforeach()
 
 add_custom_target(cuda_emulator DEPENDS emulated_driver emulated_cublas)
+
+# An RPATH, unlike a RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
+file(GLOB self_test CONFIGURE_DEPENDS self_test/*.c)
+target_sources(test_emulator PRIVATE ${self_test})
+target_link_libraries(test_emulator PRIVATE emulated_driver emulated_cublas)
+target_link_options(test_emulator PRIVATE LINKER:--disable-new-dtags)

@@ -82,14 +82,15 @@ static inline shadow_page *page_for(allocation *a, uint64_t offset, unsigned siz
     return page && size >> page->shift ? page : new_page(a, offset, size);
 }
 
-static inline bool by_other_block(ticks t, uint32_t tick) { return tick - t.launch < t.other_blocks; }
-static inline bool by_other_thread(ticks t, uint32_t tick, uint32_t own) { return (tick >= t.phase) & (tick != own); }
+/* These give 0 or 1 with no branch, so that loops over cells are vectorised. */
+static inline int by_other_block(ticks t, uint32_t tick) { return tick - t.launch < t.other_blocks; }
+static inline int by_other_thread(ticks t, uint32_t tick, uint32_t own) { return (tick >= t.phase) & (tick != own); }
 
-static inline bool races(ticks t, uint32_t tick, uint32_t own) {
+static inline int races(ticks t, uint32_t tick, uint32_t own) {
     return by_other_block(t, tick) | by_other_thread(t, tick, own);
 }
 
-static inline bool cell_races(ticks t, access_kind kind, uint32_t written, uint32_t read, uint32_t own) {
+static inline int cell_races(ticks t, access_kind kind, uint32_t written, uint32_t read, uint32_t own) {
     if (kind == NON_COHERENT_READ) return written >= t.launch;
     return races(t, written, own) | ((kind == WRITE) & races(t, read, own));
 }
