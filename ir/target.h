@@ -70,9 +70,10 @@ static inline bool target_has_float(const target *t, kn_dtype dtype) {
 #define DECODING_CYCLES 0.3 /* an op that decodes a vector of weights, mostly on ports that the product leaves idle */
 #define MIX_CYCLES 1.1      /* a vector that a Winograd transform loads or stores */
 #define WEIGHT_CYCLES_PER_BYTE 0.2 /* of weights that stream from memory while a product runs */
-#define SHORT_RUN_DIVISOR 32       /* with lengths, plans are for the bounds and for runs that are so much shorter */
-#define WINOGRAD_GAIN 0.85         /* it costs accuracy and memory, so its estimate has to be this much lower */
-#define WIDE_WEIGHT 0.15           /* of a machine with many cores, against one with two */
+#define SHORT_RUN_DIVISOR 32  /* with lengths, plans are for the bounds and for runs that are so much shorter ... */
+#define SMALL_IMAGE_DIVISOR 8 /* ... or so much, if windows slide along several lengths at once */
+#define WINOGRAD_GAIN 0.85    /* it costs accuracy and memory, so its estimate has to be this much lower */
+#define WIDE_WEIGHT 0.15      /* of a machine with many cores, against one with two */
 /* A merged kernel stands if its estimate is at most this many times that of its parts. */
 #define PRODUCER_GAIN 1.01     /* the estimate is no finer than this, and one merge opens the way for the next */
 #define SIBLING_GAIN 0.97      /* a merge that saves no store has to pay clearly */

@@ -23,6 +23,33 @@ ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
 
 static ir_node *zero_of(const ir_node *x) { return ir_full(x->graph, x->dtype, IR_NO_DIMS, 0); }
 
+/* x with a longer hint, if its mask has zeros behind the old one already; else NULL. */
+static ir_node *with_longer_hint(ir_node *x, int axis, const ir_node *old, ir_node *hint) {
+    int64_t margin;
+    if (x->op == IR_MASKED && x->attrs[0] == axis)
+        return ir_is_value(x->operands[2], 0) && ir_lengths_differ_by(old, x->operands[1], &margin) && margin >= 0
+                   ? x
+                   : NULL;
+
+    ir_node *inner = x->op == IR_HINT || x->op == IR_MASKED ? with_longer_hint(x->operands[0], axis, old, hint) : NULL;
+    if (!inner) return NULL;
+    if (x->op == IR_MASKED) {
+        inner = hinted(inner, axis, hint);
+        return ir_is_value(x->operands[2], 0) ? masked(inner, (int)x->attrs[0], x->operands[1], x->operands[2]) : NULL;
+    }
+
+    ir_lengths hints = ir_lengths_of(x);
+    hints.at[axis] = hint;
+    return ir_add_with_lengths(IR_HINT, inner, hints);
+}
+
+ir_node *with_zeros_behind(ir_node *x, int axis, int64_t count) {
+    ir_node *length = ir_length_of(x, axis);
+    if (!length) return x;
+    ir_node *hint = ir_length_plus(length, count), *longer = with_longer_hint(x, axis, length, hint);
+    return hinted(longer ? longer : masked(x, axis, length, zero_of(x)), axis, hint);
+}
+
 static ir_node *length_in(ir_rewriter *r, const ir_node *old, int axis) {
     ir_node *length = ir_length_of(old, axis);
     return length ? ir_rewrite(r, length) : NULL;
@@ -305,10 +332,29 @@ static ir_node *shortened_scatter(ir_rewriter *r, const ir_node *old, const ir_n
     return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], values});
 }
 
+/* Later readers of a padded value take it with its masks, which change nothing that they need. So the value can be
+ * stored just once, inside its padding. */
+static void share_masked_value(ir_rewriter *r, ir_node *piece) {
+    while (piece->op == IR_PERMUTE || piece->op == IR_RESHAPE) piece = piece->operands[0];
+    const ir_node *x = NULL, *ends[IR_MAX_RANK] = {0};
+    for (const ir_node *n = piece; n->op == IR_HINT || n->op == IR_MASKED; n = n->operands[0]) {
+        if (n->op != IR_MASKED) continue;
+        if (ends[n->attrs[0]]) break;
+        ends[n->attrs[0]] = n->operands[1];
+        x = n->operands[0];
+    }
+    if (!x || !x->lengths) return;
+
+    for (int d = 0; d < x->rank; d++)
+        if ((ends[d] ? ends[d] : ir_length_of(piece, d)) != ir_length_of(x, d)) return;
+    ir_map_put(&r->map, x, ir_add_with_lengths(IR_HINT, ir_rewrite(r, piece), lengths_in(r, x)));
+}
+
 static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     if (old->op == IR_MASKED) return selection(described, NULL);
     if (old->op == IR_HINT && old->operands[0]->op == IR_MASKED) return hinted_selection(r, old);
     if (!*(const bool *)r->context) return NULL;
+    for (int i = 0; i < old->operand_count && old->op == IR_CONCAT; i++) share_masked_value(r, old->operands[i]);
     if (old->op == IR_SCATTER && old->attrs[1]) return shortened_scatter(r, old, described);
     return old->op == IR_REDUCE || old->op == IR_CONTRACT ? shortened_sum(r, old, described) : NULL;
 }

@@ -134,6 +134,8 @@ static bool read_convolution(convolution *c, const ir_node *n, int side) {
         return false;
 
     x = unpadded(c, x, axes);
+    for (int d = 1; d <= axes; d++) /* a tile mixes its elements, so zeros have to follow for as far as one reaches */
+        x = with_zeros_behind(x, x->rank - d, MOST_POINTS - 2);
     ir_dims shape = ir_dims_of(windows);
     shape.rank = c->input_labels.rank = lead + axes;
     for (int d = 1; d <= axes; d++) shape.at[shape.rank - d] = x->shape[x->rank - d];
@@ -206,6 +208,8 @@ static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess,
                          ir_dims of_other) {
     for (int d = 0; d < 2; d++) padded = ir_slice(padded, 1 + d, 0, padded->shape[1 + d] - overhang(c, d), 1);
     for (int d = 0; d < 2; d++) padded = ir_window(padded, 1 + d, c->size[TAP_ROW + d], 1, 1);
+    for (int d = 0; d < 2; d++) /* else the zeros for whole tiles would count as results */
+        if (c->length[HEIGHT + d]) padded = hinted(padded, 1 + d, c->length[HEIGHT + d]);
 
     int64_t label[ROLES], attrs[1 + OUT + 4] = {of_guess.rank}, next = of_guess.rank;
     for (int role = 0; role < ROLES; role++)
@@ -260,15 +264,8 @@ static ir_node *weight_gradient(const convolution *c, ir_node *padded) {
     return repaired(c, gradient, IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT), padded, whole, of_cotangent);
 }
 
-/* A tile mixes its elements, so zeros have to follow a length for as far as one reaches. */
-static ir_node *with_whole_tiles(ir_node *x, int axis) {
-    ir_node *length = ir_length_of(x, axis), *zero = ir_full(x->graph, x->dtype, IR_NO_DIMS, 0);
-    return length ? hinted(masked(x, axis, length, zero), axis, ir_length_plus(length, MOST_POINTS - 2)) : x;
-}
-
 static ir_node *transformed(const convolution *c) {
     ir_node *padded = arranged(c, c->input, c->input_labels, IR_DIMS(BATCH, HEIGHT, WIDTH, IN));
-    for (int d = 1; d >= 0; d--) padded = with_whole_tiles(padded, 1 + d);
     for (int d = 1; d >= 0; d--) padded = ir_pad_zeros(padded, 1 + d, c->before[d], c->after[d] + overhang(c, d));
     return c->gives_weights ? weight_gradient(c, padded) : convolve_tiles(c, padded);
 }
@@ -305,8 +302,9 @@ static double convolution_cycles(const convolution *c, const target *t, bool dir
 /* With lengths, of a run at the bounds and of a short one, each against its direct form. */
 static double expected_cycles(const convolution *c, const target *t, bool direct, bool weights_change) {
     convolution brief = *c;
+    int divisor = c->length[HEIGHT] && c->length[WIDTH] ? SMALL_IMAGE_DIVISOR : SHORT_RUN_DIVISOR;
     for (int role = 0; role < ROLES; role++)
-        if (c->length[role]) brief.size[role] = ceil_div(c->size[role], SHORT_RUN_DIVISOR);
+        if (c->length[role]) brief.size[role] = ceil_div(c->size[role], divisor);
 
     double weight = convolution_cycles(c, t, true, false) / convolution_cycles(&brief, t, true, false);
     return convolution_cycles(c, t, direct, weights_change) +

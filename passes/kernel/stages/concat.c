@@ -119,7 +119,7 @@ static border *border_around(arena *a, const ir_node *n, const box *inside, ir_d
 
 const ir_node *lodger_under(const ir_node *piece) {
     while (piece->op == IR_PERMUTE) piece = piece->operands[0];
-    while (piece->op == IR_RESHAPE) piece = piece->operands[0];
+    while (piece->op == IR_RESHAPE || piece->op == IR_HINT) piece = piece->operands[0];
     return piece;
 }
 
