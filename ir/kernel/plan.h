@@ -93,7 +93,15 @@ typedef enum axis_kind {
 typedef struct limit {
     buffer *length; /* an i64 scalar, or NULL for no limit */
     int64_t per, times;
+    int64_t short_divisor; /* plans are for the bound, and for a run that is so much shorter */
 } limit;
+
+/* A map that only mends the end of an axis starts there at floor(length / per). */
+typedef struct late_start {
+    buffer *length; /* NULL if it starts at 0 */
+    int axis;
+    int64_t per;
+} late_start;
 
 typedef struct axis {
     int64_t extent;
@@ -109,7 +117,7 @@ static inline bool same_limits(limit a, limit b) {
     return a.length == b.length && a.per == b.per && a.times == b.times;
 }
 static inline int64_t short_extent(const axis *a) {
-    return is_limited(a) ? ceil_div(a->extent, SHORT_RUN_DIVISOR) : a->extent;
+    return is_limited(a) ? ceil_div(a->extent, a->limit.short_divisor) : a->extent;
 }
 
 typedef enum expr_kind { EXPR_CONSTANT, EXPR_LOAD, EXPR_INDEX, EXPR_OP, EXPR_SUM /* in an epilogue */ } expr_kind;
@@ -146,9 +154,9 @@ typedef struct vector_plan {
 typedef struct register_tile {
     int column_axis, row_axis, inner_row_axis; /* the last is unrolled whole; both row axes may be -1 */
     int lanes, vectors, rows;
-    int row_granule; /* a limit of the row axis is rounded up to a multiple of this */
-    bool streams;    /* it only waits for its panels, so it follows one at a time and prefetches that */
-    bool packs;      /* the vector factor is copied to a panel first */
+    int short_step; /* if not 0, the row axis has a limit, which some steps of only so many indices help to meet */
+    bool streams;   /* it only waits for its panels, so it follows one at a time and prefetches that */
+    bool packs;     /* the vector factor is copied to a panel first */
     int depth_count, depth_axes[MAX_AXES]; /* the reduced axes, outermost first */
     int blocked;                           /* those before this one are outside the register loop ... */
     int64_t block;                         /* ... and this one goes in blocks of so many */
@@ -263,6 +271,7 @@ struct stage {
     thread_box threads;
     block_tile tile;
     narrowing narrowing;
+    late_start start; /* only in finished kernels */
     double tile_cycles;
     queue_part fetches;     /* of its kernel's streams */
     int fetched_factors[2]; /* the accesses whose next block a product prefetches, or 0 */
@@ -344,6 +353,15 @@ static inline bool is_interleaved(const vector_plan *v, const stage_access *x, i
            x->index.stride[v->axis] == v->unroll[short_axis];
 }
 static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.stage && s->narrowing.axis == axis; }
+/* How many indices of its row axis a product takes at once. */
+static inline int row_step(const stage *s, const register_tile *t) {
+    return t->inner_row_axis < 0 ? t->rows : t->rows / (int)s->axes[t->inner_row_axis].extent;
+}
+/* Whether so many indices are a sum of whole and short steps. */
+static inline bool fits_steps(int64_t count, int step, int short_step) {
+    int64_t excess = round_up(count, step) - count;
+    return excess % (step - short_step) == 0 && ceil_div(count, step) * short_step <= count;
+}
 /* A contraction's scalar factor (0) or vector factor (1). */
 static inline int stage_factor(const stage *s, int side) { return s->exprs.items[s->value].operands[side]; }
 /* The access of an expression that is a bare load at no computed index, or NULL. */

@@ -40,12 +40,19 @@ static void print_operand(text *out, const stage *s, int at) {
         print_access(out, s, &s->accesses.items[e->operands[0]]);
 }
 
+static void print_length(text *out, const char *lead, buffer *length) {
+    if (!length) return;
+    text_printf(out, "%s", lead);
+    print_buffer(out, length);
+}
+
 static void print_axes(text *out, const stage *s) {
     static const char *const kinds[] = {"", " reduced", " serial", " unrolled", " in a word", " at ", " if repaired"};
     for (int a = 0; a < s->axis_count; a++) {
         text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
         if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);
-        if (is_limited(&s->axes[a])) text_printf(out, " up to a length");
+        if (s->start.axis == a) print_length(out, " from ", s->start.length);
+        print_length(out, " up to ", s->axes[a].limit.length);
         if (is_narrowed(s, a)) text_printf(out, " up to a mask");
         if (s->axes[a].grid >= 0) text_printf(out, " (grid %d)", s->axes[a].grid);
     }

@@ -75,7 +75,7 @@ static void narrow_stages(planner *p, kernel *k) {
 
 /* A map's grid axis takes in a short axis that lies just inside it, so that its vectors can run along both. */
 static void lengthen_runs(planner *p, const kernel *k, stage *s) {
-    if (s->kind != STAGE_MAP || s->narrowing.stage) return;
+    if (s->kind != STAGE_MAP || s->narrowing.stage || s->start.length) return;
     EACH (other, k->stages)
         if (other->narrowing.stage == s) return;
     for (int outer = 0; outer < s->axis_count; outer++)
@@ -95,6 +95,7 @@ static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished
     coalesce_axes(k);
     narrow_stages(p, k);
     add_border_fills(p, b, k);
+    split_off_tails(p, b, k);
     localize_buffers(p->target, k);
     mark_accumulators(k);
     EACH (s, k->stages) {

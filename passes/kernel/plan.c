@@ -22,26 +22,31 @@ void measure_exprs(stage *s) {
     }
 }
 
-/* What is prepared serves runs of all lengths. */
-static void read_limits(planner *p, stage *s) {
-    for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
-        if (s->block == &p->plan->prepare) a->limit = (limit){0};
-        bool is_read = !is_limited(a);
-        EACH (x, s->accesses) is_read |= x.buffer == a->limit.length && !x.writes;
-        if (!is_read) LIST_PUSH(p->arena, s->accesses, ((stage_access){a->limit.length, .rare = true}));
-    }
+static void read_length(planner *p, stage *s, buffer *length) {
+    bool is_read = !length;
+    EACH (x, s->accesses) is_read |= x.buffer == length && !x.writes;
+    if (!is_read) LIST_PUSH(p->arena, s->accesses, ((stage_access){length, .rare = true}));
 }
 
-stage *add_stage(planner *p, block *b, const stage *description) {
-    stage *s = arena_copy(p->arena, description, sizeof *s);
+void keep_exprs(planner *p, stage *s) {
     s->accesses.items = arena_copy(p->arena, s->accesses.items, (size_t)s->accesses.count * sizeof(stage_access));
     s->exprs.items = arena_copy(p->arena, s->exprs.items, (size_t)s->exprs.count * sizeof(expr));
     s->accesses.capacity = s->accesses.count;
     s->exprs.capacity = s->exprs.count;
+
+    for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
+        if (s->block == &p->plan->prepare) a->limit = (limit){0}; /* it serves runs of all lengths */
+        read_length(p, s, a->limit.length);
+    }
+    read_length(p, s, s->start.length);
+    measure_exprs(s);
+}
+
+stage *add_stage(planner *p, block *b, const stage *description) {
+    stage *s = arena_copy(p->arena, description, sizeof *s);
     s->id = p->stage_count++;
     s->block = b;
-    read_limits(p, s);
-    measure_exprs(s);
+    keep_exprs(p, s);
     LIST_PUSH(p->arena, b->stages, s);
     EACH (x, s->accesses) {
         if (!x.buffer) continue;

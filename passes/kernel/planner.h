@@ -34,6 +34,7 @@ typedef struct planner {
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;
+    int short_divisor;   /* for the current graph's limits */
     double short_weight; /* of a short run's cycles against those at the bounds, in the current block */
 } planner;
 
@@ -42,6 +43,8 @@ plan *make_plan(planner *p, const ir_graph *g);
 buffer *new_buffer(planner *p, storage storage, kn_dtype dtype, int64_t size);
 /* Copies the stage into the plan, and enters it in its block and its buffers' lists. */
 stage *add_stage(planner *p, block *b, const stage *description);
+/* The part of that which a stage needs again if its expressions or limits change. */
+void keep_exprs(planner *p, stage *s);
 /* Sets `cycles` and `element_bytes`, as add_stage does. */
 void measure_exprs(stage *s);
 /* A stage that copies a whole buffer or, given `copies` of one laid end to end, combines them. */
@@ -106,6 +109,7 @@ narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);
 
 /* ---- The last parts of finishing a kernel ---- */
 
+void split_off_tails(planner *p, block *b, kernel *k);
 void localize_buffers(const target *t, kernel *k);
 /* Sets a stage's vectors or its register tile, and returns the cycles of one tile. */
 double settle_loops(planner *p, const kernel *k, stage *s);

@@ -4,10 +4,17 @@
 #include "passes/kernel/planner.h"
 #include <math.h>
 
+/* Even a short run reaches most of a tile. */
+static bool fills_its_tiles(const stage *s, const axis *a) {
+    return !is_limited(a) ||
+           (a->grid >= 0 && s->kernel->tile[a->grid] * grid_scale(s->kernel, a) <= 2 * short_extent(a));
+}
+
 static bool is_far(const target *t, const stage *s, const stage_access *x) {
     if (!x->buffer || x->rare || x->buffer->at.storage == STORAGE_SCRATCH) return false;
     for (int a = 0; a < s->axis_count; a++)
-        if (x->index.stride[a] < 0 || (x->index.stride[a] && (!axis_has_loop(&s->axes[a]) || is_limited(&s->axes[a]))))
+        if (x->index.stride[a] < 0 ||
+            (x->index.stride[a] && (!axis_has_loop(&s->axes[a]) || !fills_its_tiles(s, &s->axes[a]))))
             return false;
     if (t->chaos) return true;
     if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;

@@ -67,7 +67,7 @@ static void lower_units(task_function *t) {
     lir_end(t->f);
 }
 
-static lir_function *begin_task(lir_module *m) {
+lir_function *begin_task(lir_module *m) {
     kn_dtype index = target_index_type(m->target);
     return lir_begin(m, m->temporary, NULL, LIR_VOID, 3, (kn_dtype[]){LIR_POINTER, index, index});
 }

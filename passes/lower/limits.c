@@ -4,12 +4,15 @@
 
 enum { FEW_TILES = 4 };
 
+lir_value length_within(lir_function *f, lir_value pointer, int64_t bound) {
+    lir_value length = lir_max(f, lir_load(f, pointer, KN_I64, 1, 0), lir_number(f, KN_I64, 0));
+    return lir_convert(f, lir_min(f, length, lir_constant(f, KN_I64, (scalar){.i = bound})), lir_index_type(f));
+}
+
 /* Within its extent, and for a reduced axis above 0. `length` points to the limit's. */
 static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
     limit l = a->limit;
-    lir_value longest = lir_constant(f, KN_I64, (scalar){.i = ceil_div(a->extent, l.times) * l.per});
-    lir_value end = lir_max(f, lir_load(f, length, KN_I64, 1, 0), lir_number(f, KN_I64, 0));
-    end = lir_convert(f, lir_min(f, end, longest), lir_index_type(f));
+    lir_value end = length_within(f, length, ceil_div(a->extent, l.times) * l.per);
     end = lir_with_bits(f, LIR_MUL, lir_quotient(f, lir_with_bits(f, LIR_ADD, end, l.per - 1), l.per), l.times);
     if (a->kind == AXIS_REDUCED) end = lir_max(f, end, lir_index(f, 1));
     return lir_min(f, end, lir_index(f, a->extent));
@@ -20,7 +23,7 @@ static int granule_of(const stage *s, int a) {
     const register_tile *t = &s->registers;
     if (s->threads.lanes) return 1;
     if (s->kind != STAGE_CONTRACT) return (int)max64(1, s->vectors.unroll[a]);
-    return a == t->column_axis ? t->lanes * t->vectors : a == t->row_axis ? t->row_granule : 1;
+    return a == t->column_axis ? t->lanes * t->vectors : a == t->row_axis ? row_step(s, t) : 1;
 }
 
 /* ---- The grid ---- */
@@ -58,77 +61,162 @@ static int64_t points_worth_sharing(const target *t, const kernel *k) {
     return t->chaos ? 4 : (int64_t)(points * fmin(FORK_JOIN_CYCLES / 2.0 / cycles, 16));
 }
 
-static bool can_halve_tiles(const kernel *k, int g) {
-    if (!grid_is_limited(k, g) || grid_is_serial(k, g) || k->tile[g] % 2 || k->extent[g] < FEW_TILES * k->tile[g])
-        return false;
-    EACH (s, k->stages) {
-        int a = axis_on_grid(s, g);
-        if (is_narrowed(s, a) || k->tile[g] / 2 * grid_scale(k, &s->axes[a]) % granule_of(s, a)) return false;
-    }
-    return true;
+static int64_t common_multiple(int64_t a, int64_t b) {
+    int64_t multiple = a;
+    while (multiple % b) multiple += a;
+    return multiple;
 }
 
-/* A few tiles would not keep the workers evenly busy. */
-static void halve_few_tiles(lir_function *f, const kernel *k, const lir_value *ends, grid_reach *r) {
+/* What leaves a stage no remainder. */
+static int step_of(const target *t, const stage *s, int a) {
+    bool has_vectors = s->kind != STAGE_CONTRACT && a == s->vectors.axis;
+    return has_vectors ? target_lanes(t, (size_t)s->element_bytes) : granule_of(s, a);
+}
+
+/* Where the run may cut a grid axis: at multiples of this, or with 0 only where the plan does. */
+static int64_t cutting_granule(const target *t, const kernel *k, int g) {
+    if (!grid_is_limited(k, g) || (t->pointer_bytes < 8 && k->extent[g] > INT16_MAX)) return 0;
+    int64_t needed = 1, best = 1;
+    EACH (s, k->stages) {
+        int a = axis_on_grid(s, g);
+        if (is_narrowed(s, a)) return 0;
+        int64_t scale = grid_scale(k, &s->axes[a]), own = common_multiple(granule_of(s, a), axis_granule(s, a));
+        needed = common_multiple(needed, common_multiple(scale, own) / scale);
+        best = common_multiple(best, common_multiple(scale, step_of(t, s, a)) / scale);
+    }
+
+    best = common_multiple(best, needed);
+    int64_t granule = k->tile[g] % best == 0 ? best : needed;
+    return k->tile[g] % granule == 0 && k->tile[g] > granule ? granule : 0;
+}
+
+static bool is_shared_out(const kernel *k, int g) { return k->chunks > 1 || !grid_is_serial(k, g); }
+
+/* One tile, a few, or an odd number would not keep the workers evenly busy. */
+static void add_tiles(lir_function *f, const kernel *k, lir_value are_shared, grid_reach *r) {
     int g = -1;
     for (int other = 0; other < k->grid_rank; other++)
-        if (can_halve_tiles(k, other) && (g < 0 || k->tile[other] > k->tile[g])) g = other;
+        if (r->granule[other] && is_shared_out(k, other) &&
+            (g < 0 || k->tile[other] * r->granule[g] > k->tile[g] * r->granule[other]))
+            g = other;
     if (g < 0) return;
 
-    lir_value are_few = lir_with(f, LIR_LT, r->parallel_tiles, FEW_TILES),
-              halves = rounded_quotient(f, ends[g], k->tile[g] / 2);
-    lir_value others = lir_binary(f, LIR_DIV, r->parallel_tiles, r->tiles[g]);
-    r->tile[g] = lir_select(f, are_few, lir_index(f, k->tile[g] / 2), r->tile[g]);
-    r->tiles[g] = lir_select(f, are_few, halves, r->tiles[g]);
-    r->parallel_tiles = lir_binary(f, LIR_MUL, others, r->tiles[g]);
+    lir_value others = lir_index(f, 1), tiles = r->tiles[g];
+    for (int other = 0; other < k->grid_rank; other++)
+        if (other != g && is_shared_out(k, other)) others = lir_binary(f, LIR_MUL, others, r->tiles[other]);
+
+    lir_value are_few = lir_with(f, LIR_LT, lir_binary(f, LIR_MUL, others, tiles), FEW_TILES);
+    tiles = lir_select(f, are_few, rounded_quotient(f, r->granules[g], ceil_div(k->tile[g] / r->granule[g], 2)), tiles);
+    lir_value all = lir_binary(f, LIR_MUL, others, tiles), one_more = lir_with(f, LIR_AND, all, 1);
+    lir_value would_double = lir_binary(f, LIR_AND, lir_with(f, LIR_EQ, tiles, 1), lir_with(f, LIR_NE, others, 1));
+    tiles = lir_select(f, would_double, tiles, lir_binary(f, LIR_ADD, tiles, one_more));
+    r->tiles[g] = lir_select(f, are_shared, lir_min(f, tiles, r->granules[g]), r->tiles[g]);
+}
+
+/* Only the plan's own last tile has code for a part of a granule. */
+static void keep_last_tile(lir_function *f, const kernel *k, int g, grid_reach *r) {
+    if (!r->granule[g] || k->extent[g] % r->granule[g] == 0) return;
+    lir_value fits = lir_with_bits(f, LIR_LE, r->granules[g], k->extent[g] / r->granule[g]);
+    int64_t tiles = ceil_div(k->extent[g], k->tile[g]);
+    r->tiles[g] = lir_select(f, fits, r->tiles[g], lir_index(f, tiles));
+    r->granules[g] = lir_select(f, fits, r->granules[g], lir_index(f, tiles * (k->tile[g] / r->granule[g])));
+}
+
+static void even_out_tiles(lir_function *f, const kernel *k, const lir_value *ends, lir_value are_shared,
+                           grid_reach *r) {
+    for (int g = 0; g < k->grid_rank; g++) {
+        r->granule[g] = cutting_granule(f->module->target, k, g);
+        if (r->granule[g]) r->granules[g] = rounded_quotient(f, ends[g], r->granule[g]);
+    }
+    add_tiles(f, k, are_shared, r);
+    for (int g = 0; g < k->grid_rank; g++) keep_last_tile(f, k, g, r);
+}
+
+static lir_value is_worth_sharing(lir_function *f, const kernel *k, const lir_value *ends) {
+    lir_value points = lir_constant(f, KN_I64, (scalar){.i = 1});
+    for (int g = 0; g < k->grid_rank; g++) points = lir_binary(f, LIR_MUL, points, lir_convert(f, ends[g], KN_I64));
+    lir_value enough = lir_constant(f, KN_I64, (scalar){.i = points_worth_sharing(f->module->target, k)});
+    return lir_binary(f, LIR_LE, enough, points);
 }
 
 grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
                          const void *context) {
-    lir_value one = lir_index(f, 1), points = lir_constant(f, KN_I64, (scalar){.i = 1}), ends[MAX_AXES];
+    lir_value one = lir_index(f, 1), ends[MAX_AXES];
     grid_reach r = {.parallel_tiles = one, .serial_tiles = one, .tasks = lir_index(f, k->tasks)};
     for (int g = 0; g < k->grid_rank; g++) {
-        lir_value end = ends[g] = end_of_grid(f, k, g, pointer_to, context);
-        r.tile[g] = lir_index(f, k->tile[g]);
-        lir_value *all = grid_is_serial(k, g) ? &r.serial_tiles : &r.parallel_tiles;
-        r.tiles[g] = rounded_quotient(f, end, k->tile[g]);
-        *all = lir_binary(f, LIR_MUL, *all, r.tiles[g]);
-        if (counts_its_tasks(k)) points = lir_binary(f, LIR_MUL, points, lir_convert(f, end, KN_I64));
+        ends[g] = end_of_grid(f, k, g, pointer_to, context);
+        r.tiles[g] = rounded_quotient(f, ends[g], k->tile[g]);
     }
-    if (!counts_its_tasks(k)) return r;
 
-    halve_few_tiles(f, k, ends, &r);
-    lir_value is_small = lir_with_bits(f, LIR_LT, points, points_worth_sharing(f->module->target, k));
-    r.tasks = lir_select(f, is_small, one, lir_min(f, r.tasks, lir_with_bits(f, LIR_MUL, r.parallel_tiles, k->chunks)));
+    lir_value are_shared = counts_its_tasks(k) ? is_worth_sharing(f, k, ends) : 0;
+    if (are_shared) even_out_tiles(f, k, ends, are_shared, &r);
+    for (int g = 0; g < k->grid_rank; g++) {
+        lir_value *all = grid_is_serial(k, g) ? &r.serial_tiles : &r.parallel_tiles;
+        *all = lir_binary(f, LIR_MUL, *all, r.tiles[g]);
+    }
+
+    lir_value units = are_shared ? lir_with_bits(f, LIR_MUL, r.parallel_tiles, k->chunks) : 0;
+    if (are_shared) r.tasks = lir_select(f, are_shared, lir_min(f, r.tasks, units), one);
     return r;
+}
+
+lir_value start_of_tile(lir_function *f, const grid_reach *r, int g, lir_value number) {
+    lir_value before = lir_binary(f, LIR_DIV, lir_binary(f, LIR_MUL, number, r->granules[g]), r->tiles[g]);
+    return lir_with_bits(f, LIR_MUL, before, r->granule[g]);
 }
 
 /* ---- A stage ---- */
 
-static lir_value length_of(const nest *n, const axis *a) {
+static lir_value length_pointer(const nest *n, const buffer *length) {
     int at = 0;
-    while (n->stage->accesses.items[at].buffer != a->limit.length) at++;
+    while (n->stage->accesses.items[at].buffer != length) at++;
     return n->pointers[at];
+}
+
+/* Scratch is indexed from the range's start, so its pointers move along. */
+static void start_late(nest *n) {
+    lir_function *f = n->f;
+    late_start late = n->stage->start;
+    range *r = &n->ranges[late.axis];
+    lir_value first = length_within(f, length_pointer(n, late.length), n->stage->axes[late.axis].extent * late.per);
+    lir_value skipped = lir_binary(f, LIR_SUB, lir_quotient(f, first, late.per), r->start);
+    skipped = lir_min(f, lir_max(f, skipped, lir_index(f, 0)), r->count);
+
+    r->start = lir_binary(f, LIR_ADD, r->start, skipped);
+    r->count = lir_binary(f, LIR_SUB, r->count, skipped);
+    EACH (x, n->stage->accesses)
+        if (x.buffer && x.buffer->at.storage == STORAGE_SCRATCH)
+            n->pointers[x_at] = lir_offset(
+                f, n->pointers[x_at], lir_with_bits(f, LIR_MUL, skipped, x.index.stride[late.axis]), x.buffer->dtype);
+}
+
+/* The least that the stage's steps along an axis can cover. */
+static lir_value rounded_count(lir_function *f, const stage *s, int a, lir_value count) {
+    int step = granule_of(s, a);
+    int short_step = s->kind == STAGE_CONTRACT && a == s->registers.row_axis ? s->registers.short_step : 0;
+    lir_value steps = rounded_quotient(f, count, step), whole = lir_with_bits(f, LIR_MUL, steps, step);
+    if (!short_step) return whole;
+
+    lir_value short_ones = lir_min(f, lir_quotient(f, lir_binary(f, LIR_SUB, whole, count), step - short_step), steps);
+    return lir_binary(f, LIR_SUB, whole, lir_with_bits(f, LIR_MUL, short_ones, step - short_step));
 }
 
 lir_value apply_limits(nest *n) {
     lir_function *f = n->f;
     const stage *s = n->stage;
-    lir_value has_work = 0;
+    if (s->start.length) start_late(n);
+    lir_value has_work = s->start.length ? lir_binary(f, LIR_LT, lir_index(f, 0), n->ranges[s->start.axis].count) : 0;
     for (int a = 0; a < s->axis_count; a++) {
         if (!is_limited(&s->axes[a])) continue;
         range *r = &n->ranges[a];
-        lir_value left = lir_binary(f, LIR_SUB, end_of_axis(f, &s->axes[a], length_of(n, &s->axes[a])), r->start);
+        lir_value end = end_of_axis(f, &s->axes[a], length_pointer(n, s->axes[a].limit.length));
+        lir_value left = lir_binary(f, LIR_SUB, end, r->start);
         lir_value has_some = lir_binary(f, LIR_LT, lir_index(f, 0), left);
         has_work = has_work ? lir_binary(f, LIR_AND, has_work, has_some) : has_some;
 
-        int granule = granule_of(s, a);
-        left = rounded_quotient(f, lir_max(f, left, lir_index(f, 1)), granule);
-        r->count = lir_min(f, r->count, lir_with_bits(f, LIR_MUL, left, granule));
+        r->count = lir_min(f, r->count, rounded_count(f, s, a, lir_max(f, left, lir_index(f, 1))));
         r->is_narrowed = true;
-        if (s->kind == STAGE_CONTRACT && a == s->registers.row_axis)
-            r->granule = granule;
-        else if (s->kind != STAGE_CONTRACT || a != s->registers.column_axis)
+        if (s->kind != STAGE_CONTRACT || (a != s->registers.column_axis && a != s->registers.row_axis))
             r->least = min64(r->least, 1);
     }
     return has_work;

@@ -8,7 +8,6 @@ typedef struct range {
     lir_value start, count;
     int64_t most, least;
     bool is_narrowed; /* then it may be less, but is not 0 */
-    int granule;      /* if not 0, a product's rows may end at any multiple of this */
 } range;
 
 typedef struct fetcher {
@@ -71,13 +70,19 @@ void store_result(nest *n, lir_value value);
 
 /* ---- Limits ---- */
 
+/* The i64 at that address, as an index from 0 to the bound. */
+lir_value length_within(lir_function *f, lir_value pointer, int64_t bound);
+
 /* How much of a kernel's grid a run needs, and on how many tasks. Without limits, all are constants. */
 typedef struct grid_reach {
-    lir_value tile[MAX_AXES];                                       /* the planned size, or half of it */
     lir_value tiles[MAX_AXES], parallel_tiles, serial_tiles, tasks; /* each is at least 1 */
+    int64_t granule[MAX_AXES];    /* if not 0, the tiles are no larger than planned, and share evenly ... */
+    lir_value granules[MAX_AXES]; /* ... in so many pieces of that size */
 } grid_reach;
 grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
                          const void *context);
+/* Along an axis that has a granule. */
+lir_value start_of_tile(lir_function *f, const grid_reach *r, int grid, lir_value number);
 /* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
 lir_value apply_limits(nest *n);
 

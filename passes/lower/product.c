@@ -3,15 +3,10 @@
  * read in place at any strides, which is why transposes and convolution windows need no copy. */
 #include "passes/lower/product.h"
 
-static bool may_be_left(const range *r, int64_t step, int64_t rest) {
-    return rest == r->most % step || rest == r->least % step ||
-           (r->granule && rest % r->granule == 0 && rest < r->most);
-}
-
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
 static void in_steps(product *p, const range *r, int64_t step, void (*body)(product *, lir_value, int64_t)) {
     lir_function *f = p->nest->f;
-    bool has_rest = r->most % step || r->least % step || r->granule % step;
+    bool has_rest = r->most % step || r->least % step;
     lir_value rest = has_rest ? lir_remainder(f, r->count, step) : lir_index(f, 0);
     lir_value whole = lir_binary(f, LIR_SUB, r->count, rest);
     if (r->most >= step) {
@@ -19,7 +14,7 @@ static void in_steps(product *p, const range *r, int64_t step, void (*body)(prod
         lir_end(f);
     }
     for (int64_t count = 1; count < step; count++) {
-        if (!may_be_left(r, step, count)) continue;
+        if (count != r->most % step && count != r->least % step) continue;
         lir_if(f, lir_with_bits(f, LIR_EQ, rest, count));
         body(p, whole, count);
         lir_end(f);
@@ -160,6 +155,35 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, 0);
 }
 
+/* Up to a limit, some short steps come last. A tile that they do not fit has a remainder instead. */
+static void multiply_all_rows(product *p) {
+    lir_function *f = p->nest->f;
+    const range *all = &p->nest->ranges[p->tile->row_axis];
+    int step = row_step(p->nest->stage, p->tile), short_step = p->tile->short_step;
+    if (!short_step) {
+        in_steps(p, all, step, multiply_rows);
+        return;
+    }
+
+    lir_value steps = lir_quotient(f, lir_with(f, LIR_ADD, all->count, step - 1), step);
+    lir_value excess = lir_binary(f, LIR_SUB, lir_with(f, LIR_MUL, steps, step), all->count);
+    lir_value in_short_steps = lir_with(f, LIR_MUL, lir_quotient(f, excess, step - short_step), short_step);
+    range whole = *all;
+    for (int i = 0; i < 2; i++) {
+        int64_t *count = i ? &whole.least : &whole.most;
+        if (fits_steps(*count, step, short_step))
+            *count = round_up(*count, step);
+        else
+            in_short_steps =
+                lir_select(f, lir_with_bits(f, LIR_EQ, all->count, *count), lir_index(f, 0), in_short_steps);
+    }
+
+    whole.count = lir_binary(f, LIR_SUB, all->count, in_short_steps);
+    in_steps(p, &whole, step, multiply_rows);
+    multiply_rows(p, lir_for(f, LIR_PARALLEL, whole.count, all->count, short_step), short_step);
+    lir_end(f);
+}
+
 static void pack_block(product *p) {
     nest at = *p->nest;
     const register_tile *t = p->tile;
@@ -208,7 +232,7 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
     if (t->inner_row_axis >= 0) other_rows &= ~(1U << t->inner_row_axis);
     axis_order order = open_axes(n, other_rows);
     if (t->row_axis >= 0)
-        in_steps(p, &n->ranges[t->row_axis], t->rows / inner_rows(p), multiply_rows);
+        multiply_all_rows(p);
     else
         multiply_rows(p, zero, 1);
     close_axes(n, order);

@@ -136,10 +136,12 @@ static void enter_tile(const task_function *t, range *grid, lir_value number, bo
         done |= 1U << g;
         int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
         range *r = &grid[g];
-        r->start = lir_binary(f, LIR_MUL, take_digit(f, &number, t->reach.tiles[g]), t->reach.tile[g]);
-        r->count = t->reach.tile[g];
-        r->most = k->tile[g];
-        r->least = last;
+        lir_value own = take_digit(f, &number, t->reach.tiles[g]), size = lir_index(f, k->tile[g]);
+        *r = (range){lir_binary(f, LIR_MUL, own, size), size, .most = k->tile[g], .least = last};
+        if (t->reach.granule[g]) {
+            r->start = start_of_tile(f, &t->reach, g, own);
+            r->count = lir_binary(f, LIR_SUB, start_of_tile(f, &t->reach, g, lir_with(f, LIR_ADD, own, 1)), r->start);
+        }
         if (last < k->tile[g])
             r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));
     }

@@ -105,17 +105,35 @@ static bool suits_narrowing(const target *t, const stage *s, int axis, int step)
     return !is_narrowed(s, axis) || narrowing_step(t) % step == 0;
 }
 
-/* Each multiple of it below the step is one more copy of the register loop. */
-static int row_granule(int step) { return step % 3 == 0 ? step / 3 : step % 2 == 0 ? step / 2 : step; }
+/* Two sizes of step meet most lengths exactly, and neither is so short that it would wait for its loads. */
+static int short_step_for(int step) { return step - (int)max64(1, step / 4); }
 
-static double penalty_of_limits(const stage *s, const register_tile *r) {
-    double of_columns = short_penalty(&s->axes[r->column_axis], r->lanes);
-    if (r->row_axis < 0) return of_columns;
+/* The mean number of rows by which such steps pass a length near that one. */
+static double idle_rows(int step, int short_step, int64_t length) {
+    int difference = step - short_step;
+    double gap = (double)max64(0, short_step - difference * (length / step));
+    return fmax((difference - 1) / 2.0, gap * (gap - 1) / (2 * step));
+}
 
-    axis rows = s->axes[r->row_axis];
-    double of_axis = short_penalty(&rows, 3);
-    rows.extent = max64(rows.extent, 256); /* however short they are, full runs must not lose much */
-    return of_columns * of_axis * short_penalty(&rows, r->row_granule);
+/* Like tile_cycles, for a row axis with a limit. */
+static double cycles_up_to_limit(const stage *s, const register_tile *r, const int64_t *extents, const work *w) {
+    const axis *rows = &s->axes[r->row_axis];
+    int64_t one_step[MAX_AXES], length = short_extent(rows);
+    for (int a = 0; a < s->axis_count; a++) one_step[a] = extents[a];
+    int step = row_step(s, r);
+    one_step[r->row_axis] = step;
+    double cycles = tile_cycles(r, one_step, w);
+    if (!r->short_step) return cycles * short_penalty(rows, 3);
+
+    register_tile shorter = *r;
+    shorter.rows = r->rows / step * r->short_step;
+    one_step[r->row_axis] = r->short_step;
+    double short_share = fmin(0.5, (double)step / (double)min64(extents[r->row_axis], 2 * length));
+    cycles += short_share * (tile_cycles(&shorter, one_step, w) - cycles);
+
+    double idle = 0.5 * idle_rows(step, r->short_step, length) / (double)max64(length, 8);
+    double more_code = fits_steps(extents[r->row_axis], step, r->short_step) ? 0 : 2 * REMAINDER_PENALTY;
+    return cycles * short_penalty(rows, 3) * (1 + idle + more_code);
 }
 
 /* Tries the shapes for the row axes that `r` names. Costs are for one row. */
@@ -123,6 +141,7 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
                        register_tile *best, double *best_cycles) {
     int inner = r.inner_row_axis < 0 ? 1 : (int)min64(extents[r.inner_row_axis], 64);
     int64_t rows = r.row_axis < 0 ? 1 : extents[r.row_axis], vectors = ceil_div(extents[r.column_axis], r.lanes);
+    bool has_limit = r.row_axis >= 0 && is_limited(&s->axes[r.row_axis]);
     bool whole = extents[r.column_axis] == s->axes[r.column_axis].extent;
     for (r.vectors = 1; r.vectors <= min64(vectors, r.streams ? 1 : rows * inner <= 2 ? 8 : 4); r.vectors++) {
         if ((!whole && vectors % r.vectors) || !suits_narrowing(t, s, r.column_axis, r.vectors * r.lanes)) continue;
@@ -130,8 +149,9 @@ static void try_shapes(const target *t, const stage *s, const int64_t *extents, 
         for (int step = most; step > 0 && step >= most / 2; step--) {
             if (!suits_narrowing(t, s, r.row_axis, step)) continue;
             r.rows = step * inner;
-            r.row_granule = row_granule(step);
-            double cycles = tile_cycles(&r, extents, w) * penalty_of_limits(s, &r);
+            r.short_step = has_limit ? short_step_for(step) : 0;
+            double cycles = has_limit ? cycles_up_to_limit(s, &r, extents, w) : tile_cycles(&r, extents, w);
+            cycles *= short_penalty(&s->axes[r.column_axis], r.lanes);
             if (t->chaos)
                 cycles = (double)(chaos(t, (uint64_t)s->id + (uint64_t)r.rows * 977 + (uint64_t)r.vectors * 31) % 100) +
                          r.rows * r.vectors * 4;

@@ -163,9 +163,18 @@ static buffer *named_buffer(planner *p, const char *name, location at, const ir_
     return b;
 }
 
+static bool slides_along_a_length(const ir_node *n) { return n->op == IR_WINDOW && ir_length_of(n, (int)n->attrs[0]); }
+
+static int short_divisor_of(ir_list nodes) {
+    EACH (n, nodes)
+        if (slides_along_a_length(n) && slides_along_a_length(n->operands[0])) return SMALL_IMAGE_DIVISOR;
+    return SHORT_RUN_DIVISOR;
+}
+
 void build_stages(planner *p, const ir_graph *g) {
     ir_list roots = ir_roots(p->arena, g);
     region *r = new_region(p, &p->plan->main, roots.count, roots.items);
+    p->short_divisor = short_divisor_of(r->nodes);
     name_table sources = {0}; /* by name, because legalizing replaces the nodes of complex ones */
     delivery_list deliveries = {0};
     EACH (input, g->inputs)
