@@ -36,6 +36,9 @@ static void append(planner *p, block *b, stage *s) {
 /* A stage that needs no other runs only when something wants it, since its result would wait in memory. So do the few
  * stages that go on to rearrange that result. Returns how long the chain is up to here, or 0. */
 static int demand_depth(const stage *s, const int *depths) {
+    if (s->node->op == IR_UNPACK && s->kind == STAGE_CONTROL &&
+        s->accesses.items[1].buffer->at.storage == STORAGE_INPUT)
+        return LONGEST_DEMAND; /* it needs only its lengths */
     if (!stage_has_loops(s) || s->accesses.items[0].buffer->size <= TINY_ELEMENTS) return 0;
     if (s->before.count && (s->exprs.count > 1 || (s->kind != STAGE_MAP && s->kind != STAGE_MIX))) return 0;
     int depth = 1;
@@ -60,7 +63,8 @@ static void place(planner *p, block *b, stage *first, int *missing, const int *o
         if (s->kernel) continue;
         append_on_demand(p, b, s);
         EACH (later, s->after)
-            if (!on_demand[s->id] && --missing[later->id] == 0) LIST_PUSH(p->temporary, ready, later);
+            if (!on_demand[s->id] && --missing[later->id] == 0 && !on_demand[later->id])
+                LIST_PUSH(p->temporary, ready, later);
     }
 }
 

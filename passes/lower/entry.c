@@ -8,6 +8,7 @@ static lir_value pointer_to(schedule *s, buffer *b) { return pointer_at(s, route
 
 static void launch_timed(schedule *s, kernel *k) {
     lowering *l = s->lowering;
+    emit_launches(s);
     lir_call_symbol(s->f, CLOCK_SYMBOL, LIR_VOID, 1, (lir_value[]){lir_number(s->f, KN_I32, -1)});
     queue_launch(s, k, NULL);
     emit_launches(s);
@@ -68,17 +69,9 @@ static void run_extern(schedule *s, const ir_node *n, const control *c) {
     fail_if(s, lir_with(f, LIR_NE, status, 0), n, "the extern function failed");
 }
 
-static void run_packing(schedule *s, const ir_node *n, const control *c) {
-    lir_value pointers[2 + IR_MAX_RANK] = {pointer_to(s, c->results.items[0])};
-    EACH (b, c->operands) pointers[1 + b_at] = pointer_to(s, b);
-    lir_value function = lir_pointer(s->f, LIR_ADDRESS, lower_packing(s->f->module, n));
-    lir_call(s->f, function, LIR_VOID, 2 + n->rank, pointers);
-}
-
 static void run_control(schedule *s, const ir_node *n, const control *c) {
     if (n->op == IR_SCAN) run_scan(s, n, c);
     if (n->op == IR_EXTERN) run_extern(s, n, c);
-    if (ir_op_packs(n->op)) run_packing(s, n, c);
     if (n->op == IR_WHILE) {
         lir_loop(s->f);
         lir_while(s->f, flag_in(s, c->operands.items[0]));
@@ -125,8 +118,11 @@ static void run_kernels(schedule *s, kernel *const *kernels, int count) {
     }
     for (int i = 0; count <= KERNELS_IN_A_FUNCTION && i < count; i++) {
         const stage *first = kernels[i]->stages.items[0];
-        if (!stage_has_loops(first)) emit_launches(s);
-        if (first->kind == STAGE_GUARD)
+        bool packs = first->kind == STAGE_CONTROL && ir_op_packs(first->node->op);
+        if (!stage_has_loops(first) && !packs) emit_launches(s);
+        if (packs)
+            queue_packing(s, first);
+        else if (first->kind == STAGE_GUARD)
             fail_if(s, lir_with(s->f, LIR_XOR, flag_in(s, first->accesses.items[0].buffer), 1), first->node,
                     first->node->name);
         else if (first->kind == STAGE_CONTROL)

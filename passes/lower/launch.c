@@ -117,11 +117,11 @@ static int64_t add_words(lir_module *m, const int64_t *numbers, int64_t count) {
     return lir_add_data(m, words, bytes, 8);
 }
 
-static int64_t add_record(schedule *s, const kernel *k, buffer_list buffers) {
+static int64_t add_record(schedule *s, int64_t tasks, buffer_list buffers) {
     lir_module *m = s->lowering->module;
     int count = buffers.count + 1, words = 0;
     int64_t *record = ARENA_NEW(m->temporary, int64_t, 2 + 3 * count);
-    record[words++] = counts_its_tasks(k) ? 0 : k->tasks;
+    record[words++] = tasks;
     record[words++] = count;
     for (int i = 0; i < count; i++) {
         route r = i ? route_of(s, buffers.items[i - 1]) : (route){CONTEXT_SELF, CONTEXT_SCRATCH, 0};
@@ -132,15 +132,28 @@ static int64_t add_record(schedule *s, const kernel *k, buffer_list buffers) {
     return add_words(m, record, words);
 }
 
+/* With 0 tasks, the function counts them. */
+static void queue_function(schedule *s, int function, int64_t tasks, buffer_list buffers, const location *guard) {
+    launch queued = {function, add_record(s, tasks, buffers), guard};
+    LIST_PUSH(s->lowering->module->arena, s->queued, queued);
+    s->most_arguments = (int)max64(s->most_arguments, buffers.count + 1 + !tasks);
+    s->counts_tasks |= !tasks;
+}
+
+void queue_packing(schedule *s, const stage *packing) {
+    lir_module *m = s->lowering->module;
+    buffer_list buffers = {0};
+    EACH (x, packing->accesses) LIST_PUSH(m->temporary, buffers, x.buffer);
+    queue_function(s, lower_packing(m, packing->node), !shares_its_copying(m->target, packing->node), buffers, NULL);
+    arena_reset(m->temporary);
+}
+
 void queue_launch(schedule *s, const kernel *k, const location *guard) {
     lir_module *m = s->lowering->module;
     buffer_list buffers = {0};
     int function = lower_kernel(m, k, &buffers);
-    launch queued = {function, add_record(s, k, buffers), guard};
-    LIST_PUSH(m->arena, s->queued, queued);
+    queue_function(s, function, counts_its_tasks(k) ? 0 : k->tasks, buffers, guard);
 
-    s->most_arguments = (int)max64(s->most_arguments, buffers.count + 1 + counts_its_tasks(k));
-    s->counts_tasks |= counts_its_tasks(k);
     int64_t *scratch = k->tasks > 1 ? &s->parallel_scratch : &s->serial_scratch;
     *scratch = max64(*scratch, k->scratch_bytes);
     s->kernels++;

@@ -41,11 +41,13 @@ lowered_entry lower_entry(lowering *l, const char *name, int part_count, const e
 int lower_kernel(lir_module *m, const kernel *k, buffer_list *arguments);
 /* Whether lengths decide how many tasks it needs. Called as task -1, it then writes that number after its pointers. */
 bool counts_its_tasks(const kernel *k);
+/* The same for a PACK or an UNPACK, whose arguments are the result, the operand and the length of each axis. */
+int lower_packing(lir_module *m, const ir_node *n);
+bool shares_its_copying(const target *t, const ir_node *n);
+lir_function *begin_task(lir_module *m);
 
 /* Equal for recipes that make the same bytes from the same sources. Call it before the recipe is lowered or moved. */
 uint64_t digest_recipe(lir_module *m, const recipe *r);
 
 /* Adds the functions that an exported object shows. */
 void lower_interface(lir_module *m, const interface *e);
-/* For a PACK or an UNPACK: void (to, from, a pointer to the length of each axis). */
-int lower_packing(lir_module *m, const ir_node *n);

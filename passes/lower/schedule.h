@@ -43,5 +43,7 @@ static inline lir_value is_set(lir_function *f, lir_value pointer) { return lir_
 
 /* Lowers a kernel. It is skipped if `guard` is given, and the pointer for that location is NULL. */
 void queue_launch(schedule *s, const kernel *k, const location *guard);
+/* The same for a PACK or an UNPACK. */
+void queue_packing(schedule *s, const stage *packing);
 /* Emits the code that runs the queued kernels. It has to come before any other code of the schedule. */
 void emit_launches(schedule *s);
