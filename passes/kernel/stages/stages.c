@@ -214,12 +214,16 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     return finish_draft(d, n, destination);
 }
 
+/* A reshape of a row-major value is that value, and so is a checked length. */
+static bool moves_nothing(const ir_node *n) {
+    return n->op == IR_RESHAPE || (n->op == IR_CHECK && n->rank == 0 && n->graph->has_lengths);
+}
+
 stored_value *store_node(region *r, const ir_node *n) {
     node_info *info = info_of(r, n);
     if (info->value) return info->value;
     if (n->op == IR_CONSTANT && !info->destination) return constant_value(r, n); /* elsewhere it stays an immediate */
-    /* A reshape of a row-major value is that value. */
-    stored_value *same = n->op == IR_RESHAPE && !info->destination ? info_of(r, n->operands[0])->value : NULL;
+    stored_value *same = moves_nothing(n) && !info->destination ? info_of(r, n->operands[0])->value : NULL;
     info->value = same && is_row_major(same) ? same : compute_node(r, n, info->destination);
     return info->value;
 }
@@ -244,7 +248,7 @@ static stored_value *copy_runs(region *r, const ir_node *n, const stored_value *
 
 stored_value *store_row_major(region *r, const ir_node *n) {
     node_info *info = info_of(r, n);
-    if (!info->value && n->op != IR_RESHAPE && n->op != IR_CONSTANT)
+    if (!info->value && !moves_nothing(n) && n->op != IR_CONSTANT)
         info->value = compute_node(r, n, temporary_for(r, n));
     stored_value *value = store_node(r, n);
     if (is_row_major(value)) return value;
