@@ -5,11 +5,12 @@
 
 enum {
     SEVERAL_BLOCKS_CYCLES = 2000, /* one block can go on to do the next kernel's work too */
-    SCRATCH_THAT_IS_SHARED = KN_CUDA_MOST_SHARED_BYTES * 2 / 3,
+    SCRATCH_THAT_IS_SHARED = 32 << 10,
     PRODUCT_BLOCKS_AT_ONCE = 2
 };
 
-#define NEEDED_GAIN 0.99 /* of smaller tiles: the estimate is no finer */
+#define FAR_SCRATCH_PENALTY 1.3 /* beyond its time, it costs the user memory */
+#define NEEDED_GAIN 0.99        /* of smaller tiles: the estimate is no finer */
 
 /* What does not change with the tiles. */
 typedef struct model {
@@ -129,7 +130,7 @@ static double running_cycles(const model *m, const load *l, double blocks, doubl
     double cycles = (tiles * busy + GPU_BLOCK_CYCLES) * (blocks / fmin(running, GPU_PROCESSORS) + GPU_LAST_WAVE);
     double waits = tiles * l->work.cycles * blocks / running, memory = m->memory_bytes;
     if (is_far && running * l->scratch_bytes > GPU_L2_BYTES) memory += 2 * blocks * tiles * l->scratch_bytes;
-    return hypot(hypot(cycles, waits), memory / GPU_MEMORY_BYTES_PER_CYCLE);
+    return hypot(hypot(cycles, waits), memory / GPU_MEMORY_BYTES_PER_CYCLE) * (is_far ? FAR_SCRATCH_PENALTY : 1);
 }
 
 static double estimate(const model *m) {

@@ -87,19 +87,71 @@ static bool is_worth_a_call(const planner *p, const kn_cuda_product *call) {
                                                   (has_tensor_cores ? SHORTEST_FOR_TENSOR_CORES : SHORTEST_SIDE);
 }
 
+static bool suits_cublas(const planner *p, const stage *s) {
+    const stage_access *x[3];
+    kn_cuda_product call;
+    return p->matmul != MATMUL_GENERATED && describe_for_cublas(p->temporary, s, &call, x) &&
+           (p->matmul == MATMUL_BLAS || is_worth_a_call(p, &call));
+}
+
+/* ---- Factors that are no matrices as they lie ---- */
+
+/* Unfolding a convolution's windows only pays for tensor cores. */
+static bool is_worth_a_copy(const planner *p, const stage *s, const matrix_axes *m, int side) {
+    enum { USES_WORTH_A_MATRIX = 256, USES_WORTH_UNFOLDING = 128, MOST_UNFOLDED_BYTES = 1 << 29 };
+    const stage_access *x = stored_matrix(s, side);
+    int64_t extents[MAX_AXES];
+    whole_extents(s, extents);
+    double uses = points_along(&m->sides[!side], extents), elements = points_in(s, extents, ~0U) / uses;
+    if (!x || m->batch.count) return false;
+    if (p->target->chaos) return p->target->chaos % 2;
+    if (elements <= (double)x->buffer->size) return uses >= USES_WORTH_A_MATRIX || x->buffer->frozen;
+    return p->rounding && uses >= USES_WORTH_UNFOLDING &&
+           elements * (double)kn_dtype_size(x->buffer->dtype) <= MOST_UNFOLDED_BYTES;
+}
+
+/* As read_from_copy would leave it, with the axes in their own order. Returns the last. */
+static int make_dense(const stage *s, affine *index) {
+    int last = -1;
+    int64_t size = 1;
+    for (int a = s->axis_count - 1; a >= 0; a--) {
+        if (!index->stride[a]) continue;
+        if (last < 0) last = a;
+        index->stride[a] = size;
+        size *= s->axes[a].extent;
+    }
+    return last;
+}
+
+bool make_matrices(planner *p, stage *s, const matrix_axes *m) {
+    for (int copied = 0; copied < 4; copied++) {
+        stage trial = *s;
+        trial.accesses.items =
+            arena_copy(p->temporary, s->accesses.items, (size_t)s->accesses.count * sizeof(stage_access));
+        int innermost[2] = {-1, -1}, missing = 0;
+        for (int side = 0; side < 2; side++) {
+            if (!(copied >> side & 1)) continue;
+            if (is_worth_a_copy(p, s, m, side))
+                innermost[side] = make_dense(s, (affine *)&stored_matrix(&trial, side)->index);
+            missing += innermost[side] < 0;
+        }
+        if (missing || !suits_cublas(p, &trial)) continue;
+
+        for (int side = 0; side < 2; side++)
+            if (innermost[side] >= 0) read_from_copy(p, s, (stage_access *)stored_matrix(s, side), innermost[side]);
+        return true;
+    }
+    return false;
+}
+
 void offer_to_cublas(planner *p, kernel *k) {
     enum { ELEMENTS_FOR_A_BLOCK = 1 << 14 };
     stage *s = k->stages.items[0];
-    const stage_access *x[3];
-    kn_cuda_product call;
-    if (p->matmul == MATMUL_GENERATED || k->stages.count > 1 || s->kind != STAGE_CONTRACT ||
-        !describe_for_cublas(p->temporary, s, &call, x) || may_be_a_variable(x[2]->buffer))
-        return;
-
-    if (p->matmul != MATMUL_BLAS && !is_worth_a_call(p, &call)) return;
+    const buffer *result = s->kind == STAGE_CONTRACT ? s->accesses.items[0].buffer : NULL;
+    if (k->stages.count > 1 || !result || may_be_a_variable(result) || !suits_cublas(p, s)) return;
 
     s->prefers_blas = true;
     while (k->grid_rank) drop_grid_axis(k, 0);
     k->chunks = 1;
-    k->tasks = min64(ceil_div(x[2]->buffer->size, ELEMENTS_FOR_A_BLOCK), GPU_MOST_BLOCKS); /* they fill its border */
+    k->tasks = min64(ceil_div(result->size, ELEMENTS_FOR_A_BLOCK), GPU_MOST_BLOCKS); /* they fill its border */
 }

@@ -38,6 +38,7 @@ typedef struct matrix_axes {
 } matrix_axes;
 
 matrix_axes axes_as_matrices(arena *temporary, const stage *s);
+double points_along(const struct axis_list *list, const int64_t *extents);
 /* If not, it is better as a plain reduction. */
 bool suits_block_tiles(const planner *p, const stage *s);
 tile_work choose_block_tile(const target *t, const stage *s, const matrix_axes *m, const int64_t *extents,
@@ -49,6 +50,8 @@ void lay_out_for_threads(planner *p, stage *s);
 
 /* False unless it is one call of cuBLAS, on the matrices `x`. */
 bool describe_for_cublas(arena *temporary, const stage *s, kn_cuda_product *call, const stage_access **x);
+/* Whether a product that is not yet in the plan will go to cuBLAS. It may copy factors into matrices for that. */
+bool make_matrices(planner *p, stage *s, const matrix_axes *m);
 /* Gives the kernel to cuBLAS, if it is a lone product that is worth a call. */
 void offer_to_cublas(planner *p, kernel *k);
 

@@ -54,7 +54,7 @@ matrix_axes axes_as_matrices(arena *temporary, const stage *s) {
     return m;
 }
 
-static double points_along(const struct axis_list *list, const int64_t *extents) {
+double points_along(const struct axis_list *list, const int64_t *extents) {
     double points = 1;
     for (int i = 0; i < list->count; i++) points *= (double)extents[list->at[i]];
     return points;
@@ -87,7 +87,7 @@ static bool complete_tile(const target *t, const stage *s, double depth, block_t
     /* A thread holds what it has loaded for the next terms, and the addresses of that. */
     int loads = s->cycles > CHEAP_STAGE_CYCLES ? 4 : 8, widest = (int)max64(tile->sides[0], tile->sides[1]);
     tile->depth = (int)min64(min64(GPU_WARP, power_above((int64_t)depth)), loads * block_threads(t) / widest);
-    while (tile->depth * (tile->sides[0] + tile->sides[1]) * element > STAGED_BYTES) tile->depth /= 2;
+    while (tile->depth * (staged_pitch(tile, 0) + staged_pitch(tile, 1)) * element > STAGED_BYTES) tile->depth /= 2;
     return area >= 1 && widest <= block_threads(t) && tile->own[0] <= longest && tile->own[1] <= longest;
 }
 
@@ -148,10 +148,8 @@ void lay_out_for_threads(planner *p, stage *s) {
     measure_exprs(s);
     if (s->kind == STAGE_CONTRACT) {
         matrix_axes m = axes_as_matrices(p->temporary, s);
-        for (int side = 0;
-             side < 2 && !describe_for_cublas(p->temporary, s, &(kn_cuda_product){0}, (const stage_access *[3]){0});
-             side++)
-            lay_out_factor(p, s, &m, side);
+        if (make_matrices(p, s, &m)) return;
+        for (int side = 0; side < 2; side++) lay_out_factor(p, s, &m, side);
         return;
     }
 

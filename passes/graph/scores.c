@@ -4,7 +4,9 @@
 #include "passes/graph/passes.h"
 
 enum {
-    FEWEST_KEYS = 129, /* up to here, whole rows fit */
+    MOST_KEYS_IN_WIDE_TILES = 128,   /* up to here, enough whole rows fit for a product at full speed */
+    MOST_KEYS_IN_NARROW_TILES = 512, /* and to here for a small attention, whose time is that of its launches */
+    MOST_SCORES_THAT_ARE_FEW = 1 << 21,
     FEWEST_QUERIES = 16,
     DEEPEST_SEARCH = 8
 };
@@ -55,8 +57,8 @@ static bool note_peak(search *s, ir_node *raised) {
 
     ir_node *product = find_below(peak->operands[0], IR_CONTRACT, DEEPEST_SEARCH);
     if (!product || product->size != raised->size || raised->rank < 2) return false;
-    bool is_large = raised->shape[raised->rank - 1] >= FEWEST_KEYS &&
-                    raised->shape[raised->rank - 2] >= FEWEST_QUERIES &&
+    int64_t fitting = raised->size > MOST_SCORES_THAT_ARE_FEW ? MOST_KEYS_IN_WIDE_TILES : MOST_KEYS_IN_NARROW_TILES;
+    bool is_large = raised->shape[raised->rank - 1] > fitting && raised->shape[raised->rank - 2] >= FEWEST_QUERIES &&
                     product->size >= max64(product->operands[0]->size, product->operands[1]->size);
     if (!is_large && !s->target->chaos) return false;
     ir_map_put(&s->peaks, peak, product);

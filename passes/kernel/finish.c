@@ -60,6 +60,13 @@ static void mark_accumulators(kernel *k) {
     while (k->chunks < wanted && 2 * k->chunks * bytes <= LARGEST_PARTIALS_BYTES) k->chunks *= 2;
 }
 
+/* Whether each chunk is one tile, which writes all that it would else have to clear first. */
+static bool fills_its_partial(const kernel *k, const stage *s) {
+    for (int g = 0; g < k->grid_rank; g++)
+        if (grid_is_serial(k, g) && s->axes[axis_on_grid(s, g)].kind != AXIS_REDUCED) return false;
+    return k->chunks == tile_count(k, true) && !limited_axes(s) && !s->narrowing.stage;
+}
+
 static void narrow_stages(planner *p, kernel *k) {
     const narrowing *found = find_narrowings(p, k, (kernel_list){&k, 1, 1});
     EACH (s, k->stages) {
@@ -100,6 +107,7 @@ static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished
     mark_accumulators(k);
     EACH (s, k->stages) {
         if (s->accumulates && k->chunks > 1) add_combining(p, finished, k, add_partials(p, b, k, s));
+        if (p->target->gpu && s->partial_stride && fills_its_partial(k, s)) s->accumulates = false;
         s->tile_cycles = settle_loops(p, k, s);
     }
     fold_epilogues(p, k);

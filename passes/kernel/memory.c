@@ -140,6 +140,10 @@ static void plan_gpu_scratch(planner *p, kernel *k, buffer_list used) {
     int64_t exchanged = 0, room = p->target->chaos % 3 == 2 ? 256 : KN_CUDA_MOST_SHARED_BYTES;
     EACH (s, k->stages) exchanged = max64(exchanged, exchange_bytes(k, s));
 
+    EACH (s, k->stages) /* a narrowed stage reads the scalars of another's mask */
+        EACH (b, used)
+            if (s->narrowing.stage && b->size == 1) b->last_use = p->clock;
+
     buffer_list far = {0};
     while ((k->panel_offset = assign_offsets(p->temporary, used)) + exchanged > room && used.count) {
         qsort((void *)used.items, (size_t)used.count, sizeof(buffer *), largest_first);
