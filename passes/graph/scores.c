@@ -74,14 +74,22 @@ static bool sums_over_keys(const ir_node *product) {
     return true;
 }
 
+/* Of x / total or x * (1 / total), or NULL. */
+static ir_node *divisor_of(const ir_node *x) {
+    if (x->op != IR_DIV && x->op != IR_MUL) return NULL;
+    ir_node *second = unmasked(x->operands[1]);
+    if (second->op == IR_BROADCAST) second = unmasked(second->operands[0]);
+    if (x->op == IR_DIV) return second;
+    return second->op == IR_DIV && ir_is_value(unmasked(second->operands[0]), 1) ? unmasked(second->operands[1]) : NULL;
+}
+
 /* The total of a row that has any keys is at least 1. */
 static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     if (old->op != IR_CONTRACT) return NULL;
     ir_node *weights = unmasked(described->operands[0]);
-    if (note_peak(r->context, weights) || weights->op != IR_DIV || !sums_over_keys(old)) return NULL;
+    if (note_peak(r->context, weights) || !sums_over_keys(old)) return NULL;
 
-    ir_node *raised = unmasked(weights->operands[0]), *divisor = unmasked(weights->operands[1]);
-    ir_node *total = divisor->op == IR_BROADCAST ? unmasked(divisor->operands[0]) : divisor;
+    ir_node *total = divisor_of(weights), *raised = total ? unmasked(weights->operands[0]) : NULL;
     if (!reduces_rows(total, IR_ADD) || unmasked(total->operands[0]) != raised || !note_peak(r->context, raised))
         return NULL;
 
