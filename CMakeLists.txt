@@ -39,7 +39,8 @@ set(public_includes ${PROJECT_SOURCE_DIR}/frontend/include ${PROJECT_SOURCE_DIR}
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c ir/*.c passes/*.c codegen/*.c frontend/*.c)
 list(FILTER sources EXCLUDE REGEX "/frontend/(cli|python)/")
-add_library(kiln_objects OBJECT ${sources})
+add_library(kiln_objects OBJECT ${sources} ${cuda_text})
+set_property(SOURCE codegen/header/cuda.c PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(kiln_objects PRIVATE KN_NO_LOCATIONS)
 target_include_directories(kiln_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_includes})
 target_include_directories(kiln_objects SYSTEM PRIVATE ${llvm_includedir} ${OPENBLAS_INCLUDE_DIRS})

@@ -94,6 +94,11 @@ typedef struct interface {
     bool embeds_weights;
     bool weights_are_constants; /* they are embedded as the code reads them, and not in a block */
     bool needs_loading;         /* the seed alone does not give the model's weights */
+    struct {
+        bool is_used, calls_cublas; /* if it is used, `target` is the host, and there are no variants */
+        const char *data_function;
+        int64_t device_bytes;
+    } cuda;
 } interface;
 
 /* NAME_suffix. */

@@ -20,11 +20,29 @@ static bool have_both(const kn_slot *table, const kn_weights *set, kn_error *err
     return table || error_set(error, KN_ERROR_INVALID, "the table is NULL");
 }
 
+static const kn_slot *last_row(const kn_slot *table) {
+    while (table->name) table++;
+    return table;
+}
+
+/* A model for CUDA inverts its mark while the GPU has later values than the block. */
+static bool is_current(const void *block, const kn_slot *table, kn_error *error) {
+    const kn_slot *row = last_row(table);
+    uint64_t words[2];
+    if (!block || row->bytes != sizeof words) return true;
+
+    memcpy(words, (const char *)block + row->offset, sizeof words);
+    return words[0] != ~(uint64_t)row->dims[0] ||
+           error_set(error, KN_ERROR_INVALID,
+                     "the block is out of date, since runs on the GPU have changed its values: "
+                     "call the model's NAME_fetch first");
+}
+
 /* The table's last row places a stamp of two words, which the model checks before a run: its own mark, and a number
  * that tells this filling from any earlier one. Tables that users write have none. */
-static void stamp(void *block, const kn_slot *row) {
+static void stamp(void *block, const kn_slot *table) {
     static atomic_uint_fast64_t fillings;
-    while (row->name) row++;
+    const kn_slot *row = last_row(table);
     struct timespec now;
     timespec_get(&now, TIME_UTC);
     uint64_t words[2] = {(uint64_t)row->dims[0],
@@ -58,7 +76,7 @@ bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *
 }
 
 bool kn_block_to_weights(const void *block, const kn_slot *table, kn_weights *to, kn_error *error) {
-    if (!have_both(table, to, error)) return false;
+    if (!have_both(table, to, error) || !is_current(block, table, error)) return false;
     for (const kn_slot *slot = table; slot->name; slot++) {
         kn_tensor t;
         if (!describe_slot(block, slot, &t, error) || !kn_weights_set(to, &t, error)) return false;
@@ -76,8 +94,9 @@ bool kn_block_load(void *block, const kn_slot *table, const char *path, kn_error
 
 bool kn_block_save(const void *block, const kn_slot *table, const char *path, kn_error *error) {
     if (!table) return error_set(error, KN_ERROR_INVALID, "the table is NULL");
-    int count = 0;
-    while (table[count].name) count++;
+    if (!is_current(block, table, error)) return false;
+
+    int count = (int)(last_row(table) - table);
     kn_tensor *tensors = memory_alloc((size_t)count * sizeof *tensors);
     bool ok = tensors || error_no_memory(error);
     for (int i = 0; ok && i < count; i++) ok = describe_slot(block, &table[i], &tensors[i], error);

@@ -1,6 +1,6 @@
-/* The C header of an export. Fixed passages are templates, in which @ stands for the name and $ for it in capitals. */
-#include "codegen/header/header.h"
+/* The C header of an export. */
 #include "codegen/codegen.h"
+#include "codegen/header/writer.h"
 #include "runtime/weights.h"
 #include <string.h>
 
@@ -9,12 +9,9 @@ static const char *const c_types[DTYPE_COUNT] = {
     [KN_U8] = "uint8_t",    [KN_U16] = "uint16_t", [KN_U32] = "uint32_t", [KN_U64] = "uint64_t", [KN_F16] = "uint16_t",
     [KN_BF16] = "uint16_t", [KN_F32] = "float",    [KN_F64] = "double",   [KN_C64] = "float",    [KN_C128] = "double"};
 
-typedef struct writer {
-    const interface *model;
-    text *out;
-} writer;
+const char *c_type_of(const exported_argument *a) { return c_types[a->tensor->dtype]; }
 
-static void put(const writer *w, const char *template) {
+void put(const writer *w, const char *template) {
     while (*template) {
         size_t plain = strcspn(template, "@$");
         text_append(w->out, template, plain);
@@ -23,8 +20,7 @@ static void put(const writer *w, const char *template) {
     }
 }
 
-/* A string literal that is harmless in a comment too: it has no star, no trigraph, and only printable ASCII. */
-static void put_literal(const writer *w, const char *string) {
+void put_literal(const writer *w, const char *string) {
     put(w, "\"");
     for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
         if (*c == '"' || *c == '\\')
@@ -45,9 +41,17 @@ static void put_file_name(const writer *w, const char *name) {
         text_printf(w->out, "%s", name);
 }
 
-static void put_size(const writer *w, const char *template, int64_t size) {
+void put_size(const writer *w, const char *template, int64_t size) {
     put(w, template);
     text_printf(w->out, "((size_t)%lld)\n", (long long)size);
+}
+
+/* Up to the end of the first parameter. For CUDA the header defines its functions, and they change the instance. */
+static void put_function(const writer *w, const char *name, const char *gap) {
+    bool is_inline = w->model->cuda.is_used;
+    put(w, is_inline ? "static inline int " : "int ");
+    put(w, name);
+    text_printf(w->out, "(%s%s%s_instance *instance", gap, is_inline ? "" : "const ", w->model->name);
 }
 
 static bool calls_blas(const interface *model) {
@@ -61,14 +65,23 @@ void write_link_line(const interface *model, text *out) {
     text_printf(out, " main.c ");
     put_file_name(&(writer){model, out}, model->file_name);
     if (calls_blas(model)) text_printf(out, " %s", openblas_argument(model->target));
+    if (model->cuda.is_used) text_printf(out, " -ldl");
 }
 
-static void write_linking(const writer *w) {
+static void write_imports(const writer *w) {
+    if (w->model->cuda.is_used) {
+        put(w, " * When it runs, the program opens NVIDIA's driver");
+        put(w, w->model->cuda.calls_cublas ? " and cuBLAS." : ".");
+        return;
+    }
     put(w, w->model->imports.count ? " * The object needs these symbols from outside:\n *    "
                                    : " * The object needs no symbol from outside.");
     EACH (symbol, w->model->imports)
         text_printf(w->out, "%s %s", symbol_at && symbol_at % 6 == 0 ? "\n *    " : "", symbol);
+}
 
+static void write_linking(const writer *w) {
+    write_imports(w);
     put(w, "\n * Link with: ");
     write_link_line(w->model, w->out);
     put(w, "\n");
@@ -105,10 +118,11 @@ static void write_introduction(const writer *w) {
     put(w, "/* The model \"@" HEADER_MARK);
     text_printf(w->out, "%s (", t->triple);
     EACH (variant, w->model->variants) text_printf(w->out, "%s%s", variant_at ? ", " : "", variant.target->cpu_name);
+    if (w->model->cuda.is_used) put(w, "CUDA");
     put(w, "). Do not edit: it matches one object file.\n *\n");
     write_linking(w);
-    put(w, " *\n"
-           " * To set up an instance that runs on the calling thread:\n");
+    put(w, w->model->cuda.is_used ? " *\n * To set up an instance, which @_release ends:\n"
+                                  : " *\n * To set up an instance that runs on the calling thread:\n");
     write_allocation(w);
     if (!w->model->needs_loading) put(w, " *     int status = @_init(&model, seed);\n");
     if (!w->model->embeds_weights) write_loading(w);
@@ -119,29 +133,37 @@ static void write_introduction(const writer *w) {
 
 /* As in kiln/runtime.h and kiln/runtime_blocks.h. */
 static void write_shared_types(const writer *w) {
-    put(w, "#ifndef KN_PARALLEL_DEFINED\n#define KN_PARALLEL_DEFINED\n"
-           "typedef void (*kn_task)(void *data, size_t task, size_t worker);\n\n"
-           "/* A parallel-for. `run` calls `task` once for each number below `count`, in any order, and returns when "
-           "all have\n"
-           " * ended. Calls that overlap in time get different `worker` numbers, all below `workers`. */\n"
-           "typedef struct kn_parallel {\n"
-           "    void (*run)(const struct kn_parallel *self, kn_task task, void *data, size_t count);\n"
-           "    void *context;\n    size_t workers;\n} kn_parallel;\n#endif\n\n"
-           "#ifndef KN_SLOT_DEFINED\n#define KN_SLOT_DEFINED\n"
+    if (!w->model->cuda.is_used)
+        put(w,
+            "#ifndef KN_PARALLEL_DEFINED\n#define KN_PARALLEL_DEFINED\n"
+            "typedef void (*kn_task)(void *data, size_t task, size_t worker);\n\n"
+            "/* A parallel-for. `run` calls `task` once for each number below `count`, in any order, and returns when "
+            "all have\n"
+            " * ended. Calls that overlap in time get different `worker` numbers, all below `workers`. */\n"
+            "typedef struct kn_parallel {\n"
+            "    void (*run)(const struct kn_parallel *self, kn_task task, void *data, size_t count);\n"
+            "    void *context;\n    size_t workers;\n} kn_parallel;\n#endif\n\n");
+    put(w, "#ifndef KN_SLOT_DEFINED\n#define KN_SLOT_DEFINED\n"
            "/* A row-major tensor inside a block. A table of them ends with a NULL name. */\n"
            "typedef struct kn_slot {\n    const char *name, *dtype;\n    int rank;\n    int64_t dims[8];\n"
            "    size_t offset, bytes;\n} kn_slot;\n#endif\n\n");
 }
 
-static void write_memory(const writer *w) {
-    put(w, "/* ---- Memory. All of it is the caller's. Each block must be aligned; one of 0 bytes may be NULL. ---- "
-           "*/\n\n");
+static void write_block_sizes(const writer *w) {
+    put(w,
+        w->model->cuda.is_used
+            ? "/* ---- Memory. The caller has two blocks of the host's; one of 0 bytes may be NULL. ---- */\n\n"
+            : "/* ---- Memory. All of it is the caller's. Each block must be aligned; one of 0 bytes may be NULL. ---- "
+              "*/\n\n");
     put_size(w, "#define $_ALIGNMENT ", BUFFER_ALIGNMENT);
     put_size(w,
              w->model->embeds_weights ? "#define $_WEIGHTS_BYTES /* they are in the object */ "
                                       : "#define $_WEIGHTS_BYTES ",
              w->model->block_bytes[INSTANCE_WEIGHTS]);
     put_size(w, "#define $_STATE_BYTES ", w->model->block_bytes[INSTANCE_STATE]);
+}
+
+static void write_memory(const writer *w) {
     put_size(w, "#define $_PREPARED_BYTES ", w->model->block_bytes[INSTANCE_PREPARED]);
     put(w, "/* The most that a call takes, besides what a parallel-for and the symbols from outside do. */\n");
     put_size(w, "#define $_STACK_BYTES ", w->model->stack_bytes);
@@ -178,14 +200,19 @@ static void write_statuses(const writer *w) {
         put(w, names[i]);
         text_printf(w->out, "(%d)\n", values[i]);
     }
+    if (w->model->cuda.is_used) write_cuda_statuses(w);
+
     put(w, "\nstatic inline const char *@_status_text(int status) {\n    switch (status) {\n"
-           "    case 0: return \"no error\";\n"
-           "    case $_WRONG_CPU: return \"this CPU lacks instructions that the model was compiled for (");
-    text_printf(w->out, "%s)\";\n", w->model->target->cpu_name);
+           "    case 0: return \"no error\";\n");
+    if (!w->model->cuda.is_used) {
+        put(w, "    case $_WRONG_CPU: return \"this CPU lacks instructions that the model was compiled for (");
+        text_printf(w->out, "%s)\";\n", w->model->target->cpu_name);
+    }
     put(w, "    case $_BAD_BLOCK: return \"the instance or one of its blocks is NULL or not aligned\";\n"
            "    case $_NULL_BUFFER: return \"an input or an output is NULL\";\n"
            "    case $_NOT_PREPARED: return \"@_prepare has not been called since the weights were filled\";\n"
            "    case $_NO_STATE: return \"the state is not set up: call @_init_state\";\n");
+    if (w->model->cuda.is_used) write_cuda_status_texts(w);
     EACH (message, w->model->failures) {
         text_printf(w->out, "    case %d: return ", message_at + 1);
         put_literal(w, message);
@@ -194,19 +221,27 @@ static void write_statuses(const writer *w) {
     put(w, "    default: return \"unknown status\";\n    }\n}\n\n");
 }
 
+static void declare_set_up(const writer *w, const char *comment, const char *name, bool takes_seed) {
+    put(w, comment);
+    put_function(w, name, "");
+    put(w, takes_seed ? ", uint64_t seed);\n" : ");\n");
+}
+
 static void write_set_up(const writer *w) {
     put(w, "/* ---- Setting up ---- */\n\n");
     if (!w->model->embeds_weights)
-        put(w, "/* Gives each weight its initial value for the seed, but for those that the table marks as loaded "
-               "only. */\n"
-               "int @_init_weights(const @_instance *instance, uint64_t seed);\n");
-    put(w, "/* Starts or resets this instance's state. The seed is that of its random numbers. */\n"
-           "int @_init_state(const @_instance *instance, uint64_t seed);\n"
-           "/* Fills the prepared block. Call it before the first run, and whenever you have changed the weights "
-           "yourself. */\n"
-           "int @_prepare(const @_instance *instance);\n");
-    if (!w->model->needs_loading)
-        put(w, "/* All of the above, in order. */\nint @_init(const @_instance *instance, uint64_t seed);\n");
+        declare_set_up(w,
+                       "/* Gives each weight its initial value for the seed, but for those that the table marks as "
+                       "loaded only. */\n",
+                       "@_init_weights", true);
+    declare_set_up(w, "/* Starts or resets this instance's state. The seed is that of its random numbers. */\n",
+                   "@_init_state", true);
+
+    put(w, w->model->cuda.is_used ? "/* Sends the weights to the GPU." : "/* Fills the prepared block.");
+    declare_set_up(w, " Call it before the first run, and whenever you have changed the weights yourself. */\n",
+                   "@_prepare", false);
+    if (!w->model->needs_loading) declare_set_up(w, "/* All of the above, in order. */\n", "@_init", true);
+    if (w->model->cuda.is_used) write_cuda_set_up(w);
     put(w, "\n");
 }
 
@@ -228,7 +263,7 @@ static void write_type(const writer *w, const exported_entry *entry, const expor
 static void write_argument(const writer *w, const exported_entry *entry, const exported_argument *a, const char *before,
                            const char *after) {
     const kn_tensor *t = a->tensor;
-    text_printf(w->out, "%s%s%s *%s%s ", before, a->is_output ? "" : "const ", c_types[t->dtype], a->name, after);
+    text_printf(w->out, "%s%s%s *%s%s ", before, a->is_output ? "" : "const ", c_type_of(a), a->name, after);
     write_type(w, entry, a);
     if (strcmp(a->name, t->name) == 0) return;
     put(w, " ");
@@ -257,9 +292,10 @@ static void write_entry(const writer *w, const exported_entry *entry) {
     if (entry->has_lengths) write_lengths(w, entry);
     put(w,
         "\n/* Buffers are row-major and need only an element's alignment. No output may overlap another buffer. */\n");
+    if (w->model->cuda.is_used) put(w, "/* Each may be in the host's memory or the GPU's. */\n");
     if (entry->typed) {
-        text_printf(out, "int %s(\n    const %s_instance *instance%s\n", entry->typed, w->model->name,
-                    entry->arguments.count ? "," : "");
+        put_function(w, entry->typed, "\n    ");
+        put(w, entry->arguments.count ? ",\n" : "\n");
         EACH (a, entry->arguments) {
             write_argument(w, entry, &a, "    ", a_at + 1 < entry->arguments.count ? ", /*" : " /*");
             put(w, " */\n");
@@ -270,8 +306,8 @@ static void write_entry(const writer *w, const exported_entry *entry) {
         EACH (a, entry->arguments) write_argument(w, entry, &a, "\n *     ", ":");
         put(w, "\n */\n");
     }
-    text_printf(out, "int %s(const %s_instance *instance, const void *const *inputs, void *const *outputs);\n\n",
-                entry->indexed, w->model->name);
+    put_function(w, entry->indexed, "");
+    put(w, ", const void *const *inputs, void *const *outputs);\n\n");
 }
 
 static void write_externs(const writer *w) {
@@ -305,7 +341,8 @@ void write_header(const interface *model, text *out) {
     const writer *w = &(writer){model, out};
     write_introduction(w);
     write_shared_types(w);
-    write_memory(w);
+    write_block_sizes(w);
+    (model->cuda.is_used ? write_cuda_memory : write_memory)(w);
     write_statuses(w);
     write_set_up(w);
     EACH (entry, w->model->entries) write_entry(w, &entry);
@@ -313,6 +350,8 @@ void write_header(const interface *model, text *out) {
     put(w, "/* ---- What the blocks hold: name, type, rank, shape, offset and bytes ---- */\n\n");
     if (!w->model->embeds_weights) write_table(w, INSTANCE_WEIGHTS);
     write_table(w, INSTANCE_STATE);
-    put(w, "#ifdef __cplusplus\n}\n#endif\n#endif\n");
+    put(w, "#ifdef __cplusplus\n}\n#endif\n");
+    if (model->cuda.is_used) write_cuda_definitions(w);
+    put(w, "#endif\n");
     if (out->failed) trap_no_memory(model->arena->trap);
 }

@@ -35,6 +35,10 @@ static const char *const fixed_macros[] = {"ALIGNMENT",       "WEIGHTS_BYTES", "
                                            "WORKSPACE_BYTES", "TOTAL_BYTES",   "WRONG_CPU",   "BAD_BLOCK",
                                            "NULL_BUFFER",     "NOT_PREPARED",  "NO_STATE",    "STACK_BYTES"};
 
+static const char *const cuda_functions[] = {"fetch", "release", "error_text"};
+static const char *const cuda_macros[] = {"DEVICE_BYTES", "NO_GPU",    "NO_MEMORY",
+                                          "GPU_FAILED",   "WRONG_GPU", "NOT_FETCHED"};
+
 static bool is_among(const char *words, const char *name) {
     size_t length = strlen(name);
     for (const char *at = words; (at = strstr(at, name)); at++)
@@ -115,7 +119,7 @@ static bool is_taken_globally(interface *e, const char *name) {
 /* An extern op's name is a symbol that the user defines, so it cannot be changed. */
 static void name_externs(interface *e, symbol_list symbols, name_table *taken) {
     EACH (symbol, symbols) {
-        if (after_prefix(symbol, "cblas_")) continue;
+        if (!e->cuda.is_used && after_prefix(symbol, "cblas_")) continue;
         if (!is_c_identifier(symbol) || is_taken_globally(e, symbol) || names_get(taken, symbol))
             trap_raise(e->arena->trap, KN_ERROR_INVALID,
                        "the extern op \"%s\" cannot be exported: its name must be a C identifier that the header does "
@@ -131,6 +135,7 @@ static void name_arguments(interface *e, exported_entry *entry, const char *func
     name_table own = {0};
     claim(e, &own, "instance");
     claim(e, &own, interface_name(e, "instance"));
+    if (e->cuda.is_used) claim(e, &own, entry->indexed); /* which the typed function's body calls */
     for (int i = 0; i < entry->arguments.count; i++) {
         exported_argument *a = &entry->arguments.items[i];
         const char *role = a->is_output ? "output" : "input";
@@ -146,27 +151,40 @@ static void name_arguments(interface *e, exported_entry *entry, const char *func
     }
 }
 
+static bool is_fixed_function(const interface *e, const char *suffix) {
+    for (int i = 0; i < COUNT_OF(fixed_functions); i++)
+        if (strcmp(suffix, fixed_functions[i]) == 0) return true;
+    for (int i = 0; e->cuda.is_used && i < COUNT_OF(cuda_functions); i++)
+        if (strcmp(suffix, cuda_functions[i]) == 0) return true;
+    return false;
+}
+
 static const char *function_of(interface *e, const char *entry) {
     const char *suffix = in_case(e, words_of(e, entry, "entry"), false);
-    for (int i = 0; i < COUNT_OF(fixed_functions); i++)
-        if (strcmp(suffix, fixed_functions[i]) == 0)
-            trap_raise(e->arena->trap, KN_ERROR_INVALID,
-                       "entry \"%s\" cannot be exported: the header has a %s of its own; rename the entry", entry,
-                       interface_name(e, suffix));
+    if (is_fixed_function(e, suffix))
+        trap_raise(e->arena->trap, KN_ERROR_INVALID,
+                   "entry \"%s\" cannot be exported: the header has a %s of its own; rename the entry", entry,
+                   interface_name(e, suffix));
     return interface_name(e, suffix);
+}
+
+static void claim_all(interface *e, name_table *taken, const char *prefix, int count, const char *const *suffixes) {
+    for (int i = 0; i < count; i++) claim(e, taken, joined(e, prefix, suffixes[i]));
 }
 
 void choose_names(interface *e, const char *name, symbol_list symbols) {
     name_table taken = {0};
     name_model(e, name);
-    for (int i = 0; i < COUNT_OF(fixed_functions); i++) claim(e, &taken, interface_name(e, fixed_functions[i]));
-    for (int i = 0; i < COUNT_OF(fixed_macros); i++) claim(e, &taken, joined(e, e->macro, fixed_macros[i]));
+    claim_all(e, &taken, e->name, COUNT_OF(fixed_functions), fixed_functions);
+    claim_all(e, &taken, e->macro, COUNT_OF(fixed_macros), fixed_macros);
+    if (e->cuda.is_used) claim_all(e, &taken, e->name, COUNT_OF(cuda_functions), cuda_functions);
+    if (e->cuda.is_used) claim_all(e, &taken, e->macro, COUNT_OF(cuda_macros), cuda_macros);
     name_externs(e, symbols, &taken);
     for (int i = 0; i < e->entries.count; i++) {
         exported_entry *entry = &e->entries.items[i];
         const char *function = claim(e, &taken, function_of(e, entry->name));
-        name_arguments(e, entry, function, &taken);
         entry->typed = entry->arguments.count <= MOST_TYPED_ARGUMENTS ? function : NULL;
         entry->indexed = claim(e, &taken, joined(e, function, "indexed"));
+        name_arguments(e, entry, function, &taken);
     }
 }

@@ -44,7 +44,7 @@ static int64_t embeddable_bytes(const interface *model) {
 
 static bool fill_report(const exporter *e, kn_export_report *report, kn_error *error) {
     if (!report) return true;
-    if (report->size != sizeof *report)
+    if (report->size != sizeof *report && report->size != offsetof(kn_export_report, device_bytes))
         return error_set(error, KN_ERROR_INVALID,
                          "the report must start from this version's KN_EXPORT_REPORT_DEFAULTS");
 
@@ -54,6 +54,7 @@ static bool fill_report(const exporter *e, kn_export_report *report, kn_error *e
     report->ram_bytes = interface_ram_bytes(model);
     report->embeddable_bytes = embeddable_bytes(model);
     report->stack_bytes = model->stack_bytes;
+    if (report->size == sizeof *report) report->device_bytes = model->cuda.device_bytes;
 
     text line = {0};
     write_link_line(model, &line);

@@ -12,6 +12,8 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
     kn_compile_options compile = KN_COMPILE_DEFAULTS;
     if (!READ_OPTIONS(compile, e->options.compile))
         return error_set(error, KN_ERROR_INVALID, "%s", OPTIONS_FAULT(e->options.compile));
+    bool for_gpu = compile.device == KN_DEVICE_CUDA;
+    if (for_gpu && !describe_gpu_host(e, &compile, error)) return false;
     if (!list_cpu_variants(&e->cpus, e->options.target, compile.cpu, error)) return false;
     if (e->cpus.count) compile.cpu = e->cpus.at[0].cpu;
 
@@ -19,7 +21,8 @@ bool exporter_init(exporter *e, const kn_export_options *options, kn_error *erro
     if (!driver_init(d, &compile, e->options.target, error)) return false;
     if (d->options.mode == KN_REFERENCE)
         return error_set(error, KN_ERROR_INVALID, "the reference mode has no code to export");
-    if (d->options.matmul == KN_MATMUL_AUTO && target_is_foreign(&d->target)) d->options.matmul = KN_MATMUL_GENERATED;
+    if (d->options.matmul == KN_MATMUL_AUTO && !for_gpu && target_is_foreign(&d->target))
+        d->options.matmul = KN_MATMUL_GENERATED;
     d->flat_variables = true;
     d->never_prepare = d->target.is_microcontroller; /* it has no memory for a second copy of the weights */
     if (d->target.is_microcontroller && e->options.embed_weights) d->settled_value = embedded_value;
@@ -66,13 +69,17 @@ static void describe_model(exporter *e, const char *file_name) {
     arena *a = &e->driver.arena;
     interface *model = &e->interface;
     *model = (interface){.arena = a,
-                         .target = &e->driver.target,
+                         .target = e->driver.target.gpu ? &e->host : &e->driver.target,
                          .file_name = file_name,
                          .weights_file = e->options.weights_path ? path_base(e->options.weights_path) : NULL,
                          .embeds_weights = e->options.embed_weights,
-                         .weights_are_constants = e->driver.settled_value != NULL};
+                         .weights_are_constants = e->driver.settled_value != NULL,
+                         .cuda.is_used = e->driver.target.gpu};
 
-    describe_variants(e);
+    if (model->cuda.is_used)
+        model->failures = (symbol_list){s->failures.items, s->failures.count, 0};
+    else
+        describe_variants(e);
     EACH (entry, s->entries) LIST_PUSH(a, model->entries, describe_entry(a, &entry));
     for (int kind = 0; kind < 2; kind++)
         EACH (v, s->variables[kind]) {
@@ -107,19 +114,24 @@ static int64_t mark_of(const exporter *e) {
     return (int64_t)(mark >> 2 | 1ULL << 62); /* a positive number in the header, and never one of a cleared block */
 }
 
+static void measure_working_memory(exporter *e) {
+    workspace_size *room = &e->interface.workspace;
+    int64_t prepared = make_room_for_all(room, &e->signature);
+    for (int i = 0; i < e->variant_count; i++)
+        prepared = max64(prepared, make_room_for_all(room, &e->variants[i]->signature));
+    /* Users may fill the weights themselves, and keep them read-only. Only this block can then say that they have. */
+    if (prepared || e->interface.block_bytes[INSTANCE_WEIGHTS]) lay_out(e, INSTANCE_PREPARED, prepared);
+}
+
 static void measure_blocks(exporter *e) {
     const signature *s = &e->signature;
     bool embedded = e->options.embed_weights;
     if (s->block_bytes[INSTANCE_WEIGHTS] && !embedded) lay_out(e, INSTANCE_WEIGHTS, s->block_bytes[INSTANCE_WEIGHTS]);
     if (s->block_bytes[INSTANCE_STATE]) lay_out(e, INSTANCE_STATE, s->block_bytes[INSTANCE_STATE]);
 
-    workspace_size *room = &e->interface.workspace;
-    room->fixed = BUFFER_ALIGNMENT; /* never 0, so that an array or an allocation of the total size is legal */
-    int64_t prepared = make_room_for_all(room, s);
-    for (int i = 0; i < e->variant_count; i++)
-        prepared = max64(prepared, make_room_for_all(room, &e->variants[i]->signature));
-    /* Users may fill the weights themselves, and keep them read-only. Only this block can then say that they have. */
-    if (prepared || e->interface.block_bytes[INSTANCE_WEIGHTS]) lay_out(e, INSTANCE_PREPARED, prepared);
+    /* Never 0, so that an array or an allocation of the total size is legal. */
+    e->interface.workspace.fixed = BUFFER_ALIGNMENT;
+    if (!e->interface.cuda.is_used) measure_working_memory(e);
 
     EACH (v, s->variables[INSTANCE_WEIGHTS]) {
         bool given = v->stored || weights_entry(e->options.weights, v->tensor.name);
@@ -132,7 +144,8 @@ static void check_address_space(exporter *e) {
     const signature *s = &e->signature;
     int64_t bytes = s->block_bytes[0] + s->block_bytes[1] + s->prepared_bytes + e->interface.workspace.fixed +
                     e->interface.workspace.per_worker + e->driver.module.data_bytes;
-    int64_t in_object = e->driver.module.data_bytes + (e->options.embed_weights ? s->block_bytes[INSTANCE_WEIGHTS] : 0);
+    int64_t in_object = e->driver.module.data_bytes + e->driver.gpu.schedule.constant_bytes +
+                        (e->options.embed_weights ? s->block_bytes[INSTANCE_WEIGHTS] : 0);
     if (in_object > LARGEST_OBJECT_DATA)
         trap_raise(&e->driver.trap, KN_ERROR_UNSUPPORTED,
                    "the constants and embedded weights have %lld bytes, but an object holds %d at most",
@@ -153,17 +166,29 @@ static void check_budget(exporter *e) {
                    weights ? ", with the weights, which take none if they are embedded" : "");
 }
 
+static symbol_list outside_symbols(const driver *d) {
+    if (d->target.gpu) return (symbol_list){d->gpu.schedule.externs.items, d->gpu.schedule.externs.count, 0};
+    return (symbol_list){d->module.symbols.items, d->module.symbols.count, 0};
+}
+
+static bool make_object(exporter *e, kn_error *error) {
+    lir_module data;
+    if (e->interface.cuda.is_used)
+        return lower_gpu_data(e, &data, error) && emit_module(&data, CODE_OBJECT, &e->object, error);
+    lower_interface(&e->driver.module, &e->interface);
+    return emit_module(&e->driver.module, CODE_OBJECT, &e->object, error);
+}
+
 static bool run_steps(exporter *e, const char *file_name, kn_error *error) {
     driver *d = &e->driver;
     describe_model(e, file_name);
-    choose_names(&e->interface, e->options.name, (symbol_list){d->module.symbols.items, d->module.symbols.count, 0});
+    choose_names(&e->interface, e->options.name, outside_symbols(d));
     measure_blocks(e);
     e->interface.mark = mark_of(e);
     check_address_space(e);
     check_budget(e);
     gather_values(e);
-    lower_interface(&d->module, &e->interface);
-    if (!emit_module(&d->module, CODE_OBJECT, &e->object, error)) return false;
+    if (!make_object(e, error)) return false;
     d->arena.trap = NULL; /* a jump would leak what LLVM holds */
     if (!inspect_object(&e->object, &e->interface, error)) return false;
     d->arena.trap = &d->trap;
@@ -183,6 +208,7 @@ void exporter_free(exporter *e) {
     driver_free(&e->driver);
     signature_free(&e->signature);
     kn_weights_free(e->values);
+    kn_free(e->image);
     kn_free(e->object.bytes);
     kn_free(e->header.data);
 }

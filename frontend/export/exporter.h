@@ -16,6 +16,8 @@ typedef struct exporter {
     cpu_variants cpus; /* if there are several; the driver above is for the first */
     int variant_count;
     variant *variants[MOST_VARIANTS];
+    target host; /* for CUDA: what the object is for, while the driver's target is the GPU */
+    kn_cuda_image *image;
     interface interface;
     kn_weights *values; /* of the parameters, if they are embedded or saved */
     code object;
@@ -33,6 +35,11 @@ bool lower_variants(exporter *e, int count, const kn_entry *entries, kn_error *e
 void free_variants(exporter *e);
 /* Gives the interface each variant's functions and failures. Leaves through the trap. */
 void describe_variants(exporter *e);
+
+/* For CUDA: refuses the options that mean nothing there. */
+bool describe_gpu_host(exporter *e, const kn_compile_options *compile, kn_error *error);
+/* Makes the image, and a module for the host that holds it and the values. It may also leave through the trap. */
+bool lower_gpu_data(exporter *e, lir_module *m, kn_error *error);
 
 /* Gives the interface the values that the object holds, and gathers those to be saved. Leaves through the trap. */
 void gather_values(exporter *e);

@@ -30,12 +30,13 @@ function(kiln_copy_workers_header folder)
 endfunction()
 
 # kiln_add_model(NAME [MODEL file] [ENTRIES name=file[,DIM=N]...] [WEIGHTS file] [EMBED_WEIGHTS] [DIMS name=N...]
-#                [TRIPLE triple] [CPU name] [MATMUL generated|auto|blas] [OPTIONS argument...] [DEPENDS file...])
+#                [TRIPLE triple] [CPU name] [DEVICE cpu|cuda] [MATMUL generated|auto|blas] [OPTIONS argument...]
+#                [DEPENDS file...])
 #
 # Runs `kiln export` at build time, and makes a static library NAME whose users can include NAME.h and kiln/workers.h.
 # KILN_EXECUTABLE, if set, is the program to run.
 function(kiln_add_model name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg EMBED_WEIGHTS "MODEL;WEIGHTS;TRIPLE;CPU;MATMUL" "ENTRIES;DIMS;OPTIONS;DEPENDS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg EMBED_WEIGHTS "MODEL;WEIGHTS;TRIPLE;CPU;DEVICE;MATMUL" "ENTRIES;DIMS;OPTIONS;DEPENDS")
     if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES)
         message(FATAL_ERROR "kiln_add_model(${name}): cannot read ${arg_UNPARSED_ARGUMENTS} ${arg_KEYWORDS_MISSING_VALUES}")
     elseif(NOT arg_MODEL AND NOT arg_ENTRIES)
@@ -48,7 +49,9 @@ function(kiln_add_model name)
         message(FATAL_ERROR "kiln_add_model(${name}) needs TRIPLE, such as thumbv7em-none-eabihf: the compiler does not "
                             "say which core and float ABI it builds for")
     endif()
-    if(NOT arg_MATMUL)
+    if(NOT arg_MATMUL AND arg_DEVICE STREQUAL "cuda")
+        set(arg_MATMUL auto) # cuBLAS is opened at run time, so it adds nothing to the link
+    elseif(NOT arg_MATMUL)
         set(arg_MATMUL generated)
     endif()
     set(program kiln::cli)
@@ -79,6 +82,9 @@ function(kiln_add_model name)
     if(arg_CPU)
         list(APPEND arguments --cpu ${arg_CPU})
     endif()
+    if(arg_DEVICE)
+        list(APPEND arguments --device ${arg_DEVICE})
+    endif()
 
     # A model's weights may be in a file beside it.
     set(dependencies)
@@ -103,7 +109,9 @@ function(kiln_add_model name)
     else()
         set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
     endif()
-    if(NOT arg_MATMUL STREQUAL "generated")
+    if(arg_DEVICE STREQUAL "cuda")
+        target_link_libraries(${name} INTERFACE ${CMAKE_DL_LIBS})
+    elseif(NOT arg_MATMUL STREQUAL "generated")
         find_library(KILN_OPENBLAS openblas REQUIRED)
         target_link_libraries(${name} INTERFACE ${KILN_OPENBLAS})
     endif()

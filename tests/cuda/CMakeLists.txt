@@ -1,4 +1,5 @@
 add_subdirectory(emulator)
+add_subdirectory(export)
 
 # Kiln finds the libraries that these have loaded already.
 add_library(cuda_caller INTERFACE)

@@ -8,14 +8,10 @@
 #include "wide.h"
 
 #include "runtime/memory.h"
+#include "tests/export/blocks.h"
 #include "tests/export/models.h"
 #include "tests/export/scratch.h"
 #include <pthread.h>
-
-static void fill(float *x, size_t count) {
-    uint64_t seed = count;
-    for (size_t i = 0; i < count; i++) x[i] = (float)next_unit(&seed) - 0.5F;
-}
 
 /* Frees the graph. */
 static kn_runner *jit_of(kn_graph *g, kn_weights *weights) {
@@ -25,19 +21,6 @@ static kn_runner *jit_of(kn_graph *g, kn_weights *weights) {
     kn_program_free(program);
     kn_graph_free(g);
     return runner;
-}
-
-static void expect_block_holds(const void *block, const kn_slot *table, const kn_weights *set) {
-    int count = 0;
-    for (; table[count].name; count++) {
-        const kn_tensor *t = kn_weights_find(set, table[count].name);
-        assert_non_null(t);
-        assert_string_equal(table[count].dtype, kn_dtype_name(t->dtype));
-        assert_int_equal(table[count].rank, t->shape.rank);
-        assert_memory_equal(table[count].dims, t->shape.dims, (size_t)t->shape.rank * sizeof(int64_t));
-        assert_memory_equal((const char *)block + table[count].offset, t->data, table[count].bytes);
-    }
-    assert_int_equal(count, kn_weights_count(set));
 }
 
 static void entries_share_weights_and_resume_from_files(void **state) {

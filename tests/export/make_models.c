@@ -1,5 +1,4 @@
 /* Run by the build: exports the models that linked_models.c uses into the current folder. */
-#include "ir/graph/graph.h"
 #include "tests/export/models.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,17 +16,6 @@ static void export_one(kn_graph *g, const char *path, const kn_export_options *o
     kn_graph_free(g);
 }
 
-/* As an importer makes it: its weight and its state have values, and no initialisers. */
-static kn_graph *imported(void) {
-    kn_graph *g = kn_graph_new();
-    kn_value total = ir_declare(g, IR_STATE, "total", KN_F32, 1, (int64_t[]){2});
-    kn_output("y", kn_assign(total, kn_add(total, kn_loaded_parameter(g, "step", KN_F32, KN_SHAPE(2)))));
-    g->stored = kn_weights_new(0);
-    check(kn_weights_set(g->stored, &(kn_tensor){"total", KN_F64, KN_SHAPE(2), (double[]){10, 20}}, &error));
-    check(kn_weights_set(g->stored, &(kn_tensor){"step", KN_BF16, KN_SHAPE(2), (uint16_t[]){0x3f80, 0x4000}}, &error));
-    return g;
-}
-
 int main(void) {
     kn_graph *train = small_mlp_step(), *predict = kn_graph_new(), *cell = recurrent_cell();
     kn_output("logits", small_mlp(predict, 1));
@@ -38,7 +26,7 @@ int main(void) {
 
     kn_export_options options = KN_EXPORT_DEFAULTS;
     options.weights_path = "counter.safetensors";
-    export_one(imported(), "counter.o", &options);
+    export_one(imported_counter(), "counter.o", &options);
 
     kn_program *program = kn_compile(cell, NULL, &error);
     kn_weights *weights = kn_weights_new(5);

@@ -1,5 +1,6 @@
 /* Graphs that several of the export tests use. */
 #pragma once
+#include "ir/graph/graph.h"
 #include "kiln/kiln.h"
 
 /* The 16-64-64-4 MLP, from the input "x". */
@@ -25,6 +26,17 @@ static inline kn_graph *recurrent_cell(void) {
     kn_value inner = kn_linear(x, "input", 40);
     kn_value next = kn_tanh(kn_add(inner, kn_linear(hidden, "recurrent", 40)));
     kn_output("y", kn_add(kn_assign(hidden, next), kn_normal(g, KN_F32, KN_SHAPE(4, 40), 0, 0.1)));
+    return g;
+}
+
+/* As an importer makes it: its weight and its state have values, and no initialisers. */
+static inline kn_graph *imported_counter(void) {
+    kn_graph *g = kn_graph_new();
+    kn_value total = ir_declare(g, IR_STATE, "total", KN_F32, 1, (int64_t[]){2});
+    kn_output("y", kn_assign(total, kn_add(total, kn_loaded_parameter(g, "step", KN_F32, KN_SHAPE(2)))));
+    g->stored = kn_weights_new(0);
+    kn_weights_set(g->stored, &(kn_tensor){"total", KN_F64, KN_SHAPE(2), (double[]){10, 20}}, NULL);
+    kn_weights_set(g->stored, &(kn_tensor){"step", KN_BF16, KN_SHAPE(2), (uint16_t[]){0x3f80, 0x4000}}, NULL);
     return g;
 }
 

@@ -85,6 +85,7 @@ FIELD(kn_export_report, ram_bytes, 24, 8);
 FIELD(kn_export_report, stack_bytes, 32, 8);
 FIELD(kn_export_report, link_line, 40, 1024);
 FIELD(kn_export_report, embeddable_bytes, 1064, 8);
+FIELD(kn_export_report, device_bytes, 1072, 8);
 
 GROWING(kn_attention_options, 40);
 FIELD(kn_attention_options, size, 0, 8);

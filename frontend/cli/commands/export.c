@@ -94,14 +94,18 @@ static int gather_requests(const arguments *a, entry_request *requests) {
     return count;
 }
 
-static void print_report(const kn_export_report *report) {
-    printf("flash: %lld bytes", (long long)report->flash_bytes);
+static void print_report(const kn_export_report *report, kn_device device) {
+    printf("%s: %lld bytes", device == KN_DEVICE_CUDA ? "object" : "flash", (long long)report->flash_bytes);
     if (report->embedded_bytes) printf(", of which %lld are parameters", (long long)report->embedded_bytes);
     printf("\nRAM: %lld bytes", (long long)report->ram_bytes);
     if (report->embeddable_bytes)
         printf(", of which %lld are weights that --embed-weights would keep in flash",
                (long long)report->embeddable_bytes);
-    printf("\nstack: %lld bytes\nlink with: %s\n", (long long)report->stack_bytes, report->link_line);
+    if (device == KN_DEVICE_CUDA)
+        printf("\nGPU memory: %lld bytes", (long long)report->device_bytes);
+    else
+        printf("\nstack: %lld bytes", (long long)report->stack_bytes);
+    printf("\nlink with: %s\n", report->link_line);
 }
 
 int command_export(const arguments *a) {
@@ -143,6 +147,6 @@ int command_export(const arguments *a) {
     require(kn_export_entries(count, entries, a->output, &options, &last_error));
     printf("wrote %s and %s.h\n", a->output, stem);
     if (options.weights_path) printf("wrote the weights to %s\n", options.weights_path);
-    print_report(&report);
+    print_report(&report, compile.device);
     return EXIT_SUCCESS;
 }

@@ -19,14 +19,16 @@ typedef struct kn_export_report {
     int64_t stack_bytes;    /* the most, besides what a parallel-for and the symbols from outside take */
     char link_line[1024];
     int64_t embeddable_bytes; /* on a microcontroller, the part of ram_bytes that embed_weights would leave in flash */
+    int64_t device_bytes;     /* for CUDA, what an instance allocates on the GPU; stack_bytes is then 0 */
 } kn_export_report;
-#define KN_EXPORT_REPORT_DEFAULTS {sizeof(kn_export_report), 0, 0, 0, 0, "", 0}
+#define KN_EXPORT_REPORT_DEFAULTS {sizeof(kn_export_report), 0, 0, 0, 0, "", 0, 0}
 
 typedef struct kn_export_options {
     size_t size;
     /* Mode, matmul and CPU; NULL for the defaults. Without a CPU the object is for this one or, if `target` is set, for
      * that target's usual one. For x86-64 the CPU may be a list, such as "x86-64-v2,x86-64-v4", of which the object
-     * picks the best at run time. KN_MATMUL_AUTO is the generated kernel for another architecture or system. */
+     * picks the best at run time. KN_MATMUL_AUTO is the generated kernel for another architecture or system.
+     * For the device CUDA there is no CPU to name, and `target` is the host: Linux on x86-64 or aarch64. */
     const kn_compile_options *compile;
     /* NULL for this machine; or a triple from docs/export.md, such as x86_64-windows-msvc or thumbv7em-none-eabihf. */
     const char *target;

@@ -24,7 +24,8 @@ typedef struct kn_slot {
  * shape, the error names it and the block is unchanged. After loading weights, the model refuses to run until its
  * NAME_prepare has been called. */
 KN_API bool kn_block_from_weights(void *block, const kn_slot *table, const kn_weights *from, kn_error *error);
-/* Copies each tensor of `table` from `block` into the set, as kn_weights_set does. */
+/* Copies each tensor of `table` from `block` into the set, as kn_weights_set does. A model for CUDA has to have
+ * fetched what its runs have changed, for this and for kn_block_save. */
 KN_API bool kn_block_to_weights(const void *block, const kn_slot *table, kn_weights *to, kn_error *error);
 /* kn_block_from_weights from a tensor file. */
 KN_API bool kn_block_load(void *block, const kn_slot *table, const char *path, kn_error *error);
