@@ -4,10 +4,11 @@
 #include "runtime/cuda/model.h"
 #include <assert.h>
 
-static_assert((int)KN_CUDA_BAD_BLOCK == STATUS_BAD_BLOCK && (int)KN_CUDA_NULL_BUFFER == STATUS_NULL_BUFFER &&
-                  (int)KN_CUDA_NOT_PREPARED == STATUS_NOT_PREPARED && (int)KN_CUDA_NO_STATE == STATUS_NO_STATE,
+static_assert((long)KN_CUDA_BAD_BLOCK == STATUS_BAD_BLOCK && (long)KN_CUDA_NULL_BUFFER == STATUS_NULL_BUFFER &&
+                  (long)KN_CUDA_NOT_PREPARED == STATUS_NOT_PREPARED && (long)KN_CUDA_NO_STATE == STATUS_NO_STATE,
               "a status means the same on any device");
-static_assert((int)KN_CUDA_STAMP_MARK == STAMP_MARK && (int)KN_CUDA_STAMP_FILLING == STAMP_FILLING, "so does a stamp");
+static_assert((long)KN_CUDA_STAMP_MARK == STAMP_MARK && (long)KN_CUDA_STAMP_FILLING == STAMP_FILLING,
+              "so does a stamp");
 
 static const char *const runtime_lines[] = {
 #include "cuda_text.inc"

@@ -184,7 +184,7 @@ static inline bool kn_cuda_open_device(kn_cuda_device *d, kn_cuda_failure *failu
     if (!result) result = d->cuDeviceGetAttribute(&minor, KN_CUDA_ATTRIBUTE_MINOR, d->number);
     if (!result && d->major < KN_CUDA_OLDEST_MAJOR)
         return kn_cuda_fail(failure, KN_CUDA_UNAVAILABLE, "the GPU has compute capability %d.%d, but %d.0 is needed",
-                            d->major, minor, (int)KN_CUDA_OLDEST_MAJOR);
+                            d->major, minor, KN_CUDA_OLDEST_MAJOR);
 
     if (!result) result = d->cuDevicePrimaryCtxRetain(&d->context, d->number);
     if (result) d->context = NULL;

@@ -109,4 +109,5 @@ typedef struct kn_cuda_image {
     int64_t calls_cublas;
 } kn_cuda_image;
 
-#define KN_CUDA_PART(image, type, field) ((const type *)(const void *)((const char *)(image) + (image)->field))
+static inline const void *kn_cuda_at(const void *start, int64_t bytes) { return (const char *)start + bytes; }
+#define KN_CUDA_PART(image, type, field) ((const type *)kn_cuda_at(image, (image)->field))

@@ -191,7 +191,7 @@ static inline int kn_cuda_model_fetch(kn_cuda_request r) {
 
 static inline bool kn_cuda_initialize_variable(const kn_cuda_request *r, kn_cuda_model *m, const kn_cuda_variable *v) {
     void *place = r->blocks[r->block] + v->offset;
-    if (v->value_at) memcpy(place, (const char *)r->data + v->value_at, (size_t)v->bytes);
+    if (v->value_at) memcpy(place, kn_cuda_at(r->data, v->value_at), (size_t)v->bytes);
     if (v->value_at || !v->initializer) return true;
 
     const void *inputs[] = {&r->seed, &v->name_hash};
@@ -225,7 +225,7 @@ static inline bool kn_cuda_send_weights(const kn_cuda_request *r, kn_cuda_model 
     if (kn_cuda_uses_block(r, KN_CUDA_WEIGHT_BLOCK)) return kn_cuda_send_block(r, m, KN_CUDA_WEIGHT_BLOCK);
     for (int64_t i = 0; i < r->data->blocks[KN_CUDA_WEIGHT_BLOCK].variable_count; i++) {
         const kn_cuda_variable *v = kn_cuda_variables(r, KN_CUDA_WEIGHT_BLOCK) + i;
-        kn_cuda_pointer from = kn_cuda_address((const char *)r->data + v->value_at);
+        kn_cuda_pointer from = kn_cuda_address(kn_cuda_at(r->data, v->value_at));
         if (!kn_cuda_transfer(m, m->blocks[KN_CUDA_WEIGHT_BLOCK] + (kn_cuda_pointer)v->offset, from, v->bytes))
             return false;
     }
