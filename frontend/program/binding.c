@@ -1,6 +1,7 @@
 /* Arguments by name. Whatever generated code cannot use in place goes through a row-major copy. Of a buffer
  * on a GPU only the address is ever used. */
 #include "kiln/binding.h"
+#include "frontend/program/dlpack.h"
 #include "frontend/program/gpu/buffers.h"
 #include "frontend/program/overlap.h"
 #include "frontend/program/program.h"
@@ -195,33 +196,7 @@ bool kn_bind(kn_binding *b, kn_role role, const kn_tensor *tensor, kn_error *err
     return bind_strided(b, role, tensor, NULL, error);
 }
 
-/* ---- DLPack. The layouts of its structs and the numbers of its enums are its ABI. ---- */
-
-typedef struct dl_tensor {
-    char *data;
-    int32_t device_type, device_id, rank;
-    uint8_t code, bits;
-    uint16_t lanes;
-    const int64_t *shape, *strides;
-    uint64_t byte_offset;
-} dl_tensor;
-
-typedef struct dl_versioned {
-    uint32_t major, minor;
-    void *manager, (*deleter)(void *);
-    uint64_t flags;
-    dl_tensor tensor;
-} dl_versioned;
-
-enum { DL_MAJOR_VERSION = 1, DL_READ_ONLY = 1 };
-enum { DL_CPU = 1, DL_CUDA, DL_CUDA_HOST, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
-enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_COMPLEX, DL_BOOL };
-
-static int dl_code(kn_dtype dtype) {
-    if (dtype_is_complex(dtype)) return DL_COMPLEX;
-    if (dtype_is_inexact(dtype)) return dtype == KN_BF16 ? DL_BFLOAT : DL_FLOAT;
-    return dtype == KN_BOOL ? DL_BOOL : dtype_is_signed(dtype) ? DL_INT : DL_UINT;
-}
+/* ---- DLPack ---- */
 
 static bool can_reach(const kn_binding *b, const char *name, const dl_tensor *dl, kn_error *error) {
     if (dl->device_type == DL_CPU || dl->device_type == DL_CUDA_HOST || dl->device_type == DL_ROCM_HOST) return true;
@@ -247,9 +222,7 @@ bool kn_bind_dlpack(kn_binding *b, kn_role role, const char *name, const void *g
         return error_set(error, KN_ERROR_INVALID, "\"%s\" has no shape of 0 to %d dimensions", name, KN_MAX_RANK);
     kn_tensor tensor = {name, KN_BOOL, {.rank = dl.rank}, dl.data ? dl.data + dl.byte_offset : NULL};
     for (int i = 0; i < dl.rank; i++) tensor.shape.dims[i] = dl.shape[i];
-    for (; dl.lanes == 1 && kn_dtype_size(tensor.dtype); tensor.dtype++)
-        if (dl_code(tensor.dtype) == dl.code && 8 * kn_dtype_size(tensor.dtype) == dl.bits)
-            return bind_strided(b, role, &tensor, dl.strides, error);
+    if (dl_dtype(&dl, &tensor.dtype)) return bind_strided(b, role, &tensor, dl.strides, error);
     return error_set(error, KN_ERROR_UNSUPPORTED,
                      "\"%s\" has a DLPack type that Kiln lacks: code %d, %d bits, %d lanes", name, dl.code, dl.bits,
                      dl.lanes);

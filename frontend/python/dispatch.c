@@ -2,17 +2,17 @@
  *
  * kiln/_compiled.py describes each program by tuples that start with their kind:
  *   (ARRAY, dtype, shape, the shape as bytes)   (FLOAT,)   (INTEGER,)   (STATIC, type, value)
- *   (SEQUENCE, type, children)   (DICT, keys, children) */
+ *   (SEQUENCE, type, children)   (DICT, keys, children)   (SIZES, dtype, shape), a result that stays on the host */
 #include "frontend/python/module.h"
 
 #include "kiln/program.h"
 #include <string.h>
 
-enum { ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT };
-enum { POSITIONAL, KEYWORDS, RESULTS, INPUT_COUNT, OUTPUT_COUNT, IDLE_RUNNERS }; /* the fields of an entry */
+enum { ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT, SIZES };
+enum { POSITIONAL, KEYWORDS, RESULTS, INPUT_COUNT, OUTPUT_COUNT, LIBRARY, IDLE_RUNNERS }; /* the fields of an entry */
 
 typedef struct input {
-    Py_buffer view; /* its `obj` is NULL for a number */
+    Py_buffer view; /* its `obj` is NULL for a number, and for an array on a GPU */
     union {
         double real;
         int64_t integer;
@@ -24,6 +24,8 @@ typedef struct call {
     const void **inputs;
     void **outputs;
     Py_ssize_t input_count, output_count; /* so far */
+    PyObject *library;                    /* or None */
+    bool is_on_device;                    /* some argument is, and so the results will be */
 } call;
 
 static PyObject *field(PyObject *tuple, Py_ssize_t index) { return PyTuple_GetItem(tuple, index); }
@@ -33,7 +35,25 @@ static long kind_of(PyObject *description) { return PyLong_AsLong(field(descript
 
 static bool match(call *c, PyObject *description, PyObject *x);
 
+static bool match_on_device(call *c, PyObject *description, PyObject *x) {
+    PyObject *address = PyObject_CallFunctionObjArgs(field(c->library, LIBRARY_ADDRESS), x, field(description, 1),
+                                                     field(description, 2), NULL);
+    bool matches = address && address != Py_None;
+    if (matches) {
+        c->held[c->input_count].view.obj = NULL;
+        c->inputs[c->input_count++] = PyLong_AsVoidPtr(address);
+        c->is_on_device = true;
+    }
+    Py_XDECREF(address);
+    return matches;
+}
+
 static bool match_array(call *c, PyObject *description, PyObject *x) {
+    if (c->library != Py_None && (PyObject *)Py_TYPE(x) != numpy_ndarray) {
+        bool matches = match_on_device(c, description, x);
+        if (matches || PyErr_Occurred()) return !PyErr_Occurred();
+    }
+
     PyObject *dtype = dtype_of(x);
     bool has_type = dtype && are_equal(dtype, field(description, 1));
     Py_XDECREF(dtype);
@@ -115,6 +135,10 @@ static PyObject *build_array(call *c, PyObject *description) {
     return NULL;
 }
 
+static PyObject *build_on_device(call *c, PyObject *description) {
+    return library_empty(c->library, field(description, 1), field(description, 2), &c->outputs[c->output_count++]);
+}
+
 static PyObject *build_sequence(call *c, PyObject *description) {
     PyObject *type = field(description, 1), *children = field(description, 2);
     PyObject *items = PyTuple_New(PyTuple_Size(children));
@@ -141,7 +165,8 @@ static PyObject *build_dict(call *c, PyObject *description) {
 
 static PyObject *build(call *c, PyObject *description) {
     switch (kind_of(description)) {
-    case ARRAY: return build_array(c, description);
+    case ARRAY: return c->is_on_device ? build_on_device(c, description) : build_array(c, description);
+    case SIZES: return build_array(c, description);
     case SEQUENCE: return build_sequence(c, description);
     case DICT: return build_dict(c, description);
     default: return Py_NewRef(field(description, 2));
@@ -150,13 +175,18 @@ static PyObject *build(call *c, PyObject *description) {
 
 /* ---- Running ---- */
 
+/* The runner keeps no stream, since the caller may destroy it. */
 static bool run_without_gil(const call *c, PyObject *runner) {
     kn_runner *address = PyLong_AsVoidPtr(runner);
+    void *stream = NULL;
+    if (c->is_on_device && !library_stream(c->library, &stream)) return false;
     kn_error error;
     error.status = KN_OK;
 
     PyThreadState *thread = PyEval_SaveThread();
-    bool ok = kn_run(address, c->inputs, c->outputs, &error);
+    bool ok =
+        (!stream || kn_runner_set_stream(address, stream, &error)) && kn_run(address, c->inputs, c->outputs, &error);
+    if (stream) kn_runner_set_stream(address, NULL, NULL);
     PyEval_RestoreThread(thread);
 
     if (!ok) raise_failure(&error);
@@ -183,7 +213,7 @@ static PyObject *try_entry(PyObject *entry, PyObject *positional, PyObject *keyw
     input *memory = PyMem_Malloc(inputs * sizeof(input) + (inputs + outputs) * sizeof(void *));
     if (!memory) return PyErr_NoMemory();
     void **pointers = (void **)(memory + inputs);
-    call c = {memory, (const void **)pointers, pointers + inputs, 0, 0};
+    call c = {memory, (const void **)pointers, pointers + inputs, 0, 0, field(entry, LIBRARY), false};
 
     bool matches = match(&c, field(entry, POSITIONAL), positional) && match(&c, field(entry, KEYWORDS), keywords);
     if (!matches) PyErr_Clear();

@@ -120,6 +120,7 @@ def network(x):
     return np.tanh(x @ w["first.weight"]) @ w["y.weight"]
 
 
+@pytest.mark.filterwarnings("ignore:the session runs on the CPU")
 @pytest.mark.parametrize("source", [MODELS / "gemm.onnx", (MODELS / "gemm.onnx").read_bytes()], ids=["path", "bytes"])
 def test_a_session_is_used_like_onnx_runtimes(source):
     session = kiln.InferenceSession(source, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])

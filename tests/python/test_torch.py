@@ -102,3 +102,20 @@ def test_onnx_runtime_runs_what_lora_saves(name, tmp_path):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (y,) = onnxruntime.InferenceSession(path, options).run(None, {"x": data["x"]})
     assert np.abs(y - tuned(data["x"])).mean() < 1e-4
+
+
+def test_the_path_for_cuda_tensors_fits_the_real_library(monkeypatch):
+    """Host tensors pass for the GPU's here, which works because a run on the emulated driver takes either memory."""
+    library = kiln._device.Torch(torch)
+    library.device, library.stream_of = torch.device("cpu"), lambda device: 0
+    monkeypatch.setitem(kiln._device.libraries, torch, library)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda self: 0)
+
+    double, z = kiln.jit(lambda x: x + x, device=torch.device("cuda", 0)), torch.randn(3, 3, dtype=torch.complex64)
+    real = z.real.contiguous()
+    for x in 2 * [z, z.conj(), z.T, z.conj().imag, real.bfloat16(), real.long(), torch.nn.Parameter(real), real[0, 0]]:
+        torch.testing.assert_close(double(x), (x + x).detach(), rtol=0, atol=0)
+
+    rows = kiln.jit(lambda x: x + x, device="cuda", lengths={"x": {0: kiln.Length("rows", 0, 8)}})
+    torch.testing.assert_close(rows(real[:2]), 2 * real[:2])

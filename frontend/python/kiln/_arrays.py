@@ -1,10 +1,11 @@
-"""Arrays on their way in and out. Results are NumPy arrays, which any DLPack consumer takes without a copy."""
+"""Arrays on their way in and out. Results on the host are NumPy arrays, which DLPack consumers take without a copy."""
 
 import sys
 from typing import Any
 
 import numpy as np
 
+from kiln._device import DeviceArray, library_of
 from kiln._library import dtype_code, dtype_of, ffi, lib, shape_of
 
 
@@ -25,7 +26,23 @@ def viewed_by_numpy(x: Any) -> np.ndarray:
 
 
 def as_array(x: Any) -> np.ndarray:
-    """x as a row-major array, which is a copy only if x is not that already. Lists of floats become float32."""
+    """x as a row-major array on the host; a copy only if it is not that already. Lists of floats become float32."""
+    library = library_of(x)
+    return from_host(library.on_host(x) if library else x)
+
+
+def as_argument(x: Any) -> np.ndarray | DeviceArray:
+    """The same, but an array on the GPU stays there."""
+    library = library_of(x)
+    return library.taken(x) if library else from_host(x)
+
+
+def copied(x: Any) -> Any:
+    library = library_of(x)
+    return library.copy(x) if library else from_host(x).copy()
+
+
+def from_host(x: Any) -> np.ndarray:
     array = x if type(x) is np.ndarray else viewed_by_numpy(x)
     if not is_array(x) and array.dtype in (np.float64, np.complex128):
         array = array.astype(np.float32 if array.dtype == np.float64 else np.complex64)

@@ -13,6 +13,7 @@ import numpy as np
 import kiln._call as _call
 from kiln import tree
 from kiln._arrays import copy_of, is_array
+from kiln._device import DeviceArray, Library, common_library
 from kiln._errors import error_of, invalid
 from kiln._lengths import Packed, unpacked
 from kiln._library import checked, ffi, graph_names, lib, owned, plain, split_options, taken_text, text
@@ -20,7 +21,7 @@ from kiln._trace import Node, Trace, apply, raise_from_callback, thread
 from kiln._turns import Turn, at_once
 from kiln._weights import HasWeights, Weights
 
-ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT = range(6)
+ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT, SIZES = range(7)
 Description = tuple[Any, ...]
 MOST_KEPT_FOR_SINGLE_CALLS = 256
 
@@ -36,8 +37,8 @@ def array_of(dtype: np.dtype, shape: tuple[int, ...]) -> Description:
 
 def describe(x: Any, numbers_vary: bool) -> Description:
     if isinstance(x, Node) and x.has_length():
-        return SEQUENCE, Packed, (array_of(x.dtype, x.bounds), array_of(np.dtype(np.int64), (x.ndim,)))
-    if isinstance(x, np.ndarray | Node):
+        return SEQUENCE, Packed, (array_of(x.dtype, x.bounds), (SIZES, np.dtype(np.int64), (x.ndim,)))
+    if isinstance(x, np.ndarray | DeviceArray | Node):
         return array_of(x.dtype, x.shape)
     if numbers_vary and type(x) in (float, int):
         return (FLOAT if type(x) is float else INTEGER,)
@@ -101,7 +102,8 @@ class Compiled:
         if compiling.get("tap"):
             compiling["tap"] = tap_callback(compiling["tap"])
         self.callbacks = [*trace.callbacks, compiling.get("tap")]
-        self.program = owned(checked(lib.kn_compile, trace.graph, compiling), lib.kn_program_free)
+        self.program = owned(checked(lib.kn_compile, trace.graph, trace.settled(compiling)), lib.kn_program_free)
+        self.is_on_gpu = lib.kn_program_device(self.program) == lib.KN_DEVICE_CUDA
 
         roles = (lib.KN_INPUTS, lib.KN_OUTPUTS, lib.KN_PARAMETERS, lib.KN_STATES)
         inputs, outputs, parameters, states = (lib.kn_program_count(self.program, 0, role) for role in roles)
@@ -115,7 +117,10 @@ class Compiled:
 
         self.runners: list[Any] = []
         self.idle = [self.new_runner()]
-        self.entry = (*descriptions, inputs, outputs, self.idle)
+        self.descriptions, self.counts = descriptions, (inputs, outputs)
+
+    def entry(self, library: Library | None, idle: list[int], forms: tuple[Description, ...] = ()) -> tuple[Any, ...]:
+        return *forms, *self.descriptions[len(forms) :], *self.counts, library and library.methods, idle
 
     def new_runner(self) -> int:
         with (self.state if self.weights is None else self.weights)._lock:
@@ -123,19 +128,25 @@ class Compiled:
         self.runners.append(owned(runner, lib.kn_runner_free))
         return int(ffi.cast("uintptr_t", runner))
 
-    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], forms: tuple[Description, ...] = ()) -> Any:
+    def run(
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        library: Library | None,
+        forms: tuple[Description, ...] = (),
+    ) -> Any:
         """With lengths, `forms` describe these very arguments."""
         try:
             own = [self.idle.pop()]
         except IndexError:
             own = [self.new_runner()]
         try:
-            results = dispatch(((*forms, *self.entry[len(forms) : -1], own),), arguments, keywords)
+            results = dispatch((self.entry(library, own, forms),), arguments, keywords)
         finally:
             self.idle += own
         if results is NotImplemented:
             raise invalid("an integer does not fit 64 bits, or a static argument is not equal to itself")
-        return unpacked(results) if self.has_packed_results else results
+        return unpacked(results, library) if self.has_packed_results else results
 
 
 class SingleCalls:
@@ -146,7 +157,7 @@ class SingleCalls:
 
 
 def program_of_single_call(trace: Trace, descriptions: tuple[Description, ...]) -> Compiled:
-    key = taken_text(checked(lib.kn_graph_text, trace.graph)), descriptions, trace.owner._weights
+    key = taken_text(checked(lib.kn_graph_text, trace.graph)), descriptions, trace.owner._weights, trace.device
     with SingleCalls.lock:
         programs = SingleCalls.programs
         if key not in programs:
@@ -174,7 +185,8 @@ def run_once(
         raise invalid(f'nothing would keep the variable "{variables[0]}"; use it in a function that kiln.jit compiles')
 
     arrays = tuple(trace.arrays or ())
+    library = common_library(arrays, trace.device == "cuda")
     compiled = program_of_single_call(trace, (describe(arrays, False), describe({}, False), described))
     if refusal and compiled.changes:
         raise invalid(refusal)
-    return compiled.turn(compiled.run, arrays, {})
+    return compiled.turn(compiled.run, arrays, {}, library)

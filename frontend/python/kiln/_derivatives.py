@@ -8,7 +8,7 @@ from typing import Any
 
 import kiln.ops as ops
 from kiln import tree
-from kiln._arrays import as_array, is_array
+from kiln._arrays import copied, is_array
 from kiln._compiled import run_once
 from kiln._errors import invalid
 from kiln._library import dims, lib
@@ -104,7 +104,7 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
 def vjp(function: Function, *primals: Any) -> tuple[Any, Function]:
     """Reverse mode: function(*primals), and a function from its cotangents to a tuple of those of the primals."""
     if thread.trace is None:
-        kept = tree.map(lambda x: as_array(x).copy() if is_array(x) else x, primals)
+        kept = tree.map(lambda x: copied(x) if is_array(x) else x, primals)
         refusal = "the backward pass would run this function again, with other random numbers; use vjp inside kiln.jit"
         results = run_once(lambda *xs: function(*tree.map(value, xs)), kept, {}, refusal)
         return results, operation(lambda cotangents: vjp(function, *kept)[1](cotangents))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from kiln import tree
-from kiln._arrays import as_array, is_array
+from kiln._arrays import as_argument, is_array
 from kiln._compiled import (
     DICT,
     SEQUENCE,
@@ -27,6 +27,7 @@ from kiln._compiled import (
     static,
     unique,
 )
+from kiln._device import DeviceArray, Library, common_library
 from kiln._errors import invalid
 from kiln._lengths import Lengths
 from kiln._library import as_python, checked, dims, ffi, graph_names, lib, split_options, taken_text
@@ -48,7 +49,7 @@ def prepared(x: Any) -> Any:
     if isinstance(x, Node):
         raise invalid("this value is from another call of a jitted function; return it from there")
     if is_array(x):
-        return as_array(x)
+        return as_argument(x)
     if type(x).__hash__ is object.__hash__ and not (callable(x) or inspect.ismodule(x)):
         raise invalid(
             f"a {type(x).__name__} could change without being traced again; pass its arrays in tuples, lists and dicts,"
@@ -83,7 +84,7 @@ class Function(HasWeights):
         super().__init__(options.pop("weights"))
         functools.update_wrapper(self, function, updated=())
         self._lengths = Lengths(options.pop("lengths", None) or {})
-        split_options(options, "kn_compile_options", "kn_runner_options")
+        self._device = split_options(options, "kn_compile_options", "kn_runner_options")[0].get("device")
         self._function, self._training, self._options = function, training, options
         self._names = positional_names(function)
         self._statics = static_keys(statics, self._names)
@@ -94,6 +95,7 @@ class Function(HasWeights):
             self.state = Weights()
         self._programs: dict[Any, Compiled] = {}
         self._entries: tuple[Any, ...] = ()
+        self._entered: set[tuple[Compiled, Library | None]] = set()
         self._compiling = threading.RLock()
         self._turn: Turn = at_once  # the strictest that a program needs
 
@@ -139,10 +141,10 @@ class Function(HasWeights):
 
     def _at_bounds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, tuple[int, ...]]:
         """The arguments' forms with each length at its bound, and the lengths."""
-        arrays: dict[str, np.ndarray] = {}
+        arrays: dict[str, np.ndarray | DeviceArray] = {}
 
         def stand_in(name: str, x: Any) -> Any:
-            if not isinstance(x, np.ndarray):
+            if not isinstance(x, np.ndarray | DeviceArray):
                 return x
             arrays[name] = x
             return np.broadcast_to(np.empty((), x.dtype), self._lengths.bounds(name, x))
@@ -162,8 +164,22 @@ class Function(HasWeights):
             raise invalid(f"an argument is no array, no number and no tree of them, nor hashable ({reason})") from None
 
         compiled = compiled or self._compiled(key, arguments, keywords)
+        library = common_library(self._varying(arguments, keywords), compiled.is_on_gpu)
+        if not (self._lengths.all or compiled.has_packed_results or (compiled, library) in self._entered):
+            self._enter(compiled, library)
         forms = (SEQUENCE, tuple, (describe(lengths, True), forms[0])), forms[1]
-        return self._turn(compiled.run, (lengths, arguments), keywords, forms)
+        return self._turn(compiled.run, (lengths, arguments), keywords, library, forms)
+
+    def _varying(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        given = (*enumerate(arguments), *keywords.items())
+        return [leaf for key, x in given if key not in self._statics for leaf in tree.leaves(x)]
+
+    def _enter(self, compiled: Compiled, library: Library | None) -> None:
+        """From now on such calls take the quick way."""
+        with self._compiling:
+            if (compiled, library) not in self._entered:
+                self._entered.add((compiled, library))
+                self._entries = (compiled.entry(library, compiled.idle), *self._entries)
 
     def _compiled(self, key: tuple[Description, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Compiled:
         with self._compiling:
@@ -177,15 +193,13 @@ class Function(HasWeights):
             elif compiled.turn is not at_once:
                 self._turn = compiled.turn
             self._programs[key] = compiled
-            if not self._lengths.all and not compiled.has_packed_results:
-                self._entries = (compiled.entry, *self._entries)
             return compiled
 
     def _traced(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Trace, Description]:
         taken = {length.name for length in self._lengths.all}
 
         def input_for(name: str, x: Any) -> Any:
-            if isinstance(x, np.ndarray):
+            if isinstance(x, np.ndarray | DeviceArray):
                 return self._lengths.input(trace, declared, unique(name, taken), x)
             if type(x) not in (float, int):
                 return x
@@ -206,6 +220,7 @@ class Function(HasWeights):
 
     def _inlined(self, trace: Trace, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Inside another function, this one's parameters stay its own, so the two have to share their set."""
+        trace.follow(self._device)
         parameters, was_training = lib.kn_graph_count(trace.graph, lib.KN_PARAMETERS), trace.training
         if self._training is not None:
             set_training(self._training)
@@ -234,14 +249,14 @@ class Function(HasWeights):
         self._at_bounds(*given)  # which checks the lengths
         return self._traced(*given)[0]
 
-    def _compile_options(self) -> dict[str, Any]:
+    def _compile_options(self, trace: Trace) -> dict[str, Any]:
         compiling, _ = split_options(self._options, "kn_compile_options", "kn_runner_options")
-        return {**compiling, "tap": None}
+        return {**trace.settled(compiling), "tap": None}
 
     def show(self, /, *examples: Any, stage: str = "graph", **keywords: Any) -> str:
         """The program for such arguments at one stage: graph, simplified, kernels, loops, llvm, assembly or dot."""
-        graph = self._trace_for(examples, keywords).graph
-        return taken_text(checked(lib.kn_show, graph, stage, self._compile_options()))
+        trace = self._trace_for(examples, keywords)
+        return taken_text(checked(lib.kn_show, trace.graph, stage, self._compile_options(trace)))
 
     def save(self, path: Path, /, *examples: Any, **keywords: Any) -> None:
         """Writes the graph for such arguments, with its present weights, as a .kiln file."""
@@ -293,6 +308,8 @@ def jit(
     weights: the set that has the parameters of its layers; by default that of a model that it calls, or a new one.
     training: whether dropout and batch norm take their training form.
     lengths: axes that may have any size within a range, by the arrays' names: {"x": {0: kiln.Length("rows", 1, 64)}}.
+    device: "cuda" for an NVIDIA GPU. Arrays that are on it stay there, and the results then are of their kind.
+        By default "cpu", unless it calls a model or a function that is for the GPU.
     tap: gets the label and the array of each value that passes kiln.tap; `print` will do.
     Further options are the fields of kn_compile_options and kn_runner_options, such as threads=1, mode="eager",
     cache=True, check_finite=True or state=other.state.
@@ -329,7 +346,7 @@ def export(
             owner._share_with(f)
 
     own, compiling = split_options(options, "kn_export_options", "kn_compile_options")
-    own = {"weights": owner._weights, "compile": {**functions[0]._compile_options(), **compiling}, **own}
+    own = {"weights": owner._weights, "compile": {**functions[0]._compile_options(traces[0]), **compiling}, **own}
     if owner._weights is not None and not own.get("embed_weights"):
         own.setdefault("weights_path", pathlib.Path(path).with_suffix(".weights.safetensors"))
     entries = [(name, trace.graph, None, 0) for name, trace in zip(given, traces, strict=True)]

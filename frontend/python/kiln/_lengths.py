@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiln import tree
+from kiln._device import PLAIN, DeviceArray, Library
 from kiln._errors import invalid
 from kiln._library import lib
 from kiln._trace import GRAPH, Trace, apply
@@ -29,13 +30,10 @@ class Packed:
     def __init__(self, room: Any, shape: Any) -> None:
         self.room, self.shape = room, shape
 
-    def real(self) -> np.ndarray:
-        dense = self.room.reshape(-1)[: self.shape.prod()].reshape(self.shape)
-        return dense.copy() if 2 * dense.size < self.room.size else dense
 
-
-def unpacked(results: Any) -> Any:
-    return tree.map(lambda x: x.real() if isinstance(x, Packed) else x, results)
+def unpacked(results: Any, library: Library | None) -> Any:
+    cut = (library or PLAIN).cut
+    return tree.map(lambda x: cut(x.room, tuple(x.shape.tolist())) if isinstance(x, Packed) else x, results)
 
 
 class Lengths:
@@ -49,16 +47,16 @@ class Lengths:
         if clash := next((length.name for length in self.all if length.name in self.axes), None):
             raise invalid(f'"{clash}" names both a length and an array')
 
-    def of(self, name: str, x: np.ndarray) -> list[Length | None]:
+    def of(self, name: str, x: np.ndarray | DeviceArray) -> list[Length | None]:
         own = self.axes.get(name, {})
         if any(not -x.ndim <= axis < x.ndim for axis in own):
             raise invalid(f'"{name}" has {x.ndim} axes, too few for its lengths')
         return [own.get(axis) or own.get(axis - x.ndim) for axis in range(x.ndim)]
 
-    def bounds(self, name: str, x: np.ndarray) -> tuple[int, ...]:
+    def bounds(self, name: str, x: np.ndarray | DeviceArray) -> tuple[int, ...]:
         return tuple(length.high if length else size for length, size in zip(self.of(name, x), x.shape, strict=True))
 
-    def values(self, arrays: Mapping[str, np.ndarray]) -> tuple[int, ...]:
+    def values(self, arrays: Mapping[str, np.ndarray | DeviceArray]) -> tuple[int, ...]:
         """For each length, its size in these arrays. The run checks the ranges."""
         sizes: dict[Length, int] = {}
         for name in self.axes:
@@ -73,7 +71,7 @@ class Lengths:
         """They are the graph's first inputs."""
         return {length: apply(lib.kn_length, GRAPH, *length) for length in self.all}
 
-    def input(self, trace: Trace, declared: Mapping[Length, Any], name: str, x: np.ndarray) -> Any:
+    def input(self, trace: Trace, declared: Mapping[Length, Any], name: str, x: np.ndarray | DeviceArray) -> Any:
         if name not in self.axes:
             return trace.input(name, x.dtype, x.shape)
         lengths = [length and declared[length] for length in self.of(name, x)]

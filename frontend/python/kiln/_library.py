@@ -80,6 +80,17 @@ def choice(ctype: Any, word: Any) -> int:
     raise invalid(f"{word!r} is none of {', '.join(known)}")
 
 
+def device_word(device: Any) -> str:
+    """It may also be a torch.device."""
+    word = str(device).lower()
+    kind, _, number = word.partition(":")
+    if word in ("cpu", "cuda", "cuda:0"):
+        return kind
+    if kind == "cuda" and number.isdigit():
+        raise invalid(f"Kiln uses the first GPU that it can see; for {word}, set CUDA_VISIBLE_DEVICES={number}")
+    raise invalid(f'a device is "cpu", or "cuda" for an NVIDIA GPU, not {device!r}')
+
+
 def flag(x: Any) -> bool:
     """NumPy has a type or a word where some ops have a flag, and those must not pass for True."""
     if not isinstance(x, int | np.bool_ | np.integer):
@@ -157,7 +168,7 @@ def split_options(options: Mapping[str, Any], *structs: str) -> list[dict[str, A
         part = next((part for part, struct in zip(parts, structs, strict=True) if name in FIELDS[struct]), None)
         if part is None:
             raise invalid(f"there is no option {name!r}; there are {', '.join(n for s in structs for n in FIELDS[s])}")
-        part[name] = x
+        part[name] = device_word(x) if name == "device" and x is not None else x
     return parts
 
 

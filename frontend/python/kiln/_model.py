@@ -14,7 +14,19 @@ from kiln import tree
 from kiln._arrays import as_array, copy_of, described
 from kiln._errors import invalid
 from kiln._jit import Function, jit
-from kiln._library import as_python, checked, ffi, graph_names, lib, owned, plain, shape_of, split_options, text
+from kiln._library import (
+    as_python,
+    checked,
+    device_word,
+    ffi,
+    graph_names,
+    lib,
+    owned,
+    plain,
+    shape_of,
+    split_options,
+    text,
+)
 from kiln._trace import GRAPH, Trace, apply_to_many, current, operation, thread, value
 from kiln._variables import scope
 from kiln._weights import HasWeights, Path, Weights, adopted
@@ -100,6 +112,8 @@ class Model(HasWeights):
         self._lora: dict[str, Any] | None = None
         self._output_form: Any = None
         self._jitted: Any = None
+        self._device: str | None = beside._device if beside else None
+        self._precision: str | None = None
         self._family: object = source if weights is None else weights  # models of one may share parameters
         source.weights_are_known = weights is not None or beside is not None
         if beside is not None:
@@ -110,6 +124,9 @@ class Model(HasWeights):
 
     def __repr__(self) -> str:
         return f"<kiln.Model of {self._label}, with the inputs {', '.join(self.inputs)}>"
+
+    def _run_on(self, device: Any, precision: str | None) -> None:
+        self._device, self._precision = self._device if device is None else device_word(device), precision
 
     @property
     def weights(self) -> Weights:
@@ -132,7 +149,7 @@ class Model(HasWeights):
         """
         if thread.trace is None and not replace and not inner:
             if self._jitted not in self._source.direct_calls:
-                self._jitted = jit(self._apply)
+                self._jitted = jit(self._apply, precision=self._precision)
                 self._source.direct_calls.append(self._jitted)
             return self._jitted(*inputs, **named)
         return operation(self._apply)(*inputs, replace=replace, inner=inner, **named)
@@ -169,6 +186,7 @@ class Model(HasWeights):
         if trace.scopes:
             raise invalid("a model's parameters keep their names in any scope; to set them apart, load it with `name=`")
         self._join(trace.owner)
+        trace.follow(self._device)
         shapes = tuple((name, x.dtype, x.shape) for name, x in zip(self.inputs, values, strict=True))
         graph = self._adapted(self._source.graph_for(shapes))
         self._claim_names(trace, graph)
@@ -243,13 +261,22 @@ class Model(HasWeights):
 
 
 def load(
-    path: Path, *, name: str | None = None, weights: Weights | None = None, beside: Model | None = None, **options: Any
+    path: Path,
+    *,
+    name: str | None = None,
+    weights: Weights | None = None,
+    beside: Model | None = None,
+    device: Any = None,
+    precision: str | None = None,
+    **options: Any,
 ) -> Model:
     """Reads a .kiln file or an ONNX model, to call or to train. For inference alone, see Session.
 
     name: what its parameters' names start with, to keep two models in one function apart.
     weights: the set to keep them in. Values that it has already take the place of the file's.
     beside: another form of the same model, such as that for training, whose weights and statistics this one shares.
+    device: "cuda" to run it on an NVIDIA GPU, and with it the functions that call it and name no device.
+    precision: "tf32" or "bf16" for its products, when it is called directly.
     Further options are fields of kn_onnx_options: copies="tied", or also_trained="pattern".
     """
     split_options(options, "kn_onnx_options")
@@ -257,7 +284,9 @@ def load(
         source = Source(None, new_graph(lib.kn_graph_load, path), {})
     else:
         source = Source(owned(checked(lib.kn_onnx_open, path), lib.kn_onnx_free), None, {**options, "weights": weights})
-    return Model(source, os.path.abspath(path), name, weights, beside)
+    model = Model(source, os.path.abspath(path), name, weights, beside)
+    model._run_on(device, precision)
+    return model
 
 
 def quantize_model(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,35 +12,53 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiln._arrays import as_array
-from kiln._errors import invalid
-from kiln._library import as_python, lib
+from kiln._errors import Error, invalid
+from kiln._library import as_python, checked, device_word, ffi, lib
 
 __all__ = [
     "ExecutionMode", "GraphOptimizationLevel", "IOBinding", "ModelMetadata", "OrtValue", "RunOptions", "SessionOptions",
     "get_all_providers", "get_available_providers", "get_device", "set_default_logger_severity",
 ]  # fmt: skip
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+def get_all_providers() -> list[str]:
+    return [CUDA, CPU]
 
 
 def get_available_providers() -> list[str]:
-    return [CPU]
-
-
-get_all_providers = get_available_providers
+    """Where there is a GPU, this starts its driver."""
+    return [CUDA, CPU] if lib.kn_device_available(lib.KN_DEVICE_CUDA, ffi.NULL) else [CPU]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if CUDA in get_available_providers() else "CPU"
 
 
 def set_default_logger_severity(level: int) -> None:
     """Kiln logs nothing."""
 
 
-def require_cpu(providers: Sequence[Any] | None) -> None:
-    if providers and CPU not in [p if isinstance(p, str) else p[0] for p in providers]:
-        raise invalid(f"the providers {providers} leave out {CPU}")
+def device_for(providers: Sequence[Any] | None, options: Sequence[Any] | None, device: str | None) -> str:
+    """That of the first provider that can run, unless one is given. As in ONNX Runtime, passing CUDA over warns."""
+    pairs: Any = itertools.zip_longest(providers or (), options or (), fillvalue={})
+    settings = dict((p, own) if isinstance(p, str) else p for p, own in pairs if p)
+    wanted = {"cpu": [CPU], "cuda": [CUDA], None: [CPU, CUDA]}[device]
+    names = [name for name in settings if name in wanted]
+    if settings and not names:
+        raise invalid(f"the providers {providers} leave out {' and '.join(wanted)}")
+    if not names or names[0] == CPU:
+        return device or "cpu"
+
+    try:
+        checked(lib.kn_device_available, "cuda")
+    except Error as reason:
+        if CPU not in names:
+            raise
+        warnings.warn(f"the session runs on the CPU: {reason}", RuntimeWarning, stacklevel=3)
+        return "cpu"
+    return device_word(f"cuda:{settings[CUDA].get('device_id', 0)}")
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -110,7 +130,9 @@ def metadata_of(onnx: Any) -> ModelMetadata:
 
 def require_memory(device_type: str) -> None:
     if device_type != "cpu":
-        raise invalid(f'a session\'s tensors are on the device "cpu", not {device_type!r}')
+        raise invalid(
+            f'a bound tensor is on the device "cpu", not {device_type!r}; give arrays on the GPU to Session.run'
+        )
 
 
 class OrtValue:

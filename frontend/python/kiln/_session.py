@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 import kiln._call as _call
-from kiln._arrays import as_array, is_array
+from kiln._arrays import as_argument, is_array
+from kiln._device import DeviceArray, common_library
 from kiln._errors import error_of, invalid
 from kiln._library import DTYPES, checked, dtype_of, ffi, lib, owned, shape_of, split_options, text
-from kiln._onnxruntime import CPU, IOBinding, ModelMetadata, metadata_of, require_cpu
+from kiln._onnxruntime import CPU, CUDA, IOBinding, ModelMetadata, device_for, metadata_of
 from kiln._weights import Path
 
 ONNX_TYPES = {"float32": "float", "float64": "double"}
@@ -41,8 +42,8 @@ class Session:
     """Runs an ONNX or .kiln model, on inputs of any size and from any number of threads. It compiles when it has to.
 
     Bytes are those of an ONNX model. Of ONNX Runtime's `sess_options` it takes the number of threads,
-    and `providers` has to allow the CPU. Further options are the fields of kn_session_options, kn_compile_options and
-    kn_runner_options, such as threads=1, cache=True or weights="tuned.safetensors".
+    and of its `providers` those for the CPU and for CUDA. Further options are the fields of kn_session_options,
+    kn_compile_options and kn_runner_options, such as device="cuda", threads=1 or weights="tuned.safetensors".
     """
 
     __module__ = "kiln"
@@ -55,11 +56,11 @@ class Session:
         provider_options: Any = None,
         **options: Any,
     ) -> None:
-        require_cpu(providers)
         options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
         own, compiling, running = split_options(
             options, "kn_session_options", "kn_compile_options", "kn_runner_options"
         )
+        self._device = compiling["device"] = device_for(providers, provider_options, compiling.get("device"))
         own.update(compile=compiling, run=running)
 
         if isinstance(path_or_bytes, bytes):
@@ -83,13 +84,14 @@ class Session:
         return list(self._outputs)
 
     def get_providers(self) -> list[str]:
-        return [CPU]
+        return [CUDA if self._device == "cuda" else CPU]
 
     def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
-        require_cpu(providers)
+        if device_for(providers or self.get_providers(), provider_options, None) != self._device:
+            raise invalid("a session stays on its device; open another with these providers")
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU: {}}
+        return {name: {} for name in self.get_providers()}
 
     def get_modelmeta(self) -> ModelMetadata:
         """All empty for a .kiln model."""
@@ -106,20 +108,24 @@ class Session:
         """How many programs it has compiled so far."""
         return lib.kn_session_compilations(self._handle)
 
-    def _array_for(self, name: str, x: Any) -> np.ndarray:
+    def _array_for(self, name: str, x: Any) -> np.ndarray | DeviceArray:
         """Lists and numbers take the input's type, and arrays have to have it."""
         declared = None if is_array(x) else next((own.dtype for own in self._inputs if own.name == name), None)
-        return as_array(x if declared is None else np.array(x, declared))
+        return as_argument(x if declared is None else np.array(x, declared))
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
-    ) -> list[np.ndarray]:
-        """The named outputs, or all for None, for inputs by name. What only other outputs need is not computed."""
+    ) -> list[Any]:
+        """The named outputs, or all for None, for inputs by name. What only other outputs need is not computed.
+
+        They are NumPy arrays, unless an input is on the GPU: then they are too, and of its kind.
+        """
         try:
-            outputs = _call.run_session(self._address, DTYPES, output_names, input_feed)
+            outputs = _call.run_session(self._address, DTYPES, output_names, input_feed, None)
             if outputs is NotImplemented:
                 arrays = {name: self._array_for(name, x) for name, x in input_feed.items()}
-                outputs = _call.run_session(self._address, DTYPES, output_names, arrays)
+                library = common_library(arrays.values(), self._device == "cuda")
+                outputs = _call.run_session(self._address, DTYPES, output_names, arrays, library and library.methods)
         except _call.RunFailure as failed:
             raise error_of(*failed.args) from None
         if outputs is NotImplemented:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kiln import tree
-from kiln._arrays import as_array
+from kiln._arrays import as_argument
 from kiln._errors import invalid
 from kiln._library import checked, ffi, lib, owned
 from kiln._model import Model, Shapes, Source
@@ -200,6 +200,8 @@ def from_torch(
     name: str | None = None,
     weights: Weights | None = None,
     beside: Model | None = None,
+    device: Any = None,
+    precision: str | None = None,
 ) -> TorchModel:
     """A torch.nn.Module as a Model, traced on examples of its arguments, in its present mode: training or evaluation.
 
@@ -216,11 +218,12 @@ def from_torch(
     source = TracedSource(module, (arguments, keywords), program, {"weights": weights})
     model = TorchModel(source, type(module).__name__, name, weights, beside)
     model._module, model._output_form = module, output_form(program)
+    model._run_on(device, precision)
 
     leaves = dict(tree.named_leaves({"args": arguments, "kwargs": keywords}))
     model._settings = {path: x for path, x in leaves.items() if not isinstance(x, torch.Tensor)}
     tensors = [x for path, x in leaves.items() if path not in model._settings]
     if len(tensors) == len(model.inputs):  # so that what Kiln cannot import is an error here
-        arrays = map(as_array, tensors)
+        arrays = map(as_argument, tensors)
         model._source.graph_for(tuple((n, x.dtype, x.shape) for n, x in zip(model.inputs, arrays, strict=True)))
     return model

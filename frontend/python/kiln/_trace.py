@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 import kiln
-from kiln._arrays import address_of, as_array
+from kiln._arrays import address_of, as_argument, as_array
+from kiln._device import DeviceArray
 from kiln._errors import caller, invalid
 from kiln._library import Arguments, c_shape, dtype_code, dtype_of, failure, ffi, lib, owned, shape_of
 from kiln._weights import HasWeights
@@ -96,11 +97,12 @@ class Trace:
     def __init__(self, owner: HasWeights, given: list[Any] | None = None) -> None:
         self.graph = owned(lib.kn_graph_new(), lib.kn_graph_free)
         self.owner = owner
-        self.arrays: list[np.ndarray] | None = None if given is None else []
+        self.arrays: list[np.ndarray | DeviceArray] | None = None if given is None else []
         self.given = {id(x): x for x in given or ()}
         self.callbacks: list[Any] = []  # that the program will call
         self.scopes: list[str] = []
         self.training = False
+        self.device: str | None = None  # "cuda" once it calls a model or a function that is for the GPU
         self.families: dict[Any, object] = {}  # of the models that it calls, by their parameters
 
     def __enter__(self) -> Trace:
@@ -151,17 +153,26 @@ class Trace:
             return lib.kn_complex(self.raw(x.real), self.raw(x.imag))
         if isinstance(x, tuple | list) and any(isinstance(leaf, Node) for leaf in kiln.tree.leaves(x)):
             return apply(lib.kn_stack, len(x), x, 0)._raw
-        return self.array(as_array(x), id(x) in self.given)
+        return self.array(x)
 
     def constant(self, array: np.ndarray) -> Any:
         return lib.kn_constant(self.graph, dtype_code(array.dtype), c_shape(array.shape), address_of(array))
 
-    def array(self, array: np.ndarray, is_given: bool) -> Any:
+    def array(self, x: Any) -> Any:
         """One that is no argument is copied, since the function may fill it anew before the program runs."""
         if self.arrays is None:
-            return self.constant(array)
-        self.arrays.append(array if is_given else array.copy())
+            return self.constant(as_array(x))
+        array = as_argument(x) if id(x) in self.given else as_array(x).copy()
+        self.arrays.append(array)
         return self.input(f"array{len(self.arrays)}", array.dtype, array.shape)._raw
+
+    def follow(self, device: str | None) -> None:
+        if device == "cuda":
+            self.device = device
+
+    def settled(self, compiling: Mapping[str, Any]) -> dict[str, Any]:
+        """These options, with its own device if they name none."""
+        return {**compiling, "device": compiling.get("device") or self.device}
 
 
 def current() -> Trace:
