@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const char USAGE[] =
     "usage: language_model [OPTION]... PROMPT\n"
@@ -25,6 +26,7 @@ static const char USAGE[] =
     "  --cache TYPE       of the keys and values: f32 or f16 (f32 where activations are exact, else f16)\n"
     "  --block N          the tokens of the prompt that are read at a time (32, or 128 of a long one)\n"
     "  --threads N        (the available cores)\n"
+    "  --device NAME      cpu, or cuda for an NVIDIA GPU (cpu)\n"
     "  --cpu NAME         compile for another processor, such as x86-64-v3\n"
     "  --ids              print token numbers instead of text\n"
     "  --logits FILE      save the logits of the last step, as .npy or safetensors\n"
@@ -32,17 +34,29 @@ static const char USAGE[] =
     "  --tokenize         only print the prompt's token numbers\n"
     "  --kernels          only print the kernels of a decode step\n";
 
-static const struct option options[] = {{"model", 1, NULL, 'm'},       {"chat", 0, NULL, 'c'},
-                                        {"system", 1, NULL, 's'},      {"tokens", 1, NULL, 'n'},
-                                        {"endless", 0, NULL, 'e'},     {"repeat", 1, NULL, 'r'},
-                                        {"temperature", 1, NULL, 'T'}, {"top-p", 1, NULL, 'P'},
-                                        {"seed", 1, NULL, 'S'},        {"context", 1, NULL, 'x'},
-                                        {"precision", 1, NULL, 'p'},   {"cache", 1, NULL, 'C'},
-                                        {"block", 1, NULL, 'b'},       {"threads", 1, NULL, 't'},
-                                        {"cpu", 1, NULL, 'u'},         {"ids", 0, NULL, 'i'},
-                                        {"logits", 1, NULL, 'l'},      {"perplexity", 1, NULL, 'y'},
-                                        {"tokenize", 0, NULL, 'z'},    {"kernels", 0, NULL, 'k'},
-                                        {"help", 0, NULL, 'h'},        {0}};
+static const struct option options[] = {{"model", 1, NULL, 'm'},
+                                        {"chat", 0, NULL, 'c'},
+                                        {"system", 1, NULL, 's'},
+                                        {"tokens", 1, NULL, 'n'},
+                                        {"endless", 0, NULL, 'e'},
+                                        {"repeat", 1, NULL, 'r'},
+                                        {"temperature", 1, NULL, 'T'},
+                                        {"top-p", 1, NULL, 'P'},
+                                        {"seed", 1, NULL, 'S'},
+                                        {"context", 1, NULL, 'x'},
+                                        {"precision", 1, NULL, 'p'},
+                                        {"cache", 1, NULL, 'C'},
+                                        {"block", 1, NULL, 'b'},
+                                        {"threads", 1, NULL, 't'},
+                                        {"cpu", 1, NULL, 'u'},
+                                        {"ids", 0, NULL, 'i'},
+                                        {"logits", 1, NULL, 'l'},
+                                        {"perplexity", 1, NULL, 'y'},
+                                        {"tokenize", 0, NULL, 'z'},
+                                        {"kernels", 0, NULL, 'k'},
+                                        {"device", 1, NULL, 'd'},
+                                        {"help", 0, NULL, 'h'},
+                                        {0}};
 
 static void require(bool ok, const char *text, const char *what) {
     if (ok) return;
@@ -93,6 +107,7 @@ static void read_option(settings *s, int option, const char *text) {
     case 'C': s->cache = one_of(text, "f32 f16", "f32 or f16"); break;
     case 'b': s->block = count_of(text); break;
     case 't': s->threads = count_of(text); break;
+    case 'd': s->on_gpu = strcmp(one_of(text, "cpu cuda", "cpu or cuda"), "cuda") == 0; break;
     case 'u': s->cpu = text; break;
     case 'i': s->ids = true; break;
     case 'l': s->logits = text; break;

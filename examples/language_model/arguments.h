@@ -9,7 +9,7 @@ typedef struct settings {
     int tokens, context, block, threads, repeat;
     double temperature, top_p;
     uint64_t seed;
-    bool chat, ids, endless, tokenize, kernels;
+    bool chat, ids, endless, tokenize, kernels, on_gpu;
 } settings;
 
 /* A mistake ends the program with status 2. */

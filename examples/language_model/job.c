@@ -32,6 +32,7 @@ job job_for(const settings *s, const tokenizer *t, llama model, bool is_gguf) {
 
     j.compiling.cache = true;
     j.compiling.cpu = s->cpu;
+    j.compiling.device = s->on_gpu ? KN_DEVICE_CUDA : KN_DEVICE_CPU;
     return j;
 }
 

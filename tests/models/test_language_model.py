@@ -65,6 +65,14 @@ class Numbers(Case):
         self.expect_perplexity(MIXED, 0.01)
         self.expect_perplexity(MIXED, 0.01, "--precision", "f32", "--block", 7)
 
+    def test_on_the_emulated_gpu(self):
+        emulator = Path(PROGRAM).parents[2] / "tests" / "cuda" / "emulator"
+        arguments = "--ids", "--endless", "--precision", "f32", "--block", 2, "--tokens", 4, "the hen"
+        for model in [SMOL, MIXED]:
+            model.write(self.file)
+            done = self.run_with("--device", "cuda", *arguments, LD_LIBRARY_PATH=str(emulator))
+            self.assertEqual(done.stdout, self.output(*arguments), done.stderr)
+
     def test_decoding_agrees_with_reading_the_same_text(self):
         SMOL.write(self.file)
         seed = next(s for s in range(99) if 65 <= self.draw(s, 1)[0][0] < 91)
