@@ -38,10 +38,11 @@ struct kn_weights {
     atomic_uint_fast64_t version;  /* rises with each change of a value, so that runners prepare again */
     atomic_uint_fast64_t moves;    /* rises when a bound tensor's data moves, so that runners look again */
     atomic_uint_fast64_t arrivals; /* rises with each new name and loaded file, so that runners check the names again */
-    atomic_bool has_mirrors;       /* a runner on a GPU has used it */
-    int loads;                     /* of whole files */
-    int shards, shards_in_all;     /* loaded one by one, and how many their names say there are */
-    pthread_mutex_t lock;          /* held while a runner binds, so that several threads may make runners */
+    atomic_uint_fast64_t queued_runs; /* on a GPU, that were not waited for */
+    atomic_bool has_mirrors;          /* a runner on a GPU has used it */
+    int loads;                        /* of whole files */
+    int shards, shards_in_all;        /* loaded one by one, and how many their names say there are */
+    pthread_mutex_t lock;             /* held while a runner binds, so that several threads may make runners */
 };
 
 kn_weights *weights_hold(kn_weights *weights);

@@ -20,7 +20,8 @@ foreach(file ${files})
     endif()
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endforeach()
-set_property(TEST python_cuda python_torch APPEND PROPERTY ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/cuda/emulator)
+set_tests_properties(python_cuda python_torch PROPERTIES ENVIRONMENT_MODIFICATION
+                     LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/tests/cuda/emulator)
 
 add_test(NAME python_wheel COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_wheel.sh ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}
          CONFIGURATIONS long)

@@ -146,6 +146,16 @@ def test_training_stays_on_the_device_and_follows_the_cpu():
     assert_allclose(on_gpu.weights["line.weight"], on_cpu.weights["line.weight"], atol=1e-5)
 
 
+def test_a_step_waits_for_a_queued_run_that_reads_its_weights():
+    step = kiln.jit(lambda x: kiln.sgd(kiln.linear(x, "line", 2).sum(), 1.0), device="cuda")
+    predict = kiln.jit(lambda x: kiln.linear(x, "line", 2), device="cuda", weights=step.weights)
+    step(X)
+    want, queued = predict(X), predict(gpu.Tensor.of(X))
+    step(X)
+    assert_array_equal(queued.get(), want)
+    assert (predict(X) != want).all()
+
+
 def test_a_models_device_goes_to_its_callers():
     x = np.linspace(-1, 1, 96, dtype=np.float32).reshape(2, 48)
     model, want = kiln.load(NETWORK, device="cuda"), kiln.load(NETWORK)(x)

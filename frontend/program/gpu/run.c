@@ -136,9 +136,33 @@ bool gpu_catch_up(kn_runner *runner, int kind, kn_error *error) {
     return leave(runner, device, &failure, error);
 }
 
+/* Another runner's run may still be queued on its stream, and has to read the values from before this one. */
+static bool wait_for_readers(const kn_runner *runner, int entry, kn_cuda_failure *failure) {
+    const signature *s = &runner->program->signature;
+    for (int kind = 0; kind < 2; kind++) {
+        bool writes = kind == 0 ? s->entries.items[entry].writes_weights : s->variables[1].count > 0;
+        uint64_t queued = atomic_load(&runner->sets[kind]->queued_runs);
+        if (!writes || queued == runner->gpu->follows_runs[kind]) continue;
+        if (!gpu_wait_for_all(failure)) return false;
+        runner->gpu->follows_runs[kind] = queued;
+    }
+    return true;
+}
+
+static void count_queued_run(const kn_runner *runner) {
+    for (int kind = 0; kind < 2; kind++) {
+        uint64_t earlier = atomic_fetch_add(&runner->sets[kind]->queued_runs, 1), *follows = runner->gpu->follows_runs;
+        for (int own = 0; own < 2; own++)
+            if (runner->sets[own] == runner->sets[kind] && follows[own] == earlier) follows[own]++;
+    }
+}
+
 bool gpu_run(kn_runner *runner, int entry, const void *const *inputs, void *const *outputs, kn_error *error) {
+    kn_cuda_instance *x = &runner->gpu->user.instance;
     NO_FAILURE(failure);
     const kn_cuda_device *device = gpu_enter(&failure);
-    if (device) kn_cuda_run(&runner->gpu->user.instance, entry, inputs, outputs, runner->gpu->stream, &failure);
+    bool ok = device && wait_for_readers(runner, entry, &failure) &&
+              kn_cuda_run(x, entry, inputs, outputs, runner->gpu->stream, &failure);
+    if (ok && x->is_unfinished) count_queued_run(runner);
     return leave(runner, device, &failure, error);
 }

@@ -12,4 +12,5 @@ struct gpu_program {
 struct gpu_runner {
     gpu_user user;
     void *stream;
+    uint64_t follows_runs[2]; /* of each set's queued ones, so many are its own or have been waited for */
 };
