@@ -18,15 +18,49 @@ static int64_t room_for(const target *t, int64_t count) {
     return round_up(count, block);
 }
 
+static ir_node *sort_node(ir_node *words, int64_t count, int64_t room) {
+    ir_node sort = {.op = IR_LEAST, .operand_count = 1, .operands = &words, .attr_count = 2};
+    sort.attrs = (int64_t[]){count, room};
+    return part_of(ir_add(words->graph, &sort), 0, count);
+}
+
+static ir_node *in_rows_of(ir_node *x, int64_t length) { return ir_reshape(x, IR_DIMS(x->size / length, length)); }
+
+/* Each row's first half gets the lesser of each pair, and its second half the greater. */
+static ir_node *halves_in_order(ir_node *x, bool mirrored) {
+    int64_t half = length_of(x) / 2;
+    ir_node *first = part_of(x, 0, half), *second = part_of(x, half, half);
+    if (mirrored) second = ir_flip(second, 1);
+    ir_node *lesser = ir_binary(IR_MIN, first, second);
+    return ir_concat(2, (ir_node *[]){lesser, ir_binary(IR_MAX, first, second)}, 1);
+}
+
+/* One block of a GPU sorts a piece. The comparisons of a bitonic network that reach across pieces are maps, on all. */
+static ir_node *sorted_across_blocks(ir_node *words, int64_t piece) {
+    int64_t length = length_of(words), whole = piece;
+    while (whole < length) whole *= 2;
+    ir_node *largest = ir_scalar(words->graph, words->dtype, scalar_highest(words->dtype));
+    ir_node *x = sort_node(in_rows_of(ir_pad(words, words->rank - 1, 0, whole - length, largest), piece), piece, piece);
+
+    for (int64_t run = 2 * piece; run <= whole; run *= 2) {
+        for (int64_t span = run; span > piece; span /= 2) x = halves_in_order(in_rows_of(x, span), span == run);
+        x = sort_node(in_rows_of(x, piece), piece, piece);
+    }
+    return part_of(ir_reshape(x, ir_dims_with(ir_dims_of(words), words->rank - 1, whole)), 0, length);
+}
+
 /* The `count` least of each row, in order. A selection keeps as many again as candidates. */
 static ir_node *least(const target *t, ir_node *words, int64_t count) {
     if (count == 1) return ir_reduce(IR_MIN, words, 1U << (words->rank - 1));
 
-    int64_t room = room_for(t, max64(2 * count, t->chaos ? 0 : t->gpu ? GPU_SORTED_BLOCK : SORTED_BLOCK));
+    int64_t block = t->chaos ? 0
+                    : t->gpu ? GPU_SORTED_BLOCK
+                             : SORTED_BLOCK,
+            room = room_for(t, max64(2 * count, block));
     if (2 * room >= length_of(words)) room = room_for(t, length_of(words));
-    ir_node sort = {.op = IR_LEAST, .operand_count = 1, .operands = &words, .attr_count = 2};
-    sort.attrs = (int64_t[]){count, room};
-    return part_of(ir_add(words->graph, &sort), 0, count);
+    if (t->gpu && room > max64(8, 4 * block) && words->size && !words->lengths)
+        return part_of(sorted_across_blocks(words, max64(4, block)), 0, count);
+    return sort_node(words, count, room);
 }
 
 /* ---- Keys ---- */
@@ -73,6 +107,10 @@ static ir_node *positions_of(const sorter *s, ir_node *words) {
 static int64_t pieces_in_row(const sorter *s, const ir_node *x, int64_t count) {
     int64_t length = length_of(x), shortest = s->target->chaos ? 4 * count : max64(SHORTEST_PIECE, 256 * count);
     int64_t wanted = s->target->chaos ? 3 : MOST_PARTIALS / (x->size / length);
+    if (s->target->gpu && !s->target->chaos) {
+        shortest = max64(GPU_SORTED_BLOCK, 16 * count);
+        wanted = (int64_t)GPU_PROCESSORS / (x->size / length);
+    }
     return count == 1 || x->rank == IR_MAX_RANK ? 1 : min64(wanted, length / shortest);
 }
 

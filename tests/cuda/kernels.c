@@ -34,8 +34,9 @@ static void column_sums(kn_graph *g) {
 static void long_softmax(kn_graph *g) { kn_output("y", kn_softmax(floats(g, KN_SHAPE(40, 20000)), -1)); }
 static void running_sums(kn_graph *g) { kn_output("y", kn_cumsum(floats(g, KN_SHAPE(3, 50001)), 1)); }
 static void long_sort(kn_graph *g) { kn_output("y", kn_argsort(floats(g, KN_SHAPE(3, 3000)), 1, true)); }
+static void sort_across_blocks(kn_graph *g) { kn_output("y", kn_sort(floats(g, KN_SHAPE(2, 9000)), 1, false)); }
 
-static void selection(kn_graph *g) { kn_output("y", kn_topk(floats(g, KN_SHAPE(2, 9000)), 5, 1, NULL)); }
+static void selection(kn_graph *g) { kn_output("y", kn_topk(floats(g, KN_SHAPE(40, 9000)), 5, 1, NULL)); }
 
 static void layer_norm(kn_graph *g) {
     kn_value in[] = {floats(g, KN_SHAPE(250, 384)), floats(g, KN_SHAPE(384)), floats(g, KN_SHAPE(384))};
@@ -129,6 +130,7 @@ static const struct row {
     ROW(long_softmax, "reduced", 1e-8),
     ROW(running_sums, "running sum", 1e-6),
     ROW(long_sort, "sort", 0),
+    ROW(sort_across_blocks, "min(", 0),
     ROW(selection, "<1024 serial", 0),
     ROW(layer_norm, "serial", 1e-5),
     ROW(embedding, "scatter", 1e-6),
