@@ -41,11 +41,11 @@ static void optimize_graph(ir_graph *g, void *context) {
         tidy_control(g, NULL);
         simplify_graph(g, NULL);
     }
-    if (p->target->gpu && !p->eager) recompute_scores(g, p->target);
     expand_sorts(g, p->target);
     choose_in_stacks(g, p->target);
     nest_prefixes(g, NULL);
     fuse_multiply_adds(g, &p->eager);
+    if (p->target->gpu && !p->eager) recompute_scores(g, p->target); /* now both copies round alike */
 }
 
 void spell_out_lengths(driver *d, ir_graph *g) {

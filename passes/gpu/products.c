@@ -114,7 +114,8 @@ tile_work choose_block_tile(const target *t, const stage *s, const matrix_axes *
             tile_work work = work_of(t, s, &trial, sides, depth);
             double cost = work.instructions / GPU_INSTRUCTIONS_PER_CYCLE + work.cycles / 4;
             if (t->chaos)
-                cost = (double)(chaos(t, (uint64_t)(s->id + 1024 * first + second)) % 16 * trial.own[0] * trial.own[1]);
+                cost = (double)(chaos(t, (uint64_t)s->id + 1024 * (uint64_t)first + (uint64_t)second) % 16 *
+                                trial.own[0] * trial.own[1]);
             if (cost >= least) continue;
             least = cost;
             best = work;

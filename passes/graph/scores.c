@@ -83,7 +83,7 @@ static ir_node *divisor_of(const ir_node *x) {
     return second->op == IR_DIV && ir_is_value(unmasked(second->operands[0]), 1) ? unmasked(second->operands[1]) : NULL;
 }
 
-/* The total of a row that has any keys is at least 1. */
+/* A row with no keys has a total of 0, and still gives zeros. */
 static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     if (old->op != IR_CONTRACT) return NULL;
     ir_node *weights = unmasked(described->operands[0]);
@@ -96,7 +96,8 @@ static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *
     ir_node *operands[] = {replaced(described->operands[0], weights, weights->operands[0], DEEPEST_SEARCH),
                            described->operands[1]};
     ir_node *product = ir_with_operands(described, operands);
-    return ir_binary(IR_DIV, product, ir_broadcast(ir_with(IR_MAX, total, 1), ir_dims_of(product)));
+    ir_node *divisor = ir_select(ir_with(IR_EQ, total, 0), ir_like(total, 1), total);
+    return ir_binary(IR_DIV, product, ir_broadcast(divisor, ir_dims_of(product)));
 }
 
 static ir_node *multiply_again(ir_rewriter *r, const ir_node *old, const ir_node *described) {

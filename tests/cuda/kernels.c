@@ -107,6 +107,12 @@ static void spell_attention(kn_graph *g, kn_shape shape) {
 
 static void spelled_attention(kn_graph *g) { spell_attention(g, KN_SHAPE(2, 530, 8)); }
 
+/* The peak has to cancel the largest score exactly, though that is computed twice. */
+static void huge_scores(kn_graph *g) {
+    kn_value scores = kn_matmul(floats(g, KN_SHAPE(2, 20, 8)), floats(g, KN_SHAPE(2, 8, 600)));
+    kn_output("y", kn_matmul(kn_softmax(kn_mul(scores, kn_scalar(g, 3.3e12)), -1), floats(g, KN_SHAPE(2, 600, 8))));
+}
+
 static void training_step(kn_graph *g) {
     kn_value hidden = kn_dropout(kn_tanh(kn_linear(floats(g, KN_SHAPE(64, 100)), "first", 128)), 0.1);
     kn_value loss = kn_mean(kn_softmax_cross_entropy(kn_linear(hidden, "second", 10), indices(g, KN_SHAPE(64), 10)));
@@ -145,7 +151,8 @@ static const struct row {
     ROW(heads_joined, "cuBLAS", 1e-5),
     ROW(convolution, "a thread", 1e-5),
     ROW(long_attention, "up to a mask", 1e-5),
-    ROW(spelled_attention, "max(", 1e-5),
+    ROW(spelled_attention, "eq(", 1e-5),
+    ROW(huge_scores, "eq(", 1e-6),
     ROW(training_step, "in one launch", 1e-5),
 };
 

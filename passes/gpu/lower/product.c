@@ -75,7 +75,7 @@ static fetched fetch(product *p, int which, lir_value first_term) {
 
     fetched all = {(int)max64(1, x->size * p->terms / p->threads), {{0}}};
     for (int i = 0; i < all.count; i++) {
-        lir_value high = lir_with(f, LIR_ADD, thread, i * (p->threads / across));
+        lir_value high = lir_with_bits(f, LIR_ADD, thread, (int64_t)i * (p->threads / across));
         if (across * down < p->threads) {
             all.at[i].is_own = lir_with(f, LIR_LT, high, down);
             high = lir_remainder(f, high, down);
