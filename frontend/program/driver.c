@@ -12,6 +12,9 @@ static bool choose_gpu(driver *d, kn_error *error) {
     if (d->options.flush_denormals)
         return error_set(error, KN_ERROR_UNSUPPORTED,
                          "flush_denormals is not offered with CUDA, where denormals cost no time");
+    if (d->options.cpu)
+        return error_set(error, KN_ERROR_INVALID, "the CPU \"%s\" was named, but with CUDA no code runs on one",
+                         d->options.cpu);
     target_describe_gpu(&d->target);
     return true;
 }

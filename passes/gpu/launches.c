@@ -4,8 +4,8 @@
 
 enum {
     MOST_IN_A_LAUNCH = 16,
-    FARTHEST_MOVE = 24,        /* launches */
-    MOST_KERNELS_TO_JOIN = 300 /* in a block; beyond, kernels that repeat would cost too much if each compiled anew */
+    FARTHEST_MOVE = 24,         /* launches */
+    MOST_KERNELS_TO_JOIN = 3000 /* in a block; kernels that repeat compile once only if they launch alone */
 };
 
 typedef struct launch {

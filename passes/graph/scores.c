@@ -2,6 +2,7 @@
  * Each row's peak is then needed beforehand, and gets a product of its own; and its total afterwards, so a softmax that
  * was spelled out divides the second product instead of its factor. */
 #include "passes/graph/passes.h"
+#include <math.h>
 
 enum {
     MOST_KEYS_IN_WIDE_TILES = 128,   /* up to here, enough whole rows fit for a product at full speed */
@@ -83,21 +84,36 @@ static ir_node *divisor_of(const ir_node *x) {
     return second->op == IR_DIV && ir_is_value(unmasked(second->operands[0]), 1) ? unmasked(second->operands[1]) : NULL;
 }
 
-/* A row with no keys has a total of 0, and still gives zeros. */
+/* PyTorch exports attention with this guard against rows that see no key. Returns what is under it, or NULL. */
+static ir_node *under_nan_guard(const ir_node *x) {
+    if (x->op != IR_SELECT || !ir_is_value(unmasked(x->operands[1]), 0)) return NULL;
+    ir_node *test = unmasked(x->operands[0]), *kept = unmasked(x->operands[2]);
+    return test->op == IR_NE && unmasked(test->operands[0]) == kept && unmasked(test->operands[1]) == kept ? kept
+                                                                                                           : NULL;
+}
+
+static ir_node *unless_nan(ir_node *x, double instead) {
+    return ir_select(ir_binary(IR_NE, x, x), ir_like(x, instead), x);
+}
+
+/* A row with no keys has a total of 0, and still gives zeros. A row with one NaN is all NaN, and so is its total. */
 static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     if (old->op != IR_CONTRACT) return NULL;
-    ir_node *weights = unmasked(described->operands[0]);
-    if (note_peak(r->context, weights) || !sums_over_keys(old)) return NULL;
+    ir_node *factor = unmasked(described->operands[0]), *guarded = under_nan_guard(factor);
+    if (note_peak(r->context, factor) || !sums_over_keys(old)) return NULL;
 
-    ir_node *total = divisor_of(weights), *raised = total ? unmasked(weights->operands[0]) : NULL;
-    if (!reduces_rows(total, IR_ADD) || unmasked(total->operands[0]) != raised || !note_peak(r->context, raised))
+    ir_node *weights = guarded ? guarded : factor, *total = divisor_of(weights),
+            *raised = total ? weights->operands[0] : NULL;
+    if (!reduces_rows(total, IR_ADD) || unmasked(total->operands[0]) != unmasked(raised) ||
+        !note_peak(r->context, unmasked(raised)))
         return NULL;
 
-    ir_node *operands[] = {replaced(described->operands[0], weights, weights->operands[0], DEEPEST_SEARCH),
-                           described->operands[1]};
-    ir_node *product = ir_with_operands(described, operands);
+    ir_node *terms = replaced(described->operands[0], factor, guarded ? unless_nan(raised, 0) : raised, DEEPEST_SEARCH);
+    ir_node *product = ir_with_operands(described, (ir_node *[]){terms, described->operands[1]});
+    if (guarded) total = unless_nan(total, INFINITY);
     ir_node *divisor = ir_select(ir_with(IR_EQ, total, 0), ir_like(total, 1), total);
-    return ir_binary(IR_DIV, product, ir_broadcast(divisor, ir_dims_of(product)));
+    ir_node *result = ir_binary(IR_DIV, product, ir_broadcast(divisor, ir_dims_of(product)));
+    return guarded ? ir_with(IR_ADD, result, 0) : result; /* which leaves no -0 */
 }
 
 static ir_node *multiply_again(ir_rewriter *r, const ir_node *old, const ir_node *described) {

@@ -292,16 +292,17 @@ static bool is_one_tile(const planner *p, const kernel *k) {
            tile_count(k, false) * tile_count(k, true) == 1;
 }
 
-/* A kernel with a product is worth sharing between layers; any other that reads from the run is not. On a GPU nothing
- * is worth a launch. */
+/* A kernel with a product is worth sharing between layers; any other that reads from the run is not. On a GPU, one that
+ * does not read from a long run is better off beside it, on a block of its own. */
 static bool joins_run(const planner *p, kernel *run, kernel *k) {
-    if (p->target->gpu) return !has_too_many_buffers((kernel_list){(kernel *[]){run, k}, 2, 2});
     bool connected = false;
     EACH (s, k->stages) {
-        if (s->kind == STAGE_CONTRACT && k->cycles > SMALL_KERNEL_CYCLES) return false;
+        if (s->kind == STAGE_CONTRACT && k->cycles > SMALL_KERNEL_CYCLES && !p->target->gpu) return false;
         EACH (earlier, s->before) connected |= earlier->kernel == run;
     }
-    return connected || k->cycles <= SMALL_KERNEL_CYCLES;
+    if (!p->target->gpu) return connected || k->cycles <= SMALL_KERNEL_CYCLES;
+    return (connected || run->cycles + k->cycles <= GPU_CYCLES_WORTH_A_LAUNCH) &&
+           !has_too_many_buffers((kernel_list){(kernel *[]){run, k}, 2, 2});
 }
 
 static void join_small_kernels(planner *p, block *b) {

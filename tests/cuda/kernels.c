@@ -113,6 +113,15 @@ static void huge_scores(kn_graph *g) {
     kn_output("y", kn_matmul(kn_softmax(kn_mul(scores, kn_scalar(g, 3.3e12)), -1), floats(g, KN_SHAPE(2, 600, 8))));
 }
 
+/* As PyTorch exports it. Some rows see no key, and a few have an infinite score. */
+static void guarded_attention(kn_graph *g) {
+    kn_value scores = kn_matmul(floats(g, KN_SHAPE(2, 40, 8)), floats(g, KN_SHAPE(2, 8, 600)));
+    scores = kn_where(kn_lt(floats(g, KN_SHAPE(2, 40, 1)), kn_scalar(g, -0.5)), kn_scalar(g, -INFINITY), scores);
+    scores = kn_where(kn_lt(floats(g, KN_SHAPE(2, 40, 600)), kn_scalar(g, -0.9995)), kn_scalar(g, INFINITY), scores);
+    kn_value weights = kn_softmax(scores, -1), guarded = kn_where(kn_ne(weights, weights), kn_scalar(g, 0), weights);
+    kn_output("y", kn_matmul(guarded, floats(g, KN_SHAPE(2, 600, 8))));
+}
+
 static void training_step(kn_graph *g) {
     kn_value hidden = kn_dropout(kn_tanh(kn_linear(floats(g, KN_SHAPE(64, 100)), "first", 128)), 0.1);
     kn_value loss = kn_mean(kn_softmax_cross_entropy(kn_linear(hidden, "second", 10), indices(g, KN_SHAPE(64), 10)));
@@ -153,6 +162,7 @@ static const struct row {
     ROW(long_attention, "up to a mask", 1e-5),
     ROW(spelled_attention, "eq(", 1e-5),
     ROW(huge_scores, "eq(", 1e-6),
+    ROW(guarded_attention, "eq(", 1e-6),
     ROW(training_step, "in one launch", 1e-5),
 };
 

@@ -290,6 +290,11 @@ static void what_a_gpu_cannot_do_is_refused(void **state) {
     assert_non_null(strstr(why.message, "flush_denormals"));
 
     options.flush_denormals = false;
+    options.cpu = "x86-64";
+    assert_null(kn_compile(g, &options, &why));
+    assert_non_null(strstr(why.message, "x86-64"));
+
+    options.cpu = NULL;
     options.mode = KN_REFERENCE;
     assert_null(kn_compile(g, &options, &why));
     assert_non_null(strstr(why.message, "reference mode"));

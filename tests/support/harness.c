@@ -117,6 +117,7 @@ kn_program *compile_as(const kn_graph *g, setting how, kn_error *error) {
     options.cpu = how.cpu;
     options.precision = how.precision;
     if (how.mode != KN_REFERENCE && !how.stays_on_cpu) options.device = device_under_test();
+    if (options.device != KN_DEVICE_CPU) options.cpu = NULL;
     driver d;
     if (!driver_init(&d, &options, NULL, error)) return NULL;
     d.target.chaos = how.chaos;
