@@ -19,6 +19,7 @@ typedef unsigned long long kn_cuda_pointer;
 // clang-format off
 #define KN_CUDA_DRIVER_FUNCTIONS(F)                                                                                    \
     F(cuInit, (unsigned))                                                                                              \
+    F(cuDriverGetVersion, (int *))                                                                                     \
     F(cuGetErrorName, (int, const char **))                                                                            \
     F(cuGetErrorString, (int, const char **))                                                                          \
     F(cuDeviceGet, (int *, int))                                                                                       \
@@ -67,6 +68,8 @@ typedef unsigned long long kn_cuda_pointer;
 
 enum {
     KN_CUDA_ERROR_OUT_OF_MEMORY = 2,
+    KN_CUDA_ERROR_DEINITIALIZED = 4,
+    KN_CUDA_ERROR_STUB_LIBRARY = 34,
     KN_CUDA_ATTRIBUTE_MAJOR = 75, /* of a device's compute capability */
     KN_CUDA_ATTRIBUTE_MINOR = 76,
     KN_CUDA_POINTER_MEMORY_TYPE = 2,
@@ -78,7 +81,10 @@ enum {
     KN_CUDA_EVENT_DISABLE_TIMING = 2,
     KN_CUDA_CAPTURE_RELAXED = 2,
     KN_CUDA_CUBLAS_ALLOC_FAILED = 3,
+    KN_CUDA_CUBLAS_ARCH_MISMATCH = 8,
+    KN_CUDA_CUBLAS_NOT_SUPPORTED = 15,
     KN_CUDA_CUBLAS_DEFAULT_ALGORITHM = -1,
+    KN_CUDA_OLDEST_CUBLAS = 11,
     KN_CUDA_OLDEST_MAJOR = 7
 };
 
@@ -87,7 +93,8 @@ enum {
 /* The first GPU that the process can see, in its primary context, which the CUDA runtime and PyTorch use too. */
 typedef struct kn_cuda_device {
     KN_CUDA_DRIVER_FUNCTIONS(KN_CUDA_DECLARE)
-    int number, major;
+    int number, major, minor;
+    int version; /* of CUDA that the driver offers, as in 12040 */
     void *context;
 } kn_cuda_device;
 
@@ -123,10 +130,12 @@ __attribute__((format(printf, 3, 4))) static inline bool kn_cuda_fail(kn_cuda_fa
 static inline bool kn_cuda_refuse(const kn_cuda_device *d, int result, int status, const char *doing,
                                   kn_cuda_failure *failure) {
     const char *name = NULL, *meaning = NULL;
-    d->cuGetErrorName(result, &name);
-    d->cuGetErrorString(result, &meaning);
-    return kn_cuda_fail(failure, result == KN_CUDA_ERROR_OUT_OF_MEMORY ? KN_CUDA_NO_MEMORY : status, "%s: %s (%s)",
-                        doing, meaning ? meaning : "unknown error", name ? name : "it has no name");
+    if (result == KN_CUDA_ERROR_OUT_OF_MEMORY) status = KN_CUDA_NO_MEMORY;
+    if (result == KN_CUDA_ERROR_STUB_LIBRARY) /* it cannot name its own error */
+        return kn_cuda_fail(failure, status, "%s: libcuda.so.1 is the toolkit's stub, and not the driver", doing);
+    if (d->cuGetErrorName(result, &name) || d->cuGetErrorString(result, &meaning))
+        return kn_cuda_fail(failure, status, "%s: the driver's error %d", doing, result);
+    return kn_cuda_fail(failure, status, "%s: %s (%s)", doing, meaning, name);
 }
 
 static inline bool kn_cuda_did(const kn_cuda_device *d, int result, const char *doing, kn_cuda_failure *failure) {
@@ -135,6 +144,10 @@ static inline bool kn_cuda_did(const kn_cuda_device *d, int result, const char *
 
 static inline bool kn_cuda_cublas_did(int result, const char *doing, kn_cuda_failure *failure) {
     bool lacks_memory = result == KN_CUDA_CUBLAS_ALLOC_FAILED;
+    if (result == KN_CUDA_CUBLAS_ARCH_MISMATCH || result == KN_CUDA_CUBLAS_NOT_SUPPORTED)
+        return kn_cuda_fail(failure, KN_CUDA_FAILED,
+                            "%s: cuBLAS does not offer that on this GPU (status %d); compile with generated products",
+                            doing, result);
     return !result ||
            kn_cuda_fail(failure, lacks_memory ? KN_CUDA_NO_MEMORY : KN_CUDA_FAILED, "%s: cuBLAS %s (status %d)", doing,
                         lacks_memory ? "is out of memory" : "failed", result);
@@ -163,28 +176,38 @@ static inline bool kn_cuda_import_driver(kn_cuda_device *into, kn_cuda_failure *
     return KN_CUDA_DRIVER_FUNCTIONS(KN_CUDA_IMPORT) true;
 }
 
+/* A cuBLAS of a later CUDA than the driver's cannot start, and version 13 has no code for GPUs before Turing. */
 static inline bool kn_cuda_import_cublas(kn_cuda_module *into, kn_cuda_failure *failure) {
-    static const char *const names[] = {"libcublas.so.13", "libcublas.so.12", "libcublas.so.11"};
-    void *library = NULL; /* one that the process has already suits its driver */
-    for (int i = 0; i < 6 && !library; i++) library = dlopen(names[i % 3], RTLD_LAZY | (i < 3 ? RTLD_NOLOAD : 0));
+    const kn_cuda_device *d = into->device;
+    int newest = 10 * d->major + d->minor < 75 && d->version >= 13000 ? 12 : d->version / 1000;
+    void *library = NULL;
+    char name[32];
+    for (int pass = 0; pass < 2; pass++) /* first one that the process has already */
+        for (int version = newest; version >= KN_CUDA_OLDEST_CUBLAS && !library; version--) {
+            snprintf(name, sizeof name, "libcublas.so.%d", version);
+            library = dlopen(name, RTLD_LAZY | (pass ? 0 : RTLD_NOLOAD));
+        }
+
     if (library) return KN_CUDA_CUBLAS_FUNCTIONS(KN_CUDA_IMPORT) true;
-    return kn_cuda_fail(failure, KN_CUDA_UNAVAILABLE,
-                        "cuBLAS is needed, but libcublas.so.13, .12 and .11 cannot be loaded; install it, or compile "
-                        "with generated products");
+    return kn_cuda_fail(
+        failure, KN_CUDA_UNAVAILABLE,
+        "cuBLAS is needed, but neither libcublas.so.%d, the newest for this driver and GPU, nor an older "
+        "one can be loaded; install it, or compile with generated products",
+        newest);
 }
 
 static inline bool kn_cuda_open_device(kn_cuda_device *d, kn_cuda_failure *failure) {
-    int minor = 0;
     memset(d, 0, sizeof *d);
     if (!kn_cuda_import_driver(d, failure)) return false;
 
     int result = d->cuInit(0);
+    if (!result) result = d->cuDriverGetVersion(&d->version);
     if (!result) result = d->cuDeviceGet(&d->number, 0);
     if (!result) result = d->cuDeviceGetAttribute(&d->major, KN_CUDA_ATTRIBUTE_MAJOR, d->number);
-    if (!result) result = d->cuDeviceGetAttribute(&minor, KN_CUDA_ATTRIBUTE_MINOR, d->number);
+    if (!result) result = d->cuDeviceGetAttribute(&d->minor, KN_CUDA_ATTRIBUTE_MINOR, d->number);
     if (!result && d->major < KN_CUDA_OLDEST_MAJOR)
         return kn_cuda_fail(failure, KN_CUDA_UNAVAILABLE, "the GPU has compute capability %d.%d, but %d.0 is needed",
-                            d->major, minor, KN_CUDA_OLDEST_MAJOR);
+                            d->major, d->minor, KN_CUDA_OLDEST_MAJOR);
 
     if (!result) result = d->cuDevicePrimaryCtxRetain(&d->context, d->number);
     if (result) d->context = NULL;
