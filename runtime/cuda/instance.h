@@ -104,9 +104,10 @@ static inline void kn_cuda_close_port(kn_cuda_instance *x, int64_t number) {
 static inline void kn_cuda_end(kn_cuda_instance *x) {
     const kn_cuda_module *m = x->queue.module;
     const kn_cuda_device *d = m->device;
-    if (x->finished) d->cuEventSynchronize(x->finished);
+    /* A destructor may run after the driver and cuBLAS have shut down. Only the driver is safe to call then. */
+    bool has_shut_down = x->finished && d->cuEventSynchronize(x->finished) == KN_CUDA_ERROR_DEINITIALIZED;
     for (int64_t i = 0; x->ports && i < m->image->entry_count; i++) kn_cuda_close_port(x, i);
-    if (x->queue.cublas) m->cublasDestroy_v2(x->queue.cublas);
+    if (x->queue.cublas && !has_shut_down) m->cublasDestroy_v2(x->queue.cublas);
 
     x->blocks[KN_CUDA_CONSTANTS] = 0;
     for (int table = KN_CUDA_PREPARED; table < KN_CUDA_SLICES; table++) kn_cuda_release(d, &x->blocks[table]);
