@@ -19,22 +19,27 @@ static void push_numbered(kn_graph *g, const char *stem, int number) {
     kn_push_scope(g, name);
 }
 
-static void bias_gelu(kn_graph *g) {
-    kn_value x = input(g, "x", KN_SHAPE(2048, 1024)), b = input(g, "b", KN_SHAPE(1024));
-    kn_output("y", kn_add(kn_gelu(kn_add(x, b)), input(g, "r", KN_SHAPE(2048, 1024))));
+static void bias_gelu_of(kn_graph *g, int64_t rows, int64_t width) {
+    kn_value x = input(g, "x", KN_SHAPE(rows, width)), b = input(g, "b", KN_SHAPE(width));
+    kn_output("y", kn_add(kn_gelu(kn_add(x, b)), input(g, "r", KN_SHAPE(rows, width))));
 }
 
-static void softmax(kn_graph *g) {
-    kn_value x = kn_mul(input(g, "x", KN_SHAPE(8, 512, 512)), kn_scalar(g, 0.125));
-    kn_output("y", kn_softmax(kn_add(x, input(g, "m", KN_SHAPE(512, 512))), -1));
+static void softmax_of(kn_graph *g, int64_t heads, int64_t tokens) {
+    kn_value x = kn_mul(input(g, "x", KN_SHAPE(heads, tokens, tokens)), kn_scalar(g, 0.125));
+    kn_output("y", kn_softmax(kn_add(x, input(g, "m", KN_SHAPE(tokens, tokens))), -1));
 }
 
-static void norm_grad(kn_graph *g) {
-    kn_value x = input(g, "x", KN_SHAPE(2048, 768)), w = input(g, "w", KN_SHAPE(768)), b = input(g, "b", KN_SHAPE(768));
-    kn_value y = kn_mul(kn_layer_norm_with(x, w, b, 1e-5), input(g, "g", KN_SHAPE(2048, 768))), gradients[3];
+static void norm_grad_of(kn_graph *g, int64_t rows, int64_t width) {
+    kn_value x = input(g, "x", KN_SHAPE(rows, width)), w = input(g, "w", KN_SHAPE(width)),
+             b = input(g, "b", KN_SHAPE(width));
+    kn_value y = kn_mul(kn_layer_norm_with(x, w, b, 1e-5), input(g, "g", KN_SHAPE(rows, width))), gradients[3];
     kn_grads(kn_sum(y), 3, (kn_value[]){x, w, b}, gradients);
     for (int i = 0; i < 3; i++) kn_output((const char *[]){"dx", "dw", "db"}[i], gradients[i]);
 }
+
+static void bias_gelu(kn_graph *g) { bias_gelu_of(g, 2048, 1024); }
+static void softmax(kn_graph *g) { softmax_of(g, 8, 512); }
+static void norm_grad(kn_graph *g) { norm_grad_of(g, 2048, 768); }
 
 static void xent_grad(kn_graph *g) {
     kn_value x = input(g, "x", KN_SHAPE(256, 16384));
@@ -164,11 +169,12 @@ static void gpt(kn_graph *g, const spelling *ops, int layers) {
 static void gpt_train(kn_graph *g) { gpt(g, &library, 4); }
 static void gpt_40_layers(kn_graph *g) { gpt(g, &library, 40); }
 
-static void attention(kn_graph *g) {
-    kn_shape shape = KN_SHAPE(1, 8, 1024, 64);
+static void attention_of(kn_graph *g, kn_shape shape) {
     kn_value q = input(g, "q", shape), k = input(g, "k", shape), v = input(g, "v", shape);
     kn_output("y", attend(q, k, v, true));
 }
+
+static void attention(kn_graph *g) { attention_of(g, KN_SHAPE(1, 8, 1024, 64)); }
 
 static void encoder(kn_graph *g, const spelling *ops, int tokens) {
     kn_output("y", blocks(ops, input(g, "x", KN_SHAPE(1, tokens, 384)), 6, 12, false));
@@ -215,6 +221,42 @@ static void resnet(kn_value x) {
 }
 
 static void resnet_infer(kn_graph *g) { resnet(input(g, "x", KN_SHAPE(1, 3, 224, 224))); }
+
+/* ---- Large enough to fill a GPU ---- */
+
+int large_divisor = 1;
+
+static int large(int size) { return size > large_divisor ? size / large_divisor : 1; }
+
+static void large_bias_gelu(kn_graph *g) { bias_gelu_of(g, large(8192), large(2048)); }
+static void large_softmax(kn_graph *g) { softmax_of(g, large(16), large(1024)); }
+static void large_norm_grad(kn_graph *g) { norm_grad_of(g, large(8192), large(2048)); }
+static void large_attention(kn_graph *g) { attention_of(g, KN_SHAPE(large(4), 16, large(2048), 64)); }
+static void large_mlp_train(kn_graph *g) { mlp(g, large(4096), large(4096), large(4096)); }
+static void large_resnet_infer(kn_graph *g) { resnet(input(g, "x", KN_SHAPE(large(32), 3, large(224), large(224)))); }
+
+static void large_cnn_train(kn_graph *g) {
+    classify(cnn(input(g, "x", KN_SHAPE(large(2048), 1, 28, 28))), KN_SHAPE(large(2048)));
+}
+
+static kn_value large_block(kn_graph *g) {
+    return blocks(&library, input(g, "x", KN_SHAPE(large(8), large(1024), large(1024))), 1, 16, true);
+}
+
+static void large_block_infer(kn_graph *g) { kn_output("y", large_block(g)); }
+
+static void large_block_train(kn_graph *g) {
+    kn_value y = large_block(g);
+    train(kn_mse(y, input(g, "target", kn_shape_of(y))));
+}
+
+const workload large_workloads[] = {
+    {.name = "large_bias_gelu", large_bias_gelu},     {.name = "large_softmax", large_softmax},
+    {.name = "large_norm_grad", large_norm_grad},     {.name = "large_attention", large_attention},
+    {.name = "large_mlp_train", large_mlp_train, 10}, {.name = "large_resnet_infer", large_resnet_infer},
+    {.name = "large_cnn_train", large_cnn_train, 10}, {.name = "large_block_infer", large_block_infer},
+    {.name = "large_block_train", large_block_train}, {0},
+};
 
 /* ---- Of any size ---- */
 

@@ -12,6 +12,9 @@ typedef struct workload {
 
 /* Both end with a row of zeros. The variants are other shapes and spellings, which should run as well as the suite. */
 extern const workload workloads[], variants[];
+/* For a GPU; they have no ceilings. A trial divides their sizes by `large_divisor`. */
+extern const workload large_workloads[];
+extern int large_divisor;
 /* Exits if there is none. */
 const workload *find_workload(const char *name);
 
