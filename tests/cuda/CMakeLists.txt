@@ -1,5 +1,6 @@
 add_subdirectory(emulator)
 add_subdirectory(export)
+add_subdirectory(toolkit)
 
 # Kiln finds the libraries that these have loaded already.
 add_library(cuda_caller INTERFACE)
