@@ -95,7 +95,7 @@ typedef struct kn_cuda_device {
     KN_CUDA_DRIVER_FUNCTIONS(KN_CUDA_DECLARE)
     int number, major, minor;
     int version; /* of CUDA that the driver offers, as in 12040 */
-    void *context;
+    void *library, *context;
 } kn_cuda_device;
 
 typedef struct kn_cuda_module {
@@ -171,7 +171,7 @@ static inline bool kn_cuda_import(void *library, const char *name, void *functio
 
 /* The libraries are never unloaded. */
 static inline bool kn_cuda_import_driver(kn_cuda_device *into, kn_cuda_failure *failure) {
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    void *library = into->library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
     if (!library) return kn_cuda_fail(failure, KN_CUDA_UNAVAILABLE, "NVIDIA's driver is not installed: %s", dlerror());
     return KN_CUDA_DRIVER_FUNCTIONS(KN_CUDA_IMPORT) true;
 }

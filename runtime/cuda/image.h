@@ -95,7 +95,8 @@ typedef struct kn_cuda_entry {
     int64_t first_argument, inputs, outputs;
     int64_t parcel_bytes[2]; /* the second starts with room for the status */
     int64_t has_checks;
-    int64_t is_replayable; /* the host has nothing to decide under way, so it can be one CUDA graph */
+    int64_t has_decisions; /* a WHILE or a BRANCH */
+    int64_t is_replayable; /* nothing else needs the host under way, so it can be one CUDA graph */
 } kn_cuda_entry;
 
 typedef struct kn_cuda_image {

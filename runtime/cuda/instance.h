@@ -1,9 +1,9 @@
 /* An instance of a module: its workspace, and how an entry runs on the caller's buffers. Those in host memory are
  * copied, and the steps are replayed as one CUDA graph. Use it from one thread at a time. */
 #pragma once
-#include "runtime/cuda/steps.h"
+#include "runtime/cuda/decisions.h"
 
-enum { KN_CUDA_MOST_REPLAYS = 8 };
+enum { KN_CUDA_MOST_REPLAYS = 8, KN_CUDA_MOST_FAILED_CAPTURES = 3 };
 
 /* What an entry keeps from run to run. */
 typedef struct kn_cuda_port {
@@ -14,7 +14,7 @@ typedef struct kn_cuda_port {
     char *host_parcels; /* pinned */
     kn_cuda_pointer parcels;
     void *replays[KN_CUDA_MOST_REPLAYS];
-    int replay_count;
+    int replay_count, failed_captures;
     int64_t runs, misses;
 } kn_cuda_port;
 
@@ -22,6 +22,7 @@ typedef struct kn_cuda_instance {
     kn_cuda_queue queue; /* the owner sets its tables of weights and state, its callbacks and its clock */
     kn_cuda_pointer blocks[KN_CUDA_SLICES], cublas_workspace;
     kn_cuda_port *ports;
+    kn_cuda_decider decider;
     void *own_stream;
     void *finished;     /* an event, after the last run that was not waited for */
     bool is_unfinished; /* that was the last run of all */
@@ -42,10 +43,6 @@ typedef struct kn_cuda_visit {
 } kn_cuda_visit;
 
 /* ---- Setting up and releasing ---- */
-
-static inline int64_t kn_cuda_cublas_workspace_bytes(const kn_cuda_device *d) {
-    return d->major >= 9 ? 32 << 20 : 4 << 20; /* as NVIDIA recommends */
-}
 
 static inline bool kn_cuda_start_cublas(kn_cuda_instance *x, kn_cuda_failure *failure) {
     const kn_cuda_module *m = x->queue.module;
@@ -112,6 +109,7 @@ static inline void kn_cuda_end(kn_cuda_instance *x) {
     x->blocks[KN_CUDA_CONSTANTS] = 0;
     for (int table = KN_CUDA_PREPARED; table < KN_CUDA_SLICES; table++) kn_cuda_release(d, &x->blocks[table]);
     kn_cuda_release(d, &x->cublas_workspace);
+    kn_cuda_unload_decider(&x->decider, d);
     if (x->finished) d->cuEventDestroy_v2(x->finished);
     if (x->own_stream) d->cuStreamDestroy_v2(x->own_stream);
 
@@ -271,20 +269,9 @@ static inline bool kn_cuda_deliver_outputs(const kn_cuda_visit *v) {
 
 /* ---- Running ---- */
 
-/* cuBLAS forgets its workspace when it is given a stream. With its own, its bits would depend on other streams. */
-static inline bool kn_cuda_enqueue_entry(const kn_cuda_visit *v, void *stream, kn_cuda_failure *failure) {
-    kn_cuda_queue q = v->instance->queue;
-    const kn_cuda_module *m = q.module;
-    q.stream = stream;
-    q.failure = failure;
-    int result = q.cublas ? m->cublasSetStream_v2(q.cublas, stream) : 0;
-    if (q.cublas && !result)
-        result = m->cublasSetWorkspace_v2(q.cublas, kn_cuda_as_pointer(v->instance->cublas_workspace),
-                                          (size_t)kn_cuda_cublas_workspace_bytes(v->device));
-
-    const kn_cuda_step *steps = KN_CUDA_PART(m->image, kn_cuda_step, steps_at) + v->entry->first_step;
-    return kn_cuda_cublas_did(result, "setting the stream", failure) &&
-           kn_cuda_enqueue(&q, steps, v->entry->step_count);
+static inline bool kn_cuda_enqueue_entry(const kn_cuda_visit *v, const kn_cuda_queue *q) {
+    const kn_cuda_step *steps = KN_CUDA_PART(q->module->image, kn_cuda_step, steps_at);
+    return kn_cuda_enqueue(q, steps + v->entry->first_step, v->entry->step_count);
 }
 
 /* NULL if it fails, as it does when another thread waits for the whole device. Launching the steps shows any real
@@ -294,9 +281,15 @@ static inline void *kn_cuda_capture(const kn_cuda_visit *v) {
     void *stream = v->instance->own_stream, *graph = NULL, *replay = NULL;
     kn_cuda_failure ignored;
     ignored.status = 0;
+    kn_cuda_queue q = v->instance->queue;
+    q.stream = stream;
+    q.failure = &ignored;
+    q.decider = &v->instance->decider;
+    q.capture_decision = kn_cuda_capture_decision;
+    if (v->entry->has_decisions && !kn_cuda_load_decider(&v->instance->decider, d, &ignored)) return NULL;
     if (d->cuStreamBeginCapture_v2(stream, KN_CUDA_CAPTURE_RELAXED)) return NULL;
 
-    bool is_whole = kn_cuda_enqueue_entry(v, stream, &ignored);
+    bool is_whole = kn_cuda_enqueue_entry(v, &q);
     if (d->cuStreamEndCapture(stream, &graph) || !graph) return NULL;
     if (!is_whole || d->cuGraphInstantiateWithFlags(&replay, graph, 0)) replay = NULL;
     d->cuGraphDestroy(graph);
@@ -318,7 +311,9 @@ static inline void *kn_cuda_find_replay(const kn_cuda_visit *v) {
         return NULL;
     }
 
+    if (port->failed_captures == KN_CUDA_MOST_FAILED_CAPTURES) return NULL;
     void *replay = kn_cuda_capture(v);
+    port->failed_captures = replay ? 0 : port->failed_captures + 1;
     memcpy(port->captured + port->replay_count * v->count, port->used, key_bytes);
     if (replay) port->replays[port->replay_count++] = replay;
     return replay;
@@ -333,7 +328,7 @@ static inline bool kn_cuda_perform(const kn_cuda_visit *v) {
 
     void *replay = kn_cuda_find_replay(v);
     bool ok = replay ? kn_cuda_did(d, d->cuGraphLaunch(replay, v->stream), "launching a graph", v->failure)
-                     : kn_cuda_enqueue_entry(v, v->stream, v->failure);
+                     : kn_cuda_enqueue_entry(v, &x->queue);
     return ok && kn_cuda_deliver_outputs(v);
 }
 
@@ -353,6 +348,7 @@ static inline bool kn_cuda_run(kn_cuda_instance *x, int64_t number, const void *
     x->queue.tables[KN_CUDA_OUTPUTS] = v.port->used + entry->inputs;
     x->queue.stream = v.stream;
     x->queue.has_checks = entry->has_checks != 0;
+    x->queue.cublas_workspace = x->cublas_workspace;
     x->queue.failure = failure;
     bool ok = x->is_clear = kn_cuda_perform(&v);
     if (!ok) m->device->cuStreamSynchronize(v.stream); /* nothing may touch the caller's buffers later */

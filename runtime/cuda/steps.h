@@ -17,7 +17,11 @@ typedef struct kn_cuda_queue {
     /* For the present run: */
     void *stream;
     bool has_checks;
+    kn_cuda_pointer cublas_workspace;
     kn_cuda_failure *failure;
+    /* While it is captured, if the entry has decisions: */
+    const struct kn_cuda_decider *decider;
+    bool (*capture_decision)(const struct kn_cuda_queue *, const kn_cuda_step *);
 } kn_cuda_queue;
 
 static inline const kn_cuda_route *kn_cuda_routes(const kn_cuda_queue *q, const kn_cuda_step *step) {
@@ -43,6 +47,20 @@ static inline bool kn_cuda_launch_kernel(const kn_cuda_queue *q, const kn_cuda_s
     return kn_cuda_did(d, result, "launching a kernel", q->failure);
 }
 
+static inline int64_t kn_cuda_cublas_workspace_bytes(const kn_cuda_device *d) {
+    return d->major >= 9 ? 32 << 20 : 4 << 20; /* as NVIDIA recommends */
+}
+
+/* At the queue's stream. cuBLAS then forgets its workspace; and with its own, its bits would depend on other streams.
+ */
+static inline bool kn_cuda_point_cublas(const kn_cuda_queue *q) {
+    const kn_cuda_module *m = q->module;
+    size_t bytes = (size_t)kn_cuda_cublas_workspace_bytes(m->device);
+    int result = m->cublasSetStream_v2(q->cublas, q->stream);
+    if (!result) result = m->cublasSetWorkspace_v2(q->cublas, kn_cuda_as_pointer(q->cublas_workspace), bytes);
+    return kn_cuda_cublas_did(result, "setting the stream", q->failure);
+}
+
 static inline bool kn_cuda_multiply(const kn_cuda_queue *q, const kn_cuda_step *step) {
     static const float singles[] = {0, 1};
     static const double doubles[] = {0, 1};
@@ -51,6 +69,7 @@ static inline bool kn_cuda_multiply(const kn_cuda_queue *q, const kn_cuda_step *
     const void *zero = is_double ? (const void *)doubles : (const void *)singles;
     const void *one = is_double ? (const void *)(doubles + 1) : (const void *)(singles + 1);
     void *at[3];
+    if (!kn_cuda_point_cublas(q)) return false;
     for (int i = 0; i < 3; i++) at[i] = kn_cuda_as_pointer(kn_cuda_follow(q, kn_cuda_routes(q, step) + i));
 
     int result = q->module->cublasGemmStridedBatchedEx(
@@ -149,6 +168,8 @@ static inline bool kn_cuda_run_scan(const kn_cuda_queue *q, const kn_cuda_step *
 
 static inline bool kn_cuda_take_step(const kn_cuda_queue *q, const kn_cuda_step *step) {
     int64_t holds = 0;
+    if (q->capture_decision && (step->kind == KN_CUDA_WHILE || step->kind == KN_CUDA_BRANCH))
+        return q->capture_decision(q, step);
     switch (step->kind) {
     case KN_CUDA_SCAN: return kn_cuda_run_scan(q, step);
     case KN_CUDA_EXTERN: return kn_cuda_call(q, step);

@@ -1,5 +1,5 @@
-/* An entry's schedule as steps, which runtime/cuda/steps.h follows. Checks stay on the device, and a loop whose count
- * is known unrolls into the CUDA graph. Only other loops, branches and extern ops have the host wait. */
+/* An entry's schedule as steps, which runtime/cuda/steps.h follows. Checks stay on the device, and a scan whose count
+ * is known unrolls into the CUDA graph. Only other scans and extern ops always need the host. */
 #include "passes/gpu/gpu.h"
 #include "passes/gpu/lower/lower.h"
 #include <string.h>
@@ -184,7 +184,8 @@ static void add_control(scheduler *s, kernel *k) {
     if (n->op == IR_WHILE || n->op == IR_COND) {
         add_step(s, n->op == IR_WHILE ? KN_CUDA_WHILE : KN_CUDA_BRANCH);
         add_route(s, c->operands.items[0], 0);
-        s->entry->is_replayable = false;
+        s->entry->has_decisions = true;
+        s->launches += s->repeats;
         add_bodies(s, c, 1);
     }
 }
