@@ -11,7 +11,7 @@ option(KILN_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_
 option(KILN_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_MPI "Build the module for `mpirun kiln train`, if MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_PYTHON "Build the Python package, if Python has what that needs" ${PROJECT_IS_TOP_LEVEL})
-option(KILN_BUNDLE "Under pip: put copies of LLVM, OpenBLAS and what they need into the package" OFF)
+option(KILN_BUNDLE "For the wheel and the GPU's archive: use their own copies of LLVM, OpenBLAS and what those need" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

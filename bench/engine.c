@@ -47,6 +47,7 @@ engine engine_start(const workload *w, kn_compile_options options) {
     w->build(g);
     engine e = engine_of((kn_entry){.name = "main", .graph = g}, options, began);
     engine_fill(&e, w->classes);
+    if (options.device == KN_DEVICE_CUDA) engine_move_to_gpu(&e);
     return e;
 }
 
@@ -74,21 +75,25 @@ engine engine_of(kn_entry entry, kn_compile_options options, double began) {
 
 void engine_run(const engine *e) {
     kn_error error;
-    require(kn_run(e->runner, (const void *const *)e->inputs, e->outputs, &error), &error);
+    void *const *inputs = e->is_on_gpu ? e->gpu_inputs : e->inputs;
+    require(kn_run(e->runner, (const void *const *)inputs, e->is_on_gpu ? e->gpu_outputs : e->outputs, &error), &error);
 }
 
 double engine_time(const engine *e, double seconds) {
     engine_run(e);
+    engine_wait(e);
     double began = now(), elapsed = 0;
     long runs = 0;
     while (elapsed < seconds) {
         for (long end = runs + runs / 4 + 1; runs < end; runs++) engine_run(e);
+        engine_wait(e);
         elapsed = now() - began;
     }
     return elapsed / (double)runs;
 }
 
 void engine_free(engine *e) {
+    engine_leave_gpu(e);
     kn_runner_free(e->runner);
     kn_program_free(e->program);
     for (int i = 0; i < MOST_TENSORS; i++) {

@@ -9,6 +9,8 @@ typedef struct engine {
     kn_runner *runner;
     void *inputs[MOST_TENSORS], *outputs[MOST_TENSORS];
     double compile_seconds; /* from an empty graph to a program */
+    bool is_on_gpu;         /* then runs use these, and are queued */
+    void *gpu_inputs[MOST_TENSORS], *gpu_outputs[MOST_TENSORS];
 } engine;
 
 double now(void);
@@ -28,6 +30,13 @@ void engine_run(const engine *e);
 double engine_time(const engine *e, double seconds);
 void engine_free(engine *e);
 
+/* For a program on a GPU, once its inputs are filled. The others do nothing before this. */
+void engine_move_to_gpu(engine *e);
+void engine_wait(const engine *e);
+/* Copies the outputs back. */
+void engine_fetch(const engine *e);
+void engine_leave_gpu(const engine *e);
+
 /* What all cores reach, in operations or bytes a second: multiply-adds in registers; a copy within so many bytes. */
 double peak_flops(void);
 double peak_bandwidth(size_t bytes);
@@ -38,4 +47,4 @@ void compare_lengths(const char *only, kn_compile_options options);
 /* Answers bench/peers/harness.py on standard input and output. */
 void serve(kn_compile_options options);
 /* Writes the inputs and weights that the workload starts from, for the peers, as "input/NAME" and "weight/NAME". */
-void write_start(const workload *w, const char *path);
+void write_start(const workload *w, kn_compile_options options, const char *path);

@@ -8,11 +8,12 @@
 #define USAGE                                                                                                          \
     "usage: kiln_bench [--variants | --profile | --blas | --show] [WORKLOAD...]\n"                                     \
     "       kiln_bench --lengths [WORKLOAD]\n"                                                                         \
-    "KILN_BENCH_CPU=x86-64-v3 compiles for an older CPU.\n"
+    "KILN_BENCH_CPU=x86-64-v3 compiles for an older CPU, and KILN_BENCH_DEVICE=cuda for the GPU.\n"
 
 const workload *find_workload(const char *name) {
-    for (int table = 0; table < 2; table++)
-        for (const workload *w = table ? variants : workloads; w->name; w++)
+    const workload *const tables[] = {workloads, variants, large_workloads, NULL};
+    for (int table = 0; tables[table]; table++)
+        for (const workload *w = tables[table]; w->name; w++)
             if (strcmp(w->name, name) == 0) return w;
     fprintf(stderr, "there is no workload \"%s\"\n" USAGE, name);
     exit(2);
@@ -37,12 +38,15 @@ static void race(const engine *engines, double *times) {
 
 static void measure(const workload *w) {
     engine engines[2] = {start(w, KN_FUSED, KN_MATMUL_AUTO), start(w, KN_EAGER, KN_MATMUL_AUTO)};
-    double times[2], rate, ceiling = w->flops ? peak_flops() : peak_bandwidth((size_t)w->bytes);
+    bool has_ceiling = chosen.device == KN_DEVICE_CPU && (w->flops || w->bytes);
+    double times[2], ceiling = !has_ceiling ? 0 : w->flops ? peak_flops() : peak_bandwidth((size_t)w->bytes);
     race(engines, times);
-    rate = (w->flops + w->bytes) / times[0];
-    printf("%-16s %10.1f %8d %11.2f %11.2f %7.2fx %8.1f of %5.1f %s\n", w->name, 1e3 * engines[0].compile_seconds,
-           kn_program_kernels(engines[0].program, 0), 1e6 * times[0], 1e6 * times[1], times[1] / times[0], 1e-9 * rate,
-           1e-9 * ceiling, w->flops ? "GFLOP/s" : "GB/s");
+    printf("%-16s %10.1f %8d %11.2f %11.2f %7.2fx", w->name, 1e3 * engines[0].compile_seconds,
+           kn_program_kernels(engines[0].program, 0), 1e6 * times[0], 1e6 * times[1], times[1] / times[0]);
+    if (has_ceiling)
+        printf(" %8.1f of %5.1f %s", 1e-9 * (w->flops + w->bytes) / times[0], 1e-9 * ceiling,
+               w->flops ? "GFLOP/s" : "GB/s");
+    printf("\n");
     for (int i = 0; i < 2; i++) engine_free(&engines[i]);
 }
 
@@ -50,8 +54,8 @@ static void against_blas(const workload *w) {
     engine engines[2] = {start(w, KN_FUSED, KN_MATMUL_GENERATED), start(w, KN_FUSED, KN_MATMUL_BLAS)};
     double times[2];
     race(engines, times);
-    printf("%-16s generated %11.2f us, OpenBLAS %11.2f us, %5.2fx\n", w->name, 1e6 * times[0], 1e6 * times[1],
-           times[1] / times[0]);
+    printf("%-16s generated %11.2f us, %s %11.2f us, %5.2fx\n", w->name, 1e6 * times[0],
+           chosen.device == KN_DEVICE_CUDA ? "cuBLAS" : "OpenBLAS", 1e6 * times[1], times[1] / times[0]);
     for (int i = 0; i < 2; i++) engine_free(&engines[i]);
 }
 
@@ -81,6 +85,15 @@ static void show(const workload *w) {
     kn_graph_free(g);
 }
 
+static void read_environment(void) {
+    const char *device = getenv("KILN_BENCH_DEVICE"), *divisor = getenv("KILN_BENCH_DIVISOR");
+    chosen.cpu = getenv("KILN_BENCH_CPU");
+    expect(!device || strcmp(device, "cuda") == 0, "KILN_BENCH_DEVICE can only be cuda");
+    if (device) chosen.device = KN_DEVICE_CUDA;
+    if (divisor) large_divisor = (int)strtol(divisor, NULL, 10);
+    expect(large_divisor > 0, "KILN_BENCH_DIVISOR has to be positive");
+}
+
 int main(int argc, char **argv) {
     const char *option = argc > 1 && argv[1][0] == '-' ? argv[1] : "";
     int first = *option ? 2 : 1;
@@ -89,7 +102,7 @@ int main(int argc, char **argv) {
                                     : strcmp(option, "--blas") == 0 ? against_blas
                                                                     : measure;
     if (strcmp(option, "--profile") == 0) act = profile;
-    chosen.cpu = getenv("KILN_BENCH_CPU");
+    read_environment();
     if (strcmp(option, "--serve") == 0 && argc == 3) {
         chosen.mode = strcmp(argv[2], "eager") == 0 ? KN_EAGER : KN_FUSED;
         serve(chosen);
@@ -100,7 +113,7 @@ int main(int argc, char **argv) {
         return 0;
     }
     if (strcmp(option, "--write") == 0 && argc == 4) {
-        write_start(find_workload(argv[2]), argv[3]);
+        write_start(find_workload(argv[2]), chosen, argv[3]);
         return 0;
     }
     if (*option && act == measure && !other_shapes) {

@@ -14,8 +14,8 @@ static void put(kn_weights *set, const char *role, kn_tensor tensor, const void 
     require(kn_weights_set(set, &(kn_tensor){name, tensor.dtype, tensor.shape, data}, &error), &error);
 }
 
-void write_start(const workload *w, const char *path) {
-    engine e = engine_start(w, (kn_compile_options)KN_COMPILE_DEFAULTS);
+void write_start(const workload *w, kn_compile_options options, const char *path) {
+    engine e = engine_start(w, options);
     kn_weights *set = kn_weights_new(0), *weights = kn_runner_weights(e.runner);
     kn_error error;
 
@@ -34,6 +34,7 @@ static double load_workload(engine *e, const char *name, kn_compile_options opti
     *e = engine_start(find_workload(name), options);
     double began = now();
     engine_run(e);
+    engine_wait(e);
     return e->compile_seconds + now() - began;
 }
 
@@ -105,6 +106,7 @@ static void save_results(const engine *e, const char *path) {
     kn_error error;
 
     for (int run = 0; run < 2; run++) engine_run(e);
+    engine_fetch(e);
     for (int i = 0; i < count; i++) {
         const kn_tensor *output = kn_program_tensor(e->program, 0, KN_OUTPUTS, i);
         snprintf(numbers[i], sizeof numbers[i], "%d", i);
@@ -114,8 +116,8 @@ static void save_results(const engine *e, const char *path) {
 }
 
 static double obey(engine *e, char **words, kn_compile_options options) {
-    if (words[0] && strcmp(words[0], "bf16") == 0) {
-        options.precision = KN_PRECISION_BF16;
+    if (words[0] && (strcmp(words[0], "bf16") == 0 || strcmp(words[0], "tf32") == 0)) {
+        options.precision = strcmp(words[0], "bf16") == 0 ? KN_PRECISION_BF16 : KN_PRECISION_TF32;
         words++;
     }
 

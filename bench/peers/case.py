@@ -1,4 +1,7 @@
-"""What a row of any suite is, and where its files lie."""
+"""What a row of any suite is, and where its files lie.
+
+The machine with the GPU may have only PyTorch and NumPy, so the modules that gpu.py uses import others late.
+"""
 
 import os
 import tempfile
@@ -6,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from safetensors.numpy import load_file, save_file
 from suite import Tensors
 
 BUILD = Path(__file__).resolve().parents[2] / os.environ.get("KILN_BUILD", "build")
@@ -40,15 +42,20 @@ class Files:
 
     def write_exact(self, original: Path, inputs: Tensors) -> None:
         import onnxruntime
+        from safetensors.numpy import save_file
 
         results = onnxruntime.InferenceSession(original, providers=["CPUExecutionProvider"]).run(None, inputs)
         save_file({str(number): result for number, result in enumerate(results)}, self.exact)
 
     def read_inputs(self) -> Tensors:
+        from safetensors.numpy import load_file
+
         return load_file(self.inputs)
 
     def write(self, writer: Writer) -> None:
         """The inputs arrive last, so that an interrupted run leaves nothing that looks complete."""
+        from safetensors.numpy import save_file
+
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             draft = Files(self.name, Path(scratch))

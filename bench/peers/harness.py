@@ -14,11 +14,11 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from case import BUILD, Case
 from running import CORES, resident_megabytes
-from safetensors.numpy import load_file, save_file
 from suite import Tensors
 
 # Every other engine is a peer. "imported" reads a workload's ONNX file, where "kiln" builds it in C, and
@@ -81,13 +81,21 @@ class Row:
     failure: str | None = None
 
 
+def worker_command(peer: str) -> list[str]:
+    return [sys.executable, str(Path(__file__).with_name("worker.py")), peer]
+
+
+def command_of(name: str) -> list[str]:
+    return (
+        [str(BUILD / "bench/kiln_bench"), "--serve", KILN_MODES[name]] if name in KILN_MODES else worker_command(name)
+    )
+
+
 class Engine:
-    def __init__(self, name: str, environment: dict[str, str]) -> None:
-        kiln = [str(BUILD / "bench/kiln_bench"), "--serve", KILN_MODES.get(name, "")]
-        command = kiln if name in KILN_MODES else [sys.executable, str(Path(__file__).with_name("worker.py")), name]
+    def __init__(self, name: str, environment: dict[str, str], command: list[str], log: IO[str] | None = None) -> None:
         self.name = name
         self.process = subprocess.Popen(
-            command, env=os.environ | environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            command, env=os.environ | environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
         )
         self.interpreter_megabytes = self.answer("starting")
 
@@ -107,8 +115,9 @@ class Engine:
 
     def results(self) -> Tensors:
         with tempfile.TemporaryDirectory() as folder:
-            self.ask("save", f"{folder}/results.safetensors")
-            return load_file(f"{folder}/results.safetensors")
+            self.ask("save", f"{folder}/results.npz")
+            with np.load(f"{folder}/results.npz") as results:
+                return dict(results)
 
     def peak_megabytes(self) -> float:
         """All of the process, its libraries too, but for what Python and NumPy held before the engine was imported."""
@@ -150,6 +159,8 @@ def check_differences(case: Case, results: dict[str, Tensors], row: Row) -> None
 
 
 def check_errors(case: Case, results: dict[str, Tensors], row: Row) -> None:
+    from safetensors.numpy import load_file
+
     exact = load_file(case.files.exact)
     row.errors = {name: loss(theirs, exact) for name, theirs in results.items()}
     closest = min(error for name, error in row.errors.items() if name not in KILN_MODES)
@@ -169,7 +180,7 @@ class Harness:
 
     def engine(self, name: str) -> Engine:
         if name not in self.engines:
-            self.engines[name] = Engine(name, self.environment | KEEP_FREED_MEMORY)
+            self.engines[name] = Engine(name, self.environment | KEEP_FREED_MEMORY, command_of(name))
         return self.engines[name]
 
     def runs(self, name: str) -> bool:
@@ -194,6 +205,8 @@ class Harness:
         return row
 
     def check(self, case: Case, engines: list[Engine], row: Row) -> None:
+        from safetensors.numpy import load_file, save_file
+
         results = {engine.name: engine.results() for engine in engines}
         kept = case.files.path("expected.safetensors")
         if self.settings.alone:
@@ -214,7 +227,7 @@ class Harness:
         """New processes, whose libraries are loaded when the clock starts. Neither engine has a cache of code."""
         samples: dict[str, list[tuple[float, float]]] = {}
         for name in filter(self.runs, COLD_ENGINES * self.settings.cold_starts):
-            with closing(Engine(name, self.environment)) as engine:
+            with closing(Engine(name, self.environment, command_of(name))) as engine:
                 seconds = engine.ask(*case.commands[name])
                 samples.setdefault(name, []).append((seconds, engine.peak_megabytes()))
 

@@ -18,6 +18,7 @@ class Running:
     loading_seconds: float = 0  # that count towards the first result
     runs_a_step: int = 1
     rival: "Callable[[], Running] | None" = None  # other settings, which may be faster
+    wait: Callable[[], None] = lambda: None  # for the steps that a GPU has queued
 
     def at_best(self) -> "Running":
         """This or its rival. It is not asked for before the first result, whose time and memory it would add to."""
@@ -31,11 +32,13 @@ def mean_seconds(running: Running, seconds: float) -> float:
     """As engine_time in bench/engine.c: one run warms the caches, and the clock is seldom read."""
     step = running.step
     step()
+    running.wait()
     steps, elapsed, began = 0, 0.0, time.perf_counter()
     while elapsed < seconds:
         more = steps // 4 + 1
         for _ in range(more):
             step()
+        running.wait()
         steps, elapsed = steps + more, time.perf_counter() - began
     return elapsed / steps / running.runs_a_step
 

@@ -82,6 +82,12 @@ class Suite:
         x = self.blocks(self.embed(t["tokens"], self.w["tokens.weight"]) + self.w["positions"], 4, 4, True)
         return self.cross_entropy(self.linear(self.norm(x, "norm"), "head").reshape(-1, 256), t["labels"].reshape(-1))
 
+    def block_infer(self, t: Tensors) -> Array:
+        return self.blocks(t["x"], 1, 16, True)
+
+    def block_train(self, t: Tensors) -> Array:
+        return ((self.block_infer(t) - t["target"]) ** 2).mean()
+
     def attention(self, t: Tensors) -> Array:
         return self.attend(t["q"], t["k"], t["v"], True)
 

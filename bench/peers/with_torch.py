@@ -107,20 +107,27 @@ def adam_steps(model: Any, forward: Callable[[], list[Array]], rate: float) -> R
     return Running(step, lambda results: [result.detach() for result in results])
 
 
-def load_workload(name: str, compiled: bool = False) -> Running:
-    inputs, weights = read_start(files_of(name))
-    model, tensors = Model(name, weights, list(inputs), channels_last=True), as_tensors(inputs)
-    inference = not name.endswith(("_train", "_grad"))
+def is_inference(name: str) -> bool:
+    return not name.endswith(("_train", "_grad"))
+
+
+def workload_steps(model: Model, forward: Callable[..., Array], tensors: list[Array]) -> Running:
+    inference = is_inference(model.name)
     torch.set_grad_enabled(not inference)
     model.train(not inference)
-    forward = compile_fairly(model, inference) if compiled else model
 
     if inference:
         return Running(lambda: [forward(*tensors)])
-    if name in DIFFERENTIATED:
-        wanted = [tensors[list(inputs).index(key)].requires_grad_() for key in DIFFERENTIATED[name]]
+    if model.name in DIFFERENTIATED:
+        wanted = [tensors[model.keys.index(key)].requires_grad_() for key in DIFFERENTIATED[model.name]]
         return Running(lambda: torch.autograd.grad(forward(*tensors), wanted))
     return adam_steps(model, lambda: [forward(*tensors)], 1e-3)
+
+
+def load_workload(name: str, compiled: bool = False) -> Running:
+    inputs, weights = read_start(files_of(name))
+    model = Model(name, weights, list(inputs), channels_last=True)
+    return workload_steps(model, compile_fairly(model, is_inference(name)) if compiled else model, as_tensors(inputs))
 
 
 def channels_last(inputs: Tensors) -> list[Array]:

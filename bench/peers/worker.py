@@ -8,6 +8,7 @@ workload NAME        builds a row of that suite and runs it once; answers with t
 training NAME          include any compiling
 op NAME
 module NAME          the same for the PyTorch module of a row of bf16.py
+gpu ENGINE NAME START PRECISION   the same for a workload on the GPU, from the file that Kiln has drawn
 bf16 COMMAND         one of those, with products in bf16
 save PATH            runs twice more, so that a training step shows its updates, and writes the results by number
 time SECONDS         answers with the mean seconds of a run, over about that long
@@ -22,13 +23,13 @@ from typing import Any
 
 import numpy as np
 from running import Running, mean_seconds, resident_megabytes
-from safetensors.numpy import save_file
 
 MODULES = {
     "onnxruntime": "with_onnxruntime",
     "openvino": "with_openvino",
     "torch": "with_torch",
     "torch.compile": "with_torch",
+    "torch.gpu": "with_torch_gpu",
     "jax": "with_jax",
     "casadi": "with_casadi",
 }
@@ -41,13 +42,15 @@ def load(module: Any, engine: str, command: str, arguments: list[str]) -> tuple[
     running: Running = getattr(module, f"load_{command}")(*arguments, **options)
     began = time.perf_counter()
     running.step()
+    running.wait()
     return running, running.loading_seconds + time.perf_counter() - began
 
 
 def save(running: Running, path: str) -> None:
     running.step()
     results = running.results(running.step())
-    save_file({str(number): np.array(np.asarray(result), order="C") for number, result in enumerate(results)}, path)
+    arrays: dict[str, Any] = {str(n): np.array(np.asarray(result), order="C") for n, result in enumerate(results)}
+    np.savez(path, **arrays)
 
 
 def hide_avx512(library: str) -> None:

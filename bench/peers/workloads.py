@@ -5,19 +5,23 @@ from functools import partial
 from pathlib import Path
 
 from case import BUILD, Case, Files
-from safetensors.numpy import load_file
 from suite import DIFFERENTIATED, NAMES, Tensors
 
 START = "start.safetensors"
 
 
-def read_start(files: Files) -> list[Tensors]:
+def by_role(stored: Tensors) -> list[Tensors]:
     """The inputs and the weights."""
-    stored = load_file(files.path(START))
     return [
         {key.removeprefix(role): value for key, value in stored.items() if key.startswith(role)}
         for role in ("input/", "weight/")
     ]
+
+
+def read_start(files: Files) -> list[Tensors]:
+    from safetensors.numpy import load_file
+
+    return by_role(load_file(files.path(START)))
 
 
 def files_of(name: str) -> Files:

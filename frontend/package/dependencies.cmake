@@ -28,7 +28,7 @@ foreach(part includedir libfiles)
 endforeach()
 
 # For a source that opens a library with dlopen, defines NAME_LIBRARY, the name to open, and NAME_LIBRARY_BYTES, the
-# size of the library and all that it needs.
+# size of the library and all that it needs. NAME_OPENED gets that name.
 function(load_when_needed source name library)
     file(REAL_PATH ${library} real)
     execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${real} OUTPUT_VARIABLE headers COMMAND_ERROR_IS_FATAL ANY)
@@ -53,4 +53,5 @@ function(load_when_needed source name library)
     endforeach()
 
     set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS ${name}_LIBRARY="${opened}" ${name}_LIBRARY_BYTES=${bytes})
+    set(${name}_OPENED ${opened} PARENT_SCOPE)
 endfunction()

@@ -35,7 +35,8 @@ def relink(library: Path, bundled: dict[str, Path]) -> None:
 
 def copy_licence(library: Path, folder: Path) -> None:
     """From the Debian package that it came with, if there is one."""
-    search = ["dpkg", "--search", f"*/{library.resolve().name}"]
+    real = library.resolve()  # its folder tells it from a cross-compiler's copy
+    search = ["dpkg", "--search", f"*/{real.parent.name}/{real.name}"]
     owners = subprocess.run(search, capture_output=True, text=True).stdout if shutil.which("dpkg") else ""
     package = owners.partition(":")[0]
     licence = Path("/usr/share/doc", package, "copyright")
@@ -43,7 +44,7 @@ def copy_licence(library: Path, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         shutil.copyfile(licence, folder / f"{package}.txt")
     else:
-        print(f"found no licence for {library}; add it before you pass the wheel on")
+        print(f"found no licence for {library}; add it before you pass it on")
 
 
 def main(package: Path, opened: list[Path]) -> None:

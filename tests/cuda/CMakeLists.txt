@@ -44,3 +44,8 @@ endif()
 add_emulated_test(cuda_random_lengths $<TARGET_FILE:random_graphs> --lengths 0 150)
 add_emulated_test(cuda_random_graphs_from_5000 $<TARGET_FILE:random_graphs> 5000 10000 CONFIGURATIONS long)
 add_emulated_test(cuda_random_lengths_from_150 $<TARGET_FILE:random_graphs> --lengths 150 3000 CONFIGURATIONS long)
+
+add_test(NAME gpu_benchmark_dry_run CONFIGURATIONS long COMMAND python3 -B ${PROJECT_SOURCE_DIR}/bench/peers/gpu.py --tests
+         --seconds 3000 --dry-run $<TARGET_FILE_DIR:emulated_driver>)
+set_tests_properties(gpu_benchmark_dry_run PROPERTIES TIMEOUT 3600 ENVIRONMENT KILN_BUILD=${PROJECT_BINARY_DIR}
+                     FAIL_REGULAR_EXPRESSION "out of time|did not work")
