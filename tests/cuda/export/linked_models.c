@@ -266,6 +266,11 @@ static void a_lack_of_the_gpu_or_its_memory_is_named(void **state) {
     assert_non_null(strstr(wide_error_text(&m, WIDE_NO_GPU), "CUDA_ERROR_NO_DEVICE"));
     emulator_set_no_gpu(false);
 
+    emulator_set_driver_version(10020); /* the emulated cuBLAS is too new for it */
+    assert_true(wide_init(&m, 0) == WIDE_NO_GPU);
+    assert_non_null(strstr(wide_error_text(&m, WIDE_NO_GPU), "libcublas.so.10"));
+    emulator_set_driver_version(13000);
+
     emulator_set_memory_size(WIDE_DEVICE_BYTES / 2);
     assert_true(wide_init(&m, 0) == WIDE_NO_MEMORY);
     assert_non_null(strstr(wide_error_text(&m, WIDE_NO_MEMORY), "too little memory"));

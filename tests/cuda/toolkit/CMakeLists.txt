@@ -26,6 +26,9 @@ add_toolkit_test(cuda_declarations NEEDS CUDA_cuda_driver_LIBRARY CUDA_cublas_LI
                  COMMAND c++ -std=c++17 -I${PROJECT_SOURCE_DIR} ${toolkit_includes} ${CMAKE_CURRENT_SOURCE_DIR}/declarations.cpp
                          ${CUDA_cuda_driver_LIBRARY} ${CUDA_cublas_LIBRARY} -Wl,--allow-shlib-undefined -o declarations)
 
+add_toolkit_test(cuda_stub_is_named NEEDS CUDA_cuda_driver_LIBRARY
+                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_stub.sh ${CUDA_cuda_driver_LIBRARY} $<TARGET_FILE:random_graphs>)
+
 set(assemble ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/assemble.py)
 add_toolkit_test(ptxas_workloads NEEDS PTXAS COMMAND ${assemble} --no-spills sm_75,sm_87,sm_90 $<TARGET_FILE:write_ptx>)
 add_toolkit_test(ptxas_random_graphs NEEDS PTXAS COMMAND ${assemble} sm_90 $<TARGET_FILE:random_graphs> 0 60)
