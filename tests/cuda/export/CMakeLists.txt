@@ -1,3 +1,5 @@
+set_property(DIRECTORY PROPERTY LABELS cuda)
+
 set(exported)
 foreach(model cell counter frozen mlp outside wide)
     list(APPEND exported ${model}.o ${model}.h)

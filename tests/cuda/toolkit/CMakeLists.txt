@@ -2,6 +2,7 @@
 if(KILN_SANITIZE) # they would be the same
     return()
 endif()
+set_property(DIRECTORY PROPERTY LABELS cuda)
 find_package(CUDAToolkit QUIET)
 find_program(PTXAS ptxas PATHS ${CUDAToolkit_BIN_DIR} NO_DEFAULT_PATH)
 
