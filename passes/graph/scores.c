@@ -14,7 +14,8 @@ enum {
 
 typedef struct search {
     const target *target;
-    ir_map peaks; /* for each, the product that it is taken of */
+    ir_map peaks;    /* for each, the product that it is taken of */
+    ir_map compared; /* peaks that have to be one of their scores, bit for bit */
 } search;
 
 static bool is_transparent(const ir_node *x) {
@@ -66,6 +67,15 @@ static bool note_peak(search *s, ir_node *raised) {
     return true;
 }
 
+/* Two copies of a product may round apart, as when only one goes to cuBLAS. A softmax does not mind, but an argmax and
+ * the gradient of a maximum look for the peak among the scores. */
+static void note_comparison(search *s, const ir_node *comparison) {
+    for (int i = 0; i < comparison->operand_count; i++) {
+        ir_node *peak = find_below(comparison->operands[i], IR_REDUCE, DEEPEST_SEARCH);
+        if (peak && peak->size < comparison->size) ir_map_put(&s->compared, peak, peak);
+    }
+}
+
 /* Whether the first factor's rows are the result's. */
 static bool sums_over_keys(const ir_node *product) {
     ir_dims labels = ir_contract_labels(product, 0);
@@ -98,6 +108,7 @@ static ir_node *unless_nan(ir_node *x, double instead) {
 
 /* A row with no keys has a total of 0, and still gives zeros. A row with one NaN is all NaN, and so is its total. */
 static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    if (ir_op_compares(old->op)) note_comparison(r->context, described);
     if (old->op != IR_CONTRACT) return NULL;
     ir_node *factor = unmasked(described->operands[0]), *guarded = under_nan_guard(factor);
     if (note_peak(r->context, factor) || !sums_over_keys(old)) return NULL;
@@ -118,8 +129,8 @@ static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *
 
 static ir_node *multiply_again(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     const search *s = r->context;
-    ir_node *product =
-        ir_map_get(&s->peaks, old) ? find_below(described->operands[0], IR_CONTRACT, DEEPEST_SEARCH) : NULL;
+    if (!ir_map_get(&s->peaks, old) || ir_map_get(&s->compared, old)) return NULL;
+    ir_node *product = find_below(described->operands[0], IR_CONTRACT, DEEPEST_SEARCH);
     if (!product) return NULL;
 
     ir_node *factors[] = {ir_fresh(product->operands[0]), product->operands[1]};
@@ -128,7 +139,7 @@ static ir_node *multiply_again(ir_rewriter *r, const ir_node *old, const ir_node
 }
 
 void recompute_scores(ir_graph *g, const target *t) {
-    search s = {t, {.arena = &g->scratch}};
+    search s = {t, {.arena = &g->scratch}, {.arena = &g->scratch}};
     ir_rewrite_graph(g, divide_later, &s);
     if (s.peaks.count) ir_rewrite_graph(g, multiply_again, &s);
 }

@@ -219,6 +219,23 @@ static void attention_stores_no_scores(void **state) {
     assert_in_range(workspace_of(g), 0, 200 << 20);
 }
 
+/* The selection leaves the scores to cuBLAS, whose sums are not those of a generated kernel. */
+static void an_argmax_finds_the_peak_of_a_softmax(void **state) {
+    (void)state;
+    enum { QUERIES = 520, KEYS = 600 };
+    kn_graph *g = kn_graph_new();
+    kn_value scores = kn_matmul(floats(g, KN_SHAPE(QUERIES, 64)), floats(g, KN_SHAPE(64, KEYS))), first;
+    kn_topk(scores, 2, 1, &first);
+    kn_output("same", kn_eq(kn_argmax_over(scores, KN_SHAPE(1), true), kn_narrow(first, 1, 0, 1)));
+    kn_output("first", first);
+    kn_output("y", kn_matmul(kn_softmax(scores, 1), floats(g, KN_SHAPE(KEYS, 8))));
+
+    tensors got = results_of_run(g, (setting){.precision = KN_PRECISION_TF32});
+    for (int row = 0; row < QUERIES; row++) assert_true(get_number(&got.at[0], row) == 1);
+    free_tensors(&got);
+    kn_graph_free(g);
+}
+
 /* Only compiled: no index fits in 32 bits. */
 static void huge_tensors_count_in_64_bits(void **state) {
     (void)state;
@@ -234,7 +251,8 @@ static void huge_tensors_count_in_64_bits(void **state) {
 
 int main(void) {
     enum { ROWS = sizeof rows / sizeof *rows };
-    struct CMUnitTest tests[ROWS + 2] = {[ROWS] = cmocka_unit_test(attention_stores_no_scores),
+    struct CMUnitTest tests[ROWS + 3] = {[ROWS] = cmocka_unit_test(attention_stores_no_scores),
+                                         cmocka_unit_test(an_argmax_finds_the_peak_of_a_softmax),
                                          cmocka_unit_test(huge_tensors_count_in_64_bits)};
     for (int i = 0; i < ROWS; i++)
         tests[i] = (struct CMUnitTest){rows[i].name, row_agrees, .initial_state = (void *)&rows[i]};
