@@ -229,6 +229,31 @@ static void a_bad_length_changes_no_state(void **state) {
     kn_graph_free(g);
 }
 
+/* The emulator fails a kernel that goes beyond a buffer. */
+static void a_bad_length_touches_no_buffer_on_the_device(void **state) {
+    (void)state;
+    enum { LONGEST = 4 };
+    kn_graph *g = kn_graph_new();
+    kn_value length = kn_length(g, "n", 1, LONGEST);
+    kn_output("y", kn_neg(kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(ELEMENTS), &length)));
+    kn_runner *gpu = runner_of(g, KN_DEVICE_CUDA, NULL);
+    float values[LONGEST] = {1, 2, 3, 4};
+    void *x = on_device(sizeof values), *y = on_device(sizeof values);
+    copy_on(NULL, x, values, sizeof values);
+
+    int64_t shape, too_long = ELEMENTS, longest = LONGEST;
+    assert_false(kn_run(gpu, (const void *[]){&too_long, x}, (void *[]){y, &shape}, &why));
+    assert_non_null(strstr(why.message, "\"n\""));
+    EXPECT_OK(kn_run(gpu, (const void *[]){&longest, x}, (void *[]){y, &shape}, &why));
+    copy_on(NULL, values, y, sizeof values);
+    assert_true(values[LONGEST - 1] == -4);
+
+    kn_runner_free(gpu);
+    release(x);
+    release(y);
+    kn_graph_free(g);
+}
+
 /* ---- Options ---- */
 
 static void tensor_cores_only_when_asked(void **state) {
@@ -416,6 +441,7 @@ int main(void) {
                                        TEST(runners_on_both_sides_share_one_set),
                                        TEST(checkpoints_move_both_ways),
                                        TEST(a_bad_length_changes_no_state),
+                                       TEST(a_bad_length_touches_no_buffer_on_the_device),
                                        TEST(tensor_cores_only_when_asked),
                                        TEST(taps_and_profiles_work),
                                        TEST(what_a_gpu_cannot_do_is_refused),

@@ -56,7 +56,9 @@ static void add_once(arena *a, buffer_list *list, buffer *b) {
     LIST_PUSH(a, *list, b);
 }
 
+/* Variables have to stay. And a length that has been refused says nothing about the size of the caller's buffers. */
 static bool stops_after_failure(const gpu_launch *l, const kernel *k) {
+    if (l->heeds_checks && k->stages.items[0]->kind == STAGE_CONTROL) return true;
     EACH (s, k->stages)
         EACH (x, s->accesses)
             if (l->heeds_checks && x.writes && is_variable(x.buffer)) return true;
