@@ -112,7 +112,7 @@ static lir_function *begin_launch(lir_module *m, gpu_launch *l) {
     lir_function *f = lir_begin(m, m->temporary, NULL, LIR_VOID, l->parameters.count, types);
     f->read_only_count = read_only;
 
-    bool is_small = true;
+    bool is_small = m->target->chaos % 11 != 10;
     EACH (k, l->kernels) {
         double units = (double)tile_count(k, false) * (double)tile_count(k, true) * (double)k->chunks;
         is_small &= has_small_indices(k->stages) && has_small_indices(k->fills) && units < INT32_MAX / 2;
