@@ -2,5 +2,7 @@
 #include "tests/cuda/emulator/self_test/bench.h"
 
 int main(void) {
-    return test_instructions() + test_kernel_checks() + test_streams() + test_driver() + test_products() != 0;
+    return test_instructions() + test_kernel_checks() + test_streams() + test_conditionals() + test_driver() +
+               test_products() !=
+           0;
 }

@@ -37,6 +37,8 @@ const char *emulator_last_complaint(void);
 /* Makes the nth driver or cuBLAS call from now fail for lack of memory, once: 1 is the next, and 0 none. Calls that
  * release things, cuCtxPopCurrent, cuGetErrorName and cuGetErrorString do not count. */
 void emulator_fail_call(int64_t nth);
+/* Instead, just before that call, another thread waits for the whole device, which invalidates every capture. */
+void emulator_interrupt_call(int64_t nth);
 /* Whether that failure is still to come. */
 bool emulator_failure_is_pending(void);
 /* The next kernel to run ends in CUDA_ERROR_ILLEGAL_ADDRESS, which is sticky. */

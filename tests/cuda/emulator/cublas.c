@@ -239,6 +239,7 @@ static cublasStatus_t submit_product(const handle_state *h, product *p) {
     product *w = new_work(sizeof *w, run_product);
     p->work = w->work;
     *w = *p;
+    w->work.allocates = !h->workspace_size;
     uint64_t named[] = {p->a.address, p->b.address, p->c.address, p->workspace};
     for (size_t i = 0; i < COUNT(named); i++) work_names(&w->work, named[i]);
     return submit(h->stream, &w->work) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;

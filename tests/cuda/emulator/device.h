@@ -25,11 +25,13 @@ typedef struct {
     int context_users;
     CUresult sticky_error;
     int64_t calls_until_failure;
+    bool failure_is_interruption;
     emulator_live live;
     emulator_counters counters;
 } device_state;
 
 enum { MAX_THREADS = 1024, MAX_SHARED_BYTES = 48 << 10, MAX_PARAMETER_BYTES = 4096 };
+enum { FIRST_WITH_CONDITIONS = 12030 }; /* a version of the driver */
 
 typedef enum { DEVICE_MEMORY, PINNED_MEMORY, MODULE_VARIABLE, MODULE_CONSTANT } memory_kind;
 
@@ -41,12 +43,14 @@ typedef struct {
     struct shadow_page **shadow;
 } allocation;
 
-typedef enum { MODULE, FUNCTION, STREAM, EVENT, GRAPH, EXECUTABLE_GRAPH, CUBLAS_HANDLE } object_kind;
+typedef enum { MODULE, FUNCTION, STREAM, EVENT, GRAPH, BODY, CONDITION, EXECUTABLE_GRAPH, CUBLAS_HANDLE } object_kind;
 
 /* Something for a stream to do. It is the head of one block of the heap, which a graph shares by counting users. */
 typedef struct work {
     CUresult (*run)(const struct work *);
+    void (*end)(struct work *); /* releases what else it holds, or is NULL */
     int users;
+    bool allocates;         /* in a graph, it comes with nodes that allocate and free */
     const void *module;     /* the handle of the module that it needs, or NULL */
     LIST(uint64_t) serials; /* the allocations that it names */
 } work;
@@ -84,6 +88,7 @@ void *add_object(object_kind kind, void *object, void (*destroy)(void *)) SHARED
 void *find_object(object_kind kind, const void *handle) SHARED(find_object);
 CUresult remove_object(object_kind kind, const void *handle) SHARED(remove_object);
 CUresult bad_handle(object_kind kind, const void *handle) SHARED(bad_handle);
+void remove_object_if_live(object_kind kind, const void *handle);
 void remove_all_objects(void);
 
 allocation *allocate(memory_kind kind, size_t size);
@@ -111,5 +116,10 @@ bool is_capturing(CUstream stream) SHARED(is_capturing);
 /* Fails, and spoils the capture, if one forbids calls that allocate, free or wait. */
 CUresult check_no_capture_forbids(void) SHARED(check_no_capture_forbids);
 void finish_all_work(void) SHARED(finish_all_work);
+/* Returns whether there was one. */
+bool invalidate_all_captures(void);
+
+/* cudaGraphSetConditional. `launch` is new for each run of a kernel. Returns what is wrong with the call, or NULL. */
+const char *set_condition(uint64_t handle, uint32_t value, uint64_t launch, uint64_t thread);
 
 #endif

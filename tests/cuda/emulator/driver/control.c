@@ -32,7 +32,9 @@ CUresult enter_call(const char *name, int needs) {
 
     if (!(needs & RELEASES)) {
         device.counters.calls++;
-        if (device.calls_until_failure && !--device.calls_until_failure) return CUDA_ERROR_OUT_OF_MEMORY;
+        bool is_due = device.calls_until_failure && !--device.calls_until_failure;
+        if (is_due && !device.failure_is_interruption) return CUDA_ERROR_OUT_OF_MEMORY;
+        if (is_due) invalidate_all_captures();
     }
     if (needs & NEEDS_INIT && !device.initialized)
         return complain(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
@@ -103,9 +105,15 @@ bool emulator_failure_is_pending(void) {
     return pending;
 }
 
+static void plan_failure(int64_t nth, bool is_interruption) {
+    device.calls_until_failure = nth;
+    device.failure_is_interruption = is_interruption;
+}
+
 const char *emulator_last_complaint(void) { return last_complaint; }
 void emulator_reset_counters(void) { LOCKED(device.counters = (emulator_counters){0}); }
-void emulator_fail_call(int64_t nth) { LOCKED(device.calls_until_failure = nth); }
+void emulator_fail_call(int64_t nth) { LOCKED(plan_failure(nth, false)); }
+void emulator_interrupt_call(int64_t nth) { LOCKED(plan_failure(nth, true)); }
 void emulator_fault_next_kernel(void) { LOCKED(device.fault_next_kernel = true); }
 void emulator_clear_sticky_error(void) { LOCKED(device.sticky_error = CUDA_SUCCESS); }
 void emulator_set_memory_size(size_t bytes) { LOCKED(device.memory_size = bytes); }

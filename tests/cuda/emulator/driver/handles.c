@@ -13,17 +13,19 @@ typedef struct {
 
 static LIST(entry) entries; /* in order of handle */
 static uintptr_t last_handle = 0x1000;
-static int64_t functions; /* which nobody has to release */
+static int64_t parts; /* of other objects, which nobody has to release */
 
 static const struct {
     const char *name;
     int64_t *live;
 } kinds[] = {
     [MODULE] = {"module", &device.live.modules},
-    [FUNCTION] = {"function", &functions},
+    [FUNCTION] = {"function", &parts},
     [STREAM] = {"stream", &device.live.streams},
     [EVENT] = {"event", &device.live.events},
     [GRAPH] = {"graph", &device.live.graphs},
+    [BODY] = {"body of a conditional node", &parts},
+    [CONDITION] = {"conditional handle", &parts},
     [EXECUTABLE_GRAPH] = {"executable graph", &device.live.executable_graphs},
     [CUBLAS_HANDLE] = {"cuBLAS handle", &device.live.cublas_handles},
 };
@@ -67,6 +69,10 @@ CUresult remove_object(object_kind kind, const void *handle) {
     destroy_entry(e - entries.at);
     --*kinds[kind].live;
     return device.sticky_error;
+}
+
+void remove_object_if_live(object_kind kind, const void *handle) {
+    if (find_entry(kind, handle)) remove_object(kind, handle);
 }
 
 /* They stay counted as live, since the program did not release them. */

@@ -1,5 +1,5 @@
 /* Loading PTX, and launching its kernels. */
-#include "driver/streams.h"
+#include "driver/graphs.h"
 #include "ptx/program.h"
 
 #include <stdio.h>
@@ -52,8 +52,7 @@ static void fill_log(unsigned count, const int *options, void **values, int buff
 
 static void destroy_module(void *object) {
     module *m = object;
-    for (size_t i = 0; i < m->program->kernels.count; i++)
-        if (find_object(FUNCTION, m->functions[i].handle)) remove_object(FUNCTION, m->functions[i].handle);
+    for (size_t i = 0; i < m->program->kernels.count; i++) remove_object_if_live(FUNCTION, m->functions[i].handle);
     free_program(m->program);
     free(m);
 }
@@ -126,16 +125,13 @@ static CUresult check_launch(const launch *l, void *const *parameters) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream_handle,
-                        void **parameters, void **extra) {
-    ENTER(NEEDS_CONTEXT);
-    const function *f = find_object(FUNCTION, handle);
-    if (!f) return bad_handle(FUNCTION, handle);
-    if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || extra)
+CUresult new_launch(const CUDA_KERNEL_NODE_PARAMS *k, work **result) {
+    const function *f = find_object(FUNCTION, k->func);
+    if (!f) return bad_handle(FUNCTION, k->func);
+    if (k->grid[1] != 1 || k->grid[2] != 1 || k->block[1] != 1 || k->block[2] != 1 || k->extra)
         return complain(CUDA_ERROR_INVALID_VALUE, "only launches in one dimension, with kernelParams, are emulated");
-    launch l = {.kernel = f->kernel, .blocks = grid_x, .threads = block_x, .shared_bytes = shared_bytes};
-    TRY(check_launch(&l, parameters));
+    launch l = {.kernel = f->kernel, .blocks = k->grid[0], .threads = k->block[0], .shared_bytes = k->sharedMemBytes};
+    TRY(check_launch(&l, k->kernelParams));
 
     launch_work *w = new_work(sizeof *w + f->kernel->parameter_bytes, run_kernel);
     w->work.module = f->module;
@@ -143,16 +139,27 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     w->launch.inverted_parameters = w->parameters;
     for (size_t i = 0; i < f->kernel->parameters.count; i++) {
         parameter p = f->kernel->parameters.at[i];
-        copy_inverted(w->parameters + p.offset, parameters[i], p.size);
+        copy_inverted(w->parameters + p.offset, k->kernelParams[i], p.size);
 
         for (size_t offset = 0; offset + 8 <= p.size; offset += 8) {
             uint64_t address;
-            memcpy(&address, (const char *)parameters[i] + offset, 8);
+            memcpy(&address, (const char *)k->kernelParams[i] + offset, 8);
             work_names(&w->work, address);
         }
     }
+    *result = &w->work;
+    return CUDA_SUCCESS;
+}
 
-    TRY(submit(stream_handle, &w->work));
+CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream_handle,
+                        void **parameters, void **extra) {
+    ENTER(NEEDS_CONTEXT);
+    CUDA_KERNEL_NODE_PARAMS k = {
+        handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, .extra = extra};
+    work *w = NULL;
+    TRY(new_launch(&k, &w));
+    TRY(submit(stream_handle, w));
     device.counters.kernel_launches += !is_capturing(stream_handle);
     return CUDA_SUCCESS;
 }

@@ -22,8 +22,14 @@ void work_names(work *w, uint64_t address) {
     if (a) *APPEND(w->serials) = a->serial;
 }
 
+work *share_work(work *w) {
+    w->users++;
+    return w;
+}
+
 void release_work(work *w) {
     if (!w || --w->users) return;
+    if (w->end) w->end(w);
     free(w->serials.at);
     free(w);
 }
@@ -108,7 +114,7 @@ CUresult submit(CUstream handle, work *w) {
     if (result)
         release_work(w);
     else if (s->capture)
-        capture_work(s, w);
+        result = capture_work(s, w);
     else
         enqueue(s, w, (mark){0});
     return result;
@@ -198,10 +204,9 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuCtxSynchronize(void) {
     ENTER(NEEDS_CONTEXT);
-    for (size_t i = 0; i < streams.count; i++)
-        if (streams.at[i]->capture)
-            return invalidate(streams.at[i]->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-                              "it waits for the whole context");
+    if (invalidate_all_captures())
+        return complain(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                        "a capture is invalidated: it waits for the whole context");
 
     device.counters.synchronizations++;
     finish_all_work();

@@ -34,7 +34,8 @@ typedef struct {
     bool invalidated;
     int members; /* the stream that began it is member 0 */
     history all;
-    work_list nodes;
+    struct graph *graph;
+    CUgraphNode front; /* what the next node will depend on, or NULL */
 } capture;
 
 typedef struct {
@@ -52,6 +53,7 @@ CUcontext the_context(void);
 CUresult check_pointer(const void *pointer);
 CUresult check_flags(unsigned long long flags, unsigned long long allowed);
 
+work *share_work(work *w);
 void release_work(work *w);
 CUresult run_work(const work *w);
 
@@ -66,12 +68,11 @@ void finish_stream(stream *s);
 void drop_all_work(void);
 void remove_all_streams(void);
 
-void capture_work(stream *s, work *w);
+CUresult capture_work(stream *s, work *w);
 capture *find_capture(uint64_t id);
 CUresult join_capture(stream *s, capture *c, const history *seen);
 CUresult invalidate(capture *c, CUresult result, const char *reason);
 /* Takes the stream out of its capture, which ends if the stream began it. */
 void leave_capture(stream *s);
-CUgraph new_graph(const work_list *nodes);
 
 #endif

@@ -178,6 +178,24 @@ static void bind_argument(parser *p, void *context) {
     declare_variable(p, &d, LOCAL, argument->value);
 }
 
+/* The body of cudaGraphSetConditional, whose parameters are the frame's symbols. */
+static void emit_set_condition(parser *p) {
+    const symbol *parameters = p->symbols.at + p->frame.first_symbol;
+    if (p->symbols.count != p->frame.first_symbol + 2 || parameters[0].count != 8 || parameters[1].count != 4)
+        reject(p, "cudaGraphSetConditional takes a handle of 64 bits and a value of 32");
+
+    for (int k = 0; k < 2; k++) {
+        instruction *load = emit(p, LOAD, k ? U32 : U64);
+        load->space = LOCAL;
+        load->count = 1;
+        load->address = constant(p, parameters[k].value);
+        load->in[0] = TEMPORARY + k;
+    }
+    instruction *i = emit(p, SET_CONDITION, U32);
+    i->in[0] = TEMPORARY;
+    i->in[1] = TEMPORARY + 1;
+}
+
 void read_call(parser *p) {
     arguments list = {0};
     read_list(p, read_argument, &list);
@@ -186,7 +204,9 @@ void read_call(parser *p) {
     if (accept(p, ",")) read_list(p, read_argument, &list);
 
     const symbol *callee = find_symbol(p, name);
-    if (!callee || callee->kind != DEVICE_FUNCTION) reject(p, "the function %s is not defined", name);
+    bool is_the_drivers = callee && callee->kind == DRIVER_FUNCTION;
+    if (!callee || (callee->kind != DEVICE_FUNCTION && !is_the_drivers))
+        reject(p, "the function %s is not defined", name);
     if (p->blank.guard || p->frame.depth == MAX_CALL_DEPTH) reject(p, "guarded and recursive calls are not emulated");
 
     size_t after_call = p->next;
@@ -198,7 +218,7 @@ void read_call(parser *p) {
     read_list(p, bind_argument, &list);
     if (list.bound < list.count) reject(p, "a call of %s has too many arguments", name);
     accept(p, ".noreturn");
-    read_body(p);
+    (is_the_drivers ? emit_set_condition : read_body)(p);
 
     p->symbols.count = p->frame.first_symbol;
     p->frame = caller;
@@ -257,12 +277,16 @@ static bool skip_item(parser *p) {
     }
 }
 
-static void note_function(parser *p) {
+static void note_function(parser *p, bool is_external) {
     size_t start = p->next;
     if (accept(p, "("))
         while (*advance(p) != ')') continue;
     const char *name = read_name(p);
     if (skip_item(p)) declare(p, (symbol){DEVICE_FUNCTION, name, .value = start});
+    if (!is_external || !same(name, "cudaGraphSetConditional")) return;
+
+    if (device.driver_version < FIRST_WITH_CONDITIONS) reject(p, "a driver from before CUDA 12.3 has no %s", name);
+    declare(p, (symbol){DRIVER_FUNCTION, name, .value = start});
 }
 
 /* Elements that the initializer leaves out are 0. */
@@ -329,7 +353,7 @@ static void read_module(parser *p) {
 
         const char *directive = advance(p);
         if (same(directive, ".func")) {
-            note_function(p);
+            note_function(p, is_external);
         } else if (same(directive, ".entry") || same(directive, ".pragma")) {
             skip_item(p);
         } else if (is_external && same(directive, ".shared")) {

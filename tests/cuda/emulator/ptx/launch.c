@@ -122,13 +122,14 @@ static void run_blocks(block *b, warp *warps, unsigned count) {
 
 CUresult run_launch(const launch *l) {
     static uint8_t shared_bytes[MAX_SHARED_BYTES];
+    static uint64_t launches;
     shared_memory.inverted = shared_bytes;
 
     const kernel *k = l->kernel;
     unsigned count = (l->threads + LANES - 1) / LANES;
     lanes *registers = new_lanes((size_t)count * k->registers);
     uint8_t *local = zeroed((size_t)count * LANES * k->local_bytes);
-    block b = {.launch = l};
+    block b = {.launch = l, .launch_number = ++launches};
     warp warps[MAX_THREADS / LANES];
     for (unsigned n = 0; n < count; n++) {
         unsigned first = n * LANES, rest = l->threads - first;

@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     const launch *launch;
+    uint64_t launch_number;
     unsigned index;
     jmp_buf faulted;
     CUresult error;

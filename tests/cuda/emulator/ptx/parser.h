@@ -13,7 +13,7 @@ typedef struct {
     uint32_t line;
 } token;
 
-typedef enum { REGISTERS, VARIABLE, DEVICE_FUNCTION, JUMP_TABLE } symbol_kind;
+typedef enum { REGISTERS, VARIABLE, DEVICE_FUNCTION, DRIVER_FUNCTION, JUMP_TABLE } symbol_kind;
 
 typedef struct {
     symbol_kind kind;

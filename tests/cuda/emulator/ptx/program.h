@@ -37,7 +37,19 @@ typedef enum { GENERIC, GLOBAL, CONSTANT, SHARED_SPACE, LOCAL, PARAMETER } space
 enum { SPACE_START = 1024 };
 #define WINDOW(space) ((space) >= SHARED_SPACE ? (uint64_t)(space) << 56 : 0)
 
-typedef enum { COMPUTE, COMPUTE_ROUNDED, LOAD, STORE, BRANCH, EXIT, TRAP, BARRIER, SHUFFLE, VOTE } action;
+typedef enum {
+    COMPUTE,
+    COMPUTE_ROUNDED,
+    LOAD,
+    STORE,
+    BRANCH,
+    EXIT,
+    TRAP,
+    BARRIER,
+    SHUFFLE,
+    VOTE,
+    SET_CONDITION
+} action;
 enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX };
 enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT, VOTE_NOTHING };
 enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };

@@ -30,6 +30,15 @@ static inline void compute(const warp *w, const instruction *i, uint32_t active)
     if (active != w->live) write_lanes(out, partial, active);
 }
 
+static void set_conditions(const warp *w, const instruction *i, uint32_t active) {
+    EACH_LANE (l, active) {
+        uint64_t thread = (uint64_t)w->block->index * MAX_THREADS + w->first_thread + l;
+        const char *problem =
+            set_condition(source(w, i->in[0])[l], (uint32_t)source(w, i->in[1])[l], w->block->launch_number, thread);
+        if (problem) fault(w, i, l, CUDA_ERROR_LAUNCH_FAILED, "%s", problem);
+    }
+}
+
 /* Runs the lanes of `mask` until they part, block or exit, or are no longer behind `limit`. */
 static void run_path(warp *w, uint32_t pc, uint32_t mask, uint32_t limit) {
     const instruction *code = w->block->launch->kernel->code.at;
@@ -48,6 +57,7 @@ static void run_path(warp *w, uint32_t pc, uint32_t mask, uint32_t limit) {
             continue;
         case LOAD:
         case STORE: access_memory(w, i, active); continue;
+        case SET_CONDITION: set_conditions(w, i, active); continue;
         case BRANCH:
             if (active == mask) {
                 pc = i->target;

@@ -38,6 +38,7 @@ void download(void *bytes, CUdeviceptr address, size_t size);
 void *as_pointer(CUdeviceptr address);
 void expect_complaint(const char *part);
 
-int test_instructions(void), test_kernel_checks(void), test_streams(void), test_driver(void), test_products(void);
+int test_instructions(void), test_kernel_checks(void), test_streams(void), test_conditionals(void), test_driver(void),
+    test_products(void);
 
 #endif

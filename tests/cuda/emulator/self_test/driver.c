@@ -162,7 +162,7 @@ static void the_end_of_the_context_hides_no_leak(void **state) {
     OK(launch_on(stream, load_kernel(&module, ".global .u32 x;", ""), 1, 1, 0));
     OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     assert_true(close_context(state));
-    assert_int_equal(emulator_get_live().objects, before + 2);
+    assert_int_equal(emulator_get_live().objects, before + 3); /* with the capture's graph */
 
     OK(open_context(state));
     assert_int_equal(cuStreamSynchronize(stream), CUDA_ERROR_INVALID_HANDLE);
