@@ -1,33 +1,49 @@
 /* Loops and branches inside a CUDA graph, as its conditional nodes. A kernel of one thread gives each its condition.
- * With a driver from before CUDA 12.4 the host decides instead, and there is no graph. */
+ * With a driver from before CUDA 12.4 the host decides instead, and there is no graph.
+ *
+ * The steps between two decisions are captured on their own, and become a child graph. Nothing is captured straight
+ * into a node's body: any thread can invalidate a capture, and the driver then frees the body under its node. */
 #pragma once
 #include "runtime/cuda/steps.h"
 
-/* CUgraphNodeParams, for a conditional node. All else has to be 0. */
-typedef struct kn_cuda_node_parameters {
-    int node_type, reserved[3];
-    unsigned long long handle;
+typedef struct kn_cuda_kernel_node {
+    void *kernel;
+    unsigned blocks[3], threads[3], shared_bytes;
+    void **parameters;
+} kn_cuda_kernel_node;
+
+typedef struct kn_cuda_conditional_node {
+    uint64_t handle;
     int type;
     unsigned body_count;
     void **bodies, *context;
-    long long padding[26];
+} kn_cuda_conditional_node;
+
+/* CUgraphNodeParams. Every byte that is not used has to be 0. */
+typedef struct kn_cuda_node_parameters {
+    int type, reserved[3];
+    union {
+        long long padding[30];
+        kn_cuda_kernel_node launch;
+        void *child;
+        kn_cuda_conditional_node conditional;
+    } as;
 } kn_cuda_node_parameters;
 
 // clang-format off
 #define KN_CUDA_DECISION_FUNCTIONS(F)                                                                                  \
-    F(cuStreamGetCaptureInfo_v3, (void *, int *, uint64_t *, void **, void *const **, const void **, size_t *))        \
-    F(cuStreamUpdateCaptureDependencies_v2, (void *, void **, const void *, size_t, unsigned))                         \
-    F(cuStreamBeginCaptureToGraph, (void *, void *, void *const *, const void *, size_t, int))                         \
+    F(cuGraphCreate, (void **, unsigned))                                                                              \
     F(cuGraphConditionalHandleCreate, (uint64_t *, void *, void *, unsigned, unsigned))                                \
     F(cuGraphAddNode_v2, (void **, void *, void *const *, const void *, size_t, void *))
 // clang-format on
 
 enum {
     KN_CUDA_OLDEST_WITH_DECISIONS = 12040,
+    KN_CUDA_NODE_KERNEL = 0,
+    KN_CUDA_NODE_CHILD = 4,
     KN_CUDA_NODE_CONDITIONAL = 13,
     KN_CUDA_CONDITION_IF = 0,
-    KN_CUDA_CONDITION_WHILE = 1,
-    KN_CUDA_SET_CAPTURE_DEPENDENCIES = 1
+    KN_CUDA_CONDITION_WHILE = 1
 };
 
 /* The condition holds if no check has failed, and the bool is the one wanted. The driver supplies the function. */
@@ -67,7 +83,14 @@ static inline bool kn_cuda_load_decider(kn_cuda_decider *into, const kn_cuda_dev
     return into->kernel != NULL;
 }
 
-/* ---- While the queue's stream is being captured ---- */
+/* ---- Building a graph ---- */
+
+/* A graph or a body, in which each node follows the last. */
+typedef struct kn_cuda_chain {
+    const kn_cuda_decider *decider;
+    void *graph, *last;
+    bool is_capturing; /* the steps that will be the next node */
+} kn_cuda_chain;
 
 typedef struct kn_cuda_condition {
     const kn_cuda_step *step;
@@ -75,68 +98,106 @@ typedef struct kn_cuda_condition {
     uint32_t wanted;
 } kn_cuda_condition;
 
-static inline bool kn_cuda_set_condition(const kn_cuda_queue *q, kn_cuda_condition *c) {
-    kn_cuda_pointer flag = kn_cuda_follow(q, kn_cuda_routes(q, c->step));
-    void *parameters[] = {&c->handle, &flag, q->tables[KN_CUDA_STATUS], &c->wanted};
-    return !q->module->device->cuLaunchKernel(q->decider->kernel, 1, 1, 1, 1, 1, 1, 0, q->stream, parameters, NULL);
+static inline void kn_cuda_start_node(kn_cuda_node_parameters *node, int type) {
+    memset(node, 0, sizeof *node);
+    node->type = type;
 }
 
-static inline bool kn_cuda_new_condition(const kn_cuda_queue *q, kn_cuda_condition *c) {
-    void *graph = NULL;
-    int status = 0;
-    return !q->decider->cuStreamGetCaptureInfo_v3(q->stream, &status, NULL, &graph, NULL, NULL, NULL) &&
-           !q->decider->cuGraphConditionalHandleCreate(&c->handle, graph, q->module->device->context, 0, 0) &&
-           kn_cuda_set_condition(q, c);
+static inline bool kn_cuda_add_node(kn_cuda_chain *chain, kn_cuda_node_parameters *node) {
+    void *before = chain->last;
+    return !chain->decider->cuGraphAddNode_v2(&chain->last, chain->graph, before ? &before : NULL, NULL, before ? 1 : 0,
+                                              node);
 }
 
-/* Adds the node after all that has been captured, and before all that will be. Returns its body, or NULL. */
-static inline void *kn_cuda_add_conditional(const kn_cuda_queue *q, const kn_cuda_condition *c) {
-    const kn_cuda_decider *x = q->decider;
-    void *graph = NULL, *node = NULL, *const *before = NULL;
-    const void *edges = NULL;
-    size_t count = 0;
-    int status = 0;
-
-    kn_cuda_node_parameters parameters;
-    memset(&parameters, 0, sizeof parameters);
-    parameters.node_type = KN_CUDA_NODE_CONDITIONAL;
-    parameters.handle = c->handle;
-    parameters.type = c->step->kind == KN_CUDA_WHILE ? KN_CUDA_CONDITION_WHILE : KN_CUDA_CONDITION_IF;
-    parameters.body_count = 1;
-    parameters.context = q->module->device->context;
-
-    bool ok = !x->cuStreamGetCaptureInfo_v3(q->stream, &status, NULL, &graph, &before, &edges, &count) &&
-              !x->cuGraphAddNode_v2(&node, graph, before, edges, count, &parameters) &&
-              !x->cuStreamUpdateCaptureDependencies_v2(q->stream, &node, NULL, 1, KN_CUDA_SET_CAPTURE_DEPENDENCIES);
-    return ok ? parameters.bodies[0] : NULL;
-}
-
-/* A loop's body ends by setting the condition again. */
-static inline bool kn_cuda_capture_body(const kn_cuda_queue *q, kn_cuda_condition *c, const kn_cuda_step *steps,
-                                        int64_t count) {
+/* Ends the capture, if there is one, and adds what it holds. */
+static inline bool kn_cuda_add_captured(const kn_cuda_queue *q) {
     const kn_cuda_device *d = q->module->device;
-    kn_cuda_queue inner = *q;
-    void *body = kn_cuda_add_conditional(q, c), *same_body = NULL;
-    if (!body || !kn_cuda_new_stream(d, &inner.stream, q->failure)) return false;
+    kn_cuda_node_parameters node;
+    if (!q->chain->is_capturing) return true;
+    q->chain->is_capturing = false;
+    kn_cuda_start_node(&node, KN_CUDA_NODE_CHILD);
+    if (d->cuStreamEndCapture(q->stream, &node.as.child) || !node.as.child) return false;
 
-    bool has_begun =
-        !q->decider->cuStreamBeginCaptureToGraph(inner.stream, body, NULL, NULL, 0, KN_CUDA_CAPTURE_RELAXED);
-    bool ok = has_begun && kn_cuda_enqueue(&inner, steps, count) &&
-              (c->step->kind != KN_CUDA_WHILE || kn_cuda_set_condition(&inner, c));
-    if (has_begun && d->cuStreamEndCapture(inner.stream, &same_body)) ok = false;
-    if (q->cublas) ok = kn_cuda_point_cublas(q) && ok; /* away from the stream that is about to go */
-    d->cuStreamDestroy_v2(inner.stream);
+    void *captured = node.as.child;
+    bool ok = kn_cuda_add_node(q->chain, &node);
+    d->cuGraphDestroy(captured); /* the node has a copy */
     return ok;
 }
 
-/* A branch is a node for each side that has steps. */
-static inline bool kn_cuda_capture_decision(const kn_cuda_queue *q, const kn_cuda_step *step) {
+static inline bool kn_cuda_add_steps(const kn_cuda_queue *q, const kn_cuda_step *steps, int64_t count) {
+    bool is_whole = kn_cuda_enqueue(q, steps, count);
+    return kn_cuda_add_captured(q) && is_whole;
+}
+
+static inline bool kn_cuda_set_condition(const kn_cuda_queue *q, kn_cuda_condition *c) {
+    kn_cuda_pointer flag = kn_cuda_follow(q, kn_cuda_routes(q, c->step));
+    void *parameters[] = {&c->handle, &flag, q->tables[KN_CUDA_STATUS], &c->wanted};
+
+    kn_cuda_node_parameters node;
+    kn_cuda_start_node(&node, KN_CUDA_NODE_KERNEL);
+    node.as.launch.kernel = q->chain->decider->kernel;
+    node.as.launch.parameters = parameters;
+    for (int i = 0; i < 3; i++) node.as.launch.blocks[i] = node.as.launch.threads[i] = 1;
+    return kn_cuda_add_node(q->chain, &node);
+}
+
+static inline bool kn_cuda_new_condition(const kn_cuda_queue *q, kn_cuda_condition *c) {
+    void *context = q->module->device->context;
+    return !q->chain->decider->cuGraphConditionalHandleCreate(&c->handle, q->chain->graph, context, 0, 0) &&
+           kn_cuda_set_condition(q, c);
+}
+
+/* A loop's body ends by setting the condition again. So does one with no node, which hangs drivers before CUDA 12.8. */
+static inline bool kn_cuda_add_conditional(const kn_cuda_queue *q, kn_cuda_condition *c, const kn_cuda_step *steps,
+                                           int64_t count) {
+    bool is_loop = c->step->kind == KN_CUDA_WHILE;
+    kn_cuda_node_parameters node;
+    kn_cuda_start_node(&node, KN_CUDA_NODE_CONDITIONAL);
+    node.as.conditional.handle = c->handle;
+    node.as.conditional.type = is_loop ? KN_CUDA_CONDITION_WHILE : KN_CUDA_CONDITION_IF;
+    node.as.conditional.body_count = 1;
+    node.as.conditional.context = q->module->device->context;
+    if (!kn_cuda_add_node(q->chain, &node)) return false;
+
+    kn_cuda_chain body = {q->chain->decider, node.as.conditional.bodies[0], NULL, false};
+    kn_cuda_queue inner = *q;
+    inner.chain = &body;
+    if (!kn_cuda_add_steps(&inner, steps, count)) return false;
+    return (!is_loop && body.last) || kn_cuda_set_condition(&inner, c);
+}
+
+/* A branch is a node for each side that has steps. Both conditions come first, since a side may overwrite the bool. */
+static inline bool kn_cuda_add_decision(const kn_cuda_queue *q, const kn_cuda_step *step) {
     kn_cuda_condition sides[2] = {{step, 0, 1}, {step, 0, 0}};
     bool is_needed[2] = {step->bodies[0] || step->kind == KN_CUDA_WHILE, step->bodies[1] > 0};
     for (int i = 0; i < 2; i++)
         if (is_needed[i] && !kn_cuda_new_condition(q, &sides[i])) return false;
     for (int i = 0; i < 2; i++)
-        if (is_needed[i] && !kn_cuda_capture_body(q, &sides[i], step + 1 + i * step->bodies[0], step->bodies[i]))
+        if (is_needed[i] && !kn_cuda_add_conditional(q, &sides[i], step + 1 + i * step->bodies[0], step->bodies[i]))
             return false;
     return true;
+}
+
+static inline bool kn_cuda_add_step(const kn_cuda_queue *q, const kn_cuda_step *step) {
+    if (step->kind == KN_CUDA_WHILE || step->kind == KN_CUDA_BRANCH)
+        return kn_cuda_add_captured(q) && kn_cuda_add_decision(q, step);
+
+    if (!q->chain->is_capturing)
+        q->chain->is_capturing = !q->module->device->cuStreamBeginCapture_v2(q->stream, KN_CUDA_CAPTURE_RELAXED);
+    return q->chain->is_capturing && kn_cuda_compute(q, step);
+}
+
+/* Sets `graph` once there is one to destroy, even if it then fails. */
+static inline bool kn_cuda_build_graph(kn_cuda_decider *decider, const kn_cuda_queue *outer, const kn_cuda_step *steps,
+                                       int64_t count, void **graph) {
+    kn_cuda_chain chain = {decider, NULL, NULL, false};
+    if (!kn_cuda_load_decider(decider, outer->module->device, outer->failure) ||
+        decider->cuGraphCreate(&chain.graph, 0))
+        return false;
+    *graph = chain.graph;
+
+    kn_cuda_queue q = *outer;
+    q.chain = &chain;
+    q.add_step = kn_cuda_add_step;
+    return kn_cuda_add_steps(&q, steps, count);
 }

@@ -269,30 +269,38 @@ static inline bool kn_cuda_deliver_outputs(const kn_cuda_visit *v) {
 
 /* ---- Running ---- */
 
-static inline bool kn_cuda_enqueue_entry(const kn_cuda_visit *v, const kn_cuda_queue *q) {
-    const kn_cuda_step *steps = KN_CUDA_PART(q->module->image, kn_cuda_step, steps_at);
-    return kn_cuda_enqueue(q, steps + v->entry->first_step, v->entry->step_count);
+static inline const kn_cuda_step *kn_cuda_steps_of(const kn_cuda_visit *v) {
+    return KN_CUDA_PART(v->instance->queue.module->image, kn_cuda_step, steps_at) + v->entry->first_step;
+}
+
+/* Sets `graph` once there is one to destroy, even if it is not whole. */
+static inline bool kn_cuda_make_graph(const kn_cuda_visit *v, const kn_cuda_queue *q, void **graph) {
+    const kn_cuda_device *d = v->device;
+    const kn_cuda_step *steps = kn_cuda_steps_of(v);
+    void *captured = NULL;
+    if (v->entry->has_decisions)
+        return kn_cuda_build_graph(&v->instance->decider, q, steps, v->entry->step_count, graph);
+    if (d->cuStreamBeginCapture_v2(q->stream, KN_CUDA_CAPTURE_RELAXED)) return false;
+
+    bool is_whole = kn_cuda_enqueue(q, steps, v->entry->step_count);
+    if (d->cuStreamEndCapture(q->stream, &captured) || !captured) return false;
+    *graph = captured;
+    return is_whole;
 }
 
 /* NULL if it fails, as it does when another thread waits for the whole device. Launching the steps shows any real
  * fault. */
 static inline void *kn_cuda_capture(const kn_cuda_visit *v) {
     const kn_cuda_device *d = v->device;
-    void *stream = v->instance->own_stream, *graph = NULL, *replay = NULL;
+    void *graph = NULL, *replay = NULL;
     kn_cuda_failure ignored;
     ignored.status = 0;
     kn_cuda_queue q = v->instance->queue;
-    q.stream = stream;
+    q.stream = v->instance->own_stream;
     q.failure = &ignored;
-    q.decider = &v->instance->decider;
-    q.capture_decision = kn_cuda_capture_decision;
-    if (v->entry->has_decisions && !kn_cuda_load_decider(&v->instance->decider, d, &ignored)) return NULL;
-    if (d->cuStreamBeginCapture_v2(stream, KN_CUDA_CAPTURE_RELAXED)) return NULL;
 
-    bool is_whole = kn_cuda_enqueue_entry(v, &q);
-    if (d->cuStreamEndCapture(stream, &graph) || !graph) return NULL;
-    if (!is_whole || d->cuGraphInstantiateWithFlags(&replay, graph, 0)) replay = NULL;
-    d->cuGraphDestroy(graph);
+    if (!kn_cuda_make_graph(v, &q, &graph) || d->cuGraphInstantiateWithFlags(&replay, graph, 0)) replay = NULL;
+    if (graph) d->cuGraphDestroy(graph);
     return replay;
 }
 
@@ -328,7 +336,7 @@ static inline bool kn_cuda_perform(const kn_cuda_visit *v) {
 
     void *replay = kn_cuda_find_replay(v);
     bool ok = replay ? kn_cuda_did(d, d->cuGraphLaunch(replay, v->stream), "launching a graph", v->failure)
-                     : kn_cuda_enqueue_entry(v, &x->queue);
+                     : kn_cuda_enqueue(&x->queue, kn_cuda_steps_of(v), v->entry->step_count);
     return ok && kn_cuda_deliver_outputs(v);
 }
 

@@ -19,9 +19,9 @@ typedef struct kn_cuda_queue {
     bool has_checks;
     kn_cuda_pointer cublas_workspace;
     kn_cuda_failure *failure;
-    /* While it is captured, if the entry has decisions: */
-    const struct kn_cuda_decider *decider;
-    bool (*capture_decision)(const struct kn_cuda_queue *, const kn_cuda_step *);
+    /* While a graph with decisions is built, which takes every step but a scan: */
+    struct kn_cuda_chain *chain;
+    bool (*add_step)(const struct kn_cuda_queue *, const kn_cuda_step *);
 } kn_cuda_queue;
 
 static inline const kn_cuda_route *kn_cuda_routes(const kn_cuda_queue *q, const kn_cuda_step *step) {
@@ -168,8 +168,7 @@ static inline bool kn_cuda_run_scan(const kn_cuda_queue *q, const kn_cuda_step *
 
 static inline bool kn_cuda_take_step(const kn_cuda_queue *q, const kn_cuda_step *step) {
     int64_t holds = 0;
-    if (q->capture_decision && (step->kind == KN_CUDA_WHILE || step->kind == KN_CUDA_BRANCH))
-        return q->capture_decision(q, step);
+    if (q->add_step && step->kind != KN_CUDA_SCAN) return q->add_step(q, step);
     switch (step->kind) {
     case KN_CUDA_SCAN: return kn_cuda_run_scan(q, step);
     case KN_CUDA_EXTERN: return kn_cuda_call(q, step);
