@@ -33,6 +33,7 @@ add_toolkit_test(cuda_stub_is_named NEEDS CUDA_cuda_driver_LIBRARY
 set(assemble ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/assemble.py)
 add_toolkit_test(ptxas_workloads NEEDS PTXAS COMMAND ${assemble} --no-spills sm_75,sm_87,sm_90 $<TARGET_FILE:write_ptx>)
 add_toolkit_test(ptxas_random_graphs NEEDS PTXAS COMMAND ${assemble} sm_90 $<TARGET_FILE:random_graphs> 0 60)
+add_toolkit_test(ptxas_decisions NEEDS PTXAS COMMAND ${assemble} sm_75,sm_90 $<TARGET_FILE:cuda_decisions>)
 add_toolkit_test(ptxas_workloads_on_others NEEDS PTXAS CONFIGURATIONS long
                  COMMAND ${assemble} --no-spills sm_80,sm_89,sm_100,sm_120 $<TARGET_FILE:write_ptx>)
 add_toolkit_test(ptxas_random_graphs_from_60 NEEDS PTXAS CONFIGURATIONS long

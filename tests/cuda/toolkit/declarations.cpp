@@ -1,6 +1,7 @@
 /* Kiln's own declarations of the driver and cuBLAS, against NVIDIA's headers. The test passes if this compiles, and
  * links with NVIDIA's libraries. */
 #include "runtime/cuda/instance.h"
+#include <cstddef>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <library_types.h>
@@ -18,6 +19,9 @@ template <class T> using plain_t = typename plain<T>::type;
 template <class T> struct plain<T, std::enable_if_t<std::is_enum_v<T>>> {
     static_assert(sizeof(T) == sizeof(int));
     using type = int;
+};
+template <class T> struct plain<const T> {
+    using type = const plain_t<T>;
 };
 template <class T> struct plain<T *> {
     using type = plain_t<T> *;
@@ -42,6 +46,7 @@ inline gemm *exported(gemm *function) { return function; }
     auto *volatile linked_##name = exported(name);
 
 KN_CUDA_DRIVER_FUNCTIONS(CHECK)
+KN_CUDA_DECISION_FUNCTIONS(CHECK)
 KN_CUDA_CUBLAS_FUNCTIONS(CHECK)
 
 static_assert(std::is_same_v<kn_cuda_pointer, CUdeviceptr>);
@@ -65,6 +70,11 @@ SAME(KN_CUDA_JIT_ERROR_LOG_BYTES, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
 SAME(KN_CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
 SAME(KN_CUDA_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING);
 SAME(KN_CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
+SAME(KN_CUDA_NODE_KERNEL, CU_GRAPH_NODE_TYPE_KERNEL);
+SAME(KN_CUDA_NODE_CHILD, CU_GRAPH_NODE_TYPE_GRAPH);
+SAME(KN_CUDA_NODE_CONDITIONAL, CU_GRAPH_NODE_TYPE_CONDITIONAL);
+SAME(KN_CUDA_CONDITION_IF, CU_GRAPH_COND_TYPE_IF);
+SAME(KN_CUDA_CONDITION_WHILE, CU_GRAPH_COND_TYPE_WHILE);
 
 SAME(0, CUBLAS_STATUS_SUCCESS);
 SAME(KN_CUDA_CUBLAS_ALLOC_FAILED, CUBLAS_STATUS_ALLOC_FAILED);
@@ -81,5 +91,27 @@ SAME(KN_CUDA_COMPUTE_F32, CUBLAS_COMPUTE_32F);
 SAME(KN_CUDA_COMPUTE_F64, CUBLAS_COMPUTE_64F);
 SAME(KN_CUDA_COMPUTE_BF16, CUBLAS_COMPUTE_32F_FAST_16BF);
 SAME(KN_CUDA_COMPUTE_TF32, CUBLAS_COMPUTE_32F_FAST_TF32);
+
+/* ---- Layouts ---- */
+
+#define SAME_FIELD(own, theirs)                                                                                        \
+    SAME(offsetof(kn_cuda_node_parameters, own), offsetof(CUgraphNodeParams, theirs));                                 \
+    SAME(sizeof(kn_cuda_node_parameters().own), sizeof(CUgraphNodeParams().theirs))
+
+SAME(sizeof(kn_cuda_node_parameters), sizeof(CUgraphNodeParams));
+SAME_FIELD(type, type);
+SAME_FIELD(as.launch.kernel, kernel.func);
+SAME_FIELD(as.launch.blocks[0], kernel.gridDimX);
+SAME_FIELD(as.launch.blocks[2], kernel.gridDimZ);
+SAME_FIELD(as.launch.threads[0], kernel.blockDimX);
+SAME_FIELD(as.launch.threads[2], kernel.blockDimZ);
+SAME_FIELD(as.launch.shared_bytes, kernel.sharedMemBytes);
+SAME_FIELD(as.launch.parameters, kernel.kernelParams);
+SAME_FIELD(as.child, graph.graph);
+SAME_FIELD(as.conditional.handle, conditional.handle);
+SAME_FIELD(as.conditional.type, conditional.type);
+SAME_FIELD(as.conditional.body_count, conditional.size);
+SAME_FIELD(as.conditional.bodies, conditional.phGraph_out);
+SAME_FIELD(as.conditional.context, conditional.ctx);
 
 int main() {}
