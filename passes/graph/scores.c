@@ -1,6 +1,7 @@
 /* Lets a GPU take attention's keys a few at a time, so that the scores stay in shared memory however many there are.
  * Each row's peak is then needed beforehand, and gets a product of its own; and its total afterwards, so a softmax that
- * was spelled out divides the second product instead of its factor. */
+ * was spelled out divides the second product instead of its factor. The queries' gradient gets scores of its own too.
+ */
 #include "passes/graph/passes.h"
 #include <math.h>
 
@@ -14,7 +15,7 @@ enum {
 
 typedef struct search {
     const target *target;
-    ir_map peaks;    /* for each, the product that it is taken of */
+    ir_map peaks;
     ir_map compared; /* peaks that have to be one of their scores, bit for bit */
 } search;
 
@@ -50,6 +51,16 @@ static bool reduces_rows(const ir_node *n, ir_op op) {
     return n && n->op == IR_REDUCE && n->attrs[0] == op && n->attrs[1] == INT64_C(1) << (n->rank - 1);
 }
 
+/* Whether these come from a product, and are too many to fit in whole rows. */
+static bool is_worth_repeating(const search *s, ir_node *scores) {
+    const ir_node *product = find_below(scores, IR_CONTRACT, DEEPEST_SEARCH);
+    if (!product || product->size != scores->size || scores->rank < 2) return false;
+    int64_t keys = scores->shape[scores->rank - 1], queries = scores->shape[scores->rank - 2];
+    int64_t fitting = scores->size > MOST_SCORES_THAT_ARE_FEW ? MOST_KEYS_IN_WIDE_TILES : MOST_KEYS_IN_NARROW_TILES;
+    return s->target->chaos || (keys > fitting && queries >= FEWEST_QUERIES &&
+                                product->size >= max64(product->operands[0]->size, product->operands[1]->size));
+}
+
 /* If `raised` is exp(scores - peak), with scores that are worth computing twice: notes the peak. */
 static bool note_peak(search *s, ir_node *raised) {
     ir_node *shifted = raised->op == IR_EXP ? unmasked(raised->operands[0]) : NULL;
@@ -57,13 +68,8 @@ static bool note_peak(search *s, ir_node *raised) {
     ir_node *peak = find_below(shifted->operands[1], IR_REDUCE, DEEPEST_SEARCH);
     if (!reduces_rows(peak, IR_MAX) || unmasked(peak->operands[0]) != unmasked(shifted->operands[0])) return false;
 
-    ir_node *product = find_below(peak->operands[0], IR_CONTRACT, DEEPEST_SEARCH);
-    if (!product || product->size != raised->size || raised->rank < 2) return false;
-    int64_t fitting = raised->size > MOST_SCORES_THAT_ARE_FEW ? MOST_KEYS_IN_WIDE_TILES : MOST_KEYS_IN_NARROW_TILES;
-    bool is_large = raised->shape[raised->rank - 1] > fitting && raised->shape[raised->rank - 2] >= FEWEST_QUERIES &&
-                    product->size >= max64(product->operands[0]->size, product->operands[1]->size);
-    if (!is_large && !s->target->chaos) return false;
-    ir_map_put(&s->peaks, peak, product);
+    if (!is_worth_repeating(s, peak->operands[0])) return false;
+    ir_map_put(&s->peaks, peak, peak);
     return true;
 }
 
@@ -127,19 +133,40 @@ static ir_node *divide_later(ir_rewriter *r, const ir_node *old, const ir_node *
     return guarded ? ir_with(IR_ADD, result, 0) : result; /* which leaves no -0 */
 }
 
+/* The same scores, from products of their own. */
+static ir_node *computed_again(ir_node *x, int64_t size, ir_map *copies, int depth) {
+    if (x->size != size || !depth || (!is_transparent(x) && x->op != IR_CONTRACT)) return x;
+    if (ir_map_get(copies, x)) return ir_map_get(copies, x);
+
+    ir_node **operands = ir_nodes(x->graph, x->operand_count);
+    for (int i = 0; i < x->operand_count; i++)
+        operands[i] = x->op == IR_CONTRACT ? x->operands[i] : computed_again(x->operands[i], size, copies, depth - 1);
+    if (x->op == IR_CONTRACT) operands[0] = ir_fresh(operands[0]);
+    ir_node *copy = ir_with_operands(x, operands);
+    ir_map_put(copies, x, copy);
+    return copy;
+}
+
+/* It sums over keys, and the keys' gradient over queries: in one kernel, tiles along neither would be independent. */
+static bool is_gradient_of_queries(const search *s, const ir_node *n) {
+    ir_node *slope = n->op == IR_CONTRACT && sums_over_keys(n) ? unmasked(n->operands[0]) : NULL;
+    ir_node *raised = slope && slope->op == IR_SCALE ? unmasked(slope->operands[0]) : NULL;
+    return raised && raised->op == IR_EXP && is_worth_repeating(s, raised);
+}
+
 static ir_node *multiply_again(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     const search *s = r->context;
-    if (!ir_map_get(&s->peaks, old) || ir_map_get(&s->compared, old)) return NULL;
-    ir_node *product = find_below(described->operands[0], IR_CONTRACT, DEEPEST_SEARCH);
-    if (!product) return NULL;
+    bool is_peak = ir_map_get(&s->peaks, old) && !ir_map_get(&s->compared, old);
+    if (!is_peak && !is_gradient_of_queries(s, old)) return NULL;
 
-    ir_node *factors[] = {ir_fresh(product->operands[0]), product->operands[1]};
-    ir_node *scores = replaced(described->operands[0], product, ir_with_operands(product, factors), DEEPEST_SEARCH);
-    return ir_with_operands(described, &scores);
+    ir_node *scores = described->operands[0],
+            *operands[2] = {NULL, old->op == IR_CONTRACT ? described->operands[1] : NULL};
+    operands[0] = computed_again(scores, scores->size, &(ir_map){.arena = s->peaks.arena}, 2 * DEEPEST_SEARCH);
+    return ir_with_operands(described, operands);
 }
 
 void recompute_scores(ir_graph *g, const target *t) {
     search s = {t, {.arena = &g->scratch}, {.arena = &g->scratch}};
     ir_rewrite_graph(g, divide_later, &s);
-    if (s.peaks.count) ir_rewrite_graph(g, multiply_again, &s);
+    ir_rewrite_graph(g, multiply_again, &s);
 }
