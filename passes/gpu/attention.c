@@ -4,17 +4,25 @@
 #include "passes/gpu/gpu.h"
 #include <stdlib.h>
 
-enum { MOST_STAGES_WITH_SCORES = 16 };
+enum { MOST_STAGES_WITH_SCORES = 16, GROWTH_BEYOND_A_LAYER = 8 };
 
-static bool makes_scores(const stage *s) {
-    if (s->kind != STAGE_CONTRACT) return false;
+static bool reads_weights(const stage *s) {
     EACH (x, s->accesses)
-        if (x.buffer && !x.writes && !x.rare && is_weight(x.buffer) && x.buffer->size > 1) return false;
+        if (x.buffer && !x.writes && !x.rare && is_weight(x.buffer) && x.buffer->size > 1) return true;
+    return false;
+}
+
+/* Learned queries or keys differ from a layer's weights in having heads, and in giving far more than they take. */
+static bool makes_scores(const planner *p, const stage *s) {
+    if (s->kind != STAGE_CONTRACT) return false;
+    bool is_learned = reads_weights(s);
+    if (is_learned && !axes_as_matrices(p->temporary, s).batch.count) return false;
 
     int64_t extents[MAX_AXES];
     whole_extents(s, extents);
+    double largest = (double)s->accesses.items[0].buffer->size / (is_learned ? GROWTH_BEYOND_A_LAYER : 1);
     EACH (x, s->accesses)
-        if (x.buffer && footprint(s, &x, extents) > (double)s->accesses.items[0].buffer->size) return false;
+        if (x.buffer && !x.writes && footprint(s, &x, extents) > largest) return false;
     return true;
 }
 
@@ -34,7 +42,7 @@ static int by_id(const void *a, const void *b) { return (*(stage *const *)a)->id
 
 stage_list stages_with_scores(planner *p, stage *first) {
     stage_list found = {0};
-    if (!makes_scores(first)) return found;
+    if (!makes_scores(p, first)) return found;
     int64_t size = first->accesses.items[0].buffer->size;
     bool has_exponentials = false, has_later_product = false;
     LIST_PUSH(p->arena, found, first);
@@ -49,7 +57,7 @@ stage_list stages_with_scores(planner *p, stage *first) {
         EACH (reader, result->readers)
             if (is_source) add_once(p, &found, reader);
         EACH (earlier, s->before) /* the gradient of the scores comes from a product of its own */
-            if (s->kind == STAGE_MAP && makes_scores(earlier) && earlier->accesses.items[0].buffer->size == size)
+            if (s->kind == STAGE_MAP && makes_scores(p, earlier) && earlier->accesses.items[0].buffer->size == size)
                 add_once(p, &found, earlier);
     }
 

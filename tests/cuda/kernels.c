@@ -100,6 +100,13 @@ static void long_attention(kn_graph *g) {
     with_gradients(attend(g, KN_SHAPE(1, 2, 530, 8), qkv), 3, qkv);
 }
 
+static kn_value attend_from_learned_queries(kn_graph *g, kn_shape shape) {
+    kn_value queries = kn_parameter("queries", kn_uniform(g, KN_F32, shape, -1, 1)), keys = floats(g, shape);
+    return kn_attention(queries, keys, floats(g, shape), NULL);
+}
+
+static void learned_queries(kn_graph *g) { kn_output("y", attend_from_learned_queries(g, KN_SHAPE(1, 2, 530, 8))); }
+
 static void spell_attention(kn_graph *g, kn_shape shape) {
     kn_value q = floats(g, shape), k = floats(g, shape), v = floats(g, shape);
     kn_output("y", kn_matmul(kn_softmax(kn_matmul(q, kn_transpose(k, -1, -2)), -1), v));
@@ -160,6 +167,7 @@ static const struct row {
     ROW(heads_joined, "cuBLAS", 1e-5),
     ROW(convolution, "a thread", 1e-5),
     ROW(long_attention, "up to a mask", 1e-5),
+    ROW(learned_queries, "eq(", 1e-5),
     ROW(spelled_attention, "eq(", 1e-5),
     ROW(huge_scores, "eq(", 1e-6),
     ROW(guarded_attention, "eq(", 1e-6),
@@ -216,6 +224,10 @@ static void attention_stores_no_scores(void **state) {
 
     g = kn_graph_new();
     spell_attention(g, shape);
+    assert_in_range(workspace_of(g), 0, 200 << 20);
+
+    g = kn_graph_new();
+    kn_output("y", attend_from_learned_queries(g, shape));
     assert_in_range(workspace_of(g), 0, 200 << 20);
 }
 
