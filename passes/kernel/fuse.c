@@ -150,7 +150,7 @@ static const char *try_merge(planner *p, block *b, kernel *one, kernel *other, m
     if (reason == TO_STOP_AT_A_POSITION && !stops_at_a_position(p, merged, members))
         return "it has no position to stop at";
     choose_tiles(p, merged, members);
-    if (limited_axes(merged->stages.items[0]) && merged->scratch_bytes > 4 * p->target->l2_bytes)
+    if (!p->target->gpu && limited_axes(merged->stages.items[0]) && merged->scratch_bytes > 4 * p->target->l2_bytes)
         return "at the bounds, a tile would not fit the cache";
     double gain = needed_gain(first, merged, reason);
     if (p->windows && passes_a_padded_value(first, second)) gain = p->windows == WINDOWS_JOIN ? INFINITY : 0;
