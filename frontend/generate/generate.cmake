@@ -7,7 +7,7 @@ set(generator ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/generate.py)
 execute_process(COMMAND ${generator} headers ${PROJECT_BINARY_DIR}/include/kiln COMMAND_ERROR_IS_FATAL ANY)
 
 # An export for CUDA carries these headers as text.
-set(cuda_headers image driver steps decisions instance model)
+set(cuda_headers image driver module steps decisions instance arguments run model)
 list(TRANSFORM cuda_headers REPLACE .+ ${PROJECT_SOURCE_DIR}/runtime/cuda/\\0.h)
 set(cuda_text ${PROJECT_BINARY_DIR}/generated/cuda_text.inc)
 add_custom_command(OUTPUT ${cuda_text} DEPENDS ${CMAKE_CURRENT_LIST_DIR}/cuda_text.py ${cuda_headers} VERBATIM

@@ -325,6 +325,11 @@ static inline buffer *memory_of(buffer *b) {
     while (b && b->alias) b = b->alias;
     return b;
 }
+static inline void add_buffer_once(arena *a, buffer_list *list, buffer *b) {
+    EACH (known, *list)
+        if (known == b) return;
+    LIST_PUSH(a, *list, b);
+}
 static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)kn_dtype_size(b->dtype); }
 /* In a finished kernel, an axis may take several steps for each of its grid axis. */
 static inline int64_t grid_scale(const kernel *k, const axis *a) { return a->extent / k->extent[a->grid]; }

@@ -29,12 +29,6 @@ static int *connect_buffers(const planner *p) {
     return parents;
 }
 
-static void add_once(arena *a, buffer_list *list, buffer *b) {
-    EACH (known, *list)
-        if (known == b) return;
-    LIST_PUSH(a, *list, b);
-}
-
 /* False if the stage does more than move the weight's elements. */
 static bool describe_copy(const stage *s, const recipe *r, strided_copy *c) {
     const stage_access *from = s->kind == STAGE_MAP ? plain_load(s, s->value) : NULL, *to = &s->accesses.items[0];
@@ -79,7 +73,7 @@ void find_recipes(planner *p) {
         s->block = &r->block;
         LIST_PUSH(p->arena, r->block.stages, s);
         EACH (x, s->accesses)
-            if (x.buffer && x.buffer->at.storage == STORAGE_WEIGHT) add_once(p->arena, &r->sources, x.buffer);
+            if (x.buffer && x.buffer->at.storage == STORAGE_WEIGHT) add_buffer_once(p->arena, &r->sources, x.buffer);
     }
 
     EACH (r, whole->recipes) r->order = as_rearrangement(p, r);

@@ -4,7 +4,7 @@
 
 #define KN_CUDA_ZEROED(bytes) memory_zeroed(bytes)
 #define KN_CUDA_FREE(memory) kn_free(memory)
-#include "runtime/cuda/instance.h"
+#include "runtime/cuda/run.h"
 
 #include "runtime/prepared/residence.h"
 

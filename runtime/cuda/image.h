@@ -1,8 +1,8 @@
 /* A program for a GPU, as one block of plain data: its PTX, its constants, and the steps of its entries. Every field
  * is an i64, and one that ends in _at counts bytes from the start of the block. The JIT and an export share this form.
  *
- * This file, driver.h, steps.h and instance.h are also the text of an exported header. So they are C99 and C++ at
- * once, and need nothing else of Kiln. */
+ * All headers of this folder but device.h are also the text of an exported header. So they are C99 and C++ at once,
+ * and need nothing else of Kiln. */
 #pragma once
 #include <stdint.h>
 

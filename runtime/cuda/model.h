@@ -1,7 +1,7 @@
 /* An exported model at run time: the last part of its header's text. The caller keeps the weights and the state in
  * blocks of host memory, as for a CPU, and this moves them to the GPU and back. */
 #pragma once
-#include "runtime/cuda/instance.h"
+#include "runtime/cuda/run.h"
 
 enum {
     KN_CUDA_BAD_BLOCK = -2,

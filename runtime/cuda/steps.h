@@ -1,6 +1,6 @@
 /* Puts an entry's steps on a stream: kernels and cuBLAS's products, within loops and branches that the host follows. */
 #pragma once
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/module.h"
 
 /* An extern op's function, which gets host memory. */
 typedef struct kn_cuda_callback {

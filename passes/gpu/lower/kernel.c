@@ -50,12 +50,6 @@ static void run_units(task_function *t) {
 
 /* ---- Parameters ---- */
 
-static void add_once(arena *a, buffer_list *list, buffer *b) {
-    EACH (known, *list)
-        if (known == b) return;
-    LIST_PUSH(a, *list, b);
-}
-
 /* Variables have to stay. And a length that has been refused says nothing about the size of the caller's buffers. */
 static bool stops_after_failure(const gpu_launch *l, const kernel *k) {
     if (l->heeds_checks && k->stages.items[0]->kind == STAGE_CONTROL) return true;
@@ -71,20 +65,20 @@ static void list_buffers(arena *a, gpu_launch *l, bool written) {
             EACH (s, fills ? k->fills : k->stages)
                 EACH (x, s->accesses)
                     if (x.buffer && x.writes == written && x.buffer->at.storage != STORAGE_SCRATCH && !s->prefers_blas)
-                        add_once(a, &l->parameters, memory_of(x.buffer));
+                        add_buffer_once(a, &l->parameters, memory_of(x.buffer));
 }
 
 /* Those that it only reads come last. Returns their number. */
 static int list_parameters(arena *a, gpu_launch *l) {
     EACH (k, l->kernels) {
-        if (l->guards.count || stops_after_failure(l, k)) add_once(a, &l->parameters, l->status);
-        if (k->scratch_bytes) add_once(a, &l->parameters, l->scratch);
+        if (l->guards.count || stops_after_failure(l, k)) add_buffer_once(a, &l->parameters, l->status);
+        if (k->scratch_bytes) add_buffer_once(a, &l->parameters, l->scratch);
     }
     list_buffers(a, l, true);
 
     int written = l->parameters.count;
     list_buffers(a, l, false);
-    EACH (own, l->guards) add_once(a, &l->parameters, memory_of(own.holds));
+    EACH (own, l->guards) add_buffer_once(a, &l->parameters, memory_of(own.holds));
     return l->parameters.count - written;
 }
 

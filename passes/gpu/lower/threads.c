@@ -77,8 +77,8 @@ static lir_value open_digit(nest *n, int digit) {
     lir_value own = lir_with(f, LIR_MUL, digit_of_thread(n, digit), lanes);
     lir_loop_kind kind = n->stage->axes[axis].kind == AXIS_OUTPUT ? LIR_PARALLEL : LIR_REDUCTION;
 
-    lir_value index = r->most <= step ? own : plus(f, lir_for_some(f, kind, lir_index(f, 0), r->count, step), own);
-    if (r->most <= step) lir_for(f, kind, lir_index(f, 0), lir_index(f, 1), 1);
+    lir_value zero = lir_index(f, 0), end = r->most <= step ? lir_index(f, step) : r->count;
+    lir_value index = plus(f, lir_for_some(f, kind, zero, end, step), own);
     bind_axis(n, axis, index);
     bool is_even = step == lanes || (r->most % step == 0 && r->least % step == 0 && !r->is_narrowed);
     return is_even ? 0 : lir_binary(f, LIR_LT, index, r->count);

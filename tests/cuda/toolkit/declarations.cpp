@@ -1,6 +1,6 @@
 /* Kiln's own declarations of the driver and cuBLAS, against NVIDIA's headers. The test passes if this compiles, and
  * links with NVIDIA's libraries. */
-#include "runtime/cuda/instance.h"
+#include "runtime/cuda/run.h"
 #include <cstddef>
 #include <cublas_v2.h>
 #include <cuda.h>
