@@ -48,6 +48,16 @@ void expr_dependence(const stage *s, unsigned *masks) {
     }
 }
 
+affine apparent_index(const stage *s, const stage_access *x, const unsigned *masks) {
+    affine index = x->index;
+    for (int a = 0; a < s->axis_count; a++) {
+        unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 0;
+        if (__builtin_popcount(along) == 1 && along & limited_axes(s))
+            index.stride[__builtin_ctz(along)] += x->index.stride[a];
+    }
+    return index;
+}
+
 bool *exprs_under(arena *a, const stage *s, int root) {
     bool *under = ARENA_NEW(a, bool, root + 1);
     under[root] = true;

@@ -188,6 +188,21 @@ static double strided_cycles(const tile *t, const vector_plan *v) {
     return cycles;
 }
 
+/* Of lanes that each compute their own place along a length. */
+static double computed_cycles(const tile *t, int along) {
+    const stage *s = t->stage;
+    if (!is_limited(&s->axes[along]) || !axes_of_kind(s, AXIS_DYNAMIC)) return 0;
+    unsigned *masks = ARENA_NEW(t->planner->temporary, unsigned, s->exprs.count);
+    expr_dependence(s, masks);
+
+    double cycles = 0;
+    EACH (x, s->accesses) {
+        int64_t stride = apparent_index(s, &x, masks).stride[along];
+        if (x.buffer && stride != x.index.stride[along]) cycles += t->lanes * gather_cycles(&x, stride);
+    }
+    return cycles;
+}
+
 /* Sets the axis to transpose from, if one helps. */
 static double transposing_cycles(const tile *t, vector_plan *v) {
     const stage *s = t->stage;
@@ -216,7 +231,7 @@ static double cycles_along(const tile *t, vector_plan *v) {
     double each = is_cheap_sum ? unroll_reduction(t, v) : 0.5 * (s->cycles + t->reads + 2);
     if (s->axes[v->axis].kind == AXIS_SERIAL) each += HORIZONTAL_CYCLES;
     unroll_between_lanes(t, v);
-    each += transposing_cycles(t, v);
+    each += transposing_cycles(t, v) + computed_cycles(t, v->axis);
 
     double lines = t->points / (double)extent,
            line_cycles = (extent > t->lanes ? 2.0 : 0.5) / unrolled_points(s, v, ~0U);

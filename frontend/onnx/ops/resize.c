@@ -53,15 +53,22 @@ static double rounded(onnx_op *o, const stretch *s, double position) {
     return same(rule, "round_prefer_ceil") ? floor(position + 0.5) : ceil(position - 0.5);
 }
 
-static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
+static int64_t nearest_index(onnx_op *o, const stretch *s, int64_t index) {
+    return inside(s, rounded(o, s, source_position(o, s, index)));
+}
+
+static bool only_repeats(onnx_op *o, const stretch *s) {
     will_compute(o, TAP_COST * (double)s->to);
-    int64_t *indices = SCRATCH(o, int64_t, s->to), repeats = s->to / s->from;
     bool repeats_each = s->to % s->from == 0;
-    for (int64_t i = 0; i < s->to; i++) {
-        indices[i] = inside(s, rounded(o, s, source_position(o, s, i)));
-        repeats_each = repeats_each && indices[i] == i / repeats;
-    }
-    return repeats_each ? repeat_each(x, axis, repeats) : kn_gather(x, index_list(o, s->to, indices), axis);
+    for (int64_t i = 0; i < s->to && repeats_each; i++) repeats_each = nearest_index(o, s, i) == i / (s->to / s->from);
+    return repeats_each;
+}
+
+static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
+    if (only_repeats(o, s)) return repeat_each(x, axis, s->to / s->from);
+    int64_t *indices = SCRATCH(o, int64_t, s->to);
+    for (int64_t i = 0; i < s->to; i++) indices[i] = nearest_index(o, s, i);
+    return kn_gather(x, index_list(o, s->to, indices), axis);
 }
 
 static double cubic_weight(double t, double a) {
@@ -149,12 +156,22 @@ static ir_node *elements_at(ir_node *x, int axis, ir_node *positions) {
                      axis);
 }
 
+/* Whether what holds at the bound holds at any length: the scale is whole, and positions do not depend on the size. */
+static bool is_like_its_bound(onnx_op *o, const stretch *s) {
+    enum { EXACT_IN_F32 = 1 << 24 };
+    return s->denominator == 1 && s->numerator == floor(s->numerator) && s->from > 1 && s->to < EXACT_IN_F32 &&
+           !same(mapping_of(o), "align_corners");
+}
+
 static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     const char *mode = string_attribute(o, "mode", "nearest"), *rule = rounding_of(o, s);
     bool crops = same(mapping_of(o), "tf_crop_and_resize");
     if (!crops && ir_same_length(s->size, ir_size_of(x, axis)) && (s->denominator != 1 || s->numerator == 1)) return x;
     if (crops || same(mode, "cubic") || flag_attribute(o, "antialias", false))
         unsupported(o, "cubic, antialiased or cropped resizing of a run-time length");
+
+    if (same(mode, "nearest") && is_like_its_bound(o, s) && only_repeats(o, s))
+        return repeat_each(x, axis, s->to / s->from);
 
     ir_node *positions = source_positions(o, s, as_real(ir_size_of(x, axis))), *below = kn_floor(positions);
     if (same(mode, "nearest")) {

@@ -189,6 +189,13 @@ static const stored_value *permuted_value(draft *d, const ir_node *n) {
     return value;
 }
 
+static bool is_computed_along_a_length(const draft *d, const ir_node *n, const affine *index) {
+    for (int i = 0; i < n->rank; i++)
+        for (int a = d->loop_count; a < d->stage.axis_count && ir_length_of(n, i); a++)
+            if (d->stage.axes[a].kind == AXIS_DYNAMIC && index[i].stride[a]) return true;
+    return false;
+}
+
 static int express_reshape(draft *d, const ir_node *n, const affine *index) {
     const ir_node *x = n->operands[0];
     const stored_value *value = info_of(d->region, x)->value;
@@ -196,7 +203,11 @@ static int express_reshape(draft *d, const ir_node *n, const affine *index) {
     if (value) return load(d, x, value, flat_index(n, index));
     affine *digits = ARENA_NEW(scratch(d), affine, x->rank);
     if (take_digits(d, flat_index(n, index), x->rank, x->shape, digits)) return express(d, x, digits);
-    return d->again ? 0 : load(d, x, store_row_major(d->region, x), flat_index(n, index));
+    if (d->again) return 0;
+
+    /* A stage of its own can split the axis, and so keep the operand's order. */
+    if (is_computed_along_a_length(d, n, index)) return load(d, n, store_node(d->region, n), flat_index(n, index));
+    return load(d, x, store_row_major(d->region, x), flat_index(n, index));
 }
 
 static void wait_for(draft *d, const ir_node *n) {

@@ -11,13 +11,14 @@ int logical_order(const draft *d, int *order) {
 }
 
 /* The largest read that varies along all the axes; or else the largest, if it is not much smaller than the result. */
-static const stage_access *leading_read(const stage *s, int count, const int *order) {
+static const stage_access *leading_read(const stage *s, const unsigned *masks, int count, const int *order) {
     enum { MOST_REPEATS = 16 };
     const stage_access *leader = NULL;
     double best = 0;
     for (const stage_access *x = s->accesses.items + 1; x < s->accesses.items + s->accesses.count; x++) {
         double repeats = 1;
-        for (int k = 0; k < count; k++) repeats *= x->index.stride[order[k]] ? 1 : (double)s->axes[order[k]].extent;
+        affine index = apparent_index(s, x, masks);
+        for (int k = 0; k < count; k++) repeats *= index.stride[order[k]] ? 1 : (double)s->axes[order[k]].extent;
         if (!x->buffer || x->rare || repeats > MOST_REPEATS) continue;
         double rank = repeats == 1 ? (double)x->buffer->size : 1 / repeats;
         if (rank <= best) continue;
@@ -29,12 +30,15 @@ static const stage_access *leading_read(const stage *s, int count, const int *or
 
 int follow_operands(const draft *d, int *order) {
     int count = logical_order(d, order);
-    const stage_access *leader = leading_read(&d->stage, count, order);
+    unsigned *masks = ARENA_NEW(d->region->planner->temporary, unsigned, d->stage.exprs.count);
+    expr_dependence(&d->stage, masks);
+    const stage_access *leader = leading_read(&d->stage, masks, count, order);
     if (!leader) return count;
 
+    affine index = apparent_index(&d->stage, leader, masks);
     int64_t place[MAX_AXES]; /* an axis that the leader lacks stays just inside the one before it */
     for (int k = 0; k < count; k++) {
-        int64_t stride = llabs(leader->index.stride[order[k]]);
+        int64_t stride = llabs(index.stride[order[k]]);
         place[order[k]] = stride ? stride : k ? place[order[k - 1]] : INT64_MAX;
     }
     for (int k = 1; k < count; k++)
