@@ -111,6 +111,7 @@ enum {
     TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */
     LARGEST_PARTIALS_BYTES = 5 << 19, /* all copies together */
     PRODUCT_BLOCK_TERMS = 256,        /* a packed panel of this depth streams from L2 */
+    UNUSED_BOUNDS = 4,                /* so many times larger than what a run touches is a buffer with lengths */
     DOT_BLOCK_STEPS = 1024,           /* more, since an epilogue that narrows needs the whole sum at once */
     STEPS_WRITTEN_OUT = 4,            /* where a product's step would else be too short */
     LONGEST_UNROLLED_STEP = 16,       /* multiply-adds of one sum that a step of a product writes out */

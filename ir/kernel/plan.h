@@ -291,7 +291,9 @@ struct kernel {
     int64_t extent[MAX_AXES], tile[MAX_AXES];
     /* Tiles along grid axes that some stage reduces are visited in turn, in this many chunks with a result each. */
     int64_t chunks;
-    int leading; /* the grid axis that changes most slowly from task to task, or -1 for any */
+    int leading;          /* the grid axis that changes most slowly from task to task, or -1 for any */
+    int short_leading;    /* it takes that place in a run that reaches ... */
+    int64_t short_points; /* ... fewer of the grid's points than this */
     LIST(stream) streams;
     int64_t stream_group;
     int64_t tasks, scratch_bytes, panel_offset, queue_offset;

@@ -198,6 +198,8 @@ static ir_node *mixed(const convolution *c, ir_node *x, matrix_kind kind, bool t
 static ir_node *mixed_tiles(const convolution *c, ir_node *x, matrix_kind kind) {
     for (int d = 0; d < 2; d++)
         x = ir_window(x, 1 + d, kind == OF_INPUT ? points_along(c, d) : c->tile[d], c->tile[d], 1);
+    for (int d = 0; d < 2; d++)
+        if (c->length[HEIGHT + d]) x = hinted(x, 1 + d, ir_steps_below(c->length[HEIGHT + d], c->tile[d]));
     return mixed(c, ir_permute(x, IR_DIMS(0, 1, 2, 4, 5, 3)), kind, false, 3, 4);
 }
 
@@ -229,8 +231,6 @@ static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess,
 static ir_node *convolve_tiles(const convolution *c, ir_node *padded) {
     ir_node *weights = arranged(c, c->other, c->other_labels, IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT));
     ir_node *inputs = mixed_tiles(c, padded, OF_INPUT);
-    for (int d = 0; d < 2; d++)
-        if (c->length[HEIGHT + d]) inputs = hinted(inputs, 1 + d, ir_steps_below(c->length[HEIGHT + d], c->tile[d]));
     ir_node *products = ir_contract(inputs, IR_DIMS(0, 1, 2, 3, 4, 6), mixed(c, weights, OF_WEIGHT, false, 1, 2),
                                     IR_DIMS(6, 3, 4, 5), 6);
 

@@ -249,6 +249,7 @@ static const stage *nearest_product_after(planner *p, stage *s) {
 static void merge_around_positions(planner *p, block *b, stage_list in_order) {
     EACH (s, in_order) {
         if (s->kind > STAGE_REDUCE || !reads_a_position(s)) continue;
+        if (s->accesses.items[0].buffer->border) continue; /* what it reads is the length that padding follows */
         const stage *next = nearest_product_after(p, s);
         EACH (first, s->before) {
             if (!next || first->kind != STAGE_CONTRACT || first->kernel == next->kernel) continue;

@@ -22,6 +22,8 @@ int64_t grid_granule(const kernel *k, int grid) {
 void drop_grid_axis(kernel *k, int grid) {
     k->grid_rank--;
     k->leading = k->leading == grid ? -1 : k->leading - (k->leading > grid);
+    if (k->short_leading == grid) k->short_points = 0;
+    k->short_leading -= k->short_leading > grid;
     for (int g = grid; g < k->grid_rank; g++) {
         k->extent[g] = k->extent[g + 1];
         k->tile[g] = k->tile[g + 1];
@@ -38,6 +40,7 @@ static bool join_grid_axes(kernel *k, int outer, int inner) {
     k->tile[inner] = k->tile[outer] * k->extent[inner];
     k->extent[inner] *= k->extent[outer];
     if (k->leading == outer) k->leading = inner;
+    if (k->short_leading == outer) k->short_leading = inner;
     drop_grid_axis(k, outer);
     return true;
 }

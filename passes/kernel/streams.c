@@ -17,7 +17,8 @@ static bool is_far(const target *t, const stage *s, const stage_access *x) {
             (x->index.stride[a] && (!axis_has_loop(&s->axes[a]) || !fills_its_tiles(s, &s->axes[a]))))
             return false;
     if (t->chaos) return true;
-    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;
+    int64_t unused = limited_axes(s) ? UNUSED_BOUNDS : 1;
+    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) / unused >= 2 * t->l2_bytes;
     return buffer_bytes(x->buffer) >= t->l2_bytes / 8 && s->block->weight_bytes > 2 * t->l2_bytes;
 }
 

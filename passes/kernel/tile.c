@@ -162,6 +162,29 @@ static model *shortened_model(planner *p, const kernel *whole, kernel_list membe
     return arena_copy(p->temporary, &m, sizeof m);
 }
 
+static double grid_points(const kernel *k) {
+    double points = 1;
+    for (int g = 0; g < k->grid_rank; g++) points *= (double)k->extent[g];
+    return points;
+}
+
+/* Short runs often part best along the weights, and long ones along the rows. In between, the costs are linear. */
+static void settle_leading(const model *m) {
+    kernel *k = m->kernel, *brief = m->shortened->kernel;
+    k->short_points = 0;
+    if (brief->leading < 0 || k->chunks > 1 || brief->leading == k->leading) return;
+    if (k->leading < 0) {
+        k->leading = brief->leading;
+        return;
+    }
+
+    const double *long_run = m->traffic.parting_cycles, *short_run = m->shortened->traffic.parting_cycles;
+    double gain = fmax(0, short_run[k->leading] - short_run[brief->leading]);
+    double loss = fmax(1, long_run[brief->leading] - long_run[k->leading]);
+    k->short_leading = brief->leading;
+    k->short_points = 1 + (int64_t)(grid_points(brief) + (grid_points(k) - grid_points(brief)) * gain / (gain + loss));
+}
+
 static double estimate(const model *m) {
     kernel *k = m->kernel, *brief = m->shortened ? m->shortened->kernel : NULL;
     estimate_run(m, INT32_MAX);
@@ -169,7 +192,7 @@ static double estimate(const model *m) {
 
     for (int g = 0; g < k->grid_rank; g++) brief->tile[g] = min64(k->tile[g], brief->extent[g]);
     estimate_run(m->shortened, k->chunks);
-    if (brief->leading >= 0 && k->chunks == 1) k->leading = brief->leading;
+    settle_leading(m);
     return k->cycles = (k->cycles + m->planner->short_weight * brief->cycles) / 2;
 }
 

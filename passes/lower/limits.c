@@ -2,7 +2,7 @@
 #include "passes/lower/nest.h"
 #include <math.h>
 
-enum { FEW_TILES = 4 };
+enum { FEW_TILES = 4, MOST_GRANULES = 32 /* in a tile */ };
 
 lir_value length_within(lir_function *f, lir_value pointer, int64_t bound) {
     lir_value length = lir_max(f, lir_load(f, pointer, KN_I64, 1, 0), lir_number(f, KN_I64, 0));
@@ -61,33 +61,31 @@ static int64_t points_worth_sharing(const target *t, const kernel *k) {
     return t->chaos ? 4 : (int64_t)(points * fmin(FORK_JOIN_CYCLES / 2.0 / cycles, 16));
 }
 
-static int64_t common_multiple(int64_t a, int64_t b) {
-    int64_t multiple = a;
-    while (multiple % b) multiple += a;
-    return multiple;
-}
+/* Whether a stage's loops end well at each multiple of `size`, up to so many of them. */
+static bool suits_stage(const target *t, const stage *s, int a, int64_t size, int64_t count) {
+    const register_tile *r = &s->registers;
+    if (is_narrowed(s, a) || size % axis_granule(s, a)) return false;
+    if (s->kind != STAGE_CONTRACT && a == s->vectors.axis && size % target_lanes(t, (size_t)s->element_bytes))
+        return false;
+    if (s->kind != STAGE_CONTRACT || a != r->row_axis || !r->short_step) return size % granule_of(s, a) == 0;
 
-/* What leaves a stage no remainder. */
-static int step_of(const target *t, const stage *s, int a) {
-    bool has_vectors = s->kind != STAGE_CONTRACT && a == s->vectors.axis;
-    return has_vectors ? target_lanes(t, (size_t)s->element_bytes) : granule_of(s, a);
+    for (int64_t taken = 1; taken <= count; taken++)
+        if (!fits_steps(taken * size, row_step(s, r), r->short_step)) return false;
+    return true;
 }
 
 /* Where the run may cut a grid axis: at multiples of this, or with 0 only where the plan does. */
 static int64_t cutting_granule(const target *t, const kernel *k, int g) {
     if (!grid_is_limited(k, g) || (t->pointer_bytes < 8 && k->extent[g] > INT16_MAX)) return 0;
-    int64_t needed = 1, best = 1;
-    EACH (s, k->stages) {
-        int a = axis_on_grid(s, g);
-        if (is_narrowed(s, a)) return 0;
-        int64_t scale = grid_scale(k, &s->axes[a]), own = common_multiple(granule_of(s, a), axis_granule(s, a));
-        needed = common_multiple(needed, common_multiple(scale, own) / scale);
-        best = common_multiple(best, common_multiple(scale, step_of(t, s, a)) / scale);
+    for (int64_t count = min64(k->tile[g], MOST_GRANULES); count > 1; count--) {
+        bool suits = k->tile[g] % count == 0;
+        EACH (s, k->stages) {
+            int a = axis_on_grid(s, g);
+            suits = suits && suits_stage(t, s, a, k->tile[g] / count * grid_scale(k, &s->axes[a]), count);
+        }
+        if (suits) return k->tile[g] / count;
     }
-
-    best = common_multiple(best, needed);
-    int64_t granule = k->tile[g] % best == 0 ? best : needed;
-    return k->tile[g] % granule == 0 && k->tile[g] > granule ? granule : 0;
+    return 0;
 }
 
 static bool is_shared_out(const kernel *k, int g) { return k->chunks > 1 || !grid_is_serial(k, g); }
@@ -132,11 +130,10 @@ static void even_out_tiles(lir_function *f, const kernel *k, const lir_value *en
     for (int g = 0; g < k->grid_rank; g++) keep_last_tile(f, k, g, r);
 }
 
-static lir_value is_worth_sharing(lir_function *f, const kernel *k, const lir_value *ends) {
+static lir_value reaches(lir_function *f, const kernel *k, const lir_value *ends, int64_t least_points) {
     lir_value points = lir_constant(f, KN_I64, (scalar){.i = 1});
     for (int g = 0; g < k->grid_rank; g++) points = lir_binary(f, LIR_MUL, points, lir_convert(f, ends[g], KN_I64));
-    lir_value enough = lir_constant(f, KN_I64, (scalar){.i = points_worth_sharing(f->module->target, k)});
-    return lir_binary(f, LIR_LE, enough, points);
+    return lir_binary(f, LIR_LE, lir_constant(f, KN_I64, (scalar){.i = least_points}), points);
 }
 
 grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
@@ -148,7 +145,8 @@ grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_t
         r.tiles[g] = rounded_quotient(f, ends[g], k->tile[g]);
     }
 
-    lir_value are_shared = counts_its_tasks(k) ? is_worth_sharing(f, k, ends) : 0;
+    lir_value are_shared = counts_its_tasks(k) ? reaches(f, k, ends, points_worth_sharing(f->module->target, k)) : 0;
+    if (are_shared && k->short_points) r.is_short = lir_with(f, LIR_XOR, reaches(f, k, ends, k->short_points), 1);
     if (are_shared) even_out_tiles(f, k, ends, are_shared, &r);
     for (int g = 0; g < k->grid_rank; g++) {
         lir_value *all = grid_is_serial(k, g) ? &r.serial_tiles : &r.parallel_tiles;

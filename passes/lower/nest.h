@@ -78,6 +78,7 @@ typedef struct grid_reach {
     lir_value tiles[MAX_AXES], parallel_tiles, serial_tiles, tasks; /* each is at least 1 */
     int64_t granule[MAX_AXES];    /* if not 0, the tiles are no larger than planned, and share evenly ... */
     lir_value granules[MAX_AXES]; /* ... in so many pieces of that size */
+    lir_value is_short;           /* whether the kernel's short_leading counts; 0 if it never does */
 } grid_reach;
 grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
                          const void *context);

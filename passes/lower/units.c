@@ -99,8 +99,8 @@ static void lower_stage(const task_function *t, const stage *s) {
 }
 
 /* Neighbouring tiles go to one worker, so the axis that moves through the most memory should change most slowly. */
-static double reach(const kernel *k, int g) {
-    double bytes = g == k->leading ? INFINITY : 0;
+static double reach(const kernel *k, int leading, int g) {
+    double bytes = g == leading ? INFINITY : 0;
     EACH (s, k->stages)
         EACH (x, s->accesses) {
             int64_t stride = llabs(x.index.stride[axis_on_grid(s, g)]);
@@ -117,33 +117,54 @@ lir_value divided_by(lir_function *f, lir_value number, lir_value by) {
 
 lir_value take_digit(lir_function *f, lir_value *number, lir_value base) {
     int64_t known;
-    lir_value digit =
-        lir_is_integer(f, base, &known) ? lir_remainder(f, *number, known) : lir_binary(f, LIR_REM, *number, base);
-    *number = divided_by(f, *number, base);
-    return digit;
+    lir_value whole = *number;
+    if (lir_is_integer(f, base, &known)) {
+        lir_value digit = lir_remainder(f, whole, known);
+        *number = lir_quotient(f, whole, known);
+        return digit;
+    }
+    *number = lir_binary(f, LIR_DIV, whole, base);
+    return lir_binary(f, LIR_SUB, whole, lir_binary(f, LIR_MUL, *number, base));
+}
+
+/* Sets which tile a number stands for along each parallel or serial grid axis. */
+static void take_digits(const task_function *t, lir_value number, bool serial, int leading, lir_value *digits) {
+    const kernel *k = t->kernel;
+    for (;;) {
+        int g = -1;
+        for (int other = 0; other < k->grid_rank; other++)
+            if (!digits[other] && grid_is_serial(k, other) == serial &&
+                (g < 0 || reach(k, leading, other) <= reach(k, leading, g)))
+                g = other;
+        if (g < 0) return;
+        digits[g] = take_digit(t->f, &number, t->reach.tiles[g]);
+    }
+}
+
+static range range_of_tile(const task_function *t, int g, lir_value number) {
+    lir_function *f = t->f;
+    const kernel *k = t->kernel;
+    int64_t last = k->extent[g] - (ceil_div(k->extent[g], k->tile[g]) - 1) * k->tile[g];
+    lir_value size = lir_index(f, k->tile[g]);
+    range r = {lir_binary(f, LIR_MUL, number, size), size, .most = k->tile[g], .least = last};
+    if (t->reach.granule[g]) {
+        r.start = start_of_tile(f, &t->reach, g, number);
+        r.count = lir_binary(f, LIR_SUB, start_of_tile(f, &t->reach, g, lir_with(f, LIR_ADD, number, 1)), r.start);
+    }
+    if (last < k->tile[g]) r.count = lir_min(f, r.count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r.start));
+    return r;
 }
 
 /* Sets the ranges of the parallel or the serial grid axes from a tile's number. */
 static void enter_tile(const task_function *t, range *grid, lir_value number, bool serial) {
-    lir_function *f = t->f;
     const kernel *k = t->kernel;
-    for (unsigned done = 0;;) {
-        int g = -1;
-        for (int other = 0; other < k->grid_rank; other++)
-            if (!(done >> other & 1) && grid_is_serial(k, other) == serial && (g < 0 || reach(k, other) <= reach(k, g)))
-                g = other;
-        if (g < 0) return;
-        done |= 1U << g;
-        int64_t tiles = ceil_div(k->extent[g], k->tile[g]), last = k->extent[g] - (tiles - 1) * k->tile[g];
-        range *r = &grid[g];
-        lir_value own = take_digit(f, &number, t->reach.tiles[g]), size = lir_index(f, k->tile[g]);
-        *r = (range){lir_binary(f, LIR_MUL, own, size), size, .most = k->tile[g], .least = last};
-        if (t->reach.granule[g]) {
-            r->start = start_of_tile(f, &t->reach, g, own);
-            r->count = lir_binary(f, LIR_SUB, start_of_tile(f, &t->reach, g, lir_with(f, LIR_ADD, own, 1)), r->start);
-        }
-        if (last < k->tile[g])
-            r->count = lir_min(f, r->count, lir_binary(f, LIR_SUB, lir_index(f, k->extent[g]), r->start));
+    lir_value digits[MAX_AXES] = {0}, if_short[MAX_AXES] = {0};
+    take_digits(t, number, serial, k->leading, digits);
+    if (t->reach.is_short && !serial) take_digits(t, number, serial, k->short_leading, if_short);
+
+    for (int g = 0; g < k->grid_rank; g++) {
+        if (if_short[g]) digits[g] = lir_select(t->f, t->reach.is_short, if_short[g], digits[g]);
+        if (digits[g]) grid[g] = range_of_tile(t, g, digits[g]);
     }
 }
 

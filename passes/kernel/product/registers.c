@@ -131,7 +131,8 @@ static double cycles_up_to_limit(const stage *s, const register_tile *r, const i
     double short_share = fmin(0.5, (double)step / (double)min64(extents[r->row_axis], 2 * length));
     cycles += short_share * (tile_cycles(&shorter, one_step, w) - cycles);
 
-    double idle = 0.5 * idle_rows(step, r->short_step, length) / (double)max64(length, 8);
+    int64_t in_last_tile = min64(length, extents[r->row_axis] / 2);
+    double idle = 1.5 * idle_rows(step, r->short_step, in_last_tile) / (double)max64(length, 8);
     double more_code = fits_steps(extents[r->row_axis], step, r->short_step) ? 0 : 2 * REMAINDER_PENALTY;
     return cycles * short_penalty(rows, 3) * (1 + idle + more_code);
 }

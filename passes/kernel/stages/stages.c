@@ -94,7 +94,9 @@ static stored_value *finish_row_major(draft *d, const ir_node *n) {
 
 const ir_node *mixed_source(const ir_node *mix) {
     const ir_node *x = mix->operands[0];
-    if (x->op == IR_PERMUTE && x->operands[0]->op == IR_WINDOW) x = x->operands[0];
+    const ir_node *windows = x->op == IR_PERMUTE ? x->operands[0] : x;
+    while (windows->op == IR_HINT) windows = windows->operands[0];
+    if (windows->op == IR_WINDOW) x = windows;
     while (x->op == IR_WINDOW || x->op == IR_BARRIER) x = x->operands[0];
     return x;
 }
