@@ -4,13 +4,18 @@
  *     y = At (G w * Bt x)          dw = Gt (A dy * Bt x)
  *
  * where * is elementwise within a tile, and a matrix product over the channels. The transforms mix a tile's elements,
- * so an infinity would spread through it: a result that is not finite is computed again directly. */
+ * so an infinity would spread through it: a result that is not finite is computed again directly.
+ *
+ * With lengths, a short run may only wait for the weights, of which the direct form has fewer. Then the graph gets both
+ * forms, and a length of 0 for the one that a run does not take. */
 #include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 #include <math.h>
 
 enum { MOST_POINTS = 6 };
-#define SHORT_RUN_WEIGHT 0.3 /* the estimate overrates what weights cost a short run */
+enum { DIRECT, FORMS = 5 };     /* the others have 4 or 6 points along each axis */
+enum { SCALES = 11 };           /* from the bounds down to a short run */
+#define SECOND_FORM_REGRET 0.05 /* what its memory and its code are worth, as a share of the time */
 
 /* ---- The matrices ---- */
 
@@ -59,6 +64,7 @@ typedef struct convolution {
     ir_node *input, *other; /* without the padding; the weights, or else the result's cotangent */
     ir_dims input_labels, other_labels;
     int64_t before[2], after[2], tile[2];
+    int64_t direct_up_to; /* if not 0, runs whose lengths have no larger a product take the direct form */
 } convolution;
 
 static int64_t points_along(const convolution *c, int d) { return c->tile[d] + c->size[TAP_ROW + d] - 1; }
@@ -194,16 +200,52 @@ static ir_node *mixed(const convolution *c, ir_node *x, matrix_kind kind, bool t
                                        .attrs = (int64_t[]){rows, columns}});
 }
 
+static bool has_position_lengths(const convolution *c) {
+    return !c->gives_weights && (c->length[BATCH] || c->length[HEIGHT] || c->length[WIDTH]);
+}
+
+static ir_node *takes_direct_form(const convolution *c) {
+    ir_node *positions = NULL;
+    for (int role = BATCH; role <= WIDTH; role++)
+        if (c->length[role]) positions = positions ? ir_binary(IR_MUL, positions, c->length[role]) : c->length[role];
+    return ir_binary(IR_LE, positions, ir_length(positions->graph, c->direct_up_to));
+}
+
+static int first_role_with_length(const convolution *c) {
+    return c->length[BATCH] ? BATCH : c->length[HEIGHT] ? HEIGHT : WIDTH;
+}
+
+/* x starts with the batch, the height and the width. None of it is needed in runs that take the other form. */
+static ir_node *only_in_form(const convolution *c, ir_node *x, bool direct) {
+    if (!c->direct_up_to) return x;
+    int axis = first_role_with_length(c);
+    ir_node *lengths[] = {ir_length(x->graph, 0), ir_length_of(x, axis)};
+    return lengths[1] ? hinted(x, axis, ir_select(takes_direct_form(c), lengths[direct], lengths[!direct])) : x;
+}
+
 /* From [batch, height, width, channels] to [batch, tile row, tile column, point, point, channels]. */
 static ir_node *mixed_tiles(const convolution *c, ir_node *x, matrix_kind kind) {
     for (int d = 0; d < 2; d++)
         x = ir_window(x, 1 + d, kind == OF_INPUT ? points_along(c, d) : c->tile[d], c->tile[d], 1);
     for (int d = 0; d < 2; d++)
         if (c->length[HEIGHT + d]) x = hinted(x, 1 + d, ir_steps_below(c->length[HEIGHT + d], c->tile[d]));
-    return mixed(c, ir_permute(x, IR_DIMS(0, 1, 2, 4, 5, 3)), kind, false, 3, 4);
+    return mixed(c, ir_permute(only_in_form(c, x, false), IR_DIMS(0, 1, 2, 4, 5, 3)), kind, false, 3, 4);
 }
 
 static int64_t overhang(const convolution *c, int d) { return tiles_along(c, d) * c->tile[d] - c->size[HEIGHT + d]; }
+
+/* What a repair would compute, in the runs that are short enough; in the others, its guess. */
+static ir_node *in_either_form(const convolution *c, const ir_node *repair) {
+    ir_node product = *repair;
+    product.op = IR_CONTRACT;
+    product.operand_count = 2;
+    product.operands = (ir_node *[]){only_in_form(c, repair->operands[0], true), repair->operands[1]};
+
+    ir_node *forms[] = {ir_add(repair->operands[0]->graph, &product), repair->operands[2]};
+    for (int i = 0; i < 2; i++)
+        for (int role = BATCH; role <= WIDTH; role++) forms[i] = hinted(forms[i], role, c->length[role]);
+    return ir_select(ir_broadcast(takes_direct_form(c), ir_dims_of(forms[0])), forms[0], forms[1]);
+}
 
 /* The labels of the direct product are the roles, with those of the result first. */
 static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess, ir_node *padded, ir_node *other,
@@ -220,11 +262,10 @@ static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess,
     for (int role = 0; role < OUT; role++) attrs[1 + role] = label[role];
     for (int i = 0; i < of_other.rank; i++) attrs[1 + OUT + i] = label[of_other.at[i]];
 
-    ir_node repair = {.op = IR_REPAIR,
-                      .operand_count = 3,
-                      .operands = (ir_node *[]){padded, other, guess},
-                      .attr_count = COUNT_OF(attrs),
-                      .attrs = attrs};
+    ir_node *operands[] = {padded, other, guess};
+    ir_node repair = {
+        .op = IR_REPAIR, .operand_count = 3, .operands = operands, .attr_count = COUNT_OF(attrs), .attrs = attrs};
+    if (c->direct_up_to) operands[2] = in_either_form(c, &repair);
     return as_result(c, ir_add(guess->graph, &repair), of_guess);
 }
 
@@ -299,16 +340,14 @@ static double convolution_cycles(const convolution *c, const target *t, bool dir
     return product_cycles(tiles, points * pairs, t) + mixing + of_weights;
 }
 
-/* With lengths, of a run at the bounds and of a short one, each against its direct form. */
-static double expected_cycles(const convolution *c, const target *t, bool direct, bool weights_change) {
-    convolution brief = *c;
-    int divisor = c->length[HEIGHT] && c->length[WIDTH] ? SMALL_IMAGE_DIVISOR : SHORT_RUN_DIVISOR;
+/* At the bounds, or so many steps nearer to a short run. */
+static convolution at_scale(const convolution *c, int scale) {
+    convolution scaled = *c;
+    double divisor = c->length[HEIGHT] && c->length[WIDTH] ? SMALL_IMAGE_DIVISOR : SHORT_RUN_DIVISOR;
     for (int role = 0; role < ROLES; role++)
-        if (c->length[role]) brief.size[role] = ceil_div(c->size[role], divisor);
-
-    double weight = convolution_cycles(c, t, true, false) / convolution_cycles(&brief, t, true, false);
-    return convolution_cycles(c, t, direct, weights_change) +
-           SHORT_RUN_WEIGHT * weight * convolution_cycles(&brief, t, direct, weights_change);
+        if (c->length[role])
+            scaled.size[role] = (int64_t)ceil((double)c->size[role] / pow(divisor, scale / (SCALES - 1.0)) - 1e-6);
+    return scaled;
 }
 
 /* The results in a tile with so many points, or 0 if there is none such. One tap needs no transform. */
@@ -316,22 +355,77 @@ static int64_t tile_with(int64_t points, int64_t taps) {
     return taps == 1 ? points == 4 : points > taps ? points - taps + 1 : 0;
 }
 
-static bool choose_tile(convolution *c, const search *s, bool weights_change) {
-    const target *t = s->target;
-    uint64_t draw = hash_bytes(t->chaos, &c->product->id, sizeof c->product->id) >> 8;
-    if (c->size[TAP_ROW] * c->size[TAP_COLUMN] == 1 || (t->chaos ? draw % 4 == 0 : !t->vector_bytes)) return false;
+/* False if the kernel has no such form. */
+static bool take_form(convolution *c, int form) {
+    for (int d = 0; d < 2; d++)
+        c->tile[d] = form == DIRECT ? 0 : tile_with((form - 1) >> d & 1 ? 6 : 4, c->size[TAP_ROW + d]);
+    return form == DIRECT || (c->tile[0] && c->tile[1]);
+}
 
-    double best = t->chaos ? INFINITY : WINOGRAD_GAIN * expected_cycles(c, t, true, weights_change);
-    convolution trial = *c;
-    for (int choice = 0; choice < 4; choice++) {
-        for (int d = 0; d < 2; d++) trial.tile[d] = tile_with(choice >> d & 1 ? 6 : 4, c->size[TAP_ROW + d]);
-        if (!trial.tile[0] || !trial.tile[1]) continue;
-        double cycles =
-            t->chaos ? (double)(draw >> (4 * choice + 2) & 15) : expected_cycles(&trial, t, false, weights_change);
-        if (cycles >= best) continue;
-        best = cycles;
-        *c = trial;
+typedef struct estimates {
+    double cycles[FORMS][SCALES], least[SCALES];
+} estimates;
+
+static estimates estimate_forms(const convolution *c, const target *t, bool weights_change) {
+    estimates e;
+    for (int scale = 0; scale < SCALES; scale++) {
+        convolution scaled = at_scale(c, scale);
+        e.least[scale] = INFINITY;
+        for (int form = 0; form < FORMS; form++) {
+            bool exists = take_form(&scaled, form);
+            double cycles = exists ? convolution_cycles(&scaled, t, form == DIRECT, weights_change) : INFINITY;
+            e.cycles[form][scale] = form == DIRECT ? WINOGRAD_GAIN * cycles : cycles;
+            e.least[scale] = fmin(e.least[scale], e.cycles[form][scale]);
+        }
     }
+    return e;
+}
+
+/* What a form loses against the best for each scale, if the direct one takes over at some scale. Squares make the
+ * worst count most. */
+static double regret(const estimates *e, int form, int direct_from) {
+    double sum = 0;
+    for (int scale = 0; scale < SCALES; scale++)
+        sum += pow(log(e->cycles[scale < direct_from ? form : DIRECT][scale] / e->least[scale]), 2);
+    return sqrt(sum / SCALES) + (direct_from < SCALES ? SECOND_FORM_REGRET : 0);
+}
+
+static int64_t product_of_lengths(const convolution *c, int scale) {
+    convolution scaled = at_scale(c, scale);
+    int64_t product = 1;
+    for (int role = BATCH; role <= WIDTH; role++) product *= c->length[role] ? scaled.size[role] : 1;
+    return product;
+}
+
+static void choose_by_estimate(convolution *c, const target *t, bool weights_change) {
+    estimates e = estimate_forms(c, t, weights_change);
+    int64_t weight_bytes = (int64_t)ir_bytes(c->other);
+    bool may_have_both = has_position_lengths(c) && !weights_change && weight_bytes >= 2 * t->l2_bytes;
+
+    double best = INFINITY;
+    for (int form = 0; form < FORMS; form++)
+        for (int direct_from = SCALES; direct_from >= (may_have_both ? 1 : SCALES); direct_from--) {
+            double own = regret(&e, form, direct_from);
+            if (!(own < best)) continue;
+            best = own;
+            take_form(c, form);
+            c->direct_up_to = direct_from < SCALES ? product_of_lengths(c, direct_from) : 0;
+        }
+}
+
+static void choose_at_random(convolution *c, const target *t) {
+    uint64_t draw = hash_bytes(t->chaos, &c->product->id, sizeof c->product->id) >> 8;
+    int form = draw % 4 ? 1 + (int)(draw >> 2 & 3) : DIRECT;
+    while (!take_form(c, form)) form = (form + 1) % FORMS;
+    if (has_position_lengths(c)) c->direct_up_to = (int64_t)(draw >> 4 & 1) << (draw >> 5) % 6;
+}
+
+static bool choose_tile(convolution *c, const target *t, bool weights_change) {
+    if (c->size[TAP_ROW] * c->size[TAP_COLUMN] == 1) return false;
+    if (t->chaos)
+        choose_at_random(c, t);
+    else if (t->vector_bytes)
+        choose_by_estimate(c, t, weights_change);
     return c->tile[0] != 0;
 }
 
@@ -347,7 +441,7 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
     for (int side = 0; side < 2; side++) {
         convolution c;
         if (read_convolution(&c, n, side) &&
-            choose_tile(&c, s, c.gives_weights || ir_map_get(&s->changing, old->operands[!side])))
+            choose_tile(&c, s->target, c.gives_weights || ir_map_get(&s->changing, old->operands[!side])))
             return transformed(&c);
     }
     return NULL;

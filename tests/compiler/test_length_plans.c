@@ -60,6 +60,17 @@ static void padding_behind_a_length_leaves_the_epilogue(void **unused) {
     kn_free(shown);
 }
 
+static void a_small_batch_skips_winograd_for_large_weights(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value lengths[] = {kn_length(g, "rows", 1, 32), NULL, NULL, NULL};
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(32, 512, 6, 6), lengths);
+    char *shown = kernels_of(kn_conv(x, "a", 512, KN_SHAPE(3, 3), NULL));
+    assert_int_equal(count_of(shown, " mix "), 2);
+    assert_int_equal(count_of(shown, " contract "), 2);
+    kn_free(shown);
+}
+
 static void an_input_is_unpacked_when_it_is_needed(void **unused) {
     (void)unused;
     kn_graph *g = kn_graph_new();
@@ -74,6 +85,7 @@ static void an_input_is_unpacked_when_it_is_needed(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
                                        cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
+                                       cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
                                        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
