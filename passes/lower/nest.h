@@ -14,7 +14,8 @@ typedef struct fetcher {
     lir_value queue; /* 0 if there is nothing to fetch */
     lir_value position;
     int64_t rate, group;
-    lir_value end; /* of the position, if there may be more beats than were expected */
+    lir_value slower_rate; /* if not 0, it takes the place of the rate, which is then only its bound */
+    lir_value end;         /* of the position, if there may be more beats than were expected */
 } fetcher;
 
 /* outline.c passes its values on to another function, so a new one needs a line there. */
@@ -94,6 +95,8 @@ void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value 
 /* Spreads a part of a queue over so many calls of fetch_some. */
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats);
 void stop_at_end(lir_function *f, fetcher *which, queue_part part); /* for when there may be more beats */
+enum { WHOLE_SHARE = 256 };
+void slow_down(lir_function *f, fetcher *which, lir_value share); /* of its rate */
 void fetch_some(lir_function *f, const fetcher *from);
 /* For a map or a reduction: before its loops, with the lanes of a step; and in each step. */
 void start_streams(nest *n, int lanes);

@@ -54,6 +54,12 @@ fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double
     return (fetcher){queue, lir_variable(f, start), rate, .group = part.group};
 }
 
+void slow_down(lir_function *f, fetcher *which, lir_value share) {
+    if (!which->queue) return;
+    lir_value whole = lir_constant(f, KN_U32, (scalar){.i = which->rate / WHOLE_SHARE});
+    which->slower_rate = lir_binary(f, LIR_MUL, whole, lir_convert(f, share, KN_U32));
+}
+
 void stop_at_end(lir_function *f, fetcher *which, queue_part part) {
     which->end = lir_constant(f, KN_U32, (scalar){.i = (part.first + part.count - 1) << FRACTION_BITS});
 }
@@ -79,7 +85,8 @@ void fetch_some(lir_function *f, const fetcher *from) {
                 lir_offset(f, lir_load(f, lir_at(f, entry, i / group, LIR_POINTER), LIR_POINTER, 1, 0), within, KN_U8);
         lir_prefetch(f, lir_at(f, start, i % group * CACHE_LINE_BYTES, KN_U8));
     }
-    position = lir_with_bits(f, LIR_ADD, position, from->rate);
+    position = from->slower_rate ? lir_binary(f, LIR_ADD, position, from->slower_rate)
+                                 : lir_with_bits(f, LIR_ADD, position, from->rate);
     lir_set(f, from->position, from->end ? lir_min(f, position, from->end) : position);
 }
 

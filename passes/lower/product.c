@@ -74,13 +74,18 @@ static void multiply_along(const product *p, lir_value start, lir_value count, l
     const lir_value *pointers = start_pointers(p, a);
     lir_value packed_at = packed ? lir_variable(f, packed) : 0, zero = lir_index(f, 0);
 
-    lir_value first =
-        lir_for_some(f, LIR_REDUCTION, zero, most > p->steps_in_beat ? count : lir_index(f, 1), p->steps_in_beat);
+    lir_value end = most > p->steps_in_beat ? count : lir_index(f, 1), in_beat = lir_index(f, p->steps_in_beat);
+    if (p->doublings) end = lir_with(f, LIR_ADD, lir_binary(f, LIR_SHR, lir_with(f, LIR_SUB, end, 1), p->doublings), 1);
+    lir_value first = lir_for_some(f, LIR_REDUCTION, zero, end, p->steps_in_beat);
+    if (p->doublings) {
+        first = lir_binary(f, LIR_SHL, first, p->doublings);
+        in_beat = lir_binary(f, LIR_SHL, in_beat, p->doublings);
+    }
+
     fetch_some(f, &p->factors);
     fetch_some(f, &n->streams);
     lir_value steps = lir_binary(f, LIR_SUB, count, first);
-    if (most > p->steps_in_beat)
-        steps = p->steps_in_beat > 1 ? lir_min(f, steps, lir_index(f, p->steps_in_beat)) : lir_index(f, 1);
+    if (most > p->steps_in_beat) steps = p->steps_in_beat > 1 || p->doublings ? lir_min(f, steps, in_beat) : in_beat;
 
     lir_value step = lir_for_some(f, LIR_REDUCTION, zero, steps, 1);
     bind_axis(n, a, lir_binary(f, LIR_ADD, lir_binary(f, LIR_ADD, start, first), step));

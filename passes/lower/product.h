@@ -16,7 +16,8 @@ typedef struct product {
     int64_t panel_strides[MAX_AXES]; /* in scratch, if it packs */
     /* For prefetching: */
     int64_t steps_in_beat, block_extents[MAX_AXES];
-    line_box boxes[2]; /* of each factor in a block */
+    lir_value doublings, share; /* if not 0: of a beat's steps, and of the factors' rate, for the rows that a run has */
+    line_box boxes[2];          /* of each factor in a block */
     queue_part all_boxes;
     fetcher factors;
 } product;

@@ -1,27 +1,29 @@
 /* What a product prefetches while it multiplies one block, and how often. */
 #include "passes/lower/product.h"
 
-/* How many times the register loop prefetches, over so much of each axis. */
-static double beats_over(const product *p, const int64_t *extents) {
+/* The indices along an axis that one pass of the register loop takes. */
+static int64_t taken_together(const product *p, int a, int64_t extent) {
     const register_tile *t = p->tile;
+    if (a == t->column_axis) return (int64_t)t->lanes * t->vectors;
+    return a == t->row_axis ? t->rows / inner_rows(p) : a == t->inner_row_axis ? extent : 1;
+}
+
+/* How many times the register loop prefetches, over so much of each axis. */
+static double beats_over(const product *p, const int64_t *extents, int64_t steps_in_beat) {
+    int innermost = p->tile->depth_axes[p->tile->depth_count - 1];
     double beats = 1;
-    for (int a = 0; a < p->nest->stage->axis_count; a++) {
-        int64_t together = 1;
-        if (a == t->column_axis) together = (int64_t)t->lanes * t->vectors;
-        if (a == t->row_axis) together = t->rows / inner_rows(p);
-        if (a == t->inner_row_axis) together = extents[a];
-        if (a == t->depth_axes[t->depth_count - 1]) together = p->steps_in_beat;
-        if (p->nest->stage->axes[a].kind <= AXIS_REDUCED) beats *= (double)ceil_div(extents[a], together);
-    }
+    for (int a = 0; a < p->nest->stage->axis_count; a++)
+        if (p->nest->stage->axes[a].kind <= AXIS_REDUCED)
+            beats *= (double)ceil_div(extents[a], a == innermost ? steps_in_beat : taken_together(p, a, extents[a]));
     return beats;
 }
 
 /* A short run has to get all of the next block too. */
-static double beats_in_block(const product *p) {
+static double beats_in_block(const product *p, int64_t steps_in_beat) {
     const stage *s = p->nest->stage;
     int64_t extents[MAX_AXES];
     for (int a = 0; a < s->axis_count; a++) extents[a] = min64(p->block_extents[a], short_extent(&s->axes[a]));
-    return beats_over(p, extents);
+    return beats_over(p, extents, steps_in_beat);
 }
 
 static void measure_block(product *p) {
@@ -45,20 +47,58 @@ static void measure_block(product *p) {
     }
 }
 
+static int64_t steps_for(double lines_in_step) {
+    int64_t steps = 1;
+    while (steps < LONGEST_BEAT && 2 * (double)steps * lines_in_step <= LINES_IN_A_BEAT) steps *= 2;
+    return lines_in_step ? steps : INT32_MAX;
+}
+
+/* More rows than a short run's leave more time for the same lines. Beats get longer, up to `longest` steps, and fetch
+ * less from then on. */
+static void follow_rows(product *p, int64_t longest) {
+    const nest *n = p->nest;
+    lir_function *f = n->f;
+    lir_value passes = lir_index(f, 1);
+    int64_t short_passes = 1;
+    for (int a = 0; a < n->stage->axis_count; a++) {
+        const axis *own = &n->stage->axes[a];
+        if (!is_limited(own) || own->kind != AXIS_OUTPUT || p->batch_axes >> a & 1 || a == p->tile->column_axis)
+            continue;
+        int64_t together = taken_together(p, a, own->extent);
+        passes = lir_binary(f, LIR_MUL, passes,
+                            lir_quotient(f, lir_with_bits(f, LIR_ADD, n->ranges[a].count, together - 1), together));
+        short_passes *= ceil_div(min64(p->block_extents[a], short_extent(own)), together);
+    }
+
+    passes = lir_max(f, passes, lir_index(f, short_passes));
+    p->doublings = lir_index(f, 0);
+    for (int count = 1; p->steps_in_beat << count <= longest; count++)
+        p->doublings =
+            lir_select(f, lir_with_bits(f, LIR_LT, passes, short_passes << count), p->doublings, lir_index(f, count));
+    lir_value time = lir_binary(f, LIR_SHL, lir_index(f, short_passes * WHOLE_SHARE), p->doublings);
+    p->share = lir_max(f, lir_binary(f, LIR_DIV, time, passes), lir_index(f, 1));
+}
+
 void pace_prefetching(product *p) {
     nest *n = p->nest;
+    lir_function *f = n->f;
     int64_t extents[MAX_AXES];
     for (int a = 0; a < n->stage->axis_count; a++) extents[a] = n->ranges[a].most;
     measure_block(p);
 
-    p->steps_in_beat = 1;
-    double lines_in_step =
-        (double)p->all_boxes.count / beats_in_block(p) + (double)n->stage->fetches.count / beats_over(p, extents);
-    while (p->steps_in_beat < LONGEST_BEAT && 2 * (double)p->steps_in_beat * lines_in_step <= LINES_IN_A_BEAT)
-        p->steps_in_beat *= 2;
-    if (!lines_in_step) p->steps_in_beat = INT32_MAX;
+    double of_factors = (double)p->all_boxes.count,
+           of_streams = (double)n->stage->fetches.count / beats_over(p, extents, 1);
+    p->steps_in_beat = steps_for(of_factors / beats_in_block(p, 1) + of_streams);
+    int64_t longest = steps_for(of_factors / beats_over(p, p->block_extents, 1) + of_streams);
+    while (longest > p->steps_in_beat && longest > p->block_extents[p->tile->depth_axes[p->tile->depth_count - 1]])
+        longest /= 2;
 
-    n->streams = start_fetching(n->f, n->queues, n->stage->fetches, beats_over(p, extents));
+    n->streams = start_fetching(f, n->queues, n->stage->fetches, beats_over(p, extents, longest));
+    if (!of_factors || beats_in_block(p, 1) == beats_over(p, p->block_extents, 1)) return;
+
+    follow_rows(p, longest);
+    slow_down(f, &n->streams,
+              lir_binary(f, LIR_SHL, lir_index(f, WHOLE_SHARE * p->steps_in_beat / longest), p->doublings));
 }
 
 void read_panels_ahead(const product *p, int axis, const lir_value *addresses) {
@@ -109,6 +149,7 @@ void prefetch_next_block(product *p) {
     for (int side = 1; side >= 0; side--)
         if (p->boxes[side].lines)
             list_lines(n->f, queue, &listed, address_of(&next, n->stage->fetched_factors[side]), &p->boxes[side]);
-    p->factors = start_fetching(n->f, queue, listed, beats_in_block(p));
+    p->factors = start_fetching(n->f, queue, listed, beats_in_block(p, p->steps_in_beat));
+    if (p->share) slow_down(n->f, &p->factors, p->share);
     if (limited_axes(n->stage)) stop_at_end(n->f, &p->factors, listed);
 }
