@@ -94,6 +94,7 @@ typedef struct limit {
     buffer *length; /* an i64 scalar, or NULL for no limit */
     int64_t per, times;
     int64_t short_divisor; /* plans are for the bound, and for a run that is so much shorter */
+    bool counts_samples;   /* then plans are also for runs in which only the other lengths are short */
 } limit;
 
 /* A map that only mends the end of an axis starts there at floor(length / per). */

@@ -20,6 +20,9 @@ typedef struct placed_variable {
  */
 typedef enum window_merges { WINDOWS_BY_ESTIMATE, WINDOWS_JOIN, WINDOWS_STAY_APART } window_merges;
 
+/* With lengths, plans are for the bounds and for these runs. */
+typedef enum short_run { ALL_SHORT, MANY_SHORT_SAMPLES, SHORT_RUNS } short_run;
+
 typedef struct planner {
     arena *arena, *temporary;
     const target *target;
@@ -34,8 +37,9 @@ typedef struct planner {
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;
-    int short_divisor;   /* for the current graph's limits */
-    double short_weight; /* of a short run's cycles against those at the bounds, in the current block */
+    int short_divisor;                /* for the current graph's limits */
+    const ir_node *samples;           /* the length that counts an input's samples, if they have lengths of their own */
+    double short_weights[SHORT_RUNS]; /* of their cycles against those at the bounds, in the current block; or 0 */
 } planner;
 
 plan *make_plan(planner *p, const ir_graph *g);
@@ -89,7 +93,7 @@ void coalesce_axes(kernel *k);
 
 /* Sets tiles, chunks, tasks, an upper bound on scratch, and cycles. `k` is, or stands for, the `members`. */
 void choose_tiles(planner *p, kernel *k, kernel_list members);
-/* Sets the planner's short_weight. */
+/* Sets the planner's short_weights. */
 void weigh_short_runs(planner *p, const block *b);
 /* By how much a loop costs more than it seems to, if its steps take that many indices and it may be short. */
 double short_penalty(const axis *a, int step);

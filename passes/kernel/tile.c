@@ -16,7 +16,7 @@ typedef struct model {
     int64_t quantum[MAX_AXES], granule[MAX_AXES]; /* what tiles should be, and have to be, multiples of */
     const narrowing *narrowings;
     double wide_weight;
-    struct model *shortened; /* the same kernel in a short run, if it has limits */
+    struct model *shortened[SHORT_RUNS]; /* the same kernel in those runs, if it has limits */
 } model;
 
 static model make_model(planner *p, kernel *k, kernel_list members) {
@@ -124,37 +124,47 @@ static void estimate_run(const model *m, int64_t most_chunks) {
     share_out(m, &sum, counts, even_counts, most_chunks);
 }
 
-/* ---- Short runs. With limits, one plan serves all lengths, so its cost is a mean of two runs'. ---- */
+/* ---- Short runs. With limits, one plan serves all lengths, so its cost is a mean of a few runs'. ---- */
 
 double short_penalty(const axis *a, int step) {
     return is_limited(a) ? 1 + 0.25 * (step - 1) / (double)short_extent(a) : 1;
 }
 
-void weigh_short_runs(planner *p, const block *b) {
-    double work[2] = {1, 1};
-    EACH (s, b->stages) {
-        double points[2] = {1 + s->cycles, 1 + s->cycles};
-        for (const axis *a = s->axes; a < s->axes + s->axis_count; a++) {
-            points[0] *= axis_has_loop(a) ? (double)a->extent : 1;
-            points[1] *= axis_has_loop(a) ? (double)short_extent(a) : 1;
-        }
-        for (int i = 0; i < 2; i++) work[i] += points[i];
-    }
-    p->short_weight = fmax(1, SHORT_RUN_EFFICIENCY * work[0] / work[1]);
+static int64_t extent_in(const axis *a, short_run run) {
+    return run == MANY_SHORT_SAMPLES && a->limit.counts_samples ? a->extent : short_extent(a);
 }
 
-static model *shortened_model(planner *p, const kernel *whole, kernel_list members) {
+/* With SHORT_RUNS, at the bounds. */
+static double work_in(const block *b, short_run run) {
+    double work = 1;
+    EACH (s, b->stages) {
+        double points = 1 + s->cycles;
+        for (const axis *a = s->axes; a < s->axes + s->axis_count; a++)
+            if (axis_has_loop(a)) points *= (double)(run == SHORT_RUNS ? a->extent : extent_in(a, run));
+        work += points;
+    }
+    return work;
+}
+
+void weigh_short_runs(planner *p, const block *b) {
+    for (short_run run = ALL_SHORT; run < SHORT_RUNS; run++)
+        p->short_weights[run] = run == MANY_SHORT_SAMPLES && !p->samples
+                                    ? 0
+                                    : fmax(1, SHORT_RUN_EFFICIENCY * work_in(b, SHORT_RUNS) / work_in(b, run));
+}
+
+static model *shortened_model(planner *p, const kernel *whole, kernel_list members, short_run run) {
     bool has_limits = false;
     EACH (s, whole->stages) has_limits |= limited_axes(s) != 0;
-    if (!has_limits) return NULL;
+    if (!has_limits || !p->short_weights[run]) return NULL;
 
     kernel *k = copy_kernel(p->temporary, whole);
     for (int g = 0; g < k->grid_rank; g++)
         if (grid_is_limited(k, g))
-            k->extent[g] = short_extent(&k->stages.items[0]->axes[axis_on_grid(k->stages.items[0], g)]);
+            k->extent[g] = extent_in(&k->stages.items[0]->axes[axis_on_grid(k->stages.items[0], g)], run);
     EACH (s, k->stages)
         for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
-            a->extent = a->grid < 0 ? short_extent(a) : k->extent[a->grid];
+            a->extent = a->grid < 0 ? extent_in(a, run) : k->extent[a->grid];
             a->limit = (limit){0};
         }
     model m = make_model(p, k, members);
@@ -170,7 +180,7 @@ static double grid_points(const kernel *k) {
 
 /* Short runs often part best along the weights, and long ones along the rows. In between, the costs are linear. */
 static void settle_leading(const model *m) {
-    kernel *k = m->kernel, *brief = m->shortened->kernel;
+    kernel *k = m->kernel, *brief = m->shortened[ALL_SHORT]->kernel;
     k->short_points = 0;
     if (brief->leading < 0 || k->chunks > 1 || brief->leading == k->leading) return;
     if (k->leading < 0) {
@@ -178,7 +188,7 @@ static void settle_leading(const model *m) {
         return;
     }
 
-    const double *long_run = m->traffic.parting_cycles, *short_run = m->shortened->traffic.parting_cycles;
+    const double *long_run = m->traffic.parting_cycles, *short_run = m->shortened[ALL_SHORT]->traffic.parting_cycles;
     double gain = fmax(0, short_run[k->leading] - short_run[brief->leading]);
     double loss = fmax(1, long_run[brief->leading] - long_run[k->leading]);
     k->short_leading = brief->leading;
@@ -186,14 +196,19 @@ static void settle_leading(const model *m) {
 }
 
 static double estimate(const model *m) {
-    kernel *k = m->kernel, *brief = m->shortened ? m->shortened->kernel : NULL;
+    kernel *k = m->kernel;
     estimate_run(m, INT32_MAX);
-    if (!brief) return k->cycles;
+    if (!m->shortened[ALL_SHORT]) return k->cycles;
 
-    for (int g = 0; g < k->grid_rank; g++) brief->tile[g] = min64(k->tile[g], brief->extent[g]);
-    estimate_run(m->shortened, k->chunks);
+    int runs = 1;
+    for (short_run run = ALL_SHORT; run < SHORT_RUNS && m->shortened[run]; run++, runs++) {
+        kernel *brief = m->shortened[run]->kernel;
+        for (int g = 0; g < k->grid_rank; g++) brief->tile[g] = min64(k->tile[g], brief->extent[g]);
+        estimate_run(m->shortened[run], k->chunks);
+        k->cycles += m->planner->short_weights[run] * brief->cycles;
+    }
     settle_leading(m);
-    return k->cycles = (k->cycles + m->planner->short_weight * brief->cycles) / 2;
+    return k->cycles /= runs;
 }
 
 /* ---- The search ---- */
@@ -238,7 +253,7 @@ void choose_tiles(planner *p, kernel *k, kernel_list members) {
         return;
     }
     model m = make_model(p, k, members);
-    m.shortened = shortened_model(p, k, members);
+    for (short_run run = ALL_SHORT; run < SHORT_RUNS; run++) m.shortened[run] = shortened_model(p, k, members, run);
     if (p->target->chaos) {
         choose_at_random(&m);
         return;

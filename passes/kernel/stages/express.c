@@ -22,8 +22,8 @@ static _Noreturn void too_many_axes(const draft *d) {
 }
 
 static limit limit_at(region *r, const ir_node *length) {
-    while (length->op == IR_CHECK) length = length->operands[0]; /* loops keep within the bound anyway */
-    return (limit){store_row_major(r, length)->buffer, 1, 1, r->planner->short_divisor};
+    length = without_checks(length); /* loops keep within the bound anyway */
+    return (limit){store_row_major(r, length)->buffer, 1, 1, r->planner->short_divisor, length == r->planner->samples};
 }
 
 void add_dimension(draft *d, int64_t extent, axis_kind kind, const ir_node *length) {

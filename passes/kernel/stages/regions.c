@@ -171,10 +171,20 @@ static int short_divisor_of(ir_list nodes) {
     return SHORT_RUN_DIVISOR;
 }
 
+static const ir_node *count_of_samples(ir_list nodes) {
+    EACH (n, nodes) {
+        const ir_node *first = n->op == IR_UNPACK && n->operands[0]->op == IR_INPUT ? ir_length_of(n, 0) : NULL;
+        for (int d = 1; first && d < n->rank; d++)
+            if (ir_length_of(n, d)) return without_checks(first);
+    }
+    return NULL;
+}
+
 void build_stages(planner *p, const ir_graph *g) {
     ir_list roots = ir_roots(p->arena, g);
     region *r = new_region(p, &p->plan->main, roots.count, roots.items);
     p->short_divisor = short_divisor_of(r->nodes);
+    p->samples = count_of_samples(r->nodes);
     name_table sources = {0}; /* by name, because legalizing replaces the nodes of complex ones */
     delivery_list deliveries = {0};
     EACH (input, g->inputs)

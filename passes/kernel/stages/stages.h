@@ -38,6 +38,10 @@ typedef struct region {
 } region;
 
 static inline node_info *info_of(const region *r, const ir_node *n) { return ir_map_get(&r->infos, n); }
+static inline const ir_node *without_checks(const ir_node *length) {
+    while (length->op == IR_CHECK) length = length->operands[0];
+    return length;
+}
 /* Sets `stored` and `frozen`. Nodes that have a destination or a value keep it. */
 void choose_stored_nodes(region *r);
 /* What a mix reads its tiles from. */
