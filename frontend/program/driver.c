@@ -74,6 +74,7 @@ static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
     } else {
         if (!d->target.gpu) run_pass(d, g, use_winograd, &d->target);
         run_pass(d, g, spell_masks, &(bool){true});
+        run_pass(d, g, hint_needs, NULL);
         choose_window_merges(d, p, g);
     }
     return make_plan(p, g);

@@ -49,6 +49,8 @@ void spell_masks(ir_graph *g, void *sums_stop);
 /* For the passes between those two. With a NULL length, the axis has no hint any more, or no mask. */
 ir_node *hinted(ir_node *x, int axis, ir_node *length);
 ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill);
+/* After spell_masks, and last: other passes take a hint for the exact length. */
+void hint_needs(ir_graph *g, void *unused);
 /* If the axis has a hint, so many zeros follow it, and the new hint counts them. */
 ir_node *with_zeros_behind(ir_node *x, int axis, int64_t count);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */
