@@ -130,9 +130,9 @@ static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
 }
 
 /* The last value that exists is written again in place of the others, which lets a cache change in place. If there is
- * none, that is the base's own first row. */
+ * none, that is the base's own first row. So the loop may stop anywhere from the length on. */
 static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
-    ir_node *steps = places_along(in[2], axis, NULL);
+    ir_node *steps = places_along(in[2], axis, terms);
     ir_node *rows = ir_binary(IR_MIN, ir_with(IR_ADD, steps, 1), for_each_place(terms, steps));
 
     ir_node *all = ir_concat(2, (ir_node *[]){ir_slice(in[0], axis, 0, 1, 1), in[2]}, axis);

@@ -1,6 +1,8 @@
 /* Turns each argsort into sorts of plain integers. A word holds an element's key above its position, so words are all
  * different, and their order is the stable one. Where only one end of the order is used, only that end is found. */
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
+#include <math.h>
 
 enum { POSITION_BITS = 32 };
 
@@ -49,9 +51,24 @@ static ir_node *sorted_across_blocks(ir_node *words, int64_t piece) {
     return part_of(ir_reshape(x, ir_dims_with(ir_dims_of(words), words->rank - 1, whole)), 0, length);
 }
 
+typedef struct sorter {
+    const target *target;
+    bool descends;
+    int position_bits;
+    ir_node *existing; /* if not NULL, only so many elements need sorting, since the others follow them as they are */
+} sorter;
+
+static ir_node *only_existing(const sorter *s, ir_node *x) {
+    return s->existing ? hinted(x, x->rank - 1, ir_with(IR_MIN, s->existing, (double)length_of(x))) : x;
+}
+
 /* The `count` least of each row, in order. A selection keeps as many again as candidates. */
-static ir_node *least(const target *t, ir_node *words, int64_t count) {
-    if (count == 1) return ir_reduce(IR_MIN, words, 1U << (words->rank - 1));
+static ir_node *least(const sorter *s, ir_node *words, int64_t count) {
+    const target *t = s->target;
+    int axis = words->rank - 1;
+    ir_node *highest = ir_scalar(words->graph, KN_I64, scalar_highest(KN_I64));
+    words = s->existing ? only_existing(s, masked(words, axis, s->existing, highest)) : hinted(words, axis, NULL);
+    if (count == 1) return ir_reduce(IR_MIN, words, 1U << axis);
 
     int64_t block = t->chaos ? 0
                     : t->gpu ? GPU_SORTED_BLOCK
@@ -60,16 +77,10 @@ static ir_node *least(const target *t, ir_node *words, int64_t count) {
     if (2 * room >= length_of(words)) room = room_for(t, length_of(words));
     if (t->gpu && room > max64(8, 4 * block) && words->size && !words->lengths)
         return part_of(sorted_across_blocks(words, max64(4, block)), 0, count);
-    return sort_node(words, count, room);
+    return only_existing(s, sort_node(words, count, room));
 }
 
 /* ---- Keys ---- */
-
-typedef struct sorter {
-    const target *target;
-    bool descends;
-    int position_bits;
-} sorter;
 
 /* Signed integers of 32 or 64 bits in the order of x's elements. Both zeros get one key, and every NaN the largest. */
 static ir_node *ascending_keys(ir_node *x) {
@@ -111,7 +122,7 @@ static int64_t pieces_in_row(const sorter *s, const ir_node *x, int64_t count) {
         shortest = max64(GPU_SORTED_BLOCK, 16 * count);
         wanted = (int64_t)GPU_PROCESSORS / (x->size / length);
     }
-    return count == 1 || x->rank == IR_MAX_RANK ? 1 : min64(wanted, length / shortest);
+    return count == 1 || x->rank == IR_MAX_RANK || s->existing ? 1 : min64(wanted, length / shortest);
 }
 
 static ir_node *in_pieces(ir_node *x, int64_t pieces) {
@@ -123,14 +134,14 @@ static ir_node *in_pieces(ir_node *x, int64_t pieces) {
 static ir_node *first_by_words(const sorter *s, ir_node *x, int64_t count) {
     int64_t pieces = pieces_in_row(s, x, count);
     ir_node *positions = positions_in(x);
-    if (pieces < 2) return positions_of(s, least(s->target, words_of(s, keys_of(s, x), positions), count));
+    if (pieces < 2) return positions_of(s, least(s, words_of(s, keys_of(s, x), positions), count));
 
     int64_t left = length_of(x) % pieces, start = length_of(x) - left;
     ir_node *words = words_of(s, keys_of(s, in_pieces(x, pieces)), in_pieces(positions, pieces));
     ir_node *finalists[2] = {
-        ir_reshape(least(s->target, words, count), ir_dims_with(ir_dims_of(x), x->rank - 1, pieces * count))};
+        ir_reshape(least(s, words, count), ir_dims_with(ir_dims_of(x), x->rank - 1, pieces * count))};
     if (left) finalists[1] = words_of(s, keys_of(s, part_of(x, start, left)), part_of(positions, start, left));
-    return positions_of(s, least(s->target, ir_concat(left ? 2 : 1, finalists, x->rank - 1), count));
+    return positions_of(s, least(s, ir_concat(left ? 2 : 1, finalists, x->rank - 1), count));
 }
 
 /* ---- Wider keys ---- */
@@ -143,7 +154,7 @@ static ir_node *order_by_digits(const sorter *s, ir_node *keys) {
         ir_node *words = words_of(s, digit, positions_in(keys));
         if (shift + width < 64) words = ir_binary(IR_XOR, words, ir_like_bits(words, UINT64_C(1) << 63));
 
-        ir_node *step = positions_of(s, least(s->target, words, length_of(keys)));
+        ir_node *step = positions_of(s, least(s, words, length_of(keys)));
         order = order ? taken(order, step) : step;
     }
     return order;
@@ -154,10 +165,14 @@ static ir_node *first_by_digits(const sorter *s, ir_node *x, int64_t count) {
     ir_node *keys = ir_cast(keys_of(s, x), KN_I64);
     if (count == length_of(x)) return order_by_digits(s, keys);
 
-    ir_node *last = ir_broadcast(part_of(least(s->target, keys, count), count - 1, 1), ir_dims_of(keys));
+    ir_node *last = part_of(least(s, keys, count), count - 1, 1);
+    if (s->existing) /* all win if they are too few */
+        last = ir_select(ir_broadcast(ir_with(IR_LT, s->existing, (double)count), ir_dims_of(last)),
+                         ir_like_bits(last, scalar_highest(KN_I64).u), last);
+    last = ir_broadcast(last, ir_dims_of(keys));
     ir_node *standing =
         ir_binary(IR_ADD, ir_cast(ir_binary(IR_LE, last, keys), KN_I64), ir_cast(ir_binary(IR_LT, last, keys), KN_I64));
-    ir_node *winners = positions_of(s, least(s->target, words_of(s, standing, positions_in(keys)), count));
+    ir_node *winners = positions_of(s, least(s, words_of(s, standing, positions_in(keys)), count));
     return count == 1 ? winners : taken(winners, order_by_digits(s, taken(keys, winners)));
 }
 
@@ -202,6 +217,46 @@ static ir_node *reversed(ir_node *x) {
     return x->op == IR_SLICE && ir_flip(x->operands[0], axis) == x ? x->operands[0] : ir_flip(x, axis);
 }
 
+static bool goes_last(const sorter *s, const ir_node *fill) {
+    scalar value;
+    if (!ir_is_splat(fill, &value)) return false;
+    if (dtype_is_float(fill->dtype)) return s->descends ? value.f == -INFINITY : isnan(value.f);
+    return value.u == (s->descends ? scalar_lowest : scalar_highest)(fill->dtype).u;
+}
+
+static const ir_node *unspread(const ir_node *x) {
+    while (x->op == IR_BROADCAST || x->op == IR_HINT) x = x->operands[0];
+    return x;
+}
+
+/* The i64 length from which on x has a value that goes last: by a mask, or as ir_filled_up spells one. Else NULL. */
+static ir_node *existing_in(const sorter *s, const ir_node *x) {
+    int axis = x->rank - 1;
+    while (x->op == IR_HINT) x = x->operands[0];
+    if (s->target->gpu || !x->graph->has_lengths || (x->op != IR_MASKED && x->op != IR_SELECT) ||
+        !goes_last(s, x->operands[2]))
+        return NULL;
+    if (x->op == IR_MASKED) return x->attrs[0] == axis ? x->operands[1] : NULL;
+
+    const ir_node *test = unspread(x->operands[0]);
+    if (test->op != IR_LT || test->shape[axis] != x->shape[axis]) return NULL;
+    const ir_node *places = unspread(test->operands[0]), *end = unspread(test->operands[1]);
+    bool counts = (places->op == IR_RESHAPE ? places->operands[0] : places)->op == IR_IOTA &&
+                  places->size == x->shape[axis] && places->shape[places->rank - 1] == places->size;
+    if (!counts || end->size != 1 || (end->dtype != KN_I32 && end->dtype != KN_I64)) return NULL;
+    return ir_cast(ir_reshape((ir_node *)end, IR_NO_DIMS), KN_I64);
+}
+
+static ir_node *first_in_order(sorter *s, ir_node *x, int64_t count) {
+    s->existing = existing_in(s, x);
+    ir_node *order = (fits_a_word(s, x) ? first_by_words : first_by_digits)(s, only_existing(s, x), count);
+    if (!s->existing) return order;
+
+    ir_node *places = positions_in(order),
+            *was_sorted = ir_binary(IR_LT, places, ir_broadcast(s->existing, ir_dims_of(order)));
+    return ir_select(was_sorted, hinted(order, order->rank - 1, NULL), places);
+}
+
 /* The end of an ascending order is the start of the descending order of the reversed elements. Zeros stand for what
  * is not read, and the simplifier drops them. */
 static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
@@ -213,10 +268,10 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
     int64_t length = length_of(x), head = used->last + 1, tail = length - used->first;
 
     sorter s = {found->target, head == tail ? x->op == IR_SLICE && x->attrs[x->rank + axis] < 0 : tail < head,
-                POSITION_BITS};
+                .position_bits = POSITION_BITS};
     while (length >> s.position_bits) s.position_bits++;
     int64_t count = min64(head, tail);
-    ir_node *order = (fits_a_word(&s, x) ? first_by_words : first_by_digits)(&s, s.descends ? reversed(x) : x, count);
+    ir_node *order = first_in_order(&s, s.descends ? reversed(x) : x, count);
 
     if (!s.descends) return ir_pad_zeros(order, axis, 0, length - count);
     order = ir_binary(IR_SUB, ir_like(order, (double)(length - 1)), order);

@@ -62,10 +62,10 @@ static lir_value block_at(const held *shape, lir_value words, lir_value start) {
 }
 
 /* A step between blocks. The row is as if filled up with the largest integer, which would never move. */
-static void step_across(held shape, lir_value words, int64_t count, lir_value distance, bool mirrors) {
+static void step_across(held shape, lir_value words, lir_value count, lir_value distance, bool mirrors) {
     lir_function *f = shape.f;
     int size = shape.lanes * shape.count;
-    lir_value start = lir_for(f, LIR_SERIAL, distance, lir_index(f, count), size);
+    lir_value start = lir_for(f, LIR_SERIAL, distance, count, size);
     lir_if(f, lir_with(f, LIR_NE, lir_binary(f, LIR_AND, start, distance), 0));
 
     lir_value mask = mirrors ? lir_with(f, LIR_SUB, plus(f, distance, distance), size) : distance;
@@ -82,10 +82,10 @@ static void step_across(held shape, lir_value words, int64_t count, lir_value di
 }
 
 /* Sorts each block; or, if they are `bitonic` already, only merges within each. */
-static void sort_blocks(held shape, lir_value words, int64_t count, bool bitonic) {
+static void sort_blocks(held shape, lir_value words, lir_value count, bool bitonic) {
     lir_function *f = shape.f;
     int size = shape.lanes * shape.count;
-    lir_value at = block_at(&shape, words, lir_for(f, LIR_SERIAL, lir_index(f, 0), lir_index(f, count), size));
+    lir_value at = block_at(&shape, words, lir_for(f, LIR_SERIAL, lir_index(f, 0), count, size));
     held b = load_block(shape, at);
     if (bitonic) finish_merge(&b, 2 * size);
     for (int run = 2; run <= size && !bitonic; run *= 2) {
@@ -96,12 +96,12 @@ static void sort_blocks(held shape, lir_value words, int64_t count, bool bitonic
     lir_end(f);
 }
 
-static void merge_blocks(held shape, lir_value words, int64_t count) {
+static void merge_blocks(held shape, lir_value words, lir_value count) {
     lir_function *f = shape.f;
     lir_value size = lir_index(f, shape.lanes * (int64_t)shape.count), sorted = lir_variable(f, size);
     lir_loop(f);
     lir_value run = lir_get(f, sorted), distance = lir_variable(f, lir_with(f, LIR_SHR, run, 1));
-    lir_while(f, lir_with_bits(f, LIR_LT, run, count));
+    lir_while(f, lir_binary(f, LIR_LT, run, count));
     step_across(shape, words, count, run, true);
 
     lir_loop(f);
@@ -115,25 +115,28 @@ static void merge_blocks(held shape, lir_value words, int64_t count) {
     lir_end(f);
 }
 
-/* void (words, filled): sorts `count` words, of which those from `filled` on become the largest integer first. */
-static int sorting_function(lir_module *m, int64_t count) {
+/* void (words, filled): sorts `room` words, of which those from `filled` on become the largest integer first. If it
+ * `stops`, it leaves out the blocks that have no others. */
+static int sorting_function(lir_module *m, int64_t room, bool stops) {
     enum { WORDS = 1, FILLED };
     lir_function *f =
         lir_begin(m, m->temporary, NULL, LIR_VOID, 2, (kn_dtype[]){LIR_POINTER, target_index_type(m->target)});
-    int64_t divisor = count & -count;
+    int64_t divisor = room & -room;
     held shape = {.f = f, .lanes = (int)min64(divisor, m->target->chaos % 2 ? 2 : target_lanes(m->target, 8))};
     shape.count = (int)min64(divisor / shape.lanes, MOST_BLOCK_VECTORS);
 
+    int block = shape.lanes * shape.count;
+    lir_value count =
+        stops ? lir_with(f, LIR_AND, lir_with(f, LIR_ADD, FILLED, block - 1), -block) : lir_index(f, room);
     lir_value first = lir_with(f, LIR_AND, FILLED, -shape.lanes);
-    lir_value start = lir_for(f, LIR_VECTOR, first, lir_index(f, count), shape.lanes),
-              at = block_at(&shape, WORDS, start);
+    lir_value start = lir_for(f, LIR_VECTOR, first, count, shape.lanes), at = block_at(&shape, WORDS, start);
     lir_value is_filled = lir_binary(f, LIR_LT, plus(f, start, lir_ramp(f, lir_index_type(f), shape.lanes)), FILLED);
     lir_value largest = lir_constant(f, KN_I64, scalar_highest(KN_I64));
     lir_store(f, at, lir_select(f, is_filled, lir_load(f, at, KN_I64, shape.lanes, 0), largest), 0);
     lir_end(f);
 
     sort_blocks(shape, WORDS, count, false);
-    if (count > shape.lanes * (int64_t)shape.count) merge_blocks(shape, WORDS, count);
+    if (room > block) merge_blocks(shape, WORDS, count);
     return lir_finish(f);
 }
 
@@ -203,7 +206,7 @@ void lower_sort(nest *n) {
     lir_function *f = n->f;
     const stage *s = n->stage;
     row r = {.axis = __builtin_ctz(axes_of_kind(s, AXIS_SERIAL)), .kept = s->node->attrs[0], .room = s->node->attrs[1]};
-    r.sort = lir_pointer(f, LIR_ADDRESS, sorting_function(f->module, r.room));
+    r.sort = lir_pointer(f, LIR_ADDRESS, sorting_function(f->module, r.room, is_limited(&s->axes[r.axis])));
 
     axis_order order = open_axes(n, axes_of_kind(s, AXIS_OUTPUT));
     r.words = address_of(n, 0);

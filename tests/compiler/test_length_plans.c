@@ -1,5 +1,7 @@
 /* What makes a run cost its real size, as the kernels show it. The random tester checks their values. */
 #include "tests/support/expect.h"
+#include <math.h>
+#include <stdlib.h>
 
 static kn_value image(kn_graph *g, int64_t channels) {
     kn_value lengths[] = {NULL, NULL, kn_length(g, "height", 1, 256), kn_length(g, "width", 1, 256)};
@@ -82,10 +84,56 @@ static void an_input_is_unpacked_when_it_is_needed(void **unused) {
     kn_free(shown);
 }
 
+static kn_value row_of_steps(kn_graph *g) {
+    kn_value lengths[] = {NULL, NULL, kn_length(g, "steps", 4, 4096)};
+    return kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(1, 1, 4096), lengths);
+}
+
+/* Each loop over about the bound has a limit. */
+static void expect_only_limited_loops(kn_value y) {
+    char *shown = kernels_of(y);
+    for (const char *loop = shown; (loop = strchr(loop, '<'));) {
+        char *end;
+        bool is_long = strtol(loop + 1, &end, 10) > 4000;
+        size_t rest = strcspn(end, ",;\n");
+        const char *limit = strstr(end, " up to ");
+        bool is_written = strncmp(end, " serial\n", 8) == 0; /* a sort's result follows what it reads */
+        if (is_long && !is_written && strncmp(end, " at ", 4) != 0 && (!limit || limit > end + rest))
+            fail_msg("%s", shown);
+        loop = end;
+    }
+    kn_free(shown);
+}
+
+static void sorts_and_work_on_whole_bounds_stop_early(void **unused) {
+    (void)unused;
+    expect_only_limited_loops(kn_sort(row_of_steps(kn_graph_new()), 2, false));
+    expect_only_limited_loops(kn_sort(row_of_steps(kn_graph_new()), 2, true));
+    expect_only_limited_loops(kn_cummax(row_of_steps(kn_graph_new()), 2));
+}
+
+/* The sort takes such a mask for a length, but here what follows it is needed too. */
+static void a_masked_end_keeps_its_order(void **unused) {
+    (void)unused;
+    for (kn_dtype type = KN_F32; type <= KN_F64; type++) {
+        kn_graph *g = kn_graph_new();
+        kn_value count = given(g, KN_I64, KN_SCALAR, NUMBERS(3)),
+                 x = given(g, type, KN_SHAPE(6), NUMBERS(2, -INFINITY, 7, 9, 1, 8));
+        kn_value places = kn_arange(g, KN_I64, 0, 6, 1), best;
+        kn_value shown = kn_where(kn_lt(places, count), kn_with_length(kn_with_length(x, 0, count), 0, NULL),
+                                  kn_scalar(g, -INFINITY));
+        kn_topk(shown, 4, 0, &best);
+        expect_values(kn_concat(2, (kn_value[]){kn_argsort(shown, 0, true), best}, 0), 0,
+                      NUMBERS(2, 0, 1, 3, 4, 5, 2, 0, 1, 3));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
                                        cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
                                        cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
+                                       cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
+                                       cmocka_unit_test(a_masked_end_keeps_its_order),
                                        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

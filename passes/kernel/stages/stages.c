@@ -138,7 +138,8 @@ static stored_value *store_sort(region *r, const ir_node *n) {
     const ir_node *x = n->operands[0];
     int last = x->rank - 1;
     draft *d = new_draft(r, STAGE_SORT, n);
-    for (int i = 0; i <= last; i++) add_line(d, x, i, i == last);
+    for (int i = 0; i <= last; i++)
+        add_dimension(d, x->shape[i], i == last ? AXIS_SERIAL : AXIS_OUTPUT, ir_length_of(x, i));
     add_line(d, n, last, true);
     do {
         start_exprs(d);
