@@ -36,17 +36,16 @@ file(CREATE_LINK ../emulator/libcublas.so.13 ${cuda_12}/libcublas.so.12 SYMBOLIC
 add_emulated_test(cuda_decisions_on_the_host cuda_decisions 12020)
 set_property(TEST cuda_decisions_on_the_host APPEND PROPERTY ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${cuda_12})
 
-foreach(table algebra elementwise nn structure)
-    add_emulated_test(cuda_rows_${table} $<TARGET_FILE:rows_${table}>)
-    add_emulated_test(cuda_rows_${table}_full $<TARGET_FILE:rows_${table}> --full CONFIGURATIONS long)
-endforeach()
-foreach(name casts elementary exact_results magnitudes op_values ops_with_lengths sorting large_algebra quantized_ops
-        byte_products nn_values random_ops convolutions masks modes control_flow derivatives vmap nesting)
-    add_emulated_test(cuda_${name} $<TARGET_FILE:test_${name}>)
-endforeach()
-
 add_emulated_test(cuda_random_graphs $<TARGET_FILE:random_graphs> 0 400)
-if(NOT KILN_SANITIZE) # they make it 5,000
+if(NOT KILN_SANITIZE) # there the random graphs above and the kernels reach the same code, in less time
+    foreach(table algebra elementwise nn structure)
+        add_emulated_test(cuda_rows_${table} $<TARGET_FILE:rows_${table}>)
+        add_emulated_test(cuda_rows_${table}_full $<TARGET_FILE:rows_${table}> --full CONFIGURATIONS long)
+    endforeach()
+    foreach(name casts elementary exact_results magnitudes op_values ops_with_lengths sorting large_algebra quantized_ops
+            byte_products nn_values random_ops convolutions masks modes control_flow derivatives vmap nesting)
+        add_emulated_test(cuda_${name} $<TARGET_FILE:test_${name}>)
+    endforeach()
     add_emulated_test(cuda_random_graphs_from_400 $<TARGET_FILE:random_graphs> 400 2300)
     add_emulated_test(cuda_random_graphs_from_2700 $<TARGET_FILE:random_graphs> 2700 2300)
 endif()
