@@ -1,5 +1,6 @@
 """Exports a language model with its past as inputs, its present as outputs, and open sizes."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -41,5 +42,5 @@ def export(name: str, path: Path) -> None:
         "output_names": list(outputs),
         "dynamic_axes": inputs | outputs,
     }
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # of branches that all sizes take alike
         torch.onnx.export(WithCache(model).eval(), examples, path, dynamo=False, opset_version=17, **ends)

@@ -4,6 +4,7 @@ Each engine runs in a process of its own, without a disk cache. Cold is opening 
 best further pass. The decoders generate greedily, and get their present back as their past.
 """
 
+import functools
 import importlib
 import json
 import os
@@ -20,6 +21,7 @@ from case import FOLDER
 
 HOME = FOLDER / "sessions"
 REQUESTS, PROMPT, TOKENS, SENTENCES, WARM_PASSES, ENGINES = 40, 16, 64, 10, 2, ("kiln", "onnxruntime")
+IMAGES = 20
 MINILM, KOKORO = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
@@ -81,6 +83,22 @@ def speak_with_kokoro(session: Any) -> list[float]:
     return []
 
 
+@functools.cache
+def images() -> list[np.ndarray]:
+    """Dark marks on white, with sides of 160 to 640."""
+    generator = np.random.default_rng(0)
+    sides = [32 * generator.integers(5, 21, 2) for _ in range(IMAGES)]
+    return [np.sign(generator.standard_normal((1, 3, *pair), np.float32) + 1) for pair in sides]
+
+
+def find_text(session: Any) -> list[float]:
+    return [float(session.run(None, {"x": image})[0].mean()) for image in images()]
+
+
+def find_boxes(session: Any) -> list[float]:
+    return [float(session.run(None, {"image": image})[1].mean()) for image in images()]
+
+
 def from_hub(repository: str, file: str) -> Callable[[Path], None]:
     return lambda path: path.symlink_to(importlib.import_module("huggingface_hub").hf_hub_download(repository, file))
 
@@ -99,6 +117,14 @@ def export_whisper(path: Path) -> None:
     subprocess.run(
         [sys.executable, Path(__file__).parents[2] / "examples/transcribe/export.py", path.parent], check=True
     )
+
+
+def fetch_text_detector(path: Path) -> None:
+    importlib.import_module("models").MODELS["ppocr_det"].write(path)
+
+
+def export_detector(path: Path) -> None:
+    subprocess.run([sys.executable, Path(__file__).parents[2] / "tests/models/detector.py", path], check=True)
 
 
 @dataclass
@@ -124,6 +150,8 @@ ROWS = {
     "whisper": Row(
         f"Whisper-tiny's decoder, {TOKENS} tokens", "whisper/decoder.onnx", export_whisper, transcribe_noise
     ),
+    "ppocr_det": Row(f"PP-OCRv4's detector, {IMAGES} images", "ppocr_det.onnx", fetch_text_detector, find_text),
+    "detector": Row("a small detector with NonMaxSuppression, the same", "detector.onnx", export_detector, find_boxes),
     "piper": Row(f"a Piper voice, {SENTENCES} sentences", "piper.onnx", from_hub(*PIPER), speak_with_piper),
     "kokoro": Row("Kokoro, 3 sentences", "kokoro.onnx", from_hub(KOKORO, "onnx/model.onnx"), speak_with_kokoro),
     "kokoro_q": Row(

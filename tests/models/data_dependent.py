@@ -6,13 +6,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-import torchvision
+from detector import export_detector
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
@@ -80,35 +79,8 @@ def kokoro():
         assert abs(found.size / expected.size - 1) < 0.05 and likeness > 0.95
 
 
-class Detector(torch.nn.Module):
-    """One stage, with random weights. It keeps boxes by their score, and then by NonMaxSuppression."""
-
-    def __init__(self):
-        super().__init__()
-        layers = [torch.nn.Conv2d(a, b, 3, 2, 1) for a, b in ((3, 16), (16, 32), (32, 64), (64, 4 + 5))]
-        for layer in layers:
-            torch.nn.init.kaiming_normal_(layer.weight)
-        self.body = torch.nn.Sequential(*[m for layer in layers for m in (torch.nn.SiLU(), layer)])
-
-    def forward(self, image):
-        found = self.body(image)[0].sigmoid()
-        cells = torch.stack(torch.meshgrid(*map(torch.arange, found.shape[1:]), indexing="ij"))
-        centres, sides = (cells + found[:2]) * 16, found[2:4] * 96
-        boxes = torch.cat([centres - sides / 2, centres + sides / 2]).flatten(1).T
-        scores, labels = found[4:].flatten(1).max(0)
-
-        boxes, labels, scores = (x[scores > scores.mean()] for x in (boxes, labels, scores))
-        kept = torchvision.ops.nms(boxes + labels[:, None] * 4096.0, scores, 0.45)[:100]
-        return boxes[kept], scores[kept], labels[kept]
-
-
 def detector():
-    torch.manual_seed(0)
-    names = {"input_names": ["image"], "output_names": ["boxes", "scores", "labels"]}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        axes = {"image": {2: "height", 3: "width"}}
-        torch.onnx.export(Detector(), torch.rand(1, 3, 96, 96), "boxes.onnx", dynamo=False, dynamic_axes=axes, **names)
+    export_detector("boxes.onnx")
     for sides in ((320, 320), (90, 200)):
         inputs = {"image": torch.randn(1, 3, *sides).numpy()}
         expect_close("detector", both_results("boxes.onnx", inputs, "height=32..320", "width=32..320"), 1e-5)
