@@ -109,8 +109,18 @@ static ir_node *unpacked(ir_rewriter *r, const ir_node *old, ir_node *x) {
     return ir_with_operands(copy, operands);
 }
 
+/* Whether it only takes back the repacking before it. */
+static bool is_a_return(const ir_node *n) {
+    const ir_node *first = n->operands[0]->op == IR_REPACK ? n->operands[0]->operands[0] : NULL;
+    if (!first || !first->lengths || !ir_same_shape(first, n)) return false;
+    for (int d = 0; d < n->rank; d++)
+        if (!ir_same_length(ir_length_of(first, d), ir_length_of(n, d))) return false;
+    return true;
+}
+
 /* An input is no larger than its real size, so nothing but an exact copy may read it. */
 static ir_node *repack(ir_rewriter *r, const ir_node *old, const ir_node *n) {
+    if (is_a_return(old)) return ir_rewrite(r, old->operands[0]->operands[0]);
     ir_node *x = n->operands[0];
     if (!is_dense(old->operands[0])) x = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old->operands[0]));
     if (!is_dense(old) || x->op == IR_INPUT) return unpacked(r, old, x);

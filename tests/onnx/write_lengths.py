@@ -76,6 +76,9 @@ def layers(b):
         yield b("Resize", "x", None, np.float32([1, 1, 3]), **options)
         yield b("Resize", "x", None, None, shape(b, size(b, "x", 0), 4, b("Add", size(b, "held", 2), [2])), **options)
     yield b("InstanceNormalization", "x", b.floats(4), b.floats(4))
+    grouped = b("InstanceNormalization", b("Reshape", "x", [0, 2, -1]), b.floats(2), b.floats(2))
+    yield grouped
+    yield b("Reshape", grouped, b("Shape", "x"))
     weights = b.floats(2, 8, 4), b.floats(2, 8, 2)
     yield from b(
         "LSTM", b("Transpose", "x", perm=[2, 0, 1]), *weights, hidden_size=2, direction="bidirectional", outputs=3

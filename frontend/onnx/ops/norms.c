@@ -43,13 +43,29 @@ static ir_node *channel_input(onnx_op *o, int index, const ir_node *x) {
     return along(o->in[index], x->rank > 1, x->rank);
 }
 
-static ir_node *instance_norm(onnx_op *o) {
-    ir_node *x = o->in[0];
-    expect_rank(o, x, 2, KN_MAX_RANK);
+/* What x is reshaped from, if that has only merged each group of channels with the positions; else NULL. */
+static ir_node *before_grouping(const ir_node *x) {
+    ir_node *whole = x->op == IR_REPACK && x->rank == 3 ? x->operands[0] : NULL;
+    if (!whole || !whole->lengths || whole->rank < 3 || whole->rank == KN_MAX_RANK || !x->size) return NULL;
+    bool keeps_rows = whole->shape[0] == x->shape[0] && ir_same_length(ir_length_of(whole, 0), ir_length_of(x, 0));
+    bool has_groups = !ir_length_of(whole, 1) && !ir_length_of(x, 1) && whole->shape[1] % x->shape[1] == 0;
+    return keeps_rows && has_groups ? whole : NULL;
+}
+
+static ir_node *by_instance(onnx_op *o, ir_node *x) {
     return scale_and_shift(standardized(o, x, axes_from(x, 2)), channel_input(o, 1, x), channel_input(o, 2, x));
 }
 
-/* The scale and bias are for each group before opset 21, and for each channel from then on. */
+/* PyTorch writes a group norm as this op between two reshapes, which would be copies where there are lengths. */
+static ir_node *instance_norm(onnx_op *o) {
+    ir_node *x = o->in[0], *whole = before_grouping(x);
+    expect_rank(o, x, 2, KN_MAX_RANK);
+    if (!whole) return by_instance(o, x);
+
+    ir_node *y = ir_reshape(by_instance(o, split_axis_in(o, whole, 1, x->shape[1])), ir_dims_of(whole));
+    return ir_repack(y, ir_dims_of(x), ir_lengths_of(x));
+}
+
 static ir_node *group_norm(onnx_op *o) {
     expect_rank(o, o->in[0], 2, KN_MAX_RANK);
     expect_fixed(o, o->in[0], 1U << 1);
