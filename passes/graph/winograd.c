@@ -399,8 +399,9 @@ static int64_t product_of_lengths(const convolution *c, int scale) {
 
 static void choose_by_estimate(convolution *c, const target *t, bool weights_change) {
     estimates e = estimate_forms(c, t, weights_change);
-    int64_t weight_bytes = (int64_t)ir_bytes(c->other);
-    bool may_have_both = has_position_lengths(c) && !weights_change && weight_bytes >= 2 * t->l2_bytes;
+    bool grows_much = c->size[TAP_ROW] > 1 && c->size[TAP_COLUMN] > 1; /* along one axis, weights at most double */
+    bool may_have_both =
+        has_position_lengths(c) && !weights_change && grows_much && (int64_t)ir_bytes(c->other) >= 2 * t->l2_bytes;
 
     double best = INFINITY;
     for (int form = 0; form < FORMS; form++)
