@@ -277,6 +277,14 @@ static void sized_resnet(kn_graph *g, sizes at) {
     resnet(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, 3, 128, 128), at, -1));
 }
 
+/* The rows are the image's height, and the steps its width. */
+static void sized_image(kn_graph *g, sizes at) {
+    kn_value lengths[4] = {0};
+    if (at.are_bounds) lengths[2] = kn_length(g, "rows", 32, at.rows);
+    if (at.are_bounds) lengths[3] = kn_length(g, "steps", 32, at.steps);
+    resnet(kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(1, 3, at.rows, at.steps), lengths));
+}
+
 static void sized_audio(kn_graph *g, sizes at) {
     kn_value x = conv(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, 1, at.steps), at, 2), "stem", 128, 9, 4);
     for (int block = 0; block < 4; block++) {
@@ -301,8 +309,9 @@ static void sized_cnn_train(kn_graph *g, sizes at) {
 #define AT(row_count, step_count) {.rows = (row_count), .steps = (step_count)}
 
 const sized_workload sized_workloads[] = {
-    {"encoder", sized_encoder, {8, 512, true}, {AT(1, 7), AT(1, 40), AT(3, 21), AT(2, 150), AT(8, 512)}},
+    {"encoder", sized_encoder, {8, 512, true}, {AT(1, 7), AT(1, 40), AT(8, 10), AT(3, 21), AT(2, 150), AT(8, 512)}},
     {"resnet", sized_resnet, {32, 1, true}, {AT(1, 1), AT(5, 1), AT(32, 1)}},
+    {"image", sized_image, {512, 512, true}, {AT(64, 96), AT(224, 224), AT(300, 420), AT(512, 512)}},
     {"audio", sized_audio, {1, 65536, true}, {AT(1, 256), AT(1, 3000), AT(1, 65536)}},
     {"mlp_train", sized_mlp_train, {256, 1, true}, {AT(9, 1), AT(100, 1), AT(256, 1)}},
     {"cnn_train", sized_cnn_train, {64, 1, true}, {AT(5, 1), AT(64, 1)}},

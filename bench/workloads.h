@@ -27,7 +27,7 @@ typedef struct sizes {
 typedef struct sized_workload {
     const char *name;
     void (*build)(kn_graph *g, sizes at);
-    sizes bounds, runs[6]; /* the last is all 0 */
+    sizes bounds, runs[7]; /* the last is all 0 */
 } sized_workload;
 
 extern const sized_workload sized_workloads[];
