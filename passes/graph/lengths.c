@@ -142,8 +142,8 @@ static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
 /* The last value that exists is written again in place of the others, which lets a cache change in place. If there is
  * none, that is the base's own first row. So the loop may stop anywhere from the length on. */
 static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
-    ir_node *steps = places_along(in[2], axis, terms);
-    ir_node *rows = ir_binary(IR_MIN, ir_with(IR_ADD, steps, 1), for_each_place(terms, steps));
+    ir_node *steps = places_along(in[2], axis, NULL);
+    ir_node *rows = masked(ir_with(IR_ADD, steps, 1), axis, terms, ir_cast(terms, steps->dtype));
 
     ir_node *all = ir_concat(2, (ir_node *[]){ir_slice(in[0], axis, 0, 1, 1), in[2]}, axis);
     ir_node *values = ir_gather(all, ir_broadcast(rows, ir_dims_of(in[2])), axis);
@@ -342,6 +342,18 @@ static ir_node *shortened_scatter(ir_rewriter *r, const ir_node *old, const ir_n
     return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], values});
 }
 
+/* One that `overwritten` has made only repeats itself past the mask of its rows. */
+static ir_node *shortened_overwrite(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    const ir_node *values = old->operands[2], *rows = values->op == IR_GATHER ? values->operands[1] : values;
+    while (rows->op == IR_BROADCAST) rows = rows->operands[0];
+    if (values->op != IR_GATHER || rows->op != IR_MASKED || rows->attrs[0] != old->attrs[0] ||
+        rows->operands[2] != ir_cast(rows->operands[1], rows->dtype))
+        return NULL;
+
+    ir_node *first = hinted(described->operands[2], (int)old->attrs[0], ir_rewrite(r, rows->operands[1]));
+    return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], first});
+}
+
 /* Later readers of a padded value take it with its masks, which change nothing that they need. So the value can be
  * stored just once, inside its padding. */
 static void share_masked_value(ir_rewriter *r, ir_node *piece) {
@@ -365,7 +377,7 @@ static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *des
     if (old->op == IR_HINT && old->operands[0]->op == IR_MASKED) return hinted_selection(r, old);
     if (!*(const bool *)r->context) return NULL;
     for (int i = 0; i < old->operand_count && old->op == IR_CONCAT; i++) share_masked_value(r, old->operands[i]);
-    if (old->op == IR_SCATTER && old->attrs[1]) return shortened_scatter(r, old, described);
+    if (old->op == IR_SCATTER) return (old->attrs[1] ? shortened_scatter : shortened_overwrite)(r, old, described);
     return old->op == IR_REDUCE || old->op == IR_CONTRACT ? shortened_sum(r, old, described) : NULL;
 }
 

@@ -61,6 +61,12 @@ static bool is_read_in(const kernel *k, const buffer *b) {
     return false;
 }
 
+static bool is_written_in(const kernel *k, const buffer *b) {
+    EACH (s, b->writers)
+        if (s->kernel == k) return true;
+    return false;
+}
+
 /* If the kernel reads the buffer, each tile fills its own part first. */
 static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage fill, stage_list *stages) {
     const buffer *padded = writer->accesses.items[0].buffer;
@@ -70,6 +76,8 @@ static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage
         int64_t stride = stage_store(writer)->stride[a];
         if (!by_tiles) own.grid = -1;
         if (!stride || !has_one_part || !avoids_border(padded, stride, own.extent)) own.limit = (limit){0};
+        if (!by_tiles && is_limited(&own) && is_written_in(k, own.limit.length))
+            own.limit = (limit){0}; /* it runs first */
         if (own.grid >= 0 || is_limited(&own)) follow_writer(&fill, stride, &own);
     }
 
