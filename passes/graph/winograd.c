@@ -416,9 +416,16 @@ static void choose_by_estimate(convolution *c, const target *t, bool weights_cha
 
 static void choose_at_random(convolution *c, const target *t) {
     uint64_t draw = hash_bytes(t->chaos, &c->product->id, sizeof c->product->id) >> 8;
-    int form = draw % 4 ? 1 + (int)(draw >> 2 & 3) : DIRECT;
-    while (!take_form(c, form)) form = (form + 1) % FORMS;
-    if (has_position_lengths(c)) c->direct_up_to = (int64_t)(draw >> 4 & 1) << (draw >> 5) % 6;
+    uint64_t lowest = UINT64_MAX;
+    int chosen = DIRECT;
+    for (int form = 1; form < FORMS && draw % 4; form++) {
+        uint64_t lot = draw >> (4 * form - 2) & 15;
+        if (!take_form(c, form) || lot >= lowest) continue;
+        lowest = lot;
+        chosen = form;
+    }
+    take_form(c, chosen);
+    if (has_position_lengths(c)) c->direct_up_to = (int64_t)(draw >> 18 & 1) << (draw >> 19) % 6;
 }
 
 static bool choose_tile(convolution *c, const target *t, bool weights_change) {
