@@ -95,6 +95,7 @@ typedef struct limit {
     int64_t per, times;
     int64_t short_divisor; /* plans are for the bound, and for a run that is so much shorter */
     bool counts_samples;   /* then plans are also for runs in which only the other lengths are short */
+    int64_t margin;        /* is added to the length first; only a border's fill has one */
 } limit;
 
 /* A map that only mends the end of an axis starts there at floor(length / per). */

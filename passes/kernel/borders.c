@@ -12,10 +12,56 @@ bool avoids_border(const buffer *b, int64_t stride, int64_t extent) {
     return !b->border;
 }
 
-static void add_axis(stage *s, int64_t extent, int64_t stride) {
+static void add_axis(stage *s, int64_t extent, int64_t stride, limit end) {
     s->accesses.items[0].index.stride[s->axis_count] = stride;
-    s->axes[s->axis_count++] = new_axis(extent, AXIS_OUTPUT);
+    s->axes[s->axis_count++] = (axis){extent, AXIS_OUTPUT, .grid = -1, .limit = end};
 }
+
+static int64_t inside_of(const struct border_axis *a) { return a->extent - a->before - a->after; }
+
+/* ---- Limits. What is needed of a padded axis is a prefix, so its fills end about where the inside does. ---- */
+
+static bool is_written_in(const kernel *k, const buffer *b) {
+    EACH (s, b->writers)
+        if (s->kernel == k) return true;
+    return false;
+}
+
+/* A fill may run before the kernel's stages, and with several parts no writer speaks for all. */
+static bool may_share_limit(const stage *writer, const axis *own) {
+    return is_limited(own) && writer->accesses.items[0].buffer->border->parts == 1 &&
+           !is_written_in(writer->kernel, own->limit.length);
+}
+
+/* That of the writer's axis which is the highest digit of the inside, if it has one. */
+static limit limit_of_inside(const stage *writer, const struct border_axis *padded) {
+    for (int a = 0; a < writer->axis_count && is_padded(padded); a++) {
+        const axis *own = &writer->axes[a];
+        int64_t stride = stage_store(writer)->stride[a];
+        if (stride % padded->stride || stride / padded->stride * own->extent != inside_of(padded)) continue;
+        limit end = may_share_limit(writer, own) ? own->limit : (limit){0};
+        end.times *= stride / padded->stride;
+        return end;
+    }
+    return (limit){0};
+}
+
+static limit with_margins(limit inside, const struct border_axis *a) {
+    if (inside.length) inside.margin = ceil_div(a->before + a->after, inside.times) * inside.per;
+    return inside;
+}
+
+/* For an axis whose last index is the far side, which is needed only if all of the inside is. */
+static limit limit_of_sides(limit inside, const struct border_axis *a, int sides) {
+    if (!inside.length) return inside;
+    int64_t longest_without = (ceil_div(inside_of(a), inside.times) - 1) * inside.per;
+    inside.times = 1;
+    inside.per = sides > 1 ? longest_without + 1 : 1;
+    inside.margin = sides > 1 ? 1 : -longest_without;
+    return inside;
+}
+
+/* ---- Fills ---- */
 
 /* `sides` runs of that thickness along axis d, from `start` on. Further out, it keeps to the inside. */
 static stage fill_of(planner *p, const stage *writer, int d, int64_t start, int64_t thickness, int sides) {
@@ -25,15 +71,24 @@ static stage fill_of(planner *p, const stage *writer, int d, int64_t start, int6
     LIST_PUSH(p->temporary, s.exprs, ((expr){.kind = EXPR_CONSTANT, .dtype = b->dtype, .value = b->border->value}));
 
     int64_t *offset = &s.accesses.items[0].index.offset;
-    const struct border_axis *axes = b->border->axes;
-    for (int outer = 0; outer < d; outer++) {
-        int64_t inside = axes[outer].extent - axes[outer].before - axes[outer].after;
-        if (inside > 1) add_axis(&s, inside, axes[outer].stride);
-        *offset += axes[outer].before * axes[outer].stride;
+    const struct border_axis *axes = b->border->axes, *own = &axes[d];
+    for (const struct border_axis *outer = axes; outer < own; outer++) {
+        if (inside_of(outer) > 1) add_axis(&s, inside_of(outer), outer->stride, limit_of_inside(writer, outer));
+        *offset += outer->before * outer->stride;
     }
-    *offset += start * axes[d].stride;
-    if (sides > 1 || !s.axis_count) add_axis(&s, sides, (axes[d].extent - thickness) * axes[d].stride);
-    add_axis(&s, thickness * axes[d].stride, 1);
+    *offset += start * own->stride;
+    limit far = start || sides > 1 ? limit_of_sides(limit_of_inside(writer, own), own, sides) : (limit){0};
+    if (sides > 1 || far.length || !s.axis_count) add_axis(&s, sides, (own->extent - thickness) * own->stride, far);
+
+    int64_t run = thickness * own->stride;
+    for (const struct border_axis *inner = own + 1; inner < axes + b->border->rank; inner++) {
+        limit end = with_margins(limit_of_inside(writer, inner), inner);
+        int64_t span = inner->extent * inner->stride;
+        if (!end.length) continue;
+        if (run > span) add_axis(&s, run / span, span, (limit){0});
+        add_axis(&s, inner->extent, run = inner->stride, end);
+    }
+    if (run > 1 || !is_limited(&s.axes[s.axis_count - 1])) add_axis(&s, run, 1, (limit){0});
     return s;
 }
 
@@ -61,23 +116,16 @@ static bool is_read_in(const kernel *k, const buffer *b) {
     return false;
 }
 
-static bool is_written_in(const kernel *k, const buffer *b) {
-    EACH (s, b->writers)
-        if (s->kernel == k) return true;
-    return false;
-}
-
 /* If the kernel reads the buffer, each tile fills its own part first. */
 static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage fill, stage_list *stages) {
     const buffer *padded = writer->accesses.items[0].buffer;
-    bool by_tiles = is_read_in(k, padded), has_one_part = padded->border->parts == 1;
+    bool by_tiles = is_read_in(k, padded);
     for (int a = 0; a < writer->axis_count; a++) {
         axis own = writer->axes[a];
         int64_t stride = stage_store(writer)->stride[a];
         if (!by_tiles) own.grid = -1;
-        if (!stride || !has_one_part || !avoids_border(padded, stride, own.extent)) own.limit = (limit){0};
-        if (!by_tiles && is_limited(&own) && is_written_in(k, own.limit.length))
-            own.limit = (limit){0}; /* it runs first */
+        if (!stride || !may_share_limit(writer, &own) || !avoids_border(padded, stride, own.extent))
+            own.limit = (limit){0};
         if (own.grid >= 0 || is_limited(&own)) follow_writer(&fill, stride, &own);
     }
 

@@ -100,7 +100,7 @@ static stage *add_tail(planner *p, block *b, kernel *k, const stage *whole, mask
 static void drop_masks(planner *p, stage *s, int count, const mask *masks) {
     for (const mask *m = masks; m < masks + count; m++) {
         limit *own = &s->axes[m->start.axis].limit;
-        *own = (limit){m->start.length, m->start.per, 1, own->short_divisor, false};
+        *own = (limit){m->start.length, m->start.per, 1, own->short_divisor, .counts_samples = false};
         s->value = s->exprs.items[m->selection].operands[1];
     }
     prune_stage(p, s);

@@ -53,11 +53,10 @@ static lir_value task_number(const task_function *t) { return t->kernel->tasks >
 static void lower_fill(const task_function *t, const stage *s) {
     lir_function *f = t->f;
     nest n = nest_for(t, s);
-    int64_t extent = s->axes[0].extent;
-    lir_value tasks = t->reach.tasks, first = lir_with_bits(f, LIR_MUL, task_number(t), extent);
-    lir_value scaled = lir_binary(f, LIR_ADD, first, lir_quotient(f, tasks, 2)), start = divided_by(f, scaled, tasks);
-    lir_value end = divided_by(f, lir_with_bits(f, LIR_ADD, scaled, extent), tasks);
-    n.ranges[0] = (range){start, lir_binary(f, LIR_SUB, end, start), .most = extent};
+    lir_value extent = needed_extent(&n, 0), tasks = t->reach.tasks;
+    lir_value scaled = plus(f, times(f, task_number(t), extent), lir_quotient(f, tasks, 2));
+    lir_value start = divided_by(f, scaled, tasks), end = divided_by(f, plus(f, scaled, extent), tasks);
+    n.ranges[0] = (range){start, minus(f, end, start), .most = s->axes[0].extent};
     lower_within_limits(&n, lower_map);
 }
 

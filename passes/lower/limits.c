@@ -4,15 +4,19 @@
 
 enum { FEW_TILES = 4, MOST_GRANULES = 32 /* in a tile */ };
 
-lir_value length_within(lir_function *f, lir_value pointer, int64_t bound) {
-    lir_value length = lir_max(f, lir_load(f, pointer, KN_I64, 1, 0), lir_number(f, KN_I64, 0));
-    return lir_convert(f, lir_min(f, length, lir_constant(f, KN_I64, (scalar){.i = bound})), lir_index_type(f));
+static lir_value loaded_within(lir_function *f, lir_value pointer, int64_t least, int64_t most) {
+    lir_value length = lir_max(f, lir_load(f, pointer, KN_I64, 1, 0), lir_constant(f, KN_I64, (scalar){.i = least}));
+    return lir_convert(f, lir_min(f, length, lir_constant(f, KN_I64, (scalar){.i = most})), lir_index_type(f));
 }
+
+lir_value length_within(lir_function *f, lir_value pointer, int64_t bound) { return loaded_within(f, pointer, 0, bound); }
 
 /* Within its extent, and for a reduced axis above 0. `length` points to the limit's. */
 static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
     limit l = a->limit;
-    lir_value end = length_within(f, length, ceil_div(a->extent, l.times) * l.per);
+    int64_t least = max64(0, -l.margin);
+    lir_value end = loaded_within(f, length, least, least + ceil_div(a->extent, l.times) * l.per);
+    end = lir_with_bits(f, LIR_ADD, end, l.margin);
     end = lir_with_bits(f, LIR_MUL, lir_quotient(f, lir_with_bits(f, LIR_ADD, end, l.per - 1), l.per), l.times);
     if (a->kind == AXIS_REDUCED) end = lir_max(f, end, lir_index(f, 1));
     return lir_min(f, end, lir_index(f, a->extent));
@@ -171,6 +175,11 @@ static lir_value length_pointer(const nest *n, const buffer *length) {
     return n->pointers[at];
 }
 
+lir_value needed_extent(const nest *n, int a) {
+    const axis *own = &n->stage->axes[a];
+    return is_limited(own) ? end_of_axis(n->f, own, length_pointer(n, own->limit.length)) : lir_index(n->f, own->extent);
+}
+
 /* Scratch is indexed from the range's start, so its pointers move along. */
 static void start_late(nest *n) {
     lir_function *f = n->f;
@@ -207,8 +216,7 @@ lir_value apply_limits(nest *n) {
     for (int a = 0; a < s->axis_count; a++) {
         if (!is_limited(&s->axes[a])) continue;
         range *r = &n->ranges[a];
-        lir_value end = end_of_axis(f, &s->axes[a], length_pointer(n, s->axes[a].limit.length));
-        lir_value left = lir_binary(f, LIR_SUB, end, r->start);
+        lir_value left = lir_binary(f, LIR_SUB, needed_extent(n, a), r->start);
         lir_value has_some = lir_binary(f, LIR_LT, lir_index(f, 0), left);
         has_work = has_work ? lir_binary(f, LIR_AND, has_work, has_some) : has_some;
 

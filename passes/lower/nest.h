@@ -85,6 +85,8 @@ grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_t
                          const void *context);
 /* Along an axis that has a granule. */
 lir_value start_of_tile(lir_function *f, const grid_reach *r, int grid, lir_value number);
+/* The extent of a stage's axis, or less if it has a limit. */
+lir_value needed_extent(const nest *n, int a);
 /* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
 lir_value apply_limits(nest *n);
 
