@@ -1,6 +1,7 @@
 /* Sums of lengths, kept as a constant plus multiples of other nodes. */
 #include "ir/graph/lengths/lengths.h"
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 enum { MOST_TERMS = 8, MOST_VISITS = 64, DEEPEST_FORM = 16, LARGEST_FACTOR = 1 << 30 };
@@ -8,6 +9,7 @@ enum { MOST_TERMS = 8, MOST_VISITS = 64, DEEPEST_FORM = 16, LARGEST_FACTOR = 1 <
 typedef struct sum {
     int64_t constant;
     int count, visits; /* a count above MOST_TERMS says that it did not fit */
+    bool drops_clamps; /* that change nothing; but they spell how a reshape may take a length apart */
     struct term {
         const ir_node *node;
         int64_t factor;
@@ -20,6 +22,54 @@ static bool is_small_constant(const ir_node *x, int64_t *value) {
     *value = known.i;
     return known.i > -LARGEST_FACTOR && known.i < LARGEST_FACTOR;
 }
+
+/* ---- What a length can be ---- */
+
+typedef struct interval {
+    double low, high;
+} interval;
+
+/* Whether a check holds its operand to a bound, as ir_checked_length does. */
+static bool states_a_bound(const ir_node *check, int64_t *bound) {
+    const ir_node *holds = check->operands[1], *below = holds->op == IR_AND ? holds->operands[1] : holds;
+    return below->op == IR_LE && below->operands[0] == check->operands[0] &&
+           is_small_constant(below->operands[1], bound);
+}
+
+/* What is checked here is a length. */
+static interval interval_of(const ir_node *x, int *visits) {
+    const interval any = {-INFINITY, INFINITY};
+    int64_t known;
+    if (is_small_constant(x, &known)) return (interval){(double)known, (double)known};
+    if (x->operand_count != 2) return any;
+    if (x->op == IR_CHECK && states_a_bound(x, &known)) return (interval){0, (double)known};
+
+    bool opens = ++*visits < MOST_VISITS;
+    interval a = opens ? interval_of(x->operands[0], visits) : any;
+    if (x->op == IR_CHECK) return (interval){fmax(0, a.low), a.high};
+    interval b = opens || !x->operands[1]->operand_count ? interval_of(x->operands[1], visits) : any;
+    bool are_positive = a.low >= 0 && b.low > 0;
+    switch (x->op) {
+    case IR_ADD: return (interval){a.low + b.low, a.high + b.high};
+    case IR_SUB: return (interval){a.low - b.high, a.high - b.low};
+    case IR_MIN: return (interval){fmin(a.low, b.low), fmin(a.high, b.high)};
+    case IR_MAX: return (interval){fmax(a.low, b.low), fmax(a.high, b.high)};
+    case IR_MUL: return are_positive && a.high > 0 ? (interval){a.low * b.low, a.high * b.high} : any;
+    case IR_DIV: return are_positive ? (interval){floor(a.low / b.high), floor(a.high / b.low)} : any;
+    default: return any;
+    }
+}
+
+static bool is_never_negative(const ir_node *x) { return interval_of(x, &(int){0}).low >= 0; }
+
+static bool is_idle_clamp(const ir_node *x) {
+    int64_t known;
+    if ((x->op != IR_MIN && x->op != IR_MAX) || !is_small_constant(x->operands[1], &known)) return false;
+    interval own = interval_of(x->operands[0], &(int){0});
+    return x->op == IR_MIN ? own.high <= (double)known : own.low >= (double)known;
+}
+
+/* ---- Sums ---- */
 
 static void add_term(sum *s, const ir_node *x, int64_t factor) {
     int at = 0;
@@ -40,6 +90,8 @@ static void gather_terms(sum *s, const ir_node *x, int64_t factor) {
         gather_terms(s, x->operands[1], x->op == IR_ADD ? factor : -factor);
     } else if (opens && x->op == IR_MUL && is_small_constant(x->operands[1], &known)) {
         gather_terms(s, x->operands[0], factor * known);
+    } else if (opens && s->drops_clamps && is_idle_clamp(x)) {
+        gather_terms(s, x->operands[0], factor);
     } else {
         add_term(s, x, factor);
     }
@@ -61,21 +113,6 @@ ir_node *ir_length_sum(ir_node *a, int64_t factor, ir_node *b) {
     for (const struct term *t = s.terms; t < s.terms + s.count; t++)
         if (t->factor) total = ir_sum_of(total, multiple((ir_node *)t->node, t->factor));
     return s.constant || !total ? ir_sum_of(total, ir_length(a->graph, s.constant)) : total;
-}
-
-/* A declared length is checked against its range, and a count of steps is held at 0. */
-static bool is_never_negative(const ir_node *x) {
-    sum s = {0};
-    gather_terms(&s, x, 1);
-    for (int i = 0; i < s.count; i++) {
-        const ir_node *term = i < MOST_TERMS ? s.terms[i].node : NULL;
-        if (!term || s.terms[i].factor < 0) return false;
-        bool is_count =
-            term->op == IR_DIV && term->operands[1]->op == IR_CONSTANT && is_never_negative(term->operands[0]);
-        if (!is_count && term->op != IR_CHECK && !(term->op == IR_MAX && ir_is_value(term->operands[1], 0)))
-            return false;
-    }
-    return s.constant >= 0;
 }
 
 ir_node *ir_steps_below(ir_node *span, int64_t step) {
@@ -103,7 +140,7 @@ ir_node *ir_length_quotient(ir_node *length, ir_node *divisor) {
 }
 
 bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference) {
-    sum s = {0};
+    sum s = {.drops_clamps = true};
     gather_terms(&s, a, 1);
     gather_terms(&s, b, -1);
     for (int i = 0; i < s.count; i++)
