@@ -95,14 +95,14 @@ typedef struct limit {
     int64_t per, times;
     int64_t short_divisor; /* plans are for the bound, and for a run that is so much shorter */
     bool counts_samples;   /* then plans are also for runs in which only the other lengths are short */
-    int64_t margin;        /* is added to the length first; only a border's fill has one */
+    int64_t margin;        /* is added to the length first */
 } limit;
 
-/* A map that only mends the end of an axis starts there at floor(length / per). */
+/* A map that only mends the end of an axis starts where another limit would end it. */
 typedef struct late_start {
-    buffer *length; /* NULL if it starts at 0 */
+    limit at; /* without a length if it starts at 0 */
     int axis;
-    int64_t per;
+    bool outruns_grid; /* the grid ends with the other stages, and its last tiles take all that is left of this one */
 } late_start;
 
 typedef struct axis {
@@ -338,6 +338,11 @@ static inline int64_t buffer_bytes(const buffer *b) { return b->size * (int64_t)
 /* In a finished kernel, an axis may take several steps for each of its grid axis. */
 static inline int64_t grid_scale(const kernel *k, const axis *a) { return a->extent / k->extent[a->grid]; }
 static inline bool kernel_has_queues(const kernel *k) { return k->scratch_bytes > k->queue_offset; }
+static inline bool is_among(const kernel *k, stage_list stages) {
+    EACH (s, stages)
+        if (s->kernel == k) return true;
+    return false;
+}
 static inline bool is_weight(const buffer *b) { return b->frozen || b->at.storage == STORAGE_WEIGHT; }
 /* Whether its memory is a weight's or a state's, or a part of one. */
 static inline bool is_variable(buffer *b) {

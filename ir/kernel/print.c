@@ -51,7 +51,7 @@ static void print_axes(text *out, const stage *s) {
     for (int a = 0; a < s->axis_count; a++) {
         text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
         if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);
-        if (s->start.axis == a) print_length(out, " from ", s->start.length);
+        if (s->start.axis == a) print_length(out, " from ", s->start.at.length);
         print_length(out, " up to ", s->axes[a].limit.length);
         if (is_narrowed(s, a)) text_printf(out, " up to a mask");
         if (s->axes[a].grid >= 0) text_printf(out, " (grid %d)", s->axes[a].grid);

@@ -21,16 +21,10 @@ static int64_t inside_of(const struct border_axis *a) { return a->extent - a->be
 
 /* ---- Limits. What is needed of a padded axis is a prefix, so its fills end about where the inside does. ---- */
 
-static bool is_written_in(const kernel *k, const buffer *b) {
-    EACH (s, b->writers)
-        if (s->kernel == k) return true;
-    return false;
-}
-
 /* A fill may run before the kernel's stages, and with several parts no writer speaks for all. */
 static bool may_share_limit(const stage *writer, const axis *own) {
     return is_limited(own) && writer->accesses.items[0].buffer->border->parts == 1 &&
-           !is_written_in(writer->kernel, own->limit.length);
+           !is_among(writer->kernel, own->limit.length->writers);
 }
 
 /* That of the writer's axis which is the highest digit of the inside, if it has one. */
@@ -110,16 +104,10 @@ static void follow_writer(stage *s, int64_t stride, const axis *own) {
     }
 }
 
-static bool is_read_in(const kernel *k, const buffer *b) {
-    EACH (s, b->readers)
-        if (s->kernel == k) return true;
-    return false;
-}
-
 /* If the kernel reads the buffer, each tile fills its own part first. */
 static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage fill, stage_list *stages) {
     const buffer *padded = writer->accesses.items[0].buffer;
-    bool by_tiles = is_read_in(k, padded);
+    bool by_tiles = is_among(k, padded->readers);
     for (int a = 0; a < writer->axis_count; a++) {
         axis own = writer->axes[a];
         int64_t stride = stage_store(writer)->stride[a];

@@ -82,7 +82,7 @@ static void narrow_stages(planner *p, kernel *k) {
 
 /* A map's grid axis takes in a short axis that lies just inside it, so that its vectors can run along both. */
 static void lengthen_runs(planner *p, const kernel *k, stage *s) {
-    if (s->kind != STAGE_MAP || s->narrowing.stage || s->start.length) return;
+    if (s->kind != STAGE_MAP || s->narrowing.stage || s->start.at.length) return;
     EACH (other, k->stages)
         if (other->narrowing.stage == s) return;
     for (int outer = 0; outer < s->axis_count; outer++)

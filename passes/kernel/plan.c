@@ -38,7 +38,7 @@ void keep_exprs(planner *p, stage *s) {
         if (s->block == &p->plan->prepare) a->limit = (limit){0}; /* it serves runs of all lengths */
         read_length(p, s, a->limit.length);
     }
-    read_length(p, s, s->start.length);
+    read_length(p, s, s->start.at.length);
     measure_exprs(s);
 }
 

@@ -31,9 +31,10 @@ static bool find_start(const stage *s, const affine *index, mask *m) {
     }
 
     m->start.axis = top;
-    m->start.per = index->stride[top];
+    m->start.at.per = index->stride[top];
+    m->start.at.margin = 1 - m->start.at.per; /* which rounds down */
     m->has_digits = span > 0;
-    return !index->offset && span == m->start.per - 1 && is_limited(&s->axes[top]);
+    return !index->offset && span == m->start.at.per - 1 && is_limited(&s->axes[top]);
 }
 
 static bool read_mask(const stage *s, int at, mask *m) {
@@ -41,8 +42,8 @@ static bool read_mask(const stage *s, int at, mask *m) {
     if (!is_op(e, IR_SELECT) || operand(s, e, 2)->kind != EXPR_CONSTANT || !is_op(operand(s, e, 0), IR_LT))
         return false;
     const expr *index = operand(s, operand(s, e, 0), 0);
-    *m = (mask){at, .start = {.length = loaded_length(s, operand(s, operand(s, e, 0), 1))}};
-    return m->start.length && index->kind == EXPR_INDEX &&
+    *m = (mask){at, .start.at = {loaded_length(s, operand(s, operand(s, e, 0), 1)), .times = 1}};
+    return m->start.at.length && index->kind == EXPR_INDEX &&
            find_start(s, &s->accesses.items[index->operands[0]].index, m);
 }
 
@@ -80,6 +81,7 @@ static stage *add_tail(planner *p, block *b, kernel *k, const stage *whole, mask
     s.exprs.capacity = s.exprs.count;
     s.before = s.after = (stage_list){0};
     s.start = m.start;
+    s.start.outruns_grid = !is_among(k, s.accesses.items[0].buffer->readers);
     drop_idle_axes(&s);
 
     expr selection = s.exprs.items[m.selection];
@@ -100,7 +102,7 @@ static stage *add_tail(planner *p, block *b, kernel *k, const stage *whole, mask
 static void drop_masks(planner *p, stage *s, int count, const mask *masks) {
     for (const mask *m = masks; m < masks + count; m++) {
         limit *own = &s->axes[m->start.axis].limit;
-        *own = (limit){m->start.length, m->start.per, 1, own->short_divisor, .counts_samples = false};
+        *own = (limit){m->start.at.length, m->start.at.per, 1, own->short_divisor, .counts_samples = false};
         s->value = s->exprs.items[m->selection].operands[1];
     }
     prune_stage(p, s);

@@ -10,6 +10,11 @@ typedef struct range {
     bool is_narrowed; /* then it may be less, but is not 0 */
 } range;
 
+/* Where a stage's limits end its axes, and where it starts late. Each is 0 until it is known. */
+typedef struct axis_ends {
+    lir_value at[MAX_AXES], late_start;
+} axis_ends;
+
 typedef struct fetcher {
     lir_value queue; /* 0 if there is nothing to fetch */
     lir_value position;
@@ -23,6 +28,7 @@ typedef struct nest {
     lir_function *f;
     const stage *stage;
     range ranges[MAX_AXES];
+    axis_ends ends;
     lir_value *pointers;       /* for each access, to its buffer */
     lir_value panel;           /* scratch for packing */
     lir_value index[MAX_AXES]; /* within the tile; 0 for an axis whose loop is not open */
@@ -74,19 +80,15 @@ void store_result(nest *n, lir_value value);
 /* The i64 at that address, as an index from 0 to the bound. */
 lir_value length_within(lir_function *f, lir_value pointer, int64_t bound);
 
-/* How much of a kernel's grid a run needs, and on how many tasks. Without limits, all are constants. */
-typedef struct grid_reach {
-    lir_value tiles[MAX_AXES], parallel_tiles, serial_tiles, tasks; /* each is at least 1 */
-    int64_t granule[MAX_AXES];    /* if not 0, the tiles are no larger than planned, and share evenly ... */
-    lir_value granules[MAX_AXES]; /* ... in so many pieces of that size */
-    lir_value is_short;           /* whether the kernel's short_leading counts; 0 if it never does */
-} grid_reach;
-grid_reach reach_of_grid(lir_function *f, const kernel *k, lir_value (*pointer_to)(const void *, buffer *),
-                         const void *context);
-/* Along an axis that has a granule. */
-lir_value start_of_tile(lir_function *f, const grid_reach *r, int grid, lir_value number);
-/* The extent of a stage's axis, or less if it has a limit. */
-lir_value needed_extent(const nest *n, int a);
+/* The indices that a step along the axis takes: a register tile has code for a few counts only. */
+int granule_of(const stage *s, int a);
+static inline lir_value rounded_quotient(lir_function *f, lir_value count, int64_t by) {
+    return lir_quotient(f, lir_with_bits(f, LIR_ADD, count, by - 1), by);
+}
+/* Sets the nest's ends. */
+void find_ends(nest *n);
+/* The extent of a stage's axis, or its end if it has a limit. */
+lir_value needed_extent(nest *n, int a);
 /* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
 lir_value apply_limits(nest *n);
 

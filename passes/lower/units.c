@@ -10,10 +10,6 @@ lir_value bound_pointer(const task_function *t, buffer *b) {
     return 0;
 }
 
-static lir_value length_pointer(const void *t, buffer *length) { return bound_pointer(t, length); }
-
-void measure_grid(task_function *t) { t->reach = reach_of_grid(t->f, t->kernel, length_pointer, t); }
-
 static range whole_range(lir_function *f, int64_t extent) {
     lir_value start = lir_index(f, 0);
     return (range){start, lir_index(f, extent), .most = extent, .least = extent};
@@ -25,7 +21,7 @@ static range scaled_range(lir_function *f, range r, int64_t scale) {
                    .least = r.least * scale};
 }
 
-nest nest_for(const task_function *t, const stage *s) {
+nest bare_nest(const task_function *t, const stage *s) {
     lir_function *f = t->f;
     arena *a = f->module->temporary;
     nest n = {.f = f,
@@ -35,15 +31,34 @@ nest nest_for(const task_function *t, const stage *s) {
               .masks = ARENA_NEW(a, unsigned, s->exprs.count),
               .values = ARENA_NEW(a, lir_value, s->exprs.count)};
     expr_dependence(s, n.masks);
+    EACH (x, s->accesses) n.pointers[x_at] = bound_pointer(t, x.buffer);
+    return n;
+}
+
+/* In the last tile, the range goes on to the end of its axis. */
+static range open_ended(const task_function *t, int g, range r, int64_t extent) {
+    lir_function *f = t->f;
+    lir_value is_last = lir_binary(f, LIR_LE, t->reach.ends[g], plus(f, t->grid[g].start, t->grid[g].count));
+    lir_value count = lir_select(f, is_last, minus(f, lir_index(f, extent), r.start), r.count);
+    return (range){r.start, count, .most = extent, .least = 1};
+}
+
+nest nest_for(const task_function *t, const stage *s) {
+    lir_function *f = t->f;
+    nest n = bare_nest(t, s);
+    EACH (member, t->kernel->stages)
+        if (member == s) n.ends = t->ends[member_at];
+
     for (int i = 0; i < s->axis_count; i++) {
         int g = s->axes[i].grid;
         int64_t scale = g < 0 ? 1 : grid_scale(t->kernel, &s->axes[i]);
         n.ranges[i] = g < 0 ? whole_range(f, s->axes[i].extent) : scaled_range(f, t->grid[g], scale);
+        if (g >= 0 && s->start.outruns_grid && is_limited(&s->axes[i]))
+            n.ranges[i] = open_ended(t, g, n.ranges[i], s->axes[i].extent);
         n.next_starts[i] = g < 0 || !t->next_grid[g].start ? n.ranges[i].start
                                                            : lir_with_bits(f, LIR_MUL, t->next_grid[g].start, scale);
     }
     if (kernel_has_queues(t->kernel)) n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
-    EACH (x, s->accesses) n.pointers[x_at] = bound_pointer(t, x.buffer);
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
                                    s->accesses.items[0].buffer->dtype);

@@ -2,6 +2,15 @@
 #pragma once
 #include "passes/lower/nest.h"
 
+/* How much of a kernel's grid a run needs, and on how many tasks. Without limits, all are constants. */
+typedef struct grid_reach {
+    lir_value ends[MAX_AXES], tiles[MAX_AXES], parallel_tiles, serial_tiles, tasks; /* each is at least 1 */
+    int64_t granule[MAX_AXES];    /* if not 0, the tiles are no larger than planned, and share evenly ... */
+    lir_value granules[MAX_AXES]; /* ... in so many pieces of that size: */
+    lir_value pace[MAX_AXES];     /* so many each, in fixed point and rounded up */
+    lir_value is_short;           /* whether the kernel's short_leading counts; 0 if it never does */
+} grid_reach;
+
 typedef struct task_function {
     /* Set by the kernel's maker: */
     lir_function *f;
@@ -15,17 +24,21 @@ typedef struct task_function {
     }) buffers;
     /* The rest: */
     grid_reach reach;
+    axis_ends *ends; /* for each stage */
     lir_value chunk;
     range grid[MAX_AXES], next_grid[MAX_AXES];
 } task_function;
 
 /* 0 if the buffer has none yet. */
 lir_value bound_pointer(const task_function *t, buffer *b);
-/* Sets `reach`, once the buffers are bound. */
+/* Sets `reach` and `ends`, once the buffers are bound. */
 void measure_grid(task_function *t);
+/* Along an axis that has a granule. */
+lir_value start_of_tile(lir_function *f, const grid_reach *r, int grid, lir_value number);
 void lower_unit(task_function *t, lir_value unit);
 
-/* A stage on the current tile. */
+/* A stage with only its pointers; and one on the current tile. */
+nest bare_nest(const task_function *t, const stage *s);
 nest nest_for(const task_function *t, const stage *s);
 void lower_within_limits(nest *n, void (*lower)(nest *));
 
