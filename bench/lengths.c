@@ -36,7 +36,7 @@ static void compare_at(const sized_workload *w, const engine *bounded, sizes at,
     }
 
     double own = median(times[0], ROUNDS), other = median(times[1], ROUNDS);
-    printf("  %4" PRId64 " x %-6" PRId64 " %10.3f ms, exact %10.3f ms: %.2f\n", at.rows, at.steps, 1e3 * own,
+    printf("  %4" PRId64 " x %-6" PRId64 " %10.4f ms, exact %10.4f ms: %.2f\n", at.rows, at.steps, 1e3 * own,
            1e3 * other, own / other);
     fflush(stdout);
     engine_free(&exact);

@@ -306,6 +306,19 @@ static void sized_cnn_train(kn_graph *g, sizes at) {
     train(kn_softmax_cross_entropy(x, sized_input(g, "labels", KN_I32, KN_SHAPE(at.rows), at, -1)));
 }
 
+static kn_value sized_tokens(kn_graph *g, sizes at) {
+    return sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, at.steps, 256), at, 1);
+}
+
+static void sized_gelu(kn_graph *g, sizes at) { kn_output("y", kn_gelu(sized_tokens(g, at))); }
+static void sized_norm(kn_graph *g, sizes at) { kn_output("y", norm(sized_tokens(g, at), "norm")); }
+static void sized_mean(kn_graph *g, sizes at) { kn_output("y", kn_mean_over(sized_tokens(g, at), KN_AXES(1), false)); }
+static void sized_linear(kn_graph *g, sizes at) { kn_output("y", kn_linear(sized_tokens(g, at), "l", 64)); }
+
+static void sized_softmax(kn_graph *g, sizes at) {
+    kn_output("y", kn_softmax(sized_input(g, "x", KN_F32, KN_SHAPE(at.rows, at.steps), at, 1), -1));
+}
+
 #define AT(row_count, step_count) {.rows = (row_count), .steps = (step_count)}
 
 const sized_workload sized_workloads[] = {
@@ -315,6 +328,11 @@ const sized_workload sized_workloads[] = {
     {"audio", sized_audio, {1, 65536, true}, {AT(1, 256), AT(1, 3000), AT(1, 65536)}},
     {"mlp_train", sized_mlp_train, {256, 1, true}, {AT(9, 1), AT(100, 1), AT(256, 1)}},
     {"cnn_train", sized_cnn_train, {64, 1, true}, {AT(5, 1), AT(64, 1)}},
+    {"gelu", sized_gelu, {8, 2048, true}, {AT(1, 50), AT(3, 333), AT(8, 2048)}},
+    {"norm", sized_norm, {8, 2048, true}, {AT(1, 50), AT(3, 333), AT(8, 2048)}},
+    {"mean", sized_mean, {8, 2048, true}, {AT(1, 50), AT(3, 333), AT(8, 2048)}},
+    {"linear", sized_linear, {8, 2048, true}, {AT(1, 50), AT(3, 333), AT(8, 2048)}},
+    {"softmax", sized_softmax, {1024, 4096, true}, {AT(20, 300), AT(300, 1000), AT(1024, 4096)}},
     {0},
 };
 

@@ -75,6 +75,9 @@ typedef struct stage_access {
     bool rare;      /* only a repair or a limit reads it */
     bool in_panels; /* its index holds at each panel's first column, and the others follow in memory */
     bool in_tile;   /* its buffer is private to the kernel, and so shrinks to a tile */
+    /* If not 0, it touches a caller's tensor, which ends where these axes' limits do. Strides count their whole
+     * extents, and so shrink at run time. */
+    unsigned dense_axes;
 } stage_access;
 
 typedef enum axis_kind {
@@ -89,7 +92,7 @@ typedef enum axis_kind {
 } axis_kind;
 
 /* Only the first ceil(length / per) * times indices of an axis are needed. An output axis may go further. Any other
- * has to stop just there, except that a reduced one always takes one index. */
+ * has to stop just there, except that a reduced one takes a length of 0 for 1. */
 typedef struct limit {
     buffer *length; /* an i64 scalar, or NULL for no limit */
     int64_t per, times;
@@ -297,7 +300,7 @@ struct kernel {
     int short_leading;    /* it takes that place in a run that reaches ... */
     int64_t short_points; /* ... fewer of the grid's points than this */
     LIST(stream) streams;
-    int64_t stream_group;
+    int64_t stream_group, far_points; /* a run that reaches fewer of the grid's points fetches no stream */
     int64_t tasks, scratch_bytes, panel_offset, queue_offset;
     int threads;          /* on a GPU, where a task is a block: so many are in each, */
     int64_t shared_bytes; /* and so much of their scratch is shared memory, which has the panel at its end */
@@ -367,6 +370,19 @@ static inline bool is_interleaved(const vector_plan *v, const stage_access *x, i
            x->index.stride[v->axis] == v->unroll[short_axis];
 }
 static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.stage && s->narrowing.axis == axis; }
+/* Whether a tensor ends at this axis's limit, so that no step may pass it. */
+static inline bool stops_exactly(const stage *s, int axis) {
+    EACH (x, s->accesses)
+        if (x.dense_axes >> axis & 1) return true;
+    return false;
+}
+/* The dense axes whose ends an axis's stride depends on. */
+static inline unsigned dense_axes_within(const stage *s, const stage_access *x, int axis) {
+    unsigned within = 0;
+    for (int a = 0; x->dense_axes >> a; a++)
+        if (x->dense_axes >> a & 1 && x->index.stride[a] * s->axes[a].extent <= x->index.stride[axis]) within |= 1U << a;
+    return within;
+}
 /* How many indices of its row axis a product takes at once. */
 static inline int row_step(const stage *s, const register_tile *t) {
     return t->inner_row_axis < 0 ? t->rows : t->rows / (int)s->axes[t->inner_row_axis].extent;

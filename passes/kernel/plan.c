@@ -91,6 +91,7 @@ plan *make_plan(planner *p, const ir_graph *g) {
     p->plan = ARENA_NEW(p->arena, plan, 1);
     build_stages(p, g);
     schedule(p, &p->plan->main);
+    if (!p->target->gpu) drop_packing(&p->plan->main); /* threads take whole vectors */
     find_recipes(p);
     if (p->target->is_microcontroller || p->target->chaos % 2) precompute_recipes(p);
     schedule_recipes(p);

@@ -65,6 +65,7 @@ void precompute_recipes(planner *p);
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);
 void finish_kernels(planner *p, block *b);
+void drop_packing(block *b);
 void plan_memory(planner *p);
 
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */

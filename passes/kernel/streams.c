@@ -17,8 +17,7 @@ static bool is_far(const target *t, const stage *s, const stage_access *x) {
             (x->index.stride[a] && (!axis_has_loop(&s->axes[a]) || !fills_its_tiles(s, &s->axes[a]))))
             return false;
     if (t->chaos) return true;
-    int64_t unused = limited_axes(s) ? UNUSED_BOUNDS : 1;
-    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) / unused >= 2 * t->l2_bytes;
+    if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;
     return buffer_bytes(x->buffer) >= t->l2_bytes / 8 && s->block->weight_bytes > 2 * t->l2_bytes;
 }
 
@@ -90,6 +89,18 @@ static bool moves_with_tiles(const stage *s, const stage_access *x) {
     return false;
 }
 
+/* Up to some share of the grid, all that a run touches of the streams' buffers is near. */
+static int64_t points_worth_fetching(const target *t, const kernel *k) {
+    double largest = 1, points = 1;
+    EACH (own, k->streams) {
+        const buffer *b = own.stage->accesses.items[own.access].buffer;
+        if (is_weight(b) || !limited_axes(own.stage)) return 0;
+        largest = fmax(largest, (double)buffer_bytes(b));
+    }
+    for (int g = 0; g < k->grid_rank; g++) points *= (double)k->extent[g];
+    return (int64_t)(points * (t->chaos ? 0.25 : 2 * (double)t->l2_bytes / largest));
+}
+
 /* Returns their lines, which are at most `room`. */
 static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t room) {
     int64_t lines = 0, extents[MAX_AXES];
@@ -131,6 +142,7 @@ void assign_streams(planner *p, kernel *k) {
     if (!all) return;
 
     int64_t lines = list_streams(p, k, last_carrier, min64(QUEUE_LINES, t->l2_bytes / 4 / CACHE_LINE_BYTES));
+    if (lines) k->far_points = points_worth_fetching(t, k);
     double rate = fmin((double)lines / all, 1.0 / CYCLES_FOR_A_LINE);
     EACH (s, k->stages) {
         s->fetches = (queue_part){(int64_t)(before * rate), (int64_t)(cycles[s_at] * rate), k->stream_group};

@@ -15,7 +15,7 @@ static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
     lir_value end = loaded_within(f, length, least, least + ceil_div(a->extent, l.times) * l.per);
     end = lir_with_bits(f, LIR_ADD, end, l.margin);
     end = lir_with_bits(f, LIR_MUL, lir_quotient(f, lir_with_bits(f, LIR_ADD, end, l.per - 1), l.per), l.times);
-    if (a->kind == AXIS_REDUCED) end = lir_max(f, end, lir_index(f, 1));
+    if (a->kind == AXIS_REDUCED) end = lir_max(f, end, lir_index(f, l.times));
     return lir_min(f, end, lir_index(f, a->extent));
 }
 
@@ -57,6 +57,7 @@ static void start_late(nest *n) {
 
     r->start = lir_binary(f, LIR_ADD, r->start, skipped);
     r->count = lir_binary(f, LIR_SUB, r->count, skipped);
+    r->unit = 0;
     EACH (x, n->stage->accesses)
         if (x.buffer && x.buffer->at.storage == STORAGE_SCRATCH)
             n->pointers[x_at] = lir_offset(
@@ -65,6 +66,7 @@ static void start_late(nest *n) {
 
 /* The least that the stage's steps along an axis can cover. */
 static lir_value rounded_count(lir_function *f, const stage *s, int a, lir_value count) {
+    if (stops_exactly(s, a)) return count;
     int step = granule_of(s, a);
     int short_step = s->kind == STAGE_CONTRACT && a == s->registers.row_axis ? s->registers.short_step : 0;
     lir_value steps = rounded_quotient(f, count, step), whole = lir_with_bits(f, LIR_MUL, steps, step);
@@ -89,8 +91,9 @@ lir_value apply_limits(nest *n) {
 
         r->count = lir_min(f, r->count, rounded_count(f, s, a, lir_max(f, left, lir_index(f, 1))));
         r->is_narrowed = true;
+        bool has_unit = r->unit && granule_of(s, a) == 1;
         if (s->kind != STAGE_CONTRACT || (a != s->registers.column_axis && a != s->registers.row_axis))
-            r->least = min64(r->least, 1);
+            r->least = min64(r->least, has_unit ? lowest_bit(r->unit | s->axes[a].limit.times) : 1);
     }
     return has_work;
 }

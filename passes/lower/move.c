@@ -78,8 +78,8 @@ bool lower_as_move(nest *n) {
     for (int level = 0; level < order.count; level++) {
         int a = order.axes[level];
         arguments[count++] = n->ranges[a].count;
-        arguments[count++] = lir_index(f, stage_store(s)->stride[a]);
-        if (x) arguments[count++] = lir_index(f, x->index.stride[a]);
+        arguments[count++] = stride_along(n, s->accesses.items, a);
+        if (x) arguments[count++] = stride_along(n, x, a);
     }
     lir_call(f, lir_pointer(f, LIR_ADDRESS, mover(f->module, form)), LIR_VOID, count, arguments);
     return true;

@@ -44,12 +44,22 @@ static lir_value add_term(lir_function *f, lir_value sum, lir_value index, int64
     return sum ? lir_binary(f, LIR_ADD, sum, term) : term;
 }
 
+lir_value stride_along(nest *n, const stage_access *x, int axis) {
+    int64_t fixed = x->index.stride[axis];
+    lir_value ends = lir_index(n->f, 1);
+    for (unsigned within = dense_axes_within(n->stage, x, axis); within; within &= within - 1) {
+        fixed /= n->stage->axes[__builtin_ctz(within)].extent;
+        ends = times(n->f, needed_extent(n, __builtin_ctz(within)), ends);
+    }
+    return lir_with_bits(n->f, LIR_MUL, ends, fixed);
+}
+
 /* Scratch holds just the current tile, so it is indexed from the tile's start. */
 lir_value first_lane_index(nest *n, const stage_access *x) {
     lir_value sum = lir_index(n->f, x->index.offset);
     for (int a = 0; a < n->stage->axis_count; a++)
         if (x->index.stride[a] && !(x->buffer && x->buffer->at.storage == STORAGE_SCRATCH))
-            sum = add_term(n->f, sum, n->ranges[a].start, x->index.stride[a]);
+            sum = plus(n->f, sum, times(n->f, n->ranges[a].start, stride_along(n, x, a)));
 
     /* The indices of outer loops go first, so that their part of the sum can leave the inner ones. */
     for (unsigned done = 0;;) {
@@ -58,7 +68,7 @@ lir_value first_lane_index(nest *n, const stage_access *x) {
             if (x->index.stride[a] && n->index[a] && !(done >> a & 1) && (oldest < 0 || n->index[a] < n->index[oldest]))
                 oldest = a;
         if (oldest < 0) return sum;
-        sum = add_term(n->f, sum, n->index[oldest], x->index.stride[oldest]);
+        sum = plus(n->f, sum, times(n->f, n->index[oldest], stride_along(n, x, oldest)));
         done |= 1U << oldest;
     }
 }
@@ -339,7 +349,8 @@ void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *),
     lir_value zero = lir_index(f, 0);
     if (r->most <= lanes) {
         run_vector(n, zero, has_tail ? r->count : 0, body, context);
-    } else if (has_tail && f->module->target->has_avx512 && has_long_body(n)) {
+    } else if (has_tail && f->module->target->has_avx512 && has_long_body(n) &&
+ r->most < VECTORS_WORTH_A_TAIL * (int64_t)lanes) {
         lir_value index = for_range(f, LIR_VECTOR, r, r->count, 1, lanes); /* one copy of a long body compiles faster */
         run_vector(n, index, lir_min(f, lir_binary(f, LIR_SUB, r->count, index), lir_index(f, lanes)), body, context);
         lir_end(f);

@@ -8,7 +8,10 @@ typedef struct range {
     lir_value start, count;
     int64_t most, least;
     bool is_narrowed; /* then it may be less, but is not 0 */
+    int64_t unit;     /* if not 0, a power of two that divides the start and the count */
 } range;
+
+static inline int64_t lowest_bit(int64_t x) { return x & -x; }
 
 /* Where a stage's limits end its axes, and where it starts late. Each is 0 until it is known. */
 typedef struct axis_ends {
@@ -36,6 +39,7 @@ typedef struct nest {
     const bool *is_aligned; /* on a GPU, for each access: whether it may move its vectors whole */
     lir_value active;       /* how many lanes count, if not all */
     lir_value queues;       /* in scratch */
+    lir_value is_far; /* whether this run fetches its streams; 0 if it always does */
     fetcher streams;
     lir_value next_starts[MAX_AXES]; /* of the ranges in the tile that follows */
     unsigned *masks;
@@ -68,6 +72,8 @@ void hoist(nest *n);
 lir_value address_of(nest *n, int access);
 /* The same, in elements of its buffer and without the shifts of an unrolled step. */
 lir_value first_lane_index(nest *n, const stage_access *x);
+/* In elements. It is a constant unless the access is dense. */
+lir_value stride_along(nest *n, const stage_access *x, int axis);
 /* A dynamic axis's index, within its extent. */
 lir_value computed_index(nest *n, int axis);
 /* What the stage stores for a finished sum at the bound indices. */
@@ -102,6 +108,7 @@ void stop_at_end(lir_function *f, fetcher *which, queue_part part); /* for when 
 enum { WHOLE_SHARE = 256 };
 void slow_down(lir_function *f, fetcher *which, lir_value share); /* of its rate */
 void fetch_some(lir_function *f, const fetcher *from);
+void fetch_streams(const nest *n);
 /* For a map or a reduction: before its loops, with the lanes of a step; and in each step. */
 void start_streams(nest *n, int lanes);
 void fetch_ahead(nest *n);

@@ -2,7 +2,7 @@
  * on the tile's shape: the same stage in other kernels, or at other places of a buffer, compiles once. */
 #include "passes/lower/nest.h"
 
-enum { MOST_ACCESSES = 16, MOST_PARAMETERS = MOST_ACCESSES + 2 * MAX_AXES + 2 };
+enum { MOST_ACCESSES = 16, MOST_PARAMETERS = MOST_ACCESSES + 2 * MAX_AXES + 3 };
 
 typedef struct parameters {
     int count;
@@ -68,6 +68,7 @@ static nest passed_nest(nest *outer, parameters *p) {
 
     if (outer->panel) n.panel = pass(p, f, outer->panel);
     if (fetches_factors || s->fetches.count) n.queues = pass(p, f, outer->queues);
+    if (outer->is_far) n.is_far = pass(p, f, outer->is_far);
     return n;
 }
 
@@ -82,6 +83,7 @@ static void call_apart(nest *outer, void (*lower)(nest *)) {
         n.ranges[a].start = lir_index(n.f, 0);
         if (!n.next_starts[a]) n.next_starts[a] = n.ranges[a].start;
         if (lir_is_integer(outer->f, outer->ranges[a].count, &count)) n.ranges[a].count = lir_index(n.f, count);
+        if (stops_exactly(n.stage, a)) find_ends(&n);
     }
     lower(&n);
 

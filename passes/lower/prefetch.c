@@ -90,6 +90,12 @@ void fetch_some(lir_function *f, const fetcher *from) {
     lir_set(f, from->position, from->end ? lir_min(f, position, from->end) : position);
 }
 
+void fetch_streams(const nest *n) {
+    if (n->is_far) lir_if(n->f, n->is_far);
+    fetch_some(n->f, &n->streams);
+    if (n->is_far) lir_end(n->f);
+}
+
 /* ---- In maps and reductions ---- */
 
 /* While the loop goes through one group of pages, it fetches the next group, from all its pages in turn. */
@@ -111,7 +117,7 @@ static void read_ahead(nest *n) {
 
 void fetch_ahead(nest *n) {
     if (n->stage->reads_ahead) read_ahead(n);
-    fetch_some(n->f, &n->streams);
+    fetch_streams(n);
 }
 
 void start_streams(nest *n, int lanes) {

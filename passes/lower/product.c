@@ -83,7 +83,7 @@ static void multiply_along(const product *p, lir_value start, lir_value count, l
     }
 
     fetch_some(f, &p->factors);
-    fetch_some(f, &n->streams);
+    fetch_streams(n);
     lir_value steps = lir_binary(f, LIR_SUB, count, first);
     if (most > p->steps_in_beat) steps = p->steps_in_beat > 1 || p->doublings ? lir_min(f, steps, in_beat) : in_beat;
 
@@ -160,6 +160,23 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, 0);
 }
 
+/* Whole steps, then short ones, then any single rows that those leave. */
+static void multiply_exact_rows(product *p, lir_value count, int step, int short_step) {
+    lir_function *f = p->nest->f;
+    lir_value steps = rounded_quotient(f, count, step), zero = lir_index(f, 0);
+    lir_value short_ones = rounded_quotient(f, minus(f, lir_with(f, LIR_MUL, steps, step), count), step - short_step);
+    lir_value fit = lir_binary(f, LIR_LE, short_ones, steps);
+    lir_value whole = minus(f, steps, lir_select(f, fit, short_ones, lir_index(f, 1)));
+
+    lir_value ends[] = {zero, lir_with(f, LIR_MUL, whole, step), 0, count};
+    ends[2] = plus(f, ends[1], lir_select(f, fit, lir_with(f, LIR_MUL, short_ones, short_step), zero));
+    const int sizes[] = {step, short_step, 1};
+    for (int i = 0; i < (short_step > 1 ? 3 : 2); i++) {
+        multiply_rows(p, lir_for(f, LIR_PARALLEL, ends[i], ends[i + 1], sizes[i]), sizes[i]);
+        lir_end(f);
+    }
+}
+
 /* Up to a limit, some short steps come last. A tile that they do not fit has a remainder instead. */
 static void multiply_all_rows(product *p) {
     lir_function *f = p->nest->f;
@@ -167,6 +184,10 @@ static void multiply_all_rows(product *p) {
     int step = row_step(p->nest->stage, p->tile), short_step = p->tile->short_step;
     if (!short_step) {
         in_steps(p, all, step, multiply_rows);
+        return;
+    }
+    if (stops_exactly(p->nest->stage, p->tile->row_axis)) {
+        multiply_exact_rows(p, all->count, step, short_step);
         return;
     }
 

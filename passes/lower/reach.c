@@ -2,7 +2,7 @@
 #include "passes/lower/units.h"
 #include <math.h>
 
-enum { FEW_TILES = 4, MOST_GRANULES = 32 /* in a tile */ };
+enum { FEW_TILES = 4, TILES_FOR_MANY_CORES = 16, MOST_GRANULES = 32 /* in a tile */ };
 
 bool counts_its_tasks(const kernel *k) {
     for (int g = 0; g < k->grid_rank && k->tasks > 1 && !k->threads; g++)
@@ -39,12 +39,31 @@ static lir_value end_of_grid(const task_function *t, int g) {
     return most;
 }
 
-/* A run that reaches fewer of the grid's points stays on one thread. */
-static int64_t points_worth_sharing(const target *t, const kernel *k) {
-    double cycles = 1, points = 1;
+static double cycles_of_tile(const kernel *k) {
+    double cycles = 1;
     EACH (s, k->stages) cycles += s->tile_cycles;
+    return cycles;
+}
+
+static bool has_product(const kernel *k) {
+    EACH (s, k->stages)
+        if (s->kind == STAGE_CONTRACT) return true;
+    return false;
+}
+
+static bool passes_values_on(const kernel *k) {
+    EACH (s, k->stages)
+        EACH (x, s->accesses)
+            if (x.buffer && x.buffer->at.storage == STORAGE_WORKSPACE && x.buffer->size > 1) return true;
+    return false;
+}
+
+/* A run that reaches fewer of the grid's points stays on one thread. That costs more where the workers' caches each
+ * hold a part of the weights, or of what other kernels use. */
+static int64_t points_worth_sharing(const target *t, const kernel *k) {
+    double points = 1, worth = FORK_JOIN_CYCLES * (has_product(k) || passes_values_on(k) ? 0.5 : 1.5);
     for (int g = 0; g < k->grid_rank; g++) points *= (double)k->tile[g];
-    return t->chaos ? 4 : (int64_t)(points * fmin(FORK_JOIN_CYCLES / 2.0 / cycles, 16));
+    return t->chaos ? 4 : (int64_t)(points * fmin(worth / cycles_of_tile(k), 16));
 }
 
 /* Whether a stage's loops end well at each multiple of `size`, up to so many of them. */
@@ -80,6 +99,15 @@ static int64_t cutting_granule(const target *t, const kernel *k, int g) {
 
 static bool is_shared_out(const kernel *k, int g) { return k->chunks > 1 || !grid_is_serial(k, g); }
 
+/* For a run that would else have few tiles. Each reads a product's weights again, so those are only halved. */
+static lir_value finer_tiles(lir_function *f, const kernel *k, const grid_reach *r, int g, lir_value others) {
+    int64_t in_tile = k->tile[g] / r->granule[g], finest = ceil_div(in_tile, 2);
+    if (!has_product(k)) finest = min64(finest, 1 + (int64_t)((double)in_tile * FORK_JOIN_CYCLES / cycles_of_tile(k)));
+
+    lir_value all = times(f, others, r->tiles[g]), finer = rounded_quotient(f, r->granules[g], finest);
+    return lir_select(f, lir_with(f, LIR_LT, all, has_product(k) ? FEW_TILES : TILES_FOR_MANY_CORES), finer, r->tiles[g]);
+}
+
 /* One tile, a few, or an odd number would not keep the workers evenly busy. */
 static void add_tiles(lir_function *f, const kernel *k, lir_value are_shared, grid_reach *r) {
     int g = -1;
@@ -89,12 +117,11 @@ static void add_tiles(lir_function *f, const kernel *k, lir_value are_shared, gr
             g = other;
     if (g < 0) return;
 
-    lir_value others = lir_index(f, 1), tiles = r->tiles[g];
+    lir_value others = lir_index(f, 1);
     for (int other = 0; other < k->grid_rank; other++)
         if (other != g && is_shared_out(k, other)) others = lir_binary(f, LIR_MUL, others, r->tiles[other]);
 
-    lir_value are_few = lir_with(f, LIR_LT, lir_binary(f, LIR_MUL, others, tiles), FEW_TILES);
-    tiles = lir_select(f, are_few, rounded_quotient(f, r->granules[g], ceil_div(k->tile[g] / r->granule[g], 2)), tiles);
+    lir_value tiles = finer_tiles(f, k, r, g, others);
     lir_value all = lir_binary(f, LIR_MUL, others, tiles), one_more = lir_with(f, LIR_AND, all, 1);
     lir_value would_double = lir_binary(f, LIR_AND, lir_with(f, LIR_EQ, tiles, 1), lir_with(f, LIR_NE, others, 1));
     tiles = lir_select(f, would_double, tiles, lir_binary(f, LIR_ADD, tiles, one_more));
@@ -145,6 +172,7 @@ void measure_grid(task_function *t) {
 
     lir_value are_shared = counts_its_tasks(k) ? reaches(f, k, ends, points_worth_sharing(f->module->target, k)) : 0;
     if (are_shared && k->short_points) r.is_short = lir_with(f, LIR_XOR, reaches(f, k, ends, k->short_points), 1);
+    if (k->far_points) r.is_far = reaches(f, k, ends, k->far_points);
     if (are_shared) even_out_tiles(f, k, ends, are_shared, &r);
     for (int g = 0; g < k->grid_rank; g++) {
         lir_value *all = grid_is_serial(k, g) ? &r.serial_tiles : &r.parallel_tiles;

@@ -12,13 +12,13 @@ lir_value bound_pointer(const task_function *t, buffer *b) {
 
 static range whole_range(lir_function *f, int64_t extent) {
     lir_value start = lir_index(f, 0);
-    return (range){start, lir_index(f, extent), .most = extent, .least = extent};
+    return (range){start, lir_index(f, extent), .most = extent, .least = extent, .unit = lowest_bit(extent)};
 }
 
 static range scaled_range(lir_function *f, range r, int64_t scale) {
     r.start = lir_with_bits(f, LIR_MUL, r.start, scale);
     return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), .most = r.most * scale,
-                   .least = r.least * scale};
+                   .least = r.least * scale, .unit = r.unit * lowest_bit(scale)};
 }
 
 nest bare_nest(const task_function *t, const stage *s) {
@@ -59,6 +59,7 @@ nest nest_for(const task_function *t, const stage *s) {
                                                            : lir_with_bits(f, LIR_MUL, t->next_grid[g].start, scale);
     }
     if (kernel_has_queues(t->kernel)) n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
+    if (s->fetches.count) n.is_far = t->reach.is_far;
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
                                    s->accesses.items[0].buffer->dtype);
@@ -84,11 +85,13 @@ static lir_value needed_count(const task_function *t, const narrowing *cut, int6
 
 static void list_streams(const task_function *t) {
     queue_part listed = {.group = t->kernel->stream_group};
+    if (t->reach.is_far) lir_if(t->f, t->reach.is_far);
     EACH (own, t->kernel->streams) {
         nest n = nest_for(t, own.stage);
         for (int a = 0; own.in_next_tile && a < own.stage->axis_count; a++) n.ranges[a].start = n.next_starts[a];
         list_lines(t->f, n.queues, &listed, address_of(&n, own.access), &own.box);
     }
+    if (t->reach.is_far) lir_end(t->f);
 }
 
 void lower_within_limits(nest *n, void (*lower)(nest *)) {
@@ -106,6 +109,7 @@ static void lower_stage(const task_function *t, const stage *s) {
         lir_value end = needed_count(t, &s->narrowing, s->axes[s->narrowing.axis].extent);
         r->count = lir_min(t->f, r->count, lir_binary(t->f, LIR_SUB, end, r->start));
         r->is_narrowed = true;
+        r->unit = 0;
         if (may_be_skipped) lir_if(t->f, lir_binary(t->f, LIR_LT, r->start, end));
     }
     lower_within_limits(&n, t->lower_loops);
@@ -161,7 +165,8 @@ static range range_of_tile(const task_function *t, int g, lir_value number) {
     const kernel *k = t->kernel;
     int64_t last = k->extent[g] - (ceil_div(k->extent[g], k->tile[g]) - 1) * k->tile[g];
     lir_value size = lir_index(f, k->tile[g]);
-    range r = {lir_binary(f, LIR_MUL, number, size), size, .most = k->tile[g], .least = last};
+    range r = {lir_binary(f, LIR_MUL, number, size), size, .most = k->tile[g], .least = last,
+ .unit = lowest_bit(k->tile[g] | last | t->reach.granule[g])};
     if (t->reach.granule[g]) {
         r.start = start_of_tile(f, &t->reach, g, number);
         r.count = lir_binary(f, LIR_SUB, start_of_tile(f, &t->reach, g, lir_with(f, LIR_ADD, number, 1)), r.start);

@@ -30,19 +30,23 @@ typedef struct interval {
 } interval;
 
 /* Whether a check holds its operand to a bound, as ir_checked_length does. */
-static bool states_a_bound(const ir_node *check, int64_t *bound) {
+static bool states_its_range(const ir_node *check, interval *range) {
     const ir_node *holds = check->operands[1], *below = holds->op == IR_AND ? holds->operands[1] : holds;
-    return below->op == IR_LE && below->operands[0] == check->operands[0] &&
-           is_small_constant(below->operands[1], bound);
+    const ir_node *above = holds->op == IR_AND ? holds->operands[0] : holds, *x = check->operands[0];
+    int64_t low, high;
+    if (below->op != IR_LE || below->operands[0] != x || !is_small_constant(below->operands[1], &high)) return false;
+    if (above->op != IR_LE || above->operands[1] != x || !is_small_constant(above->operands[0], &low)) low = 0;
+    *range = (interval){(double)max64(0, low), (double)high};
+    return true;
 }
 
 /* What is checked here is a length. */
 static interval interval_of(const ir_node *x, int *visits) {
-    const interval any = {-INFINITY, INFINITY};
+    interval any = {-INFINITY, INFINITY}, stated;
     int64_t known;
     if (is_small_constant(x, &known)) return (interval){(double)known, (double)known};
     if (x->operand_count != 2) return any;
-    if (x->op == IR_CHECK && states_a_bound(x, &known)) return (interval){0, (double)known};
+    if (x->op == IR_CHECK && states_its_range(x, &stated)) return stated;
 
     bool opens = ++*visits < MOST_VISITS;
     interval a = opens ? interval_of(x->operands[0], visits) : any;
@@ -61,6 +65,8 @@ static interval interval_of(const ir_node *x, int *visits) {
 }
 
 static bool is_never_negative(const ir_node *x) { return interval_of(x, &(int){0}).low >= 0; }
+
+bool ir_length_is_positive(const ir_node *length) { return interval_of(length, &(int){0}).low > 0; }
 
 static bool is_idle_clamp(const ir_node *x) {
     int64_t known;

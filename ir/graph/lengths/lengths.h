@@ -35,6 +35,8 @@ ir_node *ir_length_sum(ir_node *a, int64_t factor, ir_node *b);
 static inline ir_node *ir_length_plus(ir_node *a, int64_t more) {
     return ir_length_sum(a, more, ir_length(a->graph, 1));
 }
+/* Whether that is certain, once its checks have held. */
+bool ir_length_is_positive(const ir_node *length);
 /* How many of 0, step, 2 * step, ... lie below `span`, which may be negative. */
 ir_node *ir_steps_below(ir_node *span, int64_t step);
 /* Behind a check that nothing remains. */
