@@ -104,14 +104,15 @@ enum {
     CYCLES_WORTH_SAVING = 12,     /* the same, against stacking it for a scan's backward pass: a division or more */
     CYCLES_WORTH_A_TABLE = 24,    /* the same, for a function of one byte */
     CHEAP_STAGE_CYCLES = 8,       /* up to here, a reduction waits on its sums, and so takes several vectors a step */
-    CYCLES_THAT_HIDE_A_MASK = 16, /* from here on, a masked loop replaces a loop and its tail */
+    CYCLES_THAT_HIDE_A_MASK = 16, /* from here on, a masked loop replaces a loop and its tail ... */
+    VECTORS_WORTH_A_TAIL = 16,    /* ... unless it is so long: on a Zen 5, masks can double its time */
     RUN_START_BYTES = 192,        /* what the prefetcher loses on each separate run of far memory */
     MOST_TASKS = 64,
     MOST_PARTIALS = 16,               /* copies of a result whose reduction is shared among tasks */
     TILES_IN_A_SUM = 32,              /* added one after another, before a further partial result bounds the error */
     LARGEST_PARTIALS_BYTES = 5 << 19, /* all copies together */
     PRODUCT_BLOCK_TERMS = 256,        /* a packed panel of this depth streams from L2 */
-    UNUSED_BOUNDS = 4,                /* so many times larger than what a run touches is a buffer with lengths */
+    LONGEST_ROW_TABLE = 1024,         /* of a product that lists its rows */
     DOT_BLOCK_STEPS = 1024,           /* more, since an epilogue that narrows needs the whole sum at once */
     STEPS_WRITTEN_OUT = 4,            /* where a product's step would else be too short */
     LONGEST_UNROLLED_STEP = 16,       /* multiply-adds of one sum that a step of a product writes out */

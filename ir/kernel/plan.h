@@ -10,6 +10,9 @@
 #include "runtime/prepared/rearrange.h"
 #include "runtime/text.h"
 
+/* Of a product's listed rows. A step takes no more, as each needs an integer register, and a table has room for so many
+ * more. */
+enum { LISTED_AT_ONCE = 8 };
 enum { MAX_AXES = 20, MOST_TRANSPOSED_LANES = 16, TRANSPOSED_BLOCK_BYTES = MOST_TRANSPOSED_LANES * TRANSPOSED_RUN * 8 };
 
 typedef struct stage stage;
@@ -158,8 +161,9 @@ typedef struct vector_plan {
 /* How a contraction keeps `rows` by `vectors` sums in registers. */
 typedef struct register_tile {
     int column_axis, row_axis, inner_row_axis; /* the last is unrolled whole; both row axes may be -1 */
+    unsigned listed_axes; /* or else a table lists the rows along all these, so that short lines share their steps */
     int lanes, vectors, rows;
-    int short_step; /* if not 0, the row axis has a limit, which some steps of only so many indices help to meet */
+    int short_step; /* if not 0, the rows have a limit, which some steps of only so many indices help to meet */
     bool streams;   /* it only waits for its panels, so it follows one at a time and prefetches that */
     bool packs;     /* the vector factor is copied to a panel first */
     int depth_count, depth_axes[MAX_AXES]; /* the reduced axes, outermost first */
@@ -380,12 +384,18 @@ static inline bool stops_exactly(const stage *s, int axis) {
 static inline unsigned dense_axes_within(const stage *s, const stage_access *x, int axis) {
     unsigned within = 0;
     for (int a = 0; x->dense_axes >> a; a++)
-        if (x->dense_axes >> a & 1 && x->index.stride[a] * s->axes[a].extent <= x->index.stride[axis]) within |= 1U << a;
+        if (x->dense_axes >> a & 1 && x->index.stride[a] * s->axes[a].extent <= x->index.stride[axis])
+            within |= 1U << a;
     return within;
 }
 /* How many indices of its row axis a product takes at once. */
 static inline int row_step(const stage *s, const register_tile *t) {
     return t->inner_row_axis < 0 ? t->rows : t->rows / (int)s->axes[t->inner_row_axis].extent;
+}
+static inline bool varies_with_listed_rows(const stage *s, const stage_access *x) {
+    for (unsigned axes = s->registers.listed_axes; axes; axes &= axes - 1)
+        if (x->index.stride[__builtin_ctz(axes)]) return true;
+    return false;
 }
 /* Whether so many indices are a sum of whole and short steps. */
 static inline bool fits_steps(int64_t count, int step, int short_step) {

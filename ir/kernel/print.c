@@ -77,7 +77,8 @@ static void print_vectors(text *out, const stage *s) {
     if (s->kind == STAGE_CONTRACT && s->prefers_blas)
         text_printf(out, "; BLAS");
     else if (s->kind == STAGE_CONTRACT)
-        text_printf(out, "; %d rows x %d vectors along %c%s", r->rows, r->vectors, 'a' + r->column_axis,
+        text_printf(out, "; %d %srows x %d vectors along %c%s", r->rows, r->listed_axes ? "listed " : "", r->vectors,
+                    'a' + r->column_axis,
                     r->packs                           ? ", packed"
                     : !s->panel_width                  ? ""
                     : stored_factor(s)->buffer->frozen ? ", prepared"

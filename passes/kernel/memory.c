@@ -127,9 +127,14 @@ static int64_t panel_bytes(const kernel *k, const stage *s) {
         EACH (x, s->accesses) bytes += is_transposed(&s->vectors, &x) ? TRANSPOSED_BLOCK_BYTES : 0;
         return bytes;
     }
-    if (s->kind != STAGE_CONTRACT || !r->packs) return 0;
-    int64_t extents[MAX_AXES], elements = r->block * r->lanes * r->vectors;
+    if (s->kind != STAGE_CONTRACT || (!r->packs && !r->listed_axes)) return 0;
+    int64_t extents[MAX_AXES], elements = r->block * r->lanes * r->vectors, tables = 0;
     tile_extents(k, s, extents);
+    EACH (x, s->accesses) tables += varies_with_listed_rows(s, &x);
+    if (r->listed_axes)
+        return round_up(tables * ((int64_t)points_in(s, extents, r->listed_axes) + LISTED_AT_ONCE) * 8,
+                        BUFFER_ALIGNMENT);
+
     for (int i = r->blocked + 1; i < r->depth_count; i++) elements *= extents[r->depth_axes[i]];
     return round_up(elements * (int64_t)kn_dtype_size(sum_type(s)), BUFFER_ALIGNMENT);
 }

@@ -44,8 +44,10 @@ static int axis_for_dimension(const stage *copy, int d, int64_t inner, const sta
 
 /* Those loops take their strides straight from the access, or read whole blocks. */
 static bool is_read_in_blocks(const stage *s, const stage_access *x) {
-    if (s->kind != STAGE_CONTRACT) return s->kind == STAGE_MIX || s->kind == STAGE_SORT || is_transposed(&s->vectors, x);
-    return s->prefers_blas || x->in_panels || (s->registers.packs && !x->writes && x != plain_load(s, stage_factor(s, 0)));
+    if (s->kind != STAGE_CONTRACT)
+        return s->kind == STAGE_MIX || s->kind == STAGE_SORT || is_transposed(&s->vectors, x);
+    return s->prefers_blas || x->in_panels ||
+           (s->registers.packs && !x->writes && x != plain_load(s, stage_factor(s, 0)));
 }
 
 /* A mask's limit is evaluated for a tile before any loop has been cut short. */
@@ -83,7 +85,8 @@ static bool has_guard_between(const block *b, int first, int last) {
 
 static bool can_do_without(const block *b, int position, const buffer *twin) {
     const stage *copy = b->kernels.items[position]->stages.items[0];
-    if (twin->at.storage != STORAGE_WORKSPACE || twin->frozen || twin->alias || twin->border || twin->size != copy->node->size)
+    if (twin->at.storage != STORAGE_WORKSPACE || twin->frozen || twin->alias || twin->border ||
+        twin->size != copy->node->size)
         return false;
 
     EACH (k, b->kernels)
@@ -112,7 +115,8 @@ static bool drop_copy(const block *b, int position) {
 
     buffer *dense = copy->accesses.items[packs ? RESULT : SOURCE].buffer;
     const buffer *twin = copy->accesses.items[packs ? SOURCE : RESULT].buffer;
-    if (dense->at.storage != (packs ? STORAGE_OUTPUT : STORAGE_INPUT) || !can_do_without(b, position, twin)) return false;
+    if (dense->at.storage != (packs ? STORAGE_OUTPUT : STORAGE_INPUT) || !can_do_without(b, position, twin))
+        return false;
     redirect(b, copy, twin, dense);
     return true;
 }

@@ -165,7 +165,7 @@ static model *shortened_model(planner *p, const kernel *whole, kernel_list membe
     EACH (s, k->stages)
         for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
             a->extent = a->grid < 0 ? extent_in(a, run) : k->extent[a->grid];
-            a->limit = (limit){0};
+            a->limit = (limit){.short_divisor = is_limited(a)}; /* which still lets products list their rows */
         }
     model m = make_model(p, k, members);
     m.wide_weight /= 10; /* it has little to gain from many cores */

@@ -6,7 +6,9 @@ static lir_value loaded_within(lir_function *f, lir_value pointer, int64_t least
     return lir_convert(f, lir_min(f, length, lir_constant(f, KN_I64, (scalar){.i = most})), lir_index_type(f));
 }
 
-lir_value length_within(lir_function *f, lir_value pointer, int64_t bound) { return loaded_within(f, pointer, 0, bound); }
+lir_value length_within(lir_function *f, lir_value pointer, int64_t bound) {
+    return loaded_within(f, pointer, 0, bound);
+}
 
 /* Within its extent, and for a reduced axis above 0. `length` points to the limit's. */
 static lir_value end_of_axis(lir_function *f, const axis *a, lir_value length) {
@@ -32,7 +34,9 @@ static lir_value length_pointer(const nest *n, const buffer *length) {
     return n->pointers[at];
 }
 
-static lir_value end_at(const nest *n, const axis *a) { return end_of_axis(n->f, a, length_pointer(n, a->limit.length)); }
+static lir_value end_at(const nest *n, const axis *a) {
+    return end_of_axis(n->f, a, length_pointer(n, a->limit.length));
+}
 
 void find_ends(nest *n) {
     const stage *s = n->stage;
@@ -64,6 +68,11 @@ static void start_late(nest *n) {
                 f, n->pointers[x_at], lir_with_bits(f, LIR_MUL, skipped, x.index.stride[late.axis]), x.buffer->dtype);
 }
 
+lir_value short_steps_among(lir_function *f, lir_value steps, lir_value count, int step, int short_step) {
+    lir_value excess = minus(f, lir_with_bits(f, LIR_MUL, steps, step), count);
+    return lir_min(f, lir_quotient(f, excess, step - short_step), steps);
+}
+
 /* The least that the stage's steps along an axis can cover. */
 static lir_value rounded_count(lir_function *f, const stage *s, int a, lir_value count) {
     if (stops_exactly(s, a)) return count;
@@ -72,7 +81,7 @@ static lir_value rounded_count(lir_function *f, const stage *s, int a, lir_value
     lir_value steps = rounded_quotient(f, count, step), whole = lir_with_bits(f, LIR_MUL, steps, step);
     if (!short_step) return whole;
 
-    lir_value short_ones = lir_min(f, lir_quotient(f, lir_binary(f, LIR_SUB, whole, count), step - short_step), steps);
+    lir_value short_ones = short_steps_among(f, steps, count, step, short_step);
     return lir_binary(f, LIR_SUB, whole, lir_with_bits(f, LIR_MUL, short_ones, step - short_step));
 }
 
@@ -81,7 +90,8 @@ lir_value apply_limits(nest *n) {
     const stage *s = n->stage;
     find_ends(n);
     if (n->ends.late_start) start_late(n);
-    lir_value has_work = n->ends.late_start ? lir_binary(f, LIR_LT, lir_index(f, 0), n->ranges[s->start.axis].count) : 0;
+    lir_value has_work =
+        n->ends.late_start ? lir_binary(f, LIR_LT, lir_index(f, 0), n->ranges[s->start.axis].count) : 0;
     for (int a = 0; a < s->axis_count; a++) {
         if (!is_limited(&s->axes[a])) continue;
         range *r = &n->ranges[a];

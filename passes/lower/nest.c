@@ -79,11 +79,14 @@ static int64_t shift_of(const nest *n, const stage_access *x) {
     return sum;
 }
 
+static lir_value row_offset_of(const nest *n, int access) { return n->row_offsets ? n->row_offsets[access] : 0; }
+
 lir_value address_of(nest *n, int access) {
     const stage_access *x = &n->stage->accesses.items[access];
     lir_value first = n->step ? n->step->addresses[access] : 0;
     if (!first) first = lir_offset(n->f, n->pointers[access], first_lane_index(n, x), x->buffer->dtype);
     if (n->step) n->step->addresses[access] = first;
+    if (row_offset_of(n, access)) first = lir_offset(n->f, first, row_offset_of(n, access), x->buffer->dtype);
     return lir_at(n->f, first, shift_of(n, x), x->buffer->dtype);
 }
 
@@ -189,9 +192,11 @@ static lir_value load_from_memory(nest *n, int access) {
 
 static lir_value load(nest *n, int access) {
     if (!n->step) return load_from_memory(n, access);
-    struct known_load own = {access, shift_of(n, &n->stage->accesses.items[access]), n->shift[n->vector_axis], 0};
+    struct known_load own = {access, shift_of(n, &n->stage->accesses.items[access]), row_offset_of(n, access),
+                             n->shift[n->vector_axis], 0};
     EACH (known, n->step->loads)
-        if (known.access == access && known.offset == own.offset && known.first_lane == own.first_lane)
+        if (known.access == access && known.offset == own.offset && known.row_offset == own.row_offset &&
+            known.first_lane == own.first_lane)
             return known.value;
     own.value = load_from_memory(n, access);
     LIST_PUSH(n->f->arena, n->step->loads, own);
@@ -240,8 +245,9 @@ static lir_value compute(nest *n, const expr *e) {
     if (e->kind == EXPR_LOAD) return load(n, e->operands[0]);
     if (e->kind == EXPR_INDEX) {
         const stage_access *x = &n->stage->accesses.items[e->operands[0]];
-        lir_value first =
-            lir_convert(n->f, lir_with_bits(n->f, LIR_ADD, first_lane_index(n, x), shift_of(n, x)), e->dtype);
+        lir_value first = lir_with_bits(n->f, LIR_ADD, first_lane_index(n, x), shift_of(n, x));
+        if (row_offset_of(n, e->operands[0])) first = plus(n->f, first, row_offset_of(n, e->operands[0]));
+        first = lir_convert(n->f, first, e->dtype);
         lir_value further = further_index(n, x, e->dtype, lane_stride(n, x));
         return further ? lir_binary(n->f, LIR_ADD, first, further) : first;
     }
@@ -350,7 +356,7 @@ void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *),
     if (r->most <= lanes) {
         run_vector(n, zero, has_tail ? r->count : 0, body, context);
     } else if (has_tail && f->module->target->has_avx512 && has_long_body(n) &&
- r->most < VECTORS_WORTH_A_TAIL * (int64_t)lanes) {
+               r->most < VECTORS_WORTH_A_TAIL * (int64_t)lanes) {
         lir_value index = for_range(f, LIR_VECTOR, r, r->count, 1, lanes); /* one copy of a long body compiles faster */
         run_vector(n, index, lir_min(f, lir_binary(f, LIR_SUB, r->count, index), lir_index(f, lanes)), body, context);
         lir_end(f);

@@ -39,18 +39,20 @@ typedef struct nest {
     const bool *is_aligned; /* on a GPU, for each access: whether it may move its vectors whole */
     lir_value active;       /* how many lanes count, if not all */
     lir_value queues;       /* in scratch */
-    lir_value is_far; /* whether this run fetches its streams; 0 if it always does */
+    lir_value is_far;       /* whether this run fetches its streams; 0 if it always does */
     fetcher streams;
     lir_value next_starts[MAX_AXES]; /* of the ranges in the tile that follows */
     unsigned *masks;
     lir_value *values; /* of the expressions, where they are known */
     /* Within one unrolled step: what is added to each index, and the addresses and loads that its points share. */
     int64_t shift[MAX_AXES];
+    lir_value *row_offsets; /* in one of a product's listed rows, what is added to each access's index, or 0 */
     struct step_memory {
         lir_value *addresses;
         LIST(struct known_load {
             int access;
             int64_t offset;
+            lir_value row_offset;
             int64_t first_lane; /* a later vector of a row may have fewer active lanes */
             lir_value value;
         }) loads;
@@ -91,6 +93,8 @@ int granule_of(const stage *s, int a);
 static inline lir_value rounded_quotient(lir_function *f, lir_value count, int64_t by) {
     return lir_quotient(f, lir_with_bits(f, LIR_ADD, count, by - 1), by);
 }
+/* How many of the steps that cover a count can be short ones. */
+lir_value short_steps_among(lir_function *f, lir_value steps, lir_value count, int step, int short_step);
 /* Sets the nest's ends. */
 void find_ends(nest *n);
 /* The extent of a stage's axis, or its end if it has a limit. */

@@ -94,24 +94,26 @@ static void multiply_along(const product *p, lir_value start, lir_value count, l
     close_axis(n, a);
 }
 
-static lir_value place_of(const product *p, lir_value result, const register_sums *sums, int i) {
+/* `results` has an address for each row, which differ only if the rows are listed. */
+static lir_value place_of(const product *p, const lir_value *results, const register_sums *sums, int i) {
     const stage *s = p->nest->stage;
     int64_t offset = row_offset(p, stage_store(s), i / sums->vectors) + (int64_t)(i % sums->vectors) * p->tile->lanes;
-    return lir_at(p->nest->f, result, offset, s->accesses.items[0].buffer->dtype);
+    return lir_at(p->nest->f, results[i / sums->vectors], offset, s->accesses.items[0].buffer->dtype);
 }
 
-static void add_earlier_terms(const product *p, lir_value result, const register_sums *sums) {
+static void add_earlier_terms(const product *p, const lir_value *results, const register_sums *sums) {
     lir_function *f = p->nest->f;
     lir_if(f, p->continues);
     for (int i = 0; i < sums->rows * sums->vectors; i++) {
         lir_value earlier =
-            lir_load(f, place_of(p, result, sums, i), p->dtype, p->tile->lanes, active_lanes(p, i % sums->vectors));
+            lir_load(f, place_of(p, results, sums, i), p->dtype, p->tile->lanes, active_lanes(p, i % sums->vectors));
         lir_set(f, sums->at[i], lir_binary(f, LIR_ADD, earlier, lir_get(f, sums->at[i])));
     }
     lir_end(f);
 }
 
 static lir_value finished_sum(const product *p, nest *step, const register_sums *sums, int i) {
+    if (p->tables && p->nest->stage->epilogue && i % sums->vectors == 0) enter_listed_row(p, step, i / sums->vectors);
     enter_cell(p, step, i / sums->vectors, i % sums->vectors);
     return with_epilogue(step, lir_get(step->f, sums->at[i]));
 }
@@ -119,18 +121,26 @@ static lir_value finished_sum(const product *p, nest *step, const register_sums 
 static void store_sums(const product *p, const register_sums *sums) {
     lir_function *f = p->nest->f;
     const stage *s = p->nest->stage;
-    lir_value result = address_of(p->nest, 0);
-    if (p->continues) add_earlier_terms(p, result, sums);
+    lir_value first = address_of(p->nest, 0), results[MOST_SUMS];
+    for (int row = 0; row < sums->rows; row++)
+        results[row] =
+            p->tables ? lir_offset(f, first, listed_offset(p, 0, row), s->accesses.items[0].buffer->dtype) : first;
+    if (p->continues) add_earlier_terms(p, results, sums);
 
     nest step = nest_for_step(p);
+    int cells = sums->rows * sums->vectors;
     if (p->finishes && s->epilogue) {
         lir_if(f, p->finishes);
-        for (int i = 0; i < sums->rows * sums->vectors; i++) lir_set(f, sums->at[i], finished_sum(p, &step, sums, i));
+        for (int i = 0; i < cells; i++) lir_set(f, sums->at[i], finished_sum(p, &step, sums, i));
         lir_end(f);
     }
-    for (int i = 0; i < sums->rows * sums->vectors; i++) {
-        lir_value value = p->finishes ? lir_get(f, sums->at[i]) : finished_sum(p, &step, sums, i);
-        lir_store(f, place_of(p, result, sums, i), value, active_lanes(p, i % sums->vectors));
+
+    /* A row that is listed twice may be updated in place, so those are all finished before any is stored. */
+    lir_value values[MOST_SUMS];
+    for (int i = 0, stored = 0; i < cells; i++) {
+        values[i] = p->finishes ? lir_get(f, sums->at[i]) : finished_sum(p, &step, sums, i);
+        for (; stored <= i && (!p->tables || i == cells - 1); stored++)
+            lir_store(f, place_of(p, results, sums, stored), values[stored], active_lanes(p, stored % sums->vectors));
     }
 }
 
@@ -139,6 +149,10 @@ static void multiply_rows(product *p, lir_value first_row, int64_t count) {
     lir_function *f = n->f;
     const register_tile *t = p->tile;
     if (t->row_axis >= 0) bind_axis(n, t->row_axis, first_row);
+    p->first_row = first_row;
+    for (int row = 0; p->tables && row < count; row++)
+        p->scalar_offsets[row] = listed_offset(p, n->stage->exprs.items[stage_factor(n->stage, 0)].operands[0], row);
+
     register_sums sums = {(int)count * inner_rows(p), (int)ceil_div(p->width, t->lanes), {0}};
     lir_value zero = lir_splat(f, lir_number(f, p->dtype, 0), t->lanes), packed = t->packs ? n->panel : 0;
     for (int i = 0; i < sums.rows * sums.vectors; i++) sums.at[i] = lir_variable(f, zero);
@@ -175,6 +189,20 @@ static void multiply_exact_rows(product *p, lir_value count, int step, int short
         multiply_rows(p, lir_for(f, LIR_PARALLEL, ends[i], ends[i + 1], sizes[i]), sizes[i]);
         lir_end(f);
     }
+}
+
+static void multiply_listed_rows(product *p) {
+    lir_function *f = p->nest->f;
+    int step = p->tile->rows, short_step = p->tile->short_step;
+    lir_value steps = rounded_quotient(f, p->listed_count, step);
+    if (short_step) steps = minus(f, steps, short_steps_among(f, steps, p->listed_count, step, short_step));
+
+    lir_value whole = lir_with(f, LIR_MUL, steps, step);
+    multiply_rows(p, lir_for(f, LIR_PARALLEL, lir_index(f, 0), whole, step), step);
+    lir_end(f);
+    if (!short_step) return;
+    multiply_rows(p, lir_for(f, LIR_PARALLEL, whole, p->listed_count, short_step), short_step);
+    lir_end(f);
 }
 
 /* Up to a limit, some short steps come last. A tile that they do not fit has a remainder instead. */
@@ -256,8 +284,10 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
     unsigned other_rows = axes_of_kind(n->stage, AXIS_OUTPUT) & ~n->masks[stage_factor(n->stage, 1)];
     if (t->row_axis >= 0) other_rows &= ~(1U << t->row_axis);
     if (t->inner_row_axis >= 0) other_rows &= ~(1U << t->inner_row_axis);
-    axis_order order = open_axes(n, other_rows);
-    if (t->row_axis >= 0)
+    axis_order order = open_axes(n, other_rows & ~t->listed_axes);
+    if (t->listed_axes)
+        multiply_listed_rows(p);
+    else if (t->row_axis >= 0)
         multiply_all_rows(p);
     else
         multiply_rows(p, zero, 1);
@@ -271,6 +301,7 @@ void lower_product(nest *n) {
     const stage *s = n->stage;
     product p = {.nest = n, .tile = &s->registers, .dtype = sum_type(s)};
     p.batch_axes = axes_of_kind(s, AXIS_OUTPUT) & n->masks[stage_factor(s, 1)] & ~(1U << p.tile->column_axis);
+    if (p.tile->listed_axes) list_rows(&p);
     pace_prefetching(&p);
 
     p.batch = open_axes(n, p.batch_axes);

@@ -14,6 +14,10 @@ typedef struct product {
     lir_value continues;             /* whether the destination already holds earlier terms; 0 if it never does */
     lir_value finishes;              /* whether this block has the last terms; 0 if it is the only one */
     int64_t panel_strides[MAX_AXES]; /* in scratch, if it packs */
+    /* If it lists its rows: */
+    lir_value *tables; /* for each access that varies with them */
+    lir_value listed_count, first_row;
+    lir_value scalar_offsets[LISTED_AT_ONCE]; /* of those in the registers */
     /* For prefetching: */
     int64_t steps_in_beat, block_extents[MAX_AXES];
     lir_value doublings, share; /* if not 0: of a beat's steps, and of the factors' rate, for the rows that a run has */
@@ -42,8 +46,15 @@ static inline lir_value active_lanes(const product *p, int vector) {
 nest nest_for_step(const product *p);
 /* Moves such a nest to a row and to one of its vectors. */
 void enter_cell(const product *p, nest *step, int row, int vector);
+/* If the rows are listed, an epilogue needs this too. */
+void enter_listed_row(const product *p, nest *step, int row);
 /* Adds one step's terms to the values in `sums`. `packed` points to its vectors, if the product packs. */
 void multiply_step(const product *p, nest *step, lir_value packed, register_sums *sums);
+
+/* Writes the tables. Past its end, each repeats its last row. */
+void list_rows(product *p);
+/* What a row of the current step adds to an access's index, or 0. */
+lir_value listed_offset(const product *p, int access, int row);
 
 /* Before the product's loops: sets how often it prefetches, and starts on its part of the kernel's streams. */
 void pace_prefetching(product *p);

@@ -1,5 +1,6 @@
 /* What a product prefetches while it multiplies one block, and how often. */
 #include "passes/lower/product.h"
+#include <math.h>
 
 /* The indices along an axis that one pass of the register loop takes. */
 static int64_t taken_together(const product *p, int a, int64_t extent) {
@@ -11,18 +12,23 @@ static int64_t taken_together(const product *p, int a, int64_t extent) {
 /* How many times the register loop prefetches, over so much of each axis. */
 static double beats_over(const product *p, const int64_t *extents, int64_t steps_in_beat) {
     int innermost = p->tile->depth_axes[p->tile->depth_count - 1];
-    double beats = 1;
+    unsigned listed = p->tile->listed_axes;
+    double beats = ceil(points_in(p->nest->stage, extents, listed) / p->tile->rows);
     for (int a = 0; a < p->nest->stage->axis_count; a++)
-        if (p->nest->stage->axes[a].kind <= AXIS_REDUCED)
+        if (p->nest->stage->axes[a].kind <= AXIS_REDUCED && !(listed >> a & 1))
             beats *= (double)ceil_div(extents[a], a == innermost ? steps_in_beat : taken_together(p, a, extents[a]));
     return beats;
 }
 
+static void short_block(const product *p, int64_t *extents) {
+    const stage *s = p->nest->stage;
+    for (int a = 0; a < s->axis_count; a++) extents[a] = min64(p->block_extents[a], short_extent(&s->axes[a]));
+}
+
 /* A short run has to get all of the next block too. */
 static double beats_in_block(const product *p, int64_t steps_in_beat) {
-    const stage *s = p->nest->stage;
     int64_t extents[MAX_AXES];
-    for (int a = 0; a < s->axis_count; a++) extents[a] = min64(p->block_extents[a], short_extent(&s->axes[a]));
+    short_block(p, extents);
     return beats_over(p, extents, steps_in_beat);
 }
 
@@ -58,16 +64,18 @@ static int64_t steps_for(double lines_in_step) {
 static void follow_rows(product *p, int64_t longest) {
     const nest *n = p->nest;
     lir_function *f = n->f;
-    lir_value passes = lir_index(f, 1);
-    int64_t short_passes = 1;
-    for (int a = 0; a < n->stage->axis_count; a++) {
+    int64_t extents[MAX_AXES];
+    short_block(p, extents);
+    lir_value passes = p->tables ? rounded_quotient(f, p->listed_count, p->tile->rows) : lir_index(f, 1);
+    int64_t short_passes = ceil_div((int64_t)points_in(n->stage, extents, p->tile->listed_axes), p->tile->rows);
+    for (int a = 0; a < n->stage->axis_count && !p->tables; a++) {
         const axis *own = &n->stage->axes[a];
         if (!is_limited(own) || own->kind != AXIS_OUTPUT || p->batch_axes >> a & 1 || a == p->tile->column_axis)
             continue;
         int64_t together = taken_together(p, a, own->extent);
         passes = lir_binary(f, LIR_MUL, passes,
                             lir_quotient(f, lir_with_bits(f, LIR_ADD, n->ranges[a].count, together - 1), together));
-        short_passes *= ceil_div(min64(p->block_extents[a], short_extent(own)), together);
+        short_passes *= ceil_div(extents[a], together);
     }
 
     passes = lir_max(f, passes, lir_index(f, short_passes));

@@ -8,6 +8,7 @@ nest nest_for_step(const product *p) {
     n.values = ARENA_NEW(n.f->arena, lir_value, n.stage->exprs.count);
     n.step = ARENA_NEW(n.f->arena, struct step_memory, 1);
     n.step->addresses = ARENA_NEW(n.f->arena, lir_value, n.stage->accesses.count);
+    if (p->tables) n.row_offsets = ARENA_NEW(n.f->arena, lir_value, n.stage->accesses.count);
     n.vector_axis = p->tile->column_axis;
     n.lanes = p->tile->lanes;
     return n;
@@ -22,6 +23,11 @@ static void shift_along(nest *n, int axis, int64_t shift) {
 static void enter_row(const product *p, nest *n, int row) {
     shift_along(n, p->tile->row_axis, row / inner_rows(p));
     shift_along(n, p->tile->inner_row_axis, row % inner_rows(p));
+}
+
+void enter_listed_row(const product *p, nest *n, int row) {
+    for (int i = 0; i < n->stage->accesses.count; i++) n->row_offsets[i] = listed_offset(p, i, row);
+    for (unsigned axes = p->tile->listed_axes; axes; axes &= axes - 1) forget_along(n, __builtin_ctz(axes));
 }
 
 void enter_cell(const product *p, nest *n, int row, int vector) {
@@ -46,9 +52,13 @@ static lir_value vector_of(const product *p, nest *n, lir_value packed, int vect
 static lir_value broadcast_of(const product *p, nest *n, int row) {
     const stage *s = n->stage;
     enter_cell(p, n, row, 0);
+    const expr *load = &s->exprs.items[stage_factor(s, 0)];
+    if (p->tables) {
+        n->row_offsets[load->operands[0]] = p->scalar_offsets[row];
+        n->values[stage_factor(s, 0)] = 0;
+    }
     if (!is_dot_product(s)) return lir_splat(n->f, evaluate(n, stage_factor(s, 0)), n->lanes);
 
-    const expr *load = &s->exprs.items[stage_factor(s, 0)];
     if (n->lanes == 1) return lir_load(n->f, address_of(n, load->operands[0]), load->dtype, group_size(s), 0);
     lir_value word = lir_load_word(n->f, address_of(n, load->operands[0]), load->dtype);
     return lir_regroup(n->f, lir_splat(n->f, word, n->lanes), carrier_of(load->dtype));

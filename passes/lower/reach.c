@@ -10,7 +10,8 @@ bool counts_its_tasks(const kernel *k) {
     return false;
 }
 
-/* Once for all tiles. A kernel without a grid may compute its own lengths, so its stages find their ends as they run. */
+/* Once for all tiles. A kernel without a grid may compute its own lengths, so its stages find their ends as they run.
+ */
 static void find_all_ends(task_function *t) {
     stage_list stages = t->kernel->stages;
     t->ends = ARENA_NEW(t->f->arena, axis_ends, stages.count);
@@ -105,7 +106,8 @@ static lir_value finer_tiles(lir_function *f, const kernel *k, const grid_reach 
     if (!has_product(k)) finest = min64(finest, 1 + (int64_t)((double)in_tile * FORK_JOIN_CYCLES / cycles_of_tile(k)));
 
     lir_value all = times(f, others, r->tiles[g]), finer = rounded_quotient(f, r->granules[g], finest);
-    return lir_select(f, lir_with(f, LIR_LT, all, has_product(k) ? FEW_TILES : TILES_FOR_MANY_CORES), finer, r->tiles[g]);
+    return lir_select(f, lir_with(f, LIR_LT, all, has_product(k) ? FEW_TILES : TILES_FOR_MANY_CORES), finer,
+                      r->tiles[g]);
 }
 
 /* One tile, a few, or an odd number would not keep the workers evenly busy. */
@@ -185,6 +187,7 @@ void measure_grid(task_function *t) {
 }
 
 lir_value start_of_tile(lir_function *f, const grid_reach *r, int g, lir_value number) {
-    lir_value before = lir_with(f, LIR_SHR, lir_binary(f, LIR_MUL, number, r->pace[g]), fraction_bits(f->module->target));
+    lir_value before =
+        lir_with(f, LIR_SHR, lir_binary(f, LIR_MUL, number, r->pace[g]), fraction_bits(f->module->target));
     return lir_with_bits(f, LIR_MUL, before, r->granule[g]);
 }

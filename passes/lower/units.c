@@ -17,8 +17,8 @@ static range whole_range(lir_function *f, int64_t extent) {
 
 static range scaled_range(lir_function *f, range r, int64_t scale) {
     r.start = lir_with_bits(f, LIR_MUL, r.start, scale);
-    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), .most = r.most * scale,
-                   .least = r.least * scale, .unit = r.unit * lowest_bit(scale)};
+    return (range){r.start, lir_with_bits(f, LIR_MUL, r.count, scale), .most = r.most * scale, .least = r.least * scale,
+                   .unit = r.unit * lowest_bit(scale)};
 }
 
 nest bare_nest(const task_function *t, const stage *s) {
@@ -166,7 +166,7 @@ static range range_of_tile(const task_function *t, int g, lir_value number) {
     int64_t last = k->extent[g] - (ceil_div(k->extent[g], k->tile[g]) - 1) * k->tile[g];
     lir_value size = lir_index(f, k->tile[g]);
     range r = {lir_binary(f, LIR_MUL, number, size), size, .most = k->tile[g], .least = last,
- .unit = lowest_bit(k->tile[g] | last | t->reach.granule[g])};
+               .unit = lowest_bit(k->tile[g] | last | t->reach.granule[g])};
     if (t->reach.granule[g]) {
         r.start = start_of_tile(f, &t->reach, g, number);
         r.count = lir_binary(f, LIR_SUB, start_of_tile(f, &t->reach, g, lir_with(f, LIR_ADD, number, 1)), r.start);

@@ -70,9 +70,17 @@ static double block_cycles(int rows, int vectors, const work *w) {
     return rows && vectors ? w->steps * step_cycles(rows, vectors, w) + 1.5 * rows * vectors + 12 : 0;
 }
 
-static double tile_cycles(const register_tile *r, const int64_t *extents, const work *w) {
+/* The indices that the steps go through before they start anew. */
+static int64_t rows_in_line(const register_tile *r, const int64_t *extents) {
+    int64_t rows = r->row_axis < 0 ? 1 : extents[r->row_axis];
+    for (unsigned axes = r->listed_axes; axes; axes &= axes - 1) rows *= extents[__builtin_ctz(axes)];
+    return rows;
+}
+
+/* For each of so many rows. */
+static double tile_cycles(const register_tile *r, int64_t rows, const int64_t *extents, const work *w) {
     int inner = r->inner_row_axis < 0 ? 1 : (int)extents[r->inner_row_axis], step = r->rows / inner;
-    int64_t rows = r->row_axis < 0 ? 1 : extents[r->row_axis], vectors = ceil_div(extents[r->column_axis], r->lanes);
+    int64_t vectors = ceil_div(extents[r->column_axis], r->lanes);
     int64_t row_blocks = rows / step, panels = vectors / r->vectors;
     int last_rows = (int)(rows % step) * inner, last_vectors = (int)(vectors % r->vectors);
     double full = (double)row_blocks * block_cycles(r->rows, r->vectors, w) + block_cycles(last_rows, r->vectors, w);
@@ -118,18 +126,15 @@ static double idle_rows(int step, int short_step, int64_t length) {
 /* Like tile_cycles, for a row axis with a limit. */
 static double cycles_up_to_limit(const stage *s, const register_tile *r, const int64_t *extents, const work *w) {
     const axis *rows = &s->axes[r->row_axis];
-    int64_t one_step[MAX_AXES], length = short_extent(rows);
-    for (int a = 0; a < s->axis_count; a++) one_step[a] = extents[a];
+    int64_t length = short_extent(rows);
     int step = row_step(s, r);
-    one_step[r->row_axis] = step;
-    double cycles = tile_cycles(r, one_step, w);
+    double cycles = tile_cycles(r, step, extents, w);
     if (!r->short_step) return cycles * short_penalty(rows, 3);
 
     register_tile shorter = *r;
     shorter.rows = r->rows / step * r->short_step;
-    one_step[r->row_axis] = r->short_step;
     double short_share = fmin(0.5, (double)step / (double)min64(extents[r->row_axis], 2 * length));
-    cycles += short_share * (tile_cycles(&shorter, one_step, w) - cycles);
+    cycles += short_share * (tile_cycles(&shorter, r->short_step, extents, w) - cycles);
 
     int64_t in_last_tile = min64(length, extents[r->row_axis] / 2);
     double idle = 1.5 * idle_rows(step, r->short_step, in_last_tile) / (double)max64(length, 8);
@@ -137,24 +142,45 @@ static double cycles_up_to_limit(const stage *s, const register_tile *r, const i
     return cycles * short_penalty(rows, 3) * (1 + idle + more_code);
 }
 
+/* The same for listed rows, of which a run's tiles have about half as many as they could. */
+static double cycles_of_listed(const stage *s, const register_tile *r, const int64_t *extents, const work *w) {
+    int64_t brief[MAX_AXES];
+    for (int a = 0; a < s->axis_count; a++) brief[a] = min64(extents[a], short_extent(&s->axes[a]));
+    int64_t most = rows_in_line(r, extents),
+            rows = min64(rows_in_line(r, brief), limited_axes(s) ? ceil_div(most, 2) : most);
+
+    register_tile shorter = *r;
+    shorter.rows = (int)max64(1, r->short_step);
+    double cycles = tile_cycles(r, r->rows, extents, w);
+    cycles += fmin(0.5, r->rows / (2.0 * (double)rows)) * (tile_cycles(&shorter, shorter.rows, extents, w) - cycles);
+
+    double panels = ceil((double)extents[r->column_axis] / (r->lanes * r->vectors));
+    return cycles + panels * ceil(w->steps / PRODUCT_BLOCK_TERMS) + STAGE_CYCLES / (double)rows;
+}
+
 /* Tries the shapes for the row axes that `r` names. Costs are for one row. */
 static void try_shapes(const target *t, const stage *s, const int64_t *extents, const work *w, register_tile r,
                        register_tile *best, double *best_cycles) {
     int inner = r.inner_row_axis < 0 ? 1 : (int)min64(extents[r.inner_row_axis], 64);
-    int64_t rows = r.row_axis < 0 ? 1 : extents[r.row_axis], vectors = ceil_div(extents[r.column_axis], r.lanes);
+    int64_t rows = rows_in_line(&r, extents), vectors = ceil_div(extents[r.column_axis], r.lanes);
     bool has_limit = r.row_axis >= 0 && is_limited(&s->axes[r.row_axis]);
     bool whole = extents[r.column_axis] == s->axes[r.column_axis].extent;
     for (r.vectors = 1; r.vectors <= min64(vectors, r.streams ? 1 : rows * inner <= 2 ? 8 : 4); r.vectors++) {
         if ((!whole && vectors % r.vectors) || !suits_narrowing(t, s, r.column_axis, r.vectors * r.lanes)) continue;
         int most = (int)min64(rows_that_fit(t, s, &r) / inner, rows);
-        for (int step = most; step > 0 && step >= most / 2; step--) {
+        if (r.listed_axes) most = (int)min64(most, LISTED_AT_ONCE);
+        for (int step = most; step > 0 && step >= (r.listed_axes ? most : most / 2); step--) {
             if (!suits_narrowing(t, s, r.row_axis, step)) continue;
             r.rows = step * inner;
-            r.short_step = has_limit ? short_step_for(step) : 0;
-            double cycles = has_limit ? cycles_up_to_limit(s, &r, extents, w) : tile_cycles(&r, extents, w);
+            r.short_step = has_limit || r.listed_axes ? short_step_for(step) : 0;
+            double cycles = r.listed_axes ? cycles_of_listed(s, &r, extents, w)
+                            : has_limit   ? cycles_up_to_limit(s, &r, extents, w)
+                                          : tile_cycles(&r, rows, extents, w);
             cycles *= short_penalty(&s->axes[r.column_axis], r.lanes);
             if (t->chaos)
-                cycles = (double)(chaos(t, (uint64_t)s->id + (uint64_t)r.rows * 977 + (uint64_t)r.vectors * 31) % 100) +
+                cycles = (double)(chaos(t, (uint64_t)s->id + (uint64_t)r.rows * 977 + (uint64_t)r.vectors * 31 +
+                                               r.listed_axes) %
+                                  100) +
                          r.rows * r.vectors * 4;
             if (cycles >= *best_cycles) continue;
             *best_cycles = cycles;
@@ -194,6 +220,21 @@ static bool only_waits_for_panels(const target *t, const stage *s, double rows) 
     return t->chaos ? s->id % 2 : rows <= ROWS_THAT_HIDE_NOTHING && s->block->weight_bytes > t->l3_bytes / 2;
 }
 
+/* The row axes that a tile goes along, if there are several and a length cuts any short; else 0. */
+static unsigned axes_to_list(const target *t, const stage *s, const int64_t *extents, unsigned row_axes) {
+    if (t->is_microcontroller || s->narrowing.stage || is_scaled_in_blocks(s) || !plain_load(s, stage_factor(s, 0)))
+        return 0;
+
+    bool has_length = false;
+    for (int a = 0; a < s->axis_count; a++) {
+        if (extents[a] == 1) row_axes &= ~(1U << a);
+        has_length |= row_axes >> a & 1 && s->axes[a].limit.short_divisor;
+    }
+    return has_length && __builtin_popcount(row_axes) > 1 && points_in(s, extents, row_axes) <= LONGEST_ROW_TABLE
+               ? row_axes
+               : 0;
+}
+
 double choose_register_tile(const planner *p, const stage *s, const int64_t *extents, const unsigned *masks,
                             register_tile *chosen) {
     const target *t = p->target;
@@ -224,6 +265,12 @@ double choose_register_tile(const planner *p, const stage *s, const int64_t *ext
                 try_shapes(t, s, extents, &w, r, chosen, &best);
         }
     double packing = packing_cycles(p, s, extents, rows, chosen);
+
+    r.row_axis = r.inner_row_axis = -1;
+    r.listed_axes = chosen->packs || r.streams
+                        ? 0
+                        : axes_to_list(t, s, extents, row_axes); /* a panel would take the table's place */
+    if (r.listed_axes) try_shapes(t, s, extents, &w, r, chosen, &best);
     return best * points_in(s, extents, ~axes.depth & ~(1U << r.column_axis)) +
            packing * points_in(s, extents, ~row_axes);
 }

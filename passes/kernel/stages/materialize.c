@@ -85,6 +85,12 @@ static bool decide(const chooser *c, const ir_node *n, node_info *info, demand *
     return d->forced || d->repeated || (info->frozen && d->at_run_time);
 }
 
+/* Padding that mirrors or wraps at a length is a gather, which takes few elements twice. */
+static bool only_pads(const ir_node *gather) {
+    int64_t size = gather->operands[0]->size;
+    return gather->lengths && gather->size >= size && gather->size - size <= size / 8;
+}
+
 static void pass_down(chooser *c, const ir_node *n, const node_info *info, demand d) {
     if (info->stored)
         d = (demand){.indexing = ++c->indexings,
@@ -100,7 +106,7 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
     for (int i = 0; i < n->operand_count; i++) {
         demand down = d;
         if (ir_kind(n) != IR_ELEMENTWISE) down.indexing = ++c->indexings;
-        down.repeated |= n->op == IR_BROADCAST || n->op == IR_WINDOW || (n->op == IR_GATHER && i == 0);
+        down.repeated |= n->op == IR_BROADCAST || n->op == IR_WINDOW || (n->op == IR_GATHER && i == 0 && !only_pads(n));
         down.product |= ir_op_contracts(n->op) || n->op == IR_MIX || (n->op == IR_REPAIR && i < 2);
         down.forced |= ir_kind(n) == IR_CONTROL || n->op == IR_BARRIER || (n->op == IR_CHECK && i == 1);
         offer(c, n->operands[i], down);
