@@ -73,6 +73,7 @@ static const plan *plan_graph(driver *d, planner *p, ir_graph *g) {
         fit_budget(d, p, g); /* Winograd's tiles would take memory */
     } else {
         if (!d->target.gpu) run_pass(d, g, use_winograd, &d->target);
+        run_pass(d, g, drop_idle_masks, NULL);
         run_pass(d, g, spell_masks, &(bool){true});
         run_pass(d, g, hint_needs, NULL);
         choose_window_merges(d, p, g);

@@ -88,13 +88,11 @@ static ir_node **link_to(const ir_node *n) {
 
 bool ir_is_enclosed(const ir_node *x) { return !*link_to(x); }
 
-/* Takes the region's nodes out of the table, so that the same computation gives a new node when it is built again.
- * Otherwise a later branch would take it for an outer value, and have it computed even when the branch is not taken. */
-static void enclose(ir_graph *g, const ir_closure *closure, const ir_region *region) {
-    ir_list nodes = ir_walk_since(&g->scratch, region->result_count, region->results, closure->last_outer_id);
+void ir_enclose(ir_graph *g, int last_outer_id, const ir_region *region) {
+    ir_list nodes = ir_walk_since(&g->scratch, region->result_count, region->results, last_outer_id);
     ir_map varying = find_varying(g, region, nodes);
     EACH (n, nodes) {
-        if (n->id <= closure->last_outer_id || ir_kind(n) == IR_SOURCE || ir_map_get(&varying, n) ||
+        if (n->id <= last_outer_id || ir_kind(n) == IR_SOURCE || ir_map_get(&varying, n) ||
             ir_is_splat(n, &(scalar){0}))
             continue;
         if (n->op == IR_EXTERN) continue; /* it equals no later node, and is looked up to be given its function */
@@ -109,7 +107,7 @@ static void close_regions(ir_graph *g, void *context) {
     if (closure->counter) ir_vary_streams(g, closure);
     for (int i = 0; i < closure->region_count; i++) find_captures(g, closure, &closure->regions[i], &captured);
     for (int i = 0; i < closure->region_count; i++) close_region(g, closure, &closure->regions[i]);
-    for (int i = 0; i < closure->region_count; i++) enclose(g, closure, &closure->regions[i]);
+    for (int i = 0; i < closure->region_count; i++) ir_enclose(g, closure->last_outer_id, &closure->regions[i]);
 }
 
 bool ir_close(ir_graph *g, ir_closure *closure) { return ir_guarded(g, close_regions, closure); }

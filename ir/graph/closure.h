@@ -23,5 +23,8 @@ typedef struct ir_closure {
 bool ir_close(ir_graph *g, ir_closure *closure);
 /* The part of that which mixes the counter into the first region's results. It runs inside ir_guarded. */
 void ir_vary_streams(ir_graph *g, ir_closure *closure);
+/* The part that takes a region's nodes out of the table, so that the same computation gives a new node when it is built
+ * again. Otherwise a later branch would take it for an outer value, and have it computed even when it is not taken. */
+void ir_enclose(ir_graph *g, int last_outer_id, const ir_region *region);
 /* Whether x was built inside a region that is closed now, so that the body has a copy of it and does not read it. */
 bool ir_is_enclosed(const ir_node *x);

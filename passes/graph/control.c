@@ -1,6 +1,7 @@
 /* Tidies loops and branches, from the outside in. Differentiation repeats a scan to add results to it, so a scan that
  * another one contains is dropped first. Then each control op keeps only what its used results need, and a loop
  * hands its invariant work to the code around it. */
+#include "ir/graph/lengths/lengths.h"
 #include "passes/graph/bodies.h"
 #include "passes/graph/passes.h"
 
@@ -106,19 +107,30 @@ static bool *needed_arguments(const ir_node *n, bool *used) {
     return needed;
 }
 
-static bool is_plain_view(const ir_node *n) { return ir_kind(n) == IR_VIEW && n->operand_count == 1; }
+static bool costs_nothing(const ir_node *n) {
+    return (ir_kind(n) == IR_VIEW && n->operand_count == 1) || n->op == IR_HINT || n->op == IR_MASKED;
+}
 
-/* A value from outside, as a body sees it. Views and scalar constants cost nothing inside, so they move in. */
+/* A value from outside, as a body sees it. Views and scalar constants cost nothing inside, so they move in; and so do
+ * hints and masks, where loops will end. */
 static ir_node *import_value(rebuilt *c, ir_map *imported, ir_node *outer) {
     ir_list views = {0};
-    for (; is_plain_view(outer); outer = outer->operands[0]) push_node(&views, outer);
+    for (; costs_nothing(outer); outer = outer->operands[0]) push_node(&views, outer);
     ir_node *inner = outer->op == IR_IOTA || outer->op == IR_CONSTANT ? outer : ir_map_get(imported, outer);
     if (!inner) {
         ir_map_put(imported, outer, inner = ir_argument_like(outer));
         push_node(&c->operands, outer);
         push_node(&c->arguments[0], inner);
     }
-    while (views.count) inner = ir_with_operands(views.items[--views.count], &inner);
+    for (int d = 0; d < outer->rank; d++)
+        if (ir_length_of(outer, d)) inner = hinted(inner, d, import_value(c, imported, ir_length_of(outer, d)));
+
+    while (views.count) {
+        const ir_node *view = views.items[--views.count];
+        ir_node *operands[1 + IR_MAX_RANK] = {inner};
+        for (int i = 1; i < view->operand_count; i++) operands[i] = import_value(c, imported, view->operands[i]);
+        inner = ir_with_operands(view, operands);
+    }
     return inner;
 }
 

@@ -1,19 +1,8 @@
 /* Hints follow from operands, so work on a whole bound has none, even if its only reader takes just the start: the
  * gradient of a pool is an example. This pass goes the other way, and gives such work a hint of what its readers need.
  */
-#include "ir/graph/lengths/lengths.h"
+#include "passes/graph/needs.h"
 #include "passes/graph/passes.h"
-
-/* Of one axis. */
-typedef struct need {
-    ir_node *length; /* NULL for all of it */
-    int newest;      /* the id of the last hint that it comes from */
-} need;
-
-typedef struct needs {
-    bool is_read, changes; /* the second, from run to run */
-    need at[IR_MAX_RANK];
-} needs;
 
 static needs *needs_of(const ir_map *all, const ir_node *n) { return ir_map_get(all, n); }
 
@@ -45,11 +34,13 @@ static need through_concat(const ir_node *n, const needs *own, int operand, int 
 
 /* What `n` needs of an operand's axis. */
 static need need_of_operand(const ir_node *n, const needs *own, int operand, int axis) {
-    if (n->operands[operand]->shape[axis] < 2 || !n->size) return (need){0};
+    if (n->operands[operand]->shape[axis] < 2 || !n->size || (n->op == IR_CHECK && operand)) return (need){0};
     bool is_along = n->attr_count && axis == n->attrs[0];
     int64_t step = n->op == IR_SLICE ? n->attrs[n->rank + axis] : 1;
     switch (n->op) {
     case IR_HINT:
+    case IR_CHECK:
+    case IR_MASKED:
     case IR_BROADCAST: return own->at[axis];
     case IR_RESHAPE: return through_reshape(n, own, axis);
     case IR_CONCAT: return through_concat(n, own, operand, axis);
@@ -77,22 +68,27 @@ static need larger(need a, need b) {
     return (need){length, (int)max64(a.newest, b.newest)};
 }
 
+void add_needs(needs *to, int rank, const need *more) {
+    for (int d = 0; d < rank; d++) to->at[d] = to->is_read ? larger(to->at[d], more[d]) : more[d];
+    to->is_read = true;
+}
+
+void pass_to_operand(const ir_node *n, const needs *own, int operand, needs *of_operand) {
+    need more[IR_MAX_RANK] = {0};
+    for (int d = 0; d < n->operands[operand]->rank; d++)
+        if (!of_operand->is_read || of_operand->at[d].length) more[d] = need_of_operand(n, own, operand, d);
+    add_needs(of_operand, n->operands[operand]->rank, more);
+}
+
+bool hint_decides(const ir_node *n, const needs *own, int axis) {
+    return ir_length_of(n, axis) && (ir_kind(n) != IR_VIEW || (n->op == IR_HINT && !own->at[axis].length));
+}
+
 static void pass_down(const ir_map *all, const ir_node *n) {
     needs *own = needs_of(all, n);
-    for (int d = 0; d < n->rank; d++) {
-        ir_node *hint = ir_length_of(n, d);
-        bool stops = hint && ir_kind(n) != IR_VIEW;
-        if (stops || (hint && n->op == IR_HINT && !own->at[d].length)) own->at[d] = (need){hint, hint->id};
-    }
-
-    for (int i = 0; i < n->operand_count; i++) {
-        needs *other = needs_of(all, n->operands[i]);
-        for (int d = 0; d < n->operands[i]->rank; d++) {
-            need more = other->is_read && !other->at[d].length ? (need){0} : need_of_operand(n, own, i, d);
-            other->at[d] = other->is_read ? larger(other->at[d], more) : more;
-        }
-        other->is_read = true;
-    }
+    for (int d = 0; d < n->rank; d++)
+        if (hint_decides(n, own, d)) own->at[d] = (need){ir_length_of(n, d), ir_length_of(n, d)->id};
+    for (int i = 0; i < n->operand_count; i++) pass_to_operand(n, own, i, needs_of(all, n->operands[i]));
 }
 
 /* Of the graph alone: bodies may share nodes with it, but none that changes. */

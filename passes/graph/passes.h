@@ -49,6 +49,8 @@ void spell_masks(ir_graph *g, void *sums_stop);
 /* For the passes between those two. With a NULL length, the axis has no hint any more, or no mask. */
 ir_node *hinted(ir_node *x, int axis, ir_node *length);
 ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill);
+/* Just before spell_masks, for the same reason as the next. */
+void drop_idle_masks(ir_graph *g, void *unused);
 /* After spell_masks, and last: other passes take a hint for the exact length. */
 void hint_needs(ir_graph *g, void *unused);
 /* If the axis has a hint, so many zeros follow it, and the new hint counts them. */

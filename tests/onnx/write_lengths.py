@@ -106,6 +106,13 @@ def durations(b):
     yield b("Expand", size(b, "held", 2), shape(b, 2, b("Unsqueeze", frames, [0])))
 
 
+def branches(b):
+    """The first branch would fail in the runs that do not take it."""
+    yes = b.body([], lambda: [(b("Add", b("Gather", "x", [4], axis=2), "x"), T.FLOAT)])
+    no = b.body([], lambda: [(b("Neg", "held"), T.FLOAT)])
+    yield b("If", b("Greater", b("Squeeze", size(b, "x", 2)), 4), then_branch=yes, else_branch=no)
+
+
 def write(graph, runs):
     b = Builder(20, np.random.default_rng(0))
     names = list(graph(b))
@@ -134,6 +141,6 @@ if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     write(moves, ANY_STEPS)
-    for graph in (reshapes, layers, selections, durations):
+    for graph in (reshapes, layers, selections, durations, branches):
         write(graph, SOME_STEPS)
     write_refused()

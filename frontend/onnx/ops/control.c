@@ -1,6 +1,7 @@
 /* If, Loop and Scan. Each is first tried as real control flow. Where shapes would then differ between branches or
  * iterations, it is decided at import instead, if its conditions can be known. */
 #include "frontend/onnx/lengths/lengths.h"
+#include "ir/graph/closure.h"
 
 enum { MOST_UNROLLED = 1024, LONGEST_BOUND = 1 << 20 };
 
@@ -127,6 +128,8 @@ static void branch_at_run_time(void *context) {
     if (!b->results[1] || !b->are_alike || !may_differ || b->op->g->error.status == KN_ERROR_MEMORY)
         onnx_pass_on(b->op->g);
     b->op->g->error.status = KN_OK;
+    for (int i = 0; i < 2; i++)
+        ir_enclose(b->op->g, b->earlier_nodes, &(ir_region){.result_count = b->count, .results = b->results[i]});
     branch_with_sizes(b);
 }
 

@@ -127,6 +127,12 @@ ir_node *ir_steps_below(ir_node *span, int64_t step) {
     return step == 1 ? span : ir_binary(IR_DIV, span, ir_length(span->graph, step));
 }
 
+ir_node *ir_steps_within(ir_node *length, int64_t start, int64_t step) {
+    if (start >= step) return ir_steps_below(ir_length_plus(length, -start), step);
+    ir_node *span = ir_length_plus(length, step - 1 - start);
+    return step == 1 ? span : ir_binary(IR_DIV, span, ir_length(span->graph, step));
+}
+
 static ir_node *in_normal_form(ir_node *x, int depth) {
     int64_t known;
     if (!depth || x->operand_count != 2 || !is_small_constant(x->operands[1], &known)) return x;

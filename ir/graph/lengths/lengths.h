@@ -39,6 +39,8 @@ static inline ir_node *ir_length_plus(ir_node *a, int64_t more) {
 bool ir_length_is_positive(const ir_node *length);
 /* How many of 0, step, 2 * step, ... lie below `span`, which may be negative. */
 ir_node *ir_steps_below(ir_node *span, int64_t step);
+/* How many of start, start + step, ... lie below a length, which is not negative even where that cannot be seen. */
+ir_node *ir_steps_within(ir_node *length, int64_t start, int64_t step);
 /* Behind a check that nothing remains. */
 ir_node *ir_length_quotient(ir_node *length, ir_node *divisor);
 /* As these functions would build it now: what was an argument of a body may have become a length with a known form. */

@@ -32,7 +32,7 @@ static void of_slice(inference *in, const ir_node *n) {
         if (length && step < 0 && !in->lengths.are_hints) ir_require_fixed(x, d);
         if (!length || step < 0) continue;
 
-        length = ir_steps_below(ir_length_plus(length, -start), step);
+        length = ir_steps_within(length, start, step);
         bool reaches_end = start + n->shape[d] * step >= x->shape[d];
         in->lengths.at[d] = reaches_end ? length : ir_binary(IR_MIN, length, ir_length(in->graph, n->shape[d]));
     }
@@ -41,7 +41,7 @@ static void of_slice(inference *in, const ir_node *n) {
 static void of_window(inference *in, const ir_node *n) {
     meet_operand(in, n->operands[0], -1);
     ir_node **length = &in->lengths.at[n->attrs[0]];
-    if (*length) *length = ir_steps_below(ir_length_plus(*length, -(n->attrs[1] - 1) * n->attrs[3]), n->attrs[2]);
+    if (*length) *length = ir_steps_within(*length, (n->attrs[1] - 1) * n->attrs[3], n->attrs[2]);
 }
 
 /* Among hints, only padding may follow a part that has one. That hint counts it: see passes/graph/lengths.c. */

@@ -82,6 +82,19 @@ static void fill_with_zeros(region *r, const ir_node *node, buffer *b) {
                        .exprs = {&zero, 1, 1}});
 }
 
+/* Whether it is only read through hints that end with its scan's steps. */
+static bool is_cut_at_count(const region *r, const ir_node *result) {
+    const ir_node *count = result->operands[0]->operands[0];
+    bool is_read = false;
+    EACH (n, r->nodes)
+        for (int i = 0; i < n->operand_count; i++) {
+            if (n->operands[i] != result) continue;
+            if (n->op != IR_HINT || !ir_same_length(ir_length_of(n, 0), count)) return false;
+            is_read = true;
+        }
+    return is_read && !info_of(r, result)->is_delivered;
+}
+
 static buffer *result_buffer(region *r, const ir_node *n, int index) {
     const ir_node *result = ir_result((ir_node *)n, index);
     if (ir_failed(n->graph)) trap_raise(r->planner->arena->trap, n->graph->error.status, "%s", n->graph->error.message);
@@ -92,7 +105,8 @@ static buffer *result_buffer(region *r, const ir_node *n, int index) {
     scalar count;
     bool may_stop_early =
         n->op == IR_SCAN && !(ir_is_splat(n->operands[0], &count) && count.i >= n->attrs[IR_SCAN_LENGTH]);
-    if (may_stop_early && index >= carry_count(n) && b->size) fill_with_zeros(r, n, b);
+    if (may_stop_early && index >= carry_count(n) && b->size && !(n->graph->has_lengths && is_cut_at_count(r, result)))
+        fill_with_zeros(r, n, b);
     return b;
 }
 
@@ -140,6 +154,7 @@ static void build_region(region *r, delivery_list deliveries) {
         const ir_node *n = d->node; /* reshapes do not move a row-major value, so their operand is written directly */
         while (n->op == IR_RESHAPE && ir_kind(n->operands[0]) != IR_SOURCE) n = n->operands[0];
         node_info *info = info_of(r, n);
+        info->is_delivered = true;
         if (info->destination || info->value || n->size == 0 || n->op == IR_MIX) continue;
         info->destination = d->to;
         d->to = NULL;

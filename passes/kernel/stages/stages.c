@@ -183,10 +183,7 @@ static stored_value *store_packing(region *r, const ir_node *n, buffer *destinat
     LIST_PUSH(p->arena, s.accesses, ((stage_access){.buffer = c->results.items[0], .writes = true}));
 
     for (int i = 0; i < n->operand_count; i++) {
-        const ir_node *x = n->operands[i];
-        const stored_value *value = info_of(r, x)->value;
-        bool is_copied = x->lengths && !(value && is_row_major(value));
-        value = is_copied ? copy_node(r, x, temporary_for(r, x)) : store_row_major(r, x);
+        const stored_value *value = store_row_major(r, n->operands[i]);
         LIST_PUSH(p->arena, c->operands, value->buffer);
         LIST_PUSH(p->arena, s.accesses, ((stage_access){.buffer = value->buffer}));
     }
@@ -217,17 +214,25 @@ static stored_value *compute_node(region *r, const ir_node *n, buffer *destinati
     return finish_draft(d, n, destination);
 }
 
-/* A reshape of a row-major value is that value, and so is a checked length. */
+/* A reshape of a row-major value is that value, and so are a hint and a checked length. */
 static bool moves_nothing(const ir_node *n) {
-    return n->op == IR_RESHAPE || (n->op == IR_CHECK && n->rank == 0 && n->graph->has_lengths);
+    return n->op == IR_RESHAPE || n->op == IR_HINT || (n->op == IR_CHECK && n->rank == 0 && n->graph->has_lengths);
+}
+
+/* The row-major value that `n` only renames, or NULL. */
+static stored_value *same_value(const region *r, const ir_node *n) {
+    stored_value *same = NULL;
+    for (bool is_first = true; !same && moves_nothing(n) && (is_first || n->graph->has_lengths); is_first = false)
+        same = info_of(r, n = n->operands[0])->value;
+    return same && is_row_major(same) ? same : NULL;
 }
 
 stored_value *store_node(region *r, const ir_node *n) {
     node_info *info = info_of(r, n);
     if (info->value) return info->value;
     if (n->op == IR_CONSTANT && !info->destination) return constant_value(r, n); /* elsewhere it stays an immediate */
-    stored_value *same = moves_nothing(n) && !info->destination ? info_of(r, n->operands[0])->value : NULL;
-    info->value = same && is_row_major(same) ? same : compute_node(r, n, info->destination);
+    stored_value *same = info->destination ? NULL : same_value(r, n);
+    info->value = same ? same : compute_node(r, n, info->destination);
     return info->value;
 }
 
@@ -251,10 +256,10 @@ static stored_value *copy_runs(region *r, const ir_node *n, const stored_value *
 
 stored_value *store_row_major(region *r, const ir_node *n) {
     node_info *info = info_of(r, n);
-    if (!info->value && !moves_nothing(n) && n->op != IR_CONSTANT)
+    if (!info->value && (n->lengths ? !same_value(r, n) : !moves_nothing(n)) && n->op != IR_CONSTANT)
         info->value = compute_node(r, n, temporary_for(r, n));
     stored_value *value = store_node(r, n);
     if (is_row_major(value)) return value;
-    if (!info->row_major) info->row_major = copy_runs(r, n, value);
+    if (!info->row_major) info->row_major = n->lengths ? copy_node(r, n, temporary_for(r, n)) : copy_runs(r, n, value);
     return info->row_major;
 }

@@ -21,6 +21,7 @@ typedef struct node_info {
     bool keeps_order;       /* a mix reads it, and needs it row-major */
     bool lodges;            /* padding is its first use, and later readers find it inside the padded buffer */
     bool is_put_off;        /* it is stored by that padding, or else when something wants it */
+    bool is_delivered;      /* as a result of its region */
     bool has_whole_factors; /* of a product: they have been stored for it */
     buffer *destination;
     stored_value *value, *row_major; /* the second is a copy, made if some reader needs one */
