@@ -113,6 +113,18 @@ def branches(b):
     yield b("If", b("Greater", b("Squeeze", size(b, "x", 2)), 4), then_branch=yes, else_branch=no)
 
 
+def tuples(b):
+    """With lengths among the axes that are indexed, in the slices, and in the batch."""
+    steps_first, last = b("Transpose", "x", perm=[2, 0, 1]), b("Transpose", "x", perm=[1, 0, 2])
+    for x in ("x", steps_first, last):
+        for indices in ([[-1], [0]], [[0, -1]], [[[-1, 0, -1]], [[0, -1, 0]]]):
+            taken = b("GatherND", x, indices)
+            yield from (taken, b("ScatterND", x, indices, b("Exp", taken), reduction="add"))
+        yield b("ScatterND", x, [[-1, 0]], b("Neg", b("GatherND", x, [[0, -1]])))
+    yield b("GatherND", last, [[[0, -1], [-1, 0]]] * 4, batch_dims=1)
+    yield b("GatherND", steps_first, b("ArgMax", steps_first, axis=2), batch_dims=2)
+
+
 def write(graph, runs):
     b = Builder(20, np.random.default_rng(0))
     names = list(graph(b))
@@ -141,6 +153,6 @@ if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     write(moves, ANY_STEPS)
-    for graph in (reshapes, layers, selections, durations, branches):
+    for graph in (reshapes, layers, selections, durations, branches, tuples):
         write(graph, SOME_STEPS)
     write_refused()

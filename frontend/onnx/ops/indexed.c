@@ -64,10 +64,11 @@ static ir_node *tuple_positions(onnx_op *o, const ir_node *x, ir_node *indices, 
         invalid(o, "the indices %s are too long for %s", IR_TYPE(indices), IR_TYPE(x));
     ir_node *flat = ir_full(o->g, KN_I64, ir_dims_remove(ir_dims_of(indices), last), 0);
     for (int d = 0; d < indices->shape[last]; d++) {
-        int64_t size = x->shape[first + d];
+        ir_node *length = ir_length_of(x, first + d);
         ir_node *part = positions(o, ir_squeeze(ir_slice(indices, last, d, 1, 1), last), x, first + d);
-        flat =
-            ir_binary(IR_ADD, ir_with(IR_MUL, flat, (double)size), ir_cast(checked_along(part, x, first + d), KN_I64));
+        flat = length ? ir_binary(IR_MUL, flat, ir_broadcast(length, ir_dims_of(flat)))
+                      : ir_with(IR_MUL, flat, (double)x->shape[first + d]);
+        flat = ir_binary(IR_ADD, flat, ir_cast(checked_along(part, x, first + d), KN_I64));
     }
     return ir_with_lengths_of(flat, indices);
 }
@@ -75,6 +76,18 @@ static ir_node *tuple_positions(onnx_op *o, const ir_node *x, ir_node *indices, 
 /* Axes as [before `first`, up to `end`, the rest]. */
 static ir_node *in_three(ir_node *x, int first, int end) {
     return merge_axes(merge_axes(merge_axes(x, end, x->rank), first, end), 0, first);
+}
+
+/* The way back from there. */
+static ir_node *regrouped(ir_node *x, ir_dims shape, ir_lengths lengths) {
+    ir_dims own = {0}, wanted = {0}; /* without axes of size 1 */
+    for (int d = 0; d < x->rank; d++)
+        if (x->shape[d] != 1) own.at[own.rank++] = x->shape[d];
+    for (int d = 0; d < shape.rank; d++)
+        if (shape.at[d] != 1) wanted.at[wanted.rank++] = shape.at[d];
+
+    bool only_renames = !x->lengths || dims_equal(own.rank, own.at, wanted.rank, wanted.at);
+    return only_renames ? ir_with_lengths(ir_reshape(x, shape), lengths) : ir_repack(x, shape, lengths);
 }
 
 /* Whether the first number of each tuple is its own place along the first axis, from a Range over a count. */
@@ -115,10 +128,10 @@ static ir_node *gather_nd(onnx_op *o) {
         shape = ir_dims_insert(shape, shape.rank, x->shape[d]);
     }
 
-    x = in_three(ir_without_lengths(x), batch, end); /* the positions count by the bounds */
-    flat = in_three(ir_without_lengths(flat), batch, flat->rank);
+    x = in_three(x, batch, end);
+    flat = in_three(flat, batch, flat->rank);
     ir_node *y = ir_gather(x, ir_broadcast(flat, ir_dims_with(ir_dims_of(flat), 2, x->shape[2])), 1);
-    return ir_with_lengths(ir_reshape(y, shape), lengths);
+    return regrouped(y, shape, lengths);
 }
 
 /* Sorts the updates by place and combines each run of them in doubling steps, so that its last, which stays, has all.
@@ -171,7 +184,7 @@ static ir_node *scatter_elements(onnx_op *o) {
     return x;
 }
 
-/* The updates, with the sizes of the positions and then of x's slices, but without the slices' lengths. */
+/* The updates, with the sizes of the positions and then of x's slices. */
 static ir_node *updates_for(onnx_op *o, ir_node **flat, int depth) {
     ir_node *x = o->in[0], *updates = o->in[2];
     if (!has_input_with_lengths(o)) return updates;
@@ -179,18 +192,18 @@ static ir_node *updates_for(onnx_op *o, ir_node **flat, int depth) {
     expect_rank(o, updates, outer + x->rank - depth, outer + x->rank - depth);
 
     for (int d = 0; d < outer; d++) meet_along(o, flat, d, &updates, d);
-    for (int d = outer; d < updates->rank; d++)
-        updates = ir_with_length(of_size(o, updates, d, size_along(x, depth + d - outer)), d, NULL);
+    for (int d = outer; d < updates->rank; d++) updates = of_size(o, updates, d, size_along(x, depth + d - outer));
     return updates;
 }
 
 static ir_node *scatter_nd(onnx_op *o) {
     int depth = (int)kn_dim(o->in[1], -1);
     ir_node *flat = tuple_positions(o, o->in[0], o->in[1], 0), *updates = updates_for(o, &flat, depth);
-    ir_node *x = in_three(ir_without_lengths(o->in[0]), 0, depth);
-    ir_node *values = ir_reshape(updates, IR_DIMS(1, flat->size, x->shape[2]));
+    ir_node *x = in_three(o->in[0], 0, depth);
+    ir_node *values = has_input_with_lengths(o) ? in_three(updates, 0, flat->rank)
+                                                : ir_reshape(updates, IR_DIMS(1, flat->size, x->shape[2]));
     ir_node *y = scatter_reducing(o, x, spread(along(flat, 1, 3), values), values, 1);
-    return ir_with_lengths_of(ir_reshape(y, ir_dims_of(o->in[0])), o->in[0]);
+    return regrouped(y, ir_dims_of(o->in[0]), ir_lengths_of(o->in[0]));
 }
 
 static ir_node *tensor_scatter(onnx_op *o) {
