@@ -380,12 +380,14 @@ static inline bool stops_exactly(const stage *s, int axis) {
         if (x.dense_axes >> axis & 1) return true;
     return false;
 }
-/* The dense axes whose ends an axis's stride depends on. */
-static inline unsigned dense_axes_within(const stage *s, const stage_access *x, int axis) {
+static inline int64_t period_along(const stage *s, const stage_access *x, int axis) {
+    return x->index.stride[axis] * s->axes[axis].extent;
+}
+/* The dense axes whose ends a stride depends on. */
+static inline unsigned dense_axes_within(const stage *s, const stage_access *x, int64_t stride) {
     unsigned within = 0;
     for (int a = 0; x->dense_axes >> a; a++)
-        if (x->dense_axes >> a & 1 && x->index.stride[a] * s->axes[a].extent <= x->index.stride[axis])
-            within |= 1U << a;
+        if (x->dense_axes >> a & 1 && period_along(s, x, a) <= stride) within |= 1U << a;
     return within;
 }
 /* How many indices of its row axis a product takes at once. */

@@ -19,6 +19,29 @@ double settle_loops(planner *p, const kernel *k, stage *s) {
     return choose_register_tile(p, s, extents, masks, &s->registers);
 }
 
+static void drop_whole_axes(kernel *k) {
+    for (int g = k->grid_rank - 1; g >= 0; g--)
+        if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
+}
+
+/* It adds up the copies as far as the limits of their stage reach. */
+static stage *add_limited_sum(planner *p, block *b, const stage *s, buffer *result, int64_t copies) {
+    stage_access accesses[] = {{result, .writes = true}, {s->accesses.items[0].buffer, .writes = false}};
+    expr load = {.kind = EXPR_LOAD, .dtype = result->dtype, .operands = {1}};
+    stage sum = {STAGE_REDUCE, .node = s->node, .combine = s->combine, .accesses = {accesses, 2, 2},
+                 .exprs = {&load, 1, 1}};
+    for (int a = 0; a < s->axis_count; a++) {
+        if (s->axes[a].kind != AXIS_OUTPUT) continue;
+        accesses[0].index.stride[sum.axis_count] = stage_store(s)->stride[a];
+        sum.axes[sum.axis_count++] = (axis){s->axes[a].extent, AXIS_OUTPUT, -1, .limit = s->axes[a].limit};
+    }
+
+    accesses[1].index = accesses[0].index;
+    accesses[1].index.stride[sum.axis_count] = result->size;
+    sum.axes[sum.axis_count++] = new_axis(copies, AXIS_REDUCED);
+    return add_stage(p, b, &sum);
+}
+
 /* Each chunk of tiles gets its own copy of the result. Returns the kernel that combines them in order. */
 static kernel *add_partials(planner *p, block *b, const kernel *k, stage *s) {
     buffer *result = s->accesses.items[0].buffer,
@@ -26,13 +49,16 @@ static kernel *add_partials(planner *p, block *b, const kernel *k, stage *s) {
     s->accesses.items[0].buffer = partials;
     s->partial_stride = result->size;
 
-    stage *sum = add_copy(p, b, s->node, result, partials, k->chunks, s->combine);
+    stage *sum = limited_axes(s) & axes_of_kind(s, AXIS_OUTPUT)
+                     ? add_limited_sum(p, b, s, result, k->chunks)
+                     : add_copy(p, b, s->node, result, partials, k->chunks, s->combine);
     kernel *combining = new_kernel(p, sum);
-    combining->grid_rank = 1;
-    combining->extent[0] = combining->tile[0] = result->size;
-    sum->axes[0].grid = 0;
+    for (int a = 0; a < sum->axis_count - 1; a++) {
+        combining->extent[a] = combining->tile[a] = sum->axes[a].extent;
+        sum->axes[a].grid = combining->grid_rank++;
+    }
     choose_tiles(p, combining, (kernel_list){&combining, 1, 1});
-    if (combining->tile[0] == result->size) drop_grid_axis(combining, 0);
+    drop_whole_axes(combining);
     settle_loops(p, combining, sum);
     return combining;
 }
@@ -97,8 +123,7 @@ static void lengthen_runs(planner *p, const kernel *k, stage *s) {
 }
 
 static void finish_kernel(planner *p, block *b, kernel *k, kernel_list *finished) {
-    for (int g = k->grid_rank - 1; g >= 0; g--)
-        if (k->tile[g] == k->extent[g]) drop_grid_axis(k, g);
+    drop_whole_axes(k);
     coalesce_axes(k);
     narrow_stages(p, k);
     add_border_fills(p, b, k);

@@ -5,47 +5,57 @@
 
 enum { RESULT, SOURCE, FIRST_LENGTH }; /* among the copy's accesses */
 
-/* Whether the stage's code takes no steps along the axis that assume its stride. */
-static bool has_plain_loop(const stage *s, int a) {
+/* Whether the access's stride along the axis has to be a constant. */
+static bool needs_fixed_stride(const stage *s, const stage_access *x, int a) {
     const register_tile *t = &s->registers;
-    if (s->kind == STAGE_CONTRACT)
-        return s->axes[a].kind == AXIS_OUTPUT && a != t->column_axis && a != t->row_axis && a != t->inner_row_axis;
-    return axis_has_loop(&s->axes[a]) && a != s->vectors.axis && s->vectors.unroll[a] < 2;
+    if (s->kind != STAGE_CONTRACT) return a == s->vectors.axis && !is_transposed(&s->vectors, x);
+    return a == t->column_axis || s->axes[a].kind == AXIS_GROUP ||
+           (x->writes && (a == t->row_axis || a == t->inner_row_axis));
 }
 
+/* A sum takes one term at least, and a computed index is clamped to one that exists. */
 static bool can_stop_exactly(const stage *s, int a, const ir_node *length) {
-    if (s->axes[a].kind == AXIS_REDUCED && !ir_length_is_positive(length)) return false; /* it would take one term */
-    if (s->kind == STAGE_CONTRACT) return s->axes[a].kind <= AXIS_REDUCED && a != s->registers.column_axis;
+    axis_kind kind = s->axes[a].kind;
+    if ((kind == AXIS_REDUCED || kind == AXIS_DYNAMIC) && !ir_length_is_positive(length)) return false;
+    if (kind == AXIS_DYNAMIC) return true;
+    if (s->kind == STAGE_CONTRACT) return kind <= AXIS_REDUCED && a != s->registers.column_axis;
     return axis_has_loop(&s->axes[a]) && s->vectors.unroll[a] < 2;
 }
 
-/* The axis that goes through dimension `d` of the copy and ends with it, if no other carries into it; or -1. The
- * dimensions with lengths inside it span `inner` elements. */
-static int axis_for_dimension(const stage *copy, int d, int64_t inner, const stage *s, const affine *index) {
-    const ir_node *n = copy->node;
-    int64_t row = dims_size(n->rank - d - 1, n->shape + d + 1), period = row * n->shape[d];
-    int64_t others = inner == 1 ? index->offset : 0;
-    int found = -1;
-    for (int a = 0; a < s->axis_count; a++) {
-        const axis *own = &s->axes[a];
-        int64_t stride = index->stride[a];
-        if (stride < inner || stride % period == 0) continue;
-        if (stride % inner) return -1;
+/* One of the copy's dimensions that has a length. */
+typedef struct dimension {
+    const ir_node *node;
+    buffer *length;
+    int64_t inner, row, period; /* in elements: the period of the next such dimension inside it, and its own two */
+} dimension;
 
-        bool follows = own->limit.length == copy->accesses.items[FIRST_LENGTH + d].buffer && own->limit.per == 1 &&
-                       stride * own->limit.times == row && stride * own->extent == period;
-        if (follows && found < 0)
-            found = a;
-        else
-            others += stride * (own->extent - 1);
-    }
-    return found >= 0 && others < index->stride[found] && can_stop_exactly(s, found, n->operands[1 + d]) ? found : -1;
+/* The limit with which a step along the axis covers just what exists, if it has that one or is free to get it. */
+static limit limit_along(const dimension *d, const axis *own, int64_t stride) {
+    limit wanted = {d->length, 1, d->row / stride, .short_divisor = 1};
+    bool fits = d->row % stride == 0 && stride * own->extent == d->period;
+    bool is_free = own->kind == AXIS_DYNAMIC && !is_limited(own);
+    return fits && (is_free || same_limits(own->limit, wanted)) ? wanted : (limit){0};
 }
 
-/* Those loops take their strides straight from the access, or read whole blocks. */
+/* The axis that goes through the dimension and ends with it, if nothing carries into it; or -1. */
+static int axis_for(const dimension *d, const stage *s, const affine *index) {
+    int64_t others = index->offset % d->period / d->inner * d->inner;
+    int found = -1;
+    for (int a = 0; a < s->axis_count; a++) {
+        int64_t stride = index->stride[a];
+        if (stride < d->inner || stride % d->period == 0) continue;
+        if (stride % d->inner) return -1;
+
+        if (found < 0 && limit_along(d, &s->axes[a], stride).length)
+            found = a;
+        else
+            others += stride * (s->axes[a].extent - 1);
+    }
+    return found >= 0 && others < index->stride[found] && can_stop_exactly(s, found, d->node) ? found : -1;
+}
+
 static bool is_read_in_blocks(const stage *s, const stage_access *x) {
-    if (s->kind != STAGE_CONTRACT)
-        return s->kind == STAGE_MIX || s->kind == STAGE_SORT || is_transposed(&s->vectors, x);
+    if (s->kind != STAGE_CONTRACT) return s->kind == STAGE_MIX || s->kind == STAGE_SORT;
     return s->prefers_blas || x->in_panels ||
            (s->registers.packs && !x->writes && x != plain_load(s, stage_factor(s, 0)));
 }
@@ -57,22 +67,28 @@ static bool narrows_any(const stage *s) {
     return false;
 }
 
-/* What dense_axes would be, or 0 if the access needs the twin. */
-static unsigned find_dense_axes(const stage *copy, const stage *s, const stage_access *x) {
+/* What dense_axes would be, or 0 if the access needs the twin. Sets the limits of those axes in `limits`. */
+static unsigned find_dense_axes(const stage *copy, const stage *s, const stage_access *x, limit *limits) {
     const ir_node *n = copy->node;
     if (!stage_has_loops(s) || x->index.offset < 0 || is_read_in_blocks(s, x) || narrows_any(s)) return 0;
 
     stage_access dense = *x;
-    for (int64_t d = n->rank - 1, inner = 1; d >= 0; d--) {
+    dimension own = {.period = 1};
+    for (int d = n->rank - 1; d >= 0; d--) {
         if (ir_is_value(n->operands[1 + d], (double)n->shape[d])) continue;
-        int a = axis_for_dimension(copy, (int)d, inner, s, &x->index);
+        int64_t row = dims_size(n->rank - d - 1, n->shape + d + 1);
+        own = (dimension){n->operands[1 + d], copy->accesses.items[FIRST_LENGTH + d].buffer, own.period, row,
+                          row * n->shape[d]};
+        int a = axis_for(&own, s, &x->index);
         if (a < 0) return 0;
         dense.dense_axes |= 1U << a;
-        inner = x->index.stride[a] * s->axes[a].extent;
+        limits[a] = limit_along(&own, &s->axes[a], x->index.stride[a]);
     }
 
-    for (int a = 0; a < s->axis_count; a++)
-        if (x->index.stride[a] < 0 || (dense_axes_within(s, &dense, a) && !has_plain_loop(s, a))) return 0;
+    for (int a = 0; a < s->axis_count; a++) {
+        int64_t stride = x->index.stride[a];
+        if (stride < 0 || (dense_axes_within(s, &dense, stride) && needs_fixed_stride(s, x, a))) return 0;
+    }
     return dense.dense_axes;
 }
 
@@ -93,22 +109,27 @@ static bool can_do_without(const block *b, int position, const buffer *twin) {
         EACH (s, k->stages)
             for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
                 if (s != copy && memory_of(x->buffer) == twin &&
-                    (!find_dense_axes(copy, s, x) || has_guard_between(b, k_at, position)))
+                    (!find_dense_axes(copy, s, x, (limit[MAX_AXES]){0}) || has_guard_between(b, k_at, position)))
                     return false;
     return true;
 }
 
-static void redirect(const block *b, const stage *copy, const buffer *twin, buffer *dense) {
-    EACH (k, b->kernels)
-        EACH (s, k->stages)
-            for (stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
-                if (s == copy || memory_of(x->buffer) != twin) continue;
-                x->dense_axes = find_dense_axes(copy, s, x);
-                x->buffer = dense;
-            }
+static void redirect(planner *p, const stage *copy, stage *s, const buffer *twin, buffer *dense) {
+    limit limits[MAX_AXES] = {0};
+    for (stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
+        if (memory_of(x->buffer) != twin) continue;
+        x->dense_axes = find_dense_axes(copy, s, x, limits);
+        x->buffer = dense;
+    }
+
+    for (int a = 0; a < s->axis_count; a++) {
+        if (!limits[a].length || is_limited(&s->axes[a])) continue;
+        s->axes[a].limit = limits[a];
+        read_length(p, s, limits[a].length);
+    }
 }
 
-static bool drop_copy(const block *b, int position) {
+static bool drop_copy(planner *p, const block *b, int position) {
     const stage *copy = b->kernels.items[position]->stages.items[0];
     bool packs = copy->node->op == IR_PACK;
     if (copy->kind != STAGE_CONTROL || (!packs && copy->node->op != IR_UNPACK)) return false;
@@ -117,13 +138,15 @@ static bool drop_copy(const block *b, int position) {
     const buffer *twin = copy->accesses.items[packs ? SOURCE : RESULT].buffer;
     if (dense->at.storage != (packs ? STORAGE_OUTPUT : STORAGE_INPUT) || !can_do_without(b, position, twin))
         return false;
-    redirect(b, copy, twin, dense);
+    EACH (k, b->kernels)
+        EACH (s, k->stages)
+            if (s != copy) redirect(p, copy, s, twin, dense);
     return true;
 }
 
-void drop_packing(block *b) {
+void drop_packing(planner *p, block *b) {
     for (int position = b->kernels.count - 1; position >= 0; position--) {
-        if (!drop_copy(b, position)) continue;
+        if (!drop_copy(p, b, position)) continue;
         b->kernels.count--;
         for (int at = position; at < b->kernels.count; at++) b->kernels.items[at] = b->kernels.items[at + 1];
     }

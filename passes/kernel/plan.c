@@ -22,7 +22,7 @@ void measure_exprs(stage *s) {
     }
 }
 
-static void read_length(planner *p, stage *s, buffer *length) {
+void read_length(planner *p, stage *s, buffer *length) {
     bool is_read = !length;
     EACH (x, s->accesses) is_read |= x.buffer == length && !x.writes;
     if (!is_read) LIST_PUSH(p->arena, s->accesses, ((stage_access){length, .rare = true}));
@@ -91,7 +91,7 @@ plan *make_plan(planner *p, const ir_graph *g) {
     p->plan = ARENA_NEW(p->arena, plan, 1);
     build_stages(p, g);
     schedule(p, &p->plan->main);
-    if (!p->target->gpu) drop_packing(&p->plan->main); /* threads take whole vectors */
+    if (!p->target->gpu) drop_packing(p, &p->plan->main); /* threads take whole vectors */
     find_recipes(p);
     if (p->target->is_microcontroller || p->target->chaos % 2) precompute_recipes(p);
     schedule_recipes(p);

@@ -49,6 +49,8 @@ buffer *new_buffer(planner *p, storage storage, kn_dtype dtype, int64_t size);
 stage *add_stage(planner *p, block *b, const stage *description);
 /* The part of that which a stage needs again if its expressions or limits change. */
 void keep_exprs(planner *p, stage *s);
+/* And the part of that which gives it an access to a limit's length. */
+void read_length(planner *p, stage *s, buffer *length);
 /* Sets `cycles` and `element_bytes`, as add_stage does. */
 void measure_exprs(stage *s);
 /* A stage that copies a whole buffer or, given `copies` of one laid end to end, combines them. */
@@ -65,7 +67,7 @@ void precompute_recipes(planner *p);
 void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);
 void finish_kernels(planner *p, block *b);
-void drop_packing(block *b);
+void drop_packing(planner *p, block *b);
 void plan_memory(planner *p);
 
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */

@@ -110,7 +110,6 @@ static void estimate_run(const model *m, int64_t most_chunks) {
         add_traffic(m->planner->target, s, flows, extents, done, &sum);
         for (int a = 0; a < s->axis_count; a++)
             if (s->axes[a].kind == AXIS_REDUCED && extents[a] < s->axes[a].extent) {
-                if (limited_axes(s) & axes_of_kind(s, AXIS_OUTPUT)) most_chunks = 1; /* partials are summed whole */
                 sum.accumulated_bytes += flows[0].unique_bytes;
                 sum.cycles += flows[0].unique_bytes * L2_CYCLES_PER_BYTE; /* it is cleared first */
                 break;

@@ -93,7 +93,7 @@ lir_value apply_limits(nest *n) {
     lir_value has_work =
         n->ends.late_start ? lir_binary(f, LIR_LT, lir_index(f, 0), n->ranges[s->start.axis].count) : 0;
     for (int a = 0; a < s->axis_count; a++) {
-        if (!is_limited(&s->axes[a])) continue;
+        if (!is_limited(&s->axes[a]) || !axis_has_loop(&s->axes[a])) continue;
         range *r = &n->ranges[a];
         lir_value left = lir_binary(f, LIR_SUB, n->ends.at[a], r->start);
         lir_value has_some = lir_binary(f, LIR_LT, lir_index(f, 0), left);

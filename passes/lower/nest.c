@@ -44,19 +44,30 @@ static lir_value add_term(lir_function *f, lir_value sum, lir_value index, int64
     return sum ? lir_binary(f, LIR_ADD, sum, term) : term;
 }
 
-lir_value stride_along(nest *n, const stage_access *x, int axis) {
-    int64_t fixed = x->index.stride[axis];
+/* A distance that has no part within the periods that it spans, once those have shrunk to the run's lengths. */
+static lir_value at_run_time(nest *n, const stage_access *x, int64_t distance) {
     lir_value ends = lir_index(n->f, 1);
-    for (unsigned within = dense_axes_within(n->stage, x, axis); within; within &= within - 1) {
-        fixed /= n->stage->axes[__builtin_ctz(within)].extent;
+    for (unsigned within = dense_axes_within(n->stage, x, distance); within; within &= within - 1) {
+        distance /= n->stage->axes[__builtin_ctz(within)].extent;
         ends = times(n->f, needed_extent(n, __builtin_ctz(within)), ends);
     }
-    return lir_with_bits(n->f, LIR_MUL, ends, fixed);
+    return lir_with_bits(n->f, LIR_MUL, ends, distance);
+}
+
+lir_value stride_along(nest *n, const stage_access *x, int axis) { return at_run_time(n, x, x->index.stride[axis]); }
+
+static lir_value offset_of(nest *n, const stage_access *x, int64_t offset) {
+    int64_t period = 0;
+    for (unsigned within = dense_axes_within(n->stage, x, offset); within; within &= within - 1)
+        period = max64(period, period_along(n->stage, x, __builtin_ctz(within)));
+    if (!period) return lir_index(n->f, offset);
+    lir_value inner = offset_of(n, x, offset % period);
+    return plus(n->f, inner, at_run_time(n, x, offset / period * period));
 }
 
 /* Scratch holds just the current tile, so it is indexed from the tile's start. */
 lir_value first_lane_index(nest *n, const stage_access *x) {
-    lir_value sum = lir_index(n->f, x->index.offset);
+    lir_value sum = offset_of(n, x, x->index.offset);
     for (int a = 0; a < n->stage->axis_count; a++)
         if (x->index.stride[a] && !(x->buffer && x->buffer->at.storage == STORAGE_SCRATCH))
             sum = plus(n->f, sum, times(n->f, n->ranges[a].start, stride_along(n, x, a)));
@@ -87,7 +98,12 @@ lir_value address_of(nest *n, int access) {
     if (!first) first = lir_offset(n->f, n->pointers[access], first_lane_index(n, x), x->buffer->dtype);
     if (n->step) n->step->addresses[access] = first;
     if (row_offset_of(n, access)) first = lir_offset(n->f, first, row_offset_of(n, access), x->buffer->dtype);
-    return lir_at(n->f, first, shift_of(n, x), x->buffer->dtype);
+    if (!x->dense_axes) return lir_at(n->f, first, shift_of(n, x), x->buffer->dtype);
+
+    for (int a = 0; a < n->stage->axis_count; a++)
+        first =
+            lir_offset(n->f, first, lir_with_bits(n->f, LIR_MUL, stride_along(n, x, a), n->shift[a]), x->buffer->dtype);
+    return first;
 }
 
 static int64_t lane_stride(const nest *n, const stage_access *x) {
@@ -109,7 +125,11 @@ static lir_value further_index(nest *n, const stage_access *x, kn_dtype dtype, i
     lir_value sum = step ? add_term(f, 0, lir_ramp(f, dtype, n->lanes), step) : 0;
     for (int a = 0; a < n->stage->axis_count; a++) {
         if (n->stage->axes[a].kind != AXIS_DYNAMIC || !x->index.stride[a]) continue;
-        sum = add_term(f, sum, lir_convert(f, computed_index(n, a), dtype), x->index.stride[a]);
+        lir_value index = lir_convert(f, computed_index(n, a), dtype);
+        if (x->dense_axes >> a & 1)
+            index = lir_min(f, index, lir_convert(f, lir_with(f, LIR_SUB, needed_extent(n, a), 1), dtype));
+        index = times(f, index, lir_convert(f, stride_along(n, x, a), dtype));
+        sum = sum ? plus(f, sum, index) : index;
     }
     return sum;
 }
@@ -163,6 +183,32 @@ static int widest_shuffled_stride(const nest *n) {
     return n->f->module->target->gpu ? 1 : n->lanes <= MOST_SHUFFLED_LANES ? WIDEST_SHUFFLED_STRIDE : 2;
 }
 
+/* Along a length, joins and padding have computed indices, but most vectors are whole runs, or one element. */
+static lir_value load_computed(nest *n, int access, lir_value places) {
+    lir_function *f = n->f;
+    kn_dtype stored = n->stage->accesses.items[access].buffer->dtype, dtype = carrier_of(stored);
+    lir_value start = address_of(n, access), first = lir_pick(f, places, 0, 1, 1),
+              ramp = lir_ramp(f, lir_dtype(f, places), n->lanes);
+    lir_value value = lir_variable(f, lir_splat(f, lir_number(f, dtype, 0), n->lanes));
+
+    lir_if(f, lir_any(f, lir_binary(f, LIR_NE, places, plus(f, first, ramp))));
+    lir_if(f, lir_any(f, lir_binary(f, LIR_NE, places, first)));
+    lir_set(f, value, lir_load(f, lir_offset(f, start, places, stored), dtype, n->lanes, n->active));
+    lir_else(f);
+    lir_set(f, value, lir_splat(f, lir_load(f, lir_offset(f, start, first, stored), dtype, 1, 0), n->lanes));
+    lir_end(f);
+    lir_else(f);
+    lir_set(f, value, lir_load(f, lir_offset(f, start, first, stored), dtype, n->lanes, n->active));
+    lir_end(f);
+    return lir_get(f, value);
+}
+
+/* Whether each lane's place is computed from its index along a length, and from nothing else that varies. */
+static bool follows_a_length(const nest *n, const stage_access *x) {
+    return n->lanes > 1 && !n->f->module->target->gpu && !lane_stride(n, x) && x->buffer->size <= INT32_MAX &&
+           apparent_index(n->stage, x, n->masks).stride[n->vector_axis] == 1;
+}
+
 static lir_value load_from_memory(nest *n, int access) {
     lir_function *f = n->f;
     const stage_access *x = &n->stage->accesses.items[access];
@@ -180,6 +226,8 @@ static lir_value load_from_memory(nest *n, int access) {
     if (lane_stride(n, x) == -1 && (!n->active || lir_is_integer(f, n->active, &count)) && count > 0 &&
         !further_index(n, x, KN_I64, 0))
         return load_backwards(n, address_of(n, access), dtype, (int)count);
+
+    if (follows_a_length(n, x)) return load_computed(n, access, lir_splat(f, further_index(n, x, KN_I32, 0), n->lanes));
 
     int64_t step;
     lir_value pointer = locate(n, access, widest_shuffled_stride(n), &step);

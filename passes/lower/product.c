@@ -58,7 +58,8 @@ static void take_step(const product *p, int axis, const lir_value *pointers, lir
 
     EACH (x, s->accesses)
         if (pointers[x_at])
-            lir_set(f, pointers[x_at], lir_at(f, addresses[x_at], x.index.stride[axis], x.buffer->dtype));
+            lir_set(f, pointers[x_at],
+                    lir_offset(f, addresses[x_at], stride_along(p->nest, &x, axis), x.buffer->dtype));
     if (packed) lir_set(f, packed_at, lir_at(f, packed, p->panel_strides[axis], p->dtype));
 }
 

@@ -48,7 +48,7 @@ void transpose_rows(nest *n, int access, kn_dtype as, lir_value to, int64_t to_s
     const stage_access *x = &n->stage->accesses.items[access];
     lir_value arguments[6] = {to, address_of(n, access), 0, 0, count};
     arguments[2] = lir_index(f, to_stride);
-    arguments[3] = lir_index(f, x->index.stride[n->vector_axis]);
+    arguments[3] = stride_along(n, x, n->vector_axis);
     arguments[5] = n->active ? n->active : lir_index(f, n->lanes);
     int function = transposer(f->module, x->buffer->dtype, as, n->lanes, ragged);
     lir_call(f, lir_pointer(f, LIR_ADDRESS, function), LIR_VOID, 6, arguments);
