@@ -1,5 +1,6 @@
 /* Local rewrites, applied bottom-up. Interning merges common subexpressions, and what no output reaches is dead.
  * Broadcasts move outwards, so that each op runs on the smallest shape and constants meet as scalars. */
+#include "ir/graph/lengths/lengths.h"
 #include "ir/reference/reference.h"
 #include "passes/graph/passes.h"
 #include <math.h>
@@ -277,6 +278,7 @@ static ir_node *simplify(ir_node *n) {
     if (ir_kind(n) == IR_ELEMENTWISE) {
         simpler = shrink_elementwise(n);
         if (!simpler) simpler = algebra(n);
+        if (!simpler && n->graph->has_lengths) simpler = ir_unchanged_length(n);
     } else {
         simpler = ir_kind(n) == IR_VIEW ? simplify_view(n) : simplify_structured(n);
     }

@@ -31,10 +31,10 @@ typedef struct dimension {
 
 /* The limit with which a step along the axis covers just what exists, if it has that one or is free to get it. */
 static limit limit_along(const dimension *d, const axis *own, int64_t stride) {
-    limit wanted = {d->length, 1, d->row / stride, .short_divisor = 1};
-    bool fits = d->row % stride == 0 && stride * own->extent == d->period;
     bool is_free = own->kind == AXIS_DYNAMIC && !is_limited(own);
-    return fits && (is_free || same_limits(own->limit, wanted)) ? wanted : (limit){0};
+    limit end = is_free ? (limit){d->length, 1, d->row / stride, .short_divisor = 1} : own->limit;
+    bool fits = end.length == d->length && stride * end.times == d->row * end.per && stride * own->extent == d->period;
+    return fits && ir_length_divides(d->node, end.per) ? end : (limit){0};
 }
 
 /* The axis that goes through the dimension and ends with it, if nothing carries into it; or -1. */

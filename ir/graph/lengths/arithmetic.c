@@ -29,36 +29,42 @@ typedef struct interval {
     double low, high;
 } interval;
 
-/* Whether a check holds its operand to a bound, as ir_checked_length does. */
-static bool states_its_range(const ir_node *check, interval *range) {
-    const ir_node *holds = check->operands[1], *below = holds->op == IR_AND ? holds->operands[1] : holds;
-    const ir_node *above = holds->op == IR_AND ? holds->operands[0] : holds, *x = check->operands[0];
-    int64_t low, high;
-    if (below->op != IR_LE || below->operands[0] != x || !is_small_constant(below->operands[1], &high)) return false;
-    if (above->op != IR_LE || above->operands[1] != x || !is_small_constant(above->operands[0], &low)) low = 0;
-    *range = (interval){(double)max64(0, low), (double)high};
-    return true;
+/* What a condition says of x, in the forms that checks of lengths have. */
+static interval stated_by(const ir_node *holds, const ir_node *x) {
+    interval range = {-INFINITY, INFINITY};
+    for (int i = 0; i <= (holds->op == IR_AND); i++) {
+        const ir_node *test = holds->op == IR_AND ? holds->operands[i] : holds;
+        int64_t end;
+        if (test->op != IR_LE) continue;
+        if (test->operands[0] == x && is_small_constant(test->operands[1], &end)) range.high = (double)end;
+        if (test->operands[1] == x && is_small_constant(test->operands[0], &end)) range.low = (double)end;
+    }
+    return range;
 }
 
-/* What is checked here is a length. */
+static interval unless_wrapping(double low, double high) {
+    return low > -0x1p52 && high < 0x1p52 ? (interval){low, high} : (interval){-INFINITY, INFINITY};
+}
+
 static interval interval_of(const ir_node *x, int *visits) {
-    interval any = {-INFINITY, INFINITY}, stated;
+    const interval any = {-INFINITY, INFINITY};
     int64_t known;
     if (is_small_constant(x, &known)) return (interval){(double)known, (double)known};
     if (x->operand_count != 2) return any;
-    if (x->op == IR_CHECK && states_its_range(x, &stated)) return stated;
+    interval stated = x->op == IR_CHECK ? stated_by(x->operands[1], x->operands[0]) : any;
+    if (isfinite(stated.high - stated.low)) return stated;
 
     bool opens = ++*visits < MOST_VISITS;
     interval a = opens ? interval_of(x->operands[0], visits) : any;
-    if (x->op == IR_CHECK) return (interval){fmax(0, a.low), a.high};
+    if (x->op == IR_CHECK) return (interval){fmax(stated.low, a.low), fmin(stated.high, a.high)};
     interval b = opens || !x->operands[1]->operand_count ? interval_of(x->operands[1], visits) : any;
     bool are_positive = a.low >= 0 && b.low > 0;
     switch (x->op) {
-    case IR_ADD: return (interval){a.low + b.low, a.high + b.high};
-    case IR_SUB: return (interval){a.low - b.high, a.high - b.low};
+    case IR_ADD: return unless_wrapping(a.low + b.low, a.high + b.high);
+    case IR_SUB: return unless_wrapping(a.low - b.high, a.high - b.low);
     case IR_MIN: return (interval){fmin(a.low, b.low), fmin(a.high, b.high)};
     case IR_MAX: return (interval){fmax(a.low, b.low), fmax(a.high, b.high)};
-    case IR_MUL: return are_positive && a.high > 0 ? (interval){a.low * b.low, a.high * b.high} : any;
+    case IR_MUL: return are_positive && a.high > 0 ? unless_wrapping(a.low * b.low, a.high * b.high) : any;
     case IR_DIV: return are_positive ? (interval){floor(a.low / b.high), floor(a.high / b.low)} : any;
     default: return any;
     }
@@ -73,6 +79,16 @@ static bool is_idle_clamp(const ir_node *x) {
     if ((x->op != IR_MIN && x->op != IR_MAX) || !is_small_constant(x->operands[1], &known)) return false;
     interval own = interval_of(x->operands[0], &(int){0});
     return x->op == IR_MIN ? own.high <= (double)known : own.low >= (double)known;
+}
+
+ir_node *ir_unchanged_length(const ir_node *x) {
+    if (x->rank || x->dtype != KN_I64) return NULL;
+    if (is_idle_clamp(x)) return x->operands[0];
+
+    const ir_node *narrow = x->op == IR_CAST ? x->operands[0] : x;
+    if (narrow->op != IR_CAST || narrow->dtype != KN_I32 || narrow->operands[0]->dtype != KN_I64) return NULL;
+    interval own = interval_of(narrow->operands[0], &(int){0});
+    return own.low >= INT32_MIN && own.high <= INT32_MAX ? narrow->operands[0] : NULL;
 }
 
 /* ---- Sums ---- */
@@ -159,6 +175,14 @@ bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *differenc
         if (i == MOST_TERMS || s.terms[i].factor) return false;
     *difference = s.constant;
     return true;
+}
+
+bool ir_length_divides(const ir_node *length, int64_t divisor) {
+    sum s = {.drops_clamps = true};
+    gather_terms(&s, length, 1);
+    for (int i = 0; i < s.count; i++)
+        if (i == MOST_TERMS || s.terms[i].factor % divisor) return divisor == 1;
+    return s.constant % divisor == 0;
 }
 
 bool ir_same_length(const ir_node *a, const ir_node *b) {

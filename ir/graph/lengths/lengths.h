@@ -37,6 +37,10 @@ static inline ir_node *ir_length_plus(ir_node *a, int64_t more) {
 }
 /* Whether that is certain, once its checks have held. */
 bool ir_length_is_positive(const ir_node *length);
+/* Whether that is certain to leave no remainder. */
+bool ir_length_divides(const ir_node *length, int64_t divisor);
+/* The length that a clamp, or a cast and its reverse, cannot change; else NULL. */
+ir_node *ir_unchanged_length(const ir_node *x);
 /* How many of 0, step, 2 * step, ... lie below `span`, which may be negative. */
 ir_node *ir_steps_below(ir_node *span, int64_t step);
 /* How many of start, start + step, ... lie below a length, which is not negative even where that cannot be seen. */
