@@ -166,6 +166,34 @@ static stage_list early_guards(planner *p, const block *b) {
     return guards;
 }
 
+/* Where one stage makes the new value and stops at a length, the copy stops there too. */
+static stage *add_copy_back(planner *p, block *b, struct update u) {
+    const stage *writer = u.value->writers.items[0];
+    bool is_plain = u.value->writers.count == 1 && writer->kind <= STAGE_CONTRACT && !writer->start.at.length;
+    stage copy = {.kind = STAGE_MAP, .node = writer->node};
+    affine index = {stage_store(writer)->offset, {0}};
+    int64_t covered = 1;
+    bool stops_early = false;
+    for (int a = 0; is_plain && a < writer->axis_count; a++) {
+        const axis *written = &writer->axes[a];
+        if (written->kind != AXIS_OUTPUT) continue;
+        covered *= written->extent;
+        stops_early |= is_limited(written);
+        index.stride[copy.axis_count] = stage_store(writer)->stride[a];
+        copy.axes[copy.axis_count] = new_axis(written->extent, AXIS_OUTPUT);
+        copy.axes[copy.axis_count++].limit = written->limit;
+    }
+    if (!stops_early || covered != u.value->size) return add_copy(p, b, writer->node, u.variable, u.value, 1, IR_ADD);
+
+    stage_access accesses[] = {{u.variable, true, .index = index}, {u.value, .index = index}};
+    expr load = {.kind = EXPR_LOAD, .dtype = u.value->dtype, .operands = {1}};
+    copy.accesses.items = accesses;
+    copy.accesses.count = 2;
+    copy.exprs.items = &load;
+    copy.exprs.count = 1;
+    return add_stage(p, b, &copy);
+}
+
 void order_stages(planner *p, block *b) {
     arena_reset(p->temporary);
     EACH (s, b->stages) add_data_edges(p, s);
@@ -175,7 +203,7 @@ void order_stages(planner *p, block *b) {
         if (can_update_in_place(p, b, u, guards)) u.value->alias = u.variable;
     EACH (u, b->updates) {
         if (u.value->alias) continue;
-        stage *copy = add_copy(p, b, u.value->writers.items[0]->node, u.variable, u.value, 1, IR_ADD);
+        stage *copy = add_copy_back(p, b, u);
         add_data_edges(p, copy);
         EACH (reader, u.variable->readers) add_edge(p, reader, copy);
         EACH (guard, guards) add_edge(p, guard, copy);

@@ -112,6 +112,58 @@ static void sorts_and_work_on_whole_bounds_stop_early(void **unused) {
     expect_only_limited_loops(kn_cummax(row_of_steps(kn_graph_new()), 2));
 }
 
+static kn_value table(kn_graph *g) {
+    kn_value lengths[] = {kn_length(g, "rows", 1, 4096), kn_length(g, "columns", 1, 4096)};
+    return kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4096, 4096), lengths);
+}
+
+static void expect_no_copies(kn_value y) {
+    char *shown = kernels_of(y);
+    if (!strstr(shown, "dense \"x\"") || !strstr(shown, "dense \"y\"") || strstr(shown, "pack ")) fail_msg("%s", shown);
+    kn_free(shown);
+}
+
+static void lone_ops_touch_the_callers_tensors_in_place(void **unused) {
+    (void)unused;
+    expect_no_copies(kn_tanh(table(kn_graph_new())));
+    expect_no_copies(kn_softmax(table(kn_graph_new()), 1));
+    expect_no_copies(kn_transpose(table(kn_graph_new()), 0, 1));
+}
+
+static void short_lines_share_a_products_steps(void **unused) {
+    (void)unused;
+    char *shown = kernels_of(same_size_conv(kn_relu(same_size_conv(image(kn_graph_new(), 3), "a", 3)), "b", 1));
+    assert_non_null(strstr(last_line_with(shown, " contract "), " listed rows"));
+    kn_free(shown);
+}
+
+static void running_mean(const kn_value *in, kn_value *out, void *unused) {
+    (void)unused;
+    out[0] = out[1] = kn_add(kn_affine(in[0], 0.5, 0), in[1]);
+}
+
+static void a_scan_fills_nothing_past_its_steps(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value steps = kn_flatten(row_of_steps(g), 0, 2), first = kn_zeros(g, KN_F32, KN_SCALAR), results[2];
+    kn_scan_options options = KN_SCAN_DEFAULTS;
+    options.carry_count = options.sequence_count = options.stacked_count = 1;
+    options.carries = &first;
+    options.sequences = &steps;
+    kn_scan(g, running_mean, NULL, &options, results);
+    expect_only_limited_loops(kn_tanh(results[1]));
+}
+
+static void linear_algebra_ends_with_its_batch(void **unused) {
+    (void)unused;
+    for (int op = 0; op < 3; op++) {
+        kn_graph *g = kn_graph_new();
+        kn_value lengths[] = {kn_length(g, "rows", 1, 4096), NULL, NULL};
+        kn_value a = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4096, 8, 8), lengths);
+        expect_only_limited_loops(op == 0 ? kn_solve(a, kn_exp(a)) : op == 1 ? kn_det(a) : kn_cholesky(a));
+    }
+}
+
 /* The sort takes such a mask for a length, but here what follows it is needed too. */
 static void a_masked_end_keeps_its_order(void **unused) {
     (void)unused;
@@ -133,6 +185,10 @@ int main(void) {
                                        cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
                                        cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
                                        cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
+                                       cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),
+                                       cmocka_unit_test(short_lines_share_a_products_steps),
+                                       cmocka_unit_test(a_scan_fills_nothing_past_its_steps),
+                                       cmocka_unit_test(linear_algebra_ends_with_its_batch),
                                        cmocka_unit_test(a_masked_end_keeps_its_order),
                                        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -28,12 +28,22 @@ static ir_lengths square_lengths(const ir_node *a) {
     return lengths;
 }
 
-/* The identity takes the place of what lies past the lengths, which changes nothing within them. */
+static ir_node *with_whole_rows(ir_node *x) { return ir_with_length(x, x->rank - 2, NULL); }
+static ir_node *with_whole_sides(ir_node *a) { return ir_with_length(with_whole_rows(a), a->rank - 1, NULL); }
+
+/* The identity takes the place of what lies past the sides' length, which changes nothing within it. */
 static ir_node *within_identity(ir_node *a, ir_lengths lengths) {
     ir_node *exists = ir_with_lengths(ir_full(a->graph, KN_BOOL, ir_dims_of(a), 1), lengths);
-    if (!exists->lengths) return a;
+    if (!ir_length_of(exists, a->rank - 1)) return ir_with_lengths(a, lengths);
     ir_node *identity = ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a));
-    return ir_select(ir_without_lengths(exists), ir_without_lengths(a), identity);
+    return ir_select(with_whole_sides(exists), with_whole_sides(a), identity);
+}
+
+/* For each matrix of the batch that exists. */
+static ir_node *in_batch_of(ir_node *x, const ir_node *m) {
+    ir_lengths lengths = ir_lengths_of(m);
+    lengths.at[m->rank - 1] = NULL;
+    return ir_with_lengths(x, lengths);
 }
 
 static ir_node *transposed(ir_node *x) { return kn_transpose(x, -1, -2); }
@@ -234,7 +244,7 @@ static int64_t eliminate_by_columns(ir_node **m, ir_node **sign) {
         sweep(eliminate_step, NULL, 2, carries, false);
     else
         repeat(eliminate_step, NULL, 2, carries, done, false);
-    *m = kn_narrow(carries[0], -1, 0, width);
+    *m = ir_with_lengths_of(kn_narrow(carries[0], -1, 0, width), *m);
     *sign = carries[1];
     return done;
 }
@@ -244,7 +254,8 @@ static int64_t eliminate_by_panels(ir_node **m, ir_node **sign) {
     int last = (*m)->rank - 1;
     int64_t n = kn_dim(*m, -2), panels = n / 2 / PANEL_COLUMNS;
 
-    kn_value carries[] = {*m, ir_iota(g, KN_I32, ir_dims_with(ir_dims_of(*sign), last, n), last), *sign};
+    kn_value carries[] = {*m, in_batch_of(ir_iota(g, KN_I32, ir_dims_with(ir_dims_of(*sign), last, n), last), *m),
+                          *sign};
     repeat(eliminate_panel, NULL, STEP, carries, panels, false);
     *m = rows_at(carries[MATRIX], carries[PLACES], kn_integer(g, 0), n);
     *sign = carries[SIGN];
@@ -264,14 +275,15 @@ static ir_node *eliminated_with_sign(ir_node *m, ir_node **sign) {
 
 static ir_node *eliminated(ir_node *m, ir_node **sign) {
     ir_dims each = ir_dims_with(ir_dims_with(ir_dims_of(m), m->rank - 1, 1), m->rank - 2, 1);
-    *sign = ir_full(m->graph, dtype_part(m->dtype), each, 1);
+    *sign = in_batch_of(ir_full(m->graph, dtype_part(m->dtype), each, 1), m);
     return eliminated_with_sign(m, sign);
 }
 
 static ir_node *solved(ir_node *a, ir_node *b) {
     int64_t n = kn_dim(a, -1);
     ir_node *sign, *m = eliminated(joined(a, b, -1), &sign);
-    return substituted(kn_narrow(m, -1, 0, n), kn_narrow(m, -1, n, kn_dim(b, -1)), true, false);
+    return substituted(ir_with_lengths_of(kn_narrow(m, -1, 0, n), a),
+                       ir_with_lengths_of(kn_narrow(m, -1, n, kn_dim(b, -1)), b), true, false);
 }
 
 static void solve_forward(const kn_value *in, kn_value *out, void *unused) {
@@ -307,7 +319,7 @@ static kn_value solve_system(const char *name, composite how, kn_value a, kn_val
     for (int d = 0; d <= batch.rank; d++) of_a.at[d] = of_x.at[d] = ir_shared_length(of_a.at[d], of_x.at[d]);
     of_a.at[batch.rank + 1] = of_a.at[batch.rank];
     both[0] = within_identity(both[0], of_a);
-    both[1] = ir_without_lengths(ir_with_lengths(both[1], of_x));
+    both[1] = with_whole_rows(ir_with_lengths(both[1], of_x));
 
     ir_node *x = ir_with_lengths(call_composite(&how, both), of_x);
     return end_as(vector ? ir_squeeze(x, x->rank - 1) : x, type);
