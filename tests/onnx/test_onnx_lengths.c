@@ -71,8 +71,9 @@ static void one_program_gives_onnx_runtimes_results_at_each_size(void **unused) 
         const char *name;
         int runs;
         int64_t data_size;
-    } rows[] = {{"moves", 5, -1},      {"reshapes", 4, -1}, {"layers", 4, -1}, {"selections", 4, -1},
-                {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1}};
+    } rows[] = {{"moves", 5, -1},      {"reshapes", 4, -1}, {"layers", 4, -1},    {"selections", 4, -1},
+                {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1},    {"determinants", 4, -1},
+                {"samples", 4, -1},    {"caches", 4, -1},   {"embeddings", 4, -1}};
 
     for (int i = 0; i < 2 * COUNT_OF(rows); i++) {
         kn_compile_options options = KN_COMPILE_DEFAULTS;
@@ -100,7 +101,7 @@ static void a_size_from_data_needs_a_bound_and_keeps_to_it(void **unused) {
 
 static void what_cannot_follow_a_length_is_refused_by_name(void **unused) {
     (void)unused;
-    const char *reasons[] = {"OneHot", "depends on a run-time length", "Det", "a run-time length in input 1",
+    const char *reasons[] = {"OneHot", "depends on a run-time length", "Conv", "a run-time length in input 2",
                              "DFT",    "a run-time length on axis 2"};
     for (int i = 0; i < COUNT_OF(reasons); i++) expect_error(imported("refused", -1), KN_ERROR_UNSUPPORTED, reasons[i]);
 }

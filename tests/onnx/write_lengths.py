@@ -11,6 +11,7 @@ import onnx
 from draw_ops import Builder
 from onnx import TensorProto as T
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 from safetensors.numpy import save_file
 from write_models import model_of, run, value
 
@@ -125,15 +126,70 @@ def tuples(b):
     yield b("GatherND", steps_first, b("ArgMax", steps_first, axis=2), batch_dims=2)
 
 
-def write(graph, runs):
-    b = Builder(20, np.random.default_rng(0))
+def determinants(b):
+    x = b("Mul", b("Tanh", "x"), np.float32(0.4))
+    turned = b("Transpose", x, perm=[0, 2, 1])
+    yield from (b("Det", b("Cos", b("MatMul", *pair))) for pair in ((x, turned), (turned, x)))
+    yield b("Det", b("MatMul", x, turned))
+
+
+def samples(b):
+    rows, steps, past = size(b, "x", 0), size(b, "x", 2), size(b, "held", 2)
+    image = b("MatMul", b("Unsqueeze", "x", [3]), b("Unsqueeze", b("Concat", "held", "x", axis=2), [2]))
+    theta = b("Reshape", b("Slice", b("Flatten", b("Concat", "x", "x", axis=1)), [0], [6], [1]), [-1, 2, 3])
+    for corners in (0, 1):
+        sides = b("Add", past, [2]), b("Add", steps, [1])
+        grid = b("AffineGrid", theta, shape(b, rows, 4, *sides), align_corners=corners)
+        yield grid
+        for mode, padding in (("linear", "zeros"), ("linear", "border"), ("cubic", "reflection")):
+            yield b("GridSample", b("Tanh", image), grid, mode=mode, padding_mode=padding, align_corners=corners)
+
+    crops = [b("CenterCropPad", "x", [n], axes=[2]) for n in (4, 5)]
+    yield from crops
+    yield b("Col2Im", crops[1], [2, 6], [2, 2])
+    pooled, places = b("MaxPool", crops[0], kernel_shape=[2], strides=[2], outputs=2)
+    for given in (None, b("Shape", crops[0])):
+        yield b("MaxUnpool", pooled, places, given, kernel_shape=[2], strides=[2])
+
+    counts = b("Add", b("ArgMax", b("ReduceSum", "x", [1], keepdims=0), axis=1, keepdims=0), [1])
+    yield b("ReverseSequence", b("Transpose", "x", perm=[2, 0, 1]), counts)
+    yield b("Multinomial", b("Mul", b("Hardmax", b("Flatten", crops[0])), np.float32(1000)), sample_size=2)
+
+
+def embeddings(b):
+    ids = b("ArgMax", "x", axis=1, keepdims=0)
+    ids, segments = (b("Cast", y, to=T.INT32) for y in (ids, b("Mod", ids, [2])))
+    tables = [b.whole(np.uint8, 0, 255, *dims) for dims in ([4, 8], [9, 8], [2, 8], [8], [8])]
+    inputs = [ids, segments, *tables, None, *[np.float32(0.01)] * 5, *[np.uint8(120)] * 5]
+    names = [b.name(), b.name()]
+    b.nodes.append(helper.make_node("QEmbedLayerNormalization", map(b.operand, inputs), names, domain="com.microsoft"))
+    yield names[0]
+
+
+def caches(b):
+    cache = b("Concat", "held", "x", "x", axis=2)
+    starts = b("ArgMax", b("ReduceSum", "x", [1], keepdims=0), axis=1, keepdims=0)
+    yield b("TensorScatter", cache, b("Neg", "x"), starts, axis=2)
+    yield b("TensorScatter", cache, b("Neg", "x"), b("Mul", starts, [5]), axis=2, mode="circular")
+    y, state = b("CausalConvWithState", "x", b.floats(4, 1, 3), b.floats(4), outputs=2)
+    yield from (y, state, *b("CausalConvWithState", cache, b.floats(4, 1, 3), None, state, outputs=2))
+
+
+def by_reference(model, feed):
+    """For ops that are too new for ONNX Runtime."""
+    return [y.copy() for y in ReferenceEvaluator(model).run(None, feed)]  # a view would be saved without its strides
+
+
+def write(graph, runs, opset=20, oracle=run):
+    b = Builder(opset, np.random.default_rng(0))
     names = list(graph(b))
     inputs = [value(name, T.FLOAT, dims) for name, dims in SHAPES.items()]
     model = model_of(b.nodes, inputs, [helper.make_empty_tensor_value_info(y) for y in names], b.data, b.opset)
+    model.opset_import.extend(helper.make_opsetid(name, 1) for name in {node.domain for node in b.nodes} - {""})
     for i, sizes in enumerate(runs):
         lengths = dict(zip(("rows", "steps", "past"), sizes, strict=True))
         feed = {name: b.floats(*[lengths.get(d, d) for d in dims]) for name, dims in SHAPES.items()}
-        results = dict(zip(names, run(model, feed), strict=True))
+        results = dict(zip(names, oracle(model, feed), strict=True))
         tensors = feed | results | {name: np.array(n) for name, n in lengths.items()}
         save_file(tensors, FOLDER / f"{graph.__name__}_{i}.safetensors")
     for output in model.graph.output:
@@ -143,7 +199,8 @@ def write(graph, runs):
 
 def write_refused():
     b = Builder(20, np.random.default_rng(0))
-    outputs = [b("OneHot", [0], size(b, "x", 2), np.float32([0, 1])), b("Det", "x"), b("DFT", "x", None, 1)]
+    outputs = [b("OneHot", [0], size(b, "x", 2), np.float32([0, 1])), b("DFT", "x", None, 1)]
+    outputs.append(b("Conv", b.floats(1, 9, 9), "x"))
     inputs = [value("x", T.FLOAT, ["rows", "past", "steps"])]
     model = model_of(b.nodes, inputs, [value(y, T.FLOAT, None) for y in outputs], b.data, b.opset)
     onnx.save(model, FOLDER / "refused.onnx")
@@ -153,6 +210,7 @@ if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     write(moves, ANY_STEPS)
-    for graph in (reshapes, layers, selections, durations, branches, tuples):
+    for graph in (reshapes, layers, selections, durations, branches, tuples, determinants, samples, embeddings):
         write(graph, SOME_STEPS)
+    write(caches, SOME_STEPS, 27, by_reference)
     write_refused()

@@ -19,6 +19,7 @@ static const struct {
      " Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round"
      " Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"
      " " MS "BiasGelu " MS "FastGelu " MS "Gelu " MS "QuickGelu"
+     " AffineGrid CenterCropPad Col2Im Det Multinomial"
      " DepthToSpace Expand EyeLike Flatten OneHot Pad Reshape Shape Size Slice SpaceToDepth Split Squeeze Tile TopK"
      " Transpose Trilu Unsqueeze"
      " ArgMax ArgMin CumProd CumSum Hardmax LogCumSumExp LogSoftmax ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp"
@@ -34,15 +35,16 @@ static const struct {
     {2, false, " " MS "GatherBlockQuantized "},
     {3, false,
      " CastLike Compress Gather GatherElements GatherND MatMul MatMulInteger NegativeLogLikelihoodLoss"
+     " GridSample MaxUnpool ReverseSequence"
      " NonMaxSuppression SoftmaxCrossEntropyLoss " MS "FusedMatMul " MS "RotaryEmbedding "},
     {6, false, " RoiAlign "},
-    {9, false, " QLinearMatMul " MS "FusedConv "},
+    {9, false, " CausalConvWithState QLinearMatMul " MS "FusedConv "},
     {0x71, false, " GRU LSTM RNN " MS "DynamicQuantizeLSTM "},
     {0x39, false, " " MS "Attention "},
     {0x121, false, " " MS "QAttention "},
-    {0x183, false, " " MS "EmbedLayerNormalization "},
+    {0x183, false, " " MS "EmbedLayerNormalization " MS "QEmbedLayerNormalization "},
     {ALL, false,
-     " Attention Concat Einsum Gemm If Loop RotaryEmbedding Scan Scatter ScatterElements ScatterND"
+     " Attention Concat Einsum Gemm If Loop RotaryEmbedding Scan Scatter ScatterElements ScatterND TensorScatter"
      " " MS "FusedGemm " MS "GroupQueryAttention " MS "MultiHeadAttention " MS "QLinearConcat "}};
 
 bool has_input_with_lengths(const onnx_op *o) {

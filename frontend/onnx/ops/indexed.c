@@ -210,11 +210,15 @@ static ir_node *tensor_scatter(onnx_op *o) {
     ir_node *cache = o->in[0], *values = o->in[1];
     int axis = axis_in(o, int_attribute(o, "axis", -2), cache->rank);
     if (axis == 0) invalid(o, "the sequence axis cannot be the batch axis");
-    ir_node *at = ir_iota(o->g, KN_I64, ir_dims_of(values), axis);
+    for (int d = 0; d < cache->rank; d++)
+        if (d != axis) meet_along(o, &cache, d, &values, d);
+    if (o->in[2]) meet_along(o, &values, 0, &o->in[2], 0);
+    meet_along(o, &cache, 0, &values, 0);
+
+    ir_node *at = ir_with_lengths_of(ir_iota(o->g, KN_I64, ir_dims_of(values), axis), values);
     if (o->in[2]) at = ir_binary(IR_ADD, at, spread(along(o->in[2], 0, at->rank), at));
-    if (same(string_attribute(o, "mode", "linear"), "circular"))
-        at = kn_mod(at, ir_like(at, (double)cache->shape[axis]));
-    return ir_scatter(cache, checked_indices(at, cache->shape[axis]), values, axis, false);
+    if (same(string_attribute(o, "mode", "linear"), "circular")) at = kn_mod(at, real_size(o, cache, axis));
+    return ir_scatter(cache, checked_along(at, cache, axis), values, axis, false);
 }
 
 static ir_node *one_hot(onnx_op *o) {
@@ -245,9 +249,12 @@ static ir_node *reverse_sequence(onnx_op *o) {
     int batch = flag_attribute(o, "batch_axis", true), time = flag_attribute(o, "time_axis", false);
     if (batch == time) invalid(o, "batch_axis and time_axis are the same");
     expect_rank(o, x, 2, KN_MAX_RANK);
-    ir_node *at = ir_iota(o->g, KN_I64, ir_dims_of(x), time), *length = spread(along(o->in[1], batch, x->rank), x);
+    meet_along(o, &x, batch, &o->in[1], 0);
+
+    ir_node *at = ir_with_lengths_of(ir_iota(o->g, KN_I64, ir_dims_of(x), time), x);
+    ir_node *length = spread(along(o->in[1], batch, x->rank), x);
     at = ir_select(ir_binary(IR_LT, at, length), ir_binary(IR_SUB, ir_with(IR_SUB, length, 1), at), at);
-    return ir_gather(x, checked_indices(at, x->shape[time]), time);
+    return ir_gather(x, checked_along(at, x, time), time);
 }
 
 const onnx_rule onnx_indexed_rules[] = {

@@ -34,6 +34,7 @@ static ir_node *bernoulli(onnx_op *o) {
 /* From [batch, classes] of logits. A draw's class is the number of running sums that it reaches. */
 static ir_node *multinomial(onnx_op *o) {
     expect_rank(o, o->in[0], 2, 2);
+    expect_fixed(o, o->in[0], 1U << 1);
     int64_t samples = modest(o, int_attribute(o, "sample_size", 1)), classes = o->in[0]->shape[1];
     if (samples < 0 || classes < 1)
         invalid(o, "it cannot draw %" PRId64 " samples from %s", samples, IR_TYPE(o->in[0]));

@@ -102,7 +102,7 @@ static ir_node *embedding_norm(onnx_op *o) {
     enum { TOKENS, WORDS = 2, MASK = 7, TO_SCALE = 6, TO_ZERO = 11 };
     ir_node *tokens = o->in[TOKENS], *inputs[MASK + 1];
     memcpy(inputs, o->in, sizeof inputs);
-    inputs[TOKENS] = ir_reshape(ir_iota(o->g, KN_I32, IR_DIMS(modest(o, tokens->size)), 0), ir_dims_of(tokens));
+    inputs[TOKENS] = ir_with_lengths_of(ir_dense_places(tokens, all_axes(tokens), KN_I32), tokens);
     inputs[WORDS] = kn_gather(inputs[WORDS], merge_axes(tokens, 0, tokens->rank), 0);
 
     for (int i = WORDS; i < MASK; i++)

@@ -194,6 +194,13 @@ static ir_node *pad(onnx_op *o) {
     return x;
 }
 
+static ir_node *centred_at_run_time(onnx_op *o, ir_node *x, int axis, int64_t size) {
+    ir_node *change = folded(o, IR_SUB, ir_length(o->g, size), real_size(o, x, axis));
+    ir_node *before = folded_with(o, IR_DIV, change, 2), *amounts[] = {before, folded(o, IR_SUB, change, before)};
+    x = pad_at_run_time(o, x, axis, amounts, "constant", ir_full(o->g, x->dtype, (ir_dims){0}, 0));
+    return with_size(x, axis, (onnx_size){size, NULL});
+}
+
 static ir_node *center_crop_pad(onnx_op *o) {
     ir_node *x = o->in[0];
     integers sizes = integers_of(o, o->in[1]), axes = ints_attribute(o, "axes");
@@ -201,7 +208,8 @@ static ir_node *center_crop_pad(onnx_op *o) {
     for (int i = 0; i < sizes.count; i++) {
         int axis = axes.count < 0 ? i : axis_in(o, axes.at[i], x->rank);
         int64_t change = modest(o, sizes.at[i]) - x->shape[axis];
-        x = ir_pad_zeros(x, axis, change / 2, change - change / 2);
+        x = ir_length_of(x, axis) ? centred_at_run_time(o, x, axis, sizes.at[i])
+                                  : ir_pad_zeros(x, axis, change / 2, change - change / 2);
     }
     return x;
 }

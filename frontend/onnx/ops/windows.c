@@ -125,6 +125,12 @@ static ir_node *causal_conv(onnx_op *o) {
     ir_node *x = o->in[0], *weight = o->in[1];
     expect_rank(o, x, 3, 3);
     expect_rank(o, weight, 3, 3);
+    expect_fixed(o, x, 1U << 1);
+    if (o->in[3]) {
+        expect_fixed(o, o->in[3], axes_from(o->in[3], 1));
+        meet_along(o, &x, 0, &o->in[3], 0);
+    }
+
     geometry g = {
         1, {modest(o, weight->shape[2])}, {1}, {modest(o, int_attribute(o, "dilation", 1))}, .groups = x->shape[1]};
     if (g.groups < 1 || weight->shape[0] != g.groups || weight->shape[1] != 1)
@@ -132,7 +138,10 @@ static ir_node *causal_conv(onnx_op *o) {
     ir_dims kept = ir_dims_with(ir_dims_of(x), 2, extent(&g, 0) - 1);
     ir_node *past = o->in[3] ? ir_reshape(o->in[3], kept) : ir_full(o->g, x->dtype, kept, 0);
     ir_node *joined = ir_concat(2, (ir_node *[]){past, x}, 2);
-    o->out[1] = ir_cast(ir_slice(joined, 2, x->shape[2], kept.at[2], 1), o->type);
+    ir_node *steps = ir_length_of(x, 2);
+    o->out[1] = ir_cast(steps ? ir_slice_at(joined, 2, steps, 1, NULL, kept.at[2])
+                              : ir_slice(joined, 2, x->shape[2], kept.at[2], 1),
+                        o->type);
     ir_node *y = x->size ? with_bias(convolve(joined, weight, &g), o->in[2]) : x;
     return same(string_attribute(o, "activation", "none"), "none") ? y : kn_silu(y);
 }
@@ -251,6 +260,7 @@ static ir_node *columns_to_image(onnx_op *o) {
     ir_node *x = o->in[0];
     integers sizes = integers_of(o, o->in[1]), block = integers_of(o, o->in[2]);
     expect_rank(o, x, 3, 3);
+    expect_fixed(o, x, axes_from(x, 1));
     if (sizes.count < 1 || sizes.count != block.count) invalid(o, "image_shape and block_shape differ in length");
     if (sizes.count > MOST_SPATIAL_AXES) unsupported(o, "more than %d spatial axes", MOST_SPATIAL_AXES);
 
@@ -265,22 +275,31 @@ static ir_node *columns_to_image(onnx_op *o) {
     columns = merge_axes(merge_axes(columns, 1, 2 + g.axes), 2, 2 + g.axes);
     if (!ir_same_shape(columns, x)) invalid(o, "the image has the columns %s, not %s", IR_TYPE(columns), IR_TYPE(x));
 
-    return transpose_applied(columns, image, x);
+    return ir_with_length(transpose_applied(columns, image, ir_without_lengths(x)), 0, ir_length_of(x, 0));
 }
 
 static ir_node *max_unpool(onnx_op *o) {
     ir_node *x = o->in[0];
     geometry g = stated_geometry(o, x, NULL);
+    expect_fixed(o, x, axes_from(x, 1));
+    expect_fixed(o, o->in[1], axes_from(o->in[1], 1));
+    meet_along(o, &x, 0, &o->in[1], 0);
+
     ir_dims shape = ir_dims_of(x);
     for (int d = 0; d < g.axes; d++)
         shape.at[2 + d] = (x->shape[2 + d] - 1) * g.stride[d] + g.kernel[d] - g.before[d] - g.after[d];
     if (!ir_same_shape(x, o->in[1])) invalid(o, "the indices %s do not fit %s", IR_TYPE(o->in[1]), IR_TYPE(x));
 
     /* The specification counts the indices in the shape above, and ONNX Runtime in the one that is given. */
-    ir_dims given = o->in[2] ? dims_of_list(o, integers_of(o, o->in[2])) : shape;
-    if (!dims_equal(given.rank, given.at, shape.rank, shape.at)) unsupported(o, "an output_shape that adds elements");
+    ir_node *zero = ir_full(o->g, x->dtype, (ir_dims){0}, 0);
+    ir_node *zeros =
+        o->in[2] ? filled_to(o, zero, o->in[2]) : ir_with_length(ir_broadcast(zero, shape), 0, ir_length_of(x, 0));
+    expect_fixed(o, zeros, axes_from(zeros, 1));
+    if (zeros->rank) zeros = ir_fitted_to(of_size(o, zeros, 0, size_along(x, 0)), ir_lengths_of(x));
+    if (!dims_equal(zeros->rank, zeros->shape, shape.rank, shape.at))
+        unsupported(o, "an output_shape that adds elements");
 
-    ir_node *zeros = merge_axes(ir_full(o->g, x->dtype, shape, 0), 0, x->rank);
+    zeros = merge_axes(zeros, 0, x->rank);
     return ir_reshape(kn_scatter(zeros, merge_axes(o->in[1], 0, x->rank), merge_axes(x, 0, x->rank), 0), shape);
 }
 
