@@ -108,6 +108,8 @@ ir_node *first_in_order(ir_node *x, int axis, bool descending, int64_t count);
 ir_node *checked_indices(ir_node *indices, int64_t size);
 /* The same for the real size of an axis of x. */
 ir_node *checked_along(ir_node *indices, const ir_node *x, int axis);
+/* kn_clamp, with ends that are values. It has no gradient at either. */
+ir_node *clamped_between(ir_node *x, ir_node *low, ir_node *high);
 
 /* ---- Composites with a reverse rule of their own ---- */
 

@@ -71,9 +71,9 @@ static void one_program_gives_onnx_runtimes_results_at_each_size(void **unused) 
         const char *name;
         int runs;
         int64_t data_size;
-    } rows[] = {{"moves", 5, -1},      {"reshapes", 4, -1}, {"layers", 4, -1},    {"selections", 4, -1},
-                {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1},    {"determinants", 4, -1},
-                {"samples", 4, -1},    {"caches", 4, -1},   {"embeddings", 4, -1}};
+    } rows[] = {{"moves", 5, -1},      {"reshapes", 4, -1}, {"layers", 4, -1}, {"selections", 4, -1},
+                {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1}, {"determinants", 4, -1},
+                {"samples", 4, -1},    {"images", 4, -1},   {"caches", 4, -1}, {"embeddings", 4, -1}};
 
     for (int i = 0; i < 2 * COUNT_OF(rows); i++) {
         kn_compile_options options = KN_COMPILE_DEFAULTS;

@@ -156,6 +156,27 @@ def samples(b):
     yield b("Multinomial", b("Mul", b("Hardmax", b("Flatten", crops[0])), np.float32(1000)), sample_size=2)
 
 
+def images(b):
+    rows, steps, past = size(b, "x", 0), size(b, "x", 2), size(b, "held", 2)
+    image = b("MatMul", b("Unsqueeze", "x", [3]), b("Unsqueeze", b("Concat", "held", "x", axis=2), [2]))
+    small = b("Tanh", image)
+    for excludes, mapping in ((0, "half_pixel"), (1, "asymmetric"), (0, "align_corners")):
+        options = {"mode": "cubic", "exclude_outside": excludes, "coordinate_transformation_mode": mapping}
+        yield b("Resize", small, None, None, shape(b, rows, 4, b("Add", past, [2]), 3), **options)
+        yield b("Resize", b.floats(1, 2, 5, 5), None, None, shape(b, 1, 2, b("Add", steps, [1]), 7), **options)
+
+    boxes, last = np.float32([[0, 0, 3, 2], [-1, 1.5, 20, 6]]), b("Sub", rows, [1])
+    for ratio in (0, 2):
+        yield b("RoiAlign", image, boxes, shape(b, last, 0), output_height=2, output_width=3, sampling_ratio=ratio)
+
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "outputs": 2}
+    yield from b("MaxPool", image, pads=[1] * 4, ceil_mode=1, storage_order=1, **window)
+    yield from b("MaxPool", image, auto_pad="SAME_UPPER", **window)
+    doubled, window = b("Tile", image, [1, 1, 2, 2]), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    pooled, places = b("MaxPool", doubled, outputs=2, **window)
+    yield from (b("MaxUnpool", pooled, places, given, **window) for given in (None, b("Shape", doubled)))
+
+
 def embeddings(b):
     ids = b("ArgMax", "x", axis=1, keepdims=0)
     ids, segments = (b("Cast", y, to=T.INT32) for y in (ids, b("Mod", ids, [2])))
@@ -210,7 +231,7 @@ if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     write(moves, ANY_STEPS)
-    for graph in (reshapes, layers, selections, durations, branches, tuples, determinants, samples, embeddings):
+    for graph in (reshapes, layers, selections, durations, branches, tuples, determinants, samples, images, embeddings):
         write(graph, SOME_STEPS)
     write(caches, SOME_STEPS, 27, by_reference)
     write_refused()

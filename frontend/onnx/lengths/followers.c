@@ -37,7 +37,7 @@ static const struct {
      " CastLike Compress Gather GatherElements GatherND MatMul MatMulInteger NegativeLogLikelihoodLoss"
      " GridSample MaxUnpool ReverseSequence"
      " NonMaxSuppression SoftmaxCrossEntropyLoss " MS "FusedMatMul " MS "RotaryEmbedding "},
-    {6, false, " RoiAlign "},
+    {7, false, " RoiAlign "},
     {9, false, " CausalConvWithState QLinearMatMul " MS "FusedConv "},
     {0x71, false, " GRU LSTM RNN " MS "DynamicQuantizeLSTM "},
     {0x39, false, " " MS "Attention "},

@@ -7,7 +7,7 @@ enum { BOX, BIN_ROW, BIN_COLUMN, SAMPLE_ROW, SAMPLE_COLUMN, CHANNEL, RANK };
 enum { DOWN, ACROSS };
 
 typedef struct direction {
-    int64_t size;                  /* of the image */
+    ir_node *size;                 /* of the image, an i64 */
     ir_node *bin_start, *bin_size; /* in pixels */
     ir_node *samples;              /* in a bin, as a float */
 } direction;
@@ -38,8 +38,9 @@ static direction cut_into_bins(onnx_op *o, int d) {
     ir_node *start = ir_with(IR_SUB, box_edge(o, 1 - d), centred ? 0.5 : 0);
     ir_node *extent = kn_sub(ir_with(IR_SUB, box_edge(o, 3 - d), centred ? 0.5 : 0), start);
     ir_node *bin_size = ir_with(IR_DIV, centred ? extent : ir_with(IR_MAX, extent, 1), (double)bins);
-    return (direction){o->in[0]->shape[2 + d], kn_add(start, kn_mul(counting(start, bins, BIN_ROW + d), bin_size)),
-                       bin_size, ratio ? ir_like(start, (double)ratio) : ir_with(IR_MAX, kn_ceil(bin_size), 0)};
+    return (direction){real_size(o, o->in[0], 2 + d),
+                       kn_add(start, kn_mul(counting(start, bins, BIN_ROW + d), bin_size)), bin_size,
+                       ratio ? ir_like(start, (double)ratio) : ir_with(IR_MAX, kn_ceil(bin_size), 0)};
 }
 
 /* The two pixels that a sample lies between. */
@@ -48,12 +49,12 @@ typedef struct neighbours {
 } neighbours;
 
 static neighbours locate(const direction *d, ir_node *sample) {
-    double last = (double)d->size - 1;
+    ir_node *size = ir_cast(d->size, d->bin_start->dtype), *zero = ir_like(size, 0), *last = ir_with(IR_SUB, size, 1);
     ir_node *at = kn_add(d->bin_start, kn_div(kn_mul(ir_with(IR_ADD, sample, 0.5), d->bin_size), d->samples));
-    ir_node *held = kn_clamp(at, 0, last), *low = kn_floor(held), *fraction = kn_sub(held, low);
-    return (neighbours){{ir_cast(low, KN_I64), ir_cast(kn_clamp(ir_with(IR_ADD, low, 1), 0, last), KN_I64)},
+    ir_node *held = clamped_between(at, zero, last), *low = kn_floor(held), *fraction = kn_sub(held, low);
+    return (neighbours){{ir_cast(low, KN_I64), ir_cast(clamped_between(ir_with(IR_ADD, low, 1), zero, last), KN_I64)},
                         {kn_affine(fraction, -1, 1), fraction},
-                        kn_eq(at, kn_clamp(at, -1, last + 1))};
+                        kn_eq(at, clamped_between(at, ir_like(size, -1), size))};
 }
 
 /* The maximum is that of the four weighted pixels, and not of their sum, as the format's own cases have it. */
@@ -61,7 +62,7 @@ static ir_node *sample_at(const pooling *p, ir_node *row, ir_node *column) {
     neighbours down = locate(&p->along[DOWN], row), across = locate(&p->along[ACROSS], column);
     ir_node *value = NULL;
     for (int corner = 0; corner < 4; corner++) {
-        ir_node *line = kn_add(p->first_pixel, ir_with(IR_MUL, down.index[corner / 2], (double)p->along[ACROSS].size));
+        ir_node *line = kn_add(p->first_pixel, kn_mul(down.index[corner / 2], p->along[ACROSS].size));
         ir_node *pixel = kn_gather(p->pixels, ir_squeeze(kn_add(line, across.index[corner % 2]), CHANNEL), 0);
         ir_node *term = kn_mul(kn_mul(down.weight[corner / 2], across.weight[corner % 2]), pixel);
         value = value ? ir_binary(p->combine, value, term) : term;
@@ -121,9 +122,11 @@ static ir_node *roi_align(onnx_op *o) {
         invalid(o, "the boxes %s and their images %s are not [n, 4] and [n]", IR_TYPE(boxes), IR_TYPE(o->in[2]));
     if (x->size == 0) unsupported(o, "an image of shape %s", IR_TYPE(x));
 
-    ir_node *images = along(ir_cast(checked_indices(o->in[2], x->shape[0]), KN_I64), BOX, RANK);
+    expect_fixed(o, x, 1U << 1);
+
+    ir_node *images = along(ir_cast(checked_along(o->in[2], x, 0), KN_I64), BOX, RANK);
     pooling p = {merge_axes(ir_move_axis(x, 1, 3), 0, 3),
-                 ir_with(IR_MUL, images, (double)(x->shape[2] * x->shape[3])),
+                 kn_mul(images, kn_mul(real_size(o, x, 2), real_size(o, x, 3))),
                  {cut_into_bins(o, DOWN), cut_into_bins(o, ACROSS)},
                  same(string_attribute(o, "mode", "avg"), "max") ? IR_MAX : IR_ADD};
 

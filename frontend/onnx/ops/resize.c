@@ -156,6 +156,25 @@ static ir_node *elements_at(ir_node *x, int axis, ir_node *positions) {
                      axis);
 }
 
+static ir_node *cubic_at(onnx_op *o, ir_node *x, int axis, ir_node *positions) {
+    enum { TAPS = 4 };
+    ir_node *places[TAPS], *weights[TAPS], *total = NULL, *y = NULL, *size = as_real(ir_size_of(x, axis));
+    for (int k = 0; k < TAPS; k++) {
+        places[k] = ir_with(IR_ADD, kn_floor(positions), k - 1);
+        weights[k] = cubic_weights(kn_abs(kn_sub(positions, places[k])), k == 1 || k == 2,
+                                   float_attribute(o, "cubic_coeff_a", -0.75));
+        if (flag_attribute(o, "exclude_outside", false))
+            weights[k] = kn_mul(weights[k], kn_and(kn_ge(places[k], ir_like(size, 0)), kn_lt(places[k], size)));
+        total = ir_sum_of(total, weights[k]);
+    }
+
+    for (int k = 0; k < TAPS; k++) { /* no NaN from a tap of weight 0 */
+        ir_node *share = along(ir_cast(kn_div(weights[k], total), x->dtype), axis, x->rank);
+        y = ir_sum_of(y, apply(IR_SCALE, share, elements_at(x, axis, places[k])));
+    }
+    return y;
+}
+
 /* Whether what holds at the bound holds at any length: the scale is whole, and positions do not depend on the size. */
 static bool is_like_its_bound(onnx_op *o, const stretch *s) {
     enum { EXACT_IN_F32 = 1 << 24 };
@@ -167,8 +186,8 @@ static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *
     const char *mode = string_attribute(o, "mode", "nearest"), *rule = rounding_of(o, s);
     bool crops = same(mapping_of(o), "tf_crop_and_resize");
     if (!crops && ir_same_length(s->size, ir_size_of(x, axis)) && (s->denominator != 1 || s->numerator == 1)) return x;
-    if (crops || same(mode, "cubic") || flag_attribute(o, "antialias", false))
-        unsupported(o, "cubic, antialiased or cropped resizing of a run-time length");
+    if (crops || flag_attribute(o, "antialias", false))
+        unsupported(o, "antialiased or cropped resizing of a run-time length");
 
     if (same(mode, "nearest") && is_like_its_bound(o, s) && only_repeats(o, s))
         return repeat_each(x, axis, s->to / s->from);
@@ -181,6 +200,8 @@ static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *
                            same(rule, "round_prefer_ceil") ? kn_floor(ir_with(IR_ADD, positions, 0.5))
                                                            : kn_ceil(ir_with(IR_SUB, positions, 0.5)));
     }
+
+    if (same(mode, "cubic")) return cubic_at(o, x, axis, positions);
 
     ir_node *share = kn_sub(positions, below), *near = elements_at(x, axis, below);
     ir_node *weight = along(ir_cast(share, x->dtype), axis, x->rank), *far = elements_at(x, axis, kn_ceil(positions));

@@ -41,11 +41,8 @@ typedef struct taps {
     ir_node *index[MOST_TAPS], *weight[MOST_TAPS], *inside[MOST_TAPS];
 } taps;
 
-/* As kn_clamp, with no gradient at either end. */
 static ir_node *within(ir_node *at, ir_node *size) {
-    ir_node *zero = ir_like(size, 0), *last = ir_with(IR_SUB, size, 1);
-    ir_node *held = kn_clamp_between(ir_unary(IR_DETACH, at), zero, last);
-    return ir_select(kn_or(kn_le(held, zero), kn_ge(held, last)), held, at);
+    return clamped_between(at, ir_like(size, 0), ir_with(IR_SUB, size, 1));
 }
 
 static ir_node *brought_inside(onnx_op *o, ir_node *at, ir_node *size) {
@@ -61,8 +58,7 @@ static ir_node *brought_inside(onnx_op *o, ir_node *at, ir_node *size) {
     return within(at, size);
 }
 
-static ir_node *cubic_weight(ir_node *t, bool near) {
-    const double a = -0.75;
+ir_node *cubic_weights(ir_node *t, bool near, double a) {
     if (near) return kn_affine(kn_mul(kn_affine(t, a + 2, -(a + 3)), kn_square(t)), 1, 1);
     return kn_affine(kn_mul(kn_affine(kn_mul(kn_affine(t, 1, -5), t), 1, 8), t), a, -4 * a);
 }
@@ -80,7 +76,7 @@ static taps taps_of(onnx_op *o, ir_node *coordinate, ir_node *length) {
         ir_node *place = ir_with(IR_ADD, first, k), *distance = 2 * k < t.count ? kn_sub(at, place) : kn_sub(place, at);
         t.weight[k] = t.count == 1   ? ir_like(at, 1)
                       : t.count == 2 ? kn_affine(distance, -1, 1)
-                                     : cubic_weight(distance, k == 1 || k == 2);
+                                     : cubic_weights(distance, k == 1 || k == 2, -0.75);
         if (t.count == 4) place = brought_inside(o, place, size);
         t.inside[k] = kn_eq(place, within(place, size));
         t.index[k] = ir_cast(within(place, size), KN_I64);

@@ -177,29 +177,31 @@ static ir_node *pooled(onnx_op *o, ir_op op, ir_node *x, const geometry *g) {
     return y;
 }
 
-static ir_node *column_major(ir_node *at, const ir_node *x) {
-    ir_node *turned = ir_like(at, 0);
+static ir_node *column_major(onnx_op *o, ir_node *at, const ir_node *x) {
+    ir_node *turned = ir_like(at, 0), *area = ir_length(o->g, 1);
     for (int d = x->rank - 1; d >= 2; d--) {
-        double size = (double)x->shape[d];
-        turned = ir_binary(IR_ADD, ir_with(IR_MUL, turned, size), ir_with(IR_REM, at, size));
-        at = ir_with(IR_DIV, at, size);
+        ir_node *size = real_size(o, x, d);
+        turned = apply(IR_ADD, apply(IR_MUL, turned, size), apply(IR_REM, at, size));
+        at = apply(IR_DIV, at, size);
+        area = folded(o, IR_MUL, area, size);
     }
-    return ir_binary(IR_ADD, ir_with(IR_MUL, at, (double)dims_size(x->rank - 2, x->shape + 2)), turned);
+    return apply(IR_ADD, apply(IR_MUL, at, area), turned);
 }
 
 static ir_node *max_pool(onnx_op *o) {
     ir_node *x = o->in[0];
     geometry g = rounded_up(o, x, sliding_geometry(o, x, NULL));
+    ir_node *y = pooled(o, IR_MAX, x, &g);
     if (wants_output(o, 1)) {
-        expect_fixed(o, x, ~1U);
-        ir_node *windows = windows_of(x, &g, -INFINITY);
-        ir_node *at = windows_of(ir_reshape(ir_iota(o->g, KN_I64, IR_DIMS(x->size), 0), ir_dims_of(x)), &g, INFINITY);
+        ir_node *windows = windows_of(ready_for_windows(o, x, &g, -INFINITY), &g, -INFINITY);
+        ir_node *at =
+            windows_of(ready_for_windows(o, ir_dense_places(x, all_axes(x), KN_I64), &g, INFINITY), &g, INFINITY);
         ir_node *found = apply(IR_EQ, windows, ir_reduce(IR_MAX, windows, axes_from(windows, x->rank)));
         found = ir_binary(IR_OR, found, ir_binary(IR_NE, windows, windows));
         at = reduce_windows(IR_MIN, ir_select(found, at, ir_like(at, INFINITY)), &g);
-        o->out[1] = flag_attribute(o, "storage_order", false) ? column_major(at, x) : at;
+        o->out[1] = ir_with_lengths_of(flag_attribute(o, "storage_order", false) ? column_major(o, at, x) : at, y);
     }
-    return pooled(o, IR_MAX, x, &g);
+    return y;
 }
 
 /* The divisor is the same pooling of ones. It never counts what ceil_mode adds. */
@@ -281,26 +283,32 @@ static ir_node *columns_to_image(onnx_op *o) {
 static ir_node *max_unpool(onnx_op *o) {
     ir_node *x = o->in[0];
     geometry g = stated_geometry(o, x, NULL);
-    expect_fixed(o, x, axes_from(x, 1));
-    expect_fixed(o, o->in[1], axes_from(o->in[1], 1));
-    meet_along(o, &x, 0, &o->in[1], 0);
-
-    ir_dims shape = ir_dims_of(x);
-    for (int d = 0; d < g.axes; d++)
-        shape.at[2 + d] = (x->shape[2 + d] - 1) * g.stride[d] + g.kernel[d] - g.before[d] - g.after[d];
+    for (int d = 0; d < x->rank; d++) meet_along(o, &x, d, &o->in[1], d);
     if (!ir_same_shape(x, o->in[1])) invalid(o, "the indices %s do not fit %s", IR_TYPE(o->in[1]), IR_TYPE(x));
 
-    /* The specification counts the indices in the shape above, and ONNX Runtime in the one that is given. */
-    ir_node *zero = ir_full(o->g, x->dtype, (ir_dims){0}, 0);
-    ir_node *zeros =
-        o->in[2] ? filled_to(o, zero, o->in[2]) : ir_with_length(ir_broadcast(zero, shape), 0, ir_length_of(x, 0));
-    expect_fixed(o, zeros, axes_from(zeros, 1));
-    if (zeros->rank) zeros = ir_fitted_to(of_size(o, zeros, 0, size_along(x, 0)), ir_lengths_of(x));
-    if (!dims_equal(zeros->rank, zeros->shape, shape.rank, shape.at))
-        unsupported(o, "an output_shape that adds elements");
+    ir_dims shape = ir_dims_of(x);
+    ir_lengths lengths = ir_lengths_of(x);
+    for (int d = 0; d < g.axes; d++) {
+        int64_t more = g.kernel[d] - g.stride[d] - g.before[d] - g.after[d];
+        shape.at[2 + d] = x->shape[2 + d] * g.stride[d] + more;
+        if (lengths.at[2 + d])
+            lengths.at[2 + d] = ir_steps_below(ir_length_sum(ir_length(o->g, more), g.stride[d], lengths.at[2 + d]), 1);
+    }
+    ir_node *zeros = ir_with_lengths(ir_full(o->g, x->dtype, shape, 0), lengths);
 
-    zeros = merge_axes(zeros, 0, x->rank);
-    return ir_reshape(kn_scatter(zeros, merge_axes(o->in[1], 0, x->rank), merge_axes(x, 0, x->rank), 0), shape);
+    /* The specification counts the indices in that shape, and ONNX Runtime in the one that is given. */
+    size_list given = sizes_of(o, o->in[2]);
+    const char *other = "an output_shape that adds elements";
+    if (o->in[2] && given.count != x->rank) unsupported(o, "%s", other);
+    for (int d = 0; d < given.count; d++) {
+        ir_node *equal = folded(o, IR_EQ, given.at[d], real_size(o, zeros, d));
+        if (is_settled(equal) && !*(const bool *)equal->data) unsupported(o, "%s", other);
+        x = provided(x, equal, other);
+    }
+
+    ir_node *y =
+        kn_scatter(merge_axes(zeros, 0, x->rank), merge_axes(o->in[1], 0, x->rank), merge_axes(x, 0, x->rank), 0);
+    return y->lengths ? ir_repack(y, shape, lengths) : ir_reshape(y, shape);
 }
 
 const onnx_rule onnx_window_rules[] = {

@@ -80,14 +80,18 @@ kn_value kn_clamp_between(kn_value x, kn_value lo, kn_value hi) {
     return end_as(ir_binary(IR_MIN, ir_binary(IR_MAX, all[0], all[1]), all[2]), type);
 }
 
+/* Testing the result spares the gradient a copy of x. */
+ir_node *clamped_between(ir_node *x, ir_node *low, ir_node *high) {
+    ir_node *held = kn_clamp_between(ir_unary(IR_DETACH, x), low, high);
+    return ir_select(kn_or(kn_le(held, low), kn_ge(held, high)), held, x);
+}
+
 kn_value kn_clamp(kn_value x, double lo, double hi) {
     if (!BEGIN("clamp", x)) return refused(x);
     if (!(lo <= hi)) return refuse(x, "the bounds must have lo <= hi, not lo = %g and hi = %g", lo, hi);
     require_order(x);
     kn_dtype type = unify(1, &x, lo == floor(lo) && hi == floor(hi) ? AS_NUMBER : AS_FLOAT);
-    ir_node *held = kn_clamp_between(ir_unary(IR_DETACH, x), ir_like(x, lo), ir_like(x, hi));
-    /* Testing the result spares the gradient a copy of x. */
-    return end_as(ir_select(kn_or(kn_le(held, ir_like(x, lo)), kn_ge(held, ir_like(x, hi))), held, x), type);
+    return end_as(clamped_between(x, ir_like(x, lo), ir_like(x, hi)), type);
 }
 
 kn_value kn_allclose(kn_value a, kn_value b, double relative, double absolute) {
