@@ -2,14 +2,18 @@
  *
  * kiln/_compiled.py describes each program by tuples that start with their kind:
  *   (ARRAY, dtype, shape, the shape as bytes)   (FLOAT,)   (INTEGER,)   (STATIC, type, value)
- *   (SEQUENCE, type, children)   (DICT, keys, children)   (SIZES, dtype, shape), a result that stays on the host */
+ *   (SEQUENCE, type, children)   (DICT, keys, children)   (SIZES, dtype, shape), a result that stays on the host
+ *   (PACKED, type, (ARRAY, SIZES)), a result with lengths
+ * An argument's size of -1 - k is the length that is input k. */
 #include "frontend/python/module.h"
 
+#include "kiln/lengths.h"
 #include "kiln/program.h"
-#include <string.h>
 
-enum { ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT, SIZES };
-enum { POSITIONAL, KEYWORDS, RESULTS, INPUT_COUNT, OUTPUT_COUNT, LIBRARY, IDLE_RUNNERS }; /* the fields of an entry */
+enum { ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT, SIZES, PACKED };
+/* The fields of an entry. With a LENGTH_COUNT the arrays, which are on the host, give the first inputs, and those give
+ * the shapes of the results. */
+enum { POSITIONAL, KEYWORDS, RESULTS, INPUT_COUNT, OUTPUT_COUNT, LIBRARY, IDLE_RUNNERS, LENGTH_COUNT, PROGRAM };
 
 typedef struct input {
     Py_buffer view; /* its `obj` is NULL for a number, and for an array on a GPU */
@@ -25,6 +29,7 @@ typedef struct call {
     void **outputs;
     Py_ssize_t input_count, output_count; /* so far */
     PyObject *library;                    /* or None */
+    kn_shape *shapes;                     /* of the outputs, if they are known beforehand to be other than described */
     bool is_on_device;                    /* some argument is, and so the results will be */
 } call;
 
@@ -48,6 +53,13 @@ static bool match_on_device(call *c, PyObject *description, PyObject *x) {
     return matches;
 }
 
+static bool match_size(call *c, Py_ssize_t described, Py_ssize_t size) {
+    if (described >= 0) return described == size;
+    int64_t *length = &c->held[-1 - described].number.integer;
+    if (*length < 0) *length = size;
+    return *length == size;
+}
+
 static bool match_array(call *c, PyObject *description, PyObject *x) {
     if (c->library != Py_None && (PyObject *)Py_TYPE(x) != numpy_ndarray) {
         bool matches = match_on_device(c, description, x);
@@ -63,8 +75,10 @@ static bool match_array(call *c, PyObject *description, PyObject *x) {
     c->inputs[c->input_count++] = view->buf;
 
     PyObject *shape = field(description, 3);
-    size_t bytes = (size_t)view->ndim * sizeof *view->shape;
-    return (size_t)PyBytes_Size(shape) == bytes && (!bytes || memcmp(PyBytes_AsString(shape), view->shape, bytes) == 0);
+    const Py_ssize_t *sizes = (const Py_ssize_t *)PyBytes_AsString(shape);
+    bool matches = (size_t)PyBytes_Size(shape) == (size_t)view->ndim * sizeof *sizes;
+    for (int d = 0; matches && d < view->ndim; d++) matches = match_size(c, sizes[d], view->shape[d]);
+    return matches;
 }
 
 static bool match_number(call *c, long kind, PyObject *x) {
@@ -123,8 +137,8 @@ static bool match(call *c, PyObject *description, PyObject *x) {
 
 static PyObject *build(call *c, PyObject *description);
 
-static PyObject *build_array(call *c, PyObject *description) {
-    PyObject *array = PyObject_CallFunctionObjArgs(numpy_empty, field(description, 2), field(description, 1), NULL);
+static PyObject *build_array(call *c, PyObject *dtype, PyObject *shape) {
+    PyObject *array = PyObject_CallFunctionObjArgs(numpy_empty, shape, dtype, NULL);
     Py_buffer view;
     if (array && PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) == 0) {
         c->outputs[c->output_count++] = view.buf;
@@ -133,6 +147,16 @@ static PyObject *build_array(call *c, PyObject *description) {
     }
     Py_XDECREF(array);
     return NULL;
+}
+
+/* The run writes the shape again, where nothing reads it. */
+static PyObject *build_at_real_size(call *c, PyObject *description) {
+    kn_shape *real = &c->shapes[c->output_count];
+    PyObject *shape = tuple_of_sizes(real->rank, real->dims), *room = field(field(description, 2), 0);
+    PyObject *array = shape ? build_array(c, field(room, 1), shape) : NULL;
+    Py_XDECREF(shape);
+    if (array) c->outputs[c->output_count++] = real->dims;
+    return array;
 }
 
 static PyObject *build_on_device(call *c, PyObject *description) {
@@ -165,8 +189,11 @@ static PyObject *build_dict(call *c, PyObject *description) {
 
 static PyObject *build(call *c, PyObject *description) {
     switch (kind_of(description)) {
-    case ARRAY: return c->is_on_device ? build_on_device(c, description) : build_array(c, description);
-    case SIZES: return build_array(c, description);
+    case ARRAY:
+    case SIZES:
+        if (c->is_on_device && kind_of(description) == ARRAY) return build_on_device(c, description);
+        return build_array(c, field(description, 1), field(description, 2));
+    case PACKED: return c->shapes ? build_at_real_size(c, description) : build_sequence(c, description);
     case SEQUENCE: return build_sequence(c, description);
     case DICT: return build_dict(c, description);
     default: return Py_NewRef(field(description, 2));
@@ -210,13 +237,26 @@ static PyObject *run(call *c, PyObject *entry) {
 
 static PyObject *try_entry(PyObject *entry, PyObject *positional, PyObject *keywords) {
     size_t inputs = PyLong_AsSize_t(field(entry, INPUT_COUNT)), outputs = PyLong_AsSize_t(field(entry, OUTPUT_COUNT));
-    input *memory = PyMem_Malloc(inputs * sizeof(input) + (inputs + outputs) * sizeof(void *));
+    Py_ssize_t lengths = PyLong_AsSsize_t(field(entry, LENGTH_COUNT));
+    size_t shapes = lengths ? outputs : 0;
+    input *memory =
+        PyMem_Malloc(inputs * sizeof(input) + shapes * sizeof(kn_shape) + (inputs + outputs) * sizeof(void *));
     if (!memory) return PyErr_NoMemory();
-    void **pointers = (void **)(memory + inputs);
-    call c = {memory, (const void **)pointers, pointers + inputs, 0, 0, field(entry, LIBRARY), false};
+
+    kn_shape *real = (kn_shape *)(memory + inputs);
+    void **pointers = (void **)(real + shapes);
+    call c = {memory, (const void **)pointers, pointers + inputs,     lengths,
+              0,      field(entry, LIBRARY),   lengths ? real : NULL, false};
+    for (Py_ssize_t i = 0; i < lengths; i++) {
+        c.held[i].view.obj = NULL;
+        c.held[i].number.integer = -1;
+        c.inputs[i] = &c.held[i].number;
+    }
 
     bool matches = match(&c, field(entry, POSITIONAL), positional) && match(&c, field(entry, KEYWORDS), keywords);
     if (!matches) PyErr_Clear();
+    if (matches && lengths)
+        matches = kn_program_output_shapes(PyLong_AsVoidPtr(field(entry, PROGRAM)), 0, c.inputs, real);
     PyObject *results = matches ? run(&c, entry) : Py_NewRef(Py_NotImplemented);
 
     for (Py_ssize_t i = 0; i < c.input_count; i++) PyBuffer_Release(&c.held[i].view);

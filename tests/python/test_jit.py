@@ -283,6 +283,23 @@ def test_lengths_give_one_program_and_real_sizes(tmp_path):
     assert list(steps) == [1, 3]
 
 
+def test_calls_with_lengths_need_no_python_after_the_first(monkeypatch):
+    n, m = kiln.Length("n", 0, 1000), kiln.Length("m", 0, 1000)
+    f = kiln.jit(lambda x, y, k: (x[:, None] * y, [x[::2] + k, y.sum()]), lengths={"x": {0: n}, "y": {0: m}})
+    f(V, V, 1.0)
+    monkeypatch.setattr(f, "_call_slowly", None)
+    for x, y in ((V, V[:2]), (V[:0], V), (V[:1], V[:0])):
+        outer, (even, total) = f(x, y, 2.0)
+        np.testing.assert_array_equal(outer, np.outer(x, y), strict=True)
+        assert outer.base is None and list(even) == list(x[::2] + 2) and total == y.sum()
+
+
+def test_a_second_array_of_one_name_has_no_length():
+    f = kiln.jit(lambda d: d["a.b"].sum() + d["a"]["b"].sum(), lengths={"d.a.b": {0: kiln.Length("n", 1, 8)}})
+    for count in (3, 1, 2):
+        assert f({"a.b": V[:count], "a": {"b": V[:count]}}) == 2 * V[:count].sum()
+
+
 def test_data_may_decide_a_results_length():
     assert list(kiln.jit(lambda x: kiln.with_length(x, 0, (x < 3).sum()))(V)) == [1, 2]
     assert list(kiln.with_length(V, 0, 1)) == [1]

@@ -15,13 +15,13 @@ from kiln import tree
 from kiln._arrays import copy_of, is_array
 from kiln._device import DeviceArray, Library, common_library
 from kiln._errors import error_of, invalid
-from kiln._lengths import Packed, unpacked
+from kiln._lengths import Packed, Varying, unpacked
 from kiln._library import checked, ffi, graph_names, lib, owned, plain, split_options, taken_text, text
 from kiln._trace import Node, Trace, apply, raise_from_callback, thread
 from kiln._turns import Turn, at_once
 from kiln._weights import HasWeights, Weights
 
-ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT, SIZES = range(7)
+ARRAY, FLOAT, INTEGER, STATIC, SEQUENCE, DICT, SIZES, PACKED = range(8)
 Description = tuple[Any, ...]
 MOST_KEPT_FOR_SINGLE_CALLS = 256
 
@@ -37,8 +37,8 @@ def array_of(dtype: np.dtype, shape: tuple[int, ...]) -> Description:
 
 def describe(x: Any, numbers_vary: bool) -> Description:
     if isinstance(x, Node) and x.has_length():
-        return SEQUENCE, Packed, (array_of(x.dtype, x.bounds), (SIZES, np.dtype(np.int64), (x.ndim,)))
-    if isinstance(x, np.ndarray | DeviceArray | Node):
+        return PACKED, Packed, (array_of(x.dtype, x.bounds), (SIZES, np.dtype(np.int64), (x.ndim,)))
+    if isinstance(x, np.ndarray | DeviceArray | Node | Varying):
         return array_of(x.dtype, x.shape)
     if numbers_vary and type(x) in (float, int):
         return (FLOAT if type(x) is float else INTEGER,)
@@ -103,6 +103,7 @@ class Compiled:
             compiling["tap"] = tap_callback(compiling["tap"])
         self.callbacks = [*trace.callbacks, compiling.get("tap")]
         self.program = owned(checked(lib.kn_compile, trace.graph, trace.settled(compiling)), lib.kn_program_free)
+        self.address = int(ffi.cast("uintptr_t", self.program))
         self.is_on_gpu = lib.kn_program_device(self.program) == lib.KN_DEVICE_CUDA
 
         roles = (lib.KN_INPUTS, lib.KN_OUTPUTS, lib.KN_PARAMETERS, lib.KN_STATES)
@@ -119,8 +120,11 @@ class Compiled:
         self.idle = [self.new_runner()]
         self.descriptions, self.counts = descriptions, (inputs, outputs)
 
-    def entry(self, library: Library | None, idle: list[int], forms: tuple[Description, ...] = ()) -> tuple[Any, ...]:
-        return *forms, *self.descriptions[len(forms) :], *self.counts, library and library.methods, idle
+    def entry(
+        self, library: Library | None, idle: list[int], forms: tuple[Description, ...] = (), lengths: int = 0
+    ) -> tuple[Any, ...]:
+        described = *forms, *self.descriptions[len(forms) :], *self.counts
+        return *described, library and library.methods, idle, lengths, self.address
 
     def new_runner(self) -> int:
         with (self.state if self.weights is None else self.weights)._lock:

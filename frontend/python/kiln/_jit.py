@@ -139,15 +139,18 @@ class Function(HasWeights):
         positional, named = self._each(lambda _, x: describe(x, True), static, arguments, keywords)
         return (SEQUENCE, tuple, positional), (DICT, tuple(named), tuple(named.values()))
 
-    def _at_bounds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, tuple[int, ...]]:
-        """The arguments' forms with each length at its bound, and the lengths."""
+    def _for_any_size(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, tuple[int, ...]]:
+        """The arguments' forms whatever their lengths, and the lengths."""
         arrays: dict[str, np.ndarray | DeviceArray] = {}
+        taken = {length.name for length in self._lengths.all}
 
         def stand_in(name: str, x: Any) -> Any:
+            if type(x) in (float, int):
+                unique(name, taken)  # as a trace names its inputs
             if not isinstance(x, np.ndarray | DeviceArray):
                 return x
-            arrays[name] = x
-            return np.broadcast_to(np.empty((), x.dtype), self._lengths.bounds(name, x))
+            arrays[name := unique(name, taken)] = x
+            return self._lengths.varying(name, x)
 
         def stand_ins(key: int | str, x: Any) -> Any:
             return tree.unflatten(x, [stand_in(*leaf) for leaf in tree.named_leaves(x, self._name_of(key))])
@@ -155,9 +158,9 @@ class Function(HasWeights):
         return self._forms(*self._each(stand_ins, lambda x: x, arguments, keywords)), self._lengths.values(arrays)
 
     def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """For a new form of the arguments, for lengths, and for a further thread."""
+        """For a new form of the arguments, for a further thread, and for lengths that data decides or a GPU has."""
         forms = self._forms(arguments, keywords)
-        key, lengths = self._at_bounds(arguments, keywords) if self._lengths.all else (forms, ())
+        key, lengths = self._for_any_size(arguments, keywords) if self._lengths.all else (forms, ())
         try:
             compiled = self._programs.get(key)
         except TypeError as reason:
@@ -165,7 +168,8 @@ class Function(HasWeights):
 
         compiled = compiled or self._compiled(key, arguments, keywords)
         library = common_library(self._varying(arguments, keywords), compiled.is_on_gpu)
-        if not (self._lengths.all or compiled.has_packed_results or (compiled, library) in self._entered):
+        can_be_quick = library is None if lengths else not compiled.has_packed_results
+        if can_be_quick and (compiled, library) not in self._entered:
             self._enter(compiled, library)
         forms = (SEQUENCE, tuple, (describe(lengths, True), forms[0])), forms[1]
         return self._turn(compiled.run, (lengths, arguments), keywords, library, forms)
@@ -179,7 +183,7 @@ class Function(HasWeights):
         with self._compiling:
             if (compiled, library) not in self._entered:
                 self._entered.add((compiled, library))
-                self._entries = (compiled.entry(library, compiled.idle), *self._entries)
+                self._entries = (compiled.entry(library, compiled.idle, (), len(self._lengths.all)), *self._entries)
 
     def _compiled(self, key: tuple[Description, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Compiled:
         with self._compiling:
@@ -246,7 +250,7 @@ class Function(HasWeights):
 
     def _trace_for(self, examples: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Trace:
         given = self._prepared(tuple(examples), dict(keywords or {}))
-        self._at_bounds(*given)  # which checks the lengths
+        self._for_any_size(*given)  # which checks the lengths
         return self._traced(*given)[0]
 
     def _compile_options(self, trace: Trace) -> dict[str, Any]:

@@ -31,6 +31,15 @@ class Packed:
         self.room, self.shape = room, shape
 
 
+class Varying:
+    """Stands for an argument of any size. In its shape, -1 - k is the length k."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape = dtype, shape
+
+
 def unpacked(results: Any, library: Library | None) -> Any:
     cut = (library or PLAIN).cut
     return tree.map(lambda x: cut(x.room, tuple(x.shape.tolist())) if isinstance(x, Packed) else x, results)
@@ -55,6 +64,10 @@ class Lengths:
 
     def bounds(self, name: str, x: np.ndarray | DeviceArray) -> tuple[int, ...]:
         return tuple(length.high if length else size for length, size in zip(self.of(name, x), x.shape, strict=True))
+
+    def varying(self, name: str, x: np.ndarray | DeviceArray) -> Varying:
+        sizes = zip(self.of(name, x), x.shape, strict=True)
+        return Varying(x.dtype, tuple(-1 - self.all.index(length) if length else size for length, size in sizes))
 
     def values(self, arrays: Mapping[str, np.ndarray | DeviceArray]) -> tuple[int, ...]:
         """For each length, its size in these arrays. The run checks the ranges."""
