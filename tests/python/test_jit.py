@@ -294,6 +294,27 @@ def test_calls_with_lengths_need_no_python_after_the_first(monkeypatch):
         assert outer.base is None and list(even) == list(x[::2] + 2) and total == y.sum()
 
 
+@pytest.mark.parametrize("bound", [20, 150])
+def test_linear_algebra_follows_the_length_of_its_sides(bound):
+    def results(a, b, library):
+        return library.solve(a[::-1], b), library.cholesky(a), library.det(a[::-1])
+
+    def gradient(a, b):
+        return kiln.grad(lambda a: sum((x**2).sum() for x in results(a, b, kiln)))(a)
+
+    n = kiln.Length("n", 0, bound)
+    lengths = {"a": {0: n, 1: n}, "b": {0: n, 1: kiln.Length("columns", 1, 9)}}
+    f = kiln.jit(lambda a, b: (results(a, b, kiln), gradient(a, b)), lengths=lengths)
+    for size in (0, 1, 17, bound // 2, bound - 7, bound):
+        a, b = np.random.default_rng(size).normal(size=(2, size, bound))
+        a, b = np.eye(size) + a @ a.T / bound**2, b[:, :3]
+        got, slope = f(a, b)
+        for x, wanted in zip(got, results(a, b, np.linalg), strict=True):
+            np.testing.assert_allclose(x, wanted, atol=1e-9, strict=True)
+        if size in (17, bound - 7):
+            np.testing.assert_allclose(slope, kiln.jit(gradient)(a, b), atol=1e-9, strict=True)
+
+
 def test_a_second_array_of_one_name_has_no_length():
     f = kiln.jit(lambda d: d["a.b"].sum() + d["a"]["b"].sum(), lengths={"d.a.b": {0: kiln.Length("n", 1, 8)}})
     for count in (3, 1, 2):

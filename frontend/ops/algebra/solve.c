@@ -28,21 +28,30 @@ static ir_lengths square_lengths(const ir_node *a) {
     return lengths;
 }
 
-static ir_node *with_whole_rows(ir_node *x) { return ir_with_length(x, x->rank - 2, NULL); }
-static ir_node *with_whole_sides(ir_node *a) { return ir_with_length(with_whole_rows(a), a->rank - 1, NULL); }
-
-/* The identity takes the place of what lies past the sides' length, which changes nothing within it. */
-static ir_node *within_identity(ir_node *a, ir_lengths lengths) {
-    ir_node *exists = ir_with_lengths(ir_full(a->graph, KN_BOOL, ir_dims_of(a), 1), lengths);
-    if (!ir_length_of(exists, a->rank - 1)) return ir_with_lengths(a, lengths);
-    ir_node *identity = ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a));
-    return ir_select(with_whole_sides(exists), with_whole_sides(a), identity);
+static ir_node *identity_like(ir_node *a, ir_lengths lengths) {
+    return ir_with_lengths(ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a)),
+                           lengths);
 }
 
-/* For each matrix of the batch that exists. */
-static ir_node *in_batch_of(ir_node *x, const ir_node *m) {
+static ir_node *height_of(const ir_node *m) { return ir_length_of(m, m->rank - 2); }
+
+/* Sides with a length grow to whole panels, by a part of the identity, which changes nothing within the length. */
+static ir_node *in_whole_panels(ir_node *a, ir_lengths lengths) {
+    int last = a->rank - 1;
+    a = ir_with_lengths(a, lengths);
+    if (ir_failed(a->graph) || !lengths.at[last] || a->shape[last] <= LARGEST_UNBLOCKED) return a;
+
+    ir_node *exists = ir_with_lengths(ir_full(a->graph, KN_BOOL, ir_dims_of(a), 1), lengths);
+    ir_node *rounded = ir_with(IR_MUL, ir_steps_below(lengths.at[last], PANEL_COLUMNS), PANEL_COLUMNS);
+    lengths.at[last] = lengths.at[last - 1] = ir_with(IR_MIN, rounded, (double)a->shape[last]);
+    return ir_select(ir_with_lengths(exists, lengths), ir_with_lengths(a, lengths), identity_like(a, lengths));
+}
+
+/* For each matrix of the batch that exists, with the length of its last axis. */
+static ir_node *in_batch_of(ir_node *x, const ir_node *m, ir_node *length) {
     ir_lengths lengths = ir_lengths_of(m);
-    lengths.at[m->rank - 1] = NULL;
+    lengths.at[m->rank - 2] = NULL;
+    lengths.at[m->rank - 1] = length;
     return ir_with_lengths(x, lengths);
 }
 
@@ -65,10 +74,33 @@ static ir_node *joined(ir_node *first, ir_node *second, int axis) {
     return kn_concat(2, (kn_value[]){first, second}, axis);
 }
 
-/* Calls `step` with the carries and then 0, 1, ... below `steps`, and replaces the carries by their last values. */
-static void repeat(kn_function step, void *context, int count, kn_value *carries, int64_t steps, bool reverse) {
+/* Two blocks that were cut from `whole`, which gives their lengths. The first is full if the second has anything. */
+static ir_node *rejoined(ir_node *first, ir_node *second, int axis, const ir_node *whole) {
+    ir_lengths lengths = ir_lengths_of(whole);
+    lengths.at[axis_of(first, axis)] = NULL;
+    return ir_with_lengths_of(joined(ir_with_lengths(first, lengths), ir_with_lengths(second, lengths), axis), whole);
+}
+
+/* The parts of a matrix that was joined from a and b, side by side. */
+static ir_node *left_part(ir_node *m, ir_node *a) { return ir_with_lengths_of(kn_narrow(m, -1, 0, kn_dim(a, -1)), a); }
+
+static ir_node *right_part(ir_node *m, ir_node *a, ir_node *b) {
+    int last = m->rank - 1;
+    ir_node *start = ir_length_of(a, last);
+    return ir_with_lengths_of(start ? ir_slice_at(m, last, start, 1, ir_length_of(b, last), kn_dim(b, -1))
+                                    : kn_narrow(m, -1, kn_dim(a, -1), kn_dim(b, -1)),
+                              b);
+}
+
+/* 0, 1, ... for each of m's first rows that exists. */
+static ir_node *steps_down(ir_node *m, int64_t rows) {
+    return ir_with_length(ir_iota(m->graph, KN_I64, IR_DIMS(rows), 0), 0, height_of(kn_narrow(m, -2, 0, rows)));
+}
+
+/* Calls `step` with the carries and then each of the numbers, and replaces the carries by their last values. */
+static void repeat(kn_function step, void *context, int count, kn_value *carries, ir_node *numbers, bool reverse) {
     ir_graph *g = carries[0]->graph;
-    kn_value numbers = ir_iota(g, KN_I64, IR_DIMS(steps), 0), first[MOST_CARRIES];
+    kn_value first[MOST_CARRIES];
     for (int i = 0; i < count; i++) first[i] = carries[i];
     kn_scan_options options = KN_SCAN_DEFAULTS;
     options.carry_count = count;
@@ -105,7 +137,7 @@ static void step_across_batch(const kn_value *in, kn_value *out, void *context) 
 
 /* A step for each row of the first carry. */
 static void sweep(kn_function step, void *context, int count, kn_value *carries, bool reverse) {
-    int64_t steps = kn_dim(carries[0], -2);
+    ir_node *steps = steps_down(carries[0], kn_dim(carries[0], -2));
     if (ir_failed(carries[0]->graph) || !is_better_across(carries[0])) {
         repeat(step, context, count, carries, steps, reverse);
         return;
@@ -148,7 +180,7 @@ static ir_node *substituted_by_halves(triangle t, ir_node *b, int halvings) {
         triangle half = {t.upper, t.unit, block_of(t.matrix, starts[own], counts[own], starts[own], counts[own])};
         x[own] = substituted_by_halves(half, rest, halvings - 1);
     }
-    return joined(x[0], x[1], -2);
+    return rejoined(x[0], x[1], -2, b);
 }
 
 static ir_node *substituted(ir_node *a, ir_node *b, bool upper, bool unit) {
@@ -204,12 +236,12 @@ static void panel_step(const kn_value *in, kn_value *out, void *first_column) {
         kn_where(kn_eq(row_numbers(panel), in[STEP]), factors, kn_add(panel, kn_mul(factors, line_at(panel, -1, p))));
 }
 
-/* The rows of m at the places from `first` on. */
-static ir_node *rows_at(ir_node *m, ir_node *places, ir_node *first, int64_t count) {
+static ir_node *rows_at(ir_node *m, ir_node *places, ir_node *wanted) {
     int last = m->rank - 1;
+    int64_t count = wanted->size;
     ir_node *rows = ir_iota(m->graph, places->dtype, ir_dims_of(places), last);
     ir_node *by_place = ir_scatter(rows, places, rows, last, false);
-    ir_node *wanted = kn_add(ir_iota(m->graph, KN_I64, IR_DIMS(count), 0), first);
+
     wanted = ir_gather(by_place, ir_broadcast(wanted, ir_dims_with(ir_dims_of(places), last, count)), last);
     return ir_gather(m, ir_broadcast(transposed(wanted), ir_dims_with(ir_dims_of(m), last - 1, count)), last - 1);
 }
@@ -227,7 +259,8 @@ static void eliminate_panel(const kn_value *in, kn_value *out, void *unused) {
     kn_value carries[] = {panel_of(m, in[STEP]), in[PLACES], in[SIGN]};
     sweep(panel_step, first, STEP, carries, false);
 
-    out[MATRIX] = kn_add(m, kn_matmul(transposed(carries[MATRIX]), rows_at(m, carries[PLACES], first, PANEL_COLUMNS)));
+    ir_node *pivots = kn_add(ir_iota(m->graph, KN_I64, IR_DIMS(PANEL_COLUMNS), 0), first);
+    out[MATRIX] = kn_add(m, kn_matmul(transposed(carries[MATRIX]), rows_at(m, carries[PLACES], pivots)));
     out[PLACES] = carries[PLACES];
     out[SIGN] = carries[SIGN];
 }
@@ -243,7 +276,7 @@ static int64_t eliminate_by_columns(ir_node **m, ir_node **sign) {
     if (done == n)
         sweep(eliminate_step, NULL, 2, carries, false);
     else
-        repeat(eliminate_step, NULL, 2, carries, done, false);
+        repeat(eliminate_step, NULL, 2, carries, steps_down(*m, done), false);
     *m = ir_with_lengths_of(kn_narrow(carries[0], -1, 0, width), *m);
     *sign = carries[1];
     return done;
@@ -254,10 +287,12 @@ static int64_t eliminate_by_panels(ir_node **m, ir_node **sign) {
     int last = (*m)->rank - 1;
     int64_t n = kn_dim(*m, -2), panels = n / 2 / PANEL_COLUMNS;
 
-    kn_value carries[] = {*m, in_batch_of(ir_iota(g, KN_I32, ir_dims_with(ir_dims_of(*sign), last, n), last), *m),
-                          *sign};
-    repeat(eliminate_panel, NULL, STEP, carries, panels, false);
-    *m = rows_at(carries[MATRIX], carries[PLACES], kn_integer(g, 0), n);
+    ir_node *places = ir_iota(g, KN_I32, ir_dims_with(ir_dims_of(*sign), last, n), last);
+    ir_node *firsts = ir_slice(steps_down(*m, panels * PANEL_COLUMNS), 0, 0, panels, PANEL_COLUMNS);
+    kn_value carries[] = {*m, in_batch_of(places, *m, height_of(*m)), *sign};
+    repeat(eliminate_panel, NULL, STEP, carries, ir_with_lengths_of(ir_iota(g, KN_I64, IR_DIMS(panels), 0), firsts),
+           false);
+    *m = rows_at(carries[MATRIX], carries[PLACES], steps_down(*m, n));
     *sign = carries[SIGN];
     return panels * PANEL_COLUMNS;
 }
@@ -270,20 +305,18 @@ static ir_node *eliminated_with_sign(ir_node *m, ir_node **sign) {
     if (done == n) return m;
 
     ir_node *rest = eliminated_with_sign(block_of(m, done, n - done, done, width - done), sign);
-    return joined(kn_narrow(m, -2, 0, done), kn_pad(rest, -1, done, 0, 0), -2);
+    return rejoined(kn_narrow(m, -2, 0, done), kn_pad(rest, -1, done, 0, 0), -2, m);
 }
 
 static ir_node *eliminated(ir_node *m, ir_node **sign) {
     ir_dims each = ir_dims_with(ir_dims_with(ir_dims_of(m), m->rank - 1, 1), m->rank - 2, 1);
-    *sign = in_batch_of(ir_full(m->graph, dtype_part(m->dtype), each, 1), m);
+    *sign = in_batch_of(ir_full(m->graph, dtype_part(m->dtype), each, 1), m, NULL);
     return eliminated_with_sign(m, sign);
 }
 
 static ir_node *solved(ir_node *a, ir_node *b) {
-    int64_t n = kn_dim(a, -1);
     ir_node *sign, *m = eliminated(joined(a, b, -1), &sign);
-    return substituted(ir_with_lengths_of(kn_narrow(m, -1, 0, n), a),
-                       ir_with_lengths_of(kn_narrow(m, -1, n, kn_dim(b, -1)), b), true, false);
+    return substituted(left_part(m, a), right_part(m, a, b), true, false);
 }
 
 static void solve_forward(const kn_value *in, kn_value *out, void *unused) {
@@ -318,8 +351,8 @@ static kn_value solve_system(const char *name, composite how, kn_value a, kn_val
     ir_lengths of_a = square_lengths(both[0]), of_x = ir_lengths_of(both[1]);
     for (int d = 0; d <= batch.rank; d++) of_a.at[d] = of_x.at[d] = ir_shared_length(of_a.at[d], of_x.at[d]);
     of_a.at[batch.rank + 1] = of_a.at[batch.rank];
-    both[0] = within_identity(both[0], of_a);
-    both[1] = with_whole_rows(ir_with_lengths(both[1], of_x));
+    both[0] = in_whole_panels(both[0], of_a);
+    both[1] = ir_with_length(ir_with_lengths(both[1], of_x), batch.rank, height_of(both[0]));
 
     ir_node *x = ir_with_lengths(call_composite(&how, both), of_x);
     return end_as(vector ? ir_squeeze(x, x->rank - 1) : x, type);
@@ -336,15 +369,12 @@ kn_value kn_triangular_solve(kn_value a, kn_value b, bool upper, bool unit_diago
 
 /* ---- Functions of one matrix ---- */
 
-static ir_node *identity_like(ir_node *a) {
-    return ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a));
-}
-
 static void det_forward(const kn_value *in, kn_value *out, void *unused) {
     (void)unused;
     ir_node *sign, *u = eliminated(in[0], &sign);
     int64_t n = kn_dim(u, -1);
-    ir_node *diagonal = ir_slice(kn_flatten(u, -2, -1), u->rank - 2, 0, n, n + 1);
+    ir_node *diagonal = height_of(u) ? kn_squeeze(line_at(u, -1, row_numbers(u)), -1)
+                                     : ir_slice(kn_flatten(u, -2, -1), u->rank - 2, 0, n, n + 1);
     out[0] = kn_mul(kn_prod_over(diagonal, KN_AXES(-1), false), ir_reshape(sign, batch_of(u)));
 }
 
@@ -359,10 +389,9 @@ static void clear_step(const kn_value *in, kn_value *out, void *upper) {
 
 /* det(a) times the inverse of a, in a form that needs no inverse to exist. */
 static ir_node *adjugate(ir_node *a) {
-    int64_t n = kn_dim(a, -1);
-    ir_node *sign, *m = eliminated(joined(a, identity_like(a), -1), &sign);
-    ir_node *x = kn_narrow(m, -1, n, n);
-    sweep(clear_step, kn_narrow(m, -1, 0, n), 1, &x, true);
+    ir_node *sign, *m = eliminated(joined(a, identity_like(a, ir_lengths_of(a)), -1), &sign);
+    ir_node *x = right_part(m, a, a);
+    sweep(clear_step, left_part(m, a), 1, &x, true);
     return kn_mul(x, sign);
 }
 
@@ -393,7 +422,8 @@ static ir_node *cholesky_by_halves(ir_node *m, int halvings) {
     ir_node *below = kn_adjoint(beside);
     ir_node *second =
         cholesky_by_halves(kn_sub(block_of(m, half, rest, half, rest), kn_matmul(below, beside)), halvings - 1);
-    return joined(kn_pad(first, -1, 0, rest, 0), joined(below, second, -1), -2);
+    ir_node *top = kn_pad(ir_with_length(first, m->rank - 1, NULL), -1, 0, rest, 0);
+    return rejoined(top, rejoined(below, second, -1, kn_narrow(m, -2, half, rest)), -2, m);
 }
 
 static void cholesky_forward(const kn_value *in, kn_value *out, void *unused) {
@@ -403,7 +433,7 @@ static void cholesky_forward(const kn_value *in, kn_value *out, void *unused) {
 
 /* The lower triangle, with half of the real part of the diagonal. */
 static ir_node *lower_half(ir_node *x) {
-    return kn_where(identity_like(x), kn_affine(kn_real(x), 0.5, 0), kn_tril(x, -1));
+    return kn_where(identity_like(x, ir_lengths_of(x)), kn_affine(kn_real(x), 0.5, 0), kn_tril(x, -1));
 }
 
 /* With P the lower half of L^H dL, the gradient for a Hermitian matrix is half of L^-H (P + P^H) L^-1. Only the lower
@@ -421,7 +451,7 @@ kn_value kn_det(kn_value a) {
     require_square(a);
     kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
     ir_lengths lengths = square_lengths(a);
-    a = within_identity(a, lengths);
+    a = in_whole_panels(a, lengths);
 
     kn_value det;
     return end_as(ir_with_lengths(kn_custom_gradient(a->graph, det_forward, det_rule, NULL, 1, &a, 1, &det), lengths),
@@ -434,7 +464,7 @@ kn_value kn_cholesky(kn_value a) {
     require_square(a);
     kn_dtype type = unify_tensors(1, &a, AS_FLOAT);
     ir_lengths lengths = square_lengths(a);
-    a = within_identity(a, lengths);
+    a = in_whole_panels(a, lengths);
 
     a = kn_add(kn_affine(a, 0.5, 0), kn_affine(kn_adjoint(a), 0.5, 0));
     return end_as(
