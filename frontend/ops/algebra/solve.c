@@ -1,13 +1,10 @@
 /* Linear algebra for batches of matrices. A small factorisation is a scan with one column a step, which updates the
  * whole matrix under masks so that shapes stay static. A large one is cut into small ones and matrix products. Reverse
  * derivatives come from the equation that the result satisfies, so the backward pass stores no step. */
-#include "frontend/ops/algebra/products.h"
+#include "frontend/ops/algebra/sweeps.h"
 
 enum {
-    MOST_CARRIES = 3,
-    SMALLEST_VECTOR_BATCH = 16,
-    WIDEST_ACROSS = 4,               /* columns of matrices whose vectors run across the batch */
-    ROW_GRANULE = 8,                 /* columns */
+
     SMALLEST_HALVED_BATCH = 1 << 14, /* elements that are worth the code for a second, smaller sweep */
     LARGEST_UNBLOCKED = 64,          /* rows */
     MOST_HALVINGS = 3,               /* each doubles the code, and halves the work that is left outside products */
@@ -32,8 +29,6 @@ static ir_node *identity_like(ir_node *a, ir_lengths lengths) {
     return ir_with_lengths(ir_broadcast(kn_eye(a->graph, a->dtype, kn_dim(a, -1), kn_dim(a, -1)), ir_dims_of(a)),
                            lengths);
 }
-
-static ir_node *height_of(const ir_node *m) { return ir_length_of(m, m->rank - 2); }
 
 /* Sides with a length grow to whole panels, by a part of the identity, which changes nothing within the length. */
 static ir_node *in_whole_panels(ir_node *a, ir_lengths lengths) {
@@ -92,62 +87,6 @@ static ir_node *right_part(ir_node *m, ir_node *a, ir_node *b) {
                               b);
 }
 
-/* 0, 1, ... for each of m's first rows that exists. */
-static ir_node *steps_down(ir_node *m, int64_t rows) {
-    return ir_with_length(ir_iota(m->graph, KN_I64, IR_DIMS(rows), 0), 0, height_of(kn_narrow(m, -2, 0, rows)));
-}
-
-/* Calls `step` with the carries and then each of the numbers, and replaces the carries by their last values. */
-static void repeat(kn_function step, void *context, int count, kn_value *carries, ir_node *numbers, bool reverse) {
-    ir_graph *g = carries[0]->graph;
-    kn_value first[MOST_CARRIES];
-    for (int i = 0; i < count; i++) first[i] = carries[i];
-    kn_scan_options options = KN_SCAN_DEFAULTS;
-    options.carry_count = count;
-    options.carries = first;
-    options.sequence_count = 1;
-    options.sequences = &numbers;
-    options.reverse = reverse;
-    if (carries[0]->size) kn_scan(g, step, context, &options, carries);
-}
-
-/* Short rows fill no vector, so a batch of small matrices is carried with the batch axes innermost. */
-static bool is_better_across(const ir_node *m) {
-    int64_t rows = m->shape[m->rank - 2], columns = m->shape[m->rank - 1];
-    return columns && columns <= WIDEST_ACROSS && m->size >= rows * columns * SMALLEST_VECTOR_BATCH;
-}
-
-static ir_node *batch_last(ir_node *x) { return ir_move_axis(ir_move_axis(x, x->rank - 1, 0), x->rank - 1, 0); }
-static ir_node *batch_first(ir_node *x) { return ir_move_axis(ir_move_axis(x, 0, x->rank - 1), 0, x->rank - 1); }
-
-typedef struct turned_step {
-    kn_function step;
-    void *context;
-    int count;
-} turned_step;
-
-static void step_across_batch(const kn_value *in, kn_value *out, void *context) {
-    const turned_step *t = context;
-    kn_value turned[MOST_CARRIES + 1];
-    for (int i = 0; i < t->count; i++) turned[i] = batch_first(in[i]);
-    turned[t->count] = in[t->count];
-    t->step(turned, out, t->context);
-    for (int i = 0; i < t->count; i++) out[i] = batch_last(out[i]);
-}
-
-/* A step for each row of the first carry. */
-static void sweep(kn_function step, void *context, int count, kn_value *carries, bool reverse) {
-    ir_node *steps = steps_down(carries[0], kn_dim(carries[0], -2));
-    if (ir_failed(carries[0]->graph) || !is_better_across(carries[0])) {
-        repeat(step, context, count, carries, steps, reverse);
-        return;
-    }
-
-    for (int i = 0; i < count; i++) carries[i] = batch_last(carries[i]);
-    repeat(step_across_batch, &(turned_step){step, context, count}, count, carries, steps, reverse);
-    for (int i = 0; i < count; i++) carries[i] = batch_first(carries[i]);
-}
-
 /* ---- Triangular systems ---- */
 
 typedef struct triangle {
@@ -166,8 +105,9 @@ static void substitute_step(const kn_value *in, kn_value *out, void *context) {
 static ir_node *substituted_by_halves(triangle t, ir_node *b, int halvings) {
     int64_t n = kn_dim(b, -2), starts[] = {0, n / 2}, counts[] = {n / 2, n - n / 2};
     if (n <= LARGEST_UNBLOCKED || !halvings || kn_dim(b, -1) == 1) {
-        sweep(substitute_step, &t, 1, &b, t.upper);
-        return b;
+        ir_node *x = ir_length_of(b, b->rank - 1) ? b : with_row_margin(b);
+        sweep_rows(substitute_step, &t, 1, &x, t.upper);
+        return left_part(x, b);
     }
 
     kn_value x[2];
@@ -257,7 +197,7 @@ static void eliminate_panel(const kn_value *in, kn_value *out, void *unused) {
     (void)unused;
     ir_node *m = in[MATRIX], *first = ir_with(IR_MUL, in[STEP], PANEL_COLUMNS);
     kn_value carries[] = {panel_of(m, in[STEP]), in[PLACES], in[SIGN]};
-    sweep(panel_step, first, STEP, carries, false);
+    sweep_rows(panel_step, first, STEP, carries, false);
 
     ir_node *pivots = kn_add(ir_iota(m->graph, KN_I64, IR_DIMS(PANEL_COLUMNS), 0), first);
     out[MATRIX] = kn_add(m, kn_matmul(transposed(carries[MATRIX]), rows_at(m, carries[PLACES], pivots)));
@@ -267,17 +207,15 @@ static void eliminate_panel(const kn_value *in, kn_value *out, void *unused) {
 
 /* Each of these two clears the first columns, and says how many. */
 static int64_t eliminate_by_columns(ir_node **m, ir_node **sign) {
-    int64_t n = kn_dim(*m, -2), width = kn_dim(*m, -1);
+    int64_t n = kn_dim(*m, -2);
     int64_t done = (*m)->size >= SMALLEST_HALVED_BATCH && n > 2 * ROW_GRANULE ? n / 2 : n;
-    /* A row's last vector would overlap the next row, whose load then waits for the store. */
-    int64_t margin = width > WIDEST_ACROSS ? round_up(width, ROW_GRANULE) - width : 0;
 
-    kn_value carries[] = {kn_pad(*m, -1, 0, margin, 0), *sign};
+    kn_value carries[] = {with_row_margin(*m), *sign};
     if (done == n)
-        sweep(eliminate_step, NULL, 2, carries, false);
+        sweep_rows(eliminate_step, NULL, 2, carries, false);
     else
-        repeat(eliminate_step, NULL, 2, carries, steps_down(*m, done), false);
-    *m = ir_with_lengths_of(kn_narrow(carries[0], -1, 0, width), *m);
+        repeat_steps(eliminate_step, NULL, 2, carries, steps_down(*m, done), false);
+    *m = left_part(carries[0], *m);
     *sign = carries[1];
     return done;
 }
@@ -290,8 +228,8 @@ static int64_t eliminate_by_panels(ir_node **m, ir_node **sign) {
     ir_node *places = ir_iota(g, KN_I32, ir_dims_with(ir_dims_of(*sign), last, n), last);
     ir_node *firsts = ir_slice(steps_down(*m, panels * PANEL_COLUMNS), 0, 0, panels, PANEL_COLUMNS);
     kn_value carries[] = {*m, in_batch_of(places, *m, height_of(*m)), *sign};
-    repeat(eliminate_panel, NULL, STEP, carries, ir_with_lengths_of(ir_iota(g, KN_I64, IR_DIMS(panels), 0), firsts),
-           false);
+    repeat_steps(eliminate_panel, NULL, STEP, carries,
+                 ir_with_lengths_of(ir_iota(g, KN_I64, IR_DIMS(panels), 0), firsts), false);
     *m = rows_at(carries[MATRIX], carries[PLACES], steps_down(*m, n));
     *sign = carries[SIGN];
     return panels * PANEL_COLUMNS;
@@ -391,7 +329,7 @@ static void clear_step(const kn_value *in, kn_value *out, void *upper) {
 static ir_node *adjugate(ir_node *a) {
     ir_node *sign, *m = eliminated(joined(a, identity_like(a, ir_lengths_of(a)), -1), &sign);
     ir_node *x = right_part(m, a, a);
-    sweep(clear_step, left_part(m, a), 1, &x, true);
+    sweep_rows(clear_step, left_part(m, a), 1, &x, true);
     return kn_mul(x, sign);
 }
 
@@ -412,7 +350,7 @@ static void cholesky_step(const kn_value *in, kn_value *out, void *unused) {
 static ir_node *cholesky_by_halves(ir_node *m, int halvings) {
     int64_t n = kn_dim(m, -1), half = n / 2, rest = n - half;
     if (n <= LARGEST_UNBLOCKED || !halvings) {
-        sweep(cholesky_step, NULL, 1, &m, false);
+        sweep_rows(cholesky_step, NULL, 1, &m, false);
         return kn_tril(m, 0);
     }
 
