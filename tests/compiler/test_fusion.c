@@ -150,6 +150,14 @@ static void a_value_inside_padding_is_read_in_its_own_shape(void **state) {
     expect_modes_agree(g, 1e-6);
 }
 
+static void a_diagonal_is_read_in_place(void **state) {
+    (void)state;
+    kn_graph *g = kn_graph_new();
+    kn_value turned = kn_flatten(kn_transpose(input(g, KN_SHAPE(300, 300)), 0, 1), 0, 1);
+    kn_output("y", kn_slice(turned, 0, 0, 90000, 301));
+    assert_true(workspace_of(g) < 90000);
+}
+
 static void buffers_are_reused(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
@@ -212,6 +220,7 @@ int main(void) {
         cmocka_unit_test(convolution_stores_no_unfolded_input),
         cmocka_unit_test(a_growing_concatenation_writes_each_part_once),
         cmocka_unit_test(a_value_inside_padding_is_read_in_its_own_shape),
+        cmocka_unit_test(a_diagonal_is_read_in_place),
         cmocka_unit_test(buffers_are_reused),
         cmocka_unit_test(graphs_are_simplified),
         cmocka_unit_test(algebra_keeps_special_values),

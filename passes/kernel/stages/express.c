@@ -125,12 +125,11 @@ static bool take_digit(draft *d, affine *index, int64_t base, affine *remainder)
     int64_t least = 0, span = 0;
     *remainder = (affine){0};
     for (int a = 0; a < d->stage.axis_count; a++) {
-        if (index->stride[a] % base) {
-            int64_t reach = index->stride[a] * (d->stage.axes[a].extent - 1);
-            least += min64(reach, 0);
-            span += llabs(reach);
-            remainder->stride[a] = index->stride[a];
-        }
+        int64_t steps = d->stage.axes[a].extent - 1, rest = index->stride[a] % base;
+        if (llabs(rest) * steps >= base) rest = index->stride[a]; /* else it may move both, as along a diagonal */
+        least += min64(rest * steps, 0);
+        span += llabs(rest * steps);
+        remainder->stride[a] = rest;
         index->stride[a] = (index->stride[a] - remainder->stride[a]) / base;
     }
     int64_t first = ((index->offset + least) % base + base) % base;
