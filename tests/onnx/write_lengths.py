@@ -131,6 +131,14 @@ def determinants(b):
     turned = b("Transpose", x, perm=[0, 2, 1])
     yield from (b("Det", b("Cos", b("MatMul", *pair))) for pair in ((x, turned), (turned, x)))
     yield b("Det", b("MatMul", x, turned))
+    longer = b(
+        "Slice",
+        b("Concat", x, x, axis=2),
+        [0],
+        b("Sub", size(b, b("Concat", x, "held", axis=2), 2), size(b, "held", 2)),
+        [2],
+    )
+    yield b("Det", b("Cos", b("MatMul", turned, longer)))
 
 
 def samples(b):
@@ -168,6 +176,12 @@ def images(b):
     boxes, last = np.float32([[0, 0, 3, 2], [-1, 1.5, 20, 6]]), b("Sub", rows, [1])
     for ratio in (0, 2):
         yield b("RoiAlign", image, boxes, shape(b, last, 0), output_height=2, output_width=3, sampling_ratio=ratio)
+
+    some_boxes = b("Slice", np.tile(boxes, (5, 1)), [0], past)
+    yield b("RoiAlign", image, some_boxes, b("Expand", last, past), mode="avg", output_height=2)
+
+    nothing = b("Slice", "x", [0], [0], [1])
+    yield b("MaxUnpool", nothing, b("Cast", nothing, to=T.INT64), kernel_shape=[2], strides=[2])
 
     window = {"kernel_shape": [3, 3], "strides": [2, 2], "outputs": 2}
     yield from b("MaxPool", image, pads=[1] * 4, ceil_mode=1, storage_order=1, **window)

@@ -1,5 +1,6 @@
 /* What ops are written with: their operands and attributes, and small steps of building. */
 #include "frontend/onnx/ops/op.h"
+#include "frontend/onnx/lengths/lengths.h"
 
 ir_node *required(onnx_op *o, int index) {
     if (!o->in[index]) invalid(o, "input %d is missing", index + 1);
@@ -132,6 +133,11 @@ ir_node *index_list(onnx_op *o, int64_t count, const int64_t *numbers) {
 ir_node *lone(onnx_op *o, ir_node *x) {
     if (x->size != 1) invalid(o, "%s is not a single value", IR_TYPE(x));
     return ir_reshape(x, IR_NO_DIMS);
+}
+
+/* An empty axis keeps no length of those that it was merged with. */
+ir_node *unflattened(ir_node *x, ir_dims shape, ir_lengths lengths) {
+    return ir_with_lengths(x->lengths ? ir_repack(x, shape, lengths) : ir_reshape(x, shape), lengths);
 }
 
 ir_node *along(ir_node *vector, int axis, int rank) {

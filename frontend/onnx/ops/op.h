@@ -135,6 +135,8 @@ static inline unsigned axes_from(const ir_node *x, int first) { return all_axes(
 void expect_rank(onnx_op *o, const ir_node *x, int least, int most);
 /* Axes `first` up to `end` as one. */
 ir_node *merge_axes(ir_node *x, int first, int end);
+/* Undoes that, also where the axes have lengths. */
+ir_node *unflattened(ir_node *x, ir_dims shape, ir_lengths lengths);
 /* Keys' kernel at the distances t, which lie from 0 to 1 if `near`, and else from 1 to 2. */
 ir_node *cubic_weights(ir_node *t, bool near, double a);
 /* Each slice along an axis `times` in a row. */

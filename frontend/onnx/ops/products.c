@@ -44,7 +44,12 @@ static ir_node *einsum(onnx_op *o) {
     return ir_cast(kn_einsum(equation, o->count, o->in), o->in[0]->dtype);
 }
 
-static ir_node *determinant(onnx_op *o) { return kn_det(o->in[0]); }
+static ir_node *determinant(onnx_op *o) {
+    ir_node *x = o->in[0], *same_x = x;
+    int last = x->rank - 1;
+    meet_along(o, &x, last, &same_x, last - 1);
+    return kn_det(last > 0 ? of_size(o, x, last - 1, size_along(x, last)) : x);
+}
 
 const onnx_rule onnx_product_rules[] = {{"Det", 11, "X", ON_FLOATS, determinant, 0, ""},
                                         {"Einsum", 12, "W*", ON_NUMBERS, einsum, 0, "equation"},

@@ -74,7 +74,9 @@ static ir_node *sample_at(const pooling *p, ir_node *row, ir_node *column) {
 
 enum { STEP, POOLED };
 
-static ir_node *most_samples(const pooling *p, int d) { return ir_cast(kn_max(p->along[d].samples), KN_I32); }
+static ir_node *most_samples(const pooling *p, int d) {
+    return ir_cast(ir_with(IR_MAX, kn_max(p->along[d].samples), 0), KN_I32);
+}
 
 static void has_samples_left(const kn_value *carries, kn_value *goes_on, void *context) {
     const pooling *p = context;
@@ -102,7 +104,8 @@ static ir_node *pool_adaptively(pooling *p) {
     }
 
     ir_node *zero = ir_full(g, p->pixels->dtype, IR_NO_DIMS, 0), *results[2];
-    ir_node *start = ir_like(sample_at(p, zero, zero), p->combine == IR_MAX ? -INFINITY : 0);
+    ir_node *sample = sample_at(p, zero, zero);
+    ir_node *start = ir_with_lengths_of(ir_like(sample, p->combine == IR_MAX ? -INFINITY : 0), sample);
     kn_while_options options = KN_WHILE_DEFAULTS;
     options.carry_count = 2;
     options.carries = (kn_value[]){ir_full(g, KN_I64, IR_NO_DIMS, 0), start};
@@ -113,8 +116,6 @@ static ir_node *pool_adaptively(pooling *p) {
 static ir_node *roi_align(onnx_op *o) {
     meet_along(o, &o->in[1], 0, &o->in[2], 0);
     expect_fixed(o, o->in[1], ~1U);
-    ir_node *length = ir_length_of(o->in[1], 0);
-    for (int i = 1; i < 3; i++) o->in[i] = ir_without_lengths(o->in[i]);
 
     ir_node *x = o->in[0], *boxes = o->in[1];
     expect_rank(o, x, 4, 4);
@@ -138,7 +139,7 @@ static ir_node *roi_align(onnx_op *o) {
 
     ir_node *count = kn_mul(p.along[DOWN].samples, p.along[ACROSS].samples);
     y = choose(ir_with(IR_EQ, count, 0), ir_like(y, 0), p.combine == IR_ADD ? kn_div(y, ir_with(IR_MAX, count, 1)) : y);
-    return ir_with_length(ir_move_axis(ir_squeeze(ir_squeeze(y, SAMPLE_COLUMN), SAMPLE_ROW), 3, 1), 0, length);
+    return ir_move_axis(ir_squeeze(ir_squeeze(y, SAMPLE_COLUMN), SAMPLE_ROW), 3, 1);
 }
 
 const onnx_rule onnx_region_rules[] = {{"RoiAlign", 10, "XXS", ON_FLOATS, roi_align, 0,

@@ -115,7 +115,7 @@ static ir_node *grid_sample(onnx_op *o) {
     ir_lengths lengths = ir_lengths_of(x);
     for (int d = 0; d < axes; d++) lengths.at[2 + d] = ir_length_of(grid, 1 + d);
     ir_dims shape = ir_dims_insert(ir_dims_remove(ir_dims_of(grid), axes + 1), 1, x->shape[1]);
-    return y->lengths ? ir_repack(y, shape, lengths) : ir_reshape(y, shape);
+    return unflattened(y, shape, lengths);
 }
 
 const onnx_rule onnx_sampling_rules[] = {

@@ -308,7 +308,7 @@ static ir_node *max_unpool(onnx_op *o) {
 
     ir_node *y =
         kn_scatter(merge_axes(zeros, 0, x->rank), merge_axes(o->in[1], 0, x->rank), merge_axes(x, 0, x->rank), 0);
-    return y->lengths ? ir_repack(y, shape, lengths) : ir_reshape(y, shape);
+    return unflattened(y, shape, lengths);
 }
 
 const onnx_rule onnx_window_rules[] = {
