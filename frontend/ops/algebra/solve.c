@@ -44,6 +44,7 @@ static ir_node *in_whole_panels(ir_node *a, ir_lengths lengths) {
 
 /* For each matrix of the batch that exists, with the length of its last axis. */
 static ir_node *in_batch_of(ir_node *x, const ir_node *m, ir_node *length) {
+    if (ir_failed(m->graph)) return x;
     ir_lengths lengths = ir_lengths_of(m);
     lengths.at[m->rank - 2] = NULL;
     lengths.at[m->rank - 1] = length;
