@@ -180,6 +180,16 @@ static void a_masked_end_keeps_its_order(void **unused) {
     }
 }
 
+static void a_joined_part_that_was_cut_does_not_stand_for_the_whole(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value three = given(g, KN_I64, KN_SCALAR, NUMBERS(3)), one = given(g, KN_I64, KN_SCALAR, NUMBERS(1));
+    kn_value x = kn_neg(kn_with_length(given(g, KN_F32, KN_SHAPE(4, 2), NUMBERS(1, 2, 3, 4, 5, 6, 7, 8)), 0, three));
+    kn_value cut = kn_with_length(x, 0, one), joined = kn_concat(2, (kn_value[]){cut, kn_square(cut)}, 1);
+    kn_value sums[] = {kn_sum(kn_square(joined)), kn_sum(kn_square(kn_affine(x, 1, 1)))};
+    expect_values(kn_stack(2, sums, 0), 0, NUMBERS(22, 55));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
                                        cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
@@ -190,6 +200,7 @@ int main(void) {
                                        cmocka_unit_test(a_scan_fills_nothing_past_its_steps),
                                        cmocka_unit_test(linear_algebra_ends_with_its_batch),
                                        cmocka_unit_test(a_masked_end_keeps_its_order),
+                                       cmocka_unit_test(a_joined_part_that_was_cut_does_not_stand_for_the_whole),
                                        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
