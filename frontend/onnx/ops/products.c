@@ -44,6 +44,7 @@ static ir_node *einsum(onnx_op *o) {
     return ir_cast(kn_einsum(equation, o->count, o->in), o->in[0]->dtype);
 }
 
+/* Both sides get the tighter of their bounds. */
 static ir_node *determinant(onnx_op *o) {
     ir_node *x = o->in[0], *same_x = x;
     int last = x->rank - 1;

@@ -4,7 +4,6 @@
 #include "frontend/ops/algebra/sweeps.h"
 
 enum {
-
     SMALLEST_HALVED_BATCH = 1 << 14, /* elements that are worth the code for a second, smaller sweep */
     LARGEST_UNBLOCKED = 64,          /* rows */
     MOST_HALVINGS = 3,               /* each doubles the code, and halves the work that is left outside products */
