@@ -1,20 +1,6 @@
 /* Run by the build, without any driver: exports the models that linked_models.c uses into the current folder. */
 #include "tests/cuda/export/models.h"
-#include <stdio.h>
-#include <stdlib.h>
-
-static kn_error error;
-
-static void check(bool ok) {
-    if (ok) return;
-    fprintf(stderr, "%s\n", error.message);
-    exit(1);
-}
-
-static void export_one(kn_graph *g, const char *path, const kn_export_options *options) {
-    check(kn_export(g, path, options, &error));
-    kn_graph_free(g);
-}
+#include "tests/export/making.h"
 
 int main(void) {
     kn_compile_options compile = for_cuda(KN_MATMUL_GENERATED);
