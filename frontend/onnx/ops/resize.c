@@ -71,8 +71,24 @@ static ir_node *nearest(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     return kn_gather(x, index_list(o, s->to, indices), axis);
 }
 
+/* A piece of Keys' kernel: a factor, and a polynomial's coefficients from the highest power down. */
+typedef struct cubic_piece {
+    double factor, c[4];
+} cubic_piece;
+
+static cubic_piece keys_piece(bool near, double a) {
+    return near ? (cubic_piece){1, {a + 2, -(a + 3), 0, 1}} : (cubic_piece){a, {1, -5, 8, -4}};
+}
+
 static double cubic_weight(double t, double a) {
-    return t < 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : t < 2 ? a * (((t - 5) * t + 8) * t - 4) : 0;
+    cubic_piece p = keys_piece(t < 1, a);
+    return t < 2 ? p.factor * (((p.c[0] * t + p.c[1]) * t + p.c[2]) * t + p.c[3]) : 0;
+}
+
+ir_node *cubic_weights(ir_node *t, bool near, double a) {
+    cubic_piece p = keys_piece(near, a);
+    ir_node *quadratic = ir_with(IR_ADD, kn_mul(kn_affine(t, p.c[0], p.c[1]), t), p.c[2]);
+    return kn_affine(kn_mul(quadratic, t), p.factor, p.factor * p.c[3]);
 }
 
 /* A tap of weight 0 would turn an infinity that it does not reach into NaN. It reads the heaviest tap's element

@@ -58,11 +58,6 @@ static ir_node *brought_inside(onnx_op *o, ir_node *at, ir_node *size) {
     return within(at, size);
 }
 
-ir_node *cubic_weights(ir_node *t, bool near, double a) {
-    if (near) return kn_affine(kn_mul(kn_affine(t, a + 2, -(a + 3)), kn_square(t)), 1, 1);
-    return kn_affine(kn_mul(kn_affine(kn_mul(kn_affine(t, 1, -5), t), 1, 8), t), a, -4 * a);
-}
-
 static taps taps_of(onnx_op *o, ir_node *coordinate, ir_node *length) {
     const char *mode = string_attribute(o, "mode", "linear");
     taps t = {.count = same(mode, "nearest") ? 1 : strstr(mode, "cubic") ? 4 : 2};
