@@ -5,6 +5,8 @@
 
 enum { MOST_BUFFERS = 64, ROOM = 1 << 16 };
 
+static _Alignas(64) char buffers[MOST_BUFFERS][ROOM];
+
 static kn_graph *imported_with(const char *name, int count, const kn_onnx_range *ranges) {
     char path[512];
     snprintf(path, sizeof path, LENGTHS_DIR "%s.onnx", name);
@@ -40,7 +42,6 @@ static void expect_output(const kn_program *program, void *const *outputs, int i
 
 /* False if the run fails. */
 static bool runs_as_recorded(const kn_program *program, const char *name, int run) {
-    static _Alignas(64) char buffers[MOST_BUFFERS][ROOM];
     char path[512];
     snprintf(path, sizeof path, LENGTHS_DIR "%s_%d.safetensors", name, run);
     kn_weights *record = kn_weights_new(0);
@@ -71,9 +72,11 @@ static void one_program_gives_onnx_runtimes_results_at_each_size(void **unused) 
         const char *name;
         int runs;
         int64_t data_size;
-    } rows[] = {{"moves", 5, -1},      {"reshapes", 4, -1}, {"layers", 4, -1}, {"selections", 4, -1},
-                {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1}, {"determinants", 4, -1},
-                {"samples", 4, -1},    {"images", 4, -1},   {"caches", 4, -1}, {"embeddings", 4, -1}};
+    } rows[] = {{"moves", 5, -1},      {"reshapes", 4, -1}, {"layers", 4, -1},  {"selections", 4, -1},
+                {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1},  {"determinants", 4, -1},
+                {"samples", 4, -1},    {"images", 4, -1},   {"caches", 4, -1},  {"embeddings", 4, -1},
+                {"filters", 4, -1},    {"crops", 4, -1},    {"folds", 4, -1},   {"shaped", 4, -1},
+                {"classes", 4, -1},    {"channels", 4, -1}, {"nothing", 4, -1}, {"misfits", 1, -1}};
 
     for (int i = 0; i < 2 * COUNT_OF(rows); i++) {
         kn_compile_options options = KN_COMPILE_DEFAULTS;
@@ -99,9 +102,35 @@ static void a_size_from_data_needs_a_bound_and_keeps_to_it(void **unused) {
     kn_graph_free(g);
 }
 
+static void sizes_that_an_op_cannot_take_fail_the_run(void **unused) {
+    (void)unused;
+    const struct {
+        const char *name, *cause;
+        int64_t rows, steps, past;
+    } rows[] = {{"shaped", "needs negative padding", 1, 2, 9},
+                {"misfits", "differs from the size that it meets", 2, 4, 4},
+                {"misfits", "gives a fractional size", 2, 5, 5},
+                {"misfits", "an empty axis cannot be resized", 2, 2, 5},
+                {"misfits", "no class to draw", 1, 4, 5}};
+    static const float zeros[3 * 4 * 9];
+    void *outputs[MOST_BUFFERS];
+    for (int i = 0; i < MOST_BUFFERS; i++) outputs[i] = buffers[i];
+
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        kn_graph *g = imported(rows[i].name, -1);
+        kn_program *program = kn_compile(g, NULL, &why);
+        kn_runner *runner = kn_runner_new(program, NULL, &why);
+        const void *inputs[] = {zeros, zeros, &rows[i].rows, &rows[i].steps, &rows[i].past};
+        expect_error(kn_run(runner, inputs, outputs, &why), KN_ERROR_RUN, rows[i].cause);
+        kn_runner_free(runner);
+        kn_program_free(program);
+        kn_graph_free(g);
+    }
+}
+
 static void what_cannot_follow_a_length_is_refused_by_name(void **unused) {
     (void)unused;
-    const char *reasons[] = {"OneHot", "depends on a run-time length", "Conv", "a run-time length in input 2",
+    const char *reasons[] = {"CumSum", "depends on a run-time length", "Conv", "a run-time length in input 2",
                              "DFT",    "a run-time length on axis 2"};
     for (int i = 0; i < COUNT_OF(reasons); i++) expect_error(imported("refused", -1), KN_ERROR_UNSUPPORTED, reasons[i]);
 }
@@ -124,6 +153,7 @@ static void ranges_name_dimensions_or_axes(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(one_program_gives_onnx_runtimes_results_at_each_size),
                                        cmocka_unit_test(a_size_from_data_needs_a_bound_and_keeps_to_it),
+                                       cmocka_unit_test(sizes_that_an_op_cannot_take_fail_the_run),
                                        cmocka_unit_test(what_cannot_follow_a_length_is_refused_by_name),
                                        cmocka_unit_test(ranges_name_dimensions_or_axes)};
     return RUN_IN_SCRATCH(tests);

@@ -191,6 +191,113 @@ def images(b):
     yield from (b("MaxUnpool", pooled, places, given, **window) for given in (None, b("Shape", doubled)))
 
 
+def picture(b):
+    """[rows, 4, steps, past + steps]"""
+    return b("Tanh", b("MatMul", b("Unsqueeze", "x", [3]), b("Unsqueeze", b("Concat", "held", "x", axis=2), [2])))
+
+
+def filters(b):
+    image, rows, past = picture(b), size(b, "x", 0), size(b, "held", 2)
+    wide = b("Tile", b("Slice", image, [0], [1], [1]), [1, 1, 2, 2])
+    for mode, excludes in (("linear", 0), ("linear", 1), ("cubic", 0), ("cubic", 1)):
+        options = {"mode": mode, "exclude_outside": excludes, "antialias": 1}
+        yield b("Resize", image, None, None, shape(b, rows, 4, 2, b("Add", past, [2])), **options)
+        yield b("Resize", b.floats(1, 2, 7, 9), None, None, shape(b, 1, 2, b("Add", past, [1]), 4), **options)
+        yield b("Resize", wide, None, np.float32([1, 1, 0.5, 0.75]), **options)
+
+    for policy, sizes in (("not_larger", [5, 7]), ("not_smaller", shape(b, 2, b("Add", past, [1])))):
+        options = {"keep_aspect_ratio_policy": policy, "axes": [2, 3]}
+        for mode, antialias in (("nearest", 0), ("linear", 0), ("linear", 1)):
+            yield b(
+                "Resize", b("Slice", wide, [0], [7], [3]), None, None, sizes, mode=mode, antialias=antialias, **options
+            )
+
+
+def crops(b):
+    image, rows, past = picture(b), size(b, "x", 0), size(b, "held", 2)
+    options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
+    inside, beyond = np.float32([[0, 0, 0.25, 0, 1, 1, 0.75, 1], [0, 0, -0.25, 1.125, 1, 1, 0.875, 0.25]])
+    for mode in ("nearest", "linear", "cubic"):
+        for roi in (inside, beyond):
+            yield b("Resize", image, roi, None, shape(b, rows, 4, b("Add", past, [1]), 5), mode=mode, **options)
+    yield b("Resize", image, np.float32([0, 0, 0, 0, 1, 1, 1, 1]), np.float32([1, 1, 2, 1]), mode="linear", **options)
+    yield b("CenterCropPad", image, shape(b, b("Add", past, [1]), size(b, "x", 2)), axes=[2, 3])
+    yield b("CenterCropPad", b.floats(6, 2), b("Add", past, [1]), axes=[0])
+
+
+def folds(b):
+    rows, steps, past = size(b, "x", 0), size(b, "x", 2), size(b, "held", 2)
+    joined = b("Concat", "held", "x", axis=2)
+    yield b("Col2Im", "x", shape(b, 2, b("Add", steps, [1])), [2, 2])
+    yield b("Col2Im", joined, b("Mul", size(b, joined, 2), [2]), [2], strides=[2])
+    columns = b("Reshape", picture(b), shape(b, rows, 4, -1))
+    sides = b("Mul", steps, [2]), b("Add", past, steps)
+    yield b("Col2Im", columns, shape(b, *sides), [2, 2], strides=[2, 1], dilations=[1, 2], pads=[0, 1, 0, 1])
+    yield b("Col2Im", b("Transpose", b("Concat", "x", "x", axis=2), perm=[0, 2, 1]), [5], [2])
+
+
+def shaped(b):
+    """With fewer than 3 steps, the results would need negative padding."""
+    for auto_pad, extra in ((None, 0), ("SAME_UPPER", 0), ("SAME_LOWER", 1)):
+        options = {"strides": [3], "auto_pad": auto_pad, "output_padding": [extra]}
+        yield b("ConvTranspose", "x", b.floats(4, 2, 5), b.floats(2), output_shape=[12], **options)
+    yield b("ConvTranspose", picture(b), b.floats(4, 1, 3, 2), strides=[2, 1], output_shape=[7, 5], group=2)
+
+
+def classes(b):
+    steps, scores = size(b, "x", 2), b("Transpose", "x", perm=[0, 2, 1])
+    labels = b("ArgMin", b("Cos", scores), axis=1, keepdims=0)
+    weights = b("Exp", b("ReduceMean", "x", [0, 1], keepdims=0))
+    for op in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        yield b(op, scores, labels, reduction="none")
+        yield b(op, scores, labels, weights)
+    yield b("OneHot", b("Sub", labels, [1]), steps, np.float32([-1, 2]), axis=1)
+
+    for row in (
+        b("ReduceSum", "x", [1], keepdims=0),
+        b("Cast", b("Unsqueeze", counting(b, 0, steps), [0]), to=T.FLOAT),
+    ):
+        yield b("Multinomial", b("Mul", b("Hardmax", row), np.float32(1000)), sample_size=3)
+
+
+def channels(b):
+    tokens, image = b("Transpose", "x", perm=[0, 2, 1]), b("Transpose", picture(b), perm=[0, 2, 1, 3])
+    window = {"kernel_shape": [2], "strides": [2]}
+    pooled, places = b("MaxPool", tokens, outputs=2, **window)
+    yield from (pooled, places, b("MaxUnpool", pooled, places, **window), b("LpPool", tokens, **window))
+    yield b("AveragePool", tokens, kernel_shape=[3], pads=[1, 1])
+    yield b("SpaceToDepth", b("Concat", image, image, axis=3), blocksize=2)
+    for ratio in (0, 2):
+        yield b("RoiAlign", image, np.float32([[0, 0, 3, 2]]), [0], output_height=2, sampling_ratio=ratio)
+
+    peaks = b("ReduceMax", b("Abs", tokens), [0, 2], keepdims=0)
+    blocks = b("ReduceMax", b("Reshape", b("Abs", tokens), [0, 0, 2, 2]), [3], keepdims=0)
+    for peak, options in ((peaks, {"axis": 1}), (blocks, {"axis": 2, "block_size": 2})):
+        scale = b("Pow", np.float32(2), b("Sub", b("Ceil", peak), np.float32(3)))
+        zero = b("Cast", peak, to=T.INT8)
+        levels = b("QuantizeLinear", tokens, scale, zero, **options)
+        yield from (levels, b("MatMul", b("DequantizeLinear", levels, scale, zero, **options), b.floats(4, 3)))
+
+
+def nothing(b):
+    """A fixed batch of 0."""
+    none, boxes = np.zeros((0, 2, 3, 3), np.float32), np.zeros((0, 4), np.float32)
+    grid = b("Expand", np.zeros((0, 1, 1, 2), np.float32), shape(b, 1, size(b, "x", 2), 2, 2))
+    yield from (b("GridSample", none, g) for g in (grid, np.zeros((0, 4, 5, 2), np.float32)))
+    for ratio in (0, 2):
+        yield b("RoiAlign", none, boxes, np.int64([]), output_height=2, output_width=3, sampling_ratio=ratio)
+
+
+def misfits(b):
+    """Each op fails at sizes that the others take: they need a past of 5, an even number of steps above 2, 2 rows."""
+    yield b("Col2Im", "held", [2, 6], [2, 2])
+    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "mode": "linear"}
+    yield b("Resize", "x", np.float32([0, 0, 0, 1, 1, 1]), np.float32([1, 1, 1.5]), **crop)
+    yield b("Resize", b("Slice", "x", [2], [END], [2]), None, None, [3], axes=[2], mode="linear")
+    logits = b("Slice", b("Reshape", b("Cast", counting(b, 0, size(b, "x", 0)), to=T.FLOAT), [1, -1]), [1], [END], [1])
+    yield b("Multinomial", b("Mul", logits, np.float32(1000)))
+
+
 def embeddings(b):
     ids = b("ArgMax", "x", axis=1, keepdims=0)
     ids, segments = (b("Cast", y, to=T.INT32) for y in (ids, b("Mod", ids, [2])))
@@ -234,7 +341,7 @@ def write(graph, runs, opset=20, oracle=run):
 
 def write_refused():
     b = Builder(20, np.random.default_rng(0))
-    outputs = [b("OneHot", [0], size(b, "x", 2), np.float32([0, 1])), b("DFT", "x", None, 1)]
+    outputs = [b("CumSum", "x", size(b, "x", 2)), b("DFT", "x", None, 1)]
     outputs.append(b("Conv", b.floats(1, 9, 9), "x"))
     inputs = [value("x", T.FLOAT, ["rows", "past", "steps"])]
     model = model_of(b.nodes, inputs, [value(y, T.FLOAT, None) for y in outputs], b.data, b.opset)
@@ -247,5 +354,10 @@ if __name__ == "__main__":
     write(moves, ANY_STEPS)
     for graph in (reshapes, layers, selections, durations, branches, tuples, determinants, samples, images, embeddings):
         write(graph, SOME_STEPS)
+    for graph in (filters, crops, folds, classes, nothing):
+        write(graph, SOME_STEPS)
+    write(channels, SOME_STEPS, 21)
+    write(shaped, [(1, 4, 1), (3, 9, 9), (2, 3, 1), (2, 5, 0)])
+    write(misfits, [(3, 4, 5)])
     write(caches, SOME_STEPS, 27, by_reference)
     write_refused()

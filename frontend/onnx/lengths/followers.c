@@ -28,16 +28,18 @@ static const struct {
      " MeanVarianceNormalization RMSNormalization SimplifiedLayerNormalization"
      " AveragePool Conv ConvTranspose GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool Resize Upsample"
      " DFT STFT Bernoulli RandomNormalLike RandomUniformLike NonZero Unique"
-     " ConvInteger DequantizeLinear DynamicQuantizeLinear QLinearConv QuantizeLinear"
-     " " MS "DequantizeLinear " MS "DynamicQuantizeMatMul " MS "MatMulBnb4 " MS "MatMulIntegerToFloat " MS "MatMulNBits"
+     " ConvInteger DynamicQuantizeLinear QLinearConv"
+     " " MS "DynamicQuantizeMatMul " MS "MatMulBnb4 " MS "MatMulIntegerToFloat " MS "MatMulNBits"
      " " MS "QGemm " MS "QLinearAveragePool " MS "QLinearConv " MS "QLinearGlobalAveragePool " MS "QLinearLeakyRelu"
-     " " MS "QLinearSigmoid " MS "QLinearSoftmax " MS "QuantizeLinear "},
+     " " MS "QLinearSigmoid " MS "QLinearSoftmax "},
     {2, false, " " MS "GatherBlockQuantized "},
     {3, false,
-     " CastLike Compress Gather GatherElements GatherND MatMul MatMulInteger NegativeLogLikelihoodLoss"
+     " CastLike Compress Gather GatherElements GatherND MatMul MatMulInteger"
      " GridSample MaxUnpool ReverseSequence"
-     " NonMaxSuppression SoftmaxCrossEntropyLoss " MS "FusedMatMul " MS "RotaryEmbedding "},
-    {7, false, " RoiAlign "},
+     " NonMaxSuppression " MS "FusedMatMul " MS "RotaryEmbedding "},
+    {7, false,
+     " DequantizeLinear NegativeLogLikelihoodLoss QuantizeLinear RoiAlign SoftmaxCrossEntropyLoss"
+     " " MS "DequantizeLinear " MS "QuantizeLinear "},
     {9, false, " CausalConvWithState QLinearMatMul " MS "FusedConv "},
     {0x71, false, " GRU LSTM RNN " MS "DynamicQuantizeLSTM "},
     {0x39, false, " " MS "Attention "},

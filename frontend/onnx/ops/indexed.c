@@ -222,11 +222,11 @@ static ir_node *tensor_scatter(onnx_op *o) {
 }
 
 static ir_node *one_hot(onnx_op *o) {
-    int64_t depth = modest(o, integer_of(o, o->in[1]));
+    ir_node *depth = scalar_of(o, ir_cast(o->in[1], KN_I64));
     int axis = axis_in(o, int_attribute(o, "axis", -1), o->in[0]->rank + 1);
     ir_node *indices = ir_unsqueeze(ir_cast(o->in[0], KN_I64), axis), *values = ir_reshape(o->in[2], IR_DIMS(2));
-    if (o->opset >= 11) indices = from_the_front(indices, ir_length(o->g, depth));
-    ir_node *classes = along(ir_iota(o->g, KN_I64, IR_DIMS(depth), 0), axis, indices->rank);
+    if (o->opset >= 11) indices = from_the_front(indices, depth);
+    ir_node *classes = along(counting_to(o, bounded_size(o, depth, NO_BOUND)), axis, indices->rank);
     return choose(apply(IR_EQ, indices, classes), ir_slice(values, 0, 1, 1, 1), ir_slice(values, 0, 0, 1, 1));
 }
 

@@ -73,17 +73,34 @@ static int64_t block_size(onnx_op *o) {
 
 static int scale_axis(onnx_op *o, const ir_node *x) { return axis_in(o, int_attribute(o, "axis", 1), x->rank); }
 
+/* The input's axes meet those of its scale and its zero point, but for one that is cut into blocks. */
+static void meet_scales(onnx_op *o) {
+    ir_node *scale = o->in[1];
+    if (scale->size == 1 || !has_input_with_lengths(o)) return;
+    int axis = scale_axis(o, o->in[0]);
+    bool blocked = block_size(o) > 0;
+    if (blocked)
+        for (int i = 0; i < 3; i++) expect_fixed(o, o->in[i], 1U << axis);
+
+    for (int own = 0; own < min64(scale->rank, blocked ? o->in[0]->rank : 1); own++) {
+        if (blocked && own == axis) continue;
+        meet_along(o, &o->in[0], blocked ? own : axis, &o->in[1], own);
+        if (o->in[2] && o->in[2]->size > 1 && own < o->in[2]->rank)
+            o->in[2] = of_size(o, o->in[2], own, size_along(o->in[1], own));
+    }
+}
+
 /* A scale or zero point for the whole of x, for each index of an axis, or for each block along it. */
 static ir_node *granular(onnx_op *o, ir_node *given, const ir_node *x) {
     int64_t block = block_size(o);
     if (!given) return NULL;
     if (given->size == 1) return spread(lone(o, given), x);
     int axis = scale_axis(o, x);
-    expect_fixed(o, x, block ? all_axes(x) : 1U << axis);
     return block ? repeated_in_blocks(o, given, x, axis, block) : spread(along(given, axis, x->rank), x);
 }
 
 static ir_node *quantize(onnx_op *o) {
+    meet_scales(o);
     ir_node *x = o->in[0], *zero = plain_zero(o, o->in[2]);
     kn_dtype precision = type_attribute(o, "precision", dtype_is_float(o->in[1]->dtype) ? o->in[1]->dtype : KN_F64);
     ir_node *steps = kn_div(ir_cast(x, precision), granular(o, ir_cast(o->in[1], precision), x));
@@ -96,6 +113,7 @@ static ir_node *quantize(onnx_op *o) {
 }
 
 static ir_node *dequantize(onnx_op *o) {
+    meet_scales(o);
     ir_node *x = o->in[0], *scale = o->in[1], *zero = plain_zero(o, o->in[2]);
     ir_node *y = block_size(o) && scale->size != 1
                      ? dequantized_blocks(o, x, scale, zero, scale_axis(o, x), block_size(o))

@@ -34,17 +34,19 @@ static ir_node *bernoulli(onnx_op *o) {
 /* From [batch, classes] of logits. A draw's class is the number of running sums that it reaches. */
 static ir_node *multinomial(onnx_op *o) {
     expect_rank(o, o->in[0], 2, 2);
-    expect_fixed(o, o->in[0], 1U << 1);
     int64_t samples = modest(o, int_attribute(o, "sample_size", 1)), classes = o->in[0]->shape[1];
     if (samples < 0 || classes < 1)
         invalid(o, "it cannot draw %" PRId64 " samples from %s", samples, IR_TYPE(o->in[0]));
 
-    ir_node *sums = ir_cumsum(kn_softmax(ir_cast(o->in[0], KN_F64), 1), 1),
-            *total = ir_slice(sums, 1, classes - 1, 1, 1);
+    ir_node *last = folded_with(o, IR_SUB, real_size(o, o->in[0], 1), 1);
+    ir_node *sums = ir_cumsum(kn_softmax(ir_cast(o->in[0], KN_F64), 1), 1);
+    ir_node *total = is_settled(last) ? ir_slice(sums, 1, classes - 1, 1, 1) : ir_slice_at(sums, 1, last, 1, NULL, 1);
+    total = provided(total, folded(o, IR_LE, ir_length(o->g, 0), last), "there is no class to draw");
     total = ir_check(total, kn_all(kn_eq(total, total)), "a row of logits has NaN, +inf, or nothing but -inf");
+
     ir_node *draws = kn_mul(kn_uniform(o->g, KN_F64, KN_SHAPE(sums->shape[0], samples), 0, 1), total);
-    ir_node *reached = apply(IR_LE, ir_unsqueeze(ir_slice(sums, 1, 0, classes - 1, 1), 1), ir_unsqueeze(draws, 2));
-    return ir_cast(kn_sum_over(reached, KN_AXES(2), false), type_attribute(o, "dtype", KN_I32));
+    ir_node *reached = kn_sum_over(apply(IR_LE, ir_unsqueeze(sums, 1), ir_unsqueeze(draws, 2)), KN_AXES(2), false);
+    return ir_cast(apply(IR_MIN, ir_cast(reached, KN_I64), last), type_attribute(o, "dtype", KN_I32));
 }
 
 const onnx_rule onnx_random_rules[] = {{"Bernoulli", 15, "X", AS_GIVEN, bernoulli, 0, "dtype: seed"},

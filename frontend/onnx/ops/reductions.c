@@ -57,7 +57,7 @@ static ir_node *log_cumulative_sum_exp(onnx_op *o) {
 
 /* Scores are [batch, classes, ...] and labels [batch, ...]. */
 static ir_node *negative_log_likelihood(ir_node *logs, ir_node *labels) {
-    labels = checked_indices(labels, logs->shape[1]);
+    labels = checked_along(labels, logs, 1);
     /* A comparison picks the label's score, so the gradient is elementwise and fuses; a gather's would be a scatter. */
     ir_node *classes = ir_iota(logs->graph, ir_index_type(logs->shape[1]), ir_dims_of(logs), 1);
     ir_node *chosen = apply(IR_EQ, classes, ir_unsqueeze(ir_cast(labels, classes->dtype), 1));
@@ -71,7 +71,7 @@ static ir_node *loss(onnx_op *o) {
     if (!dtype_is_integer(o->in[1]->dtype)) invalid(o, "the labels are %s, not integers", IR_TYPE(o->in[1]));
     expect_rank(o, scores, 2, KN_MAX_RANK);
     expect_rank(o, labels, scores->rank - 1, scores->rank - 1);
-    expect_fixed(o, scores, 1U << 1);
+    if (o->in[2]) meet_along(o, &scores, 1, &o->in[2], 0);
     for (int d = 0; d < labels->rank; d++) meet_along(o, &scores, d + (d > 0), &labels, d);
     ir_node *counted = ignore ? ir_binary(IR_NE, labels, ir_like_bits(labels, (uint64_t)ignore->ints.items[0]))
                               : ir_full(o->g, KN_BOOL, ir_dims_of(labels), 1);

@@ -28,12 +28,17 @@ static ir_node *counting(const ir_node *like, int64_t count, int axis) {
     return ir_cast(along(ir_iota(like->graph, KN_I32, IR_DIMS(count), 0), axis, RANK), like->dtype);
 }
 
+static int64_t bins_along(onnx_op *o, int d) {
+    int64_t bins = modest(o, int_attribute(o, d == DOWN ? "output_height" : "output_width", 1));
+    if (bins < 1) invalid(o, "the output's size must be positive");
+    return bins;
+}
+
 static direction cut_into_bins(onnx_op *o, int d) {
     const char *mode = string_attribute(o, "coordinate_transformation_mode", o->opset < 16 ? "" : "half_pixel");
     bool centred = same(mode, "half_pixel");
-    int64_t bins = modest(o, int_attribute(o, d == DOWN ? "output_height" : "output_width", 1));
-    int64_t ratio = modest(o, int_attribute(o, "sampling_ratio", 0));
-    if (bins < 1 || ratio < 0) invalid(o, "the output's size must be positive, and sampling_ratio not negative");
+    int64_t bins = bins_along(o, d), ratio = modest(o, int_attribute(o, "sampling_ratio", 0));
+    if (ratio < 0) invalid(o, "sampling_ratio must not be negative");
 
     ir_node *start = ir_with(IR_SUB, box_edge(o, 1 - d), centred ? 0.5 : 0);
     ir_node *extent = kn_sub(ir_with(IR_SUB, box_edge(o, 3 - d), centred ? 0.5 : 0), start);
@@ -113,6 +118,18 @@ static ir_node *pool_adaptively(pooling *p) {
     return results[POOLED];
 }
 
+/* Without pixels, only an empty result has a meaning. */
+static ir_node *from_no_pixels(onnx_op *o) {
+    ir_node *x = o->in[0], *boxes = o->in[1];
+    ir_dims shape = IR_DIMS(boxes->shape[0], x->shape[1], bins_along(o, DOWN), bins_along(o, ACROSS));
+    ir_lengths lengths = {.at = {ir_length_of(boxes, 0), ir_length_of(x, 1)}};
+    ir_node *y = ir_with_lengths(ir_full(o->g, x->dtype, shape, 0), lengths);
+    if (y->size == 0) return y;
+
+    if (!ir_length_of(boxes, 0)) invalid(o, "it has boxes, but the images %s have no pixels", IR_TYPE(x));
+    return ir_check(y, ir_with(IR_EQ, ir_length_of(boxes, 0), 0), "it has boxes, but the images have no pixels");
+}
+
 static ir_node *roi_align(onnx_op *o) {
     meet_along(o, &o->in[1], 0, &o->in[2], 0);
     expect_fixed(o, o->in[1], ~1U);
@@ -121,9 +138,7 @@ static ir_node *roi_align(onnx_op *o) {
     expect_rank(o, x, 4, 4);
     if (boxes->rank != 2 || boxes->shape[1] != 4 || o->in[2]->size != boxes->shape[0])
         invalid(o, "the boxes %s and their images %s are not [n, 4] and [n]", IR_TYPE(boxes), IR_TYPE(o->in[2]));
-    if (x->size == 0) unsupported(o, "an image of shape %s", IR_TYPE(x));
-
-    expect_fixed(o, x, 1U << 1);
+    if (x->size == 0) return from_no_pixels(o);
 
     ir_node *images = along(ir_cast(checked_along(o->in[2], x, 0), KN_I64), BOX, RANK);
     pooling p = {merge_axes(ir_move_axis(x, 1, 3), 0, 3),

@@ -9,14 +9,19 @@ enum { TAP_COST = 4 }; /* in numbers, for will_compute: an index and a weight, a
 typedef struct stretch {
     int64_t from, to;
     double numerator, denominator, roi_start, roi_end;
-    /* If only a run knows one of the sizes, this is the new one; and unless a scale was given, the fraction is 0 / 0.
-     */
-    ir_node *size;
+    /* The same as i64 scalars. `to` is NULL unless a run decides one of the sizes. Then this fraction takes the place
+     * of the one above, unless a scale was given. */
+    struct {
+        ir_node *from, *to, *numerator, *denominator;
+    } run;
 } stretch;
 
 static const char *mapping_of(onnx_op *o) {
     return o->opset < 11 ? "asymmetric" : string_attribute(o, "coordinate_transformation_mode", "half_pixel");
 }
+
+static bool crops(onnx_op *o) { return same(mapping_of(o), "tf_crop_and_resize"); }
+static bool has_whole_roi(const stretch *s) { return s->roi_start == 0 && s->roi_end == 1; }
 
 /* A scale is an f32, and divides as one: 6 / 1.2f is 5 only in f32. */
 static double unscaled(const stretch *s, double position) {
@@ -30,7 +35,7 @@ static double source_position(onnx_op *o, const stretch *s, int64_t index) {
     if (same(mapping, "asymmetric")) return unscaled(s, i);
     if (same(mapping, "align_corners")) return s->to > 1 ? i * last / steps : 0;
     if (same(mapping, "tf_half_pixel_for_nn")) return centre;
-    if (same(mapping, "tf_crop_and_resize"))
+    if (crops(o))
         return s->to > 1 ? s->roi_start * last + i * (s->roi_end - s->roi_start) * last / steps
                          : (s->roi_start + s->roi_end) * last / 2;
     if (same(mapping, "half_pixel_symmetric"))
@@ -145,70 +150,123 @@ static ir_node *extrapolate(onnx_op *o, ir_node *y, int axis, const stretch *s) 
 
 static ir_node *as_real(ir_node *x) { return ir_cast(x, KN_F64); }
 
-static ir_node *unscaled_in_run(const stretch *s, ir_node *position, ir_node *from) {
-    if (s->denominator == 1) return as_real(ir_cast(ir_with(IR_DIV, position, s->numerator), KN_F32));
-    return kn_div(kn_mul(position, from), as_real(s->size));
+static ir_node *unscaled_in_run(const stretch *s, ir_node *position) {
+    if (!s->run.numerator) return as_real(ir_cast(ir_with(IR_DIV, position, s->numerator), KN_F32));
+    return kn_div(kn_mul(position, as_real(s->run.denominator)), as_real(s->run.numerator));
 }
 
-static ir_node *source_positions(onnx_op *o, const stretch *s, ir_node *from) {
+static ir_node *source_positions(onnx_op *o, const stretch *s) {
     const char *mapping = mapping_of(o);
-    ir_node *i = as_real(counting_to(o, bounded_size(o, s->size, NO_BOUND))), *to = as_real(s->size);
-    ir_node *centre = unscaled_in_run(s, ir_with(IR_ADD, i, 0.5), from);
-    if (same(mapping, "asymmetric")) return unscaled_in_run(s, i, from);
-    if (same(mapping, "align_corners"))
-        return kn_div(kn_mul(i, ir_with(IR_SUB, from, 1)), ir_with(IR_MAX, ir_with(IR_SUB, to, 1), 1));
+    ir_node *i = as_real(counting_to(o, bounded_size(o, s->run.to, NO_BOUND)));
+    ir_node *from = as_real(s->run.from), *to = as_real(s->run.to), *is_single = ir_with(IR_EQ, to, 1);
+    ir_node *last = ir_with(IR_SUB, from, 1), *steps = ir_with(IR_MAX, ir_with(IR_SUB, to, 1), 1);
+    if (same(mapping, "asymmetric")) return unscaled_in_run(s, i);
+    if (same(mapping, "align_corners")) return kn_div(kn_mul(i, last), steps);
+    if (crops(o)) {
+        ir_node *way = ir_with(IR_MUL, choose(is_single, ir_like(to, 0.5), i), s->roi_end - s->roi_start);
+        return kn_add(ir_with(IR_MUL, last, s->roi_start), kn_div(kn_mul(way, last), steps));
+    }
+
+    ir_node *centre = unscaled_in_run(s, ir_with(IR_ADD, i, 0.5));
     if (same(mapping, "tf_half_pixel_for_nn")) return centre;
-    if (same(mapping, "half_pixel_symmetric") && s->denominator == 1)
-        centre = kn_add(centre, ir_with(IR_MUL, kn_sub(from, ir_with(IR_DIV, to, s->numerator)), 0.5));
+    if (same(mapping, "half_pixel_symmetric")) {
+        ir_node *covered = s->run.numerator ? unscaled_in_run(s, to) : ir_with(IR_DIV, to, s->numerator);
+        centre = kn_add(centre, ir_with(IR_MUL, kn_sub(from, covered), 0.5));
+    }
 
     centre = ir_with(IR_SUB, centre, 0.5);
-    return same(mapping, "pytorch_half_pixel") ? choose(ir_with(IR_EQ, to, 1), ir_like(to, 0), centre) : centre;
+    return same(mapping, "pytorch_half_pixel") ? choose(is_single, ir_like(to, 0), centre) : centre;
+}
+
+static ir_node *lies_inside(const stretch *s, ir_node *positions) {
+    return kn_and(kn_ge(positions, ir_like(positions, 0)), kn_le(positions, ir_with(IR_SUB, as_real(s->run.from), 1)));
+}
+
+/* So that the last axis of the positions broadcasts along `axis`. */
+static ir_node *aligned(ir_node *positions, int axis, int rank) {
+    for (int d = axis + 1; d < rank; d++) positions = ir_unsqueeze(positions, positions->rank);
+    return positions;
 }
 
 static ir_node *elements_at(ir_node *x, int axis, ir_node *positions) {
     ir_node *last = ir_length_plus(ir_size_of(x, axis), -1);
     ir_node *places = ir_cast(apply(IR_MIN, ir_with(IR_MAX, ir_cast(positions, KN_I64), 0), last), KN_I32);
-    return ir_gather(x, ir_broadcast(along(places, axis, x->rank), ir_dims_with(ir_dims_of(x), axis, places->size)),
-                     axis);
+    ir_dims shape = ir_dims_with(ir_dims_of(x), axis, kn_dim(places, -1));
+    return ir_gather(x, ir_broadcast(aligned(places, axis, x->rank), shape), axis);
 }
 
-static ir_node *cubic_at(onnx_op *o, ir_node *x, int axis, ir_node *positions) {
-    enum { TAPS = 4 };
-    ir_node *places[TAPS], *weights[TAPS], *total = NULL, *y = NULL, *size = as_real(ir_size_of(x, axis));
-    for (int k = 0; k < TAPS; k++) {
-        places[k] = ir_with(IR_ADD, kn_floor(positions), k - 1);
-        weights[k] = cubic_weights(kn_abs(kn_sub(positions, places[k])), k == 1 || k == 2,
-                                   float_attribute(o, "cubic_coeff_a", -0.75));
-        if (flag_attribute(o, "exclude_outside", false))
-            weights[k] = kn_mul(weights[k], kn_and(kn_ge(places[k], ir_like(size, 0)), kn_lt(places[k], size)));
-        total = ir_sum_of(total, weights[k]);
+/* Antialiasing stretches the kernel by the inverse of a scale below 1. */
+static ir_node *widening_of(onnx_op *o, const stretch *s) {
+    if (!flag_attribute(o, "antialias", false)) return ir_full(o->g, KN_F64, IR_NO_DIMS, 1);
+    if (!s->run.numerator) return ir_full(o->g, KN_F64, IR_NO_DIMS, fmax(1, 1 / s->numerator));
+
+    ir_node *divisor = as_real(folded_with(o, IR_MAX, s->run.numerator, 1));
+    return ir_with(IR_MAX, ir_binary(IR_DIV, as_real(s->run.denominator), divisor), 1);
+}
+
+static ir_node *kernel_at(onnx_op *o, ir_node *distances, bool cubic) {
+    if (!cubic) return ir_with(IR_MAX, kn_affine(distances, -1, 1), 0);
+    double a = float_attribute(o, "cubic_coeff_a", -0.75);
+    return ir_select(ir_with(IR_LT, distances, 1), cubic_weights(distances, true, a),
+                     cubic_weights(ir_with(IR_MIN, distances, 2), false, a));
+}
+
+/* Places and weights are [taps, results]. A weight of 0 makes no NaN. A few taps are faster one by one. */
+static ir_node *sum_of_taps(ir_node *x, int axis, ir_node *places, ir_node *weights) {
+    enum { FEW = 4 };
+    int64_t taps = places->shape[0];
+    if (taps > FEW || ir_length_of(places, 0)) {
+        ir_node *copies = ir_broadcast(ir_unsqueeze(x, axis), ir_dims_insert(ir_dims_of(x), axis, taps));
+        ir_node *terms = apply(IR_SCALE, aligned(weights, axis, x->rank), elements_at(copies, axis + 1, places));
+        return ir_squeeze(ir_reduce(IR_ADD, terms, 1U << axis), axis);
     }
 
-    for (int k = 0; k < TAPS; k++) { /* no NaN from a tap of weight 0 */
-        ir_node *share = along(ir_cast(kn_div(weights[k], total), x->dtype), axis, x->rank);
-        y = ir_sum_of(y, apply(IR_SCALE, share, elements_at(x, axis, places[k])));
+    ir_node *y = NULL;
+    for (int k = 0; k < taps; k++) {
+        ir_node *share = along(ir_slice(weights, 0, k, 1, 1), axis, x->rank);
+        y = ir_sum_of(y, apply(IR_SCALE, share, elements_at(x, axis, ir_squeeze(ir_slice(places, 0, k, 1, 1), 0))));
     }
     return y;
+}
+
+/* The number of taps is a length too, if the scale depends on one. */
+static ir_node *filtered_at(onnx_op *o, ir_node *x, int axis, const stretch *s, ir_node *positions, bool cubic) {
+    ir_node *widening = widening_of(o, s);
+    ir_node *reach = ir_unary(IR_CEIL, ir_with(IR_MUL, widening, cubic ? 2 : 1));
+    onnx_size taps = bounded_size(o, ir_cast(ir_with(IR_MUL, reach, 2), KN_I64), NO_BOUND);
+    ir_node *offsets = kn_sub(as_real(counting_to(o, taps)), ir_with(IR_SUB, reach, 1));
+    ir_node *places = kn_add(kn_floor(positions), ir_unsqueeze(offsets, 1));
+
+    ir_node *weights = kernel_at(o, kn_div(kn_abs(kn_sub(places, positions)), widening), cubic);
+    if (flag_attribute(o, "exclude_outside", false)) weights = kn_mul(weights, lies_inside(s, places));
+    ir_node *totals = ir_reduce(IR_ADD, weights, 1U);
+    weights = kn_div(weights, ir_select(ir_with(IR_EQ, totals, 0), ir_like(totals, 1), totals));
+
+    return sum_of_taps(x, axis, places, ir_cast(weights, x->dtype));
 }
 
 /* Whether what holds at the bound holds at any length: the scale is whole, and positions do not depend on the size. */
 static bool is_like_its_bound(onnx_op *o, const stretch *s) {
     enum { EXACT_IN_F32 = 1 << 24 };
     return s->denominator == 1 && s->numerator == floor(s->numerator) && s->from > 1 && s->to < EXACT_IN_F32 &&
-           !same(mapping_of(o), "align_corners");
+           !same(mapping_of(o), "align_corners") && !crops(o);
 }
 
 static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     const char *mode = string_attribute(o, "mode", "nearest"), *rule = rounding_of(o, s);
-    bool crops = same(mapping_of(o), "tf_crop_and_resize");
-    if (!crops && ir_same_length(s->size, ir_size_of(x, axis)) && (s->denominator != 1 || s->numerator == 1)) return x;
-    if (crops || flag_attribute(o, "antialias", false))
-        unsupported(o, "antialiased or cropped resizing of a run-time length");
+    bool keeps_scale = s->run.numerator ? ir_same_length(s->run.numerator, s->run.denominator) : s->numerator == 1;
+    if (keeps_scale && ir_same_length(s->run.to, s->run.from) && has_whole_roi(s)) return x;
+
+    if (s->run.numerator) {
+        ir_node *has_source =
+            folded(o, IR_OR, folded_with(o, IR_NE, s->run.from, 0), folded_with(o, IR_EQ, s->run.to, 0));
+        x = provided(x, has_source, "an empty axis cannot be resized to another size");
+    }
 
     if (same(mode, "nearest") && is_like_its_bound(o, s) && only_repeats(o, s))
         return repeat_each(x, axis, s->to / s->from);
 
-    ir_node *positions = source_positions(o, s, as_real(ir_size_of(x, axis))), *below = kn_floor(positions);
+    ir_node *positions = source_positions(o, s), *below = kn_floor(positions);
     if (same(mode, "nearest")) {
         if (same(rule, "floor") || same(rule, "ceil"))
             return elements_at(x, axis, same(rule, "floor") ? below : kn_ceil(positions));
@@ -217,7 +275,8 @@ static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *
                                                            : kn_ceil(ir_with(IR_SUB, positions, 0.5)));
     }
 
-    if (same(mode, "cubic")) return cubic_at(o, x, axis, positions);
+    if (same(mode, "cubic") || flag_attribute(o, "antialias", false))
+        return filtered_at(o, x, axis, s, positions, same(mode, "cubic"));
 
     ir_node *share = kn_sub(positions, below), *near = elements_at(x, axis, below);
     ir_node *weight = along(ir_cast(share, x->dtype), axis, x->rank), *far = elements_at(x, axis, kn_ceil(positions));
@@ -225,55 +284,90 @@ static ir_node *resized_in_run(onnx_op *o, ir_node *x, int axis, const stretch *
     return choose(ir_with(IR_EQ, weight, 0), near, mixed);
 }
 
+static ir_node *extrapolated_in_run(onnx_op *o, ir_node *y, int axis, const stretch *s) {
+    if (has_whole_roi(s)) return y;
+    return choose(along(lies_inside(s, source_positions(o, s)), axis, y->rank), y,
+                  ir_like(y, float_attribute(o, "extrapolation_value", 0)));
+}
+
 /* ---- The op ---- */
 
 static ir_node *given(ir_node *x) { return x && x->size ? x : NULL; }
 
-static ir_node *scaled_size(onnx_op *o, ir_node *size, double scale) {
+/* ONNX's reference code maps the corners to the ends of a fractional length; PyTorch and ONNX Runtime map them to the
+ * first and last elements. Exporters of the latter kind write their scales into the model. NULL if all agree. */
+static const char *doubt_about_fractions(onnx_op *o, ir_node *scales) {
+    if (crops(o)) return "tf_crop_and_resize with a scale that gives a fractional size";
+    if (same(mapping_of(o), "align_corners") && !constant_data(o, scales))
+        return "align_corners with a scale that is an input and gives a fractional size";
+    return NULL;
+}
+
+static ir_node *scaled_size(onnx_op *o, ir_node *size, double scale, const char *doubt) {
     ir_node *product = folded(o, IR_MUL, ir_cast(size, KN_F32), ir_full(o->g, KN_F32, IR_NO_DIMS, scale));
-    return simplified(o, ir_cast(product, KN_I64));
+    ir_node *whole = simplified(o, ir_cast(product, KN_I64));
+    if (!doubt || scale == floor(scale)) return whole;
+    return ir_check(whole, ir_binary(IR_EQ, product, ir_unary(IR_FLOOR, product)), doubt);
 }
 
 static void stretch_by_scales(onnx_op *o, ir_node *input, int count, stretch *list) {
     const onnx_attribute *old = input ? NULL : attribute(o, "scales", ATTRIBUTE_FLOATS);
     if ((input ? input->size : old ? old->floats.count : -1) != count) invalid(o, "it needs %d scales or sizes", count);
     const double *scales = input ? reals_of(o, input) : old->floats.items;
+    const char *doubt = doubt_about_fractions(o, input);
     for (int i = 0; i < count; i++) {
         if (!(scales[i] > 0)) invalid(o, "a scale of %g is not positive", scales[i]);
         list[i].numerator = scales[i];
         list[i].denominator = 1;
         float length = fminf((float)scales[i] * (float)list[i].from, 0x1p40F); /* 0.7f of 10 is 7 only in f32 */
         list[i].to = (int64_t)length;
-        if (list[i].size) list[i].size = scaled_size(o, list[i].size, scales[i]);
 
-        /* ONNX's reference code maps the corners to the ends of the fractional length; PyTorch and ONNX Runtime map
-         * them to the first and last elements. Exporters of the latter kind write their scales into the model. */
-        bool cropped = same(mapping_of(o), "tf_crop_and_resize"), fractional = length != floorf(length);
-        if (fractional && cropped) unsupported(o, "tf_crop_and_resize with a scale that gives a fractional size");
-        if (fractional && same(mapping_of(o), "align_corners") && !constant_data(o, input))
-            unsupported(o, "align_corners with a scale that is an input and gives a fractional size");
-        if (cropped && list[i].roi_end - list[i].roi_start != 1) unsupported(o, "a roi with scales");
+        if (!is_settled(list[i].run.from))
+            list[i].run.to = scaled_size(o, list[i].run.from, scales[i], doubt);
+        else if (doubt && length != floorf(length))
+            unsupported(o, "%s", doubt);
+        if (crops(o) && list[i].roi_end - list[i].roi_start != 1) unsupported(o, "a roi with scales");
     }
 }
 
-static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *list) {
-    const char *policy = string_attribute(o, "keep_aspect_ratio_policy", "stretch");
-    size_list sizes = sizes_of(o, input);
-    if (sizes.count != count) invalid(o, "it needs %d scales or sizes", count);
+/* The size of one axis under the scale that another asks for, with halves rounded up. */
+static ir_node *size_in_proportion(onnx_op *o, const stretch *s, const stretch *other) {
+    if (s == other) return s->run.numerator;
+    ir_node *divisor = folded_with(o, IR_MAX, other->run.from, 1);
+    ir_node *twice = folded_with(o, IR_MUL, folded(o, IR_MUL, s->run.from, other->run.numerator), 2);
+    ir_node *rounding = ir_with(IR_ADD, ir_binary(IR_DIV, twice, divisor), 1);
+    return ir_with(IR_DIV, rounding, 2);
+}
+
+/* All axes get the least of their scales (IR_MIN) or the greatest. Each size is picked among those that the scales
+ * give, since that shows its bound. */
+static void share_scale_in_run(onnx_op *o, ir_op pick, int count, stretch *list) {
+    ir_node *numerator = list[0].run.numerator, *denominator = list[0].run.from;
+    for (stretch *s = list; s < list + count; s++) {
+        for (const stretch *other = list; other < list + count; other++)
+            s->run.to = folded(o, pick, s->run.to, size_in_proportion(o, s, other));
+
+        ir_node *own = folded(o, IR_MUL, s->run.numerator, denominator);
+        ir_node *best = folded(o, IR_MUL, numerator, s->run.from);
+        ir_node *rules = pick == IR_MIN ? folded(o, IR_LT, own, best) : folded(o, IR_LT, best, own);
+        numerator = simplified(o, ir_select(rules, s->run.numerator, numerator));
+        denominator = simplified(o, ir_select(rules, s->run.from, denominator));
+    }
+
+    for (stretch *s = list; s < list + count; s++) {
+        s->run.numerator = numerator;
+        s->run.denominator = denominator;
+    }
+}
+
+static void share_scale(bool greatest, int count, stretch *list) {
     int ruling = 0;
     for (int i = 0; i < count; i++) {
-        if (list[i].size || !is_settled(sizes.at[i])) {
-            if (!same(policy, "stretch")) unsupported(o, "keep_aspect_ratio_policy with a run-time length");
-            list[i].size = sizes.at[i];
-            continue;
-        }
-        list[i].numerator = (double)(list[i].to = modest(o, settled_size(sizes.at[i])));
-        list[i].denominator = (double)list[i].from;
-        if (list[i].to == list[i].from) follows_operands(o, input, UINT64_C(1) << i);
         bool larger = list[i].numerator * list[ruling].denominator > list[ruling].numerator * list[i].denominator;
-        if (larger == same(policy, "not_smaller")) ruling = i;
+        if (larger == greatest) ruling = i;
     }
-    for (int i = 0; i < count && !same(policy, "stretch"); i++) {
+
+    for (int i = 0; i < count; i++) {
         list[i].numerator = list[ruling].numerator;
         list[i].denominator = list[ruling].denominator;
         list[i].to =
@@ -281,9 +375,39 @@ static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *lis
     }
 }
 
+static void stretch_to_sizes(onnx_op *o, ir_node *input, int count, stretch *list) {
+    const char *policy = string_attribute(o, "keep_aspect_ratio_policy", "stretch");
+    size_list sizes = sizes_of(o, input);
+    if (sizes.count != count) invalid(o, "it needs %d scales or sizes", count);
+
+    unsigned in_run = 0;
+    for (int i = 0; i < count; i++) {
+        if (is_settled(sizes.at[i])) modest(o, settled_size(sizes.at[i]));
+        if (!is_settled(list[i].run.from) || !is_settled(sizes.at[i]))
+            in_run |= same(policy, "stretch") ? 1U << i : ~0U;
+    }
+
+    for (int i = 0; i < count; i++) {
+        if (in_run >> i & 1) {
+            list[i].run.to = list[i].run.numerator = sizes.at[i];
+            list[i].run.denominator = list[i].run.from;
+            continue;
+        }
+        list[i].numerator = (double)(list[i].to = settled_size(sizes.at[i]));
+        list[i].denominator = (double)list[i].from;
+        if (list[i].to == list[i].from) follows_operands(o, input, UINT64_C(1) << i);
+    }
+
+    if (same(policy, "stretch")) return;
+    if (in_run)
+        share_scale_in_run(o, same(policy, "not_smaller") ? IR_MAX : IR_MIN, count, list);
+    else
+        share_scale(same(policy, "not_smaller"), count, list);
+}
+
 static int read_stretches(onnx_op *o, int *axes, stretch *list) {
     ir_node *x = o->in[0], *sizes = given(o->in[3]), *scales = given(o->in[o->opset < 11 ? 1 : 2]);
-    ir_node *roi = same(mapping_of(o), "tf_crop_and_resize") ? given(o->in[1]) : NULL;
+    ir_node *roi = crops(o) ? given(o->in[1]) : NULL;
     integers listed = ints_attribute(o, "axes");
     int count = listed.count > 0 ? __builtin_popcount(axes_in(o, listed, x->rank)) : x->rank;
     if (roi && roi->size != 2 * (int64_t)count) invalid(o, "the roi %s does not fit %d axes", IR_TYPE(roi), count);
@@ -293,7 +417,7 @@ static int read_stretches(onnx_op *o, int *axes, stretch *list) {
         axes[i] = listed.count > 0 ? axis_in(o, listed.at[i], x->rank) : i;
         list[i] = (stretch){
             .from = x->shape[axes[i]], .roi_start = ends ? ends[i] : 0, .roi_end = ends ? ends[count + i] : 1};
-        if (ir_length_of(x, axes[i])) list[i].size = real_size(o, x, axes[i]);
+        list[i].run.from = real_size(o, x, axes[i]);
     }
     if (sizes)
         stretch_to_sizes(o, sizes, count, list);
@@ -308,10 +432,10 @@ static int turn_of(const stretch *s, bool is_innermost) { return is_innermost ? 
 
 static ir_node *resized_along(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     const char *mode = string_attribute(o, "mode", "nearest");
-    if (s->size) return resized_in_run(o, x, axis, s);
+    if (s->run.to) return resized_in_run(o, x, axis, s);
     if (s->to < 0 || (s->from == 0 && s->to > 0)) invalid(o, "%s cannot be resized to %" PRId64, IR_TYPE(x), s->to);
     bool unmoved = s->numerator == s->denominator || same(mapping_of(o), "align_corners");
-    if (s->to == s->from && unmoved && s->roi_start == 0 && s->roi_end == 1) return x;
+    if (s->to == s->from && unmoved && has_whole_roi(s)) return x;
     if (s->to == 0) return ir_slice(x, axis, 0, 0, 1);
     return same(mode, "nearest") ? nearest(o, x, axis, s) : interpolate(o, x, axis, s, same(mode, "cubic"));
 }
@@ -326,8 +450,8 @@ static ir_node *resize(onnx_op *o) {
     for (int turn = 0; turn < 3; turn++)
         for (int i = count - 1; i >= 0; i--)
             if (turn_of(&list[i], axes[i] == x->rank - 1) == turn) x = resized_along(o, x, axes[i], &list[i]);
-    for (int i = 0; i < count && same(mapping_of(o), "tf_crop_and_resize"); i++)
-        x = extrapolate(o, x, axes[i], &list[i]);
+    for (int i = 0; i < count && crops(o); i++)
+        x = (list[i].run.to ? extrapolated_in_run : extrapolate)(o, x, axes[i], &list[i]);
     return x;
 }
 

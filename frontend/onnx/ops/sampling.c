@@ -87,7 +87,14 @@ static ir_node *grid_sample(onnx_op *o) {
     meet_along(o, &x, 0, &grid, 0);
     if (grid->rank != x->rank || kn_dim(grid, -1) != axes || grid->shape[0] != x->shape[0])
         invalid(o, "the grid %s does not fit %s", IR_TYPE(grid), IR_TYPE(x));
-    if (axes > MOST_AXES || x->size == 0) unsupported(o, "an image of shape %s", IR_TYPE(x));
+    if (axes > MOST_AXES) unsupported(o, "an image of shape %s", IR_TYPE(x));
+
+    ir_lengths lengths = ir_lengths_of(x);
+    for (int d = 0; d < axes; d++) lengths.at[2 + d] = ir_length_of(grid, 1 + d);
+    ir_dims shape = ir_dims_insert(ir_dims_remove(ir_dims_of(grid), axes + 1), 1, x->shape[1]);
+    if (dims_size(shape.rank, shape.at) == 0) return ir_with_lengths(ir_full(o->g, x->dtype, shape, 0), lengths);
+    if (x->size == 0) invalid(o, "the image %s has no pixel to sample", IR_TYPE(x));
+
     taps t[MOST_AXES];
     for (int d = 0; d < axes; d++) {
         t[d] =
@@ -106,10 +113,6 @@ static ir_node *grid_sample(onnx_op *o) {
         ir_node *term = apply(IR_SCALE, kn_unsqueeze(weight, 1), picked); /* no NaN from a neighbour of weight 0 */
         y = ir_sum_of(y, choose(kn_unsqueeze(inside, 1), term, ir_like(term, 0)));
     }
-
-    ir_lengths lengths = ir_lengths_of(x);
-    for (int d = 0; d < axes; d++) lengths.at[2 + d] = ir_length_of(grid, 1 + d);
-    ir_dims shape = ir_dims_insert(ir_dims_remove(ir_dims_of(grid), axes + 1), 1, x->shape[1]);
     return unflattened(y, shape, lengths);
 }
 

@@ -194,22 +194,23 @@ static ir_node *pad(onnx_op *o) {
     return x;
 }
 
-static ir_node *centred_at_run_time(onnx_op *o, ir_node *x, int axis, int64_t size) {
-    ir_node *change = folded(o, IR_SUB, ir_length(o->g, size), real_size(o, x, axis));
+static ir_node *centred_at_run_time(onnx_op *o, ir_node *x, int axis, ir_node *size) {
+    ir_node *change = folded(o, IR_SUB, size, real_size(o, x, axis));
     ir_node *before = folded_with(o, IR_DIV, change, 2), *amounts[] = {before, folded(o, IR_SUB, change, before)};
     x = pad_at_run_time(o, x, axis, amounts, "constant", ir_full(o->g, x->dtype, (ir_dims){0}, 0));
-    return with_size(x, axis, (onnx_size){size, NULL});
+    return with_size(x, axis, bounded_size(o, size, NO_BOUND));
 }
 
 static ir_node *center_crop_pad(onnx_op *o) {
     ir_node *x = o->in[0];
-    integers sizes = integers_of(o, o->in[1]), axes = ints_attribute(o, "axes");
+    size_list sizes = sizes_of(o, o->in[1]);
+    integers axes = ints_attribute(o, "axes");
     if (sizes.count != (axes.count < 0 ? x->rank : axes.count)) invalid(o, "the sizes do not fit the axes");
     for (int i = 0; i < sizes.count; i++) {
         int axis = axes.count < 0 ? i : axis_in(o, axes.at[i], x->rank);
-        int64_t change = modest(o, sizes.at[i]) - x->shape[axis];
-        x = ir_length_of(x, axis) ? centred_at_run_time(o, x, axis, sizes.at[i])
-                                  : ir_pad_zeros(x, axis, change / 2, change - change / 2);
+        int64_t change = is_settled(sizes.at[i]) ? modest(o, settled_size(sizes.at[i])) - x->shape[axis] : 0;
+        x = is_settled(sizes.at[i]) && !ir_length_of(x, axis) ? ir_pad_zeros(x, axis, change / 2, change - change / 2)
+                                                              : centred_at_run_time(o, x, axis, sizes.at[i]);
     }
     return x;
 }
@@ -231,7 +232,6 @@ static ir_node *depth_to_space(onnx_op *o) {
 
 static ir_node *space_to_depth(onnx_op *o) {
     expect_rank(o, o->in[0], 4, 4);
-    expect_fixed(o, o->in[0], 1U << 1);
     const int64_t *in = o->in[0]->shape;
     int64_t block = modest(o, required_int(o, "blocksize"));
     if (block < 1 || in[2] % block || in[3] % block)

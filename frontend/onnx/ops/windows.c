@@ -25,11 +25,15 @@ static void share_padding(onnx_op *o, geometry *g, int d, int64_t total) {
     g->after[d] = total - g->before[d];
 }
 
+/* The same for a total that only a run knows. */
+static ir_node *share_before(onnx_op *o, ir_node *total) {
+    return folded_with(o, IR_DIV, folded_with(o, IR_ADD, total, !same(auto_pad(o), "SAME_UPPER")), 2);
+}
+
 /* With the explicit padding. Pooling has no weight. */
 static geometry stated_geometry(onnx_op *o, const ir_node *x, const ir_node *weight) {
     expect_rank(o, x, 3, KN_MAX_RANK);
     if (x->rank > 2 + MOST_SPATIAL_AXES) unsupported(o, "more than %d spatial axes", MOST_SPATIAL_AXES);
-    expect_fixed(o, x, 1U << 1);
     geometry g = {
         .axes = x->rank - 2, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = int_attribute(o, "group", 1)};
     int64_t pads[2 * MOST_SPATIAL_AXES] = {0};
@@ -63,7 +67,7 @@ static ir_node *padded_to_same(onnx_op *o, ir_node *x, const geometry *g, double
         ir_node *last = folded_with(o, IR_MAX, folded_with(o, IR_SUB, real_size(o, x, 2 + d), 1), 0);
         ir_node *past_start = folded_with(o, IR_REM, last, g->stride[d]);
         ir_node *total = folded_with(o, IR_MAX, folded(o, IR_SUB, ir_length(o->g, extent(g, d) - 1), past_start), 0);
-        ir_node *before = folded_with(o, IR_DIV, folded_with(o, IR_ADD, total, !same(auto_pad(o), "SAME_UPPER")), 2);
+        ir_node *before = share_before(o, total);
         ir_node *amounts[] = {before, folded_with(o, IR_MAX, folded(o, IR_SUB, total, before), 0)};
         x = pad_at_run_time(o, x, 2 + d, amounts, "constant", ir_full(o->g, x->dtype, IR_NO_DIMS, filler));
     }
@@ -87,6 +91,7 @@ static geometry sliding_geometry(onnx_op *o, const ir_node *x, const ir_node *we
 }
 
 ir_node *onnx_convolve(onnx_op *o, ir_node *x, ir_node *weight) {
+    expect_fixed(o, x, 1U << 1);
     geometry g = sliding_geometry(o, x, weight);
     if (weight->shape[1] != x->shape[1] / g.groups)
         invalid(o, "the weight %s does not fit the channels of %s in %" PRId64 " groups", IR_TYPE(weight), IR_TYPE(x),
@@ -99,26 +104,41 @@ static ir_node *with_bias(ir_node *y, ir_node *bias) {
 }
 static ir_node *conv(onnx_op *o) { return with_bias(onnx_convolve(o, o->in[0], o->in[1]), o->in[2]); }
 
+static const char negative_padding[] = "an output that needs negative padding";
+
+/* Takes off the padding that output_shape implies, if that depends on a length. y has one further element. */
+static ir_node *cut_to_shape(onnx_op *o, ir_node *y, int axis, int64_t size) {
+    ir_node *spare = folded_with(o, IR_SUB, real_size(o, y, axis), size);
+    ir_node *total = folded_with(o, IR_MAX, folded_with(o, IR_SUB, spare, 1), 0);
+    y = provided(y, folded(o, IR_LE, ir_length(o->g, 0), spare), negative_padding);
+    return ir_slice_at(y, axis, share_before(o, total), 1, NULL, size);
+}
+
 static ir_node *conv_transpose(onnx_op *o) {
     ir_node *x = o->in[0], *weight = o->in[1];
+    expect_fixed(o, x, 1U << 1);
     geometry g = stated_geometry(o, x, weight);
-    int64_t extra[MOST_SPATIAL_AXES] = {0}, sizes[2 + MOST_SPATIAL_AXES] = {0};
+    int64_t extra[MOST_SPATIAL_AXES] = {0}, sizes[MOST_SPATIAL_AXES] = {0}, given[2 + MOST_SPATIAL_AXES] = {0};
     read_numbers(o, "output_padding", g.axes, 0, extra);
     int skipped = ints_attribute(o, "output_shape").count == x->rank ? 2 : 0; /* some writers list the whole shape */
-    bool sized = read_numbers(o, "output_shape", g.axes + skipped, 0, sizes);
+    bool sized = read_numbers(o, "output_shape", g.axes + skipped, 0, given);
     for (int d = 0; d < g.axes; d++) {
-        if (sized && ir_length_of(x, 2 + d)) unsupported(o, "output_shape on a run-time length");
         int64_t whole = g.stride[d] * (x->shape[2 + d] - 1) + extra[d] + extent(&g, d);
-        sizes[d] = sized             ? sizes[skipped + d]
+        sizes[d] = sized             ? given[skipped + d]
                    : pads_to_same(o) ? x->shape[2 + d] * g.stride[d]
                                      : whole - g.before[d] - g.after[d];
         if (sizes[d] < 1) invalid(o, "the padding leaves nothing of the output");
         /* Implementations agree only on a single further element, which goes to the end. */
-        if (sizes[d] > whole + 1 && (sized || pads_to_same(o))) unsupported(o, "an output that needs negative padding");
+        if (sizes[d] > whole + 1 && (sized || pads_to_same(o))) unsupported(o, "%s", negative_padding);
+        if (sized && ir_length_of(x, 2 + d)) sizes[d] = whole + 1;
         if (sized || pads_to_same(o)) share_padding(o, &g, d, max64(0, whole - sizes[d]));
         modest(o, sizes[d]);
     }
-    return with_bias(convolve_transposed(x, weight, &g, sizes), o->in[2]);
+
+    ir_node *y = convolve_transposed(x, weight, &g, sizes);
+    for (int d = 0; d < g.axes && sized; d++)
+        if (ir_length_of(x, 2 + d)) y = cut_to_shape(o, y, 2 + d, given[skipped + d]);
+    return with_bias(y, o->in[2]);
 }
 
 static ir_node *causal_conv(onnx_op *o) {
@@ -257,27 +277,40 @@ static ir_node *global_pool(onnx_op *o) {
 
 /* ---- Undoing windows ---- */
 
+/* A stand-in for the result of Col2Im. */
+static ir_node *image_for(onnx_op *o, size_list sizes, int64_t block) {
+    ir_node *x = o->in[0], *channels = folded_with(o, IR_DIV, real_size(o, x, 1), max64(1, block));
+    ir_dims shape = IR_DIMS(x->shape[0]);
+    ir_lengths lengths = {.at = {ir_length_of(x, 0)}};
+    for (int d = -1; d < sizes.count; d++) {
+        onnx_size size = bounded_size(o, d < 0 ? channels : sizes.at[d], NO_BOUND);
+        lengths.at[shape.rank] = size.length;
+        shape = ir_dims_insert(shape, shape.rank, size.bound);
+    }
+    return ir_with_lengths(ir_argument(o->g, x->dtype, shape), lengths);
+}
+
 /* Each column is one window of the image, and is added to its place. */
 static ir_node *columns_to_image(onnx_op *o) {
     ir_node *x = o->in[0];
-    integers sizes = integers_of(o, o->in[1]), block = integers_of(o, o->in[2]);
+    size_list sizes = sizes_of(o, o->in[1]);
+    integers block = integers_of(o, o->in[2]);
     expect_rank(o, x, 3, 3);
-    expect_fixed(o, x, axes_from(x, 1));
     if (sizes.count < 1 || sizes.count != block.count) invalid(o, "image_shape and block_shape differ in length");
     if (sizes.count > MOST_SPATIAL_AXES) unsupported(o, "more than %d spatial axes", MOST_SPATIAL_AXES);
 
     ir_dims kernel = ir_dims_insert(ir_dims_insert(dims_of_list(o, block), 0, 1), 0, 1);
-    ir_node *window = ir_full(o->g, x->dtype, kernel, 0);
-    ir_dims shape = ir_dims_insert(dims_of_list(o, sizes), 0, x->shape[1] / max64(1, window->size));
-    ir_node *image = ir_argument(o->g, x->dtype, ir_dims_insert(shape, 0, x->shape[0]));
+    ir_node *window = ir_full(o->g, x->dtype, kernel, 0), *image = image_for(o, sizes, window->size);
     geometry g = stated_geometry(o, image, window);
 
     ir_node *columns = windows_of(image, &g, 0);
     for (int d = 0; d < g.axes; d++) columns = ir_move_axis(columns, image->rank + d, 2 + d);
     columns = merge_axes(merge_axes(columns, 1, 2 + g.axes), 2, 2 + g.axes);
+    for (int d = 1; d < 3; d++) x = of_size(o, x, d, size_along(columns, d));
     if (!ir_same_shape(columns, x)) invalid(o, "the image has the columns %s, not %s", IR_TYPE(columns), IR_TYPE(x));
 
-    return ir_with_length(transpose_applied(columns, image, ir_without_lengths(x)), 0, ir_length_of(x, 0));
+    ir_node *y = transpose_applied(columns, image, ir_fitted_to(x, ir_lengths_of(columns)));
+    return ready_for_windows(o, ir_with_lengths_of(y, image), &g, 0);
 }
 
 static ir_node *max_unpool(onnx_op *o) {
