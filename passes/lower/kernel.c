@@ -32,8 +32,8 @@ static void lower_loops(nest *n) {
     const stage *s = n->stage;
     switch (s->kind) {
     case STAGE_MAP:
-    case STAGE_SCATTER: lower_map(n); break;
-    case STAGE_REDUCE: lower_reduction(n); break;
+    case STAGE_SCATTER: lower_near_and_far(n, lower_map); break;
+    case STAGE_REDUCE: lower_near_and_far(n, lower_reduction); break;
     case STAGE_RUNNING: lower_running_sum(n); break;
     case STAGE_MIX: lower_mix(n); break;
     case STAGE_SORT: lower_sort(n); break;

@@ -113,6 +113,8 @@ enum { WHOLE_SHARE = 256 };
 void slow_down(lir_function *f, fetcher *which, lir_value share); /* of its rate */
 void fetch_some(lir_function *f, const fetcher *from);
 void fetch_streams(const nest *n);
+/* Their steps are too short to ask whether this run fetches, so there is a copy of the loops for either case. */
+void lower_near_and_far(nest *n, void (*lower)(nest *));
 /* For a map or a reduction: before its loops, with the lanes of a step; and in each step. */
 void start_streams(nest *n, int lanes);
 void fetch_ahead(nest *n);

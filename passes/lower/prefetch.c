@@ -120,6 +120,26 @@ void fetch_ahead(nest *n) {
     fetch_streams(n);
 }
 
+void lower_near_and_far(nest *n, void (*lower)(nest *)) {
+    if (!n->is_far) {
+        lower(n);
+        return;
+    }
+
+    stage idle = *n->stage;
+    idle.fetches.count = 0;
+    nest far = *n, near = *n;
+    far.is_far = near.is_far = 0;
+    near.stage = &idle;
+    near.values = arena_copy(n->f->arena, n->values, (size_t)idle.exprs.count * sizeof(lir_value));
+
+    lir_if(n->f, n->is_far);
+    lower(&far);
+    lir_else(n->f);
+    lower(&near);
+    lir_end(n->f);
+}
+
 void start_streams(nest *n, int lanes) {
     double beats = 1;
     for (int a = 0; a < n->stage->axis_count; a++)
