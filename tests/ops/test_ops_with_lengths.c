@@ -105,6 +105,11 @@ static void slices_count_from_the_length(void **state) {
 static void reshapes_keep_the_order(void **state) {
     (void)state;
     expect_list(kn_reshape(two_rows(), KN_SHAPE(-1)), NUMBERS(1, 2, 3, 4, 9, 6));
+    expect_real(kn_reshape(kn_tile(five(), KN_SHAPE(2)), KN_SHAPE(12, 2)), KN_SHAPE(5, 2),
+                NUMBERS(1, 2, 3, 4, 5, 1, 2, 3, 4, 5));
+    expect_real(
+        kn_reshape(shorter(kn_graph_new(), "x", KN_SHAPE(6, 2), KN_SHAPE(6, 8), NUMBERS(1, 2, 3)), KN_SHAPE(-1, 4)),
+        KN_SHAPE(3, 4), NUMBERS(1, 2, 3, 1, 2, 3, 1, 2, 3, 1, 2, 3));
     expect_list(kn_tile(five(), KN_SHAPE(2)), NUMBERS(1, 2, 3, 4, 5, 1, 2, 3, 4, 5));
 
     kn_value x = shorter(kn_graph_new(), "x", KN_SHAPE(3, 2), KN_SHAPE(8, 2), NUMBERS(1, 2, 3, 4, 5, 6));

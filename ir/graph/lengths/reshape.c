@@ -77,10 +77,27 @@ static ir_node *spelled(ir_graph *g, factor f) {
     return f.length ? ir_binary(IR_MIN, f.length, ir_length(g, f.bound)) : ir_length(g, f.bound);
 }
 
+/* Before a length is divided, it takes in what it can use of the fixed factor outside it: 2 * n always makes pairs.
+ * Returns by how much that leaves more room. */
+static int64_t lend_to_length(factor_list *own, factor_list *list, int64_t room) {
+    factor *outer = own->count ? &own->at[own->count - 1] : NULL, *f = &list->at[list->next];
+    if (!outer || outer->length || list->next == list->count || !f->length || f->bound % room ||
+        ir_length_divides(f->length, f->bound / room))
+        return 1;
+
+    int64_t lent = outer->bound;
+    for (int64_t other = f->bound / room, rest; other; lent = other, other = rest) rest = lent % other;
+    *f = (factor){ir_length_sum(ir_length(f->length->graph, 0), lent, f->length), lent * f->bound};
+    outer->bound /= lent;
+    own->count -= outer->bound == 1;
+    return lent;
+}
+
 static ir_node *take_axis(const ir_node *n, factor_list *list, int64_t size) {
     ir_graph *g = n->operands[0]->graph;
     factor_list own = {0};
     for (int64_t room = size; room > 1;) {
+        room *= lend_to_length(&own, list, room);
         factor f = take_factor(list, room);
         if (!f.bound || !push_factor(&own, f))
             return ir_fail(g, "%s has a run-time length, which no axis of %s can take", IR_TYPE(n->operands[0]),
