@@ -135,7 +135,10 @@ static double unroll_reduction(const tile *t, vector_plan *v) {
     if (window >= 0) v->unroll[window] = (uint8_t)t->extents[window];
     if (is_plain && (window >= 0 || !has_stream(t) || t->planner->target->chaos))
         while (unroll_one_more(t, v, window)) continue;
-    return step_cycles(t, v, window) + t->results / t->points;
+
+    double cycles = step_cycles(t, v, window);
+    for (int a = 0; a < s->axis_count; a++) cycles *= v->unroll[a] ? short_penalty(&s->axes[a], v->unroll[a]) : 1;
+    return cycles + t->results / t->points;
 }
 
 /* ---- Strided accesses ---- */
