@@ -224,19 +224,26 @@ kn_value kn_split(kn_value x, int axis, int count, const int64_t *sizes, kn_valu
     return end_op(parts[0]);
 }
 
+static ir_node *repeated(ir_node *x, int axis, int64_t times) {
+    if (times == 1) return x;
+    x = ir_unsqueeze(x, axis);
+    return kn_flatten(ir_broadcast(x, ir_dims_with(ir_dims_of(x), axis, times)), axis, axis + 1);
+}
+
 kn_value kn_tile(kn_value x, kn_shape repeats) {
     if (!BEGIN("tile", x)) return refused(x);
     if (repeats.rank < 0 || repeats.rank > KN_MAX_RANK)
         return refuse(x, "a list of %d repeats is out of range", repeats.rank);
     x = carried(x);
-    for (int back = 1; back <= repeats.rank && !ir_failed(x->graph); back++) {
-        if (x->rank < back) x = ir_unsqueeze(x, 0);
-        int axis = x->rank - back;
-        int64_t times = repeats.dims[repeats.rank - back];
-        if (times < 0) return refuse(x, "cannot repeat %s %" PRId64 " times", IR_TYPE(x), times);
-        x = ir_unsqueeze(x, axis);
-        x = kn_flatten(ir_broadcast(x, ir_dims_with(ir_dims_of(x), axis, times)), axis, axis + 1);
-    }
+    while (x->rank < repeats.rank && !ir_failed(x->graph)) x = ir_unsqueeze(x, 0);
+
+    /* Repeating along a length moves elements, so those axes come last, and nothing is moved twice. */
+    for (int with_length = 0; with_length < 2; with_length++)
+        for (int back = 1; back <= repeats.rank && !ir_failed(x->graph); back++) {
+            int64_t times = repeats.dims[repeats.rank - back];
+            if (times < 0) return refuse(x, "cannot repeat %s %" PRId64 " times", IR_TYPE(x), times);
+            if ((ir_length_of(x, x->rank - back) != NULL) == with_length) x = repeated(x, x->rank - back, times);
+        }
     return end_op(x);
 }
 

@@ -33,7 +33,8 @@ int group_size(const stage *s) {
 unsigned affine_dependence(const stage *s, const affine *index, const unsigned *masks) {
     unsigned mask = 0;
     for (int a = 0; a < s->axis_count; a++)
-        if (index->stride[a]) mask |= s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 1U << a;
+        if (index->stride[a] && s->axes[a].kind != AXIS_LENGTH)
+            mask |= s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 1U << a;
     return mask;
 }
 
@@ -52,7 +53,7 @@ affine apparent_index(const stage *s, const stage_access *x, const unsigned *mas
     affine index = x->index;
     for (int a = 0; a < s->axis_count; a++) {
         unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 0;
-        if (__builtin_popcount(along) == 1 && along & limited_axes(s))
+        if (__builtin_popcount(along) == 1 && (along | 1U << a) & limited_axes(s))
             index.stride[__builtin_ctz(along)] += x->index.stride[a];
     }
     return index;

@@ -78,9 +78,10 @@ typedef struct stage_access {
     bool rare;      /* only a repair or a limit reads it */
     bool in_panels; /* its index holds at each panel's first column, and the others follow in memory */
     bool in_tile;   /* its buffer is private to the kernel, and so shrinks to a tile */
-    /* If not 0, it touches a caller's tensor, which ends where these axes' limits do. Strides count their whole
+    /* If not 0, it touches a dense tensor, whose dimensions end where these axes' limits do. Strides count their whole
      * extents, and so shrink at run time. */
     unsigned dense_axes;
+    bool checks_end; /* its loops may lead past the end of that tensor, where it reads nothing */
 } stage_access;
 
 typedef enum axis_kind {
@@ -91,7 +92,8 @@ typedef enum axis_kind {
     AXIS_GROUP,    /* and over this within one instruction; it is contiguous in both factors */
     /* The stage does not visit the rest. */
     AXIS_DYNAMIC, /* its index is an expression's value, clamped */
-    AXIS_REPAIR   /* a repair sums over it */
+    AXIS_REPAIR,  /* a repair sums over it */
+    AXIS_LENGTH   /* its index is 0: it only stands for a dimension of a dense tensor */
 } axis_kind;
 
 /* Only the first ceil(length / per) * times indices of an axis are needed. An output axis may go further. Any other
@@ -101,6 +103,7 @@ typedef struct limit {
     int64_t per, times;
     int64_t short_divisor; /* plans are for the bound, and for a run that is so much shorter */
     bool counts_samples;   /* then plans are also for runs in which only the other lengths are short */
+    bool is_positive;      /* the length is certain to be */
     int64_t margin;        /* is added to the length first */
 } limit;
 

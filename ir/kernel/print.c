@@ -14,12 +14,12 @@ static void print_buffer(text *out, buffer *b) {
 }
 
 static void print_access(text *out, const stage *s, const stage_access *x) {
-    if (x->dense_axes) text_printf(out, "dense ");
+    if (x->dense_axes) text_printf(out, x->checks_end ? "checked dense " : "dense ");
     if (x->buffer) print_buffer(out, x->buffer);
     const char *separator = "";
     text_printf(out, x->buffer ? "[" : "(");
     for (int a = 0; a < s->axis_count; a++) {
-        if (!x->index.stride[a]) continue;
+        if (!x->index.stride[a] || s->axes[a].kind == AXIS_LENGTH) continue;
         text_printf(out, "%s", separator);
         if (x->index.stride[a] != 1) text_printf(out, "%" PRId64, x->index.stride[a]);
         text_printf(out, "%c", 'a' + a);
@@ -48,7 +48,8 @@ static void print_length(text *out, const char *lead, buffer *length) {
 }
 
 static void print_axes(text *out, const stage *s) {
-    static const char *const kinds[] = {"", " reduced", " serial", " unrolled", " in a word", " at ", " if repaired"};
+    static const char *const kinds[] = {"",           " reduced", " serial",      " unrolled",
+                                        " in a word", " at ",     " if repaired", " unvisited"};
     for (int a = 0; a < s->axis_count; a++) {
         text_printf(out, "%s %c<%" PRId64 "%s", a ? "," : "", 'a' + a, s->axes[a].extent, kinds[s->axes[a].kind]);
         if (s->axes[a].kind == AXIS_DYNAMIC) print_operand(out, s, s->axes[a].expr);

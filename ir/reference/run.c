@@ -19,6 +19,7 @@ static _Noreturn void fail(interpreter *it, const ir_node *n, const char *what) 
 }
 
 static size_t bytes_to_deliver(const ir_map *values, const ir_node *n) {
+    while (n->op == IR_RESHAPE) n = n->operands[0];
     if (n->op != IR_PACK) return ir_bytes(n);
     const void *operands[1 + IR_MAX_RANK];
     for (int i = 0; i < n->operand_count; i++) operands[i] = ir_map_get(values, n->operands[i]);
@@ -114,6 +115,8 @@ static void evaluate(interpreter *it, int level, ir_map *values, int count, ir_n
             value = run_control(it, level, n, operands);
         } else if (n->op == IR_RESULT) {
             value = ((void **)operands[0])[n->attrs[0]];
+        } else if (n->op == IR_RESHAPE) {
+            value = operands[0]; /* which may be an input that has only its real size */
         } else {
             value = arena_alloc(a, ir_bytes(n));
             reference_node(n, (const void *const *)operands, value);

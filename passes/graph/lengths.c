@@ -97,15 +97,22 @@ static bool is_dense(const ir_node *x) {
     return true;
 }
 
+/* The elements that a packing or an unpacking moves. */
+static ir_node *count_of(const ir_node *copy) {
+    ir_node *count = ir_length(copy->graph, 1);
+    for (int d = 1; d < copy->operand_count; d++) count = ir_binary(IR_MUL, count, copy->operands[d]);
+    return count;
+}
+
 /* Of a dense tensor's room, it reads only the start. */
 static ir_node *unpacked(ir_rewriter *r, const ir_node *old, ir_node *x) {
     ir_node *copy = ir_add_with_lengths(IR_UNPACK, ir_reshape(x, ir_dims_of(old)), lengths_in(r, old));
     if (x->op == IR_INPUT || x->op == IR_PACK || ir_failed(r->into)) return copy;
 
-    ir_node *operands[1 + IR_MAX_RANK], *count = ir_length(r->into, 1);
-    for (int d = 1; d <= old->rank; d++) count = ir_binary(IR_MUL, count, operands[d] = copy->operands[d]);
+    ir_node *operands[1 + IR_MAX_RANK];
+    for (int d = 1; d <= old->rank; d++) operands[d] = copy->operands[d];
     while (x->op == IR_RESHAPE) x = x->operands[0];
-    operands[0] = hinted(ir_reshape(x, IR_DIMS(x->size)), 0, count);
+    operands[0] = hinted(ir_reshape(x, IR_DIMS(x->size)), 0, count_of(copy));
     return ir_with_operands(copy, operands);
 }
 
@@ -118,11 +125,26 @@ static bool is_a_return(const ir_node *n) {
     return true;
 }
 
-/* An input is no larger than its real size, so nothing but an exact copy may read it. */
+/* What `x`, the new form of `old`, was unpacked from; or NULL. */
+static ir_node *dense_source(ir_rewriter *r, const ir_node *old, ir_node *x) {
+    while (x->op == IR_HINT) x = x->operands[0];
+    if (old->op != IR_REPACK || x->op != IR_UNPACK) return NULL;
+    for (int d = 0; d < old->rank; d++)
+        if (!ir_same_length(x->operands[1 + d], ir_rewrite(r, ir_size_of(old, d)))) return NULL;
+
+    for (x = x->operands[0]; x->op == IR_RESHAPE;) x = x->operands[0];
+    return x->op == IR_PACK || x->op == IR_INPUT ? x : NULL;
+}
+
+/* An input is no larger than its real size, so nothing but an unpacking may read it. */
 static ir_node *repack(ir_rewriter *r, const ir_node *old, const ir_node *n) {
     if (is_a_return(old)) return ir_rewrite(r, old->operands[0]->operands[0]);
-    ir_node *x = n->operands[0];
-    if (!is_dense(old->operands[0])) x = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old->operands[0]));
+    ir_node *x = n->operands[0], *source = old->lengths ? dense_source(r, old->operands[0], x) : NULL;
+    if (source)
+        x = source;
+    else if (!is_dense(old->operands[0]))
+        x = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old->operands[0]));
+
     if (!is_dense(old) || x->op == IR_INPUT) return unpacked(r, old, x);
     return ir_add_with_lengths(IR_HINT, ir_reshape(x, ir_dims_of(n)), lengths_in(r, old));
 }
@@ -260,6 +282,20 @@ static ir_node *remove_rule(ir_rewriter *r, const ir_node *old, const ir_node *d
     return ir_check(result, ir_rewrite(r, holds), "its operands' run-time lengths differ, or are too short for it");
 }
 
+/* A repacking only keeps the order, so the value before it is packed in its place, once the new lengths have passed
+ * their checks. */
+static ir_node *packed_output(ir_rewriter *r, const ir_node *old, ir_node *x) {
+    ir_node *packed = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old));
+    const ir_node *source = dense_source(r, old, x);
+    if (!source || source->op != IR_PACK || ir_failed(r->into)) return packed;
+
+    ir_lengths lengths = {0};
+    for (int d = 0; d < source->rank; d++) lengths.at[d] = source->operands[1 + d];
+    x = ir_check(source->operands[0], ir_binary(IR_EQ, count_of(source), count_of(packed)),
+                 "its run-time lengths have more or fewer elements than the value");
+    return ir_reshape(ir_add_with_lengths(IR_PACK, x, lengths), ir_dims_of(old));
+}
+
 void remove_lengths(ir_graph *g, void *unused) {
     (void)unused;
     if (!g->has_lengths) return;
@@ -269,7 +305,7 @@ void remove_lengths(ir_graph *g, void *unused) {
         const ir_node *old = out->value;
         out->value = ir_rewrite(&r, out->value);
         g->origin = old->origin;
-        if (old->lengths) out->value = ir_add_with_lengths(IR_PACK, out->value, lengths_in(&r, old));
+        if (old->lengths) out->value = packed_output(&r, old, out->value);
     }
     EACH (v, g->variables)
         if (v->update) v->update = ir_rewrite(&r, v->update);

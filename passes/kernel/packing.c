@@ -1,17 +1,53 @@
-/* Drops the copy between a caller's dense tensor and its twin with room for the bounds, if all stages that touch the
- * twin stay within the lengths. They then touch the caller's memory, at strides that follow the lengths. */
+/* Drops the copy between a dense tensor and its twin with room for the bounds. The stages that touched the twin then
+ * touch the dense tensor, at strides that follow the lengths. Writers have to stop just at the lengths. Readers may go
+ * further, where they find other elements, or check for the tensor's end. */
 #include "ir/graph/lengths/lengths.h"
 #include "passes/kernel/planner.h"
+#include <stdlib.h>
 
 enum { RESULT, SOURCE, FIRST_LENGTH }; /* among the copy's accesses */
+enum { MOST_LOOSE_READS = 4 };         /* of each element; more are better served by the copy */
+
+/* One of the copy's dimensions that has a length. */
+typedef struct dimension {
+    const ir_node *node;
+    buffer *length;
+    int64_t inner, row, period; /* in elements: the period of the next such dimension inside it, and its own two */
+} dimension;
+
+typedef struct packing {
+    const stage *copy;
+    buffer *dense, *twin;
+    int count;
+    dimension dimensions[IR_MAX_RANK]; /* innermost first */
+} packing;
+
+static packing describe_packing(const stage *copy) {
+    const ir_node *n = copy->node;
+    bool packs = n->op == IR_PACK;
+    packing c = {copy, .dense = copy->accesses.items[packs ? RESULT : SOURCE].buffer,
+                 .twin = copy->accesses.items[packs ? SOURCE : RESULT].buffer};
+
+    for (int d = n->rank - 1; d >= 0; d--) {
+        if (ir_is_value(n->operands[1 + d], (double)n->shape[d])) continue;
+        int64_t row = dims_size(n->rank - d - 1, n->shape + d + 1);
+        int64_t inner = c.count ? c.dimensions[c.count - 1].period : 1;
+        c.dimensions[c.count++] = (dimension){n->operands[1 + d], copy->accesses.items[FIRST_LENGTH + d].buffer, inner,
+                                              row, row * n->shape[d]};
+    }
+    return c;
+}
 
 /* Whether the access's stride along the axis has to be a constant. */
 static bool needs_fixed_stride(const stage *s, const stage_access *x, int a) {
     const register_tile *t = &s->registers;
+    if (s->kind == STAGE_SORT) return a == __builtin_ctz(axes_of_kind(s, AXIS_SERIAL));
     if (s->kind != STAGE_CONTRACT) return a == s->vectors.axis && !is_transposed(&s->vectors, x);
     return a == t->column_axis || s->axes[a].kind == AXIS_GROUP ||
            (x->writes && (a == t->row_axis || a == t->inner_row_axis));
 }
+
+/* ---- Accesses that stop at the lengths ---- */
 
 /* A sum takes one term at least, and a computed index is clamped to one that exists. */
 static bool can_stop_exactly(const stage *s, int a, const ir_node *length) {
@@ -21,13 +57,6 @@ static bool can_stop_exactly(const stage *s, int a, const ir_node *length) {
     if (s->kind == STAGE_CONTRACT) return kind <= AXIS_REDUCED && a != s->registers.column_axis;
     return axis_has_loop(&s->axes[a]) && s->vectors.unroll[a] < 2;
 }
-
-/* One of the copy's dimensions that has a length. */
-typedef struct dimension {
-    const ir_node *node;
-    buffer *length;
-    int64_t inner, row, period; /* in elements: the period of the next such dimension inside it, and its own two */
-} dimension;
 
 /* The limit with which a step along the axis covers just what exists, if it has that one or is free to get it. */
 static limit limit_along(const dimension *d, const axis *own, int64_t stride) {
@@ -39,23 +68,24 @@ static limit limit_along(const dimension *d, const axis *own, int64_t stride) {
 
 /* The axis that goes through the dimension and ends with it, if nothing carries into it; or -1. */
 static int axis_for(const dimension *d, const stage *s, const affine *index) {
-    int64_t others = index->offset % d->period / d->inner * d->inner;
+    int64_t first = index->offset % d->period / d->inner * d->inner, others[2] = {first, first}; /* least and most */
     int found = -1;
     for (int a = 0; a < s->axis_count; a++) {
         int64_t stride = index->stride[a];
-        if (stride < d->inner || stride % d->period == 0) continue;
+        if (llabs(stride) < d->inner || stride % d->period == 0) continue;
         if (stride % d->inner) return -1;
 
-        if (found < 0 && limit_along(d, &s->axes[a], stride).length)
+        if (found < 0 && stride > 0 && limit_along(d, &s->axes[a], stride).length)
             found = a;
         else
-            others += stride * (s->axes[a].extent - 1);
+            others[stride > 0] += stride * (s->axes[a].extent - 1);
     }
-    return found >= 0 && others < index->stride[found] && can_stop_exactly(s, found, d->node) ? found : -1;
+    bool stays_inside = found >= 0 && others[0] >= 0 && others[1] < index->stride[found];
+    return stays_inside && can_stop_exactly(s, found, d->node) ? found : -1;
 }
 
 static bool is_read_in_blocks(const stage *s, const stage_access *x) {
-    if (s->kind != STAGE_CONTRACT) return s->kind == STAGE_MIX || s->kind == STAGE_SORT;
+    if (s->kind != STAGE_CONTRACT) return s->kind == STAGE_MIX || (s->kind == STAGE_SORT && x->writes);
     return s->prefers_blas || x->in_panels ||
            (s->registers.packs && !x->writes && x != plain_load(s, stage_factor(s, 0)));
 }
@@ -67,59 +97,126 @@ static bool narrows_any(const stage *s) {
     return false;
 }
 
-/* What dense_axes would be, or 0 if the access needs the twin. Sets the limits of those axes in `limits`. */
-static unsigned find_dense_axes(const stage *copy, const stage *s, const stage_access *x, limit *limits) {
-    const ir_node *n = copy->node;
-    if (!stage_has_loops(s) || x->index.offset < 0 || is_read_in_blocks(s, x) || narrows_any(s)) return 0;
+/* The axes that end with the dimensions, or 0 if one has none. Sets their limits in `limits`. */
+static unsigned exact_axes(const packing *c, const stage *s, const stage_access *x, limit *limits) {
+    if (x->index.offset < 0 || is_read_in_blocks(s, x) || narrows_any(s)) return 0;
 
-    stage_access dense = *x;
-    dimension own = {.period = 1};
-    for (int d = n->rank - 1; d >= 0; d--) {
-        if (ir_is_value(n->operands[1 + d], (double)n->shape[d])) continue;
-        int64_t row = dims_size(n->rank - d - 1, n->shape + d + 1);
-        own = (dimension){n->operands[1 + d], copy->accesses.items[FIRST_LENGTH + d].buffer, own.period, row,
-                          row * n->shape[d]};
-        int a = axis_for(&own, s, &x->index);
+    unsigned axes = 0;
+    for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++) {
+        int a = axis_for(d, s, &x->index);
         if (a < 0) return 0;
-        dense.dense_axes |= 1U << a;
-        limits[a] = limit_along(&own, &s->axes[a], x->index.stride[a]);
+        axes |= 1U << a;
+        limits[a] = limit_along(d, &s->axes[a], x->index.stride[a]);
     }
+    return axes;
+}
 
-    for (int a = 0; a < s->axis_count; a++) {
-        int64_t stride = x->index.stride[a];
-        if (stride < 0 || (dense_axes_within(s, &dense, stride) && needs_fixed_stride(s, x, a))) return 0;
+/* ---- Reads that may go further ---- */
+
+/* Whether no step of the access carries over a multiple of the period. */
+static bool stays_in_period(const stage *s, const affine *index, int64_t period) {
+    int64_t ends[2] = {index->offset % period, index->offset % period};
+    for (int a = 0; a < s->axis_count; a++)
+        ends[index->stride[a] > 0] += index->stride[a] % period * (s->axes[a].extent - 1);
+    return ends[0] >= 0 && ends[1] < period;
+}
+
+static bool can_read_loosely(const packing *c, const stage *s, const stage_access *x) {
+    if (x->writes || s->kind == STAGE_CONTRACT || s->kind == STAGE_MIX || is_transposed(&s->vectors, x) ||
+        s->axis_count + c->count > MAX_AXES)
+        return false;
+    for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++)
+        if (d->period < c->twin->size && !stays_in_period(s, &x->index, d->period)) return false;
+
+    double reads = 1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (x->index.stride[a] && axis_has_loop(&s->axes[a])) reads *= (double)s->axes[a].extent;
+    return reads <= MOST_LOOSE_READS * (double)c->twin->size;
+}
+
+/* Returns the first of them. */
+static int add_length_axes(planner *p, const packing *c, stage *s) {
+    for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++) {
+        axis *added = &s->axes[s->axis_count++];
+        *added = new_axis(d->period / d->row, AXIS_LENGTH);
+        added->limit = (limit){d->length, 1, 1, .short_divisor = 1};
+        read_length(p, s, d->length);
     }
-    return dense.dense_axes;
+    return s->axis_count - c->count;
+}
+
+static void read_loosely(const packing *c, stage_access *x, int first_axis) {
+    for (int i = 0; i < c->count; i++) {
+        x->index.stride[first_axis + i] = c->dimensions[i].row;
+        x->dense_axes |= 1U << (first_axis + i);
+    }
+    x->checks_end = c->dense->at.storage != STORAGE_WORKSPACE;
+}
+
+/* ---- The pass ---- */
+
+static bool can_be_dense(const packing *c, const stage *s, const stage_access *x) {
+    if (!stage_has_loops(s) || x->dense_axes) return false;
+    for (int a = 0; a < s->axis_count; a++)
+        if (llabs(x->index.stride[a]) >= c->dimensions[0].period && needs_fixed_stride(s, x, a)) return false;
+    return exact_axes(c, s, x, (limit[MAX_AXES]){0}) || can_read_loosely(c, s, x);
+}
+
+static bool is_branch(const stage *s) { return s->kind == STAGE_CONTROL && s->node->op == IR_COND; }
+
+/* The stages that touch the twin, also within branches. */
+static void find_users(planner *p, const packing *c, const block *b, stage_list *users) {
+    EACH (k, b->kernels)
+        EACH (s, k->stages) {
+            bool uses = false;
+            EACH (x, s->accesses) uses |= s != c->copy && memory_of(x.buffer) == c->twin;
+            if (uses) LIST_PUSH(p->temporary, *users, s);
+            for (int i = 0; uses && is_branch(s) && i < 2; i++) find_users(p, c, s->control->bodies[i], users);
+        }
 }
 
 /* An output's room depends on lengths that a check may yet refuse. */
-static bool has_guard_between(const block *b, int first, int last) {
-    for (int at = first; at < last; at++)
-        if (b->kernels.items[at]->stages.items[0]->kind == STAGE_GUARD) return true;
+static bool is_written_before_a_check(const packing *c, const block *b, int position) {
+    bool has_check = false;
+    for (int at = position - 1; at >= 0; at--)
+        EACH (s, b->kernels.items[at]->stages) {
+            has_check |= s->kind == STAGE_GUARD;
+            EACH (x, s->accesses)
+                if (has_check && memory_of(x.buffer) == c->twin) return true;
+        }
     return false;
 }
 
-static bool can_do_without(const block *b, int position, const buffer *twin) {
-    const stage *copy = b->kernels.items[position]->stages.items[0];
-    if (twin->at.storage != STORAGE_WORKSPACE || twin->frozen || twin->alias || twin->border ||
-        twin->size != copy->node->size)
+static bool is_plain_temporary(const buffer *b) {
+    return b->at.storage == STORAGE_WORKSPACE && !b->frozen && !b->alias && !b->border;
+}
+
+static bool can_do_without(const packing *c, stage_list users) {
+    bool is_callers = c->dense->at.storage == (c->copy->node->op == IR_PACK ? STORAGE_OUTPUT : STORAGE_INPUT);
+    if (!c->count || !is_plain_temporary(c->twin) || c->twin->size != c->copy->node->size ||
+        !(is_callers || is_plain_temporary(c->dense)))
         return false;
 
-    EACH (k, b->kernels)
-        EACH (s, k->stages)
-            for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
-                if (s != copy && memory_of(x->buffer) == twin &&
-                    (!find_dense_axes(copy, s, x, (limit[MAX_AXES]){0}) || has_guard_between(b, k_at, position)))
-                    return false;
+    EACH (s, users)
+        for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++)
+            if (memory_of(x->buffer) == c->twin && !is_branch(s) && !can_be_dense(c, s, x)) return false;
     return true;
 }
 
-static void redirect(planner *p, const stage *copy, stage *s, const buffer *twin, buffer *dense) {
+static void redirect(planner *p, const packing *c, stage *s) {
     limit limits[MAX_AXES] = {0};
-    for (stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
-        if (memory_of(x->buffer) != twin) continue;
-        x->dense_axes = find_dense_axes(copy, s, x, limits);
-        x->buffer = dense;
+    int length_axes = -1;
+    for (int i = 0; i < s->accesses.count; i++) {
+        if (memory_of(s->accesses.items[i].buffer) != c->twin) continue;
+        limit own[MAX_AXES] = {0};
+        unsigned exact = is_branch(s) ? 0 : exact_axes(c, s, &s->accesses.items[i], own);
+        for (int a = 0; a < s->axis_count; a++) limits[a] = exact >> a & 1 ? own[a] : limits[a];
+        if (!exact && !is_branch(s) && length_axes < 0) length_axes = add_length_axes(p, c, s);
+
+        stage_access *x = &s->accesses.items[i];
+        x->buffer = c->dense;
+        x->dense_axes = exact;
+        if (!exact && !is_branch(s)) read_loosely(c, x, length_axes);
     }
 
     for (int a = 0; a < s->axis_count; a++) {
@@ -127,20 +224,21 @@ static void redirect(planner *p, const stage *copy, stage *s, const buffer *twin
         s->axes[a].limit = limits[a];
         read_length(p, s, limits[a].length);
     }
+    for (int i = 0; is_branch(s) && i < c->count; i++) read_length(p, s, c->dimensions[i].length);
 }
 
 static bool drop_copy(planner *p, const block *b, int position) {
     const stage *copy = b->kernels.items[position]->stages.items[0];
-    bool packs = copy->node->op == IR_PACK;
-    if (copy->kind != STAGE_CONTROL || (!packs && copy->node->op != IR_UNPACK)) return false;
+    if (copy->kind != STAGE_CONTROL || (copy->node->op != IR_PACK && copy->node->op != IR_UNPACK)) return false;
 
-    buffer *dense = copy->accesses.items[packs ? RESULT : SOURCE].buffer;
-    const buffer *twin = copy->accesses.items[packs ? SOURCE : RESULT].buffer;
-    if (dense->at.storage != (packs ? STORAGE_OUTPUT : STORAGE_INPUT) || !can_do_without(b, position, twin))
-        return false;
-    EACH (k, b->kernels)
-        EACH (s, k->stages)
-            if (s != copy) redirect(p, copy, s, twin, dense);
+    packing c = describe_packing(copy);
+    stage_list users = {0};
+    arena_reset(p->temporary);
+    find_users(p, &c, b, &users);
+    if (!can_do_without(&c, users)) return false;
+    if (c.dense->at.storage == STORAGE_OUTPUT && is_written_before_a_check(&c, b, position)) return false;
+
+    EACH (s, users) redirect(p, &c, s);
     return true;
 }
 

@@ -73,8 +73,10 @@ stage *add_copy(planner *p, block *b, const ir_node *node, buffer *to, buffer *f
 }
 
 static void schedule(planner *p, block *b) {
-    EACH (s, b->stages)
+    EACH (s, b->stages) {
+        drop_unreached_masks(p, s);
         for (int i = 0; i < 2 && s->control && s->control->bodies[i]; i++) schedule(p, s->control->bodies[i]);
+    }
     order_stages(p, b);
     fuse_kernels(p, b);
     finish_kernels(p, b);

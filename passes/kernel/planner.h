@@ -117,6 +117,7 @@ narrowing *find_narrowings(planner *p, const kernel *k, kernel_list members);
 /* ---- The last parts of finishing a kernel ---- */
 
 void split_off_tails(planner *p, block *b, kernel *k);
+void drop_unreached_masks(planner *p, stage *s);
 void localize_buffers(const target *t, kernel *k);
 /* Sets a stage's vectors or its register tile, and returns the cycles of one tile. */
 double settle_loops(planner *p, const kernel *k, stage *s);

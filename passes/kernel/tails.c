@@ -1,6 +1,8 @@
 /* Takes the masks out of a map that puts padding behind a length. The map then ends at the length, where it can become
- * the epilogue of a sum, and a further map for each mask writes the few elements that follow. */
+ * the epilogue of a sum, and a further map for each mask writes the few elements that follow. A
+ * sum or a sort that ends at the length needs no mask at all. */
 #include "passes/kernel/planner.h"
+#include <string.h>
 
 enum { MOST_MASKS = 4 };
 
@@ -57,6 +59,38 @@ static int find_masks(const stage *s, mask *masks) {
         axes |= 1U << masks[count++].start.axis;
     }
     return count;
+}
+
+/* Whether a loop that has to stop exactly never gets as far as this selection's fill. */
+static bool is_never_reached(const stage *s, const expr *e) {
+    if (!is_op(e, IR_SELECT) || !is_op(operand(s, e, 0), IR_LT)) return false;
+    const expr *index = operand(s, operand(s, e, 0), 0);
+    buffer *length = loaded_length(s, operand(s, operand(s, e, 0), 1));
+    if (index->kind != EXPR_INDEX || !length) return false;
+
+    for (int a = 0; a < s->axis_count; a++) {
+        const axis *own = &s->axes[a];
+        affine alone = {0};
+        alone.stride[a] = 1;
+        bool stops = own->kind == AXIS_SERIAL || (own->kind == AXIS_REDUCED && own->limit.is_positive);
+        if (stops && same_limits(own->limit, (limit){length, 1, 1, .margin = 0}) && !own->limit.margin &&
+            memcmp(&alone, &s->accesses.items[index->operands[0]].index, sizeof alone) == 0)
+            return true;
+    }
+    return false;
+}
+
+void drop_unreached_masks(planner *p, stage *s) {
+    if ((s->kind != STAGE_REDUCE && s->kind != STAGE_SORT) || p->target->gpu) return;
+    bool has_any = false;
+    for (expr *e = s->exprs.items; e < s->exprs.items + s->exprs.count; e++) {
+        if (!is_never_reached(s, e)) continue;
+        *e = *operand(s, e, 1);
+        has_any = true;
+    }
+    if (!has_any) return;
+    prune_stage(p, s);
+    keep_exprs(p, s);
 }
 
 static int add_expr(planner *p, stage *s, expr e) {

@@ -67,6 +67,8 @@ void bind_axis(nest *n, int axis, lir_value index);
 void for_each_unrolled(nest *n, unsigned axes, void (*body)(nest *, int, void *), void *context);
 void forget_values(nest *n);
 void forget_along(nest *n, int axis);
+/* A copy for the code in a branch, whose values are not known after it. */
+nest branch_of(const nest *n);
 lir_value evaluate(nest *n, int expr);
 /* Evaluates now, outside the loops to come, all that the bound axes decide. */
 void hoist(nest *n);

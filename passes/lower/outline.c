@@ -10,10 +10,10 @@ typedef struct parameters {
     kn_dtype types[MOST_PARAMETERS];
 } parameters;
 
-/* Indices as values and reading ahead both count from the start of the whole tensor. */
+/* Indices as values, checks for a tensor's end and reading ahead all count from the start of the whole tensor. */
 static bool can_stand_apart(const stage *s) {
     EACH (x, s->accesses)
-        if (!x.buffer) return false;
+        if (!x.buffer || x.checks_end) return false;
     return s->accesses.count <= MOST_ACCESSES && !s->reads_ahead;
 }
 

@@ -128,10 +128,9 @@ void lower_near_and_far(nest *n, void (*lower)(nest *)) {
 
     stage idle = *n->stage;
     idle.fetches.count = 0;
-    nest far = *n, near = *n;
+    nest far = branch_of(n), near = branch_of(n);
     far.is_far = near.is_far = 0;
     near.stage = &idle;
-    near.values = arena_copy(n->f->arena, n->values, (size_t)idle.exprs.count * sizeof(lir_value));
 
     lir_if(n->f, n->is_far);
     lower(&far);

@@ -130,6 +130,31 @@ static void lone_ops_touch_the_callers_tensors_in_place(void **unused) {
     expect_no_copies(kn_transpose(table(kn_graph_new()), 0, 1));
 }
 
+static void expect_no_copies_of(kn_value y) {
+    char *shown = kernels_of(y);
+    if (strstr(shown, "pack ")) fail_msg("%s", shown);
+    kn_free(shown);
+}
+
+static void reads_that_do_not_stop_at_the_lengths_need_no_copy(void **unused) {
+    (void)unused;
+    expect_no_copies_of(kn_flip(kn_flip(table(kn_graph_new()), 0), 1));
+    expect_no_copies_of(kn_slice(table(kn_graph_new()), 0, 1, 1000, 2));
+    expect_no_copies_of(kn_topk(table(kn_graph_new()), 1, 1, NULL));
+    expect_no_copies_of(kn_tile(table(kn_graph_new()), KN_SHAPE(1, 3)));
+    expect_no_copies_of(kn_tanh(kn_flatten(kn_exp(table(kn_graph_new())), 0, 1)));
+}
+
+static void a_convolution_under_a_small_bound_is_a_product(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value lengths[] = {NULL, NULL, kn_length(g, "steps", 3, 19)};
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(1, 128, 19), lengths);
+    char *shown = kernels_of(kn_conv(kn_relu(kn_conv(x, "a", 128, KN_SHAPE(1), NULL)), "b", 64, KN_SHAPE(3), NULL));
+    assert_int_equal(count_of(shown, " contract "), 2);
+    kn_free(shown);
+}
+
 static void short_lines_share_a_products_steps(void **unused) {
     (void)unused;
     char *shown = kernels_of(same_size_conv(kn_relu(same_size_conv(image(kn_graph_new(), 3), "a", 3)), "b", 1));
@@ -201,6 +226,8 @@ int main(void) {
                                        cmocka_unit_test(linear_algebra_ends_with_its_batch),
                                        cmocka_unit_test(a_masked_end_keeps_its_order),
                                        cmocka_unit_test(a_joined_part_that_was_cut_does_not_stand_for_the_whole),
+                                       cmocka_unit_test(reads_that_do_not_stop_at_the_lengths_need_no_copy),
+                                       cmocka_unit_test(a_convolution_under_a_small_bound_is_a_product),
                                        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -109,6 +109,7 @@ ir_node *ir_slice_at(ir_node *x, int axis, ir_node *start, int64_t step, ir_node
     kn_dtype type = ir_index_type(axis < x->rank ? x->shape[axis] : 0);
     ir_node *steps = ir_iota(x->graph, type, shape, axis);
     ir_node *first = ir_broadcast(ir_cast(start, type), shape);
-    ir_node *places = ir_binary(IR_ADD, step == 1 ? steps : ir_with(IR_MUL, steps, (double)step), first);
+    if (step != 1 && step != -1) steps = ir_with(IR_MUL, steps, (double)step);
+    ir_node *places = step == -1 ? ir_binary(IR_SUB, first, steps) : ir_binary(IR_ADD, steps, first);
     return ir_with_length(ir_gather(x, places, axis), axis, count);
 }

@@ -22,9 +22,14 @@ static _Noreturn void too_many_axes(const draft *d) {
 }
 
 static limit limit_at(region *r, const ir_node *length) {
+    bool is_positive = ir_length_is_positive(length);
     length = without_checks(length); /* loops keep within the bound anyway */
-    return (limit){store_row_major(r, length)->buffer, 1, 1, r->planner->short_divisor,
-                   .counts_samples = length == r->planner->samples};
+    return (limit){store_row_major(r, length)->buffer,
+                   1,
+                   1,
+                   r->planner->short_divisor,
+                   .counts_samples = length == r->planner->samples,
+                   .is_positive = is_positive};
 }
 
 void add_dimension(draft *d, int64_t extent, axis_kind kind, const ir_node *length) {
