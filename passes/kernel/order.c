@@ -33,6 +33,13 @@ static void append(planner *p, block *b, stage *s) {
     LIST_PUSH(p->arena, b->kernels, s->kernel);
 }
 
+/* Of those that are not scalars at the start. */
+static bool waits_for_any(const stage *s) {
+    EACH (earlier, s->before)
+        if (!earlier->runs_first) return true;
+    return false;
+}
+
 /* A stage that needs no other runs only when something wants it, since its result would wait in memory. So do the few
  * stages that go on to rearrange that result. Returns how long the chain is up to here, or 0. */
 static int demand_depth(const stage *s, const int *depths) {
@@ -40,9 +47,10 @@ static int demand_depth(const stage *s, const int *depths) {
         s->accesses.items[1].buffer->at.storage == STORAGE_INPUT)
         return LONGEST_DEMAND; /* it needs only its lengths */
     if (!stage_has_loops(s) || s->accesses.items[0].buffer->size <= TINY_ELEMENTS) return 0;
-    if (s->before.count && (s->exprs.count > 1 || (s->kind != STAGE_MAP && s->kind != STAGE_MIX))) return 0;
+    if (waits_for_any(s) && (s->exprs.count > 1 || (s->kind != STAGE_MAP && s->kind != STAGE_MIX))) return 0;
     int depth = 1;
     EACH (earlier, s->before) {
+        if (earlier->runs_first) continue;
         if (!depths[earlier->id] || depths[earlier->id] == LONGEST_DEMAND) return 0;
         depth = (int)max64(depth, depths[earlier->id] + 1);
     }
@@ -68,15 +76,28 @@ static void place(planner *p, block *b, stage *first, int *missing, const int *o
     }
 }
 
+/* What follows from lengths alone is worked out and checked before all else: that takes one kernel, and no output is
+ * written at a size that a check would refuse. */
+static void place_scalars(planner *p, block *b) {
+    for (stage_kind kind = STAGE_MAP; kind <= STAGE_GUARD; kind += STAGE_GUARD - STAGE_MAP)
+        EACH (s, b->stages) {
+            bool is_due = s->kind == kind && !s->axis_count && s->node->graph->has_lengths;
+            EACH (earlier, s->before) is_due &= earlier->runs_first;
+            s->runs_first |= is_due;
+            if (is_due) append(p, b, s);
+        }
+}
+
 static void initial_order(planner *p, block *b) {
     int *missing = ARENA_NEW(p->temporary, int, p->stage_count),
         *on_demand = ARENA_NEW(p->temporary, int, p->stage_count);
+    place_scalars(p, b);
     EACH (s, b->stages) { /* they were made in a valid order */
         on_demand[s->id] = demand_depth(s, on_demand);
-        EACH (earlier, s->before) missing[s->id] += !on_demand[earlier->id];
+        EACH (earlier, s->before) missing[s->id] += !on_demand[earlier->id] && !earlier->runs_first;
     }
     EACH (s, b->stages)
-        if (!s->before.count && !on_demand[s->id]) place(p, b, s, missing, on_demand);
+        if (!waits_for_any(s) && !on_demand[s->id]) place(p, b, s, missing, on_demand);
     EACH (s, b->stages)
         if (!s->kernel && (!on_demand[s->id] || !s->after.count)) place(p, b, s, missing, on_demand);
 }
