@@ -97,22 +97,15 @@ static bool is_dense(const ir_node *x) {
     return true;
 }
 
-/* The elements that a packing or an unpacking moves. */
-static ir_node *count_of(const ir_node *copy) {
-    ir_node *count = ir_length(copy->graph, 1);
-    for (int d = 1; d < copy->operand_count; d++) count = ir_binary(IR_MUL, count, copy->operands[d]);
-    return count;
-}
-
 /* Of a dense tensor's room, it reads only the start. */
 static ir_node *unpacked(ir_rewriter *r, const ir_node *old, ir_node *x) {
     ir_node *copy = ir_add_with_lengths(IR_UNPACK, ir_reshape(x, ir_dims_of(old)), lengths_in(r, old));
     if (x->op == IR_INPUT || x->op == IR_PACK || ir_failed(r->into)) return copy;
 
-    ir_node *operands[1 + IR_MAX_RANK];
-    for (int d = 1; d <= old->rank; d++) operands[d] = copy->operands[d];
+    ir_node *operands[1 + IR_MAX_RANK], *count = ir_length(r->into, 1);
+    for (int d = 1; d <= old->rank; d++) count = ir_binary(IR_MUL, count, operands[d] = copy->operands[d]);
     while (x->op == IR_RESHAPE) x = x->operands[0];
-    operands[0] = hinted(ir_reshape(x, IR_DIMS(x->size)), 0, count_of(copy));
+    operands[0] = hinted(ir_reshape(x, IR_DIMS(x->size)), 0, count);
     return ir_with_operands(copy, operands);
 }
 
@@ -267,6 +260,37 @@ static ir_node *exactly_hinted(ir_rewriter *r, const ir_node *old, ir_node *x) {
     return x;
 }
 
+/* Later passes would not look through a check in the midst of the graph. Those outside bodies are put off, to a chain
+ * that one of the graph's results then carries. */
+typedef struct checks {
+    ir_map outside_bodies, conditions;
+    ir_node *chain; /* true, behind them all; or NULL */
+} checks;
+
+static const char unequal_lengths[] = "its operands' run-time lengths differ, or are too short for it";
+
+static ir_node *checked(ir_rewriter *r, const ir_node *old, ir_node *x, ir_node *holds) {
+    checks *all = r->context;
+    if (!ir_map_get(&all->outside_bodies, old)) return ir_check(x, holds, unequal_lengths);
+    if (ir_map_get(&all->conditions, holds)) return x;
+
+    ir_map_put(&all->conditions, holds, holds);
+    all->chain = ir_check(all->chain ? all->chain : ir_full(r->into, KN_BOOL, IR_NO_DIMS, 1), holds, unequal_lengths);
+    return x;
+}
+
+/* The smallest that is not packed, of which there is one: a packed output has its shape beside it. */
+static ir_node **carrier_of_checks(ir_graph *g) {
+    ir_node **best = NULL;
+    for (ir_output *out = g->outputs.items; out < g->outputs.items + g->outputs.count; out++) {
+        const ir_node *x = out->value->op == IR_RESHAPE ? out->value->operands[0] : out->value;
+        if (x->op != IR_PACK && (!best || !(*best)->size || (x->size && x->size < (*best)->size))) best = &out->value;
+    }
+    EACH (v, g->variables)
+        if (v->update && (!best || !(*best)->size)) best = &v->update;
+    return best;
+}
+
 static ir_node *remove_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     bool has_any = ir_op_takes_lengths(old->op);
     for (int i = 0; i < old->operand_count; i++) has_any |= old->operands[i]->lengths != NULL;
@@ -278,28 +302,27 @@ static ir_node *remove_rule(ir_rewriter *r, const ir_node *old, const ir_node *d
     result = exactly_hinted(r, old, result ? result : ir_with_operands(described, in));
 
     infer_lengths(r->into, old, &holds);
-    if (!holds) return result;
-    return ir_check(result, ir_rewrite(r, holds), "its operands' run-time lengths differ, or are too short for it");
+    return holds ? checked(r, old, result, ir_rewrite(r, holds)) : result;
 }
 
-/* A repacking only keeps the order, so the value before it is packed in its place, once the new lengths have passed
- * their checks. */
+/* A repacking only keeps the order, so the value before it is packed in its place. */
 static ir_node *packed_output(ir_rewriter *r, const ir_node *old, ir_node *x) {
-    ir_node *packed = ir_add_with_lengths(IR_PACK, x, lengths_in(r, old));
     const ir_node *source = dense_source(r, old, x);
-    if (!source || source->op != IR_PACK || ir_failed(r->into)) return packed;
+    if (!source || source->op != IR_PACK) return ir_add_with_lengths(IR_PACK, x, lengths_in(r, old));
 
     ir_lengths lengths = {0};
     for (int d = 0; d < source->rank; d++) lengths.at[d] = source->operands[1 + d];
-    x = ir_check(source->operands[0], ir_binary(IR_EQ, count_of(source), count_of(packed)),
-                 "its run-time lengths have more or fewer elements than the value");
-    return ir_reshape(ir_add_with_lengths(IR_PACK, x, lengths), ir_dims_of(old));
+    return ir_reshape(ir_add_with_lengths(IR_PACK, source->operands[0], lengths), ir_dims_of(old));
 }
 
 void remove_lengths(ir_graph *g, void *unused) {
     (void)unused;
     if (!g->has_lengths) return;
-    ir_rewriter r = ir_rewriter_for(g, remove_rule, NULL, true);
+    checks all = {.outside_bodies.arena = &g->scratch, .conditions.arena = &g->scratch};
+    ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
+    EACH (n, nodes) ir_map_put(&all.outside_bodies, n, n);
+
+    ir_rewriter r = ir_rewriter_for(g, remove_rule, &all, true);
     for (int i = 0; i < g->outputs.count; i++) {
         ir_output *out = &g->outputs.items[i];
         const ir_node *old = out->value;
@@ -309,6 +332,9 @@ void remove_lengths(ir_graph *g, void *unused) {
     }
     EACH (v, g->variables)
         if (v->update) v->update = ir_rewrite(&r, v->update);
+
+    ir_node **carrier = all.chain ? carrier_of_checks(g) : NULL;
+    if (carrier) *carrier = ir_check(*carrier, all.chain, unequal_lengths);
 }
 
 /* ---- Masks ---- */

@@ -151,8 +151,8 @@ static void build_region(region *r, delivery_list deliveries) {
             d->to->is_update = true;
             LIST_PUSH(p->arena, r->block->updates, ((struct update){variable, d->to}));
         }
-        const ir_node *n = d->node; /* reshapes do not move a row-major value, so their operand is written directly */
-        while (n->op == IR_RESHAPE && ir_kind(n->operands[0]) != IR_SOURCE) n = n->operands[0];
+        const ir_node *n = d->node; /* these do not move a row-major value, so their operand is written directly */
+        while ((n->op == IR_RESHAPE || n->op == IR_CHECK) && ir_kind(n->operands[0]) != IR_SOURCE) n = n->operands[0];
         node_info *info = info_of(r, n);
         info->is_delivered = true;
         if (info->destination || info->value || n->size == 0 || n->op == IR_MIX) continue;
