@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define SHORT_RUN_EFFICIENCY 0.5 /* it does less with each weight that it reads */
+#define ROWS_LOST_AT_A_CUT 4     /* of a product; fitted to eight convolutional nets at sizes between the two runs */
 
 /* What does not change with the tiles. */
 typedef struct model {
@@ -194,6 +195,23 @@ static void settle_leading(const model *m) {
     k->short_points = 1 + (int64_t)(grid_points(brief) + (grid_points(k) - grid_points(brief)) * gain / (gain + loss));
 }
 
+/* A run in between has tiles that are only partly full, and a product gets less from each weight in those. */
+static double cutting_penalty(const kernel *k) {
+    double penalty = 0;
+    EACH (s, k->stages) {
+        if (s->kind != STAGE_CONTRACT || !s->panel_width) continue;
+        double rows = 1, cuts = 0;
+        for (int a = 0; a < s->axis_count; a++) {
+            int g = s->axes[a].grid;
+            if (s->axes[a].kind != AXIS_OUTPUT || stored_factor(s)->index.stride[a]) continue;
+            rows *= (double)(g < 0 ? s->axes[a].extent : k->tile[g]);
+            cuts += g >= 0 && is_limited(&s->axes[a]) && k->tile[g] > 1 && k->tile[g] < k->extent[g];
+        }
+        penalty = fmax(penalty, cuts * ROWS_LOST_AT_A_CUT / fmax(rows, 8));
+    }
+    return 1 + penalty;
+}
+
 static double estimate(const model *m) {
     kernel *k = m->kernel;
     estimate_run(m, INT32_MAX);
@@ -207,7 +225,7 @@ static double estimate(const model *m) {
         k->cycles += m->planner->short_weights[run] * brief->cycles;
     }
     settle_leading(m);
-    return k->cycles /= runs;
+    return k->cycles *= cutting_penalty(k) / runs;
 }
 
 /* ---- The search ---- */
