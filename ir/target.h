@@ -71,7 +71,8 @@ static inline bool target_has_float(const target *t, kn_dtype dtype) {
 #define MIX_CYCLES 1.1      /* a vector that a Winograd transform loads or stores */
 #define WEIGHT_CYCLES_PER_BYTE 0.2 /* of weights that stream from memory while a product runs */
 #define SHORT_RUN_DIVISOR 32  /* with lengths, plans are for the bounds and for runs that are so much shorter ... */
-#define SMALL_IMAGE_DIVISOR 8 /* ... or so much, if windows slide along several lengths at once */
+#define SMALL_IMAGE_DIVISOR 8 /* ... or so much, if windows slide along several lengths at once, ... */
+#define SMALL_IMAGE_SIDE 64   /* ... but for no smaller images than this */
 #define WINOGRAD_GAIN 0.85    /* it costs accuracy and memory, so its estimate has to be this much lower */
 #define WIDE_WEIGHT 0.15      /* of a machine with many cores, against one with two */
 /* A merged kernel stands if its estimate is at most this many times that of its parts. */

@@ -53,6 +53,10 @@ ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill);
 void drop_idle_masks(ir_graph *g, void *unused);
 /* After spell_masks, and last: other passes take a hint for the exact length. */
 void hint_needs(ir_graph *g, void *unused);
+/* By how much a short run's sides are shorter, if windows slide along several lengths at once; else 0. */
+int64_t image_divisor(ir_list nodes);
+/* The same divisor or a smaller one, so that a short run is one that the length's range allows. */
+int64_t divisor_within_range(int64_t divisor, const ir_node *length);
 /* If the axis has a hint, so many zeros follow it, and the new hint counts them. */
 ir_node *with_zeros_behind(ir_node *x, int axis, int64_t count);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */

@@ -64,7 +64,8 @@ typedef struct convolution {
     ir_node *input, *other; /* without the padding; the weights, or else the result's cotangent */
     ir_dims input_labels, other_labels;
     int64_t before[2], after[2], tile[2];
-    int64_t direct_up_to; /* if not 0, runs whose lengths have no larger a product take the direct form */
+    int64_t image_divisor; /* the graph's */
+    int64_t direct_up_to;  /* if not 0, runs whose lengths have no larger a product take the direct form */
 } convolution;
 
 static int64_t points_along(const convolution *c, int d) { return c->tile[d] + c->size[TAP_ROW + d] - 1; }
@@ -315,6 +316,7 @@ static ir_node *transformed(const convolution *c) {
 
 typedef struct search {
     const target *target;
+    int64_t image_divisor;
     ir_map changing; /* the nodes that differ from run to run */
 } search;
 
@@ -343,10 +345,12 @@ static double convolution_cycles(const convolution *c, const target *t, bool dir
 /* At the bounds, or so many steps nearer to a short run. */
 static convolution at_scale(const convolution *c, int scale) {
     convolution scaled = *c;
-    double divisor = c->length[HEIGHT] && c->length[WIDTH] ? SMALL_IMAGE_DIVISOR : SHORT_RUN_DIVISOR;
-    for (int role = 0; role < ROLES; role++)
-        if (c->length[role])
-            scaled.size[role] = (int64_t)ceil((double)c->size[role] / pow(divisor, scale / (SCALES - 1.0)) - 1e-6);
+    for (int role = 0; role < ROLES; role++) {
+        if (!c->length[role]) continue;
+        bool is_side = role != BATCH && c->length[HEIGHT] && c->length[WIDTH] && c->image_divisor;
+        double divisor = (double)divisor_within_range(is_side ? c->image_divisor : SHORT_RUN_DIVISOR, c->length[role]);
+        scaled.size[role] = (int64_t)ceil((double)c->size[role] / pow(divisor, scale / (SCALES - 1.0)) - 1e-6);
+    }
     return scaled;
 }
 
@@ -448,11 +452,15 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
     const ir_node *n = ir_add(r->into, described);
     for (int side = 0; side < 2; side++) {
         convolution c;
-        if (read_convolution(&c, n, side) &&
-            choose_tile(&c, s->target, c.gives_weights || ir_map_get(&s->changing, old->operands[!side])))
+        if (!read_convolution(&c, n, side)) continue;
+        c.image_divisor = s->image_divisor;
+        if (choose_tile(&c, s->target, c.gives_weights || ir_map_get(&s->changing, old->operands[!side])))
             return transformed(&c);
     }
     return NULL;
 }
 
-void use_winograd(ir_graph *g, void *machine) { ir_rewrite_graph(g, rule, &(search){machine, {.arena = &g->scratch}}); }
+void use_winograd(ir_graph *g, void *machine) {
+    ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
+    ir_rewrite_graph(g, rule, &(search){machine, image_divisor(nodes), {.arena = &g->scratch}});
+}

@@ -37,7 +37,7 @@ typedef struct planner {
     /* Private to the steps: */
     plan *plan;
     int stage_count, clock;
-    int short_divisor;                /* for the current graph's limits */
+    int64_t short_divisor;            /* for the current graph's limits */
     const ir_node *samples;           /* the length that counts an input's samples, if they have lengths of their own */
     double short_weights[SHORT_RUNS]; /* of their cycles against those at the bounds, in the current block; or 0 */
 } planner;

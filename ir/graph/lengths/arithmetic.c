@@ -74,6 +74,14 @@ static bool is_never_negative(const ir_node *x) { return interval_of(x, &(int){0
 
 bool ir_length_is_positive(const ir_node *length) { return interval_of(length, &(int){0}).low > 0; }
 
+bool ir_length_range(const ir_node *length, int64_t *low, int64_t *high) {
+    interval own = interval_of(length, &(int){0});
+    if (!isfinite(own.high - own.low)) return false;
+    *low = (int64_t)own.low;
+    *high = (int64_t)own.high;
+    return true;
+}
+
 static bool is_idle_clamp(const ir_node *x) {
     int64_t known;
     if ((x->op != IR_MIN && x->op != IR_MAX) || !is_small_constant(x->operands[1], &known)) return false;

@@ -37,6 +37,8 @@ static inline ir_node *ir_length_plus(ir_node *a, int64_t more) {
 }
 /* Whether that is certain, once its checks have held. */
 bool ir_length_is_positive(const ir_node *length);
+/* False if it has no known range. */
+bool ir_length_range(const ir_node *length, int64_t *low, int64_t *high);
 /* Whether that is certain to leave no remainder. */
 bool ir_length_divides(const ir_node *length, int64_t divisor);
 /* The length that a clamp, or a cast and its reverse, cannot change; else NULL. */

@@ -1,6 +1,7 @@
 /* Builds a stage's expressions by pulling an index through the nodes that are not stored. Every view maps affine
  * indices to affine indices except a reshape; there an axis is split until it does, or failing that the operand is
  * stored row-major, where any reshape is free. */
+#include "passes/graph/passes.h"
 #include "passes/kernel/stages/stages.h"
 #include <stdlib.h>
 #include <string.h>
@@ -23,12 +24,9 @@ static _Noreturn void too_many_axes(const draft *d) {
 
 static limit limit_at(region *r, const ir_node *length) {
     bool is_positive = ir_length_is_positive(length);
+    int64_t divisor = divisor_within_range(r->planner->short_divisor, length);
     length = without_checks(length); /* loops keep within the bound anyway */
-    return (limit){store_row_major(r, length)->buffer,
-                   1,
-                   1,
-                   r->planner->short_divisor,
-                   .counts_samples = length == r->planner->samples,
+    return (limit){store_row_major(r, length)->buffer, 1, 1, divisor, .counts_samples = length == r->planner->samples,
                    .is_positive = is_positive};
 }
 

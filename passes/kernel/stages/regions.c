@@ -1,6 +1,7 @@
 /* Turns the graph, and each body in it, into a block of stages: binds the sources, gives the results their
  * destinations, and stores the chosen nodes in order. A loop's carries are variables that its body updates. */
 #include "passes/graph/bodies.h"
+#include "passes/graph/passes.h"
 #include "passes/kernel/stages/stages.h"
 
 /* A value that a region has to leave in `to`: at once, or for an update when the region ends. */
@@ -178,14 +179,6 @@ static buffer *named_buffer(planner *p, const char *name, location at, const ir_
     return b;
 }
 
-static bool slides_along_a_length(const ir_node *n) { return n->op == IR_WINDOW && ir_length_of(n, (int)n->attrs[0]); }
-
-static int short_divisor_of(ir_list nodes) {
-    EACH (n, nodes)
-        if (slides_along_a_length(n) && slides_along_a_length(n->operands[0])) return SMALL_IMAGE_DIVISOR;
-    return SHORT_RUN_DIVISOR;
-}
-
 static const ir_node *count_of_samples(ir_list nodes) {
     EACH (n, nodes) {
         const ir_node *first = n->op == IR_UNPACK && n->operands[0]->op == IR_INPUT ? ir_length_of(n, 0) : NULL;
@@ -198,7 +191,8 @@ static const ir_node *count_of_samples(ir_list nodes) {
 void build_stages(planner *p, const ir_graph *g) {
     ir_list roots = ir_roots(p->arena, g);
     region *r = new_region(p, &p->plan->main, roots.count, roots.items);
-    p->short_divisor = short_divisor_of(r->nodes);
+    int64_t of_images = image_divisor(r->nodes);
+    p->short_divisor = of_images ? of_images : SHORT_RUN_DIVISOR;
     p->samples = count_of_samples(r->nodes);
     name_table sources = {0}; /* by name, because legalizing replaces the nodes of complex ones */
     delivery_list deliveries = {0};
