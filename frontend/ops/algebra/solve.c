@@ -105,7 +105,7 @@ static void substitute_step(const kn_value *in, kn_value *out, void *context) {
 static ir_node *substituted_by_halves(triangle t, ir_node *b, int halvings) {
     int64_t n = kn_dim(b, -2), starts[] = {0, n / 2}, counts[] = {n / 2, n - n / 2};
     if (n <= LARGEST_UNBLOCKED || !halvings || kn_dim(b, -1) == 1) {
-        ir_node *x = ir_length_of(b, b->rank - 1) ? b : with_row_margin(b);
+        ir_node *x = with_row_margin(b);
         sweep_rows(substitute_step, &t, 1, &x, t.upper);
         return left_part(x, b);
     }

@@ -61,5 +61,6 @@ void sweep_rows(kn_function step, void *context, int count, kn_value *carries, b
 
 ir_node *with_row_margin(ir_node *m) {
     int64_t width = kn_dim(m, -1);
+    if (ir_length_of(m, m->rank - 1)) return m;
     return kn_pad(m, -1, 0, width > WIDEST_ACROSS ? round_up(width, ROW_GRANULE) - width : 0, 0);
 }
