@@ -50,13 +50,13 @@ static void find_terms(scope *s, ir_list nodes) {
     EACH (n, in_order) fact_of(s, n)->term = term_of(s, n);
 }
 
-static void judge(scope *s, const ir_node *n, need wanted, const ir_node *length) {
+static void judge(scope *s, const ir_node *n, int axis, const ir_node *length) {
     const ir_node *term = fact_of(s, length)->term;
     bool *is_needed = ir_map_get(s->verdicts, n);
     if (!is_needed) ir_map_put(s->verdicts, n, is_needed = ARENA_NEW(&s->graph->scratch, bool, 1));
 
-    int64_t excess;
-    *is_needed |= !wanted.length || !term || !ir_lengths_differ_by(wanted.length, term, &excess) || excess > 0;
+    ir_node *wanted = fact_of(s, n)->needs.at[axis].length;
+    *is_needed |= !wanted || !term || !ir_length_at_most(ir_with(IR_MIN, wanted, (double)n->shape[axis]), term);
 }
 
 static bool is_stacked(const ir_node *n) {
@@ -75,8 +75,8 @@ static void follow_needs(scope *s, int count, ir_node *const *roots) {
         for (int d = 0; d < n->rank; d++)
             if (hint_decides(n, own, d)) own->at[d].length = fact_of(s, ir_length_of(n, d))->term;
 
-        if (n->op == IR_MASKED) judge(s, n, own->at[n->attrs[0]], n->operands[1]);
-        if (is_stacked(n)) judge(s, n, own->at[0], n->operands[0]->operands[0]);
+        if (n->op == IR_MASKED) judge(s, n, (int)n->attrs[0], n->operands[1]);
+        if (is_stacked(n)) judge(s, n, 0, n->operands[0]->operands[0]);
         if (ir_kind(n) == IR_CONTROL && n->op != IR_EXTERN)
             follow_control(s, n);
         else

@@ -60,11 +60,10 @@ static need need_of_operand(const ir_node *n, const needs *own, int operand, int
 }
 
 static need larger(need a, need b) {
-    int64_t difference;
     if (!a.length || !b.length) return (need){0};
-    ir_node *length = !ir_lengths_differ_by(a.length, b.length, &difference) ? ir_binary(IR_MAX, a.length, b.length)
-                      : difference > 0                                       ? a.length
-                                                                             : b.length;
+    ir_node *length = ir_length_at_most(a.length, b.length)   ? b.length
+                      : ir_length_at_most(b.length, a.length) ? a.length
+                                                              : ir_binary(IR_MAX, a.length, b.length);
     return (need){length, (int)max64(a.newest, b.newest)};
 }
 

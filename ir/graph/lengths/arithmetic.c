@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { MOST_TERMS = 8, MOST_VISITS = 64, DEEPEST_FORM = 16, LARGEST_FACTOR = 1 << 30 };
+enum { MOST_TERMS = 12, MOST_CASES = 128, MOST_VISITS = 64, DEEPEST_FORM = 16, LARGEST_FACTOR = 1 << 30 };
 
 typedef struct sum {
     int64_t constant;
@@ -183,6 +183,45 @@ bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *differenc
         if (i == MOST_TERMS || s.terms[i].factor) return false;
     *difference = s.constant;
     return true;
+}
+
+/* The term to take apart next, or -1: first one for which both cases have to hold, as that loses nothing. */
+static int next_clamp(const sum *s, bool *needs_both) {
+    int found = -1;
+    for (int i = 0; i < s->count && !(found >= 0 && *needs_both); i++) {
+        ir_op op = s->terms[i].node->op;
+        if (!s->terms[i].factor || (op != IR_MIN && op != IR_MAX)) continue;
+        found = i;
+        *needs_both = (op == IR_MAX) == (s->terms[i].factor > 0);
+    }
+    return found;
+}
+
+static bool is_never_positive(const sum *s, int *cases) {
+    bool needs_both = false;
+    if (s->count > MOST_TERMS || ++*cases > MOST_CASES) return false;
+    int at = next_clamp(s, &needs_both);
+    for (int side = 0; side < 2 && at >= 0; side++) {
+        sum one = *s;
+        one.terms[at].factor = one.visits = 0;
+        gather_terms(&one, s->terms[at].node->operands[side], s->terms[at].factor);
+        bool holds = is_never_positive(&one, cases);
+        if (side || holds != needs_both) return holds;
+    }
+
+    double most = (double)s->constant;
+    for (const struct term *t = s->terms; t < s->terms + s->count; t++) {
+        interval own = interval_of(t->node, &(int){0});
+        if (t->factor) most += (double)t->factor * (t->factor > 0 ? own.high : own.low);
+    }
+    return most <= 0;
+}
+
+bool ir_length_at_most(const ir_node *a, const ir_node *b) {
+    sum s = {.drops_clamps = true};
+    gather_terms(&s, a, 1);
+    gather_terms(&s, b, -1);
+    return is_never_positive(&s, &(int){0});
 }
 
 bool ir_length_divides(const ir_node *length, int64_t divisor) {

@@ -53,6 +53,8 @@ ir_node *ir_length_quotient(ir_node *length, ir_node *divisor);
 ir_node *ir_normal_length(ir_node *length);
 /* Whether a - b is provably a constant, and which. */
 bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference);
+/* Whether that can be proved, case by case where there are minima and maxima. */
+bool ir_length_at_most(const ir_node *a, const ir_node *b);
 /* Either may be NULL. */
 bool ir_same_length(const ir_node *a, const ir_node *b);
 /* The length of two axes that meet, behind a check if need be. Either may be NULL. */
