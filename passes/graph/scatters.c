@@ -12,49 +12,75 @@ static ir_node *added_in(kn_dtype dtype, ir_node *const *in, int axis) {
 }
 
 /* A bool scalar: whether no index occurs too often. */
-static ir_node *repeats_little(ir_node *indices, int axis, int64_t size) {
+static ir_node *repeats_little(ir_node *indices, int axis, const ir_node *base) {
     ir_graph *g = indices->graph;
     kn_dtype dtype = ir_index_type(indices->size);
-    ir_node *zeros = ir_full(g, dtype, ir_dims_with(ir_dims_of(indices), axis, size), 0);
+    ir_node *zeros = ir_full(g, dtype, ir_dims_with(ir_dims_of(indices), axis, base->shape[axis]), 0);
+    zeros = ir_with_length(zeros, axis, ir_length_of(base, axis));
     ir_node *counts = ir_scatter(zeros, indices, ir_full(g, dtype, ir_dims_of(indices), 1), axis, true);
     ir_node *most = ir_reshape(ir_reduce(IR_MAX, counts, (1U << counts->rank) - 1), IR_NO_DIMS);
     return ir_with(IR_LE, most, MOST_SCATTERED_TERMS);
 }
 
-/* Its arguments are the operands before any broadcast, which would have to be stored. */
-static const ir_body *branch_in(kn_dtype dtype, const ir_node *scatter, ir_node *const *passed) {
-    ir_node *arguments[3], *in[3];
-    for (int i = 0; i < 3; i++) {
-        arguments[i] = ir_argument_like(passed[i]);
-        in[i] = ir_broadcast(arguments[i], ir_dims_of(scatter->operands[i]));
-    }
-    ir_node *result = added_in(dtype, in, (int)scatter->attrs[0]);
-    return ir_add_body(result->graph, 3, arguments, 1, &result);
+/* To the axes that its operand stretches, other than this one. */
+static bool only_adds_lengths(const ir_node *limit, int axis) {
+    const ir_node *x = limit->operands[0];
+    for (int d = 0; d < x->rank; d++)
+        if (ir_length_of(limit, d) != ir_length_of(x, d) && (d == axis || x->operands[0]->shape[d] > 1)) return false;
+    return true;
 }
 
-static ir_node *unstretched(ir_node *x) {
-    while (x->op == IR_BROADCAST) x = x->operands[0];
+static ir_node *unstretched(ir_node *x, int axis) {
+    while (x->op == IR_BROADCAST ||
+           (x->op == IR_LIMIT && x->operands[0]->op == IR_BROADCAST && only_adds_lengths(x, axis)))
+        x = x->operands[0];
     return x;
+}
+
+/* What a branch is given: the operands before any broadcast, which would have to be stored, and then their lengths. */
+typedef struct passed {
+    int count;
+    ir_node *at[3 + 3 * IR_MAX_RANK];
+} passed;
+
+static int position_of(passed *all, ir_node *length) {
+    int at = 3;
+    while (at < all->count && all->at[at] != length) at++;
+    all->at[at] = length;
+    all->count += at == all->count;
+    return at;
+}
+
+static const ir_body *branch_in(kn_dtype dtype, const ir_node *scatter, passed *all) {
+    ir_node *arguments[COUNT_OF(all->at)], *in[3];
+    for (int i = 0; i < all->count; i++) arguments[i] = ir_argument_like(all->at[i]);
+    for (int i = 0; i < 3; i++) {
+        ir_lengths lengths = ir_lengths_of(scatter->operands[i]);
+        for (int d = 0; d < scatter->rank; d++)
+            if (lengths.at[d]) lengths.at[d] = arguments[position_of(all, lengths.at[d])];
+        in[i] = ir_with_lengths(ir_broadcast(arguments[i], ir_dims_of(scatter->operands[i])), lengths);
+    }
+    ir_node *result = ir_without_lengths(added_in(dtype, in, (int)scatter->attrs[0]));
+    return ir_add_body(result->graph, all->count, arguments, 1, &result);
 }
 
 /* Widening a large table takes longer than adding a few rows to it, so the run first looks whether that is needed. */
 static ir_node *widened_if_needed(const ir_node *scatter) {
     int axis = (int)scatter->attrs[0];
-    ir_node *operands[4], **passed = operands + 1;
-    for (int i = 0; i < 3; i++) passed[i] = unstretched(scatter->operands[i]);
-    operands[0] = repeats_little(passed[1], axis, scatter->shape[axis]);
+    passed all = {.count = 3};
+    for (int i = 0; i < 3; i++) {
+        all.at[i] = unstretched(scatter->operands[i], axis);
+        for (int d = 0; d < scatter->rank; d++)
+            if (ir_length_of(scatter->operands[i], d)) position_of(&all, ir_length_of(scatter->operands[i], d));
+    }
 
-    ir_node choice = {.op = IR_COND, .operand_count = 4, .operands = operands};
-    choice.bodies[0] = branch_in(KN_F32, scatter, passed);
-    choice.bodies[1] = branch_in(KN_F64, scatter, passed);
-    return ir_result(ir_add(passed[0]->graph, &choice), 0);
-}
-
-/* A branch gets zeros past the lengths. That is right only for values, and only along the axis that they are added on.
- */
-static bool suits_a_branch(const ir_node *scatter) {
-    int axis = (int)scatter->attrs[0];
-    return !scatter->lengths && (!scatter->operands[1]->lengths || ir_length_of(scatter->operands[2], axis));
+    ir_node *operands[1 + COUNT_OF(all.at)] = {repeats_little(all.at[1], axis, scatter->operands[0])};
+    for (int i = 0; i < all.count; i++) operands[1 + i] = all.at[i];
+    ir_node choice = {.op = IR_COND, .operand_count = 1 + all.count, .operands = operands};
+    choice.bodies[0] = branch_in(KN_F32, scatter, &all);
+    choice.bodies[1] = branch_in(KN_F64, scatter, &all);
+    return ir_with_lengths_of(ir_result(ir_add(all.at[0]->graph, &choice), 0),
+                              added_in(KN_F32, scatter->operands, axis));
 }
 
 ir_node *with_bounded_error(const ir_node *scatter, bool may_branch) {
@@ -63,10 +89,9 @@ ir_node *with_bounded_error(const ir_node *scatter, bool may_branch) {
     int64_t terms = in[1]->shape[axis];
     if (!scatter->attrs[1] || scatter->dtype != KN_F32 || terms <= MOST_SCATTERED_TERMS) return NULL;
 
-    const ir_node *indices = unstretched(in[1]);
+    const ir_node *indices = unstretched(in[1], axis);
     bool adds_rows =
         indices->size && indices->shape[axis] == terms && in[1]->size / indices->size >= SHORTEST_COUNTED_ROW;
-    return may_branch && adds_rows && in[0]->shape[axis] >= terms && suits_a_branch(scatter)
-               ? widened_if_needed(scatter)
-               : added_in(KN_F64, in, axis);
+    return may_branch && adds_rows && in[0]->shape[axis] >= terms ? widened_if_needed(scatter)
+                                                                  : added_in(KN_F64, in, axis);
 }

@@ -155,6 +155,27 @@ static void a_convolution_under_a_small_bound_is_a_product(void **unused) {
     kn_free(shown);
 }
 
+static void lengths_are_checked_before_all_else(void **unused) {
+    (void)unused;
+    kn_value x = kn_relu(same_size_conv(image(kn_graph_new(), 64), "a", 1)), halved = kn_slice(x, 2, 0, 256, 2);
+    kn_value joined = kn_concat(2, (kn_value[]){kn_slice(x, 2, 1, 256, 2), halved}, 1);
+    char *shown = kernels_of(same_size_conv(joined, "b", 1));
+    assert_true(count_of(shown, "guard ") > 2);
+    const char *first_product = strstr(shown, " contract ");
+    assert_true(last_line_with(shown, "guard ") < first_product);
+    kn_free(shown);
+}
+
+static void plans_are_for_no_shorter_runs_than_the_range_has(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value lengths[] = {kn_length(g, "rows", 24, 32), NULL, NULL, NULL};
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(32, 512, 6, 6), lengths);
+    char *shown = kernels_of(kn_conv(x, "a", 512, KN_SHAPE(3, 3), NULL));
+    assert_int_equal(count_of(shown, " contract "), 1);
+    kn_free(shown);
+}
+
 static void short_lines_share_a_products_steps(void **unused) {
     (void)unused;
     char *shown = kernels_of(same_size_conv(kn_relu(same_size_conv(image(kn_graph_new(), 3), "a", 3)), "b", 1));
@@ -228,6 +249,8 @@ int main(void) {
                                        cmocka_unit_test(a_joined_part_that_was_cut_does_not_stand_for_the_whole),
                                        cmocka_unit_test(reads_that_do_not_stop_at_the_lengths_need_no_copy),
                                        cmocka_unit_test(a_convolution_under_a_small_bound_is_a_product),
+                                       cmocka_unit_test(lengths_are_checked_before_all_else),
+                                       cmocka_unit_test(plans_are_for_no_shorter_runs_than_the_range_has),
                                        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -157,6 +157,18 @@ static void long_scatters_add_only_what_exists(void **state) {
     kn_value rows = kn_cast(shorter(g, "rows", KN_SHAPE(3, 1), KN_SHAPE(1100, 1), NUMBERS(1, 1, 2)), KN_I32);
     kn_value table = kn_scatter_add(kn_zeros(g, KN_F32, KN_SHAPE(1100, 16)), rows, kn_scalar(g, 1), 0);
     expect_list(kn_narrow(kn_sum_over(table, KN_AXES(1), false), 0, 0, 4), NUMBERS(0, 32, 16, 0));
+
+    g = kn_graph_new();
+    rows = kn_cast(shorter(g, "rows", KN_SHAPE(3, 1), KN_SHAPE(1100, 1), NUMBERS(1, 1, 0)), KN_I32);
+    table =
+        kn_scatter_add(shorter(g, "x", KN_SHAPE(3, 2), KN_SHAPE(1100, 16), NUMBERS(1, 2)), rows, kn_scalar(g, 10), 0);
+    expect_real(table, KN_SHAPE(3, 2), NUMBERS(11, 12, 21, 22, 1, 2));
+
+    g = kn_graph_new();
+    rows = kn_cast(shorter(g, "rows", KN_SHAPE(1050, 1), KN_SHAPE(1100, 1), NUMBERS(1)), KN_I32);
+    table =
+        kn_scatter_add(shorter(g, "x", KN_SHAPE(2, 1), KN_SHAPE(1100, 16), NUMBERS(0x1p24)), rows, kn_scalar(g, 1), 0);
+    expect_real(table, KN_SHAPE(2, 1), NUMBERS(0x1p24, 0x1p24 + 1050));
 }
 
 static void windows_end_at_the_length(void **state) {
