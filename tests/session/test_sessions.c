@@ -202,7 +202,7 @@ static void what_no_length_can_do_runs_at_exact_sizes(void **unused) {
 static void rows_keep_their_length_if_another_axis_refuses_one(void **unused) {
     (void)unused;
     static const float zeros[16];
-    kn_session *s = opened(MODEL("stretched"), NULL);
+    kn_session *s = opened(MODEL("transformed"), NULL);
     for (int64_t rows = 2; rows <= 4; rows++)
         expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(rows, 2), zeros}),
                    (kn_tensor){"y", KN_F32, KN_SHAPE(rows, 4), zeros});

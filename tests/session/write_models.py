@@ -18,8 +18,8 @@ MODELS = {
     "positioned": """(float[n] x) => (float[n] y)
         <float[8] table = {10, 20, 30, 40, 50, 60, 70, 80}, int64[1] zero = {0}>
         { size = Shape(x) first = Slice(table, zero, size) y = Add(x, first) }""",
-    "stretched": """(float[rows, n] x) => (float[rows, ?] y) <float[2] scales = {1, 2}>
-        { y = Resize<mode="cubic", antialias=1>(x, , scales) }""",
+    "transformed": """(float[rows, n] x) => (float[rows, ?] y) <int64[1] last = {2}>
+        { signal = Unsqueeze(x, last) spectrum = DFT<axis=1>(signal) y = Flatten(spectrum) }""",
     "convolved": """(float[1, 1, n] x) => (float[1, 1, 1] y) <float[1, 1, 3] taps = {1, 1, 1}>
         { sums = Conv(x, taps) y = GlobalAveragePool(sums) }""",
     "pooled": """(float[1, 1, n] x) => (float[1, 1, ?] y)
