@@ -227,6 +227,7 @@ typedef struct stream {
     int access;
     bool in_next_tile;
     line_box box;
+    int row_axis; /* if not -1, the box is one run of dense rows, and shrinks with this axis's limit */
 } stream;
 
 /* The addresses of the lines to prefetch are listed in scratch: one queue for streams, and one for a product's factors.

@@ -239,6 +239,8 @@ static bool drop_copy(planner *p, const block *b, int position) {
     if (c.dense->at.storage == STORAGE_OUTPUT && is_written_before_a_check(&c, b, position)) return false;
 
     EACH (s, users) redirect(p, &c, s);
+    EACH (s, users)
+        if (s->kind <= STAGE_REDUCE) assign_streams(p, s->kernel);
     return true;
 }
 

@@ -10,11 +10,22 @@ static bool fills_its_tiles(const stage *s, const axis *a) {
            (a->grid >= 0 && s->kernel->tile[a->grid] * grid_scale(s->kernel, a) <= 2 * short_extent(a));
 }
 
+/* The axis along a dense tensor's rows, if a tile has them whole and only maps and reductions pace the fetching; or -1.
+ */
+static int dense_row_axis(const stage *s, const stage_access *x) {
+    EACH (other, s->kernel->stages)
+        if (other->kind > STAGE_REDUCE) return -1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (x->dense_axes >> a & 1 && x->index.stride[a] == 1 && s->axes[a].grid < 0 && axis_has_loop(&s->axes[a]))
+            return a;
+    return -1;
+}
+
 static bool is_far(const target *t, const stage *s, const stage_access *x) {
     if (!x->buffer || x->rare || x->buffer->at.storage == STORAGE_SCRATCH) return false;
-    for (int a = 0; a < s->axis_count; a++)
+    for (int a = 0, row = dense_row_axis(s, x); a < s->axis_count; a++)
         if (x->index.stride[a] < 0 ||
-            (x->index.stride[a] && (!axis_has_loop(&s->axes[a]) || !fills_its_tiles(s, &s->axes[a]))))
+            (x->index.stride[a] && a != row && (!axis_has_loop(&s->axes[a]) || !fills_its_tiles(s, &s->axes[a]))))
             return false;
     if (t->chaos) return true;
     if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;
@@ -112,7 +123,9 @@ static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t roo
                 (x->in_panels && s->registers.streams))
                 continue;
             tile_extents(k, s, extents);
-            stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, lines_touched(s, x, extents)};
+            stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, lines_touched(s, x, extents),
+                          dense_row_axis(s, x)};
+            if (own.row_axis >= 0 && own.box.counts[0] > 1) continue;
             int64_t group = group_for(&own.box, k->stream_group);
             if (!own.box.lines || lines_in(&own.box, group) > room) continue;
             room -= lines_in(&own.box, group);
@@ -126,6 +139,8 @@ static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t roo
 void assign_streams(planner *p, kernel *k) {
     const target *t = p->target;
     if (!t->prefetches) return;
+    k->streams.count = 0;
+    k->far_points = 0;
     EACH (s, k->stages) {
         /* Other CPUs' own prefetchers stop at each page. */
         if (!t->streams_by_itself && is_simple(s)) s->reads_ahead = streamed_weights(t, s);

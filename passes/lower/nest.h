@@ -40,6 +40,7 @@ typedef struct nest {
     lir_value active;       /* how many lanes count, if not all */
     lir_value queues;       /* in scratch */
     lir_value is_far;       /* whether this run fetches its streams; 0 if it always does */
+    lir_value row_share;    /* the part of its streams that this run has, of WHOLE_SHARE; 0 for all */
     fetcher streams;
     lir_value next_starts[MAX_AXES]; /* of the ranges in the tile that follows */
     unsigned *masks;
@@ -108,6 +109,8 @@ lir_value apply_limits(nest *n);
 
 /* Lists the lines of a box in a queue, after those `listed`, which it adds to. */
 void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value first, const line_box *box);
+/* So much of a number, for a share that may be 0 for all of it. */
+lir_value share_of(lir_function *f, int64_t number, lir_value share);
 /* Spreads a part of a queue over so many calls of fetch_some. */
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats);
 void stop_at_end(lir_function *f, fetcher *which, queue_part part); /* for when there may be more beats */

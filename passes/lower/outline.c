@@ -2,7 +2,7 @@
  * on the tile's shape: the same stage in other kernels, or at other places of a buffer, compiles once. */
 #include "passes/lower/nest.h"
 
-enum { MOST_ACCESSES = 16, MOST_PARAMETERS = MOST_ACCESSES + 2 * MAX_AXES + 3 };
+enum { MOST_ACCESSES = 16, MOST_PARAMETERS = MOST_ACCESSES + 2 * MAX_AXES + 4 };
 
 typedef struct parameters {
     int count;
@@ -69,6 +69,7 @@ static nest passed_nest(nest *outer, parameters *p) {
     if (outer->panel) n.panel = pass(p, f, outer->panel);
     if (fetches_factors || s->fetches.count) n.queues = pass(p, f, outer->queues);
     if (outer->is_far) n.is_far = pass(p, f, outer->is_far);
+    if (outer->row_share) n.row_share = pass(p, f, outer->row_share);
     return n;
 }
 

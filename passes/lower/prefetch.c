@@ -46,6 +46,10 @@ void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value 
     assert(listed->count <= QUEUE_LINES);
 }
 
+lir_value share_of(lir_function *f, int64_t number, lir_value share) {
+    return share ? lir_quotient(f, lir_with_bits(f, LIR_MUL, share, number), WHOLE_SHARE) : lir_index(f, number);
+}
+
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats) {
     if (!part.count) return (fetcher){0};
     int64_t rate =
@@ -146,4 +150,8 @@ void start_streams(nest *n, int lanes) {
             beats *= (double)ceil_div(n->ranges[a].most,
                                       a == n->stage->vectors.axis ? lanes : max64(1, n->stage->vectors.unroll[a]));
     n->streams = start_fetching(n->f, n->queues, n->stage->fetches, beats);
+    if (!n->row_share || !n->streams.queue) return;
+
+    lir_value first = lir_convert(n->f, share_of(n->f, n->stage->fetches.first, n->row_share), KN_U32);
+    lir_set(n->f, n->streams.position, lir_with(n->f, LIR_SHL, first, FRACTION_BITS));
 }

@@ -60,6 +60,7 @@ nest nest_for(const task_function *t, const stage *s) {
     }
     if (kernel_has_queues(t->kernel)) n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
     if (s->fetches.count) n.is_far = t->reach.is_far;
+    if (s->fetches.count) n.row_share = t->reach.row_share;
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
                                    s->accesses.items[0].buffer->dtype);
@@ -89,7 +90,11 @@ static void list_streams(const task_function *t) {
     EACH (own, t->kernel->streams) {
         nest n = nest_for(t, own.stage);
         for (int a = 0; own.in_next_tile && a < own.stage->axis_count; a++) n.ranges[a].start = n.next_starts[a];
-        list_lines(t->f, n.queues, &listed, address_of(&n, own.access), &own.box);
+
+        /* What a shorter run does not need of one stream, the next one covers. */
+        int64_t before = listed.count / listed.group;
+        lir_value back = lir_with_bits(t->f, LIR_SUB, share_of(t->f, before, t->reach.row_share), before);
+        list_lines(t->f, lir_offset(t->f, n.queues, back, LIR_POINTER), &listed, address_of(&n, own.access), &own.box);
     }
     if (t->reach.is_far) lir_end(t->f);
 }
