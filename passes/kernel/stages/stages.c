@@ -254,9 +254,19 @@ static stored_value *copy_runs(region *r, const ir_node *n, const stored_value *
     return whole_buffer(r, copy);
 }
 
+/* A map with computed indices cannot transpose in registers, so it is better stored in its operands' order first. */
+static bool gathers_across(region *r, const ir_node *n) {
+    if (!n->lengths || r->planner->target->gpu || (ir_kind(n) != IR_ELEMENTWISE && ir_kind(n) != IR_VIEW)) return false;
+    const draft *d = draft_over(r, STAGE_MAP, n, n, 0, AXIS_OUTPUT);
+    int own[MAX_AXES], logical[MAX_AXES], count = follow_operands(d, own);
+    logical_order(d, logical);
+    return count && axes_of_kind(&d->stage, AXIS_DYNAMIC) && own[count - 1] != logical[count - 1];
+}
+
 stored_value *store_row_major(region *r, const ir_node *n) {
     node_info *info = info_of(r, n);
-    if (!info->value && (n->lengths ? !same_value(r, n) : !moves_nothing(n)) && n->op != IR_CONSTANT)
+    if (!info->value && (n->lengths ? !same_value(r, n) : !moves_nothing(n)) && n->op != IR_CONSTANT &&
+        !gathers_across(r, n))
         info->value = compute_node(r, n, temporary_for(r, n));
     stored_value *value = store_node(r, n);
     if (is_row_major(value)) return value;
