@@ -19,7 +19,9 @@ ir_node *tile_at_run_time(onnx_op *o) {
     ir_node *x = o->in[0];
     size_list repeats = sizes_of(o, o->in[1]);
     if (repeats.count != x->rank) invalid(o, "%d repeats do not fit %s", repeats.count, IR_TYPE(x));
-    for (int d = 0; d < x->rank; d++) {
+    for (int turn = 0; turn < 2 * x->rank; turn++) { /* as in kn_tile, the axes with lengths come last */
+        int d = turn % x->rank;
+        if ((ir_length_of(o->in[0], d) != NULL) != (turn >= x->rank)) continue;
         onnx_size times = bounded_size(o, repeats.at[d], NO_BOUND);
         ir_node *copies = ir_broadcast(ir_unsqueeze(x, d), ir_dims_insert(ir_dims_of(x), d, times.bound));
         x = merge_axes(ir_with_length(copies, d, times.length), d, d + 2);
