@@ -8,6 +8,7 @@
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t gcd64(int64_t a, int64_t b) { return b ? gcd64(b, a % b) : a; }
 static inline int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
 /* Aligned to BUFFER_ALIGNMENT; freed with kn_free. NULL only on failure, even for 0 bytes. */

@@ -38,9 +38,9 @@ static bool push_spelled(factor_list *list, const ir_node *x, int64_t *room, int
     return push_factor(list, (factor){x->op == IR_MIN ? x->operands[0] : NULL, bound.i});
 }
 
-static factor_list factors_of(const ir_node *x) {
+static factor_list factors_of(const ir_node *x, int first, int end) {
     factor_list list = {0};
-    for (int d = 0; d < x->rank; d++) {
+    for (int d = first; d < end; d++) {
         ir_node *length = ir_length_of(x, d);
         factor_list tried = list;
         int64_t room = x->shape[d];
@@ -85,8 +85,7 @@ static int64_t lend_to_length(factor_list *own, factor_list *list, int64_t room)
         ir_length_divides(f->length, f->bound / room))
         return 1;
 
-    int64_t lent = outer->bound;
-    for (int64_t other = f->bound / room, rest; other; lent = other, other = rest) rest = lent % other;
+    int64_t lent = gcd64(outer->bound, f->bound / room);
     *f = (factor){ir_length_sum(ir_length(f->length->graph, 0), lent, f->length), lent * f->bound};
     outer->bound /= lent;
     own->count -= outer->bound == 1;
@@ -133,13 +132,20 @@ static void reshape_hints(const ir_node *n, ir_lengths *lengths) {
     }
 }
 
-/* With no element to go by, the axes that stay at either end keep theirs. */
+/* With no element to go by, the axes that stay at either end keep theirs. Those between are reshaped by themselves, if
+ * they have elements. */
 static void reshape_nothing(const ir_node *n, ir_lengths *lengths) {
     const ir_node *x = n->operands[0];
-    int common = (int)min64(n->rank, x->rank), front = 0;
+    int common = (int)min64(n->rank, x->rank), front = 0, back = 0;
     for (; front < common && n->shape[front] == x->shape[front]; front++) lengths->at[front] = ir_length_of(x, front);
-    for (int back = 1; back <= common - front && n->shape[n->rank - back] == x->shape[x->rank - back]; back++)
-        lengths->at[n->rank - back] = ir_length_of(x, x->rank - back);
+    for (; back < common - front && n->shape[n->rank - 1 - back] == x->shape[x->rank - 1 - back]; back++)
+        lengths->at[n->rank - 1 - back] = ir_length_of(x, x->rank - 1 - back);
+
+    int64_t between = dims_size(x->rank - back - front, x->shape + front);
+    if (!between || between != dims_size(n->rank - back - front, n->shape + front)) return;
+    factor_list list = factors_of(x, front, x->rank - back);
+    for (int d = front; d < n->rank - back && !ir_failed(x->graph); d++)
+        lengths->at[d] = take_axis(n, &list, n->shape[d]);
 }
 
 bool reshape_lengths(const ir_node *n, ir_lengths *lengths) {
@@ -149,7 +155,7 @@ bool reshape_lengths(const ir_node *n, ir_lengths *lengths) {
         return true;
     }
 
-    factor_list list = factors_of(x);
+    factor_list list = factors_of(x, 0, x->rank);
     int unmatched = 0;
     for (int d = 0; d < n->rank && !ir_failed(x->graph); d++) {
         lengths->at[d] = take_axis(n, &list, n->shape[d]);
