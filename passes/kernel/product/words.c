@@ -8,6 +8,58 @@ bool has_scalar_words(const stage *s) {
     return !is_dot_product(s) || (x && x->index.stride[group_axis(s)] == 1);
 }
 
+/* ---- A copy of a whole buffer ends where the product's reads do ---- */
+
+/* The limited axis with the largest stride from `lowest` on and below `period`, or -1. */
+static int limited_axis_in(const stage *s, const affine *read, int64_t lowest, int64_t period) {
+    int found = -1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (is_limited(&s->axes[a]) && read->stride[a] >= lowest && read->stride[a] < period &&
+            (found < 0 || read->stride[a] > read->stride[found]))
+            found = a;
+    return found;
+}
+
+/* The largest divisor of the period that divides each stride from `lowest` on. */
+static int64_t common_unit(const stage *s, const affine *read, int64_t lowest, int64_t period) {
+    int64_t unit = period;
+    for (int a = 0; a < s->axis_count; a++)
+        if (read->stride[a] >= lowest) unit = gcd64(unit, read->stride[a]);
+    return unit;
+}
+
+/* How far into the period all axes but one may lead; or -1, if the read goes backwards or beyond it. */
+static int64_t reach_beside(const stage *s, const affine *read, int axis, int64_t period) {
+    int64_t reach = read->offset % period;
+    for (int a = 0; a < s->axis_count; a++) {
+        if (read->stride[a] < 0) return -1;
+        reach += read->stride[a] % period * (s->axes[a].extent - 1);
+    }
+    return reach < period ? reach - read->stride[axis] * (s->axes[axis].extent - 1) : -1;
+}
+
+/* Gives the copy's axis a digit for each limited axis of the product that runs along it. */
+static void follow_limits(stage *copy, int at, const stage *s, const affine *read) {
+    int64_t lowest = copy->accesses.items[1].index.stride[at], period = lowest * copy->axes[at].extent;
+    int a = limited_axis_in(s, read, lowest, period);
+    int64_t reach = a < 0 ? -1 : reach_beside(s, read, a, period);
+    if (reach < 0) return;
+
+    int inner = limited_axis_in(s, read, lowest, read->stride[a]);
+    int64_t inner_span = inner < 0 ? lowest : read->stride[inner] * s->axes[inner].extent;
+    int64_t unit = common_unit(s, read, min64(inner_span, read->stride[a]), period), step = read->stride[a] / unit;
+    if (unit % lowest) return;
+    if (unit > lowest) split_axis(copy, at, unit / lowest);
+
+    limit *end = &copy->axes[at].limit;
+    *end = s->axes[a].limit;
+    end->times *= step;
+    end->margin += ceil_div(max64(0, reach / unit + 1 - step), end->times) * end->per;
+    if (unit > lowest) follow_limits(copy, copy->axis_count - 1, s, read);
+}
+
+/* ---- The copies ---- */
+
 /* Makes the group the lowest digit of the whole buffer's addresses, which keeps windows folded. */
 static void interleave_buffer(planner *p, stage *s, stage_access x) {
     int64_t group = group_size(s), gap = x.index.stride[group_axis(s)], period = gap * group;
@@ -22,6 +74,7 @@ static void interleave_buffer(planner *p, stage *s, stage_access x) {
         .axes = {new_axis(copy->size / period, AXIS_OUTPUT), new_axis(gap, AXIS_OUTPUT), new_axis(group, AXIS_OUTPUT)},
         .accesses = {accesses, 2, 2},
         .exprs = {&load, 1, 1}};
+    for (int at = 0; at < 2; at++) follow_limits(&map, at, s, &x.index);
     add_map_for(p, s, &map, ~0U);
 
     for (int a = -1; a < s->axis_count; a++) {
