@@ -283,6 +283,25 @@ def test_lengths_give_one_program_and_real_sizes(tmp_path):
     assert list(steps) == [1, 3]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: np.roll(x, -4, 1),
+        lambda x: np.repeat(x, 3, 0),
+        lambda x: np.take(x, [-1, 0], 1),
+        lambda x: x[[0, -1], [-1, 0]] + x[-1, [0, -1]],
+        lambda x: np.linalg.inv(x),
+        *(lambda x, mode=mode: np.pad(x, (2, 5), mode) for mode in ("edge", "reflect", "symmetric", "wrap")),
+    ],
+)
+def test_numpy_forms_follow_a_length(form):
+    side = kiln.Length("side", 1, 9)
+    f = kiln.jit(lambda x: form(x), lengths={"x": {0: side, 1: side}})
+    for n in (1, 2, 5, 9):
+        x = np.random.default_rng(n).random((n, n)) + n * np.eye(n)
+        np.testing.assert_allclose(f(x), form(x), rtol=1e-10, strict=True)
+
+
 def test_calls_with_lengths_need_no_python_after_the_first(monkeypatch):
     n, m = kiln.Length("n", 0, 1000), kiln.Length("m", 0, 1000)
     f = kiln.jit(lambda x, y, k: (x[:, None] * y, [x[::2] + k, y.sum()]), lengths={"x": {0: n}, "y": {0: m}})

@@ -80,9 +80,15 @@ def picked(x: Value, axis: int, item: Any) -> Value:
     return ops.squeeze(ops.narrow(x, axis, index, 1), axis)
 
 
-def from_start(item: Any, size: int) -> Value:
+def size_along(x: Value, axis: int) -> int | Value:
+    return ops.length_of(x, axis) if x.has_length(axis) else x.bounds[axis]
+
+
+def from_start(item: Any, x: Value, axis: int) -> Value:
+    size = size_along(x, axis)
     if not is_index_array(item):
-        return value(position(item, size))
+        index = position(item, x.bounds[axis])
+        return value(size + item if item < 0 else index)
     indices = value(item)
     if indices.dtype.kind not in "iu":
         raise invalid(f"indices have to be integers, not {indices.dtype}")
@@ -94,12 +100,12 @@ def from_start(item: Any, size: int) -> Value:
 
 def gathered(x: Value, arrays: dict[int, Any], are_adjacent: bool) -> Value:
     """Their axes become one, at the place of the first if nothing stood between them, and else in front."""
-    axes, sizes = list(arrays), x.shape
-    flat = from_start(arrays[axes[0]], sizes[axes[0]])
+    axes = list(arrays)
+    flat = from_start(arrays[axes[0]], x, axes[0])
     for axis in axes[1:]:
-        indices = from_start(arrays[axis], sizes[axis]).astype(np.int64)
-        is_inside = (flat >= 0) & (indices >= 0) & (indices < sizes[axis])
-        flat = ops.where(is_inside, flat.astype(np.int64) * sizes[axis] + indices, -1)  # or the run fails
+        indices, size = from_start(arrays[axis], x, axis).astype(np.int64), size_along(x, axis)
+        is_inside = (flat >= 0) & (indices >= 0) & (indices < size)
+        flat = ops.where(is_inside, flat.astype(np.int64) * size + indices, -1)  # or the run fails
 
     first = axes[0] if are_adjacent else 0
     if not are_adjacent:
@@ -164,7 +170,7 @@ class At:
         if isinstance(item, slice):
             steps = steps_of(item, size)
             return (cut[0], steps.start, len(steps)) if steps.step == 1 and steps else None
-        start = from_start(item, size)
+        start = from_start(item, self.x, cut[0])
         return None if start.ndim else (cut[0], start, 1)
 
     def scattered(self, scatter: Any, values: Operand) -> Value:

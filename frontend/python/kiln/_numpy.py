@@ -11,7 +11,7 @@ import numpy as np
 import kiln.ops as ops
 from kiln import tree
 from kiln._errors import invalid
-from kiln._indexing import from_start
+from kiln._indexing import from_start, size_along
 from kiln._library import dims, lib
 from kiln._trace import Dims, Node, Operand, apply_to_many, operation, require_fit, value
 
@@ -179,13 +179,21 @@ def flip(x: Operand, axis: Dims | None = None) -> Value:
     return y
 
 
+def counting(x: Value, axis: int, more: int = 0) -> Value:
+    """0, 1, 2, ... for each element of an axis with a length, and so many more."""
+    numbers = ops.arange(0, x.bounds[axis] + more, 1, np.int64)
+    return ops.with_length(numbers, 0, ops.length_of(x, axis) + more)
+
+
 @operation
 def roll(x: Operand, shift: int, axis: int | None = None) -> Value:
     """Moves the elements along an axis; those that leave at one end come back at the other."""
     y = value(x)
     if axis is None:
         return roll(y.ravel(), shift, 0).reshape(y.shape)
-    size = y.shape[axes_of(axis, y.ndim)[0]]
+    size = size_along(y, axes_of(axis, y.ndim)[0])
+    if isinstance(size, Node):
+        return ops.gather(y, (counting(y, axis) - shift) % size, axis)
     return ops.concat(split(y, [size - shift % size], axis)[::-1], axis) if size else y
 
 
@@ -194,7 +202,7 @@ def repeat(x: Operand, repeats: int, axis: int | None = None) -> Value:
     """Repeats each element so many times along an axis."""
     y = ravel(x) if axis is None else value(x)
     own = axes_of(axis or 0, y.ndim)[0]
-    shape = (*y.shape[: own + 1], repeats, *y.shape[own + 1 :])
+    shape = (*y.bounds[: own + 1], repeats, *y.bounds[own + 1 :])
     return ops.flatten(ops.broadcast_to(ops.unsqueeze(y, own + 1), shape), own, own + 1)
 
 
@@ -224,6 +232,17 @@ def unstack(x: Operand, axis: int = 0) -> tuple[Value, ...]:
     return tuple(moveaxis(x, axis, 0))
 
 
+def folded_into(places: Value, size: Value, mode: str) -> Value:
+    """The element that each place of a padded axis takes."""
+    if mode == "edge":
+        return ops.minimum(ops.maximum(places, 0), size - 1)
+    if mode == "wrap":
+        return places % size
+    is_symmetric = int(mode == "symmetric")
+    period = ops.maximum(2 * (size - 1 + is_symmetric), 1)
+    return ops.minimum(places % period, period - is_symmetric - places % period)
+
+
 @operation
 def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Value:
     """Adds elements at the ends: so many everywhere, (before, after) on each axis, or such a pair for each.
@@ -236,6 +255,9 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: flo
     for axis, (before, after) in enumerate(np.broadcast_to(pad_width, (y.ndim, 2))):
         if mode == "constant":
             y = ops.pad(y, axis, before, after, constant_values)
+        elif y.has_length(axis) and (before or after):
+            places = counting(y, axis, before + after) - int(before)
+            y = ops.gather(y, folded_into(places, ops.length_of(y, axis), mode), axis)
         elif before or after:
             size = y.shape[axis]
             first, _, last = np.split(np.pad(np.arange(size), (before, after), mode), [before, before + size])
@@ -247,14 +269,14 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: flo
 def take(x: Operand, indices: Operand, axis: int | None = None) -> Value:
     """The slices along an axis that the indices name. Negative ones count from the end."""
     y = ravel(x) if axis is None else value(x)
-    return ops.gather(y, from_start(indices, y.shape[axes_of(axis or 0, y.ndim)[0]]), axis or 0)
+    return ops.gather(y, from_start(indices, y, axes_of(axis or 0, y.ndim)[0]), axis or 0)
 
 
 @operation
 def take_along_axis(x: Operand, indices: Operand, axis: int = -1) -> Value:
     """For axis 1, result[i, j] = x[i, indices[i, j]]. Negative indices count from the end."""
     y = value(x)
-    return ops.take_along_axis(y, from_start(indices, y.shape[axes_of(axis, y.ndim)[0]]), axis)
+    return ops.take_along_axis(y, from_start(indices, y, axes_of(axis, y.ndim)[0]), axis)
 
 
 @operation
