@@ -232,11 +232,15 @@ static ir_node *depth_to_space(onnx_op *o) {
 
 static ir_node *space_to_depth(onnx_op *o) {
     expect_rank(o, o->in[0], 4, 4);
-    const int64_t *in = o->in[0]->shape;
+    ir_node *x = o->in[0];
     int64_t block = modest(o, required_int(o, "blocksize"));
+    for (int d = 2; d < 4 && block > 0; d++) /* only the length has to divide */
+        if (ir_length_of(x, d)) x = with_size(x, d, (onnx_size){round_up(x->shape[d], block), ir_length_of(x, d)});
+
+    const int64_t *in = x->shape;
     if (block < 1 || in[2] % block || in[3] % block)
         invalid(o, "%s does not divide into blocks of %" PRId64, IR_TYPE(o->in[0]), block);
-    ir_node *x = ir_reshape(o->in[0], IR_DIMS(in[0], in[1], in[2] / block, block, in[3] / block, block));
+    x = ir_reshape(x, IR_DIMS(in[0], in[1], in[2] / block, block, in[3] / block, block));
     return merge_axes(ir_permute(x, depth_is_last(o) ? IR_DIMS(0, 3, 5, 1, 2, 4) : IR_DIMS(0, 1, 3, 5, 2, 4)), 1, 4);
 }
 
