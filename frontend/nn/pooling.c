@@ -52,14 +52,29 @@ static candidates candidates_along(const geometry *g, int d) {
     return (candidates){first, ceil_div(g->before[d], stride) - first + 1};
 }
 
-static ir_node *at_candidates(ir_node *y, const geometry *g, ir_dims shape) {
+/* Where x has a length along spatial axis d, y gets one there: `each` for each block that exists, and some `more`. */
+static ir_node *in_blocks_of(ir_node *y, const ir_node *x, const geometry *g, int d, int64_t each, int64_t more) {
+    int axis = x->rank - g->axes + d;
+    ir_node *length = ir_length_of(x, axis);
+    if (!length) return y;
+    return ir_with_length(y, axis,
+                          ir_length_sum(ir_length(x->graph, more), each, ir_steps_below(length, g->stride[d])));
+}
+
+static ir_node *at_candidates(ir_node *y, const ir_node *x, const geometry *g, ir_dims shape) {
     int lead = shape.rank - 3 * g->axes;
     for (int d = g->axes - 1; d >= 0; d--) {
         candidates c = candidates_along(g, d);
-        int64_t length = shape.at[lead + 2 * d] + c.count - 1;
-        y = ir_pad_zeros(y, lead + d, max64(0, -c.first), max64(0, c.first + length - y->shape[lead + d]));
-        y = ir_slice(y, lead + d, max64(0, c.first), length, 1);
+        int64_t lacking = c.first + shape.at[lead + 2 * d] + c.count - 1 - y->shape[lead + d];
+        lacking += ir_length_of(x, lead + d) && g->stride[d] > 1; /* a shorter run may round the other way */
+        y = ir_pad_zeros(y, lead + d, max64(0, -c.first), max64(0, lacking));
     }
+    for (int d = 0; d < g->axes; d++) {
+        candidates c = candidates_along(g, d);
+        y = ir_slice(y, lead + d, max64(0, c.first), shape.at[lead + 2 * d] + c.count - 1, 1);
+        y = in_blocks_of(y, x, g, d, 1, c.count - 1);
+    }
+
     for (int d = 0; d < g->axes; d++) y = ir_window(y, lead + d, candidates_along(g, d).count, 1, 1);
     for (int d = g->axes; d > 0; d--) y = ir_unsqueeze(y, lead + d);
     return ir_broadcast(y, shape);
@@ -69,7 +84,8 @@ static ir_node *at_positions(ir_node *x, const geometry *g, ir_dims shape) {
     int lead = shape.rank - 3 * g->axes;
     ir_dims split = shape;
     for (int d = 0; d < g->axes; d++) {
-        x = ir_pad_zeros(x, lead + d, 0, round_up(x->shape[lead + d], g->stride[d]) - x->shape[lead + d]);
+        ir_node *padded = ir_pad_zeros(x, lead + d, 0, round_up(x->shape[lead + d], g->stride[d]) - x->shape[lead + d]);
+        x = in_blocks_of(padded, x, g, d, g->stride[d], 0);
         split.at[shape.rank - 1 - d] = 1;
     }
     return ir_broadcast(ir_reshape(x, split), shape);
@@ -114,9 +130,9 @@ static void pool_backward(const kn_value *in, kn_value *gradients, void *context
     }
     for (int d = 0; d < g->axes; d++) shape = ir_dims_insert(shape, shape.rank, candidates_along(g, d).count);
 
-    ir_node *terms = at_candidates(p->op == IR_MAX ? share_of_each(p, x, y, in[2]) : in[2], g, shape);
+    ir_node *terms = at_candidates(p->op == IR_MAX ? share_of_each(p, x, y, in[2]) : in[2], x, g, shape);
     if (p->op == IR_MAX) {
-        ir_node *is_peak = ir_binary(IR_EQ, at_positions(x, g, shape), at_candidates(y, g, shape));
+        ir_node *is_peak = ir_binary(IR_EQ, at_positions(x, g, shape), at_candidates(y, x, g, shape));
         terms = ir_select(is_peak, terms, ir_like(terms, 0));
     }
     for (int d = 0; d < g->axes; d++) terms = only_covering(terms, g, d);
@@ -129,7 +145,7 @@ ir_node *pool(ir_op op, ir_node *x, const geometry *g) {
     pooling p = {op, g};
     bool has_rule = dtype_is_float(x->dtype) && !dtype_is_half(x->dtype) && x->size;
     for (int d = 0, axis = x->rank - g->axes; has_rule && d < g->axes; d++, axis++)
-        has_rule = g->dilation[d] == 1 && g->stride[d] <= x->shape[axis] && !ir_length_of(x, axis);
+        has_rule = g->dilation[d] == 1 && g->stride[d] <= x->shape[axis] - (ir_length_of(x, axis) != NULL);
     if (has_rule) return call_composite(&(composite){1, 1, pool_forward, pool_backward, &p}, &x);
     return reduce_windows(op, padded_windows(&p, x), g);
 }

@@ -28,7 +28,8 @@ static ir_node *rows_of(ir_node *table, ir_node *position, const ir_node *x) {
     int64_t time = x->shape[2];
     if (table->rank == 2) table = ir_unsqueeze(table, 0);
     if (!position) {
-        if (ir_length_of(table, 1)) table = ir_with_length(ir_with_at_least(table, 1, ir_size_of(x, 2)), 1, NULL);
+        if (ir_length_of(table, 1))
+            table = ir_with_length(ir_if_at_least(table, ir_length_of(table, 1), ir_size_of(x, 2)), 1, NULL);
         return ir_unsqueeze(ir_slice(table, 1, 0, time, 1), 1);
     }
 

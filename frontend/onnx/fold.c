@@ -93,6 +93,7 @@ ir_node *count_along(onnx_op *o, ir_node *x, unsigned axes) {
     for (int d = 0; d < x->rank; d++)
         if (axes >> d & 1 && ir_length_of(x, d)) {
             unsigned others = axes & ~(1U << d);
+            note_measured(o, x);
             return others ? ir_binary(IR_MUL, real_size(o, x, d), count_along(o, x, others)) : real_size(o, x, d);
         }
 

@@ -16,7 +16,7 @@ static void import(ir_graph *g, void *context) {
     onnx_importer *im = context;
     const onnx_graph *graph = im->model->graph;
     onnx_fixed_counts fixed = {.traced = {.arena = im->arena}};
-    onnx_scope scope = {.importer = im, .opset = im->model->opset, .fixed = &fixed};
+    onnx_scope scope = {.importer = im, .opset = im->model->opset, .fixed = &fixed, .measured = &(ir_list){0}};
     onnx_add_inputs(&scope);
     onnx_plan_tensors(im);
     ir_node **outputs = onnx_add_graph(&scope, graph);
@@ -25,6 +25,7 @@ static void import(ir_graph *g, void *context) {
     if (im->open_input.status) onnx_give_up(g, im->open_input.status, "%s", im->open_input.message);
     if (!graph->outputs.count) onnx_give_up(g, KN_ERROR_FORMAT, "the model has no outputs");
     name_inner_values(g, &scope, graph);
+    onnx_check_measured(&scope, graph->outputs.count, outputs);
     EACH (output, graph->outputs) {
         ir_node *y = outputs[output_at];
         if (!output->unsupported && output->declared.dtype != y->dtype)

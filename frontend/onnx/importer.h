@@ -76,6 +76,7 @@ typedef struct onnx_scope {
     bool repeats;              /* it is in a loop that stays one, whose steps have to agree on their sizes */
     onnx_attributes arguments; /* of the function call that this is in */
     onnx_fixed_counts *fixed;
+    ir_list *measured; /* NULL, or the values with lengths whose sizes have been read */
 } onnx_scope;
 
 /* Adds to a finished import, under its trap, with the model's values at hand. */
@@ -103,6 +104,8 @@ void onnx_bind_stored(onnx_scope *scope, const onnx_tensor *t, ir_node *stored);
 void onnx_bind_narrow_input(onnx_scope *scope, const char *name, ir_node *input, int bits);
 /* Adds a graph's initialisers, but for names that are bound already, and its nodes. Returns its outputs. */
 ir_node **onnx_add_graph(onnx_scope *scope, const onnx_graph *graph);
+/* Gives each result the checks of lengths that the scope's measured values depend on, unless it has them already. */
+void onnx_check_measured(const onnx_scope *scope, int count, ir_node **results);
 /* A result of the scope's graph, with the note of the counts that it was built for. */
 ir_node *onnx_with_fixed_counts(const onnx_scope *scope, ir_node *result);
 

@@ -80,7 +80,8 @@ static void call_function(onnx_op *o, const onnx_function *function) {
                         .depth = o->scope->depth + 1,
                         .repeats = o->scope->repeats,
                         .arguments = o->attributes,
-                        .fixed = o->scope->fixed};
+                        .fixed = o->scope->fixed,
+                        .measured = o->scope->measured};
     EACH (a, o->attributes) /* its names would have to be looked up in the caller's scope */
         if (a->graph) unsupported(o, "a graph as a function's attribute");
     refuse_narrow_inputs(o);

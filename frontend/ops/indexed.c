@@ -170,7 +170,7 @@ kn_value kn_topk(kn_value x, int64_t k, int axis, kn_value *indices) {
     if (indices) *indices = refused(x);
     if (!BEGIN("topk", x)) return refused(x);
     axis = axis_of(x, axis);
-    ir_node *best = first_in_order(x, axis, true, k);
+    ir_node *best = ir_if_at_least(first_in_order(x, axis, true, k), ir_length_of(x, axis), ir_length(x->graph, k));
     if (indices) *indices = best;
     return end_op(ir_gather(x, best, axis));
 }

@@ -105,8 +105,9 @@ static int64_t slice_end(ir_node *x, int axis, int64_t given, int64_t open) {
 
 /* A fixed number of elements that start `back` before the end of an axis with a length, and need `reach` of it. */
 static ir_node *last_elements(ir_node *x, int axis, int64_t back, int64_t reach, int64_t step, int64_t count) {
-    ir_node *start = ir_length_plus(ir_length_of(x, axis), -back);
-    return ir_slice_at(ir_with_at_least(x, axis, ir_length(x->graph, reach)), axis, start, step, NULL, count);
+    ir_node *length = ir_length_of(x, axis);
+    x = ir_if_at_least(x, length, ir_length(x->graph, reach));
+    return ir_slice_at(x, axis, ir_length_plus(length, -back), step, NULL, count);
 }
 
 /* Where an end of a slice lies, cut off as in Python. Going backwards, that is from -1 to the last element. */
@@ -181,7 +182,9 @@ kn_value kn_pad(kn_value x, int axis, int64_t before, int64_t after, double valu
         return refuse(x, "the amounts %" PRId64 " and %" PRId64 " are out of range for axis %d of %s", before, after,
                       axis, IR_TYPE(x));
     ir_full(x->graph, x->dtype, ir_dims_with(ir_dims_of(x), axis, size + before + after), 0); /* reports an overflow */
-    return end_op(ir_pad(carried(x), axis, before, after, ir_full(x->graph, x->dtype, IR_NO_DIMS, value)));
+    ir_node *y = ir_pad(carried(x), axis, before, after, ir_full(x->graph, x->dtype, IR_NO_DIMS, value));
+    int64_t dropped = -min64(before, 0) - min64(after, 0);
+    return end_op(dropped ? ir_if_at_least(y, ir_length_of(x, axis), ir_length(x->graph, dropped)) : y);
 }
 
 static kn_value join(const char *name, int count, const kn_value *parts, int axis, bool along_new_axis) {

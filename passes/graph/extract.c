@@ -151,7 +151,8 @@ void extract_graph(ir_graph *g, void *context) {
     }
     ir_list roots = ir_roots(&g->scratch, x->source);
     number_streams(&r, roots.count, roots.items);
-    EACH (input, x->source->inputs) ir_rewrite(&r, input);
+    EACH (input, x->source->inputs) ir_rewrite(&r, input); /* in their order */
+    EACH (input, x->source->inputs) ir_rewrite(&r, ir_input_value(input));
     if (x->tap) ir_add_extern(g, (ir_extern){TAP_SYMBOL, x->tap, NULL});
     for (int i = 0; x->outputs && i < x->output_count; i++) {
         ir_node *value = x->outputs[i] ? names_get(&x->source->outputs_by_name, x->outputs[i]) : NULL;

@@ -81,9 +81,7 @@ static ir_node *is_before(ir_node *places, ir_node *length) {
 static ir_node *limit(ir_rewriter *r, const ir_node *old, ir_node *x) {
     for (int d = 0; d < old->rank; d++) {
         const ir_node *own = ir_length_of(old->operands[0], d), *wanted = ir_length_of(old, d);
-        int64_t growth;
-        bool is_cut = own && wanted && ir_lengths_differ_by(wanted, own, &growth) && growth <= 0;
-        if (is_cut || !own) continue;
+        if (!own || (wanted && ir_length_at_most(wanted, own))) continue;
         x = hinted(masked(x, d, length_in(r, old->operands[0], d), zero_of(x)), d, length_in(r, old, d));
     }
     return old->lengths ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old)) : x;
@@ -267,16 +265,28 @@ typedef struct checks {
     ir_node *chain; /* true, behind them all; or NULL */
 } checks;
 
-static const char unequal_lengths[] = "its operands' run-time lengths differ, or are too short for it";
+static void put_off(checks *all, ir_node *holds, const char *message) {
+    if (ir_map_get(&all->conditions, holds)) return;
+    ir_map_put(&all->conditions, holds, holds);
+    all->chain = ir_check(all->chain ? all->chain : ir_full(holds->graph, KN_BOOL, IR_NO_DIMS, 1), holds, message);
+}
 
 static ir_node *checked(ir_rewriter *r, const ir_node *old, ir_node *x, ir_node *holds) {
     checks *all = r->context;
-    if (!ir_map_get(&all->outside_bodies, old)) return ir_check(x, holds, unequal_lengths);
-    if (ir_map_get(&all->conditions, holds)) return x;
-
-    ir_map_put(&all->conditions, holds, holds);
-    all->chain = ir_check(all->chain ? all->chain : ir_full(r->into, KN_BOOL, IR_NO_DIMS, 1), holds, unequal_lengths);
+    if (!ir_map_get(&all->outside_bodies, old)) return ir_check(x, holds, IR_UNEQUAL_LENGTHS);
+    put_off(all, holds, IR_UNEQUAL_LENGTHS);
     return x;
+}
+
+/* An input's length has to lie in its range even if no result depends on it. */
+static void check_unread_lengths(ir_graph *g, checks *all) {
+    EACH (input, g->inputs)
+        for (int d = 0; d < input->rank; d++) {
+            const ir_node *length = ir_length_of(ir_input_value(input), d);
+            if (!length || length->op != IR_CHECK || ir_map_get(&all->outside_bodies, length)) continue;
+            g->origin = length->origin;
+            put_off(all, length->operands[1], length->name);
+        }
 }
 
 /* The smallest that is not packed, of which there is one: a packed output has its shape beside it. */
@@ -321,12 +331,19 @@ void remove_lengths(ir_graph *g, void *unused) {
     checks all = {.outside_bodies.arena = &g->scratch, .conditions.arena = &g->scratch};
     ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
     EACH (n, nodes) ir_map_put(&all.outside_bodies, n, n);
+    check_unread_lengths(g, &all);
 
     ir_rewriter r = ir_rewriter_for(g, remove_rule, &all, true);
     for (int i = 0; i < g->outputs.count; i++) {
         ir_output *out = &g->outputs.items[i];
-        const ir_node *old = out->value;
-        out->value = ir_rewrite(&r, out->value);
+        ir_node *old = out->value;
+        for (; is_check_of_sizes(old) && old->rank; old = old->operands[0]) {
+            ir_node *holds = ir_rewrite(&r, old->operands[1]);
+            g->origin = old->origin;
+            put_off(&all, holds, old->name);
+        }
+
+        out->value = ir_rewrite(&r, old);
         g->origin = old->origin;
         if (old->lengths) out->value = packed_output(&r, old, out->value);
     }
@@ -334,7 +351,7 @@ void remove_lengths(ir_graph *g, void *unused) {
         if (v->update) v->update = ir_rewrite(&r, v->update);
 
     ir_node **carrier = all.chain ? carrier_of_checks(g) : NULL;
-    if (carrier) *carrier = ir_check(*carrier, all.chain, unequal_lengths);
+    if (carrier) *carrier = ir_check(*carrier, all.chain, IR_UNEQUAL_LENGTHS);
 }
 
 /* ---- Masks ---- */

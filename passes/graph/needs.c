@@ -51,6 +51,8 @@ static need need_of_operand(const ir_node *n, const needs *own, int operand, int
         if (axis == n->rank - 1 || n->attrs[1] < 0) return (need){0};
         return is_along ? scaled(own->at[axis], 1, 1, (n->shape[n->rank - 1] - 1) * n->attrs[1]) : own->at[axis];
     case IR_REDUCE: return n->attrs[1] >> axis & 1 ? (need){0} : own->at[axis];
+    case IR_GATHER: return is_along && !operand ? (need){0} : own->at[axis];
+    case IR_SCATTER: return is_along && operand ? (need){0} : own->at[axis];
     case IR_PERMUTE:
         for (int d = 0; d < n->rank; d++)
             if (n->attrs[d] == axis) return own->at[d];
@@ -83,10 +85,23 @@ bool hint_decides(const ir_node *n, const needs *own, int axis) {
     return ir_length_of(n, axis) && (ir_kind(n) != IR_VIEW || (n->op == IR_HINT && !own->at[axis].length));
 }
 
+/* The id of the newest node that a length is made from by arithmetic on scalars. */
+static int newest_source(const ir_node *length, int *visits) {
+    enum { MOST_VISITS = 64 };
+    bool is_arithmetic = !length->rank && (ir_kind(length) == IR_ELEMENTWISE || length->op == IR_CHECK);
+    if (!is_arithmetic || ++*visits > MOST_VISITS) return length->op == IR_CONSTANT ? 0 : length->id;
+
+    int newest = 0;
+    for (int i = 0; i < length->operand_count; i++)
+        newest = (int)max64(newest, newest_source(length->operands[i], visits));
+    return newest;
+}
+
 static void pass_down(const ir_map *all, const ir_node *n) {
     needs *own = needs_of(all, n);
     for (int d = 0; d < n->rank; d++)
-        if (hint_decides(n, own, d)) own->at[d] = (need){ir_length_of(n, d), ir_length_of(n, d)->id};
+        if (hint_decides(n, own, d))
+            own->at[d] = (need){ir_length_of(n, d), newest_source(ir_length_of(n, d), &(int){0})};
     for (int i = 0; i < n->operand_count; i++) pass_to_operand(n, own, i, needs_of(all, n->operands[i]));
 }
 
@@ -104,18 +119,23 @@ static void find_needs(ir_graph *g, ir_map *all) {
     for (int at = nodes.count - 1; at >= 0; at--) pass_down(all, nodes.items[at]);
 }
 
+static bool takes_hints(const ir_node *n) {
+    return ir_kind(n) == IR_ELEMENTWISE || n->op == IR_REDUCE || n->op == IR_CONCAT || n->op == IR_SCATTER;
+}
+
 /* A hint that is newer than the node may depend on it. */
 static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     const needs *own = needs_of(r->context, old);
-    if (!own || !own->changes || (ir_kind(old) != IR_ELEMENTWISE && old->op != IR_REDUCE && old->op != IR_CONCAT))
-        return NULL;
+    if (!own || !own->changes || !takes_hints(old)) return NULL;
 
     ir_node **in = ir_nodes(r->into, old->operand_count);
     for (int i = 0; i < old->operand_count; i++) {
         in[i] = described->operands[i];
-        if (!needs_of(r->context, old->operands[i])->changes) continue;
+        bool is_base = old->op == IR_SCATTER && i == 0; /* each run copies it, by its own hints */
+        if (!is_base && !needs_of(r->context, old->operands[i])->changes) continue;
         for (int d = 0; d < old->rank; d++) {
-            need wanted = ir_length_of(old, d) ? (need){0} : need_of_operand(old, own, i, d);
+            need wanted =
+                ir_length_of(is_base ? old->operands[0] : old, d) ? (need){0} : need_of_operand(old, own, i, d);
             if (wanted.length && wanted.newest < old->id) in[i] = hinted(in[i], d, ir_rewrite(r, wanted.length));
         }
     }

@@ -5,7 +5,7 @@
 /* Of one axis. */
 typedef struct need {
     ir_node *length; /* NULL for all of it */
-    int newest;      /* the id of the last hint that it comes from */
+    int newest;      /* the id of the last node, other than arithmetic, that it comes from */
 } need;
 
 typedef struct needs {

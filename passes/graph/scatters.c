@@ -92,6 +92,6 @@ ir_node *with_bounded_error(const ir_node *scatter, bool may_branch) {
     const ir_node *indices = unstretched(in[1], axis);
     bool adds_rows =
         indices->size && indices->shape[axis] == terms && in[1]->size / indices->size >= SHORTEST_COUNTED_ROW;
-    return may_branch && adds_rows && in[0]->shape[axis] >= terms ? widened_if_needed(scatter)
-                                                                  : added_in(KN_F64, in, axis);
+    bool may_be_few = in[0]->shape[axis] >= terms || ir_length_of(in[1], axis) || ir_length_of(in[2], axis);
+    return may_branch && adds_rows && may_be_few ? widened_if_needed(scatter) : added_in(KN_F64, in, axis);
 }

@@ -65,6 +65,34 @@ static ir_node *unpack(const ir_node *x, ir_node *ct) {
     return ir_reshape(ir_without_lengths(flat), ir_dims_of(x));
 }
 
+/* A slice at a run-time place has a gather for its transpose, if no index with a cotangent is clamped. Else NULL. */
+static ir_node *unslice_at(const ir_node *n, ir_node *ct) {
+    const ir_node *x = n->operands[0];
+    int axis = (int)n->attrs[0];
+    int64_t step;
+    ir_node *count = ct->op == IR_LIMIT ? ir_length_of(ct->operands[0], axis) : NULL;
+    ir_node *start = count && x->shape[axis] > 1 ? ir_start_of_slice_at(n, &step) : NULL,
+            *zero = ir_length(n->graph, 0);
+    if (!start) return NULL;
+
+    ir_node *first = step > 0 ? start : ir_length_plus(ir_length_sum(start, -1, count), 1);
+    ir_node *end = ir_length_sum(first, 1, count);
+    if (!ir_length_at_most(zero, first) || !ir_length_at_most(end, ir_length(n->graph, x->shape[axis]))) return NULL;
+
+    ct = ir_slice_at(ct->operands[0], axis, ir_length_sum(zero, -step, start), step, NULL, x->shape[axis]);
+    ir_dims shape = ir_dims_of(ct);
+    ir_node *places = ir_iota(n->graph, ir_index_type(x->shape[axis]), shape, axis);
+    if (!ir_length_at_most(first, zero))
+        ct =
+            ir_select(ir_binary(IR_LE, ir_broadcast(ir_cast(first, places->dtype), shape), places), ct, ir_like(ct, 0));
+    return ir_with_length(ct, axis, end);
+}
+
+static ir_node *ungather(const ir_node *n, ir_node *ct) {
+    ir_node *sliced = unslice_at(n, ct);
+    return sliced ? sliced : ir_scatter(ir_like(n->operands[0], 0), n->operands[1], ct, (int)n->attrs[0], true);
+}
+
 static ir_node *unscatter(const ir_node *n, int operand, ir_node *ct) {
     ir_node *indices = n->operands[1], *values = n->operands[2];
     int axis = (int)n->attrs[0];
@@ -113,7 +141,7 @@ ir_node *transpose_linear(ir_node *n, int operand, ir_node *ct) {
     case IR_WINDOW: return unwindow(n, ct);
     case IR_SKEW: return ir_flip(unskew_flipped(ct, axis, n->attrs[1], x->shape[axis]), n->rank - 1);
     case IR_CONCAT: return unconcat(n, operand, ct);
-    case IR_GATHER: return ir_scatter(ir_like(x, 0), n->operands[1], ct, axis, true);
+    case IR_GATHER: return ungather(n, ct);
     case IR_SCATTER: return unscatter(n, operand, ct);
     case IR_REDUCE: return ir_broadcast(ct, ir_dims_of(x));
     case IR_CUMSUM: return ir_flip(ir_cumsum(ir_flip(ct, axis), axis), axis);

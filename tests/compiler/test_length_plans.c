@@ -112,6 +112,16 @@ static void sorts_and_work_on_whole_bounds_stop_early(void **unused) {
     expect_only_limited_loops(kn_cummax(row_of_steps(kn_graph_new()), 2));
 }
 
+static void gradients_fill_only_what_exists(void **unused) {
+    (void)unused;
+    kn_value x = row_of_steps(kn_graph_new());
+    expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_topk(x, 3, 2, NULL))), x));
+    x = row_of_steps(kn_graph_new());
+    expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_max_pool(x, KN_SHAPE(2), NULL))), x));
+    x = row_of_steps(kn_graph_new());
+    expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_flip(x, 2))), x));
+}
+
 static kn_value table(kn_graph *g) {
     kn_value lengths[] = {kn_length(g, "rows", 1, 4096), kn_length(g, "columns", 1, 4096)};
     return kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4096, 4096), lengths);
@@ -241,6 +251,7 @@ int main(void) {
                                        cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
                                        cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
                                        cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
+                                       cmocka_unit_test(gradients_fill_only_what_exists),
                                        cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),
                                        cmocka_unit_test(short_lines_share_a_products_steps),
                                        cmocka_unit_test(a_scan_fills_nothing_past_its_steps),

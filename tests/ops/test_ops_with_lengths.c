@@ -99,6 +99,8 @@ static void slices_count_from_the_length(void **state) {
     expect_list(kn_narrow(five(), 0, -3, 2), NUMBERS(3, 4));
     expect_list(kn_pad(five(), 0, 1, -2, 7), NUMBERS(7, 1, 2, 3));
     expect_failed_run(kn_slice(five(), 0, -6, KN_OPEN, 1), "too short");
+    expect_failed_run(kn_pad(five(), 0, -4, -2, 7), "too short");
+    expect_failed_run(kn_topk(five(), 6, 0, NULL), "too short");
     expect_failed_run(kn_split(five(), 0, 2, NULL, (kn_value[2]){0}), "does not divide");
 }
 
@@ -111,6 +113,8 @@ static void reshapes_keep_the_order(void **state) {
         kn_reshape(shorter(kn_graph_new(), "x", KN_SHAPE(6, 2), KN_SHAPE(6, 8), NUMBERS(1, 2, 3)), KN_SHAPE(-1, 4)),
         KN_SHAPE(3, 4), NUMBERS(1, 2, 3, 1, 2, 3, 1, 2, 3, 1, 2, 3));
     expect_list(kn_tile(five(), KN_SHAPE(2)), NUMBERS(1, 2, 3, 4, 5, 1, 2, 3, 4, 5));
+    expect_real(kn_length_of(kn_tile(two_rows(), KN_SHAPE(2, 0)), 0), KN_SCALAR, NUMBERS(4));
+    expect_real(kn_length_of(kn_tile(two_rows(), KN_SHAPE(0, 3)), 1), KN_SCALAR, NUMBERS(9));
 
     kn_value x = shorter(kn_graph_new(), "x", KN_SHAPE(3, 2), KN_SHAPE(8, 2), NUMBERS(1, 2, 3, 4, 5, 6));
     expect_real(kn_reshape(x, KN_SHAPE(2, -1)), KN_SHAPE(2, 3), NUMBERS(1, 2, 3, 4, 5, 6));
@@ -193,6 +197,31 @@ static void windows_end_at_the_length(void **state) {
     expect_real(kn_real(kn_narrow(spectrum, 1, 0, 1)), KN_SHAPE(3, 1), NUMBERS(5, 9, 13));
 }
 
+/* Of the sum of a pool over 1, 2, 3, ...: a window's maximum is its last element that exists. */
+static void expect_pool_gradient(bool is_max, int kernel, int stride, int padding, int size, int bound) {
+    double want[8] = {0};
+    for (int first = -padding; first + kernel <= size + padding; first += stride)
+        for (int i = (int)max64(first, 0), end = (int)min64(first + kernel, size); i < end; i++)
+            want[i] += is_max ? i == end - 1 : 1.0 / kernel;
+
+    kn_value x =
+        shorter(kn_graph_new(), "x", KN_SHAPE(1, 1, size), KN_SHAPE(1, 1, bound), NUMBERS(1, 2, 3, 4, 5, 6, 7));
+    kn_pool_options options = KN_POOL_DEFAULTS;
+    options.stride = KN_SHAPE(stride);
+    options.padding = KN_SHAPE(padding);
+    kn_value y = is_max ? kn_max_pool(x, KN_SHAPE(kernel), &options) : kn_avg_pool(x, KN_SHAPE(kernel), &options);
+    expect_real(kn_grad(kn_sum(y), x), KN_SHAPE(1, 1, size), size, want);
+}
+
+static void a_pools_gradient_rounds_with_the_length(void **state) {
+    (void)state;
+    static const int windows[][3] = {{2, 2, 0}, {3, 2, 1}, {3, 1, 1}, {2, 3, 0}, {4, 3, 2}, {6, 2, 0}};
+    for (int w = 0; w < COUNT_OF(windows); w++)
+        for (int size = 5; size <= 7; size++)
+            for (int bound = 11; bound <= 13; bound++)
+                expect_pool_gradient((size + bound + w) % 2, windows[w][0], windows[w][1], windows[w][2], size, bound);
+}
+
 static void a_state_keeps_the_last_samples(void **state) {
     (void)state;
     kn_value x = five(), past = kn_state("past", kn_zeros(x->graph, KN_F32, KN_SHAPE(2)));
@@ -248,6 +277,15 @@ static void a_length_outside_its_range_changes_no_state(void **state) {
         free_tensors(&got);
         finish(g);
     }
+}
+
+static void an_unread_inputs_length_is_checked_too(void **state) {
+    (void)state;
+    kn_value x = five();
+    *(int64_t *)add_tensor(&fed, "few", KN_I64, KN_SCALAR) = 2;
+    add_tensor(&fed, "unread", KN_F32, KN_SHAPE(2));
+    kn_input_with_lengths(x->graph, "unread", KN_F32, KN_SHAPE(8), (kn_value[]){kn_length(x->graph, "few", 3, 8)});
+    expect_failed_run(kn_sum(x), "\"few\" is outside its range");
 }
 
 static void lengths_that_meet_are_checked(void **state) {
@@ -406,11 +444,13 @@ int main(void) {
                                        cmocka_unit_test(indices_go_by_the_length),
                                        cmocka_unit_test(long_scatters_add_only_what_exists),
                                        cmocka_unit_test(windows_end_at_the_length),
+                                       cmocka_unit_test(a_pools_gradient_rounds_with_the_length),
                                        cmocka_unit_test(a_state_keeps_the_last_samples),
                                        cmocka_unit_test(a_filled_value_has_its_own_gradient),
                                        cmocka_unit_test(a_carry_can_decide_a_length),
                                        cmocka_unit_test(a_length_outside_its_range_changes_no_state),
                                        cmocka_unit_test(lengths_that_meet_are_checked),
+                                       cmocka_unit_test(an_unread_inputs_length_is_checked_too),
                                        cmocka_unit_test(what_needs_a_size_refuses_a_length),
                                        cmocka_unit_test(a_called_graph_takes_lengths_where_it_has_them),
                                        cmocka_unit_test(a_file_keeps_the_lengths_of_an_unread_input),

@@ -199,6 +199,25 @@ static void what_no_length_can_do_runs_at_exact_sizes(void **unused) {
     kn_session_free(s);
 }
 
+static void a_broadcast_counts_if_only_its_shape_is_read(void **unused) {
+    (void)unused;
+    static const float zeros[5];
+    static const int64_t sizes[][2] = {{3, 3}, {1, 5}, {5, 1}, {4, 5}};
+    kn_session *s = opened(MODEL("measured"), NULL);
+    for (int i = 0; i < 8; i++) {
+        const char *name = i < 4 ? "zeros" : "more";
+        const int64_t *own = sizes[i % 4];
+        kn_result *result = kn_session_run_for(
+            s, LISTED({"x", KN_F32, KN_SHAPE(own[0]), zeros}, {"y", KN_F32, KN_SHAPE(own[1]), zeros}), 1, &name, &why);
+        if (own[0] == 4)
+            assert_null(result);
+        else
+            expect_output(result, (kn_tensor){name, KN_F32, KN_SHAPE(own[0] == 3 ? 3 : 5), zeros});
+        kn_result_free(result);
+    }
+    kn_session_free(s);
+}
+
 static void rows_keep_their_length_if_another_axis_refuses_one(void **unused) {
     (void)unused;
     static const float zeros[16];
@@ -446,6 +465,7 @@ int main(void) {
                                        cmocka_unit_test(one_program_serves_many_sizes_until_one_keeps_coming),
                                        cmocka_unit_test(a_growing_past_takes_three_programs),
                                        cmocka_unit_test(what_no_length_can_do_runs_at_exact_sizes),
+                                       cmocka_unit_test(a_broadcast_counts_if_only_its_shape_is_read),
                                        cmocka_unit_test(rows_keep_their_length_if_another_axis_refuses_one),
                                        cmocka_unit_test(an_input_shorter_than_a_window_is_refused),
                                        cmocka_unit_test(bounds_that_would_take_gigabytes_are_refused),

@@ -13,6 +13,9 @@ MODELS = {
     "reshaped": "(float[n] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }",
     "picked": "(float[n] x, int64[m] places) => (float[m] y) { y = Gather(x, places) }",
     "added": "(float[n] x, float[?] y) => (float[?] z) { z = Add(x, y) }",
+    "measured": """(float[n] x, float[m] y) => (float[?] zeros, float[?] z, float[?] more)
+        { z = Add(x, y) shape = Shape(z) zeros = ConstantOfShape(shape)
+          own = Shape(y) grown = Expand(x, own) other = Shape(grown) more = ConstantOfShape(other) }""",
     "cached": """(float[2, new] x, float[2, seen] past) => (float[2, ?] present, float[2] sums) <int64[1] last = {1}>
         { present = Concat<axis=1>(past, x) sums = ReduceSum<keepdims=0>(present, last) }""",
     "positioned": """(float[n] x) => (float[n] y)

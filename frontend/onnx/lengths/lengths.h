@@ -76,6 +76,11 @@ void meet_broadcasting(onnx_op *o, int count, ir_node **values, int skipped);
 /* Refuses the op if one of these axes has a length. */
 void expect_fixed(onnx_op *o, const ir_node *x, unsigned axes);
 
+/* ---- measured.c ---- */
+
+/* The op reads x's sizes, and perhaps no element. */
+void note_measured(const onnx_op *o, ir_node *x);
+
 /* ---- followers.c ---- */
 
 bool has_input_with_lengths(const onnx_op *o);

@@ -12,6 +12,7 @@ static void add_body(onnx_op *o, const char *name, int count, const kn_value *ar
     onnx_scope inner = onnx_inner_scope(o);
     onnx_fixed_counts fixed = {.traced = {.arena = &o->g->scratch}};
     inner.fixed = &fixed;
+    inner.measured = &(ir_list){0};
     inner.repeats |= same(name, "body") && o->g->body_depth;
     if (inner.depth > ONNX_MOST_NESTING) unsupported(o, "graphs nest more than %d deep", ONNX_MOST_NESTING);
     if (body->inputs.count != count || body->outputs.count != result_count)
@@ -22,6 +23,7 @@ static void add_body(onnx_op *o, const char *name, int count, const kn_value *ar
         if (made[i] == &o->g->poison) unsupported(o, "%s", "");
         results[i] = onnx_with_fixed_counts(&inner, made[i]);
     }
+    onnx_check_measured(&inner, result_count, results);
 }
 
 static bool works(onnx_op *o, void (*way)(void *op)) { return succeeds(o, way, o); }

@@ -14,7 +14,9 @@ static kn_shape drawn_shape(onnx_op *o) {
 }
 
 static ir_node *like_input(onnx_op *o, ir_node *drawn) {
-    return o->in[0] ? ir_with_lengths_of(drawn, o->in[0]) : drawn;
+    if (!o->in[0]) return drawn;
+    note_measured(o, o->in[0]);
+    return ir_with_lengths_of(drawn, o->in[0]);
 }
 
 static ir_node *normal(onnx_op *o) {

@@ -59,6 +59,7 @@ static ir_node *eye_like(onnx_op *o) {
     ir_dims dims = {.rank = 2};
     for (int d = 0; d < 2; d++) dims.at[d] = integer_of(o, count_along(o, ir_without_lengths(o->in[0]), 1U << d));
     ir_node *diagonal = ir_binary(IR_SUB, ir_iota(o->g, KN_I64, dims, 1), ir_iota(o->g, KN_I64, dims, 0));
+    note_measured(o, o->in[0]);
     diagonal = ir_with_lengths_of(diagonal, o->in[0]);
     return ir_cast(ir_with(IR_EQ, diagonal, (double)int_attribute(o, "k", 0)), type_attribute(o, "dtype", o->type));
 }

@@ -117,7 +117,7 @@ static ir_node *mirrored(ir_node *x, int64_t margin) {
         return ir_concat(3, parts, last);
     }
 
-    x = ir_with_at_least(x, last, ir_length(x->graph, margin + 1));
+    x = ir_if_at_least(x, ir_length_of(x, last), ir_length(x->graph, margin + 1));
     ir_node *before = ir_slice_at(x, last, ir_length(x->graph, margin), -1, NULL, margin);
     return ir_concat(3, (ir_node *[]){before, x, ir_slice_at(x, last, ir_length_plus(length, -2), -1, NULL, margin)},
                      last);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { MOST_TERMS = 12, MOST_CASES = 128, MOST_VISITS = 64, DEEPEST_FORM = 16, LARGEST_FACTOR = 1 << 30 };
 
@@ -133,16 +134,19 @@ static ir_node *multiple(ir_node *x, int64_t factor) {
     return factor == 1 ? x : ir_binary(IR_MUL, x, ir_length(x->graph, factor));
 }
 
+/* The sum, of whose constant and factors `divisor` leaves no remainder, over that. */
+static ir_node *spelled_sum(ir_graph *g, const sum *s, int64_t divisor) {
+    ir_node *total = NULL;
+    for (const struct term *t = s->terms; t < s->terms + s->count; t++)
+        if (t->factor) total = ir_sum_of(total, multiple((ir_node *)t->node, t->factor / divisor));
+    return s->constant || !total ? ir_sum_of(total, ir_length(g, s->constant / divisor)) : total;
+}
+
 ir_node *ir_length_sum(ir_node *a, int64_t factor, ir_node *b) {
     sum s = {0};
     gather_terms(&s, a, 1);
     gather_terms(&s, b, factor);
-    if (s.count > MOST_TERMS) return ir_binary(IR_ADD, a, multiple(b, factor));
-
-    ir_node *total = NULL;
-    for (const struct term *t = s.terms; t < s.terms + s.count; t++)
-        if (t->factor) total = ir_sum_of(total, multiple((ir_node *)t->node, t->factor));
-    return s.constant || !total ? ir_sum_of(total, ir_length(a->graph, s.constant)) : total;
+    return s.count > MOST_TERMS ? ir_binary(IR_ADD, a, multiple(b, factor)) : spelled_sum(a->graph, &s, 1);
 }
 
 ir_node *ir_steps_below(ir_node *span, int64_t step) {
@@ -169,7 +173,19 @@ static ir_node *in_normal_form(ir_node *x, int depth) {
 
 ir_node *ir_normal_length(ir_node *length) { return in_normal_form(length, DEEPEST_FORM); }
 
+static bool is_multiple(const sum *s, int64_t divisor) {
+    for (int i = 0; i < s->count; i++)
+        if (i == MOST_TERMS || s->terms[i].factor % divisor) return false;
+    return s->constant % divisor == 0;
+}
+
 ir_node *ir_length_quotient(ir_node *length, ir_node *divisor) {
+    sum s = {0};
+    int64_t known;
+    gather_terms(&s, length, 1);
+    if (is_small_constant(divisor, &known) && known > 1 && is_multiple(&s, known))
+        return spelled_sum(length->graph, &s, known);
+
     ir_node *divides = ir_with(IR_EQ, ir_binary(IR_REM, length, divisor), 0);
     return ir_check(ir_binary(IR_DIV, length, divisor), divides,
                     "a run-time length does not divide as the new shape needs");
@@ -197,6 +213,31 @@ static int next_clamp(const sum *s, bool *needs_both) {
     return found;
 }
 
+/* Multiplies the sum by the divisor of its newest quotient, which gives way to its dividend, rounded against the proof.
+ */
+static bool clear_a_quotient(sum *s) {
+    enum { LARGEST_SCALED = 1 << 20 };
+    struct term *newest = NULL;
+    int64_t divisor = 0, known, largest = llabs(s->constant);
+    for (struct term *t = s->terms; t < s->terms + s->count; t++) {
+        largest = max64(largest, llabs(t->factor));
+        if (!t->factor || t->node->op != IR_DIV || !is_small_constant(t->node->operands[1], &known) || known < 1)
+            continue;
+        if (newest && newest->node->id > t->node->id) continue;
+        newest = t;
+        divisor = known;
+    }
+    if (!newest || largest > LARGEST_SCALED || divisor > LARGEST_SCALED) return false;
+
+    const ir_node *dividend = newest->node->operands[0];
+    int64_t factor = newest->factor, slack = factor > 0 && is_never_negative(dividend) ? 0 : divisor - 1;
+    newest->factor = s->visits = 0;
+    for (int i = 0; i < s->count; i++) s->terms[i].factor *= divisor;
+    s->constant = s->constant * divisor + llabs(factor) * slack - (divisor - 1); /* below the divisor is enough */
+    gather_terms(s, dividend, factor);
+    return true;
+}
+
 static bool is_never_positive(const sum *s, int *cases) {
     bool needs_both = false;
     if (s->count > MOST_TERMS || ++*cases > MOST_CASES) return false;
@@ -214,7 +255,8 @@ static bool is_never_positive(const sum *s, int *cases) {
         interval own = interval_of(t->node, &(int){0});
         if (t->factor) most += (double)t->factor * (t->factor > 0 ? own.high : own.low);
     }
-    return most <= 0;
+    sum scaled = *s;
+    return most <= 0 || (clear_a_quotient(&scaled) && is_never_positive(&scaled, cases));
 }
 
 bool ir_length_at_most(const ir_node *a, const ir_node *b) {
@@ -227,9 +269,7 @@ bool ir_length_at_most(const ir_node *a, const ir_node *b) {
 bool ir_length_divides(const ir_node *length, int64_t divisor) {
     sum s = {.drops_clamps = true};
     gather_terms(&s, length, 1);
-    for (int i = 0; i < s.count; i++)
-        if (i == MOST_TERMS || s.terms[i].factor % divisor) return divisor == 1;
-    return s.constant % divisor == 0;
+    return divisor == 1 || is_multiple(&s, divisor);
 }
 
 bool ir_same_length(const ir_node *a, const ir_node *b) {

@@ -82,9 +82,9 @@ ir_node *ir_filled_up(ir_node *x, int axis, ir_node *fill) {
     return ir_select(exists, ir_with_length(x, axis, NULL), ir_broadcast(fill, shape));
 }
 
-ir_node *ir_with_at_least(ir_node *x, int axis, ir_node *count) {
-    ir_node *length = ir_length_of(x, axis);
-    return length ? ir_check(x, ir_binary(IR_LE, count, length), "a run-time length is too short for it") : x;
+ir_node *ir_if_at_least(ir_node *x, ir_node *length, ir_node *count) {
+    if (!length || ir_length_at_most(count, length)) return x;
+    return ir_check(x, ir_binary(IR_LE, count, length), "a run-time length is too short for it");
 }
 
 ir_node *ir_dense_places(const ir_node *x, unsigned axes, kn_dtype dtype) {
@@ -112,4 +112,17 @@ ir_node *ir_slice_at(ir_node *x, int axis, ir_node *start, int64_t step, ir_node
     if (step != 1 && step != -1) steps = ir_with(IR_MUL, steps, (double)step);
     ir_node *places = step == -1 ? ir_binary(IR_SUB, first, steps) : ir_binary(IR_ADD, steps, first);
     return ir_with_length(ir_gather(x, places, axis), axis, count);
+}
+
+ir_node *ir_start_of_slice_at(const ir_node *gather, int64_t *step) {
+    const ir_node *places = gather->operands[1];
+    if (places->op != IR_ADD && places->op != IR_SUB) return NULL;
+
+    *step = places->op == IR_ADD ? 1 : -1;
+    ir_node *start = places->operands[*step > 0];
+    while (start->op == IR_BROADCAST || start->op == IR_RESHAPE || start->op == IR_CAST) start = start->operands[0];
+    if (start->rank || start->dtype != KN_I64) return NULL;
+
+    int axis = (int)gather->attrs[0];
+    return ir_slice_at(gather->operands[0], axis, start, *step, NULL, gather->shape[axis]) == gather ? start : NULL;
 }

@@ -53,7 +53,7 @@ ir_node *ir_length_quotient(ir_node *length, ir_node *divisor);
 ir_node *ir_normal_length(ir_node *length);
 /* Whether a - b is provably a constant, and which. */
 bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference);
-/* Whether that can be proved, case by case where there are minima and maxima. */
+/* Whether that can be proved, case by case where there are minima and maxima, and through quotients. */
 bool ir_length_at_most(const ir_node *a, const ir_node *b);
 /* Either may be NULL. */
 bool ir_same_length(const ir_node *a, const ir_node *b);
@@ -72,8 +72,8 @@ ir_node *ir_fitted_to(ir_node *x, ir_lengths lengths);
 ir_node *ir_without_lengths(ir_node *x);
 /* The axis gets its whole size, and a scalar takes the place of what does not exist. */
 ir_node *ir_filled_up(ir_node *x, int axis, ir_node *fill);
-/* x, behind a check that the axis has so many elements, if it has a length. */
-ir_node *ir_with_at_least(ir_node *x, int axis, ir_node *count);
+/* x, behind a check that the length, which may be NULL, reaches the count. */
+ir_node *ir_if_at_least(ir_node *x, ir_node *length, ir_node *count);
 /* `length`, behind a check that it lies in the range. `what` starts the message. */
 ir_node *ir_checked_length(ir_node *length, int64_t low, int64_t high, const char *what);
 
@@ -81,6 +81,8 @@ ir_node *ir_checked_length(ir_node *length, int64_t low, int64_t high, const cha
 ir_node *ir_repack(ir_node *x, ir_dims shape, ir_lengths lengths);
 /* The elements start, start + step, ...: `count` of them, of at most `bound`. With a NULL count, all `bound`. */
 ir_node *ir_slice_at(ir_node *x, int axis, ir_node *start, int64_t step, ir_node *count, int64_t bound);
+/* If that function would make this gather with a step of 1 or -1, the start and the step; else NULL. */
+ir_node *ir_start_of_slice_at(const ir_node *gather, int64_t *step);
 /* The place of each element among those that exist along some axes, in row-major order. The others have size 1. */
 ir_node *ir_dense_places(const ir_node *x, unsigned axes, kn_dtype dtype);
 /* A node of an op that takes lengths, with x's shape. */

@@ -153,6 +153,12 @@ const ir_lengths *infer_lengths(ir_graph *g, const ir_node *n, ir_node **holds) 
     return kept;
 }
 
+bool is_check_of_sizes(const ir_node *n) {
+    const ir_node *test = n->op == IR_CHECK ? n->operands[1] : NULL;
+    while (test && (test->op == IR_AND || test->op == IR_OR)) test = test->operands[1];
+    return test && ir_op_compares(test->op) && !test->rank && test->operands[0]->dtype == KN_I64;
+}
+
 /* ---- Other spellings ---- */
 
 static bool has_these_lengths(const ir_node *x, const ir_node *limit) {
