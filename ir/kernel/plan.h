@@ -291,6 +291,10 @@ struct stage {
     int fetched_factors[2]; /* the accesses whose next block a product prefetches, or 0 */
     int reads_ahead;        /* an access that is prefetched a fixed distance on, or 0 */
     int64_t partial_stride; /* between the tasks' copies of its result, if they each have one */
+    /* A product's other forms, for runs with few rows along their row axis, and one along any other. They share its
+     * buffers and its place in the kernel, and each names the next. */
+    struct stage *other_form;
+    int most_rows; /* of such a form; else 0 */
     control *control;
     buffer_list waits; /* not read, but to be complete first */
     block *block;
@@ -385,6 +389,8 @@ static inline bool stops_exactly(const stage *s, int axis) {
         if (x.dense_axes >> axis & 1) return true;
     return false;
 }
+/* Then a product's steps meet its rows exactly, as one too many would cost much. */
+static inline bool has_very_few_rows(const stage *s) { return s->most_rows && s->most_rows <= ROWS_THAT_HIDE_NOTHING; }
 static inline int64_t period_along(const stage *s, const stage_access *x, int axis) {
     return x->index.stride[axis] * s->axes[axis].extent;
 }

@@ -86,6 +86,9 @@ static void print_vectors(text *out, const stage *s) {
                                                        : ", in panels");
     else if (s->vectors.axis >= 0)
         text_printf(out, "; vectors along %c", 'a' + s->vectors.axis);
+    for (const stage *form = s->other_form; form; form = form->other_form)
+        text_printf(out, ", or %d x %d for up to %d of %c", form->registers.rows, form->registers.vectors,
+                    form->most_rows, 'a' + form->registers.row_axis);
     if (s->kind == STAGE_MAP && s->vectors.transposed_axis >= 0)
         text_printf(out, ", transposed from %c", 'a' + s->vectors.transposed_axis);
     for (int a = 0; a < s->axis_count; a++)

@@ -1,6 +1,6 @@
 /* Folds a cheap map into the product or reduction whose result it alone reads, so that it works on the sums while they
  * are in registers. Its stores then overlap the arithmetic that follows, instead of waiting for memory in a row. */
-#include "passes/kernel/planner.h"
+#include "passes/kernel/product/product.h"
 
 #define TOLERATED_LOSS 1.08 /* of the register tile, whose axes may have to be split to match the map's */
 
@@ -121,14 +121,6 @@ static void append_map(arena *a, stage *sum, const stage *map, const int *axis_i
         LIST_PUSH(a, sum->exprs, e);
     }
     sum->epilogue = first_expr + map->value;
-}
-
-/* Between blocks of the depth, a product keeps its sums where the result will be. */
-static bool parks_its_sums(const kernel *k, const stage *s) {
-    const register_tile *r = &s->registers;
-    int64_t extents[MAX_AXES];
-    tile_extents(k, s, extents);
-    return s->kind == STAGE_CONTRACT && (r->blocked > 0 || r->block < extents[r->depth_axes[0]]);
 }
 
 /* `own` and `other` are the sum and the map, with their axes matched. */

@@ -1,5 +1,5 @@
 /* The steps from graph to plan, and the constructors that they share. */
-#include "passes/kernel/planner.h"
+#include "passes/kernel/product/product.h"
 
 uint64_t chaos(const target *t, uint64_t salt) { return hash_bytes(hash_bytes(t->chaos, &salt, 8), &salt, 8) >> 8; }
 
@@ -94,6 +94,7 @@ plan *make_plan(planner *p, const ir_graph *g) {
     build_stages(p, g);
     schedule(p, &p->plan->main);
     if (!p->target->gpu) drop_packing(p, &p->plan->main); /* threads take whole vectors */
+    if (!p->target->gpu && !p->target->is_microcontroller) add_few_row_forms(p, &p->plan->main);
     find_recipes(p);
     if (p->target->is_microcontroller || p->target->chaos % 2) precompute_recipes(p);
     schedule_recipes(p);

@@ -75,7 +75,7 @@ lir_value short_steps_among(lir_function *f, lir_value steps, lir_value count, i
 
 /* The least that the stage's steps along an axis can cover. */
 static lir_value rounded_count(lir_function *f, const stage *s, int a, lir_value count) {
-    if (stops_exactly(s, a)) return count;
+    if (stops_exactly(s, a) || has_very_few_rows(s)) return count;
     int step = granule_of(s, a);
     int short_step = s->kind == STAGE_CONTRACT && a == s->registers.row_axis ? s->registers.short_step : 0;
     lir_value steps = rounded_quotient(f, count, step), whole = lir_with_bits(f, LIR_MUL, steps, step);

@@ -6,7 +6,8 @@
 /* Runs `body` over a range in steps, and once more, for a known count, on whatever remainder the tile has. */
 static void in_steps(product *p, const range *r, int64_t step, void (*body)(product *, lir_value, int64_t)) {
     lir_function *f = p->nest->f;
-    bool has_rest = r->most % step || r->least % step;
+    bool has_any_rest = has_very_few_rows(p->nest->stage) && r == &p->nest->ranges[p->tile->row_axis];
+    bool has_rest = has_any_rest || r->most % step || r->least % step;
     lir_value rest = has_rest ? lir_remainder(f, r->count, step) : lir_index(f, 0);
     lir_value whole = lir_binary(f, LIR_SUB, r->count, rest);
     if (r->most >= step) {
@@ -14,7 +15,7 @@ static void in_steps(product *p, const range *r, int64_t step, void (*body)(prod
         lir_end(f);
     }
     for (int64_t count = 1; count < step; count++) {
-        if (count != r->most % step && count != r->least % step) continue;
+        if (!has_any_rest && count != r->most % step && count != r->least % step) continue;
         lir_if(f, lir_with_bits(f, LIR_EQ, rest, count));
         body(p, whole, count);
         lir_end(f);

@@ -165,6 +165,17 @@ static lir_value reaches(lir_function *f, const kernel *k, const lir_value *ends
     return reaches_with(f, k, ends, lir_index(f, 1), least_points);
 }
 
+/* One row waits as long for a product's weights as a few do. */
+static lir_value is_worth_sharing(lir_function *f, const kernel *k, const lir_value *ends) {
+    lir_value counted[MAX_AXES];
+    for (int g = 0; g < k->grid_rank; g++) counted[g] = ends[g];
+    EACH (s, k->stages) {
+        int g = s->other_form ? s->axes[s->other_form->registers.row_axis].grid : -1;
+        if (g >= 0) counted[g] = lir_max(f, ends[g], lir_index(f, ROWS_THAT_HIDE_NOTHING));
+    }
+    return reaches(f, k, counted, points_worth_sharing(f->module->target, k));
+}
+
 static lir_value share_of_rows(const task_function *t) {
     const kernel *k = t->kernel;
     const stream *first = k->streams.items;
@@ -190,7 +201,7 @@ void measure_grid(task_function *t) {
         r.tiles[g] = rounded_quotient(f, ends[g], k->tile[g]);
     }
 
-    lir_value are_shared = counts_its_tasks(k) ? reaches(f, k, ends, points_worth_sharing(f->module->target, k)) : 0;
+    lir_value are_shared = counts_its_tasks(k) ? is_worth_sharing(f, k, ends) : 0;
     if (are_shared && k->short_points) r.is_short = lir_with(f, LIR_XOR, reaches(f, k, ends, k->short_points), 1);
     r.row_share = share_of_rows(t);
     if (k->far_points)

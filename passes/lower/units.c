@@ -106,6 +106,31 @@ void lower_within_limits(nest *n, void (*lower)(nest *)) {
     if (has_work) lir_end(n->f);
 }
 
+static lir_value suits_the_run(nest *n, const stage *form) {
+    lir_value suits = lir_number(n->f, KN_BOOL, 1);
+    for (int a = 0; a < n->stage->axis_count; a++) {
+        if (!is_limited(&form->axes[a])) continue;
+        int most = a == form->registers.row_axis ? form->most_rows : 1;
+        suits = lir_binary(n->f, LIR_AND, suits, lir_with_bits(n->f, LIR_LE, needed_extent(n, a), most));
+    }
+    return suits;
+}
+
+/* `n` is the stage's own nest, and `form` the first of its other forms that is left to try. */
+static void lower_a_form(const task_function *t, nest *n, const stage *form) {
+    if (!form) {
+        lower_within_limits(n, t->lower_loops);
+        return;
+    }
+
+    lir_if(t->f, suits_the_run(n, form));
+    nest few = nest_for(t, form);
+    lower_within_limits(&few, t->lower_loops);
+    lir_else(t->f);
+    lower_a_form(t, n, form->other_form);
+    lir_end(t->f);
+}
+
 static void lower_stage(const task_function *t, const stage *s) {
     nest n = nest_for(t, s);
     bool may_be_skipped = s->narrowing.stage && s->axes[s->narrowing.axis].grid >= 0;
@@ -117,7 +142,7 @@ static void lower_stage(const task_function *t, const stage *s) {
         r->unit = 0;
         if (may_be_skipped) lir_if(t->f, lir_binary(t->f, LIR_LT, r->start, end));
     }
-    lower_within_limits(&n, t->lower_loops);
+    lower_a_form(t, &n, s->other_form);
     if (may_be_skipped) lir_end(t->f);
     if (t->after_stage) t->after_stage(t, s);
 }

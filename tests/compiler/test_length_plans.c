@@ -122,6 +122,16 @@ static void gradients_fill_only_what_exists(void **unused) {
     expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_flip(x, 2))), x));
 }
 
+static void a_quantised_convolution_interleaves_only_what_exists(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value lengths[] = {NULL, NULL, kn_length(g, "steps", 4, 4096)}, scale = kn_ones(g, KN_F32, KN_SCALAR);
+    kn_value x = kn_input_with_lengths(g, "x", KN_U8, KN_SHAPE(1, 32, 4096), lengths);
+    kn_value weight = kn_parameter("w", kn_zeros(g, KN_I8, KN_SHAPE(32, 32, 3)));
+    expect_only_limited_loops(
+        kn_conv_with(kn_dequantize_linear(x, scale, NULL), kn_dequantize_linear(weight, scale, NULL), NULL, NULL));
+}
+
 static kn_value table(kn_graph *g) {
     kn_value lengths[] = {kn_length(g, "rows", 1, 4096), kn_length(g, "columns", 1, 4096)};
     return kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4096, 4096), lengths);
@@ -252,6 +262,7 @@ int main(void) {
                                        cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
                                        cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
                                        cmocka_unit_test(gradients_fill_only_what_exists),
+                                       cmocka_unit_test(a_quantised_convolution_interleaves_only_what_exists),
                                        cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),
                                        cmocka_unit_test(short_lines_share_a_products_steps),
                                        cmocka_unit_test(a_scan_fills_nothing_past_its_steps),

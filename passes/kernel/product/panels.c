@@ -242,7 +242,10 @@ void pack_ahead(planner *p, stage *s) {
 
     int64_t extents[MAX_AXES];
     whole_extents(s, extents);
-    double rows = points_in(s, extents, axes.rows);
+    shape_steps(p, s, points_in(s, extents, axes.rows));
+}
+
+void shape_steps(const planner *p, stage *s, double rows) {
     if (!is_dot_product(s) && rows < (p->target->chaos ? 4 : ROWS_WORTH_DECODING_AHEAD)) unroll_fields(p, s);
 
     /* With few rows a sum would wait for itself, so a step adds its terms up apart. */

@@ -1,5 +1,5 @@
 /* A product's decisions: which way round it runs (orient.c), what of its factors is packed ahead (panels.c, words.c),
- * and its tile of registers (registers.c). The last gives the costs for all three. */
+ * its tile of registers (registers.c), which gives the costs for all these, and its forms for few rows (few_rows.c). */
 #pragma once
 #include "passes/kernel/planner.h"
 
@@ -17,6 +17,8 @@ typedef struct product_axes {
 /* The column axis is the one that the result is contiguous along. */
 product_axes axes_of_product(const stage *s, const unsigned *masks);
 int product_lanes(const target *t, const stage *s, int column);
+/* Two sizes of step meet most lengths exactly, and neither is so short that it would wait for its loads. */
+static inline int short_step_for(int step) { return step - (int)max64(1, step / 4); }
 /* Lists some axes as the scalar factor has them, outermost first, and returns their number. */
 int order_depth(const stage *s, unsigned which, int *axes);
 /* Whether a factor is contiguous along enough of the depth for packing to transpose it. */
@@ -34,6 +36,12 @@ int decoding_cycles(const planner *p, const stage *s, product_axes axes);
 /* If it does, packs the vector factor as [batch][panel][depth][column][group], with one vector of columns in a panel.
  * That layout serves any number of rows and any register tile. */
 void pack_ahead(planner *p, stage *s);
+/* Decides which terms one step of such a product writes out, for so many rows. */
+void shape_steps(const planner *p, stage *s, double rows);
+/* Whether it keeps its sums where the result will be, between blocks of the depth. */
+bool parks_its_sums(const kernel *k, const stage *s);
+/* Gives products in finished kernels their forms for runs with few rows. */
+void add_few_row_forms(planner *p, const block *b);
 
 /* A map, not yet in the plan, that computes one of a product's expressions over all its axes. */
 stage map_of_expr(planner *p, const stage *product, int root);

@@ -113,9 +113,6 @@ static bool suits_narrowing(const target *t, const stage *s, int axis, int step)
     return !is_narrowed(s, axis) || narrowing_step(t) % step == 0;
 }
 
-/* Two sizes of step meet most lengths exactly, and neither is so short that it would wait for its loads. */
-static int short_step_for(int step) { return step - (int)max64(1, step / 4); }
-
 /* The mean number of rows by which such steps pass a length near that one. */
 static double idle_rows(int step, int short_step, int64_t length) {
     int difference = step - short_step;
@@ -199,6 +196,13 @@ static void block_depth(const target *t, const stage *s, const int64_t *extents,
     int64_t extent = extents[r->depth_axes[r->blocked]];
     r->block = ceil_div(extent, ceil_div(extent, room));
     if (r->block < extent && r->block > r->lanes) r->block = round_up(r->block, r->lanes);
+}
+
+bool parks_its_sums(const kernel *k, const stage *s) {
+    const register_tile *r = &s->registers;
+    int64_t extents[MAX_AXES];
+    tile_extents(k, s, extents);
+    return s->kind == STAGE_CONTRACT && (r->blocked > 0 || r->block < extents[r->depth_axes[0]]);
 }
 
 /* Packing is needed to get vectors at all, and pays when many rows would read a panel that is spread thinly. */
