@@ -98,13 +98,14 @@ def pairs(folder: Path, pattern: str, factor: int, gradient: bool) -> Iterator[t
         if gradient and not wrt:
             continue
 
-        for size in dict.fromkeys(size for x in inputs.values() for size in x.shape if size > 1):
-            if not re.search(pattern, label := f"{name}/{size}"):
+        fixed = {1, *(size for t in onnx.load(path).graph.initializer if len(t.dims) > 1 for size in t.dims[:2])}
+        for size in dict.fromkeys(size for x in inputs.values() for size in x.shape):
+            if size in fixed or not re.search(pattern, label := f"{name}/{size}"):
                 continue
             try:
                 graph = graph_of(with_open_size(path, size), {"ranges": [(LENGTH, 1, factor * size)]}, wrt)
                 checked(lib.kn_graph_ok, graph)
-            except kiln.Error:  # a weight or the op itself fixes this size, or there is no gradient
+            except kiln.Error:  # the op itself fixes this size, or there is no gradient
                 continue
             yield label, graph, graph_of(path, {}, wrt), inputs | {LENGTH: np.array(size)}
 

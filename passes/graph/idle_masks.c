@@ -145,12 +145,25 @@ static void follow_control(scope *s, ir_node *n) {
 
 /* ---- The rewrite ---- */
 
+/* A part's hint would end the whole, although what follows a part that is needed in full may be needed too. */
+static ir_node *joined_without_new_hints(const ir_node *old, const ir_node *described) {
+    int axis = (int)old->attrs[0];
+    ir_node **parts = ir_nodes(old->graph, old->operand_count);
+    for (int i = 0; i < old->operand_count; i++)
+        parts[i] =
+            ir_length_of(old->operands[i], axis) ? described->operands[i] : hinted(described->operands[i], axis, NULL);
+    return ir_with_operands(described, parts);
+}
+
 static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     const bool *is_needed = ir_map_get(r->context, old);
     bool is_idle = is_needed && !*is_needed;
-    if (!is_idle && !old->lengths) return NULL;
+    bool joins_whole_parts = old->op == IR_CONCAT && !ir_length_of(old, (int)old->attrs[0]);
+    if (!is_idle && !old->lengths && !joins_whole_parts) return NULL;
 
-    ir_node *x = is_idle && old->op == IR_MASKED ? described->operands[0] : ir_add(r->into, described);
+    ir_node *x = joins_whole_parts                 ? joined_without_new_hints(old, described)
+                 : is_idle && old->op == IR_MASKED ? described->operands[0]
+                                                   : ir_add(r->into, described);
     for (int d = 0; d < old->rank; d++) /* a sum ends exactly at the hint that its operand had */
         if (ir_length_of(old, d)) x = hinted(x, d, ir_rewrite(r, ir_length_of(old, d)));
     if (!is_idle) return x;

@@ -123,6 +123,15 @@ static bool takes_hints(const ir_node *n) {
     return ir_kind(n) == IR_ELEMENTWISE || n->op == IR_REDUCE || n->op == IR_CONCAT || n->op == IR_SCATTER;
 }
 
+/* Whether an operand that never changes gets a hint along the axis: each run copies a scatter's base, and fills a long
+ * end of padding, which with a hint is no border. */
+static bool is_copied(const ir_node *n, int operand, int axis) {
+    enum { THICKEST_BORDER = 32 };
+    if (n->op == IR_SCATTER) return operand == 0;
+    return n->op == IR_CONCAT && operand == n->operand_count - 1 &&
+           n->operands[operand]->shape[n->attrs[0]] > THICKEST_BORDER && axis == n->attrs[0];
+}
+
 /* A hint that is newer than the node may depend on it. */
 static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     const needs *own = needs_of(r->context, old);
@@ -131,11 +140,10 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
     ir_node **in = ir_nodes(r->into, old->operand_count);
     for (int i = 0; i < old->operand_count; i++) {
         in[i] = described->operands[i];
-        bool is_base = old->op == IR_SCATTER && i == 0; /* each run copies it, by its own hints */
-        if (!is_base && !needs_of(r->context, old->operands[i])->changes) continue;
+        const ir_node *own_hints = old->op == IR_SCATTER && i == 0 ? old->operands[0] : old;
         for (int d = 0; d < old->rank; d++) {
-            need wanted =
-                ir_length_of(is_base ? old->operands[0] : old, d) ? (need){0} : need_of_operand(old, own, i, d);
+            if (!needs_of(r->context, old->operands[i])->changes && !is_copied(old, i, d)) continue;
+            need wanted = ir_length_of(own_hints, d) ? (need){0} : need_of_operand(old, own, i, d);
             if (wanted.length && wanted.newest < old->id) in[i] = hinted(in[i], d, ir_rewrite(r, wanted.length));
         }
     }

@@ -1,5 +1,6 @@
 /* The transposes of the linear primitives: from the cotangent of the result to that of one operand. */
 #include "passes/transform/transform.h"
+#include <stdlib.h>
 
 static ir_node *unpermute(const ir_node *n, ir_node *ct) {
     ir_dims inverse = {.rank = n->rank};
@@ -15,7 +16,9 @@ static ir_node *unslice(const ir_node *n, ir_node *ct) {
             start += step * (n->shape[d] - 1);
         }
         ct = ir_dilate(ct, d, step < 0 ? -step : step);
-        ct = ir_pad_zeros(ct, d, start, n->operands[0]->shape[d] - start - ct->shape[d]);
+        int64_t after = n->operands[0]->shape[d] - start - ct->shape[d];
+        if (after >= llabs(step)) ct = ir_with_length(ct, d, NULL); /* behind a length, all the zeros would exist */
+        ct = ir_pad_zeros(ct, d, start, after);
     }
     return ct;
 }

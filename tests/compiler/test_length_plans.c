@@ -120,6 +120,8 @@ static void gradients_fill_only_what_exists(void **unused) {
     expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_max_pool(x, KN_SHAPE(2), NULL))), x));
     x = row_of_steps(kn_graph_new());
     expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_flip(x, 2))), x));
+    x = row_of_steps(kn_graph_new());
+    expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_slice(x, 2, 0, 20, 1))), x));
 }
 
 static void a_quantised_convolution_interleaves_only_what_exists(void **unused) {
@@ -256,23 +258,36 @@ static void a_joined_part_that_was_cut_does_not_stand_for_the_whole(void **unuse
     expect_values(kn_stack(2, sums, 0), 0, NUMBERS(22, 55));
 }
 
+static void padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value four = given(g, KN_I64, KN_SCALAR, NUMBERS(4));
+    kn_value x = kn_with_length(given(g, KN_F32, KN_SHAPE(6), NUMBERS(1, 4, 9, 9, 9, 9)), 0, four);
+    kn_value padded = kn_pad(kn_with_length(kn_slice(x, 0, 0, 2, 1), 0, NULL), 0, 0, 4, 25);
+    kn_value roots = kn_with_length(kn_sqrt(padded), 0, kn_length_of(x, 0));
+    expect_values(kn_sum(kn_matmul(kn_unsqueeze(roots, 1), given(g, KN_F32, KN_SHAPE(1, 2), NUMBERS(1, 10)))), 0,
+                  NUMBERS(143));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
-                                       cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
-                                       cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
-                                       cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
-                                       cmocka_unit_test(gradients_fill_only_what_exists),
-                                       cmocka_unit_test(a_quantised_convolution_interleaves_only_what_exists),
-                                       cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),
-                                       cmocka_unit_test(short_lines_share_a_products_steps),
-                                       cmocka_unit_test(a_scan_fills_nothing_past_its_steps),
-                                       cmocka_unit_test(linear_algebra_ends_with_its_batch),
-                                       cmocka_unit_test(a_masked_end_keeps_its_order),
-                                       cmocka_unit_test(a_joined_part_that_was_cut_does_not_stand_for_the_whole),
-                                       cmocka_unit_test(reads_that_do_not_stop_at_the_lengths_need_no_copy),
-                                       cmocka_unit_test(a_convolution_under_a_small_bound_is_a_product),
-                                       cmocka_unit_test(lengths_are_checked_before_all_else),
-                                       cmocka_unit_test(plans_are_for_no_shorter_runs_than_the_range_has),
-                                       cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
+        cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
+        cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
+        cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
+        cmocka_unit_test(gradients_fill_only_what_exists),
+        cmocka_unit_test(padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed),
+        cmocka_unit_test(a_quantised_convolution_interleaves_only_what_exists),
+        cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),
+        cmocka_unit_test(short_lines_share_a_products_steps),
+        cmocka_unit_test(a_scan_fills_nothing_past_its_steps),
+        cmocka_unit_test(linear_algebra_ends_with_its_batch),
+        cmocka_unit_test(a_masked_end_keeps_its_order),
+        cmocka_unit_test(a_joined_part_that_was_cut_does_not_stand_for_the_whole),
+        cmocka_unit_test(reads_that_do_not_stop_at_the_lengths_need_no_copy),
+        cmocka_unit_test(a_convolution_under_a_small_bound_is_a_product),
+        cmocka_unit_test(lengths_are_checked_before_all_else),
+        cmocka_unit_test(plans_are_for_no_shorter_runs_than_the_range_has),
+        cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
