@@ -433,16 +433,6 @@ static ir_node *shortened_overwrite(ir_rewriter *r, const ir_node *old, const ir
     return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], first});
 }
 
-/* Whether all that is needed of x is also needed of n. */
-static bool reaches_as_far(const ir_node *n, const ir_node *x) {
-    for (int d = 0; d < x->rank; d++) {
-        const ir_node *own = ir_length_of(n, d), *needed = ir_length_of(x, d);
-        int64_t more;
-        if (own && !(needed && ir_lengths_differ_by(own, needed, &more) && more >= 0)) return false;
-    }
-    return true;
-}
-
 /* Later readers of a padded value take it with its masks, which change nothing that they need. So the value can be
  * stored just once, inside its padding. */
 static void share_masked_value(ir_rewriter *r, ir_node *piece) {
@@ -459,7 +449,7 @@ static void share_masked_value(ir_rewriter *r, ir_node *piece) {
     for (int d = 0; d < x->rank; d++)
         if ((ends[d] ? ends[d] : ir_length_of(piece, d)) != ir_length_of(x, d)) return;
     for (const ir_node *n = piece; n != x; n = n->operands[0])
-        if (!reaches_as_far(n, x)) return;
+        if (!ir_reaches_as_far(n, x)) return;
     ir_map_put(&r->map, x, ir_add_with_lengths(IR_HINT, ir_rewrite(r, piece), lengths_in(r, x)));
 }
 

@@ -49,11 +49,11 @@ static bool needs_fixed_stride(const stage *s, const stage_access *x, int a) {
 
 /* ---- Accesses that stop at the lengths ---- */
 
-/* A sum takes one term at least, and a computed index is clamped to one that exists. */
-static bool can_stop_exactly(const stage *s, int a, const ir_node *length) {
+/* A sum takes one term at least. A computed index is clamped to one that exists, which only a read can bear. */
+static bool can_stop_exactly(const stage *s, const stage_access *x, int a, const ir_node *length) {
     axis_kind kind = s->axes[a].kind;
     if ((kind == AXIS_REDUCED || kind == AXIS_DYNAMIC) && !ir_length_is_positive(length)) return false;
-    if (kind == AXIS_DYNAMIC) return true;
+    if (kind == AXIS_DYNAMIC) return !x->writes;
     if (s->kind == STAGE_CONTRACT) return kind <= AXIS_REDUCED && a != s->registers.column_axis;
     return axis_has_loop(&s->axes[a]) && s->vectors.unroll[a] < 2;
 }
@@ -67,7 +67,8 @@ static limit limit_along(const dimension *d, const axis *own, int64_t stride) {
 }
 
 /* The axis that goes through the dimension and ends with it, if nothing carries into it; or -1. */
-static int axis_for(const dimension *d, const stage *s, const affine *index) {
+static int axis_for(const dimension *d, const stage *s, const stage_access *x) {
+    const affine *index = &x->index;
     int64_t first = index->offset % d->period / d->inner * d->inner, others[2] = {first, first}; /* least and most */
     int found = -1;
     for (int a = 0; a < s->axis_count; a++) {
@@ -81,7 +82,7 @@ static int axis_for(const dimension *d, const stage *s, const affine *index) {
             others[stride > 0] += stride * (s->axes[a].extent - 1);
     }
     bool stays_inside = found >= 0 && others[0] >= 0 && others[1] < index->stride[found];
-    return stays_inside && can_stop_exactly(s, found, d->node) ? found : -1;
+    return stays_inside && can_stop_exactly(s, x, found, d->node) ? found : -1;
 }
 
 static bool is_read_in_blocks(const stage *s, const stage_access *x) {
@@ -103,7 +104,7 @@ static unsigned exact_axes(const packing *c, const stage *s, const stage_access 
 
     unsigned axes = 0;
     for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++) {
-        int a = axis_for(d, s, &x->index);
+        int a = axis_for(d, s, x);
         if (a < 0) return 0;
         axes |= 1U << a;
         limits[a] = limit_along(d, &s->axes[a], x->index.stride[a]);

@@ -269,6 +269,14 @@ static void padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed(void
                   NUMBERS(143));
 }
 
+static void a_value_does_not_lodge_in_padding_that_was_cut(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_sqrt(given(g, KN_F32, KN_SHAPE(2, 3), NUMBERS(1, 4, 9, 16, 25, 36)));
+    kn_value cut = kn_with_length(kn_pad(x, 0, 1, 0, 7), 1, given(g, KN_I64, KN_SCALAR, NUMBERS(1)));
+    expect_values(kn_stack(2, (kn_value[]){kn_sum(cut), kn_sum(x)}, 0), 0, NUMBERS(12, 21));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
@@ -276,6 +284,7 @@ int main(void) {
         cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
         cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
         cmocka_unit_test(gradients_fill_only_what_exists),
+        cmocka_unit_test(a_value_does_not_lodge_in_padding_that_was_cut),
         cmocka_unit_test(padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed),
         cmocka_unit_test(a_quantised_convolution_interleaves_only_what_exists),
         cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),

@@ -155,6 +155,17 @@ static void indices_go_by_the_length(void **state) {
 }
 
 /* So many terms that the run first counts how often an index repeats. */
+static void a_gradient_past_the_length_goes_nowhere(void **state) {
+    (void)state;
+    kn_value x = five(), places = kn_constant(x->graph, KN_I64, KN_SHAPE(3), (int64_t[]){11, 1, 1});
+    kn_output("y", kn_grad(kn_sum(kn_exp(kn_gather(kn_with_length(kn_affine(x, 1, -2), 0, NULL), places, 0))), x));
+    tensors got = {0};
+    assert_true(run_in(x->graph, FUSED, 1, &got, NULL));
+    assert_memory_equal(got.at[0].data, ((float[]){0, 2, 0, 0, 0}), 5 * sizeof(float));
+    free_tensors(&got);
+    finish(x->graph);
+}
+
 static void long_scatters_add_only_what_exists(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
@@ -442,6 +453,7 @@ int main(void) {
                                        cmocka_unit_test(reshapes_keep_the_order),
                                        cmocka_unit_test(reductions_end_at_the_length),
                                        cmocka_unit_test(indices_go_by_the_length),
+                                       cmocka_unit_test(a_gradient_past_the_length_goes_nowhere),
                                        cmocka_unit_test(long_scatters_add_only_what_exists),
                                        cmocka_unit_test(windows_end_at_the_length),
                                        cmocka_unit_test(a_pools_gradient_rounds_with_the_length),

@@ -20,6 +20,10 @@ foreach(file ${files})
     endif()
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endforeach()
+set(chains ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/random_chains.py)
+add_test(NAME random_chains COMMAND ${chains} 0 200)
+add_test(NAME random_chains_from_200 COMMAND ${chains} 200 10000 CONFIGURATIONS long)
+set_tests_properties(random_chains random_chains_from_200 PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 7200)
 set_tests_properties(python_cuda python_torch PROPERTIES ENVIRONMENT_MODIFICATION
                      LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/tests/cuda/emulator)
 

@@ -18,6 +18,14 @@ ir_node *ir_real_shape(const ir_node *x) {
     return ir_concat(x->rank, sizes, 0);
 }
 
+bool ir_reaches_as_far(const ir_node *n, const ir_node *x) {
+    for (int d = 0; d < x->rank; d++) {
+        const ir_node *own = ir_length_of(n, d), *other = ir_length_of(x, d);
+        if (own && !(other && ir_length_at_most(other, own))) return false;
+    }
+    return true;
+}
+
 void ir_require_fixed(const ir_node *x, int axis) {
     if (!ir_length_of(x, axis) || ir_failed(x->graph)) return;
     ir_fail(x->graph, "axis %d of %s has a run-time length, but this op needs its size in advance", axis, IR_TYPE(x));

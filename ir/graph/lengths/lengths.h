@@ -24,6 +24,8 @@ ir_node *ir_input_value(ir_node *input);
 ir_node *ir_size_of(const ir_node *x, int axis);
 /* Those of all axes, of which there is at least one, as an i64 vector. */
 ir_node *ir_real_shape(const ir_node *x);
+/* Whether n, of x's shape, ends no earlier along any axis. */
+bool ir_reaches_as_far(const ir_node *n, const ir_node *x);
 /* Fails the graph if the axis has a length: for an op whose form depends on the size. */
 void ir_require_fixed(const ir_node *x, int axis);
 

@@ -123,9 +123,16 @@ const ir_node *lodger_under(const ir_node *piece) {
     return piece;
 }
 
+/* A hint on the way may cut off what the lodger's other readers need. */
+static bool holds_all_of_lodger(const ir_node *piece) {
+    for (const ir_node *n = piece, *lodger = lodger_under(piece); n != lodger; n = n->operands[0])
+        if (n->op == IR_HINT && !ir_reaches_as_far(n, n->operands[0])) return false;
+    return true;
+}
+
 static void move_in(region *r, const ir_node *x, const stage_access *store, const int64_t *strides) {
     node_info *info = info_of(r, lodger_under(x));
-    if (!info->lodges || info->frozen != store->buffer->frozen) return;
+    if (!info->lodges || info->frozen != store->buffer->frozen || !holds_all_of_lodger(x)) return;
     ir_dims own = {.rank = x->rank};
     for (int d = 0; d < x->rank; d++) own.at[d] = strides[d];
     for (; x->op == IR_PERMUTE; x = x->operands[0]) {
