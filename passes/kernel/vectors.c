@@ -156,7 +156,8 @@ static void unroll_between_lanes(const tile *t, vector_plan *v) {
         return;
     EACH (x, s->accesses)
         for (int a = 0; a < s->axis_count && is_strided(t, &x, v->axis); a++) {
-            if (t->extents[a] < s->axes[a].extent || t->extents[a] > WIDEST_SHUFFLED_STRIDE) continue;
+            bool is_whole = t->extents[a] == s->axes[a].extent && !(s->start.at.length && s->start.axis == a);
+            if (!is_whole || t->extents[a] > WIDEST_SHUFFLED_STRIDE) continue;
             v->unroll[a] = (uint8_t)t->extents[a];
             if (is_interleaved(v, &x, a)) return;
             v->unroll[a] = 0;

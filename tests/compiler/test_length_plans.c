@@ -272,9 +272,20 @@ static void padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed(void
 static void a_value_does_not_lodge_in_padding_that_was_cut(void **unused) {
     (void)unused;
     kn_graph *g = kn_graph_new();
-    kn_value x = kn_sqrt(given(g, KN_F32, KN_SHAPE(2, 3), NUMBERS(1, 4, 9, 16, 25, 36)));
+    kn_value x = kn_sqrt(given(g, KN_F32, KN_SHAPE(2, 30), NUMBERS(1, 4, 9)));
+    x = kn_sqrt(kn_sqrt(kn_square(kn_square(x))));
     kn_value cut = kn_with_length(kn_pad(x, 0, 1, 0, 7), 1, given(g, KN_I64, KN_SCALAR, NUMBERS(1)));
-    expect_values(kn_stack(2, (kn_value[]){kn_sum(cut), kn_sum(x)}, 0), 0, NUMBERS(12, 21));
+    expect_values(kn_stack(2, (kn_value[]){kn_sum(cut), kn_sum(x)}, 0), 0, NUMBERS(9, 120));
+}
+
+static void the_end_of_a_short_axis_is_filled_from_its_length_on(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x =
+        kn_with_length(given(g, KN_F32, KN_SHAPE(40, 2), NUMBERS(1, 2)), 0, given(g, KN_I64, KN_SCALAR, NUMBERS(5)));
+    for (int columns = 1; columns <= 2; columns++)
+        x = kn_with_length(x, 1, given(g, KN_I64, KN_SCALAR, NUMBERS(columns)));
+    expect_values(kn_sum(kn_pad(x, 0, 1, 1, 10)), 0, NUMBERS(45));
 }
 
 int main(void) {
@@ -284,6 +295,7 @@ int main(void) {
         cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
         cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
         cmocka_unit_test(gradients_fill_only_what_exists),
+        cmocka_unit_test(the_end_of_a_short_axis_is_filled_from_its_length_on),
         cmocka_unit_test(a_value_does_not_lodge_in_padding_that_was_cut),
         cmocka_unit_test(padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed),
         cmocka_unit_test(a_quantised_convolution_interleaves_only_what_exists),

@@ -157,8 +157,12 @@ static void indices_go_by_the_length(void **state) {
 /* So many terms that the run first counts how often an index repeats. */
 static void a_gradient_past_the_length_goes_nowhere(void **state) {
     (void)state;
-    kn_value x = five(), places = kn_constant(x->graph, KN_I64, KN_SHAPE(3), (int64_t[]){11, 1, 1});
-    kn_output("y", kn_grad(kn_sum(kn_exp(kn_gather(kn_with_length(kn_affine(x, 1, -2), 0, NULL), places, 0))), x));
+    kn_graph *g = kn_graph_new();
+    *(int64_t *)add_tensor(&fed, "count", KN_I64, KN_SCALAR) = 5;
+    add_tensor(&fed, "x", KN_F32, KN_SHAPE(5));
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(12), (kn_value[]){kn_length(g, "count", 1, 12)});
+    kn_value places = kn_constant(g, KN_I64, KN_SHAPE(3), (int64_t[]){11, 1, 1});
+    kn_output("y", kn_grad(kn_sum(kn_exp(kn_gather(kn_with_length(x, 0, NULL), places, 0))), x));
     tensors got = {0};
     assert_true(run_in(x->graph, FUSED, 1, &got, NULL));
     assert_memory_equal(got.at[0].data, ((float[]){0, 2, 0, 0, 0}), 5 * sizeof(float));

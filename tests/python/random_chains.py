@@ -121,7 +121,7 @@ def function_of(seed):
 def check(seed):
     """Returns how many sizes were compared. The first is the bound, which leaves its values in the workspace."""
     drawn = random.Random(-seed)
-    least, rows, columns = drawn.choice([0, 1, 1, 4]), drawn.choice([12, 33, 100]), drawn.choice([5, 8, 20])
+    least, rows, columns = drawn.choice([0, 1, 1, 4]), drawn.choice([12, 33, 100]), drawn.choice([2, 3, 8, 20])
     lengths = {"x": {0: ("rows", least, rows)}, "other": {0: ("count", 0, OTHER_BOUND)}}
     if is_ragged := drawn.random() < 0.3:
         lengths["x"][1] = ("columns", 1, columns)
