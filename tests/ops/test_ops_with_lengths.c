@@ -159,13 +159,14 @@ static void a_gradient_past_the_length_goes_nowhere(void **state) {
     (void)state;
     kn_graph *g = kn_graph_new();
     *(int64_t *)add_tensor(&fed, "count", KN_I64, KN_SCALAR) = 5;
-    add_tensor(&fed, "x", KN_F32, KN_SHAPE(5));
-    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(12), (kn_value[]){kn_length(g, "count", 1, 12)});
+    add_tensor(&fed, "x", KN_F32, KN_SHAPE(5, 8));
+    kn_value lengths[] = {kn_length(g, "count", 1, 12), NULL};
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(12, 8), lengths);
     kn_value places = kn_constant(g, KN_I64, KN_SHAPE(3), (int64_t[]){11, 1, 1});
     kn_output("y", kn_grad(kn_sum(kn_exp(kn_gather(kn_with_length(x, 0, NULL), places, 0))), x));
     tensors got = {0};
     assert_true(run_in(x->graph, FUSED, 1, &got, NULL));
-    assert_memory_equal(got.at[0].data, ((float[]){0, 2, 0, 0, 0}), 5 * sizeof(float));
+    for (int i = 0; i < 5 * 8; i++) assert_true(get_number(&got.at[0], i) == (i / 8 == 1 ? 2 : 0));
     free_tensors(&got);
     finish(x->graph);
 }

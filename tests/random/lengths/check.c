@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { EVERY_BOUND, ONE_AT_ONE, ONE_AT_ZERO, CHOICES = 6, RUNS = 2 };
+enum { EVERY_BOUND, ONE_AT_ONE, ONE_AT_LEAST, CHOICES = 6, RUNS = 2 };
 
 typedef struct candidate {
     uint64_t seed;
@@ -30,7 +30,8 @@ static void choose_sizes(const candidate *c, int choice, int64_t *sizes) {
         uint64_t second = next_random(&state) % bound;
         sizes[i] = (int64_t)(choice == EVERY_BOUND ? bound : 1 + (choice % 2 || first > second ? first : second));
     }
-    if (choice == ONE_AT_ONE || choice == ONE_AT_ZERO) sizes[next_random(&state) % 5 / 2] = choice == ONE_AT_ONE;
+    if (choice == ONE_AT_ONE || choice == ONE_AT_LEAST)
+        sizes[next_random(&state) % 5 / 2] = choice == ONE_AT_ONE ? 1 : least_length(c->seed);
 }
 
 static void add_lengths(tensors *inputs, const int64_t *sizes) {

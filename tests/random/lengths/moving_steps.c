@@ -125,6 +125,19 @@ static kn_value other_length(builder *b, kn_value x) {
     return kn_pad(x, axis, 0, (is_whole ? bound : b->exact[index]) - kn_dim(x, axis), 0);
 }
 
+static kn_value padding(builder *b, kn_value x) {
+    if (!x->rank) return NULL;
+    int axis = any_axis(b, x), before = pick(b, 3), after = pick(b, 2) ? pick(b, 3) : 33 + pick(b, 9);
+    return kn_pad(x, axis, before, after, 0.25 * pick(b, 2));
+}
+
+static kn_value head(builder *b, kn_value x) {
+    if (!x->rank) return NULL;
+    int axis = any_axis(b, x);
+    int64_t count = 1 + pick(b, bound_of(b, x, axis));
+    return kn_slice(x, axis, 0, min64(count, kn_dim(x, axis)), 1);
+}
+
 static kn_value averaged(kn_value sum, kn_value x, kn_shape axes) {
     return kn_div(sum, kn_add(kn_cast(kn_count_over(x, axes), x->dtype), kn_scalar(x->graph, 1)));
 }
@@ -180,3 +193,5 @@ const twin_step moving_steps[] = {
     {8, unary}, {10, binary},  {2, table},        {6, reshape}, {2, split_axis}, {6, transpose}, {7, slice},
     {6, join},  {1, triangle}, {5, other_length}, {8, reduce},  {3, indexed},    {2, sorted},    {0},
 };
+
+const twin_step fitting_steps[] = {{40, other_length}, {30, padding}, {15, head}, {10, slice}, {15, unary}, {0}};

@@ -94,9 +94,9 @@ kn_value weight_of(builder *b, form f) {
 /* ---- Steps ---- */
 
 static const twin_step *draw_step(builder *b) {
-    static const twin_step *const tables[] = {moving_steps, layer_steps, function_steps};
+    static const twin_step *const tables[] = {moving_steps, layer_steps, function_steps, fitting_steps};
     const twin_step *chosen = NULL;
-    for (int t = 0, total = 0; t < COUNT_OF(tables); t++)
+    for (int t = 0, total = 0; t < COUNT_OF(tables) - !b->is_crowded; t++)
         for (const twin_step *step = tables[t]; step->apply; step++)
             if (pick(b, total += step->weight) < step->weight) chosen = step;
     return chosen;
@@ -141,13 +141,14 @@ void build_twin(builder *b, uint64_t seed, uint32_t kept) {
                        .large = has_large_values(seed),
                        .rounds_products = has_bf16_products(seed)};
     gen->real = pick(b, 2) && !gen->rounds_products ? KN_F32 : KN_F64;
+    b->is_crowded = seed >= FIRST_CROWDED_SEED;
     kn_set_training(gen->graph, true);
     for (int i = 0; i < LENGTH_COUNT; i++) {
         b->tape->bounds[i] = 2 + draw_size(gen) / (i + 1);
         if (b->is_unchecked)
             b->lengths[i] = kn_input(gen->graph, length_name(i), KN_I64, KN_SCALAR);
         else if (!b->exact)
-            b->lengths[i] = kn_length(gen->graph, length_name(i), 0, b->tape->bounds[i]);
+            b->lengths[i] = kn_length(gen->graph, length_name(i), least_length(seed), b->tape->bounds[i]);
     }
 
     gen->values[gen->count++] = input_of(b, gen->real, first_form(b));
