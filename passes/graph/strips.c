@@ -77,6 +77,7 @@ static span in_operand(const ir_node *n, int operand, span s) {
 typedef struct need {
     span rows; /* all that its users need */
     ir_node *strip;
+    bool is_sliced; /* from the whole value, and not made from its operands' strips */
 } need;
 
 typedef struct cutter {
@@ -84,6 +85,9 @@ typedef struct cutter {
     ir_list nodes;  /* under the end of the chain */
     ir_map varying; /* those that depend on an input or a state */
     ir_map needs;
+    /* Two computations of a value may round differently, which a test for equality would show, as in a maximum's
+     * gradient. So what lies under such a test is not made in strips if it is made whole too. */
+    ir_map compared, read_outside, whole;
 } cutter;
 
 static ir_map varying_among(arena *a, ir_list nodes) {
@@ -96,31 +100,55 @@ static ir_map varying_among(arena *a, ir_list nodes) {
     return varying;
 }
 
+static ir_map set_of(arena *a, ir_list nodes) {
+    ir_map set = {.arena = a};
+    EACH (n, nodes) ir_map_put(&set, n, n);
+    return set;
+}
+
+static ir_list under_tests_for_equality(arena *a, ir_list roots) {
+    ir_list tests = {0}, nodes = ir_walk(a, roots.count, roots.items, NULL);
+    ir_map varying = varying_among(a, nodes);
+    EACH (n, nodes)
+        if (n->op == IR_EQ && dtype_is_float(n->operands[0]->dtype) && n->operands[0] != n->operands[1] &&
+            ir_map_get(&varying, n->operands[0]) && ir_map_get(&varying, n->operands[1]))
+            LIST_PUSH(a, tests, n);
+    return ir_walk(a, tests.count, tests.items, NULL);
+}
+
 static cutter cutter_for(ir_node *end) {
     arena *a = &end->graph->scratch;
-    ir_list nodes = ir_walk(a, 1, &end, NULL);
-    return (cutter){a, nodes, varying_among(a, nodes), {.arena = a}};
+    ir_list nodes = ir_walk(a, 1, &end, NULL), roots = ir_roots(a, end->graph);
+    ir_map last = set_of(a, (ir_list){&end, 1, 1});
+    return (cutter){a, nodes, varying_among(a, nodes), .compared = set_of(a, under_tests_for_equality(a, roots)),
+                    .read_outside = set_of(a, ir_walk(a, roots.count, roots.items, &last))};
 }
 
 /* A node is cut along one axis. A user that wants another slices the whole value. */
-static void require(cutter *c, const ir_node *n, span rows) {
-    if (is_empty(rows) || !ir_map_get(&c->varying, n)) return;
+static void require(cutter *c, ir_node *n, span rows) {
     need *known = ir_map_get(&c->needs, n);
+    if (rows.axis < 0 || (known && known->rows.axis != rows.axis)) ir_map_put(&c->whole, n, n);
+    if (is_empty(rows) || !ir_map_get(&c->varying, n)) return;
     if (!known)
-        ir_map_put(&c->needs, n, arena_copy(c->arena, &(need){rows, NULL}, sizeof(need)));
+        ir_map_put(&c->needs, n, arena_copy(c->arena, &(need){.rows = rows}, sizeof(need)));
     else if (known->rows.axis == rows.axis)
         known->rows = (span){rows.axis, min64(known->rows.start, rows.start), max64(known->rows.end, rows.end)};
 }
 
 /* Returns how many windows slide along the rows. */
-static int find_needs(cutter *c, const ir_node *end, span rows) {
+static int find_needs(cutter *c, ir_node *end, span rows) {
     int windows = 0;
-    c->needs = (ir_map){.arena = c->arena};
+    c->needs = c->whole = (ir_map){.arena = c->arena};
     require(c, end, rows);
     for (int at = c->nodes.count - 1; at >= 0; at--) {
         const ir_node *n = c->nodes.items[at];
-        const need *own = ir_map_get(&c->needs, n);
-        if (!own || !passes_rows(n, own->rows.axis)) continue;
+        need *own = ir_map_get(&c->needs, n);
+        bool is_whole = ir_map_get(&c->whole, n) || ir_map_get(&c->read_outside, n);
+        if (own) own->is_sliced = !passes_rows(n, own->rows.axis) || (is_whole && ir_map_get(&c->compared, n));
+        for (int i = 0; i < n->operand_count && (is_whole || (own && own->is_sliced)); i++)
+            ir_map_put(&c->whole, n->operands[i], n->operands[i]);
+        if (!own || own->is_sliced) continue;
+
         windows += n->op == IR_WINDOW && own->rows.axis == n->attrs[0];
         for (int i = 0; i < n->operand_count; i++) require(c, n->operands[i], in_operand(n, i, own->rows));
     }
@@ -165,10 +193,10 @@ static ir_node *strip_of(cutter *c, ir_node *end, span rows, ir_node *earlier) {
     EACH (n, c->nodes) {
         need *own = ir_map_get(&c->needs, n);
         if (!own) continue;
-        if (passes_rows(n, own->rows.axis))
-            own->strip = made_from_strips(c, n, own->rows);
-        else
+        if (own->is_sliced)
             own->strip = sliced(earlier ? ir_binary(IR_BARRIER, n, earlier) : n, own->rows, 0);
+        else
+            own->strip = made_from_strips(c, n, own->rows);
     }
     return rows_of(c, end, rows);
 }
@@ -182,7 +210,7 @@ static ir_node *cut_value(ir_node *end, int axis) { return reduces_rows(end, axi
 void compute_in_strips(ir_graph *g, void *context) {
     const strips *how = context;
     ir_node *value = cut_value(how->end, how->axis), **parts = ir_nodes(g, how->count);
-    cutter c = cutter_for(value);
+    cutter c = cutter_for(how->end);
     for (int i = 0; i < how->count; i++) {
         span rows = {how->axis, how->rows * i / how->count, how->rows * (i + 1) / how->count};
         parts[i] = strip_of(&c, value, rows, i ? parts[i - 1] : NULL);
@@ -222,7 +250,7 @@ void find_chains(ir_graph *g, void *context) {
         if (!ir_map_get(&ends, end) || !ir_map_get(&varying, end) || search->found.count == MOST_CHAINS) continue;
         cutter c = cutter_for(end);
         for (int axis = 0; axis < end->rank; axis++) {
-            const ir_node *value = cut_value(end, axis);
+            ir_node *value = cut_value(end, axis);
             if (!find_needs(&c, value, (span){axis, 0, value->shape[axis]})) continue;
             LIST_PUSH(search->arena, search->found, ((strips){end, axis, value->shape[axis], 1}));
             break;
