@@ -275,7 +275,7 @@ struct stage {
     ir_op combine;    /* of a reduction; IR_ADD for a scatter that adds */
     bool accumulates; /* combines with what the destination holds */
     bool prefers_blas;
-    bool runs_first;           /* it is a scalar of lengths, or a check of one */
+    bool runs_first;           /* it is a scalar of lengths, or leads to a check that has to come early */
     int cycles, element_bytes; /* of its expressions for one vector; of the widest data among them */
     int panel_width;           /* if not 0, a product reads its vector factor from panels of so many columns ... */
     int decoding_cycles;       /* ... and computes it from those */

@@ -390,7 +390,7 @@ static ir_node *unmasked(ir_rewriter *r, ir_node *x, ir_dims labels, scalar iden
 
 /* A loop takes at least one term, so an empty sum has to be chosen afterwards. */
 static ir_node *unless_empty(ir_rewriter *r, ir_node *sum, ir_node *end, scalar identity) {
-    if (!end) return sum;
+    if (!end || ir_length_is_positive(end)) return sum;
     ir_node *has_terms = ir_binary(IR_LT, ir_length(r->into, 0), ir_rewrite(r, end));
     return ir_select(ir_broadcast(has_terms, ir_dims_of(sum)), sum,
                      ir_broadcast(ir_scalar(r->into, sum->dtype, identity), ir_dims_of(sum)));

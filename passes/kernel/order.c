@@ -33,7 +33,7 @@ static void append(planner *p, block *b, stage *s) {
     LIST_PUSH(p->arena, b->kernels, s->kernel);
 }
 
-/* Of those that are not scalars at the start. */
+/* Of those that do not run first anyway. */
 static bool waits_for_any(const stage *s) {
     EACH (earlier, s->before)
         if (!earlier->runs_first) return true;
@@ -88,10 +88,25 @@ static void place_scalars(planner *p, block *b) {
         }
 }
 
-static void initial_order(planner *p, block *b) {
+/* Updates wait for these. One that came late, as a length's check of constant indices would, holds all of them back. */
+static void place_guards(planner *p, block *b, stage_list guards) {
+    bool *is_due = ARENA_NEW(p->temporary, bool, p->stage_count);
+    EACH (guard, guards) is_due[guard->id] = !guard->control && guard->node->graph->has_lengths;
+    for (int at = b->stages.count - 1; at >= 0; at--)
+        EACH (earlier, b->stages.items[at]->before) is_due[earlier->id] |= is_due[b->stages.items[at]->id];
+
+    EACH (s, b->stages) {
+        if (!is_due[s->id] || s->runs_first) continue;
+        s->runs_first = true;
+        append(p, b, s);
+    }
+}
+
+static void initial_order(planner *p, block *b, stage_list guards) {
     int *missing = ARENA_NEW(p->temporary, int, p->stage_count),
         *on_demand = ARENA_NEW(p->temporary, int, p->stage_count);
     place_scalars(p, b);
+    if (b->updates.count) place_guards(p, b, guards);
     EACH (s, b->stages) { /* they were made in a valid order */
         on_demand[s->id] = demand_depth(s, on_demand);
         EACH (earlier, s->before) missing[s->id] += !on_demand[earlier->id] && !earlier->runs_first;
@@ -218,8 +233,8 @@ static stage *add_copy_back(planner *p, block *b, struct update u) {
 void order_stages(planner *p, block *b) {
     arena_reset(p->temporary);
     EACH (s, b->stages) add_data_edges(p, s);
-    initial_order(p, b);
     stage_list guards = early_guards(p, b);
+    initial_order(p, b, guards);
     EACH (u, b->updates)
         if (can_update_in_place(p, b, u, guards)) u.value->alias = u.variable;
     EACH (u, b->updates) {

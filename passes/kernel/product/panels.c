@@ -1,6 +1,7 @@
 /* Packs a product's vector factor ahead of the product: in `prepare` if it is frozen, and else once in each run. Where
  * the factor is decoded from something smaller, as halves and quantised weights are, that is what gets packed. */
 #include "passes/kernel/product/product.h"
+#include <math.h>
 
 #define WORTH_DECODING 0.75 /* of a value's bytes, for those that it is made from */
 
@@ -23,6 +24,14 @@ static bool reads_plainly(const planner *p, const stage *s, int root, bool froze
 
 bool expr_is_frozen(const planner *p, const stage *s, int root) { return reads_plainly(p, s, root, true); }
 
+/* With lengths, halfway between those of the bounds and of a short run, which would not earn back the packing. */
+static double typical_rows(const stage *s, unsigned row_axes) {
+    double square = 1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (row_axes >> a & 1) square *= (double)s->axes[a].extent * (double)short_extent(&s->axes[a]);
+    return sqrt(square);
+}
+
 bool wants_panels(const planner *p, const stage *s, product_axes axes) {
     int factor = stage_factor(s, 1), depth[MAX_AXES],
         depth_count = order_depth(s, axes_of_kind(s, AXIS_REDUCED), depth);
@@ -31,7 +40,7 @@ bool wants_panels(const planner *p, const stage *s, product_axes axes) {
 
     int64_t extents[MAX_AXES];
     whole_extents(s, extents);
-    double rows = points_in(s, extents, axes.rows);
+    double rows = typical_rows(s, axes.rows);
     bool is_prepared = block_for_copy(p, s, expr_is_frozen(p, s, factor)) != s->block;
     const stage_access *x = plain_load(s, factor);
     bool is_gathered = x && x->index.stride[axes.column] != 1 &&
