@@ -60,7 +60,7 @@ typedef struct convolution {
     const ir_node *product;
     bool gives_weights; /* it sums over the positions, and not over the taps */
     int64_t label[ROLES], size[ROLES];
-    ir_node *length[ROLES]; /* the result's hints */
+    ir_node *length[ROLES]; /* the result's hints, or where its sums end */
     ir_node *input, *other; /* without the padding; the weights, or else the result's cotangent */
     ir_dims input_labels, other_labels;
     int64_t before[2], after[2], tile[2];
@@ -120,16 +120,39 @@ static ir_node *unpadded(convolution *c, ir_node *x, int axes) {
     return x;
 }
 
+/* A factor without the masks that end the product's sums. `ends` gets their lengths, by label. */
+static ir_node *unmasked_factor(const ir_node *n, int side, ir_node **ends) {
+    ir_dims labels = ir_contract_labels(n, side);
+    ir_node *x = n->operands[side];
+    for (; x->op == IR_MASKED && ir_is_value(x->operands[2], 0); x = x->operands[0]) {
+        int64_t label = labels.at[x->attrs[0]];
+        if (label < n->rank || ends[label]) break;
+        ends[label] = x->operands[1];
+    }
+    return x;
+}
+
+/* Only a sum over the positions may end early, and for both factors alike. */
+static bool take_ends(convolution *c, ir_node *ends[2][2 * IR_MAX_RANK]) {
+    for (int label = 0; label < 2 * IR_MAX_RANK; label++) {
+        int role = BATCH;
+        while (role <= WIDTH && c->label[role] != label) role++;
+        if (ends[0][label] != ends[1][label] || (ends[0][label] && role > WIDTH)) return false;
+        if (ends[0][label]) c->length[role] = ends[0][label];
+    }
+    return true;
+}
+
 static bool read_convolution(convolution *c, const ir_node *n, int side) {
-    *c = (convolution){n, .other = n->operands[!side], .input_labels = ir_contract_labels(n, side),
+    ir_node *ends[2][2 * IR_MAX_RANK] = {0}, *windows = unmasked_factor(n, side, ends[0]);
+    *c = (convolution){n, .other = unmasked_factor(n, !side, ends[1]), .input_labels = ir_contract_labels(n, side),
                        .other_labels = ir_contract_labels(n, !side)};
     for (int role = 0; role < ROLES; role++) {
         c->label[role] = NO_LABEL;
         c->size[role] = 1;
     }
 
-    const ir_node *windows = n->operands[side];
-    ir_node *last = windows->op == IR_RESHAPE ? windows->operands[0] : n->operands[side], *x = last;
+    ir_node *last = windows->op == IR_RESHAPE ? windows->operands[0] : windows, *x = last;
     int axes = 0;
     for (; x->op == IR_WINDOW; x = x->operands[0], axes++)
         if (axes == 2 || x->attrs[2] != 1 || x->attrs[3] != 1) return false;
@@ -137,7 +160,7 @@ static bool read_convolution(convolution *c, const ir_node *n, int side) {
     if (!axes || lead < 0 || last->attrs[0] != x->rank - 1 ||
         (axes == 2 && last->operands[0]->attrs[0] != x->rank - 2) ||
         !dims_equal(2 * axes, windows->shape + lead, 2 * axes, last->shape + last->rank - 2 * axes) ||
-        !assign_roles(c, windows, axes))
+        !assign_roles(c, windows, axes) || !take_ends(c, ends))
         return false;
 
     x = unpadded(c, x, axes);
@@ -253,8 +276,8 @@ static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess,
                          ir_dims of_other) {
     for (int d = 0; d < 2; d++) padded = ir_slice(padded, 1 + d, 0, padded->shape[1 + d] - overhang(c, d), 1);
     for (int d = 0; d < 2; d++) padded = ir_window(padded, 1 + d, c->size[TAP_ROW + d], 1, 1);
-    for (int d = 0; d < 2; d++) /* else the zeros for whole tiles would count as results */
-        if (c->length[HEIGHT + d]) padded = hinted(padded, 1 + d, c->length[HEIGHT + d]);
+    for (int role = BATCH; role <= WIDTH; role++) /* else the zeros for whole tiles would count as results */
+        if (c->length[role] || c->gives_weights) padded = hinted(padded, role, c->length[role]);
 
     int64_t label[ROLES], attrs[1 + OUT + 4] = {of_guess.rank}, next = of_guess.rank;
     for (int role = 0; role < ROLES; role++)
@@ -285,19 +308,34 @@ static ir_node *convolve_tiles(const convolution *c, ir_node *padded) {
                     as_given);
 }
 
+/* The sum over the samples and the tiles ends with those that exist. */
+static ir_node *masked_tiles(const convolution *c, ir_node *tiles) {
+    for (int role = BATCH; role <= WIDTH; role++) {
+        ir_node *end = tiles->shape[role] > 1 ? c->length[role] : NULL;
+        if (end && role != BATCH) end = ir_steps_below(end, c->tile[role - HEIGHT]);
+        tiles = masked(tiles, role, end, ir_full(tiles->graph, tiles->dtype, IR_NO_DIMS, 0));
+    }
+    return tiles;
+}
+
 static ir_node *weight_gradient(const convolution *c, ir_node *padded) {
     ir_dims of_cotangent = IR_DIMS(BATCH, HEIGHT, WIDTH, OUT);
-    ir_node *cotangent = arranged(c, c->other, c->other_labels, of_cotangent), *whole = cotangent;
+    ir_node *whole = arranged(c, c->other, c->other_labels, of_cotangent);
+    for (int role = BATCH; role <= WIDTH; role++)
+        if (c->length[role]) whole = hinted(whole, role, c->length[role]);
+    for (int d = 1; d >= 0; d--)
+        if (c->length[HEIGHT + d]) whole = with_zeros_behind(whole, 1 + d, c->tile[d]);
     for (int d = 1; d >= 0; d--) whole = ir_pad_zeros(whole, 1 + d, 0, overhang(c, d));
 
     /* The forward pass has the same tiles, but they are larger than the input, and better made again than kept. */
     ir_node *outputs = mixed_tiles(c, whole, OF_OUTPUT),
             *inputs = mixed_tiles(c, ir_binary(IR_BARRIER, padded, outputs), OF_INPUT);
-    ir_node *products = ir_contract(inputs, IR_DIMS(4, 5, 6, 1, 2, 0), outputs, IR_DIMS(4, 5, 6, 1, 2, 3), 4);
+    ir_node *products = ir_contract(masked_tiles(c, inputs), IR_DIMS(4, 5, 6, 1, 2, 0), masked_tiles(c, outputs),
+                                    IR_DIMS(4, 5, 6, 1, 2, 3), 4);
     ir_node *gradient = mixed(c, products, OF_WEIGHT, true, 1, 2);
 
     /* The repair reads what has to be kept anyway, and no copy that only puts the channels last. */
-    if (whole == cotangent) {
+    if (!overhang(c, 0) && !overhang(c, 1) && !c->length[HEIGHT] && !c->length[WIDTH]) {
         of_cotangent = IR_DIMS(BATCH, OUT, HEIGHT, WIDTH);
         whole = arranged(c, c->other, c->other_labels, of_cotangent);
     } else {

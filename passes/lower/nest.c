@@ -54,8 +54,11 @@ static lir_value repair(nest *n, const expr *e) {
     direct.values = ARENA_NEW(f->arena, lir_value, s->exprs.count);
     lir_value sum = lir_variable(f, lir_splat(f, number_like(f, guess, 0), lir_lanes(f, guess)));
     unsigned terms = (n->masks[e->operands[0]] | n->masks[e->operands[1]]) & axes_of_kind(s, AXIS_REPAIR);
-    for (int a = 0; a < s->axis_count; a++)
-        if (terms >> a & 1) direct.index[a] = lir_for(f, LIR_REDUCTION, lir_index(f, 0), n->ranges[a].count, 1);
+    for (int a = 0; a < s->axis_count; a++) {
+        if (!(terms >> a & 1)) continue;
+        lir_value count = is_limited(&s->axes[a]) ? needed_extent(&direct, a) : n->ranges[a].count;
+        direct.index[a] = lir_for(f, LIR_REDUCTION, lir_index(f, 0), count, 1);
+    }
     lir_value first = evaluate(&direct, e->operands[0]), second = evaluate(&direct, e->operands[1]);
     lir_set(f, sum, lir_multiply_add(f, first, second, lir_get(f, sum)));
     for (int left = __builtin_popcount(terms); left > 0; left--) lir_end(f);

@@ -104,3 +104,22 @@ def test_an_exception_comes_out_as_itself(function):
     with pytest.raises(Own):
         function()
     assert kiln.sum(V) == 6
+
+
+def test_a_weight_gradient_by_winograd_ends_at_the_lengths():
+    def slopes(x, w, cotangent):
+        return kiln.grad(lambda w: (kiln.ops.conv_with(x, w, None, padding=1) * cotangent).sum())(w)
+
+    axes = {0: kiln.Length("n", 0, 8), 2: kiln.Length("h", 1, 32), 3: kiln.Length("v", 1, 30)}
+    f = kiln.jit(slopes, lengths={"x": axes, "cotangent": axes})
+    w, random = np.zeros((32, 32, 3, 3)), np.random.default_rng(0)
+    whole = np.full((8, 32, 32, 30), np.nan)
+    assert "mix [gradient" in f.show(whole, w, whole, stage="kernels")
+
+    for n, h, v in ((3, 9, 6), (1, 1, 30), (2, 31, 5), (0, 4, 4)):
+        f(whole, w, whole)
+        x, cotangent = random.random((2, n, 32, h, v))
+        x[:1, 5, 0, 2] = np.inf
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1))), (3, 3), (2, 3))
+        wanted = np.einsum("nihvab,nohv->oiab", windows, cotangent)
+        np.testing.assert_allclose(f(x, w, cotangent), wanted, 1e-9, 1e-9)

@@ -259,7 +259,8 @@ static int express_repair(draft *d, const ir_node *n, const affine *index) {
             if (side == 0 && labels.at[i] >= n->rank && x->shape[i] > 1) {
                 if (s->axis_count == MAX_AXES) too_many_axes(d);
                 of_label[labels.at[i]].stride[s->axis_count] = 1;
-                s->axes[s->axis_count++] = (axis){x->shape[i], AXIS_REPAIR, -1, .expr = -1};
+                limit end = ir_length_of(x, i) ? limit_at(d->region, ir_length_of(x, i)) : (limit){0};
+                s->axes[s->axis_count++] = (axis){x->shape[i], AXIS_REPAIR, -1, .expr = -1, .limit = end};
             }
             own[i] = of_label[labels.at[i]];
         }
