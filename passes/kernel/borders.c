@@ -21,10 +21,20 @@ static int64_t inside_of(const struct border_axis *a) { return a->extent - a->be
 
 /* ---- Limits. What is needed of a padded axis is a prefix, so its fills end about where the inside does. ---- */
 
-/* A fill may run before the kernel's stages, and with several parts no writer speaks for all. */
-static bool may_share_limit(const stage *writer, const axis *own) {
-    return is_limited(own) && writer->accesses.items[0].buffer->border->parts == 1 &&
-           !is_among(writer->kernel, own->limit.length->writers);
+/* Of several parts, one speaks for all along an axis that it has the whole of. */
+static bool speaks_for_all(const stage *writer, int a) {
+    const border *frame = writer->accesses.items[0].buffer->border;
+    int64_t stride = stage_store(writer)->stride[a];
+    for (const struct border_axis *whole = frame->axes; whole < frame->axes + frame->rank; whole++)
+        if (stride % whole->stride == 0 && stride * writer->axes[a].extent == whole->stride * inside_of(whole))
+            return true;
+    return frame->parts == 1;
+}
+
+/* A fill may run before the kernel's stages. */
+static bool may_share_limit(const stage *writer, int a) {
+    const axis *own = &writer->axes[a];
+    return is_limited(own) && speaks_for_all(writer, a) && !is_among(writer->kernel, own->limit.length->writers);
 }
 
 /* That of the writer's axis which is the highest digit of the inside, if it has one. */
@@ -33,7 +43,7 @@ static limit limit_of_inside(const stage *writer, const struct border_axis *padd
         const axis *own = &writer->axes[a];
         int64_t stride = stage_store(writer)->stride[a];
         if (stride % padded->stride || stride / padded->stride * own->extent != inside_of(padded)) continue;
-        limit end = may_share_limit(writer, own) ? own->limit : (limit){0};
+        limit end = may_share_limit(writer, a) ? own->limit : (limit){0};
         end.times *= stride / padded->stride;
         return end;
     }
@@ -112,7 +122,7 @@ static void add_fill(planner *p, block *b, kernel *k, const stage *writer, stage
         axis own = writer->axes[a];
         int64_t stride = stage_store(writer)->stride[a];
         if (!by_tiles) own.grid = -1;
-        if (!stride || !may_share_limit(writer, &own) || !avoids_border(padded, stride, own.extent))
+        if (!stride || !may_share_limit(writer, a) || !avoids_border(padded, stride, own.extent))
             own.limit = (limit){0};
         if (own.grid >= 0 || is_limited(&own)) follow_writer(&fill, stride, &own);
     }

@@ -134,6 +134,16 @@ static void a_quantised_convolution_interleaves_only_what_exists(void **unused) 
         kn_conv_with(kn_dequantize_linear(x, scale, NULL), kn_dequantize_linear(weight, scale, NULL), NULL, NULL));
 }
 
+static void padding_around_several_parts_ends_at_the_lengths(void **unused) {
+    (void)unused;
+    kn_value x = image(kn_graph_new(), 32);
+    char *shown = kernels_of(
+        kn_max_pool(kn_pad(kn_concat(2, (kn_value[]){kn_exp(x), kn_sin(x)}, 1), 2, 1, 1, 0), KN_SHAPE(3, 3), NULL));
+    for (const char *loop = shown; (loop = strstr(loop + 1, "<256"));)
+        if (strncmp(loop, "<256 up to", 10) != 0 && strncmp(loop, "<256 from", 9) != 0) fail_msg("%s", shown);
+    kn_free(shown);
+}
+
 static kn_value table(kn_graph *g) {
     kn_value lengths[] = {kn_length(g, "rows", 1, 4096), kn_length(g, "columns", 1, 4096)};
     return kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4096, 4096), lengths);
@@ -295,6 +305,7 @@ int main(void) {
         cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
         cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
         cmocka_unit_test(gradients_fill_only_what_exists),
+        cmocka_unit_test(padding_around_several_parts_ends_at_the_lengths),
         cmocka_unit_test(the_end_of_a_short_axis_is_filled_from_its_length_on),
         cmocka_unit_test(a_value_does_not_lodge_in_padding_that_was_cut),
         cmocka_unit_test(padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed),
