@@ -168,6 +168,12 @@ static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
 }
 
 static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
+    const ir_node *base = in[0];
+    while (base->op == IR_HINT || base->op == IR_CAST) base = base->operands[0];
+    if (in[0]->lengths &&
+        ir_is_splat(base, &(scalar){0})) /* a constant would lose its hints, so the result gets them */
+        in[0] = ir_add_with_lengths(IR_HINT, in[0], (ir_lengths){0});
+
     int axis = (int)old->attrs[0];
     ir_node *terms = length_in(r, old->operands[ir_length_of(old->operands[1], axis) ? 1 : 2], axis);
     if (!terms || !old->size) return NULL;

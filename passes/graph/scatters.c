@@ -93,5 +93,7 @@ ir_node *with_bounded_error(const ir_node *scatter, bool may_branch) {
     bool adds_rows =
         indices->size && indices->shape[axis] == terms && in[1]->size / indices->size >= SHORTEST_COUNTED_ROW;
     bool may_be_few = in[0]->shape[axis] >= terms || ir_length_of(in[1], axis) || ir_length_of(in[2], axis);
-    return may_branch && adds_rows && may_be_few ? widened_if_needed(scatter) : added_in(KN_F64, in, axis);
+    bool would_fill_the_bounds = in[0]->op == IR_LIMIT && ir_is_splat(in[0]->operands[0], &(scalar){0});
+    return may_branch && adds_rows && may_be_few && !would_fill_the_bounds ? widened_if_needed(scatter)
+                                                                           : added_in(KN_F64, in, axis);
 }

@@ -92,8 +92,9 @@ static ir_node *unslice_at(const ir_node *n, ir_node *ct) {
 }
 
 static ir_node *ungather(const ir_node *n, ir_node *ct) {
-    ir_node *sliced = unslice_at(n, ct);
-    return sliced ? sliced : ir_scatter(ir_like(n->operands[0], 0), n->operands[1], ct, (int)n->attrs[0], true);
+    ir_node *sliced = unslice_at(n, ct), *x = n->operands[0];
+    return sliced ? sliced
+                  : ir_scatter(ir_with_lengths_of(ir_like(x, 0), x), n->operands[1], ct, (int)n->attrs[0], true);
 }
 
 static ir_node *unscatter(const ir_node *n, int operand, ir_node *ct) {

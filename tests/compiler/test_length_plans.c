@@ -122,6 +122,11 @@ static void gradients_fill_only_what_exists(void **unused) {
     expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_flip(x, 2))), x));
     x = row_of_steps(kn_graph_new());
     expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_slice(x, 2, 0, 20, 1))), x));
+
+    kn_graph *g = kn_graph_new();
+    x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(4096, 16), (kn_value[]){kn_length(g, "rows", 1, 4096), NULL});
+    kn_value rows = kn_gather(x, kn_input(g, "places", KN_I32, KN_SHAPE(1100)), 0);
+    expect_only_limited_loops(kn_grad(kn_sum(kn_exp(kn_sum_over(rows, KN_AXES(0), false))), x));
 }
 
 static void a_quantised_convolution_interleaves_only_what_exists(void **unused) {
