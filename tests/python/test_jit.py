@@ -302,6 +302,10 @@ def test_numpy_forms_follow_a_length(form):
         np.testing.assert_allclose(f(x), form(x), rtol=1e-10, strict=True)
 
 
+def test_a_narrow_index_counts_from_the_end_of_a_long_axis():
+    assert kiln.jit(lambda x: np.take(x, np.int8(-1)))(np.arange(300.0)) == 299
+
+
 def test_calls_with_lengths_need_no_python_after_the_first(monkeypatch):
     n, m = kiln.Length("n", 0, 1000), kiln.Length("m", 0, 1000)
     f = kiln.jit(lambda x, y, k: (x[:, None] * y, [x[::2] + k, y.sum()]), lengths={"x": {0: n}, "y": {0: m}})

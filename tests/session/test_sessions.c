@@ -218,6 +218,24 @@ static void a_broadcast_counts_if_only_its_shape_is_read(void **unused) {
     kn_session_free(s);
 }
 
+static void a_broadcast_in_a_loop_counts_too(void **unused) {
+    (void)unused;
+    static const float zeros[5];
+    static const int64_t sizes[][2] = {{3, 3}, {4, 4}, {1, 5}, {5, 1}};
+    kn_session *s = opened(MODEL("looped"), NULL);
+    for (int i = 0; i < 4; i++) {
+        int64_t n = sizes[i][0], m = sizes[i][1], each = n > m ? n : m;
+        kn_result *result =
+            kn_session_run(s, LISTED({"x", KN_F32, KN_SHAPE(n), zeros}, {"y", KN_F32, KN_SHAPE(m), zeros}), &why);
+        assert_non_null(result);
+        assert_int_equal(*(const int64_t *)kn_result_find(result, "size")->data, 3 * each);
+        assert_int_equal(*(const int64_t *)kn_result_find(result, "sizes")->data, each);
+        if (i == 1) assert_int_equal(kn_session_compilations(s), 1);
+        kn_result_free(result);
+    }
+    kn_session_free(s);
+}
+
 static void rows_keep_their_length_if_another_axis_refuses_one(void **unused) {
     (void)unused;
     static const float zeros[16];
@@ -466,6 +484,7 @@ int main(void) {
                                        cmocka_unit_test(a_growing_past_takes_three_programs),
                                        cmocka_unit_test(what_no_length_can_do_runs_at_exact_sizes),
                                        cmocka_unit_test(a_broadcast_counts_if_only_its_shape_is_read),
+                                       cmocka_unit_test(a_broadcast_in_a_loop_counts_too),
                                        cmocka_unit_test(rows_keep_their_length_if_another_axis_refuses_one),
                                        cmocka_unit_test(an_input_shorter_than_a_window_is_refused),
                                        cmocka_unit_test(bounds_that_would_take_gigabytes_are_refused),

@@ -16,6 +16,12 @@ MODELS = {
     "measured": """(float[n] x, float[m] y) => (float[?] zeros, float[?] z, float[?] more)
         { z = Add(x, y) shape = Shape(z) zeros = ConstantOfShape(shape)
           own = Shape(y) grown = Expand(x, own) other = Shape(grown) more = ConstantOfShape(other) }""",
+    "looped": """(float[n] x, float[m] y) => (int64 size, int64[3] sizes) <int64 trips = {3}, bool yes = {1}> {
+        sums = Loop<body = adding (int64 i, bool a) => (bool b, float[?] z)
+            { b = Identity(a) z = Add(x, y) }>(trips, yes)
+        size = Size(sums)
+        sizes = Loop<body = counting (int64 j, bool c) => (bool d, int64 k)
+            { d = Identity(c) sum = Add(y, x) k = Size(sum) }>(trips, yes) }""",
     "cached": """(float[2, new] x, float[2, seen] past) => (float[2, ?] present, float[2] sums) <int64[1] last = {1}>
         { present = Concat<axis=1>(past, x) sums = ReduceSum<keepdims=0>(present, last) }""",
     "positioned": """(float[n] x) => (float[n] y)

@@ -7,35 +7,64 @@ void note_measured(const onnx_op *o, ir_node *x) {
     if (x->lengths && o->scope->measured) LIST_PUSH(&o->g->scratch, *o->scope->measured, x);
 }
 
-/* The nodes under any that was measured which have a check. */
-static ir_list checking_nodes(const onnx_scope *scope, ir_map *conditions) {
-    ir_graph *g = scope->importer->g;
-    ir_list checking = {0}, nodes = ir_walk(&g->scratch, scope->measured->count, scope->measured->items, NULL);
+static ir_map set_under(arena *a, int count, ir_node *const *roots) {
+    ir_map set = {.arena = a};
+    ir_list nodes = ir_walk(a, count, roots, NULL);
+    EACH (n, nodes) ir_map_put(&set, n, n);
+    return set;
+}
+
+/* True, once the result of a loop or a branch has been computed, and so checked. */
+static ir_node *is_computed(ir_node *result) {
+    for (int d = 0; d < result->rank; d++) result = ir_slice(result, d, 0, 1, 1);
+    ir_node *first = ir_cast(ir_reshape(result, IR_NO_DIMS), KN_BOOL);
+    return ir_binary(IR_OR, first, ir_unary(IR_NOT, first));
+}
+
+/* What the run checks if it computes n, or NULL. */
+static ir_node *condition_of(ir_node *n, const ir_map *live) {
+    if (n->op == IR_RESULT) return n->size && !ir_map_get(live, n) ? is_computed(n) : NULL;
+    ir_node *holds = n->rank && is_check_of_sizes(n) ? n->operands[1] : NULL;
+    if (n->lengths && !holds) infer_lengths(n->graph, n, &holds);
+    return holds;
+}
+
+typedef struct measures {
+    ir_list checking;           /* the nodes under a measured one that have a condition */
+    ir_map conditions, sources; /* of those; the inputs and arguments under a measured node */
+} measures;
+
+/* A result that shares no source with them cannot have a size from them, and may have to stay a constant. */
+static ir_node *with_checks(const measures *m, ir_node *result) {
+    ir_map made = {.arena = m->conditions.arena};
+    ir_list nodes = ir_walk(made.arena, 1, &result, NULL);
+    bool is_related = false;
     EACH (n, nodes) {
-        ir_node *holds = n->rank && is_check_of_sizes(n) ? n->operands[1] : NULL;
-        if (n->lengths && !holds) infer_lengths(g, n, &holds);
-        if (!holds) continue;
-        ir_map_put(conditions, n, holds);
-        LIST_PUSH(&g->scratch, checking, n);
+        is_related |= ir_map_get(&m->sources, n) != NULL;
+        if (ir_map_get(&m->conditions, n)) ir_map_put(&made, ir_map_get(&m->conditions, n), n);
     }
-    return checking;
+
+    EACH (n, m->checking) {
+        ir_node *holds = ir_map_get(&m->conditions, n);
+        if (!is_related || ir_map_get(&made, holds)) continue;
+        ir_map_put(&made, holds, n);
+        result = ir_check(result, holds, n->op == IR_CHECK ? n->name : IR_UNEQUAL_LENGTHS);
+    }
+    return result;
 }
 
 void onnx_check_measured(const onnx_scope *scope, int count, ir_node **results) {
+    if (!scope->measured->count) return;
     arena *a = &scope->importer->g->scratch;
-    ir_map conditions = {.arena = a};
-    ir_list checking = checking_nodes(scope, &conditions);
-    for (int i = 0; i < count && checking.count; i++) {
-        ir_map made = {.arena = a};
-        ir_list nodes = ir_walk(a, 1, &results[i], NULL);
-        EACH (n, nodes)
-            if (ir_map_get(&conditions, n)) ir_map_put(&made, ir_map_get(&conditions, n), n);
-
-        EACH (n, checking) {
-            ir_node *holds = ir_map_get(&conditions, n);
-            if (ir_map_get(&made, holds)) continue;
-            ir_map_put(&made, holds, n);
-            results[i] = ir_check(results[i], holds, n->op == IR_CHECK ? n->name : IR_UNEQUAL_LENGTHS);
-        }
+    measures m = {.conditions.arena = a, .sources.arena = a};
+    ir_map live = set_under(a, count, results);
+    ir_list nodes = ir_walk(a, scope->measured->count, scope->measured->items, NULL);
+    EACH (n, nodes) {
+        if (n->op == IR_INPUT || n->op == IR_ARGUMENT) ir_map_put(&m.sources, n, n);
+        ir_node *holds = condition_of(n, &live);
+        if (!holds) continue;
+        ir_map_put(&m.conditions, n, holds);
+        LIST_PUSH(a, m.checking, n);
     }
+    for (int i = 0; i < count && m.checking.count; i++) results[i] = with_checks(&m, results[i]);
 }

@@ -88,7 +88,7 @@ def from_start(item: Any, x: Value, axis: int) -> Value:
     size = size_along(x, axis)
     if not is_index_array(item):
         index = position(item, x.bounds[axis])
-        return value(size + item if item < 0 else index)
+        return value(size + (index - x.bounds[axis]) if item < 0 else index)
     indices = value(item)
     if indices.dtype.kind not in "iu":
         raise invalid(f"indices have to be integers, not {indices.dtype}")

@@ -450,7 +450,8 @@ def cross(a: Operand, b: Operand, *, axis: int = -1) -> Value:
 def inv(a: Operand) -> Value:
     """The inverse, over the last two axes. That of a singular matrix is not finite."""
     a = inexact(a)
-    return ops.solve(a, ops.where(eye(a.bounds[-1] if a.ndim else 1, dtype=bool), 1, ops.zeros_like(a)))
+    rows, columns = (1, 1, *a.bounds)[-2:]
+    return ops.solve(a, ops.where(eye(rows, columns, dtype=bool), 1, ops.zeros_like(a)))
 
 
 @operation
