@@ -63,6 +63,12 @@ int64_t ir_check_full_size(ir_graph *g, ir_list nodes) {
     return size;
 }
 
+ir_map ir_set_of(arena *a, ir_list nodes) {
+    ir_map set = {.arena = a};
+    EACH (n, nodes) ir_map_put(&set, n, n);
+    return set;
+}
+
 ir_list ir_roots(arena *a, const ir_graph *g) {
     ir_list roots = {0};
     EACH (output, g->outputs) LIST_PUSH(a, roots, output.value);

@@ -15,6 +15,8 @@ typedef struct ir_map {
 
 void *ir_map_get(const ir_map *map, const ir_node *key);
 void ir_map_put(ir_map *map, const ir_node *key, void *value);
+/* Maps each of the nodes to itself. */
+ir_map ir_set_of(arena *a, ir_list nodes);
 
 /* What the roots depend on, operands first, in an order that the graph's structure alone decides. Bodies are not
  * entered. Nodes that have a value in `known` (which may be NULL) are left out, with all that only they reach. */

@@ -334,9 +334,8 @@ static ir_node *packed_output(ir_rewriter *r, const ir_node *old, ir_node *x) {
 void remove_lengths(ir_graph *g, void *unused) {
     (void)unused;
     if (!g->has_lengths) return;
-    checks all = {.outside_bodies.arena = &g->scratch, .conditions.arena = &g->scratch};
     ir_list roots = ir_roots(&g->scratch, g), nodes = ir_walk(&g->scratch, roots.count, roots.items, NULL);
-    EACH (n, nodes) ir_map_put(&all.outside_bodies, n, n);
+    checks all = {ir_set_of(&g->scratch, nodes), .conditions.arena = &g->scratch};
     check_unread_lengths(g, &all);
 
     ir_rewriter r = ir_rewriter_for(g, remove_rule, &all, true);

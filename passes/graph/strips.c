@@ -100,12 +100,6 @@ static ir_map varying_among(arena *a, ir_list nodes) {
     return varying;
 }
 
-static ir_map set_of(arena *a, ir_list nodes) {
-    ir_map set = {.arena = a};
-    EACH (n, nodes) ir_map_put(&set, n, n);
-    return set;
-}
-
 static ir_list under_tests_for_equality(arena *a, ir_list roots) {
     ir_list tests = {0}, nodes = ir_walk(a, roots.count, roots.items, NULL);
     ir_map varying = varying_among(a, nodes);
@@ -119,9 +113,9 @@ static ir_list under_tests_for_equality(arena *a, ir_list roots) {
 static cutter cutter_for(ir_node *end) {
     arena *a = &end->graph->scratch;
     ir_list nodes = ir_walk(a, 1, &end, NULL), roots = ir_roots(a, end->graph);
-    ir_map last = set_of(a, (ir_list){&end, 1, 1});
-    return (cutter){a, nodes, varying_among(a, nodes), .compared = set_of(a, under_tests_for_equality(a, roots)),
-                    .read_outside = set_of(a, ir_walk(a, roots.count, roots.items, &last))};
+    ir_map last = ir_set_of(a, (ir_list){&end, 1, 1});
+    return (cutter){a, nodes, varying_among(a, nodes), .compared = ir_set_of(a, under_tests_for_equality(a, roots)),
+                    .read_outside = ir_set_of(a, ir_walk(a, roots.count, roots.items, &last))};
 }
 
 /* A node is cut along one axis. A user that wants another slices the whole value. */

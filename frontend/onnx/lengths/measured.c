@@ -7,13 +7,6 @@ void note_measured(const onnx_op *o, ir_node *x) {
     if (x->lengths && o->scope->measured) LIST_PUSH(&o->g->scratch, *o->scope->measured, x);
 }
 
-static ir_map set_under(arena *a, int count, ir_node *const *roots) {
-    ir_map set = {.arena = a};
-    ir_list nodes = ir_walk(a, count, roots, NULL);
-    EACH (n, nodes) ir_map_put(&set, n, n);
-    return set;
-}
-
 /* True, once the result of a loop or a branch has been computed, and so checked. */
 static ir_node *is_computed(ir_node *result) {
     for (int d = 0; d < result->rank; d++) result = ir_slice(result, d, 0, 1, 1);
@@ -57,7 +50,7 @@ void onnx_check_measured(const onnx_scope *scope, int count, ir_node **results) 
     if (!scope->measured->count) return;
     arena *a = &scope->importer->g->scratch;
     measures m = {.conditions.arena = a, .sources.arena = a};
-    ir_map live = set_under(a, count, results);
+    ir_map live = ir_set_of(a, ir_walk(a, count, results, NULL));
     ir_list nodes = ir_walk(a, scope->measured->count, scope->measured->items, NULL);
     EACH (n, nodes) {
         if (n->op == IR_INPUT || n->op == IR_ARGUMENT) ir_map_put(&m.sources, n, n);
