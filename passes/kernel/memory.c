@@ -102,9 +102,51 @@ static int64_t assign_by_size(buffer_list buffers) {
     return total;
 }
 
+/* A place that buffers take in turn, each from its start. */
+typedef struct slot {
+    int64_t bytes, offset;
+    int last_use;
+} slot;
+
+static bool fits_better(const slot *s, const slot *other, int64_t bytes) {
+    return s->bytes >= bytes ? other->bytes < bytes || s->bytes < other->bytes : s->bytes > other->bytes;
+}
+
+/* The tightest that is vacant, or else the one that has to grow least; or `end`. */
+static slot *slot_for(const buffer *b, slot *first, slot *end) {
+    enum { MOST_UNEQUAL = 256 };
+    int64_t bytes = room_for(b);
+    slot *best = end;
+    for (slot *s = first; s < end; s++) {
+        if (s->last_use >= b->first_use || max64(s->bytes, bytes) / MOST_UNEQUAL > min64(s->bytes, bytes)) continue;
+        if (best == end || fits_better(s, best, bytes)) best = s;
+    }
+    return best;
+}
+
+/* A short run touches only the start of each buffer. If those coincide, it stays within few pages and cache lines. The
+ * buffers are in order of first use. */
+static int64_t assign_slots(arena *a, buffer_list buffers) {
+    slot *slots = ARENA_NEW(a, slot, buffers.count), *end = slots, **taken = ARENA_NEW(a, slot *, buffers.count);
+    EACH (b, buffers) {
+        slot *s = taken[b_at] = slot_for(b, slots, end);
+        end += s == end;
+        *s = (slot){max64(s->bytes, room_for(b)), .last_use = b->last_use};
+    }
+
+    int64_t total = 0;
+    for (slot *s = slots; s < end; total += s++->bytes) s->offset = total;
+    EACH (b, buffers) b->at.offset = taken[b_at]->offset;
+    return total;
+}
+
 /* In order of time, a small buffer can leave a gap that no later one fits. Where memory is scarce, it tries both. */
-static int64_t lay_out_workspace(planner *p, buffer_list buffers) {
+static int64_t lay_out_workspace(planner *p, buffer_list buffers, bool has_lengths) {
     int64_t bytes = assign_offsets(p->temporary, buffers);
+    if (has_lengths && buffers.count && !p->target->is_microcontroller && !p->target->gpu) {
+        int64_t in_slots = assign_slots(p->temporary, buffers);
+        return 2 * in_slots <= 3 * bytes ? in_slots : assign_offsets(p->temporary, buffers);
+    }
     if (!buffers.count || !(p->target->is_microcontroller || p->target->chaos % 4 == 3)) return bytes;
     int64_t by_size = assign_by_size(buffers);
     return by_size <= bytes ? by_size : assign_offsets(p->temporary, buffers);
@@ -204,7 +246,7 @@ static _Noreturn void too_large(const planner *p, const buffer *b) {
     longjmp(p->arena->trap->jump, 1);
 }
 
-void plan_memory(planner *p) {
+void plan_memory(planner *p, bool has_lengths) {
     arena_reset(p->temporary);
     EACH (b, p->plan->buffers)
         if (b->size > LARGEST_TENSOR_BYTES / (int64_t)kn_dtype_size(b->dtype)) too_large(p, b);
@@ -217,5 +259,5 @@ void plan_memory(planner *p) {
     buffer_list used = {0};
     note_lifetimes(p, &p->plan->prepare, &used);
     note_lifetimes(p, &p->plan->main, &used);
-    p->plan->workspace_bytes = lay_out_workspace(p, used);
+    p->plan->workspace_bytes = lay_out_workspace(p, used, has_lengths);
 }

@@ -98,6 +98,6 @@ plan *make_plan(planner *p, const ir_graph *g) {
     find_recipes(p);
     if (p->target->is_microcontroller || p->target->chaos % 2) precompute_recipes(p);
     schedule_recipes(p);
-    plan_memory(p);
+    plan_memory(p, g->has_lengths);
     return p->plan;
 }

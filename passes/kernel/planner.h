@@ -68,7 +68,7 @@ void order_stages(planner *p, block *b);
 void fuse_kernels(planner *p, block *b);
 void finish_kernels(planner *p, block *b);
 void drop_packing(planner *p, block *b);
-void plan_memory(planner *p);
+void plan_memory(planner *p, bool has_lengths);
 
 /* ---- The order of a block's kernels, in which merging leaves holes ---- */
 
