@@ -28,10 +28,9 @@ static void fill_row(matrix_kind kind, int64_t count, int64_t j, int64_t width, 
     }
 }
 
-ir_node *matrix_for(const convolution *c, matrix_kind kind, int d, bool transposed) {
-    int64_t count = points_along(c, d), width = kind == OF_INPUT    ? count
-                                                : kind == OF_WEIGHT ? c->size[TAP_ROW + d]
-                                                                    : c->tile[d];
+ir_node *matrix_for(const convolution *c, const form *f, matrix_kind kind, int d, bool transposed) {
+    int64_t count = points_along(c, f, d);
+    int64_t width = kind == OF_INPUT ? count : kind == OF_WEIGHT ? c->size[TAP_ROW + d] : f->tile[d];
     double numbers[MOST_POINTS * MOST_POINTS];
     for (int64_t j = 0; j < count; j++) {
         double row[MOST_POINTS] = {0};

@@ -1,9 +1,10 @@
 /* The pass itself: it spells a convolution as mixes of tiles, and a product between them. */
 #include "passes/graph/winograd/winograd.h"
 
-static ir_node *mixed(const convolution *c, ir_node *x, matrix_kind kind, bool transposed, int rows, int columns) {
-    ir_node *operands[] = {x, matrix_for(c, kind, 0, transposed), NULL};
-    operands[2] = matrix_for(c, kind, 1, transposed);
+static ir_node *mixed(const convolution *c, const form *f, ir_node *x, matrix_kind kind, bool transposed, int rows,
+                      int columns) {
+    ir_node *operands[] = {x, matrix_for(c, f, kind, 0, transposed), NULL};
+    operands[2] = matrix_for(c, f, kind, 1, transposed);
     return ir_add(x->graph, &(ir_node){.op = IR_MIX,
                                        .operand_count = 3,
                                        .operands = operands,
@@ -11,111 +12,128 @@ static ir_node *mixed(const convolution *c, ir_node *x, matrix_kind kind, bool t
                                        .attrs = (int64_t[]){rows, columns}});
 }
 
-static ir_node *takes_direct_form(const convolution *c) {
+static ir_node *takes_light_form(const convolution *c) {
     ir_node *positions = NULL;
     for (int role = BATCH; role <= WIDTH; role++)
         if (c->length[role]) positions = positions ? ir_binary(IR_MUL, positions, c->length[role]) : c->length[role];
-    return ir_binary(IR_LE, positions, ir_length(positions->graph, c->direct_up_to));
-}
-
-static int first_role_with_length(const convolution *c) {
-    return c->length[BATCH] ? BATCH : c->length[HEIGHT] ? HEIGHT : WIDTH;
+    return ir_binary(IR_LE, positions, ir_length(positions->graph, c->light_up_to));
 }
 
 /* x starts with the batch, the height and the width. None of it is needed in runs that take the other form. */
-static ir_node *only_in_form(const convolution *c, ir_node *x, bool direct) {
-    if (!c->direct_up_to) return x;
-    int axis = first_role_with_length(c);
+static ir_node *only_in_form(const convolution *c, const form *f, ir_node *x) {
+    if (!c->light_up_to) return x;
+    int axis = c->length[BATCH] ? BATCH : c->length[HEIGHT] ? HEIGHT : WIDTH;
+    bool is_light = f == &c->light;
     ir_node *lengths[] = {ir_length(x->graph, 0), ir_length_of(x, axis)};
-    return lengths[1] ? hinted(x, axis, ir_select(takes_direct_form(c), lengths[direct], lengths[!direct])) : x;
+    return lengths[1] ? hinted(x, axis, ir_select(takes_light_form(c), lengths[is_light], lengths[!is_light])) : x;
 }
 
 /* From [batch, height, width, channels] to [batch, tile row, tile column, point, point, channels]. */
-static ir_node *mixed_tiles(const convolution *c, ir_node *x, matrix_kind kind) {
+static ir_node *mixed_tiles(const convolution *c, const form *f, ir_node *x, matrix_kind kind) {
     for (int d = 0; d < 2; d++)
-        x = ir_window(x, 1 + d, kind == OF_INPUT ? points_along(c, d) : c->tile[d], c->tile[d], 1);
+        x = ir_window(x, 1 + d, kind == OF_INPUT ? points_along(c, f, d) : f->tile[d], f->tile[d], 1);
     for (int d = 0; d < 2; d++)
-        if (c->length[HEIGHT + d]) x = hinted(x, 1 + d, ir_steps_below(c->length[HEIGHT + d], c->tile[d]));
-    return mixed(c, ir_permute(only_in_form(c, x, false), IR_DIMS(0, 1, 2, 4, 5, 3)), kind, false, 3, 4);
+        if (c->length[HEIGHT + d]) x = hinted(x, 1 + d, ir_steps_below(c->length[HEIGHT + d], f->tile[d]));
+    return mixed(c, f, ir_permute(only_in_form(c, f, x), IR_DIMS(0, 1, 2, 4, 5, 3)), kind, false, 3, 4);
 }
 
-static int64_t overhang(const convolution *c, int d) { return tiles_along(c, d) * c->tile[d] - c->size[HEIGHT + d]; }
-
-/* What a repair would compute, in the runs that are short enough; in the others, its guess. */
-static ir_node *in_either_form(const convolution *c, const ir_node *repair) {
-    ir_node product = *repair;
-    product.op = IR_CONTRACT;
-    product.operand_count = 2;
-    product.operands = (ir_node *[]){only_in_form(c, repair->operands[0], true), repair->operands[1]};
-
-    ir_node *forms[] = {ir_add(repair->operands[0]->graph, &product), repair->operands[2]};
-    for (int i = 0; i < 2; i++)
-        for (int role = BATCH; role <= WIDTH; role++) forms[i] = hinted(forms[i], role, c->length[role]);
-    return ir_select(ir_broadcast(takes_direct_form(c), ir_dims_of(forms[0])), forms[0], forms[1]);
+/* The results that whole tiles add. */
+static int64_t overhang(const convolution *c, int d) {
+    int64_t size = c->size[HEIGHT + d];
+    return max64(round_up(size, c->usual.tile[d]), round_up(size, max64(1, c->light.tile[d]))) - size;
 }
 
-/* The labels of the direct product are the roles, with those of the result first. */
-static ir_node *repaired(const convolution *c, ir_node *guess, ir_dims of_guess, ir_node *padded, ir_node *other,
-                         ir_dims of_other) {
+/* The direct product, whose result has these roles. Its labels are the roles, with those first. */
+static ir_node *direct_product(const convolution *c, ir_dims of_result, ir_node *padded, ir_node *other,
+                               ir_dims of_other) {
     for (int d = 0; d < 2; d++) padded = ir_slice(padded, 1 + d, 0, padded->shape[1 + d] - overhang(c, d), 1);
     for (int d = 0; d < 2; d++) padded = ir_window(padded, 1 + d, c->size[TAP_ROW + d], 1, 1);
     for (int role = BATCH; role <= WIDTH; role++) /* else the zeros for whole tiles would count as results */
         if (c->length[role] || c->gives_weights) padded = hinted(padded, role, c->length[role]);
 
-    int64_t label[ROLES], attrs[1 + OUT + 4] = {of_guess.rank}, next = of_guess.rank;
+    int64_t label[ROLES], attrs[1 + OUT + 4] = {of_result.rank}, next = of_result.rank;
     for (int role = 0; role < ROLES; role++)
-        if (!has_label(of_guess, role)) label[role] = next++;
-    for (int i = 0; i < of_guess.rank; i++) label[of_guess.at[i]] = i;
+        if (!has_label(of_result, role)) label[role] = next++;
+    for (int i = 0; i < of_result.rank; i++) label[of_result.at[i]] = i;
     for (int role = 0; role < OUT; role++) attrs[1 + role] = label[role];
     for (int i = 0; i < of_other.rank; i++) attrs[1 + OUT + i] = label[of_other.at[i]];
 
-    ir_node *operands[] = {padded, other, guess};
-    ir_node repair = {
-        .op = IR_REPAIR, .operand_count = 3, .operands = operands, .attr_count = COUNT_OF(attrs), .attrs = attrs};
-    if (c->direct_up_to) operands[2] = in_either_form(c, &repair);
-    return as_result(c, ir_add(guess->graph, &repair), of_guess);
+    return ir_add(other->graph, &(ir_node){.op = IR_CONTRACT,
+                                           .operand_count = 2,
+                                           .operands = (ir_node *[]){padded, other},
+                                           .attr_count = COUNT_OF(attrs),
+                                           .attrs = attrs});
 }
 
-static ir_node *convolve_tiles(const convolution *c, ir_node *padded) {
+static ir_node *repaired(const ir_node *direct, ir_node *guess) {
+    ir_node *operands[] = {direct->operands[0], direct->operands[1], guess};
+    return ir_add(guess->graph, &(ir_node){.op = IR_REPAIR,
+                                           .operand_count = 3,
+                                           .operands = operands,
+                                           .attr_count = direct->attr_count,
+                                           .attrs = direct->attrs});
+}
+
+static ir_node *convolve_tiles(const convolution *c, const form *f, ir_node *padded) {
     ir_node *weights = arranged(c, c->other, c->other_labels, IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT));
-    ir_node *inputs = mixed_tiles(c, padded, OF_INPUT);
-    ir_node *products = ir_contract(inputs, IR_DIMS(0, 1, 2, 3, 4, 6), mixed(c, weights, OF_WEIGHT, false, 1, 2),
+    ir_node *inputs = mixed_tiles(c, f, padded, OF_INPUT);
+    ir_node *products = ir_contract(inputs, IR_DIMS(0, 1, 2, 3, 4, 6), mixed(c, f, weights, OF_WEIGHT, false, 1, 2),
                                     IR_DIMS(6, 3, 4, 5), 6);
 
-    ir_node *y = mixed(c, ir_permute(products, IR_DIMS(0, 1, 3, 2, 4, 5)), OF_OUTPUT, true, 2, 4);
+    ir_node *y = mixed(c, f, ir_permute(products, IR_DIMS(0, 1, 3, 2, 4, 5)), OF_OUTPUT, true, 2, 4);
     y = ir_reshape(y, IR_DIMS(y->shape[0], y->shape[1] * y->shape[2], y->shape[3] * y->shape[4], y->shape[5]));
     for (int d = 0; d < 2; d++) y = ir_slice(y, 1 + d, 0, c->size[HEIGHT + d], 1);
+    return y;
+}
 
-    ir_dims as_given = IR_DIMS(OUT, IN, TAP_ROW, TAP_COLUMN);
-    return repaired(c, y, IR_DIMS(BATCH, HEIGHT, WIDTH, OUT), padded, arranged(c, c->other, c->other_labels, as_given),
-                    as_given);
+static ir_node *in_either_form(const convolution *c, ir_node *padded, const ir_node *direct, ir_node *usual) {
+    ir_node *forms[] = {NULL, usual};
+    if (is_direct(&c->light))
+        forms[0] = ir_with_operands(
+            direct, (ir_node *[]){only_in_form(c, &c->light, direct->operands[0]), direct->operands[1]});
+    else
+        forms[0] = convolve_tiles(c, &c->light, padded);
+
+    for (int i = 0; i < 2; i++)
+        for (int role = BATCH; role <= WIDTH; role++) forms[i] = hinted(forms[i], role, c->length[role]);
+    return ir_select(ir_broadcast(takes_light_form(c), ir_dims_of(usual)), forms[0], forms[1]);
+}
+
+static ir_node *convolve(const convolution *c, ir_node *padded) {
+    ir_node *guess = convolve_tiles(c, &c->usual, padded);
+    ir_dims as_given = IR_DIMS(OUT, IN, TAP_ROW, TAP_COLUMN), of_result = IR_DIMS(BATCH, HEIGHT, WIDTH, OUT);
+    ir_node *direct = direct_product(c, of_result, padded, arranged(c, c->other, c->other_labels, as_given), as_given);
+
+    if (c->light_up_to) guess = in_either_form(c, padded, direct, guess);
+    return as_result(c, repaired(direct, guess), of_result);
 }
 
 /* The sum over the samples and the tiles ends with those that exist. */
 static ir_node *masked_tiles(const convolution *c, ir_node *tiles) {
     for (int role = BATCH; role <= WIDTH; role++) {
         ir_node *end = tiles->shape[role] > 1 ? c->length[role] : NULL;
-        if (end && role != BATCH) end = ir_steps_below(end, c->tile[role - HEIGHT]);
+        if (end && role != BATCH) end = ir_steps_below(end, c->usual.tile[role - HEIGHT]);
         tiles = masked(tiles, role, end, ir_full(tiles->graph, tiles->dtype, IR_NO_DIMS, 0));
     }
     return tiles;
 }
 
 static ir_node *weight_gradient(const convolution *c, ir_node *padded) {
+    const form *f = &c->usual;
     ir_dims of_cotangent = IR_DIMS(BATCH, HEIGHT, WIDTH, OUT);
     ir_node *whole = arranged(c, c->other, c->other_labels, of_cotangent);
     for (int role = BATCH; role <= WIDTH; role++)
         if (c->length[role]) whole = hinted(whole, role, c->length[role]);
     for (int d = 1; d >= 0; d--)
-        if (c->length[HEIGHT + d]) whole = with_zeros_behind(whole, 1 + d, c->tile[d]);
+        if (c->length[HEIGHT + d]) whole = with_zeros_behind(whole, 1 + d, f->tile[d]);
     for (int d = 1; d >= 0; d--) whole = ir_pad_zeros(whole, 1 + d, 0, overhang(c, d));
 
     /* The forward pass has the same tiles, but they are larger than the input, and better made again than kept. */
-    ir_node *outputs = mixed_tiles(c, whole, OF_OUTPUT),
-            *inputs = mixed_tiles(c, ir_binary(IR_BARRIER, padded, outputs), OF_INPUT);
+    ir_node *outputs = mixed_tiles(c, f, whole, OF_OUTPUT),
+            *inputs = mixed_tiles(c, f, ir_binary(IR_BARRIER, padded, outputs), OF_INPUT);
     ir_node *products = ir_contract(masked_tiles(c, inputs), IR_DIMS(4, 5, 6, 1, 2, 0), masked_tiles(c, outputs),
                                     IR_DIMS(4, 5, 6, 1, 2, 3), 4);
-    ir_node *gradient = mixed(c, products, OF_WEIGHT, true, 1, 2);
+    ir_node *gradient = mixed(c, f, products, OF_WEIGHT, true, 1, 2);
 
     /* The repair reads what has to be kept anyway, and no copy that only puts the channels last. */
     if (!overhang(c, 0) && !overhang(c, 1) && !c->length[HEIGHT] && !c->length[WIDTH]) {
@@ -124,13 +142,14 @@ static ir_node *weight_gradient(const convolution *c, ir_node *padded) {
     } else {
         for (int d = 0; d < 2; d++) whole = ir_slice(whole, 1 + d, 0, c->size[HEIGHT + d], 1);
     }
-    return repaired(c, gradient, IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT), padded, whole, of_cotangent);
+    ir_dims of_result = IR_DIMS(IN, TAP_ROW, TAP_COLUMN, OUT);
+    return as_result(c, repaired(direct_product(c, of_result, padded, whole, of_cotangent), gradient), of_result);
 }
 
 static ir_node *transformed(const convolution *c) {
     ir_node *padded = arranged(c, c->input, c->input_labels, IR_DIMS(BATCH, HEIGHT, WIDTH, IN));
     for (int d = 1; d >= 0; d--) padded = ir_pad_zeros(padded, 1 + d, c->before[d], c->after[d] + overhang(c, d));
-    return c->gives_weights ? weight_gradient(c, padded) : convolve_tiles(c, padded);
+    return c->gives_weights ? weight_gradient(c, padded) : convolve(c, padded);
 }
 
 /* ---- The pass ---- */
@@ -154,7 +173,7 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, const ir_node *describe
         convolution c;
         if (!read_convolution(&c, n, side)) continue;
         c.image_divisor = s->image_divisor;
-        if (choose_tile(&c, s->target, c.gives_weights || ir_map_get(&s->changing, old->operands[!side])))
+        if (choose_forms(&c, s->target, c.gives_weights || ir_map_get(&s->changing, old->operands[!side])))
             return transformed(&c);
     }
     return NULL;

@@ -6,13 +6,17 @@
  * where * is elementwise within a tile, and a matrix product over the channels. The transforms mix a tile's elements,
  * so an infinity would spread through it: a result that is not finite is computed again directly.
  *
- * With lengths, a short run may only wait for the weights, of which the direct form has fewer. Then the graph gets both
- * forms, and a length of 0 for the one that a run does not take. */
+ * With lengths, a short run may only wait for the weights, of which smaller tiles and the direct form have fewer. Then
+ * the graph gets two forms, and a length of 0 for the one that a run does not take. */
 #pragma once
 #include "ir/graph/lengths/lengths.h"
 #include "passes/graph/passes.h"
 
 enum { MOST_POINTS = 6 };
+
+typedef struct form {
+    int64_t tile[2]; /* its results along the height and the width; 0 for the direct form */
+} form;
 
 /* A convolution's axes, in one order. */
 enum { BATCH, HEIGHT, WIDTH, IN, TAP_ROW, TAP_COLUMN, OUT, ROLES, NO_LABEL = -1 };
@@ -24,13 +28,16 @@ typedef struct convolution {
     ir_node *length[ROLES]; /* the result's hints, or where its sums end */
     ir_node *input, *other; /* without the padding; the weights, or else the result's cotangent */
     ir_dims input_labels, other_labels;
-    int64_t before[2], after[2], tile[2];
+    int64_t before[2], after[2];
     int64_t image_divisor; /* the graph's */
-    int64_t direct_up_to;  /* if not 0, runs whose lengths have no larger a product take the direct form */
+    form usual, light;
+    int64_t light_up_to; /* if not 0, runs whose lengths have no larger a product take the light form */
 } convolution;
 
-static inline int64_t points_along(const convolution *c, int d) { return c->tile[d] + c->size[TAP_ROW + d] - 1; }
-static inline int64_t tiles_along(const convolution *c, int d) { return ceil_div(c->size[HEIGHT + d], c->tile[d]); }
+static inline bool is_direct(const form *f) { return !f->tile[0]; }
+static inline int64_t points_along(const convolution *c, const form *f, int d) {
+    return f->tile[d] + c->size[TAP_ROW + d] - 1;
+}
 
 static inline bool has_position_lengths(const convolution *c) {
     return !c->gives_weights && (c->length[BATCH] || c->length[HEIGHT] || c->length[WIDTH]);
@@ -51,7 +58,7 @@ ir_node *as_result(const convolution *c, ir_node *y, ir_dims roles);
 
 /* Bt, G and A: each has a row for each point. */
 typedef enum matrix_kind { OF_INPUT, OF_WEIGHT, OF_OUTPUT } matrix_kind;
-ir_node *matrix_for(const convolution *c, matrix_kind kind, int d, bool transposed);
+ir_node *matrix_for(const convolution *c, const form *f, matrix_kind kind, int d, bool transposed);
 
-/* False if the direct form is best. */
-bool choose_tile(convolution *c, const target *t, bool weights_change);
+/* False if the direct form alone is best. */
+bool choose_forms(convolution *c, const target *t, bool weights_change);
