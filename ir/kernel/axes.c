@@ -195,6 +195,7 @@ int64_t contiguous_run(const stage *s, const affine *index, const int64_t *exten
 
 typedef struct step {
     int64_t stride, count;
+    unsigned axis; /* as a bit */
 } step;
 
 /* In bytes, shortest first. */
@@ -206,8 +207,8 @@ static int sorted_steps(const stage *s, const stage_access *x, const int64_t *ex
     int count = 0;
     for (int a = -1; a < s->axis_count; a++) {
         int64_t granule = !x->in_panels ? 1 : a < 0 ? s->panel_width : axis_granule(s, a);
-        step own = a < 0 ? (step){word, granule}
-                         : (step){x->index.stride[a] * granule * element, ceil_div(extents[a], granule)};
+        step own = a < 0 ? (step){word, granule, 0}
+                         : (step){x->index.stride[a] * granule * element, ceil_div(extents[a], granule), 1U << a};
         if (!own.stride || own.count == 1) continue;
         int at = count++;
         for (; at > 0 && steps[at - 1].stride > own.stride; at--) steps[at] = steps[at - 1];
@@ -216,18 +217,25 @@ static int sorted_steps(const stage *s, const stage_access *x, const int64_t *ex
     return count;
 }
 
-line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents) {
+line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents, unsigned ending) {
     step steps[MAX_AXES + 1];
     int count = sorted_steps(s, x, extents, steps), next = 0;
-    int64_t run = (int64_t)kn_dtype_size(x->buffer->dtype);
-    for (; next < count && steps[next].stride < run + CACHE_LINE_BYTES; next++)
-        run += steps[next].stride * (steps[next].count - 1);
+    line_box box = {.counts = {1, 1}};
 
-    line_box box = {ceil_div(run, CACHE_LINE_BYTES), .counts = {1, 1}};
+    int64_t run = (int64_t)kn_dtype_size(x->buffer->dtype);
+    for (; next < count && steps[next].stride < run + CACHE_LINE_BYTES && !(box.axes[0] & ending); next++) {
+        run += steps[next].stride * (steps[next].count - 1);
+        box.axes[0] |= steps[next].axis;
+    }
+    box.lines = ceil_div(run, CACHE_LINE_BYTES);
+
     for (int d = 0; d < 2 && next < count; d++) {
         int64_t stride = box.strides[d] = steps[next].stride;
-        for (; next < count && steps[next].stride % stride == 0 && steps[next].stride <= stride * box.counts[d]; next++)
+        for (; next < count && !(box.axes[1 + d] & ending); next++) {
+            if (steps[next].stride % stride || steps[next].stride > stride * box.counts[d]) break;
             box.counts[d] += steps[next].stride / stride * (steps[next].count - 1);
+            box.axes[1 + d] |= steps[next].axis;
+        }
     }
     return next < count ? (line_box){0} : box;
 }

@@ -209,6 +209,7 @@ static inline int narrowing_step(const target *t) { return (int)max64(8, 2 * tar
 /* Runs of cache lines, repeated at two further strides, in bytes. */
 typedef struct line_box {
     int64_t lines, counts[2], strides[2];
+    unsigned axes[3]; /* the stage's that lead along the run, and along either stride */
 } line_box;
 
 /* A queue has an entry for each group of lines, which is a power of two of them. */
@@ -226,8 +227,7 @@ typedef struct stream {
     const stage *stage;
     int access;
     bool in_next_tile;
-    line_box box;
-    int row_axis; /* if not -1, the box is one run of dense rows, and shrinks with this axis's limit */
+    line_box box; /* of a whole tile; it shrinks with the limits */
 } stream;
 
 /* The addresses of the lines to prefetch are listed in scratch: one queue for streams, and one for a product's factors.
@@ -313,7 +313,8 @@ struct kernel {
     int short_leading;    /* it takes that place in a run that reaches ... */
     int64_t short_points; /* ... fewer of the grid's points than this */
     LIST(stream) streams;
-    int64_t stream_group, far_points; /* a run that reaches fewer of the grid's points fetches no stream */
+    int64_t stream_group, stream_lines;
+    int64_t far_points; /* a run whose limits leave fewer points of the first stream fetches none */
     int64_t tasks, scratch_bytes, panel_offset, queue_offset;
     int threads;          /* on a GPU, where a task is a block: so many are in each, */
     int64_t shared_bytes; /* and so much of their scratch is shared memory, which has the panel at its end */
@@ -405,6 +406,11 @@ static inline unsigned dense_axes_within(const stage *s, const stage_access *x, 
 static inline int row_step(const stage *s, const register_tile *t) {
     return t->inner_row_axis < 0 ? t->rows : t->rows / (int)s->axes[t->inner_row_axis].extent;
 }
+static inline unsigned moving_axes(const stage *s, const stage_access *x) {
+    unsigned axes = 0;
+    for (int a = 0; a < s->axis_count; a++) axes |= (unsigned)(x->index.stride[a] != 0) << a;
+    return axes;
+}
 static inline bool varies_with_listed_rows(const stage *s, const stage_access *x) {
     for (unsigned axes = s->registers.listed_axes; axes; axes &= axes - 1)
         if (x->index.stride[__builtin_ctz(axes)]) return true;
@@ -463,8 +469,8 @@ int axis_on_grid(const stage *s, int grid);
 void tile_extents(const kernel *k, const stage *s, int64_t *extents);
 /* How many adjacent elements an access covers at a stretch. */
 int64_t contiguous_run(const stage *s, const affine *index, const int64_t *extents);
-/* It has no lines if the access has too many strides. */
-line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents);
+/* It has no lines if the access has too many strides. The axes in `ending` may end early, and leave a gap. */
+line_box lines_touched(const stage *s, const stage_access *x, const int64_t *extents, unsigned ending);
 bool grid_is_serial(const kernel *k, int grid);
 /* In every stage, so that the tiles past the limit need no visit. */
 bool grid_is_limited(const kernel *k, int grid);

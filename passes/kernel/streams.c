@@ -4,29 +4,19 @@
 #include "passes/kernel/planner.h"
 #include <math.h>
 
-/* Even a short run reaches most of a tile. */
-static bool fills_its_tiles(const stage *s, const axis *a) {
-    return !is_limited(a) ||
-           (a->grid >= 0 && s->kernel->tile[a->grid] * grid_scale(s->kernel, a) <= 2 * short_extent(a));
-}
-
-/* The axis along a dense tensor's rows, if a tile has them whole and only maps and reductions pace the fetching; or -1.
- */
-static int dense_row_axis(const stage *s, const stage_access *x) {
-    EACH (other, s->kernel->stages)
-        if (other->kind > STAGE_REDUCE) return -1;
-    for (int a = 0; a < s->axis_count; a++)
-        if (x->dense_axes >> a & 1 && x->index.stride[a] == 1 && s->axes[a].grid < 0 && axis_has_loop(&s->axes[a]))
-            return a;
-    return -1;
+/* Even a short run reaches most of what the access touches in a tile. */
+static bool fills_its_tiles(const stage *s, const stage_access *x) {
+    for (const axis *a = s->axes; a < s->axes + s->axis_count; a++)
+        if (x->index.stride[a - s->axes] && is_limited(a) &&
+            (a->grid < 0 || s->kernel->tile[a->grid] * grid_scale(s->kernel, a) > 2 * short_extent(a)))
+            return false;
+    return true;
 }
 
 static bool is_far(const target *t, const stage *s, const stage_access *x) {
     if (!x->buffer || x->rare || x->buffer->at.storage == STORAGE_SCRATCH) return false;
-    for (int a = 0, row = dense_row_axis(s, x); a < s->axis_count; a++)
-        if (x->index.stride[a] < 0 ||
-            (x->index.stride[a] && a != row && (!axis_has_loop(&s->axes[a]) || !fills_its_tiles(s, &s->axes[a]))))
-            return false;
+    for (int a = 0; a < s->axis_count; a++)
+        if (x->index.stride[a] < 0 || (x->index.stride[a] && !axis_has_loop(&s->axes[a]))) return false;
     if (t->chaos) return true;
     if (!is_weight(x->buffer)) return buffer_bytes(x->buffer) >= 2 * t->l2_bytes;
     return buffer_bytes(x->buffer) >= t->l2_bytes / 8 && s->block->weight_bytes > 2 * t->l2_bytes;
@@ -74,7 +64,8 @@ static void fetch_factors(const target *t, const kernel *k, stage *s) {
     if (t->streams_by_itself && only_waits_for_panels(t, k, s)) return;
     for (int side = 0; side < 2; side++) {
         const stage_access *x = factor_access(s, side);
-        if (x && is_far(t, s, x) && is_first_touch(k, s, x)) s->fetched_factors[side] = (int)(x - s->accesses.items);
+        if (x && is_far(t, s, x) && fills_its_tiles(s, x) && is_first_touch(k, s, x))
+            s->fetched_factors[side] = (int)(x - s->accesses.items);
     }
 }
 
@@ -100,32 +91,45 @@ static bool moves_with_tiles(const stage *s, const stage_access *x) {
     return false;
 }
 
-/* Up to some share of the grid, all that a run touches of the streams' buffers is near. */
+static const stage_access *access_of(stream own) { return &own.stage->accesses.items[own.access]; }
+
+/* Up to some lengths, all that a run touches of the streams' buffers is near. */
 static int64_t points_worth_fetching(const target *t, const kernel *k) {
-    double largest = 1, points = 1;
+    double largest = 1;
     EACH (own, k->streams) {
-        const buffer *b = own.stage->accesses.items[own.access].buffer;
-        if (is_weight(b) || !limited_axes(own.stage)) return 0;
-        largest = fmax(largest, (double)buffer_bytes(b));
+        if (is_weight(access_of(own)->buffer) || !limited_axes(own.stage)) return 0;
+        largest = fmax(largest, (double)buffer_bytes(access_of(own)->buffer));
     }
-    for (int g = 0; g < k->grid_rank; g++) points *= (double)k->extent[g];
+
+    const stage *first = k->streams.items->stage;
+    int64_t extents[MAX_AXES];
+    whole_extents(first, extents);
+    double points = points_in(first, extents, limited_axes(first) & moving_axes(first, access_of(*k->streams.items)));
     return (int64_t)(points * (t->chaos ? 0.25 : 2 * (double)t->l2_bytes / largest));
+}
+
+/* It has no lines if a run could not list them. Only a dense tensor's whole rows follow each other without a gap. */
+static line_box box_of_stream(const kernel *k, const stage *s, const stage_access *x) {
+    int64_t extents[MAX_AXES];
+    tile_extents(k, s, extents);
+    line_box box = lines_touched(s, x, extents, limited_axes(s) & ~x->dense_axes);
+
+    bool is_listable = !x->in_panels || !(limited_axes(s) & moving_axes(s, x));
+    for (int d = 1; d <= 2; d++) is_listable &= !x->dense_axes || __builtin_popcount(box.axes[d]) <= 1;
+    return is_listable ? box : (line_box){0};
 }
 
 /* Returns their lines, which are at most `room`. */
 static int64_t list_streams(planner *p, kernel *k, int last_carrier, int64_t room) {
-    int64_t lines = 0, extents[MAX_AXES];
+    int64_t lines = 0;
     k->stream_group = LARGEST_GROUP;
     EACH (s, k->stages)
         for (const stage_access *x = s->accesses.items; x < s->accesses.items + s->accesses.count; x++) {
             if (!is_far(p->target, s, x) || !is_first_touch(k, s, x) || !moves_with_tiles(s, x) ||
-                x == factor_access(s, 0) || x == factor_access(s, 1) || s->narrowing.stage ||
+                x == factor_access(s, 0) || x == factor_access(s, 1) || s->narrowing.stage || s->start.at.length ||
                 (x->in_panels && s->registers.streams))
                 continue;
-            tile_extents(k, s, extents);
-            stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, lines_touched(s, x, extents),
-                          dense_row_axis(s, x)};
-            if (own.row_axis >= 0 && own.box.counts[0] > 1) continue;
+            stream own = {s, (int)(x - s->accesses.items), s_at <= last_carrier, box_of_stream(k, s, x)};
             int64_t group = group_for(&own.box, k->stream_group);
             if (!own.box.lines || lines_in(&own.box, group) > room) continue;
             room -= lines_in(&own.box, group);
@@ -157,6 +161,7 @@ void assign_streams(planner *p, kernel *k) {
     if (!all) return;
 
     int64_t lines = list_streams(p, k, last_carrier, min64(QUEUE_LINES, t->l2_bytes / 4 / CACHE_LINE_BYTES));
+    k->stream_lines = lines;
     if (lines) k->far_points = points_worth_fetching(t, k);
     double rate = fmin((double)lines / all, 1.0 / CYCLES_FOR_A_LINE);
     EACH (s, k->stages) {

@@ -40,7 +40,7 @@ typedef struct nest {
     lir_value active;       /* how many lanes count, if not all */
     lir_value queues;       /* in scratch */
     lir_value is_far;       /* whether this run fetches its streams; 0 if it always does */
-    lir_value row_share;    /* the part of its streams that this run has, of WHOLE_SHARE; 0 for all */
+    lir_value listed_lines; /* of its kernel's streams, if limits may shrink those; else 0 */
     fetcher streams;
     lir_value next_starts[MAX_AXES]; /* of the ranges in the tile that follows */
     unsigned *masks;
@@ -107,16 +107,22 @@ lir_value apply_limits(nest *n);
 
 /* ---- Prefetching ---- */
 
-/* Lists the lines of a box in a queue, after those `listed`, which it adds to. */
-void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value first, const line_box *box);
-/* So much of a number, for a share that may be 0 for all of it. */
-lir_value share_of(lir_function *f, int64_t number, lir_value share);
+/* A line_box in values, with its runs in groups of lines. */
+typedef struct box_values {
+    lir_value groups, counts[2], strides[2];
+} box_values;
+box_values whole_box(lir_function *f, const line_box *box, int64_t group);
+/* As far as the nest's ranges reach. */
+box_values box_in_run(nest *n, const stream *own, int64_t group);
+/* Lists the groups of lines of a box that starts at `first`, from that place of a queue on. */
+void list_lines(lir_function *f, lir_value queue, int64_t group, lir_value first, box_values box);
 /* Spreads a part of a queue over so many calls of fetch_some. */
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats);
 void stop_at_end(lir_function *f, fetcher *which, queue_part part); /* for when there may be more beats */
 enum { WHOLE_SHARE = 256 };
 void slow_down(lir_function *f, fetcher *which, lir_value share); /* of its rate */
 void fetch_some(lir_function *f, const fetcher *from);
+void start_own_streams(nest *n, double beats); /* the stage's part of its kernel's */
 void fetch_streams(const nest *n);
 /* Their steps are too short to ask whether this run fetches, so there is a copy of the loops for either case. */
 void lower_near_and_far(nest *n, void (*lower)(nest *));

@@ -69,7 +69,7 @@ static nest passed_nest(nest *outer, parameters *p) {
     if (outer->panel) n.panel = pass(p, f, outer->panel);
     if (fetches_factors || s->fetches.count) n.queues = pass(p, f, outer->queues);
     if (outer->is_far) n.is_far = pass(p, f, outer->is_far);
-    if (outer->row_share) n.row_share = pass(p, f, outer->row_share);
+    if (outer->listed_lines) n.listed_lines = pass(p, f, outer->listed_lines);
     return n;
 }
 

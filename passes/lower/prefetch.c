@@ -1,7 +1,6 @@
 /* The prefetcher. The addresses of the cache lines that will be needed next are listed in a queue in scratch, and a
  * busy loop fetches a few at each beat, so that it reaches the end of the list as it finishes. */
 #include "passes/lower/nest.h"
-#include <assert.h>
 
 enum {
     /* A position has 32 bits, of which the upper ones count lines. So it cannot leave the queue. */
@@ -35,19 +34,42 @@ static int lister(lir_module *m) {
     return lir_finish(f);
 }
 
-void list_lines(lir_function *f, lir_value queue, queue_part *listed, lir_value first, const line_box *box) {
-    lir_value arguments[8] = {lir_at(f, queue, listed->count / listed->group, LIR_POINTER), first};
-    const int64_t numbers[] = {
-        ceil_div(box->lines, listed->group), box->counts[0], box->strides[0], box->counts[1], box->strides[1],
-        listed->group * CACHE_LINE_BYTES};
-    for (int i = 0; i < COUNT_OF(numbers); i++) arguments[2 + i] = lir_index(f, numbers[i]);
-    lir_call(f, lir_pointer(f, LIR_ADDRESS, lister(f->module)), LIR_VOID, 8, arguments);
-    listed->count += lines_in(box, listed->group);
-    assert(listed->count <= QUEUE_LINES);
+box_values whole_box(lir_function *f, const line_box *box, int64_t group) {
+    box_values values = {.groups = lir_index(f, ceil_div(box->lines, group))};
+    for (int d = 0; d < 2; d++) {
+        values.counts[d] = lir_index(f, box->counts[d]);
+        values.strides[d] = lir_index(f, box->strides[d]);
+    }
+    return values;
 }
 
-lir_value share_of(lir_function *f, int64_t number, lir_value share) {
-    return share ? lir_quotient(f, lir_with_bits(f, LIR_MUL, share, number), WHOLE_SHARE) : lir_index(f, number);
+box_values box_in_run(nest *n, const stream *own, int64_t group) {
+    lir_function *f = n->f;
+    const stage_access *x = &n->stage->accesses.items[own->access];
+    int64_t element = (int64_t)kn_dtype_size(x->buffer->dtype);
+    box_values box = whole_box(f, &own->box, group);
+
+    lir_value run = lir_index(f, 1), counts[2] = {run, run};
+    for (int a = 0; a < n->stage->axis_count; a++) {
+        lir_value steps = lir_with(f, LIR_SUB, n->ranges[a].count, 1);
+        if (own->box.axes[0] >> a & 1) run = plus(f, run, times(f, steps, stride_along(n, x, a)));
+        for (int d = 0; d < 2; d++) {
+            if (!(own->box.axes[1 + d] >> a & 1)) continue;
+            int64_t pace = x->index.stride[a] * element / own->box.strides[d];
+            counts[d] = plus(f, counts[d], lir_with_bits(f, LIR_MUL, steps, pace));
+            if (pace == 1) box.strides[d] = lir_with_bits(f, LIR_MUL, stride_along(n, x, a), element);
+        }
+    }
+
+    box.groups = lir_min(f, box.groups, rounded_quotient(f, run, group * CACHE_LINE_BYTES / element));
+    for (int d = 0; d < 2; d++) box.counts[d] = lir_min(f, box.counts[d], counts[d]);
+    return box;
+}
+
+void list_lines(lir_function *f, lir_value queue, int64_t group, lir_value first, box_values box) {
+    lir_value arguments[] = {queue,          first,         box.groups,     box.counts[0],
+                             box.strides[0], box.counts[1], box.strides[1], lir_index(f, group * CACHE_LINE_BYTES)};
+    lir_call(f, lir_pointer(f, LIR_ADDRESS, lister(f->module)), LIR_VOID, COUNT_OF(arguments), arguments);
 }
 
 fetcher start_fetching(lir_function *f, lir_value queue, queue_part part, double beats) {
@@ -92,6 +114,18 @@ void fetch_some(lir_function *f, const fetcher *from) {
     position = from->slower_rate ? lir_binary(f, LIR_ADD, position, from->slower_rate)
                                  : lir_with_bits(f, LIR_ADD, position, from->rate);
     lir_set(f, from->position, from->end ? lir_min(f, position, from->end) : position);
+}
+
+/* A smaller tile has fewer lines and fewer beats alike, so the rate stays. */
+void start_own_streams(nest *n, double beats) {
+    lir_function *f = n->f;
+    n->streams = start_fetching(f, n->queues, n->stage->fetches, beats);
+    if (!n->listed_lines || !n->streams.queue) return;
+
+    lir_value listed = lir_convert(f, n->listed_lines, KN_U32);
+    int64_t share_before = (n->stage->fetches.first << FRACTION_BITS) / n->stage->kernel->stream_lines;
+    lir_set(f, n->streams.position, lir_with_bits(f, LIR_MUL, listed, share_before));
+    n->streams.end = lir_with(f, LIR_SHL, lir_with(f, LIR_SUB, listed, 1), FRACTION_BITS);
 }
 
 void fetch_streams(const nest *n) {
@@ -149,9 +183,5 @@ void start_streams(nest *n, int lanes) {
         if (axis_has_loop(&n->stage->axes[a]))
             beats *= (double)ceil_div(n->ranges[a].most,
                                       a == n->stage->vectors.axis ? lanes : max64(1, n->stage->vectors.unroll[a]));
-    n->streams = start_fetching(n->f, n->queues, n->stage->fetches, beats);
-    if (!n->row_share || !n->streams.queue) return;
-
-    lir_value first = lir_convert(n->f, share_of(n->f, n->stage->fetches.first, n->row_share), KN_U32);
-    lir_set(n->f, n->streams.position, lir_with(n->f, LIR_SHL, first, FRACTION_BITS));
+    start_own_streams(n, beats);
 }

@@ -44,7 +44,7 @@ static void measure_block(product *p) {
     all->group = LARGEST_GROUP;
     for (int side = 0; side < 2; side++) {
         if (s->fetched_factors[side])
-            p->boxes[side] = lines_touched(s, &s->accesses.items[s->fetched_factors[side]], extents);
+            p->boxes[side] = lines_touched(s, &s->accesses.items[s->fetched_factors[side]], extents, 0);
         all->group = group_for(&p->boxes[side], all->group);
     }
     for (int side = 1; side >= 0; side--) {
@@ -101,7 +101,7 @@ void pace_prefetching(product *p) {
     while (longest > p->steps_in_beat && longest > p->block_extents[p->tile->depth_axes[p->tile->depth_count - 1]])
         longest /= 2;
 
-    n->streams = start_fetching(f, n->queues, n->stage->fetches, beats_over(p, extents, longest));
+    start_own_streams(n, beats_over(p, extents, longest));
     if (!of_factors || beats_in_block(p, 1) == beats_over(p, p->block_extents, 1)) return;
 
     follow_rows(p, longest);
@@ -154,9 +154,13 @@ void prefetch_next_block(product *p) {
     nest next = next_block(p);
     queue_part listed = {.group = p->all_boxes.group};
     lir_value queue = lir_at(n->f, n->queues, QUEUE_BYTES, KN_U8);
-    for (int side = 1; side >= 0; side--)
-        if (p->boxes[side].lines)
-            list_lines(n->f, queue, &listed, address_of(&next, n->stage->fetched_factors[side]), &p->boxes[side]);
+    for (int side = 1; side >= 0; side--) {
+        if (!p->boxes[side].lines) continue;
+        lir_value end = lir_at(n->f, queue, listed.count / listed.group, LIR_POINTER);
+        list_lines(n->f, end, listed.group, address_of(&next, n->stage->fetched_factors[side]),
+                   whole_box(n->f, &p->boxes[side], listed.group));
+        listed.count += lines_in(&p->boxes[side], listed.group);
+    }
     p->factors = start_fetching(n->f, queue, listed, beats_in_block(p, p->steps_in_beat));
     if (p->share) slow_down(n->f, &p->factors, p->share);
     if (limited_axes(n->stage)) stop_at_end(n->f, &p->factors, listed);

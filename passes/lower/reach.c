@@ -154,15 +154,15 @@ static void even_out_tiles(lir_function *f, const kernel *k, const lir_value *en
     }
 }
 
-static lir_value reaches_with(lir_function *f, const kernel *k, const lir_value *ends, lir_value factor,
-                              int64_t least) {
-    lir_value points = lir_convert(f, factor, KN_I64);
-    for (int g = 0; g < k->grid_rank; g++) points = lir_binary(f, LIR_MUL, points, lir_convert(f, ends[g], KN_I64));
+/* Whether the ends in `which` have at least that product. */
+static lir_value reaches_along(lir_function *f, const lir_value *ends, unsigned which, int64_t least) {
+    lir_value points = lir_number(f, KN_I64, 1);
+    for (; which; which &= which - 1) points = times(f, points, lir_convert(f, ends[__builtin_ctz(which)], KN_I64));
     return lir_binary(f, LIR_LE, lir_constant(f, KN_I64, (scalar){.i = least}), points);
 }
 
 static lir_value reaches(lir_function *f, const kernel *k, const lir_value *ends, int64_t least_points) {
-    return reaches_with(f, k, ends, lir_index(f, 1), least_points);
+    return reaches_along(f, ends, (1U << k->grid_rank) - 1, least_points);
 }
 
 /* One row waits as long for a product's weights as a few do. */
@@ -176,17 +176,13 @@ static lir_value is_worth_sharing(lir_function *f, const kernel *k, const lir_va
     return reaches(f, k, counted, points_worth_sharing(f->module->target, k));
 }
 
-static lir_value share_of_rows(const task_function *t) {
-    const kernel *k = t->kernel;
-    const stream *first = k->streams.items;
-    EACH (s, k->stages) {
-        if (!k->streams.count || first->row_axis < 0 || s != first->stage) continue;
-        int64_t step = ceil_div(s->axes[first->row_axis].extent, WHOLE_SHARE);
-        lir_value steps = rounded_quotient(t->f, t->ends[s_at].at[first->row_axis], step);
-        return rounded_quotient(t->f, lir_with(t->f, LIR_MUL, steps, WHOLE_SHARE),
-                                ceil_div(s->axes[first->row_axis].extent, step));
-    }
-    return 0;
+static lir_value is_worth_fetching(const task_function *t) {
+    const stream *first = t->kernel->streams.items;
+    const stage *s = first->stage;
+    nest n = bare_nest(t, s);
+    find_ends(&n);
+    return reaches_along(t->f, n.ends.at, limited_axes(s) & moving_axes(s, &s->accesses.items[first->access]),
+                         t->kernel->far_points);
 }
 
 void measure_grid(task_function *t) {
@@ -203,9 +199,7 @@ void measure_grid(task_function *t) {
 
     lir_value are_shared = counts_its_tasks(k) ? is_worth_sharing(f, k, ends) : 0;
     if (are_shared && k->short_points) r.is_short = lir_with(f, LIR_XOR, reaches(f, k, ends, k->short_points), 1);
-    r.row_share = share_of_rows(t);
-    if (k->far_points)
-        r.is_far = reaches_with(f, k, ends, share_of(f, WHOLE_SHARE, r.row_share), k->far_points * WHOLE_SHARE);
+    if (k->far_points) r.is_far = is_worth_fetching(t);
     if (are_shared) even_out_tiles(f, k, ends, are_shared, &r);
     for (int g = 0; g < k->grid_rank; g++) {
         lir_value *all = grid_is_serial(k, g) ? &r.serial_tiles : &r.parallel_tiles;

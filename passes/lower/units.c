@@ -60,7 +60,7 @@ nest nest_for(const task_function *t, const stage *s) {
     }
     if (kernel_has_queues(t->kernel)) n.queues = lir_at(f, t->scratch, t->kernel->queue_offset, KN_U8);
     if (s->fetches.count) n.is_far = t->reach.is_far;
-    if (s->fetches.count) n.row_share = t->reach.row_share;
+    if (s->fetches.count) n.listed_lines = t->listed_lines;
     if (s->partial_stride)
         n.pointers[0] = lir_offset(f, n.pointers[0], lir_with_bits(f, LIR_MUL, t->chunk, s->partial_stride),
                                    s->accesses.items[0].buffer->dtype);
@@ -84,19 +84,29 @@ static lir_value needed_count(const task_function *t, const narrowing *cut, int6
                        lir_index_type(f));
 }
 
-static void list_streams(const task_function *t) {
-    queue_part listed = {.group = t->kernel->stream_group};
-    if (t->reach.is_far) lir_if(t->f, t->reach.is_far);
+/* The next tile is taken to be as large as this one. */
+static void list_streams(task_function *t) {
+    lir_function *f = t->f;
+    int64_t group = t->kernel->stream_group;
+    bool shrinks = false;
+    lir_value entries = lir_index(f, 0);
+
     EACH (own, t->kernel->streams) {
         nest n = nest_for(t, own.stage);
+        box_values box = whole_box(f, &own.box, group);
+        if (limited_axes(own.stage) & (own.box.axes[0] | own.box.axes[1] | own.box.axes[2])) {
+            apply_limits(&n);
+            box = box_in_run(&n, &own, group);
+            shrinks = true;
+        }
         for (int a = 0; own.in_next_tile && a < own.stage->axis_count; a++) n.ranges[a].start = n.next_starts[a];
 
-        /* What a shorter run does not need of one stream, the next one covers. */
-        int64_t before = listed.count / listed.group;
-        lir_value back = lir_with_bits(t->f, LIR_SUB, share_of(t->f, before, t->reach.row_share), before);
-        list_lines(t->f, lir_offset(t->f, n.queues, back, LIR_POINTER), &listed, address_of(&n, own.access), &own.box);
+        if (t->reach.is_far) lir_if(f, t->reach.is_far);
+        list_lines(f, lir_offset(f, n.queues, entries, LIR_POINTER), group, address_of(&n, own.access), box);
+        if (t->reach.is_far) lir_end(f);
+        entries = plus(f, entries, times(f, box.groups, times(f, box.counts[0], box.counts[1])));
     }
-    if (t->reach.is_far) lir_end(t->f);
+    if (shrinks) t->listed_lines = lir_with_bits(f, LIR_MUL, entries, group);
 }
 
 void lower_within_limits(nest *n, void (*lower)(nest *)) {

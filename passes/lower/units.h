@@ -9,8 +9,7 @@ typedef struct grid_reach {
     lir_value granules[MAX_AXES]; /* ... in so many pieces of that size: */
     lir_value pace[MAX_AXES];     /* so many each, in fixed point and rounded up */
     lir_value is_short;           /* whether the kernel's short_leading counts; 0 if it never does */
-    lir_value row_share; /* of WHOLE_SHARE: what its streams' rows have of their bound; 0 if they have no length */
-    lir_value is_far;    /* whether it fetches its streams; 0 if it always does */
+    lir_value is_far;             /* whether it fetches its streams; 0 if it always does */
 } grid_reach;
 
 typedef struct task_function {
@@ -28,6 +27,7 @@ typedef struct task_function {
     grid_reach reach;
     axis_ends *ends; /* for each stage */
     lir_value chunk;
+    lir_value listed_lines; /* of the tile's streams, if limits may shrink those; else 0 */
     range grid[MAX_AXES], next_grid[MAX_AXES];
 } task_function;
 
