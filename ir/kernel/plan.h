@@ -101,10 +101,11 @@ typedef enum axis_kind {
 typedef struct limit {
     buffer *length; /* an i64 scalar, or NULL for no limit */
     int64_t per, times;
-    int64_t short_divisor; /* plans are for the bound, and for a run that is so much shorter */
-    bool counts_samples;   /* then plans are also for runs in which only the other lengths are short */
-    bool is_positive;      /* the length is certain to be */
-    int64_t margin;        /* is added to the length first */
+    int64_t short_divisor;  /* plans are for the bound, and for a run that is so much shorter */
+    bool counts_samples;    /* then plans are also for runs in which only the other lengths are short */
+    bool is_positive;       /* the length is certain to be */
+    int64_t margin;         /* is added to the length first */
+    bool serves_short_runs; /* in all others, the length is 0 */
 } limit;
 
 /* A map that only mends the end of an axis starts where another limit would end it. */
@@ -388,6 +389,11 @@ static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.s
 static inline bool stops_exactly(const stage *s, int axis) {
     EACH (x, s->accesses)
         if (x.dense_axes >> axis & 1) return true;
+    return false;
+}
+static inline bool only_serves_short_runs(const stage *s) {
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->axes[a].limit.serves_short_runs) return true;
     return false;
 }
 /* Then a product's steps meet its rows exactly, as one too many would cost much. */

@@ -57,6 +57,8 @@ void hint_needs(ir_graph *g, void *unused);
 int64_t image_divisor(ir_list nodes);
 /* The same divisor or a smaller one, so that a short run is one that the length's range allows. */
 int64_t divisor_within_range(int64_t divisor, const ir_node *length);
+/* As the length of a convolution's light form is. */
+bool is_zero_in_long_runs(const ir_node *length);
 /* If the axis has a hint, so many zeros follow it, and the new hint counts them. */
 ir_node *with_zeros_behind(ir_node *x, int axis, int64_t count);
 /* Folds constants and applies the algebra that keeps NaN, infinities and -0. */

@@ -16,3 +16,7 @@ int64_t divisor_within_range(int64_t divisor, const ir_node *length) {
     int64_t low, high;
     return ir_length_range(length, &low, &high) && low > 0 ? min64(divisor, ceil_div(high, low)) : divisor;
 }
+
+bool is_zero_in_long_runs(const ir_node *length) {
+    return length->op == IR_SELECT && length->operands[0]->op == IR_LE && ir_is_value(length->operands[2], 0);
+}

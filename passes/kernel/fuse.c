@@ -96,6 +96,9 @@ static const char *obstacle(const planner *p, kernel_list members) {
     EACH (k, members) {
         if (!can_share_a_grid(k)) return "a kernel has no grid to share";
         if (!in_one_op(p, members.items[0], k)) return "eager mode keeps ops apart";
+        const stage *first = k->stages.items[0];
+        if (first->kind == STAGE_CONTRACT && only_serves_short_runs(first))
+            return "a product for short runs needs tiles of its own";
         stages += k->stages.count;
     }
     if (p->target->gpu && has_too_many_buffers(members)) return "too many buffers";

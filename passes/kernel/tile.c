@@ -92,6 +92,9 @@ static double unmasked_share(const model *m, const stage *s, const narrowing *n,
     return fmin(1, 1 - 0.5 * ((double)m->kernel->extent[grid] - step) / (double)max64(whole, m->kernel->extent[grid]));
 }
 
+/* A stage that only short runs take counts little at the bounds; but enough for its tiles to be shared out. */
+static double share_at_the_bounds(const stage *s) { return only_serves_short_runs(s) ? 1.0 / 16 : 1; }
+
 static void estimate_run(const model *m, int64_t most_chunks) {
     kernel *k = m->kernel;
     double counts[2] = {1, 1}, even_counts[2] = {1, 1};
@@ -104,7 +107,7 @@ static void estimate_run(const model *m, int64_t most_chunks) {
     EACH (s, k->stages) {
         int64_t extents[MAX_AXES];
         tile_extents(k, s, extents);
-        double done = tiles * unmasked_share(m, s, &m->narrowings[s_at], extents);
+        double done = tiles * share_at_the_bounds(s) * unmasked_share(m, s, &m->narrowings[s_at], extents);
         sum.cycles +=
             done * stage_cycles(m->planner, s, extents, m->masks[s_at]) + counts[0] * counts[1] * STAGE_CYCLES;
         const flow *flows = m->traffic.flows[s_at];
@@ -138,7 +141,7 @@ static int64_t extent_in(const axis *a, short_run run) {
 static double work_in(const block *b, short_run run) {
     double work = 1;
     EACH (s, b->stages) {
-        double points = 1 + s->cycles;
+        double points = (1 + s->cycles) * (run == SHORT_RUNS ? share_at_the_bounds(s) : 1);
         for (const axis *a = s->axes; a < s->axes + s->axis_count; a++)
             if (axis_has_loop(a)) points *= (double)(run == SHORT_RUNS ? a->extent : extent_in(a, run));
         work += points;

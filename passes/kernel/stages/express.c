@@ -26,8 +26,13 @@ static limit limit_at(region *r, const ir_node *length) {
     bool is_positive = ir_length_is_positive(length);
     int64_t divisor = divisor_within_range(r->planner->short_divisor, length);
     length = without_checks(length); /* loops keep within the bound anyway */
-    return (limit){store_row_major(r, length)->buffer, 1, 1, divisor, .counts_samples = length == r->planner->samples,
-                   .is_positive = is_positive};
+    return (limit){store_row_major(r, length)->buffer,
+                   1,
+                   1,
+                   divisor,
+                   .counts_samples = length == r->planner->samples,
+                   .is_positive = is_positive,
+                   .serves_short_runs = is_zero_in_long_runs(length)};
 }
 
 void add_dimension(draft *d, int64_t extent, axis_kind kind, const ir_node *length) {
