@@ -8,7 +8,7 @@
  *   - LIMIT gives other lengths, by cutting or by adding zeros. Loops, branches and calls take and give fixed shapes,
  *     so the frontend puts one on each side.
  *
- * passes/graph/lengths.c spells all that out in fixed shapes, and leaves hints, which follow the same rules. */
+ * passes/graph/lengths/remove.c spells all that out in fixed shapes, and leaves hints, which follow the same rules. */
 #pragma once
 #include "ir/graph/build.h"
 

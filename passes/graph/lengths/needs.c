@@ -1,7 +1,7 @@
 /* Hints follow from operands, so work on a whole bound has none, even if its only reader takes just the start: the
  * gradient of a pool is an example. This pass goes the other way, and gives such work a hint of what its readers need.
  */
-#include "passes/graph/needs.h"
+#include "passes/graph/lengths/needs.h"
 #include "passes/graph/passes.h"
 
 static needs *needs_of(const ir_map *all, const ir_node *n) { return ir_map_get(all, n); }

@@ -2,7 +2,7 @@
  * filled up to its bounds on the way in, and cut again on the other side. This follows what is needed through their
  * bodies. All lengths are compared as terms of the outermost graph, and one that changes from step to step has none. */
 #include "passes/graph/bodies.h"
-#include "passes/graph/needs.h"
+#include "passes/graph/lengths/needs.h"
 #include "passes/graph/passes.h"
 
 enum { ROUNDS_FOR_CARRIES = 3, DEEPEST_NESTING = 4 };

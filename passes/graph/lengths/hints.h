@@ -1,0 +1,14 @@
+/* What the passes that spell out lengths share. */
+#pragma once
+#include "ir/graph/lengths/rules.h"
+#include "passes/graph/passes.h"
+
+static inline ir_node *zero_of(const ir_node *x) { return ir_full(x->graph, x->dtype, IR_NO_DIMS, 0); }
+
+/* The new forms of an old node's lengths. */
+ir_node *length_in(ir_rewriter *r, const ir_node *old, int axis);
+ir_lengths lengths_in(ir_rewriter *r, const ir_node *old);
+/* 0, 1, 2, ... along one axis of x. Its other axes have size 1, so that it is small if it is stored. */
+ir_node *places_along(const ir_node *x, int axis, ir_node *hint);
+ir_node *for_each_place(ir_node *number, const ir_node *places);
+ir_node *is_before(ir_node *places, ir_node *length);

@@ -1,0 +1,113 @@
+/* Turns masks into selections. Where loops can stop at a length, a sum gets a hint in place of its masks, and a padded
+ * value shares its masks with its other readers. */
+#include "passes/graph/lengths/hints.h"
+
+/* `needed` is the result's hint, or NULL. */
+static ir_node *selection(const ir_node *mask, ir_node *needed) {
+    int axis = (int)mask->attrs[0];
+    ir_dims shape = ir_dims_of(mask);
+    ir_node *exists = is_before(places_along(mask, axis, needed), mask->operands[1]);
+    return ir_select(ir_broadcast(exists, shape), hinted(mask->operands[0], axis, needed),
+                     ir_broadcast(mask->operands[2], shape));
+}
+
+/* The selection itself has to have the hint, in case it is stored. */
+static ir_node *hinted_selection(ir_rewriter *r, const ir_node *old) {
+    const ir_node *mask = old->operands[0];
+    ir_node *operands[3], described = *mask;
+    for (int i = 0; i < 3; i++) operands[i] = ir_rewrite(r, mask->operands[i]);
+    described.operands = operands;
+
+    ir_node *x = selection(&described, length_in(r, old, (int)mask->attrs[0]));
+    for (int d = 0; d < old->rank; d++) x = hinted(x, d, length_in(r, old, d));
+    return x;
+}
+
+/* The operand of a sum, with hints in place of its masks. `ends` has, by label, where the summed axes end so far. */
+static ir_node *unmasked(ir_rewriter *r, ir_node *x, ir_dims labels, scalar identity, ir_node **ends) {
+    scalar fill;
+    int64_t label = x->op == IR_MASKED ? labels.at[x->attrs[0]] : -1;
+    bool is_idle = label >= 0 && ir_is_splat(x->operands[2], &fill) && fill.u == identity.u;
+    if (!is_idle || (ends[label] && ends[label] != x->operands[1])) return ir_rewrite(r, x);
+
+    ends[label] = x->operands[1];
+    return hinted(unmasked(r, x->operands[0], labels, identity, ends), (int)x->attrs[0], ir_rewrite(r, ends[label]));
+}
+
+/* A loop takes at least one term, so an empty sum has to be chosen afterwards. */
+static ir_node *unless_empty(ir_rewriter *r, ir_node *sum, ir_node *end, scalar identity) {
+    if (!end || ir_length_is_positive(end)) return sum;
+    ir_node *has_terms = ir_binary(IR_LT, ir_length(r->into, 0), ir_rewrite(r, end));
+    return ir_select(ir_broadcast(has_terms, ir_dims_of(sum)), sum,
+                     ir_broadcast(ir_scalar(r->into, sum->dtype, identity), ir_dims_of(sum)));
+}
+
+static ir_node *shortened_sum(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    ir_node *in[2], *ends[2 * IR_MAX_RANK] = {0};
+    scalar identity = ir_identity(old->op == IR_REDUCE ? (ir_op)old->attrs[0] : IR_ADD, old->dtype);
+    for (int side = 0; side < old->operand_count; side++) {
+        ir_dims labels = old->op == IR_REDUCE ? ir_dims_of(old) : ir_contract_labels(old, side);
+        for (int d = 0; d < labels.rank; d++) {
+            bool is_summed = old->op == IR_REDUCE ? old->attrs[1] >> d & 1 : labels.at[d] >= old->rank;
+            labels.at[d] = !is_summed ? -1 : old->op == IR_REDUCE ? d : labels.at[d];
+        }
+        in[side] = unmasked(r, old->operands[side], labels, identity, ends);
+    }
+
+    ir_node *sum = ir_with_operands(described, in);
+    for (int label = 0; label < 2 * IR_MAX_RANK; label++) sum = unless_empty(r, sum, ends[label], identity);
+    return sum;
+}
+
+/* A scatter that adds has no first term to take. */
+static ir_node *shortened_scatter(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    ir_dims labels = ir_dims_of(old);
+    for (int d = 0; d < labels.rank; d++) labels.at[d] = d == old->attrs[0] ? 0 : -1;
+    ir_node *end = NULL, *values = unmasked(r, old->operands[2], labels, (scalar){0}, &end);
+    return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], values});
+}
+
+/* One that `overwritten` has made only repeats itself past the mask of its rows. */
+static ir_node *shortened_overwrite(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    const ir_node *values = old->operands[2], *rows = values->op == IR_GATHER ? values->operands[1] : values;
+    while (rows->op == IR_BROADCAST) rows = rows->operands[0];
+    if (values->op != IR_GATHER || rows->op != IR_MASKED || rows->attrs[0] != old->attrs[0] ||
+        rows->operands[2] != ir_cast(rows->operands[1], rows->dtype))
+        return NULL;
+
+    ir_node *first = hinted(described->operands[2], (int)old->attrs[0], ir_rewrite(r, rows->operands[1]));
+    return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], first});
+}
+
+/* Later readers of a padded value take it with its masks, which change nothing that they need. So the value can be
+ * stored just once, inside its padding. */
+static void share_masked_value(ir_rewriter *r, ir_node *piece) {
+    while (piece->op == IR_PERMUTE || piece->op == IR_RESHAPE) piece = piece->operands[0];
+    const ir_node *x = NULL, *ends[IR_MAX_RANK] = {0};
+    for (const ir_node *n = piece; n->op == IR_HINT || n->op == IR_MASKED; n = n->operands[0]) {
+        if (n->op != IR_MASKED) continue;
+        if (ends[n->attrs[0]]) break;
+        ends[n->attrs[0]] = n->operands[1];
+        x = n->operands[0];
+    }
+    if (!x || !x->lengths) return;
+
+    for (int d = 0; d < x->rank; d++)
+        if ((ends[d] ? ends[d] : ir_length_of(piece, d)) != ir_length_of(x, d)) return;
+    for (const ir_node *n = piece; n != x; n = n->operands[0])
+        if (!ir_reaches_as_far(n, x)) return;
+    ir_map_put(&r->map, x, ir_add_with_lengths(IR_HINT, ir_rewrite(r, piece), lengths_in(r, x)));
+}
+
+static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    if (old->op == IR_MASKED) return selection(described, NULL);
+    if (old->op == IR_HINT && old->operands[0]->op == IR_MASKED) return hinted_selection(r, old);
+    if (!*(const bool *)r->context) return NULL;
+    for (int i = 0; i < old->operand_count && old->op == IR_CONCAT; i++) share_masked_value(r, old->operands[i]);
+    if (old->op == IR_SCATTER) return (old->attrs[1] ? shortened_scatter : shortened_overwrite)(r, old, described);
+    return old->op == IR_REDUCE || old->op == IR_CONTRACT ? shortened_sum(r, old, described) : NULL;
+}
+
+void spell_masks(ir_graph *g, void *sums_stop) {
+    if (g->has_lengths) ir_rewrite_graph(g, mask_rule, sums_stop);
+}
