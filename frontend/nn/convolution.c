@@ -101,22 +101,24 @@ static ir_node *merge_phases(ir_node *x, ir_dims shape, int64_t channels) {
     return ir_reshape(ir_move_axis(x, x->rank - 2, 1), ir_dims_insert(shape, 1, channels));
 }
 
-/* Only the padding's place depends on a length: it has to cover the windows that reach the last element. */
-static ir_node *with_room_after(ir_node *y, geometry *g, int d) {
+/* Only the padding's place depends on a length. A run may want up to `spare` more windows than follow from it, of those
+ * that reach the last element. */
+static ir_node *with_room_after(ir_node *y, geometry *g, int d, int64_t spare) {
     int axis = 2 + d;
     if (!ir_length_of(y, axis)) return y;
     if (g->after[d] < 0) y = ir_slice(y, axis, 0, max64(0, y->shape[axis] + g->after[d]), 1);
     g->after[d] = max64(0, g->after[d]);
 
-    int64_t lacking = (g->kernel[d] - 1) * g->dilation[d] - g->after[d];
+    int64_t lacking = min64(spare, (g->kernel[d] - 1) * g->dilation[d] - g->after[d]);
     if (lacking <= 0 || !ir_length_of(y, axis)) return y;
     return ir_with_length(y, axis,
                           ir_with(IR_MIN, ir_length_plus(ir_length_of(y, axis), lacking), (double)y->shape[axis]));
 }
 
 /* Output position q * stride + r only meets the taps j * stride + r, so each phase r is a plain convolution of y with
- * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. */
-static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes) {
+ * a shorter, flipped kernel, and no product is spent on the zeros of a dilated y. In a gradient, the result's length
+ * need not differ from its size by whole strides. */
+static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int64_t *sizes, bool is_gradient) {
     if (ir_failed(y->graph)) return y;
     int group = 1 + 2 * g->axes, channel = group + 1, rank = channel + 1;
     phased_product p = {g->axes, rank, IR_DIMS(0, group, rank), IR_DIMS(group, rank, channel), {0}};
@@ -132,7 +134,7 @@ static ir_node *spread(ir_node *y, ir_node *weight, const geometry *g, const int
         phased.dilation[d] = g->dilation[d];
         phased.before[d] = (taps - 1) * g->dilation[d] - first;
         phased.after[d] = first + blocks - y->shape[2 + d];
-        y = with_room_after(y, &phased, d);
+        y = with_room_after(y, &phased, d, is_gradient ? ceil_div(g->stride[d] - 1, phases) : 0);
         skipped[d] = g->before[d] - first * phases;
         p.phases[d] = phases;
         append(&p.of_windows, 1 + 2 * d);
@@ -160,7 +162,7 @@ static ir_node *weight_gradient(ir_node *x, ir_node *weight, ir_node *cotangent,
 /* Transposing the windows would store one column for each tap; a transposed convolution needs none. */
 static void correlate_backward(const kn_value *in, kn_value *gradients, void *context) {
     gradients[1] = weight_gradient(in[0], in[1], in[3], context);
-    gradients[0] = spread(in[3], in[1], context, in[0]->shape + 2);
+    gradients[0] = spread(in[3], in[1], context, in[0]->shape + 2, true);
 }
 
 /* The results along one axis for which a tap lies in the input, and where it lies for the first of them. */
@@ -226,7 +228,7 @@ typedef struct transposed {
 static void spread_forward(const kn_value *in, kn_value *out, void *context) {
     const transposed *t = context;
     const geometry *g = &t->of_convolution;
-    out[0] = spread(in[0], in[1], g, t->sizes);
+    out[0] = spread(in[0], in[1], g, t->sizes, false);
 
     /* Each element that the input lacks takes a stride from the result. */
     for (int d = 0; d < g->axes; d++) {

@@ -73,6 +73,33 @@ static void a_small_batch_skips_winograd_for_large_weights(void **unused) {
     kn_free(shown);
 }
 
+static void a_small_image_takes_smaller_tiles(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value lengths[] = {NULL, NULL, kn_length(g, "height", 64, 512), kn_length(g, "width", 64, 512)};
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(1, 128, 512, 512), lengths);
+    kn_conv_options options = KN_CONV_DEFAULTS;
+    options.padding = KN_SHAPE(1);
+    char *shown = kernels_of(kn_conv(kn_max_pool(x, KN_SHAPE(8, 8), NULL), "a", 128, KN_SHAPE(3, 3), &options));
+    assert_int_equal(count_of(shown, " mix "), 4);
+    assert_int_equal(count_of(shown, " contract "), 2);
+    kn_free(shown);
+}
+
+/* Each mask is a tail of its own, and no other stage compares an index with a length. */
+static void both_gradients_of_a_convolution_share_their_masks(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value x = kn_sin(image(g, 64)), loss = kn_sum(kn_sin(same_size_conv(x, "a", 3)));
+    kn_output("of_x", kn_grad(loss, x));
+    char *shown = kernels_of(kn_grad(loss, kn_graph_find(g, KN_PARAMETERS, "a.weight")));
+    assert_int_equal(count_of(shown, "=cos("), 1);
+    assert_int_equal(count_of(shown, " from \"height\""), 2);
+    for (char *stage = strtok(shown, "\n"), *before = stage; stage; before = stage, stage = strtok(NULL, "\n"))
+        if (strstr(stage, "=lt(")) assert_non_null(strstr(before, " from "));
+    kn_free(shown);
+}
+
 static void an_input_is_unpacked_when_it_is_needed(void **unused) {
     (void)unused;
     kn_graph *g = kn_graph_new();
@@ -308,6 +335,8 @@ int main(void) {
         cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
         cmocka_unit_test(padding_behind_a_length_leaves_the_epilogue),
         cmocka_unit_test(a_small_batch_skips_winograd_for_large_weights),
+        cmocka_unit_test(a_small_image_takes_smaller_tiles),
+        cmocka_unit_test(both_gradients_of_a_convolution_share_their_masks),
         cmocka_unit_test(sorts_and_work_on_whole_bounds_stop_early),
         cmocka_unit_test(gradients_fill_only_what_exists),
         cmocka_unit_test(padding_around_several_parts_ends_at_the_lengths),

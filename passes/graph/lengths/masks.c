@@ -2,6 +2,15 @@
  * value shares its masks with its other readers. */
 #include "passes/graph/lengths/hints.h"
 
+typedef struct masking {
+    bool sums_stop;
+    ir_map shared; /* of shared_masks, by the new node that has them */
+} masking;
+
+typedef struct shared_masks {
+    const ir_node *ends[IR_MAX_RANK], *fill; /* NULL if they differ in it, since then their order matters */
+} shared_masks;
+
 /* `needed` is the result's hint, or NULL. */
 static ir_node *selection(const ir_node *mask, ir_node *needed) {
     int axis = (int)mask->attrs[0];
@@ -11,6 +20,35 @@ static ir_node *selection(const ir_node *mask, ir_node *needed) {
                      ir_broadcast(mask->operands[2], shape));
 }
 
+/* The operand's axis that a view only moves to this one; or -1. */
+static int axis_under(const ir_node *view, int axis) {
+    if (view->op == IR_HINT || view->op == IR_PERMUTE) return view->op == IR_HINT ? axis : (int)view->attrs[axis];
+    if (view->op != IR_RESHAPE) return -1;
+
+    const ir_node *x = view->operands[0];
+    for (int d = 0; d < x->rank; d++)
+        if (x->shape[d] == view->shape[axis] && dims_size(d, x->shape) == dims_size(axis, view->shape)) return d;
+    return -1;
+}
+
+/* x with the hint `needed`, if it is a view of a shared value that has this mask as far as that; else NULL. */
+static ir_node *with_shared_mask(const masking *m, ir_node *x, int axis, const ir_node *mask, ir_node *needed) {
+    const shared_masks *known = ir_map_get(&m->shared, x);
+    if (known) {
+        const ir_node *reach = ir_length_of(x, axis);
+        bool is_alike = known->ends[axis] == mask->operands[1] && known->fill == mask->operands[2];
+        return is_alike && (!reach || (needed && ir_length_at_most(needed, reach))) ? x : NULL;
+    }
+
+    int inner_axis = axis_under(x, axis);
+    ir_node *inner = inner_axis < 0 ? NULL : with_shared_mask(m, x->operands[0], inner_axis, mask, needed);
+    if (!inner) return NULL;
+
+    ir_lengths hints = ir_lengths_of(x);
+    hints.at[axis] = needed;
+    return ir_add_with_lengths(IR_HINT, x->op == IR_HINT ? inner : ir_with_operands(x, &inner), hints);
+}
+
 /* The selection itself has to have the hint, in case it is stored. */
 static ir_node *hinted_selection(ir_rewriter *r, const ir_node *old) {
     const ir_node *mask = old->operands[0];
@@ -18,7 +56,9 @@ static ir_node *hinted_selection(ir_rewriter *r, const ir_node *old) {
     for (int i = 0; i < 3; i++) operands[i] = ir_rewrite(r, mask->operands[i]);
     described.operands = operands;
 
-    ir_node *x = selection(&described, length_in(r, old, (int)mask->attrs[0]));
+    int axis = (int)mask->attrs[0];
+    ir_node *needed = length_in(r, old, axis), *x = with_shared_mask(r->context, operands[0], axis, &described, needed);
+    if (!x) x = selection(&described, needed);
     for (int d = 0; d < old->rank; d++) x = hinted(x, d, length_in(r, old, d));
     return x;
 }
@@ -84,10 +124,13 @@ static ir_node *shortened_overwrite(ir_rewriter *r, const ir_node *old, const ir
 static void share_masked_value(ir_rewriter *r, ir_node *piece) {
     while (piece->op == IR_PERMUTE || piece->op == IR_RESHAPE) piece = piece->operands[0];
     const ir_node *x = NULL, *ends[IR_MAX_RANK] = {0};
+    shared_masks masks = {0};
     for (const ir_node *n = piece; n->op == IR_HINT || n->op == IR_MASKED; n = n->operands[0]) {
         if (n->op != IR_MASKED) continue;
         if (ends[n->attrs[0]]) break;
         ends[n->attrs[0]] = n->operands[1];
+        masks.ends[n->attrs[0]] = ir_rewrite(r, n->operands[1]);
+        masks.fill = !x || masks.fill == ir_rewrite(r, n->operands[2]) ? ir_rewrite(r, n->operands[2]) : NULL;
         x = n->operands[0];
     }
     if (!x || !x->lengths) return;
@@ -96,18 +139,21 @@ static void share_masked_value(ir_rewriter *r, ir_node *piece) {
         if ((ends[d] ? ends[d] : ir_length_of(piece, d)) != ir_length_of(x, d)) return;
     for (const ir_node *n = piece; n != x; n = n->operands[0])
         if (!ir_reaches_as_far(n, x)) return;
-    ir_map_put(&r->map, x, ir_add_with_lengths(IR_HINT, ir_rewrite(r, piece), lengths_in(r, x)));
+
+    ir_node *whole = ir_rewrite(r, piece);
+    ir_map_put(&r->map, x, ir_add_with_lengths(IR_HINT, whole, lengths_in(r, x)));
+    ir_map_put(&((masking *)r->context)->shared, whole, arena_copy(&r->into->scratch, &masks, sizeof masks));
 }
 
 static ir_node *mask_rule(ir_rewriter *r, const ir_node *old, const ir_node *described) {
     if (old->op == IR_MASKED) return selection(described, NULL);
     if (old->op == IR_HINT && old->operands[0]->op == IR_MASKED) return hinted_selection(r, old);
-    if (!*(const bool *)r->context) return NULL;
+    if (!((const masking *)r->context)->sums_stop) return NULL;
     for (int i = 0; i < old->operand_count && old->op == IR_CONCAT; i++) share_masked_value(r, old->operands[i]);
     if (old->op == IR_SCATTER) return (old->attrs[1] ? shortened_scatter : shortened_overwrite)(r, old, described);
     return old->op == IR_REDUCE || old->op == IR_CONTRACT ? shortened_sum(r, old, described) : NULL;
 }
 
 void spell_masks(ir_graph *g, void *sums_stop) {
-    if (g->has_lengths) ir_rewrite_graph(g, mask_rule, sums_stop);
+    if (g->has_lengths) ir_rewrite_graph(g, mask_rule, &(masking){*(const bool *)sums_stop, {.arena = &g->scratch}});
 }
