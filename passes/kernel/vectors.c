@@ -149,15 +149,27 @@ static bool has_interleaved_axis(const stage *s, const vector_plan *v, const sta
     return false;
 }
 
+static unsigned axes_of_computed_indices(const tile *t) {
+    const stage *s = t->stage;
+    if (!axes_of_kind(s, AXIS_DYNAMIC)) return 0;
+    unsigned *masks = ARENA_NEW(t->planner->temporary, unsigned, s->exprs.count), axes = 0;
+    expr_dependence(s, masks);
+    for (int a = 0; a < s->axis_count; a++) axes |= s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 0;
+    return axes;
+}
+
 /* A step of a map takes the whole of a short axis that lies between the lanes of an access, the store for choice. */
 static void unroll_between_lanes(const tile *t, vector_plan *v) {
     const stage *s = t->stage;
-    if (s->kind != STAGE_MAP || s->narrowing.stage || axes_of_kind(s, AXIS_DYNAMIC) || axes_of_kind(s, AXIS_REPAIR))
-        return;
+    if (s->kind != STAGE_MAP || s->narrowing.stage || axes_of_kind(s, AXIS_REPAIR)) return;
+    unsigned computed_from = axes_of_computed_indices(t);
+    if (computed_from >> v->axis & 1) return;
     EACH (x, s->accesses)
         for (int a = 0; a < s->axis_count && is_strided(t, &x, v->axis); a++) {
             bool is_whole = t->extents[a] == s->axes[a].extent && !(s->start.at.length && s->start.axis == a);
-            if (!is_whole || t->extents[a] > WIDEST_SHUFFLED_STRIDE) continue;
+            if (!is_whole || computed_from >> a & 1 || !axis_has_loop(&s->axes[a]) ||
+                t->extents[a] > WIDEST_SHUFFLED_STRIDE)
+                continue;
             v->unroll[a] = (uint8_t)t->extents[a];
             if (is_interleaved(v, &x, a)) return;
             v->unroll[a] = 0;

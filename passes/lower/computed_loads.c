@@ -3,14 +3,17 @@
 
 enum { PERMUTED_LANES = 16 };
 
-/* With AVX-512, words that lie between the first lane's place and the last one's, and within a vector, are picked from
- * one load. That serves flips, reflections and repeats. */
-static lir_value load_nearby(nest *n, int access, lir_value start, lir_value places) {
-    lir_function *f = n->f;
-    kn_dtype stored = n->stage->accesses.items[access].buffer->dtype, dtype = carrier_of(stored);
-    if (!f->module->target->has_avx512 || n->lanes != PERMUTED_LANES || kn_dtype_size(dtype) != 4)
-        return lir_load(f, lir_offset(f, start, places, stored), dtype, n->lanes, n->active);
+static lir_value permuted(lir_function *f, lir_value words, lir_value picks) {
+    return lir_emit(
+        f, (lir_instruction){
+               .op = LIR_PERMUTE, .dtype = KN_I32, .lanes = PERMUTED_LANES, .operands = {words, words, picks}});
+}
 
+/* With AVX-512, words that lie between the first lane's place and the last one's, and within a vector, are picked from
+ * one load. That serves runs, flips, reflections and repeats. */
+static lir_value load_nearby(nest *n, kn_dtype stored, lir_value start, lir_value places) {
+    lir_function *f = n->f;
+    kn_dtype dtype = carrier_of(stored);
     lir_value ends[] = {lir_pick(f, places, 0, 1, 1), lir_pick(f, places, n->lanes - 1, 1, 1)};
     lir_value lowest = lir_min(f, ends[0], ends[1]), picks = minus(f, places, lowest);
     lir_value last = lir_min(f, minus(f, lir_max(f, ends[0], ends[1]), lowest), lir_number(f, KN_I32, n->lanes - 1));
@@ -21,25 +24,21 @@ static lir_value load_nearby(nest *n, int access, lir_value start, lir_value pla
     lir_else(f);
     lir_value count = lir_convert(f, lir_with(f, LIR_ADD, last, 1), lir_index_type(f));
     lir_value words = lir_load(f, lir_offset(f, start, lowest, stored), KN_I32, n->lanes, count);
-    lir_instruction permute = {
-        .op = LIR_PERMUTE, .dtype = KN_I32, .lanes = n->lanes, .operands = {words, words, picks}};
-    lir_set(f, value, lir_bitcast(f, lir_emit(f, permute), dtype));
+    lir_set(f, value, lir_bitcast(f, permuted(f, words, picks), dtype));
     lir_end(f);
     return lir_get(f, value);
 }
 
-/* It looks for a whole run, and for one element. */
-static lir_value load_computed(nest *n, int access) {
+/* Elsewhere it looks for a whole run, and for one element. */
+static lir_value load_run(nest *n, kn_dtype stored, lir_value start, lir_value places) {
     lir_function *f = n->f;
-    lir_value places = lir_splat(f, further_index(n, &n->stage->accesses.items[access], KN_I32, 0), n->lanes);
-    kn_dtype stored = n->stage->accesses.items[access].buffer->dtype, dtype = carrier_of(stored);
-    lir_value start = address_of(n, access), first = lir_pick(f, places, 0, 1, 1),
-              ramp = lir_ramp(f, lir_dtype(f, places), n->lanes);
+    kn_dtype dtype = carrier_of(stored);
+    lir_value first = lir_pick(f, places, 0, 1, 1), ramp = lir_ramp(f, KN_I32, n->lanes);
     lir_value value = lir_variable(f, lir_splat(f, lir_number(f, dtype, 0), n->lanes));
 
     lir_if(f, lir_any(f, lir_binary(f, LIR_NE, places, plus(f, first, ramp))));
     lir_if(f, lir_any(f, lir_binary(f, LIR_NE, places, first)));
-    lir_set(f, value, load_nearby(n, access, start, places));
+    lir_set(f, value, lir_load(f, lir_offset(f, start, places, stored), dtype, n->lanes, n->active));
     lir_else(f);
     lir_set(f, value, lir_splat(f, lir_load(f, lir_offset(f, start, first, stored), dtype, 1, 0), n->lanes));
     lir_end(f);
@@ -49,16 +48,36 @@ static lir_value load_computed(nest *n, int access) {
     return lir_get(f, value);
 }
 
-/* 1 or -1 if each lane of an integer expression is that much more than the lane before; else 0. */
-static int slope_of(const nest *n, int at) {
+/* What is the same for all lanes stays out of their places, so that the tests of those can leave a loop over rows. */
+static lir_value load_computed(nest *n, int access) {
+    lir_function *f = n->f;
+    const stage_access *x = &n->stage->accesses.items[access];
+    kn_dtype stored = x->buffer->dtype;
+    lir_value start = address_of(n, access), places = lir_splat(f, lir_number(f, KN_I32, 0), n->lanes);
+    for (int a = 0; a < n->stage->axis_count; a++) {
+        lir_value offset = computed_offset(n, x, a, KN_I32);
+        if (offset && lir_lanes(f, offset) == 1) start = lir_offset(f, start, offset, stored);
+        if (offset && lir_lanes(f, offset) > 1) places = plus(f, places, offset);
+    }
+
+    bool permutes =
+        f->module->target->has_avx512 && n->lanes == PERMUTED_LANES && kn_dtype_size(carrier_of(stored)) == 4;
+    if (permutes && n->active) { /* idle lanes take the last active one's place */
+        lir_value last = lir_with(f, LIR_SUB, lir_convert(f, n->active, KN_I32), 1);
+        places = permuted(f, places, lir_min(f, lir_ramp(f, KN_I32, n->lanes), last));
+    }
+    return (permutes ? load_nearby : load_run)(n, stored, start, places);
+}
+
+int slope_of(const nest *n, int at, int axis) {
     const expr *e = &n->stage->exprs.items[at];
-    unsigned along = 1U << n->vector_axis;
+    unsigned along = 1U << axis;
     if (e->kind == EXPR_INDEX)
-        return n->masks[at] == along && lane_stride(n, &n->stage->accesses.items[e->operands[0]]) == 1;
+        return n->masks[at] == along && n->stage->accesses.items[e->operands[0]].index.stride[axis] == 1;
     if (e->kind != EXPR_OP || (e->op != IR_ADD && e->op != IR_SUB)) return 0;
 
-    if (!(n->masks[e->operands[1]] & along)) return slope_of(n, e->operands[0]);
-    return n->masks[e->operands[0]] & along ? 0 : slope_of(n, e->operands[1]) * (e->op == IR_SUB ? -1 : 1);
+    if (!(n->masks[e->operands[1]] & along)) return slope_of(n, e->operands[0], axis);
+    return n->masks[e->operands[0]] & along ? 0 : slope_of(n, e->operands[1], axis) * (e->op == IR_SUB ? -1 : 1);
 }
 
 /* The one dynamic axis of the access, or -1. */
@@ -73,7 +92,8 @@ static int only_computed_axis(const stage *s, const stage_access *x) {
 lir_value load_along_a_length(nest *n, int access) {
     lir_function *f = n->f;
     const stage_access *x = &n->stage->accesses.items[access];
-    int a = only_computed_axis(n->stage, x), slope = a < 0 || n->step ? 0 : slope_of(n, n->stage->axes[a].expr);
+    int a = only_computed_axis(n->stage, x),
+        slope = a < 0 || n->step ? 0 : slope_of(n, n->stage->axes[a].expr, n->vector_axis);
     if (!slope) return load_computed(n, access);
 
     nest whole = *n, lane = branch_of(n), clamped = branch_of(n);

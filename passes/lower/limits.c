@@ -52,20 +52,25 @@ lir_value needed_extent(nest *n, int a) {
 }
 
 /* Scratch is indexed from the range's start, so its pointers move along. */
-static void start_late(nest *n) {
+void skip_indices(nest *n, int a, lir_value count) {
     lir_function *f = n->f;
-    late_start late = n->stage->start;
-    range *r = &n->ranges[late.axis];
-    lir_value skipped = lir_binary(f, LIR_SUB, n->ends.late_start, r->start);
-    skipped = lir_min(f, lir_max(f, skipped, lir_index(f, 0)), r->count);
-
-    r->start = lir_binary(f, LIR_ADD, r->start, skipped);
-    r->count = lir_binary(f, LIR_SUB, r->count, skipped);
+    range *r = &n->ranges[a];
+    r->start = plus(f, r->start, count);
+    r->count = minus(f, r->count, count);
     r->unit = 0;
+
+    n->pointers = arena_copy(f->arena, n->pointers, (size_t)n->stage->accesses.count * sizeof *n->pointers);
     EACH (x, n->stage->accesses)
         if (x.buffer && x.buffer->at.storage == STORAGE_SCRATCH)
-            n->pointers[x_at] = lir_offset(
-                f, n->pointers[x_at], lir_with_bits(f, LIR_MUL, skipped, x.index.stride[late.axis]), x.buffer->dtype);
+            n->pointers[x_at] =
+                lir_offset(f, n->pointers[x_at], lir_with_bits(f, LIR_MUL, count, x.index.stride[a]), x.buffer->dtype);
+}
+
+static void start_late(nest *n) {
+    lir_function *f = n->f;
+    const range *r = &n->ranges[n->stage->start.axis];
+    lir_value skipped = lir_max(f, minus(f, n->ends.late_start, r->start), lir_index(f, 0));
+    skip_indices(n, n->stage->start.axis, lir_min(f, skipped, r->count));
 }
 
 lir_value short_steps_among(lir_function *f, lir_value steps, lir_value count, int step, int short_step) {

@@ -1,5 +1,5 @@
 /* The loops of maps and scatters. */
-#include "passes/lower/nest.h"
+#include "passes/lower/access.h"
 
 static void store_point(nest *n, int point, void *unused) {
     (void)point, (void)unused;
@@ -94,9 +94,12 @@ void lower_map(nest *n) {
     int along = n->stage->vectors.axis, across = n->stage->vectors.transposed_axis;
     int lanes = lanes_along(n, along, across < 0 ? vectors_in_step(n) : 1);
     start_streams(n, lanes);
-    axis_order order = open_axes(n, except(except(~0U, along), across));
-    if (across < 0) {
-        for_each_vector(n, along, lanes, store_value, NULL);
+    int rows = axis_of_like_rows(n);
+    axis_order order = open_axes(n, except(except(except(~0U, along), across), rows));
+    if (rows >= 0) {
+        for_each_column(n, rows, lanes, store_value);
+    } else if (across < 0) {
+        if (!for_each_part(n, lanes, store_value)) for_each_vector(n, along, lanes, store_value, NULL);
     } else {
         hoist(n);
         lir_value start = lir_for(n->f, LIR_PARALLEL, lir_index(n->f, 0), n->ranges[across].count, TRANSPOSED_RUN);

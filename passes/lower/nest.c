@@ -95,6 +95,9 @@ static lir_value evaluate_if_wanted(nest *n, int e, lir_value wanted) {
 /* A join along a length selects among its parts, and most vectors lie within one. */
 static lir_value select_lazily(nest *n, const expr *e) {
     lir_value operands[3] = {evaluate(n, e->operands[0])};
+    int64_t holds;
+    if (lir_is_integer(n->f, operands[0], &holds)) return evaluate(n, e->operands[holds ? 1 : 2]);
+
     operands[1] = evaluate_if_wanted(n, e->operands[1], operands[0]);
     operands[2] = evaluate_if_wanted(n, e->operands[2], lir_with(n->f, LIR_XOR, operands[0], 1));
     return expand_op(n->f, IR_SELECT, e->dtype, operands);

@@ -102,6 +102,8 @@ lir_value short_steps_among(lir_function *f, lir_value steps, lir_value count, i
 void find_ends(nest *n);
 /* The extent of a stage's axis, or its end if it has a limit. */
 lir_value needed_extent(nest *n, int a);
+/* Takes so many off the start of an axis's range. */
+void skip_indices(nest *n, int a, lir_value count);
 /* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
 lir_value apply_limits(nest *n);
 

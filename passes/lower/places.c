@@ -78,16 +78,21 @@ lir_value computed_index(nest *n, int a) {
     return lir_min(f, index, lir_constant(f, lir_dtype(f, index), (scalar){.i = last}));
 }
 
+lir_value computed_offset(nest *n, const stage_access *x, int a, kn_dtype dtype) {
+    lir_function *f = n->f;
+    if (n->stage->axes[a].kind != AXIS_DYNAMIC || !x->index.stride[a]) return 0;
+    lir_value index = lir_convert(f, computed_index(n, a), dtype);
+    if (x->dense_axes >> a & 1)
+        index = lir_min(f, index, lir_convert(f, lir_with(f, LIR_SUB, needed_extent(n, a), 1), dtype));
+    return times(f, index, lir_convert(f, stride_along(n, x, a), dtype));
+}
+
 lir_value further_index(nest *n, const stage_access *x, kn_dtype dtype, int64_t step) {
     lir_function *f = n->f;
     lir_value sum = step ? add_term(f, 0, lir_ramp(f, dtype, n->lanes), step) : 0;
     for (int a = 0; a < n->stage->axis_count; a++) {
-        if (n->stage->axes[a].kind != AXIS_DYNAMIC || !x->index.stride[a]) continue;
-        lir_value index = lir_convert(f, computed_index(n, a), dtype);
-        if (x->dense_axes >> a & 1)
-            index = lir_min(f, index, lir_convert(f, lir_with(f, LIR_SUB, needed_extent(n, a), 1), dtype));
-        index = times(f, index, lir_convert(f, stride_along(n, x, a), dtype));
-        sum = sum ? plus(f, sum, index) : index;
+        lir_value offset = computed_offset(n, x, a, dtype);
+        if (offset) sum = sum ? plus(f, sum, offset) : offset;
     }
     return sum;
 }

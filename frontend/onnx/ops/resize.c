@@ -428,7 +428,10 @@ static int read_stretches(onnx_op *o, int *axes, stretch *list) {
 
 /* Along the innermost axis each element is fetched by itself, and along the others whole rows are. So that axis has its
  * turn when the tensor is smallest: after the others that shrink, and before those that grow. */
-static int turn_of(const stretch *s, bool is_innermost) { return is_innermost ? 1 : s->to < s->from ? 0 : 2; }
+static int turn_of(const stretch *s, bool is_innermost) {
+    bool only_source_varies = !is_settled(s->run.from) && s->run.to && is_settled(s->run.to);
+    return is_innermost ? 1 : s->to < (only_source_varies ? s->from / 2 : s->from) ? 0 : 2;
+}
 
 static ir_node *resized_along(onnx_op *o, ir_node *x, int axis, const stretch *s) {
     const char *mode = string_attribute(o, "mode", "nearest");
