@@ -81,7 +81,8 @@ typedef struct stage_access {
     /* If not 0, it touches a dense tensor, whose dimensions end where these axes' limits do. Strides count their whole
      * extents, and so shrink at run time. */
     unsigned dense_axes;
-    bool checks_end; /* its loops may lead past the end of that tensor, where it reads nothing */
+    bool checks_end;       /* its loops may lead past the end of that tensor, where it reads nothing */
+    unsigned guarded_axes; /* of a store's dense axes: those that may go further, where it writes nothing */
 } stage_access;
 
 typedef enum axis_kind {
@@ -388,7 +389,7 @@ static inline bool is_narrowed(const stage *s, int axis) { return s->narrowing.s
 /* Whether a tensor ends at this axis's limit, so that no step may pass it. */
 static inline bool stops_exactly(const stage *s, int axis) {
     EACH (x, s->accesses)
-        if (x.dense_axes >> axis & 1) return true;
+        if ((x.dense_axes & ~x.guarded_axes) >> axis & 1) return true;
     return false;
 }
 static inline bool only_serves_short_runs(const stage *s) {

@@ -1,7 +1,7 @@
 /* Drops the copy between a dense tensor and its twin with room for the bounds. The stages that touched the twin then
- * touch the dense tensor, at strides that follow the lengths. Writers have to stop just at the lengths. Readers may go
- * further, where they find other elements, or check for the tensor's end. */
-#include "ir/graph/lengths/lengths.h"
+ * touch the dense tensor, at strides that follow the lengths. Writers have to stop just at the lengths, or to ask
+ * before each store. Readers may go further, where they find other elements, or check for the tensor's end. */
+#include "ir/graph/lengths/rules.h"
 #include "passes/kernel/planner.h"
 #include <stdlib.h>
 
@@ -16,16 +16,17 @@ typedef struct dimension {
 } dimension;
 
 typedef struct packing {
+    const planner *planner;
     const stage *copy;
     buffer *dense, *twin;
     int count;
     dimension dimensions[IR_MAX_RANK]; /* innermost first */
 } packing;
 
-static packing describe_packing(const stage *copy) {
+static packing describe_packing(const planner *p, const stage *copy) {
     const ir_node *n = copy->node;
     bool packs = n->op == IR_PACK;
-    packing c = {copy, .dense = copy->accesses.items[packs ? RESULT : SOURCE].buffer,
+    packing c = {p, copy, .dense = copy->accesses.items[packs ? RESULT : SOURCE].buffer,
                  .twin = copy->accesses.items[packs ? SOURCE : RESULT].buffer};
 
     for (int d = n->rank - 1; d >= 0; d--) {
@@ -43,18 +44,38 @@ static bool needs_fixed_stride(const stage *s, const stage_access *x, int a) {
     const register_tile *t = &s->registers;
     if (s->kind == STAGE_SORT) return a == __builtin_ctz(axes_of_kind(s, AXIS_SERIAL));
     if (s->kind != STAGE_CONTRACT) return a == s->vectors.axis && !is_transposed(&s->vectors, x);
-    return a == t->column_axis || s->axes[a].kind == AXIS_GROUP ||
-           (x->writes && (a == t->row_axis || a == t->inner_row_axis));
+    return a == t->column_axis || s->axes[a].kind == AXIS_GROUP;
 }
 
 /* ---- Accesses that stop at the lengths ---- */
 
-/* A sum takes one term at least. A computed index is clamped to one that exists, which only a read can bear. */
-static bool can_stop_exactly(const stage *s, const stage_access *x, int a, const ir_node *length) {
+/* A last panel of any width masks all its vectors, which only wide ones bear. */
+static bool can_mask_columns(const target *t, const stage *s) {
+    return t->vector_bytes >= 32 && !is_dot_product(s) && !s->decoding_cycles && !s->registers.packs &&
+           !s->narrowing.stage;
+}
+
+/* Whether a step may go past the axis's limit, so that a store has to ask first. */
+static bool needs_a_guard(const stage *s, int a) {
+    return s->axes[a].kind == AXIS_DYNAMIC || (s->kind == STAGE_REDUCE && s->vectors.unroll[a] > 1);
+}
+
+/* A guard is for all lanes alike. */
+static bool can_guard(const planner *p, const stage *s, int a) {
+    if (s->axes[a].kind != AXIS_DYNAMIC || s->vectors.axis < 0) return true;
+    unsigned *masks = ARENA_NEW(p->temporary, unsigned, s->exprs.count);
+    expr_dependence(s, masks);
+    return !(masks[s->axes[a].expr] >> s->vectors.axis & 1);
+}
+
+/* A sum takes one term at least, and a read's computed index is clamped to one that exists. */
+static bool can_stop_exactly(const planner *p, const stage *s, const stage_access *x, int a, const ir_node *length) {
     axis_kind kind = s->axes[a].kind;
+    if (x->writes && needs_a_guard(s, a)) return can_guard(p, s, a);
     if ((kind == AXIS_REDUCED || kind == AXIS_DYNAMIC) && !ir_length_is_positive(length)) return false;
-    if (kind == AXIS_DYNAMIC) return !x->writes;
-    if (s->kind == STAGE_CONTRACT) return kind <= AXIS_REDUCED && a != s->registers.column_axis;
+    if (kind == AXIS_DYNAMIC) return true;
+    if (s->kind == STAGE_CONTRACT)
+        return kind <= AXIS_REDUCED && (a != s->registers.column_axis || can_mask_columns(p->target, s));
     return axis_has_loop(&s->axes[a]) && s->vectors.unroll[a] < 2;
 }
 
@@ -67,7 +88,7 @@ static limit limit_along(const dimension *d, const axis *own, int64_t stride) {
 }
 
 /* The axis that goes through the dimension and ends with it, if nothing carries into it; or -1. */
-static int axis_for(const dimension *d, const stage *s, const stage_access *x) {
+static int axis_for(const planner *p, const dimension *d, const stage *s, const stage_access *x) {
     const affine *index = &x->index;
     int64_t first = index->offset % d->period / d->inner * d->inner, others[2] = {first, first}; /* least and most */
     int found = -1;
@@ -82,7 +103,7 @@ static int axis_for(const dimension *d, const stage *s, const stage_access *x) {
             others[stride > 0] += stride * (s->axes[a].extent - 1);
     }
     bool stays_inside = found >= 0 && others[0] >= 0 && others[1] < index->stride[found];
-    return stays_inside && can_stop_exactly(s, x, found, d->node) ? found : -1;
+    return stays_inside && can_stop_exactly(p, s, x, found, d->node) ? found : -1;
 }
 
 static bool is_read_in_blocks(const stage *s, const stage_access *x) {
@@ -104,7 +125,7 @@ static unsigned exact_axes(const packing *c, const stage *s, const stage_access 
 
     unsigned axes = 0;
     for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++) {
-        int a = axis_for(d, s, x);
+        int a = axis_for(c->planner, d, s, x);
         if (a < 0) return 0;
         axes |= 1U << a;
         limits[a] = limit_along(d, &s->axes[a], x->index.stride[a]);
@@ -176,12 +197,20 @@ static void find_users(planner *p, const packing *c, const block *b, stage_list 
         }
 }
 
+/* As one of indices does; it refuses no length. */
+static bool checks_data(const planner *p, const stage *guard) {
+    ir_list nodes = ir_walk(p->temporary, 1, &guard->node->operands[1], NULL);
+    EACH (n, nodes)
+        if (n->op == IR_INPUT && n->rank) return !is_check_of_sizes(guard->node);
+    return false;
+}
+
 /* An output's room depends on lengths that a check may yet refuse. */
 static bool is_written_before_a_check(const packing *c, const block *b, int position) {
     bool has_check = false;
     for (int at = position - 1; at >= 0; at--)
         EACH (s, b->kernels.items[at]->stages) {
-            has_check |= s->kind == STAGE_GUARD;
+            has_check = has_check || (s->kind == STAGE_GUARD && !checks_data(c->planner, s));
             EACH (x, s->accesses)
                 if (has_check && memory_of(x.buffer) == c->twin) return true;
         }
@@ -217,6 +246,8 @@ static void redirect(planner *p, const packing *c, stage *s) {
         stage_access *x = &s->accesses.items[i];
         x->buffer = c->dense;
         x->dense_axes = exact;
+        for (int a = 0; a < s->axis_count && x->writes; a++)
+            x->guarded_axes |= exact & (unsigned)needs_a_guard(s, a) << a;
         if (!exact && !is_branch(s)) read_loosely(c, x, length_axes);
     }
 
@@ -232,7 +263,7 @@ static bool drop_copy(planner *p, const block *b, int position) {
     const stage *copy = b->kernels.items[position]->stages.items[0];
     if (copy->kind != STAGE_CONTROL || (copy->node->op != IR_PACK && copy->node->op != IR_UNPACK)) return false;
 
-    packing c = describe_packing(copy);
+    packing c = describe_packing(p, copy);
     stage_list users = {0};
     arena_reset(p->temporary);
     find_users(p, &c, b, &users);

@@ -254,7 +254,11 @@ static double cycles_along(const tile *t, vector_plan *v) {
     double cycles = lines * ((double)ceil_div(extent, t->lanes) * each + line_cycles);
     if (s->axes[v->axis].kind == AXIS_REDUCED)
         cycles += t->results * HORIZONTAL_CYCLES * (double)min64(t->lanes, extent) / t->lanes;
-    return cycles * short_penalty(&s->axes[v->axis], t->lanes);
+
+    axis along = s->axes[v->axis];
+    if (along.kind == AXIS_REDUCED && extent <= 2 * (int64_t)t->lanes) /* shorter rows than that are rare */
+        along.limit.short_divisor = min64(along.limit.short_divisor, 4);
+    return cycles * short_penalty(&along, t->lanes);
 }
 
 /* A mix moves whole vectors along the axis that is contiguous on both sides. */

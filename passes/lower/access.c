@@ -115,11 +115,29 @@ lir_value load_access(nest *n, int access) {
     return own.value;
 }
 
+/* Whether the bound indices lie within the tensor; 0 if they always do. */
+static lir_value may_store(nest *n) {
+    lir_function *f = n->f;
+    lir_value all = 0;
+    for (unsigned axes = n->stage->accesses.items[0].guarded_axes; axes; axes &= axes - 1) {
+        int a = __builtin_ctz(axes);
+        lir_value index = n->stage->axes[a].kind == AXIS_DYNAMIC
+                              ? lir_convert(f, computed_index(n, a), lir_index_type(f))
+                              : lir_with_bits(f, LIR_ADD, plus(f, n->ranges[a].start, n->index[a]), n->shift[a]);
+        lir_value exists = lir_binary(f, LIR_LT, index, needed_extent(n, a));
+        all = all ? lir_binary(f, LIR_AND, all, exists) : exists;
+    }
+    return all;
+}
+
 void store_result(nest *n, lir_value value) {
     lir_function *f = n->f;
     int64_t step;
     lir_value pointer = locate(n, 0, 1, &step);
+    lir_value exists = may_store(n);
     value = lir_splat(f, value, step ? n->lanes : 1);
+
+    if (exists) lir_if(f, exists);
     if (n->stage->accumulates) {
         lir_value before = lir_load(f, pointer, lir_dtype(f, value), lir_lanes(f, value), n->active);
         note_alignment(n, 0, pointer, step);
@@ -127,4 +145,5 @@ void store_result(nest *n, lir_value value) {
     }
     lir_store(f, pointer, value, n->active);
     note_alignment(n, 0, pointer, step);
+    if (exists) lir_end(f);
 }

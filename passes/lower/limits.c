@@ -90,6 +90,34 @@ static lir_value rounded_count(lir_function *f, const stage *s, int a, lir_value
     return lir_binary(f, LIR_SUB, whole, lir_with_bits(f, LIR_MUL, short_ones, step - short_step));
 }
 
+/* Whether each access is dense along both axes, with one just inside the other, or moves along neither. */
+static bool follow_each_other(const stage *s, int outer, int inner) {
+    if (s->axes[outer].kind != s->axes[inner].kind || s->vectors.unroll[outer] > 1 || !is_limited(&s->axes[inner]))
+        return false;
+    EACH (x, s->accesses) {
+        if (!x.index.stride[outer] && !x.index.stride[inner]) continue;
+        if (!(x.dense_axes >> inner & 1) || x.index.stride[outer] != period_along(s, &x, inner) || x.guarded_axes)
+            return false;
+    }
+    return stops_exactly(s, inner);
+}
+
+void join_dense_rows(nest *n) {
+    const stage *s = n->stage;
+    int along = s->vectors.axis;
+    if (s->kind > STAGE_REDUCE || along < 0 || s->axes[along].grid >= 0 || s->vectors.transposed_axis >= 0 ||
+        s->start.at.length || s->narrowing.stage)
+        return;
+
+    for (int a = 0; a < s->axis_count; a++) {
+        if (!follow_each_other(s, a, along)) continue;
+        range *rows = &n->ranges[a], *run = &n->ranges[along];
+        *run = (range){run->start, times(n->f, run->count, rows->count), run->most * rows->most, run->least,
+                       .is_narrowed = true};
+        *rows = (range){rows->start, lir_index(n->f, 1), .most = 1, .least = 1};
+    }
+}
+
 lir_value apply_limits(nest *n) {
     lir_function *f = n->f;
     const stage *s = n->stage;

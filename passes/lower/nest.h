@@ -106,6 +106,8 @@ lir_value needed_extent(nest *n, int a);
 void skip_indices(nest *n, int a, lir_value count);
 /* Cuts the ranges off at their limits. Returns whether anything is left, or 0 if that is certain. */
 lir_value apply_limits(nest *n);
+/* After that: lets the vectors of a map or a reduction run on through the rows of dense tensors. */
+void join_dense_rows(nest *n);
 
 /* ---- Prefetching ---- */
 

@@ -13,7 +13,7 @@ typedef struct parameters {
 /* Indices as values, checks for a tensor's end and reading ahead all count from the start of the whole tensor. */
 static bool can_stand_apart(const stage *s) {
     EACH (x, s->accesses)
-        if (!x.buffer || x.checks_end) return false;
+        if (!x.buffer || x.checks_end || x.guarded_axes) return false;
     return s->accesses.count <= MOST_ACCESSES && !s->reads_ahead;
 }
 

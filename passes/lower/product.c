@@ -22,10 +22,19 @@ static void in_steps(product *p, const range *r, int64_t step, void (*body)(prod
     }
 }
 
-static int64_t row_offset(const product *p, const affine *index, int row) {
-    const register_tile *t = p->tile;
-    return (t->row_axis < 0 ? 0 : index->stride[t->row_axis] * (row / inner_rows(p))) +
-           (t->inner_row_axis < 0 ? 0 : index->stride[t->inner_row_axis] * (row % inner_rows(p)));
+/* Of the results of one of a step's rows. */
+static lir_value start_of_row(const product *p, lir_value first, int row) {
+    nest *n = p->nest;
+    const stage_access *x = &n->stage->accesses.items[0];
+    if (p->tables) return lir_offset(n->f, first, listed_offset(p, 0, row), x->buffer->dtype);
+
+    const int axes[] = {p->tile->row_axis, p->tile->inner_row_axis},
+              shifts[] = {row / inner_rows(p), row % inner_rows(p)};
+    lir_value offset = lir_index(n->f, 0);
+    for (int i = 0; i < 2; i++)
+        if (axes[i] >= 0)
+            offset = plus(n->f, offset, lir_with_bits(n->f, LIR_MUL, stride_along(n, x, axes[i]), shifts[i]));
+    return lir_offset(n->f, first, offset, x->buffer->dtype);
 }
 
 /* For each access that moves along the axis and that a step reads, a variable with its address. */
@@ -96,11 +105,10 @@ static void multiply_along(const product *p, lir_value start, lir_value count, l
     close_axis(n, a);
 }
 
-/* `results` has an address for each row, which differ only if the rows are listed. */
+/* `results` has an address for each row. */
 static lir_value place_of(const product *p, const lir_value *results, const register_sums *sums, int i) {
-    const stage *s = p->nest->stage;
-    int64_t offset = row_offset(p, stage_store(s), i / sums->vectors) + (int64_t)(i % sums->vectors) * p->tile->lanes;
-    return lir_at(p->nest->f, results[i / sums->vectors], offset, s->accesses.items[0].buffer->dtype);
+    int64_t offset = (int64_t)(i % sums->vectors) * p->tile->lanes;
+    return lir_at(p->nest->f, results[i / sums->vectors], offset, p->nest->stage->accesses.items[0].buffer->dtype);
 }
 
 static void add_earlier_terms(const product *p, const lir_value *results, const register_sums *sums) {
@@ -124,9 +132,7 @@ static void store_sums(const product *p, const register_sums *sums) {
     lir_function *f = p->nest->f;
     const stage *s = p->nest->stage;
     lir_value first = address_of(p->nest, 0), results[MOST_SUMS];
-    for (int row = 0; row < sums->rows; row++)
-        results[row] =
-            p->tables ? lir_offset(f, first, listed_offset(p, 0, row), s->accesses.items[0].buffer->dtype) : first;
+    for (int row = 0; row < sums->rows; row++) results[row] = start_of_row(p, first, row);
     if (p->continues) add_earlier_terms(p, results, sums);
 
     nest step = nest_for_step(p);
@@ -299,6 +305,21 @@ static void multiply_panel(product *p, lir_value column, int64_t width) {
     bind_axis(n, t->column_axis, 0);
 }
 
+/* Whole panels, and then one whose vectors are masked. */
+static void multiply_exact_columns(product *p, const range *columns, int64_t width) {
+    lir_function *f = p->nest->f;
+    lir_value rest = lir_remainder(f, columns->count, width), whole = minus(f, columns->count, rest);
+    if (columns->most >= width) {
+        multiply_panel(p, lir_for(f, LIR_PARALLEL, lir_index(f, 0), whole, width), width);
+        lir_end(f);
+    }
+
+    lir_if(f, lir_with(f, LIR_NE, rest, 0));
+    p->columns_left = rest;
+    multiply_panel(p, whole, min64(width, round_up(columns->most, p->tile->lanes)));
+    lir_end(f);
+}
+
 void lower_product(nest *n) {
     const stage *s = n->stage;
     product p = {.nest = n, .tile = &s->registers, .dtype = sum_type(s)};
@@ -307,6 +328,11 @@ void lower_product(nest *n) {
     pace_prefetching(&p);
 
     p.batch = open_axes(n, p.batch_axes);
-    in_steps(&p, &n->ranges[p.tile->column_axis], (int64_t)p.tile->lanes * p.tile->vectors, multiply_panel);
+    const range *columns = &n->ranges[p.tile->column_axis];
+    int64_t width = (int64_t)p.tile->lanes * p.tile->vectors;
+    if (stops_exactly(s, p.tile->column_axis))
+        multiply_exact_columns(&p, columns, width);
+    else
+        in_steps(&p, columns, width, multiply_panel);
     close_axes(n, p.batch);
 }

@@ -11,6 +11,7 @@ typedef struct product {
     /* The current panel and block: */
     lir_value column, depth_start, depth_count;
     int64_t width;
+    lir_value columns_left;          /* if not 0, only so many of those exist */
     lir_value continues;             /* whether the destination already holds earlier terms; 0 if it never does */
     lir_value finishes;              /* whether this block has the last terms; 0 if it is the only one */
     int64_t panel_strides[MAX_AXES]; /* in scratch, if it packs */
@@ -39,7 +40,9 @@ typedef struct register_sums {
 } register_sums;
 
 static inline lir_value active_lanes(const product *p, int vector) {
-    return lir_index(p->nest->f, p->width - (int64_t)vector * p->tile->lanes);
+    lir_function *f = p->nest->f;
+    return lir_with_bits(f, LIR_SUB, p->columns_left ? p->columns_left : lir_index(f, p->width),
+                         (int64_t)vector * p->tile->lanes);
 }
 
 /* A copy of the product's nest that remembers its addresses and loads, for use within one step. */

@@ -20,7 +20,7 @@ void lower_clearing(nest *n) {
     int along = -1;
     unsigned outputs = axes_of_kind(&clearing, AXIS_OUTPUT);
     for (int a = 0; a < clearing.axis_count; a++)
-        if (stage_store(&clearing)->stride[a] == 1) along = a;
+        if (stage_store(&clearing)->stride[a] == 1 && !(clearing.accesses.items[0].guarded_axes >> a & 1)) along = a;
     axis_order order = open_axes(n, except(outputs, along));
     for_each_vector(n, along, lanes_along(n, along, 1), store_identity, &dtype);
     close_axes(n, order);

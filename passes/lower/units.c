@@ -111,6 +111,7 @@ static void list_streams(task_function *t) {
 
 void lower_within_limits(nest *n, void (*lower)(nest *)) {
     lir_value has_work = apply_limits(n);
+    join_dense_rows(n);
     if (has_work) lir_if(n->f, has_work);
     lower(n);
     if (has_work) lir_end(n->f);

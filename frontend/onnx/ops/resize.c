@@ -428,9 +428,10 @@ static int read_stretches(onnx_op *o, int *axes, stretch *list) {
 
 /* Along the innermost axis each element is fetched by itself, and along the others whole rows are. So that axis has its
  * turn when the tensor is smallest: after the others that shrink, and before those that grow. */
-static int turn_of(const stretch *s, bool is_innermost) {
-    bool only_source_varies = !is_settled(s->run.from) && s->run.to && is_settled(s->run.to);
-    return is_innermost ? 1 : s->to < (only_source_varies ? s->from / 2 : s->from) ? 0 : 2;
+static int turn_of(onnx_op *o, const stretch *s, bool is_innermost) {
+    int64_t to = s->run.to ? bounded_size(o, s->run.to, NO_BOUND).bound : s->to;
+    bool only_source_varies = s->run.to && is_settled(s->run.to); /* then it is likely to be well below its bound */
+    return is_innermost ? 1 : to < (only_source_varies ? s->from / 2 : s->from) ? 0 : 2;
 }
 
 static ir_node *resized_along(onnx_op *o, ir_node *x, int axis, const stretch *s) {
@@ -452,7 +453,7 @@ static ir_node *resize(onnx_op *o) {
     if (!same(mode, "nearest") && !dtype_is_float(x->dtype)) unsupported(o, "interpolation of integers");
     for (int turn = 0; turn < 3; turn++)
         for (int i = count - 1; i >= 0; i--)
-            if (turn_of(&list[i], axes[i] == x->rank - 1) == turn) x = resized_along(o, x, axes[i], &list[i]);
+            if (turn_of(o, &list[i], axes[i] == x->rank - 1) == turn) x = resized_along(o, x, axes[i], &list[i]);
     for (int i = 0; i < count && crops(o); i++)
         x = (list[i].run.to ? extrapolated_in_run : extrapolate)(o, x, axes[i], &list[i]);
     return x;

@@ -20,11 +20,9 @@ static bool may_have_few_rows(const planner *p, const stage *s, unsigned rows) {
 
 static bool decodes(const planner *p, const stage *s) { return s->decoding_cycles > 1 || p->target->chaos; }
 
-/* A step's rows lie a constant apart, and sums are only kept in a result of their own type. */
+/* Sums are only kept in a result of their own type. */
 static bool can_store(const stage *form) {
-    const stage_access *result = &form->accesses.items[0];
-    return !dense_axes_within(form, result, result->index.stride[form->registers.row_axis]) &&
-           !(parks_its_sums(form->kernel, form) && result->buffer->dtype != sum_type(form));
+    return !parks_its_sums(form->kernel, form) || form->accesses.items[0].buffer->dtype == sum_type(form);
 }
 
 /* The product as it would be planned for some rows along that axis and one along the others; or NULL. */
