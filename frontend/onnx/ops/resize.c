@@ -212,12 +212,13 @@ static ir_node *kernel_at(onnx_op *o, ir_node *distances, bool cubic) {
 }
 
 /* Places and weights are [taps, results]. A weight of 0 makes no NaN. A few taps are faster one by one. */
-static ir_node *sum_of_taps(ir_node *x, int axis, ir_node *places, ir_node *weights) {
+static ir_node *sum_of_taps(onnx_op *o, ir_node *x, int axis, ir_node *places, ir_node *weights) {
     enum { FEW = 4 };
     int64_t taps = places->shape[0];
     if (taps > FEW || ir_length_of(places, 0)) {
-        ir_node *copies = ir_broadcast(ir_unsqueeze(x, axis), ir_dims_insert(ir_dims_of(x), axis, taps));
-        ir_node *terms = apply(IR_SCALE, aligned(weights, axis, x->rank), elements_at(copies, axis + 1, places));
+        ir_node *all = elements_at(x, axis, ir_reshape(ir_with_length(places, 1, NULL), IR_DIMS(places->size)));
+        all = ir_with_length(split_axis_in(o, all, axis, taps), axis + 1, ir_length_of(places, 1));
+        ir_node *terms = apply(IR_SCALE, aligned(weights, axis, x->rank), all);
         return ir_squeeze(ir_reduce(IR_ADD, terms, 1U << axis), axis);
     }
 
@@ -242,7 +243,7 @@ static ir_node *filtered_at(onnx_op *o, ir_node *x, int axis, const stretch *s, 
     ir_node *totals = ir_reduce(IR_ADD, weights, 1U);
     weights = kn_div(weights, ir_select(ir_with(IR_EQ, totals, 0), ir_like(totals, 1), totals));
 
-    return sum_of_taps(x, axis, places, ir_cast(weights, x->dtype));
+    return sum_of_taps(o, x, axis, places, ir_cast(weights, x->dtype));
 }
 
 /* Whether what holds at the bound holds at any length: the scale is whole, and positions do not depend on the size. */
