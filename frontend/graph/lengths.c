@@ -2,6 +2,8 @@
 #include "frontend/graph/lengths.h"
 #include "frontend/ops/call.h"
 #include "ir/graph/counts.h"
+#include "ir/graph/lengths/rules.h"
+#include "ir/graph/walk.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -71,9 +73,32 @@ kn_value kn_input_with_lengths(kn_graph *g, const char *name, kn_dtype dtype, kn
     return end_op(has_any ? ir_repack(dense, ir_dims_of(dense), lengths) : dense);
 }
 
+typedef struct measure {
+    ir_node *x, *length;
+} measure;
+
+/* The ops under x check their operands' lengths only if their elements are needed, so its length takes that over. */
+static void take_over_checks(ir_graph *g, void *context) {
+    measure *m = context;
+    ir_origin *own = g->origin;
+    ir_map made = {.arena = &g->scratch};
+    ir_list nodes = ir_walk(&g->scratch, 1, &m->x, NULL);
+    EACH (n, nodes) {
+        ir_node *holds = condition_on_sizes(n);
+        if (!holds || ir_map_get(&made, holds)) continue;
+        ir_map_put(&made, holds, n);
+        g->origin = n->origin;
+        m->length = ir_check(m->length, holds, n->op == IR_CHECK ? n->name : IR_UNEQUAL_LENGTHS);
+    }
+    g->origin = own;
+}
+
 kn_value kn_length_of(kn_value x, int axis) {
     if (!BEGIN("length_of", x)) return refused(x);
-    return end_op(ir_count(x, 1U << axis_of(x, axis), KN_I64));
+    axis = axis_of(x, axis);
+    measure m = {x, ir_count(x, 1U << axis, KN_I64)};
+    if (ir_length_of(x, axis) && x->graph->compares_lengths) ir_guarded(x->graph, take_over_checks, &m);
+    return end_op(m.length);
 }
 
 bool kn_has_length(kn_value x, int axis) { return x && ir_length_of(x, axis < 0 ? axis + x->rank : axis); }

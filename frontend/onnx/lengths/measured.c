@@ -17,9 +17,7 @@ static ir_node *is_computed(ir_node *result) {
 /* What the run checks if it computes n, or NULL. */
 static ir_node *condition_of(ir_node *n, const ir_map *live) {
     if (n->op == IR_RESULT) return n->size && !ir_map_get(live, n) ? is_computed(n) : NULL;
-    ir_node *holds = n->rank && is_check_of_sizes(n) ? n->operands[1] : NULL;
-    if (n->lengths && !holds) infer_lengths(n->graph, n, &holds);
-    return holds;
+    return condition_on_sizes(n);
 }
 
 typedef struct measures {

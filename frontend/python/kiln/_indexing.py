@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -134,6 +135,24 @@ def indexed(x: Value, index: Any) -> Value:
     return gathered(x, arrays, places[-1] - places[0] == len(places) - 1) if arrays else x
 
 
+def with_lengths_of(y: Value, x: Value) -> Value:
+    """Both have the same bounds."""
+    for axis in range(x.ndim):
+        y = ops.with_length(y, axis, ops.length_of(x, axis)) if x.has_length(axis) else y
+    return y
+
+
+def places_in(x: Value) -> Value:
+    """Each element's place in row-major order, within the room for the bounds."""
+    return with_lengths_of(ops.arange(0, math.prod(x.bounds), 1, np.int64).reshape(x.bounds), x)
+
+
+def spread_over(values: Operand, x: Value, dtype: np.dtype) -> Value:
+    """Broadcast to x's shape. Lengths of their own have to be x's."""
+    values = ops.broadcast_to(ops.cast(values, dtype), x.bounds)
+    return ops.where(ops.cast(ops.ones_like(x), bool), values, values) if x.has_length() else values
+
+
 class At:
     """x.at[index].set(values) and x.at[index].add(values) give x with those elements changed."""
 
@@ -149,8 +168,8 @@ class At:
         if window is None:
             return self.scattered(ops.scatter, values)
         axis, start, length = window
-        values = ops.broadcast_to(ops.cast(values, self.x.dtype), indexed(self.x, self.index).shape)
-        shape = self.x.shape
+        values = spread_over(values, indexed(self.x, self.index), self.x.dtype)
+        shape = self.x.bounds
         return ops.update_at(self.x, axis, start, values.reshape(*shape[:axis], length, *shape[axis + 1 :]))
 
     def add(self, values: Operand) -> Value:
@@ -161,12 +180,14 @@ class At:
 
     def window(self) -> tuple[int, Any, int] | None:
         """The axis, start and length, if the index takes neighbours along one axis and all of the others."""
-        items = [item for item in one_for_each_axis(self.index, self.x.shape) if item is not ... and item is not None]
+        items = [item for item in one_for_each_axis(self.index, self.x.bounds) if item is not ... and item is not None]
         cut = [axis for axis, item in enumerate(items) if not isinstance(item, slice) or item != WHOLE]
         if len(cut) != 1:
             return None
 
-        item, size = items[cut[0]], self.x.shape[cut[0]]
+        item, size = items[cut[0]], self.x.bounds[cut[0]]
+        if isinstance(item, slice) and self.x.has_length(cut[0]):
+            return None
         if isinstance(item, slice):
             steps = steps_of(item, size)
             return (cut[0], steps.start, len(steps)) if steps.step == 1 and steps else None
@@ -174,6 +195,8 @@ class At:
         return None if start.ndim else (cut[0], start, 1)
 
     def scattered(self, scatter: Any, values: Operand) -> Value:
-        places = indexed(ops.arange(0, self.x.size, 1, np.int64).reshape(self.x.shape), self.index)
-        values = ops.broadcast_to(ops.cast(values, self.x.dtype), places.shape)
-        return scatter(self.x.ravel(), places.ravel(), values.ravel(), 0).reshape(self.x.shape)
+        room, places = self.x, indexed(places_in(self.x), self.index)
+        for axis in range(room.ndim):
+            room = ops.with_length(room, axis, None) if room.has_length(axis) else room
+        room = scatter(room.ravel(), places.ravel(), spread_over(values, places, room.dtype).ravel(), 0)
+        return with_lengths_of(room.reshape(self.x.bounds), self.x)

@@ -155,7 +155,7 @@ def moveaxis(x: Operand, source: Dims, destination: Dims) -> Value:
 def squeeze(x: Operand, axis: Dims | None = None) -> Value:
     """Drops the given axes, or all that have size 1."""
     x = value(x)
-    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(axis, x.ndim)
+    axes = [i for i, size in enumerate(x.bounds) if size == 1] if axis is None else axes_of(axis, x.ndim)
     for i in sorted(axes, reverse=True):
         x = ops.squeeze(x, i)
     return x  # type: ignore[return-value]
@@ -259,7 +259,7 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: flo
             places = counting(y, axis, before + after) - int(before)
             y = ops.gather(y, folded_into(places, ops.length_of(y, axis), mode), axis)
         elif before or after:
-            size = y.shape[axis]
+            size = y.bounds[axis]
             first, _, last = np.split(np.pad(np.arange(size), (before, after), mode), [before, before + size])
             y = ops.concat([ops.gather(y, first, axis), y, ops.gather(y, last, axis)], axis)
     return y

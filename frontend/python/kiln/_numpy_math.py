@@ -227,7 +227,7 @@ def searchsorted(a: Operand, v: Operand, side: str = "left") -> Value:
     if known.ndim != 1 or side not in ("left", "right"):
         raise invalid(f'searchsorted takes a vector, and the side "left" or "right"; not {known} and {side!r}')
 
-    place = ops.zeros(wanted.shape, np.int64)
+    place = ops.cast(ops.zeros_like(wanted), np.int64)
     for bit in reversed(range(len(known).bit_length())):
         further = ops.minimum(place + (1 << bit), len(known))
         last = ops.gather(known, further - 1)
@@ -287,9 +287,9 @@ def average(x: Operand, axis: int | None = None, weights: Operand | None = None,
     if weights is None:
         return ops.mean(x, axis, keepdims)
     y, w = inexact(x), value(weights)
-    if axis is not None and w.shape == (y.shape[axes_of(axis, y.ndim)[0]],):
+    if axis is not None and w.bounds == (y.bounds[axes_of(axis, y.ndim)[0]],):
         w = moveaxis(with_rank(w, y.ndim), -1, axis)
-    elif w.shape != y.shape:
+    elif w.bounds != y.bounds:
         raise invalid(f"the weights {w} fit neither {y} nor the axis {axis}")
     return ops.sum(y * w, axis, keepdims) / ops.sum(w, axis, keepdims)
 
@@ -327,6 +327,18 @@ def nanmin(x: Operand, axis: Dims | None = None, *, keepdims: bool = False) -> V
     return without_nan(ops.min, math.inf, value(x), axis, keepdims)
 
 
+def interpolated(rows: Value, share: float) -> Value:
+    """What lies that far from the first row to the last."""
+    if not rows.has_length(0):
+        below, rest = divmod(share * (rows.bounds[0] - 1), 1)
+        return rows[int(below)] * (1 - rest) + rows[int(below) + 1] * rest if rest else rows[int(below)]
+
+    place = ops.cast(ops.length_of(rows, 0) - 1, np.float64) * share
+    lower, upper = (ops.gather(rows, ops.cast(end(place), np.int64), 0) for end in (ops.floor, ops.ceil))
+    part = ops.cast(place - ops.floor(place), rows.dtype)
+    return ops.where(part == 0, lower, lower * (1 - part) + upper * part)
+
+
 @operation
 def quantile(x: Operand, q: float | Sequence[float], axis: Dims | None = None, *, keepdims: bool = False) -> Value:
     """The number that a static share q of the elements lies below, interpolated. Several give a new first axis."""
@@ -335,16 +347,14 @@ def quantile(x: Operand, q: float | Sequence[float], axis: Dims | None = None, *
         return ops.stack([quantile(y, float(each), axis, keepdims=keepdims) for each in q])  # type: ignore[union-attr]
 
     axes = list(range(y.ndim)) if axis is None else axes_of(axis, y.ndim)
-    share, count = float(q), math.prod(y.shape[i] for i in axes)  # type: ignore[arg-type]
+    share, count = float(q), math.prod(y.bounds[i] for i in axes)  # type: ignore[arg-type]
     if not 0 <= share <= 1 or not count:
         raise invalid(f"there is no quantile {share} of {count} elements")
 
-    others = [size for i, size in enumerate(y.shape) if i not in axes]
-    ordered = ops.sort(moveaxis(y, axes, range(len(axes))).reshape(count, *others), 0)
-    below, rest = divmod(share * (count - 1), 1)
-    found = ordered[int(below)] * (1 - rest) + ordered[int(below) + 1] * rest if rest else ordered[int(below)]
-    found = ops.where(ops.isnan(ordered[-1]), math.nan, found)
-    return found.reshape([1 if i in axes else size for i, size in enumerate(y.shape)]) if keepdims else found
+    y = moveaxis(y, axes, range(len(axes)))
+    ordered = ops.sort(ops.flatten(y, 0, len(axes) - 1) if axes else y[None], 0)
+    found = ops.where(ops.isnan(ordered[-1]), math.nan, interpolated(ordered, share))
+    return functools.reduce(ops.unsqueeze, sorted(axes), found) if keepdims else found
 
 
 def percentile(x: Operand, q: float | Sequence[float], axis: Dims | None = None, *, keepdims: bool = False) -> Value:
@@ -396,7 +406,7 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[Dims] = 2) -> Value:
     a, b = value(a), value(b)
     first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     first, second = axes_of(first, a.ndim), axes_of(second, b.ndim)
-    if [a.shape[i] for i in first] != [b.shape[i] for i in second]:
+    if [a.bounds[i] for i in first] != [b.bounds[i] for i in second]:
         raise invalid(f"the axes {first} of {a} do not fit the axes {second} of {b}")
 
     left, shared = "abcdefgh"[: a.ndim], dict(zip(second, first, strict=True))
@@ -440,7 +450,7 @@ def kron(a: Operand, b: Operand) -> Value:
 def cross(a: Operand, b: Operand, *, axis: int = -1) -> Value:
     """The cross product of vectors of 3."""
     a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
+    if a.bounds[-1] != 3 or b.bounds[-1] != 3 or a.has_length(-1) or b.has_length(-1):
         raise invalid(f"a cross product takes vectors of 3, not {a} and {b}")
     pairs = ((1, 2), (2, 0), (0, 1))
     return ops.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis)

@@ -8,6 +8,7 @@ typedef struct inference {
 } inference;
 
 static void require(inference *in, ir_op comparison, ir_node *a, ir_node *b) {
+    in->graph->compares_lengths = true;
     if (!in->holds) return;
     ir_node *test = ir_binary(comparison, a, b);
     *in->holds = *in->holds ? ir_binary(IR_AND, *in->holds, test) : test;
@@ -157,6 +158,12 @@ bool is_check_of_sizes(const ir_node *n) {
     const ir_node *test = n->op == IR_CHECK ? n->operands[1] : NULL;
     while (test && (test->op == IR_AND || test->op == IR_OR)) test = test->operands[1];
     return test && ir_op_compares(test->op) && !test->rank && test->operands[0]->dtype == KN_I64;
+}
+
+ir_node *condition_on_sizes(const ir_node *n) {
+    ir_node *holds = n->rank && is_check_of_sizes(n) ? n->operands[1] : NULL;
+    if (!holds && lengths_among(n)) infer_lengths(n->graph, n, &holds);
+    return holds;
 }
 
 /* ---- Other spellings ---- */

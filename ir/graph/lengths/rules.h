@@ -9,6 +9,8 @@ const ir_lengths *infer_lengths(ir_graph *g, const ir_node *n, ir_node **holds);
 
 /* Whether n is a check that only compares i64 scalars, as those of sizes do. */
 bool is_check_of_sizes(const ir_node *n);
+/* What the run checks of lengths if it computes the tensor n, or NULL. */
+ir_node *condition_on_sizes(const ir_node *n);
 
 #define IR_UNEQUAL_LENGTHS "its operands' run-time lengths differ, or are too short for it"
 

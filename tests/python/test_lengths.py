@@ -1,0 +1,57 @@
+"""NumPy's forms on arrays whose axes have lengths."""
+
+import kiln
+import numpy as np
+import pytest
+
+LENGTHS = {"x": {0: kiln.Length("rows", 3, 12), 2: kiln.Length("columns", 2, 9)}}
+SHAPES = [(12, 3, 9), (3, 3, 2), (7, 3, 4)]
+
+
+def expect_like_numpy(traced, plain):
+    f = kiln.jit(traced, lengths=LENGTHS)
+    for shape in SHAPES:
+        x = np.random.default_rng(shape[0]).standard_normal(shape)
+        np.testing.assert_allclose(f(x), plain(x.copy()), 1e-12, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.quantile(x, 0.3, axis=0)",
+        "np.quantile(x, [0, 0.5, 1], axis=(0, 2), keepdims=True)",
+        "np.median(x, axis=1)",
+        "np.median(x) + x",
+        "np.squeeze(x[:, :1])",
+        "np.pad(x, ((0, 0), (2, 1), (1, 1)), 'reflect')",
+        "np.average(x, 1, np.float64([1, 2, 4]))",
+        "np.average(x, weights=x * x) + x",
+        "np.tensordot(x, x, ([0, 2], [0, 2]))",
+        "np.cross(x, x * x, axis=1)",
+        "np.searchsorted(np.float64([-1, 0, 1]), x)",
+    ],
+)
+def test_a_form_follows_the_lengths(text):
+    def form(x):
+        return eval(text, {"np": np, "x": x})
+
+    expect_like_numpy(form, form)
+
+
+INDICES = [np.s_[1], np.s_[-1], np.s_[1:], np.s_[-2:], np.s_[:, 1], np.s_[:, 1:, ::2], np.s_[..., -1], np.s_[::-2]]
+
+
+@pytest.mark.parametrize("index", [*INDICES, np.s_[[0, -1]], np.s_[[0, 2], 1, [1, -2]], np.s_[None, :, :2]], ids=str)
+def test_elements_are_changed_within_the_lengths(index):
+    def in_place(x):
+        x[index] = np.cos(x[index])
+        x[index] += 2
+        return x
+
+    expect_like_numpy(lambda x: x.at[index].set(np.cos(x[index])).at[index].add(2), in_place)
+
+
+@pytest.mark.parametrize("index", [np.s_[5], np.s_[[0, 5]], np.s_[5, 1]], ids=str)
+def test_an_index_past_the_length_fails_the_run(index):
+    with pytest.raises(kiln.RunError):
+        kiln.jit(lambda x: x.at[index].set(1), lengths=LENGTHS)(np.zeros((4, 3, 2)))
