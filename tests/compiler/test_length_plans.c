@@ -200,6 +200,21 @@ static void expect_no_copies_of(kn_value y) {
     kn_free(shown);
 }
 
+static void writers_that_may_go_further_need_no_copy(void **unused) {
+    (void)unused;
+    expect_no_copies_of(kn_max_pool(image(kn_graph_new(), 4), KN_SHAPE(3, 3), NULL));
+
+    kn_graph *g = kn_graph_new();
+    kn_value rows = kn_input_with_lengths(g, "rows", KN_I64, KN_SHAPE(900), (kn_value[]){kn_length(g, "n", 1, 900)});
+    expect_no_copies_of(kn_gather(kn_input(g, "table", KN_F32, KN_SHAPE(50, 64)), rows, 0));
+
+    g = kn_graph_new();
+    kn_value lengths[] = {kn_length(g, "n", 1, 900), NULL};
+    kn_value x = kn_input_with_lengths(g, "x", KN_F32, KN_SHAPE(900, 64), lengths);
+    expect_no_copies_of(
+        kn_scatter(x, kn_input(g, "at", KN_I64, KN_SHAPE(20, 1)), kn_input(g, "new", KN_F32, KN_SHAPE(20, 64)), 0));
+}
+
 static void reads_that_do_not_stop_at_the_lengths_need_no_copy(void **unused) {
     (void)unused;
     expect_no_copies_of(kn_flip(kn_flip(table(kn_graph_new()), 0), 1));
@@ -345,6 +360,7 @@ int main(void) {
         cmocka_unit_test(padding_behind_a_filled_part_is_computed_as_far_as_it_is_needed),
         cmocka_unit_test(a_quantised_convolution_interleaves_only_what_exists),
         cmocka_unit_test(lone_ops_touch_the_callers_tensors_in_place),
+        cmocka_unit_test(writers_that_may_go_further_need_no_copy),
         cmocka_unit_test(short_lines_share_a_products_steps),
         cmocka_unit_test(a_scan_fills_nothing_past_its_steps),
         cmocka_unit_test(linear_algebra_ends_with_its_batch),
