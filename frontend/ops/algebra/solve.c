@@ -208,7 +208,8 @@ static void eliminate_panel(const kn_value *in, kn_value *out, void *unused) {
 /* Each of these two clears the first columns, and says how many. */
 static int64_t eliminate_by_columns(ir_node **m, ir_node **sign) {
     int64_t n = kn_dim(*m, -2);
-    int64_t done = (*m)->size >= SMALLEST_HALVED_BATCH && n > 2 * ROW_GRANULE ? n / 2 : n;
+    bool halves = (*m)->size >= SMALLEST_HALVED_BATCH && n > 2 * ROW_GRANULE;
+    int64_t done = halves && !height_of(*m) ? n / 2 : n; /* a sweep stops at a length, unless it is cut in two */
 
     kn_value carries[] = {with_row_margin(*m), *sign};
     if (done == n)

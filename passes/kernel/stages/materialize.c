@@ -116,7 +116,8 @@ static void pass_down(chooser *c, const ir_node *n, const node_info *info, deman
 /* A loop's step can only update a matrix in place if the row or column that it works with was taken out first. */
 static bool is_part_of_a_carry(const ir_node *n) {
     if (n->op != IR_GATHER) return false;
-    const ir_node *x = n->operands[0]->op == IR_PERMUTE ? n->operands[0]->operands[0] : n->operands[0];
+    const ir_node *x = n->operands[0];
+    while (x->op == IR_PERMUTE || x->op == IR_HINT) x = x->operands[0];
     return x->op == IR_ARGUMENT && n->size < x->size;
 }
 
