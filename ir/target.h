@@ -133,6 +133,11 @@ enum {
     MOST_TINY_STAGES = 384            /* in a kernel without a grid */
 };
 
+/* With no more rows than this, a product only waits for its panels. */
+static inline int rows_that_only_wait(const target *t) {
+    return STEPS_THAT_HIDE_NOTHING * t->vector_bytes / CACHE_LINE_BYTES;
+}
+
 /* Microcontrollers, where an instruction is taken for a cycle. Fitted to DS-CNN on the Cortex-M4 and M55 under QEMU. */
 enum {
     LOOP_INSTRUCTIONS = 4,

@@ -56,7 +56,7 @@ static bool only_waits_for_panels(const target *t, const kernel *k, const stage 
     tile_extents(k, s, extents);
     double rows =
         points_in(s, extents, axes_of_kind(s, AXIS_OUTPUT) & ~affine_dependence(s, &stored_factor(s)->index, NULL));
-    return rows * CACHE_LINE_BYTES <= (double)STEPS_THAT_HIDE_NOTHING * t->vector_bytes;
+    return rows <= (double)rows_that_only_wait(t);
 }
 
 static void fetch_factors(const target *t, const kernel *k, stage *s) {

@@ -20,9 +20,17 @@ static double beats_over(const product *p, const int64_t *extents, int64_t steps
     return beats;
 }
 
+static bool is_row_axis(const product *p, int a) {
+    return p->nest->stage->axes[a].kind == AXIS_OUTPUT && !(p->batch_axes >> a & 1) && a != p->tile->column_axis;
+}
+
+static bool counts_rows(const product *p, int a) { return is_row_axis(p, a) && is_limited(&p->nest->stage->axes[a]); }
+
+/* That of a run whose rows take one pass. */
 static void short_block(const product *p, int64_t *extents) {
     const stage *s = p->nest->stage;
-    for (int a = 0; a < s->axis_count; a++) extents[a] = min64(p->block_extents[a], short_extent(&s->axes[a]));
+    for (int a = 0; a < s->axis_count; a++)
+        extents[a] = counts_rows(p, a) ? 1 : min64(p->block_extents[a], short_extent(&s->axes[a]));
 }
 
 /* A short run has to get all of the next block too. */
@@ -59,7 +67,7 @@ static int64_t steps_for(double lines_in_step) {
     return lines_in_step ? steps : INT32_MAX;
 }
 
-/* More rows than a short run's leave more time for the same lines. Beats get longer, up to `longest` steps, and fetch
+/* More rows than one pass takes leave more time for the same lines. Beats get longer, up to `longest` steps, and fetch
  * less from then on. */
 static void follow_rows(product *p, int64_t longest) {
     const nest *n = p->nest;
@@ -69,13 +77,8 @@ static void follow_rows(product *p, int64_t longest) {
     lir_value passes = p->tables ? rounded_quotient(f, p->listed_count, p->tile->rows) : lir_index(f, 1);
     int64_t short_passes = ceil_div((int64_t)points_in(n->stage, extents, p->tile->listed_axes), p->tile->rows);
     for (int a = 0; a < n->stage->axis_count && !p->tables; a++) {
-        const axis *own = &n->stage->axes[a];
-        if (!is_limited(own) || own->kind != AXIS_OUTPUT || p->batch_axes >> a & 1 || a == p->tile->column_axis)
-            continue;
-        int64_t together = taken_together(p, a, own->extent);
-        passes = lir_binary(f, LIR_MUL, passes,
-                            lir_quotient(f, lir_with_bits(f, LIR_ADD, n->ranges[a].count, together - 1), together));
-        short_passes *= ceil_div(extents[a], together);
+        if (!counts_rows(p, a)) continue;
+        passes = times(f, passes, rounded_quotient(f, n->ranges[a].count, taken_together(p, a, 1)));
     }
 
     passes = lir_max(f, passes, lir_index(f, short_passes));
@@ -85,6 +88,19 @@ static void follow_rows(product *p, int64_t longest) {
             lir_select(f, lir_with_bits(f, LIR_LT, passes, short_passes << count), p->doublings, lir_index(f, count));
     lir_value time = lir_binary(f, LIR_SHL, lir_index(f, short_passes * WHOLE_SHARE), p->doublings);
     p->share = lir_max(f, lir_binary(f, LIR_DIV, time, passes), lir_index(f, 1));
+}
+
+/* A tile that only waits for its panels then has one beat for each block, and gets no further in the queue. */
+static void rest_for_few_rows(product *p) {
+    const nest *n = p->nest;
+    lir_function *f = n->f;
+    lir_value rows = lir_index(f, 1);
+    for (int a = 0; a < n->stage->axis_count; a++)
+        if (is_row_axis(p, a)) rows = times(f, rows, n->ranges[a].count);
+
+    lir_value are_few = lir_with_bits(f, LIR_LE, rows, rows_that_only_wait(f->module->target));
+    p->share = lir_select(f, are_few, lir_index(f, 0), p->share);
+    p->doublings = lir_select(f, are_few, lir_index(f, __builtin_ctz(DOT_BLOCK_STEPS)), p->doublings);
 }
 
 void pace_prefetching(product *p) {
@@ -107,6 +123,7 @@ void pace_prefetching(product *p) {
     follow_rows(p, longest);
     slow_down(f, &n->streams,
               lir_binary(f, LIR_SHL, lir_index(f, WHOLE_SHARE * p->steps_in_beat / longest), p->doublings));
+    if (f->module->target->streams_by_itself && n->stage->panel_width) rest_for_few_rows(p);
 }
 
 void read_panels_ahead(const product *p, int axis, const lir_value *addresses) {
