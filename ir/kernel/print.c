@@ -14,7 +14,8 @@ static void print_buffer(text *out, buffer *b) {
 }
 
 static void print_access(text *out, const stage *s, const stage_access *x) {
-    if (x->dense_axes) text_printf(out, x->checks_end || x->guarded_axes ? "checked dense " : "dense ");
+    if (x->dense_axes)
+        text_printf(out, x->guarded_axes ? "guarded dense " : x->checks_end ? "checked dense " : "dense ");
     if (x->buffer) print_buffer(out, x->buffer);
     const char *separator = "";
     text_printf(out, x->buffer ? "[" : "(");

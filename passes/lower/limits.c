@@ -135,8 +135,9 @@ lir_value apply_limits(nest *n) {
         r->count = lir_min(f, r->count, rounded_count(f, s, a, lir_max(f, left, lir_index(f, 1))));
         r->is_narrowed = true;
         bool has_unit = r->unit && granule_of(s, a) == 1;
-        if (s->kind != STAGE_CONTRACT || (a != s->registers.column_axis && a != s->registers.row_axis))
-            r->least = min64(r->least, has_unit ? lowest_bit(r->unit | s->axes[a].limit.times) : 1);
+        bool takes_whole_steps = s->kind == STAGE_CONTRACT && (a == s->registers.row_axis ||
+                                                               (a == s->registers.column_axis && !stops_exactly(s, a)));
+        if (!takes_whole_steps) r->least = min64(r->least, has_unit ? lowest_bit(r->unit | s->axes[a].limit.times) : 1);
     }
     return has_work;
 }
