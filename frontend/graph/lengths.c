@@ -1,9 +1,7 @@
 /* Declaring run-time lengths, and giving them back. */
 #include "frontend/graph/lengths.h"
 #include "frontend/ops/call.h"
-#include "ir/graph/counts.h"
-#include "ir/graph/lengths/rules.h"
-#include "ir/graph/walk.h"
+#include "frontend/ops/measure.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -62,43 +60,21 @@ kn_value kn_input_with_lengths(kn_graph *g, const char *name, kn_dtype dtype, kn
     ir_lengths lengths = {0};
     bool has_any = false;
     for (int d = 0; given && d < dense->rank; d++) {
-        if (given[d] && (given[d]->graph != g || !length_input(given[d])))
+        ir_node *length = given[d] && given[d]->graph == g ? as_length_for(NULL, given[d]) : given[d];
+        if (length && (length->graph != g || !length_input(length)))
             return refuse(dense, "the length of axis %d has to come from kn_length", d);
-        if (given[d] && !stays_within(given[d], dense->shape[d]))
-            return refuse(dense, "the range of \"%s\" does not fit axis %d of %s", length_input(given[d])->name, d,
+        if (length && !stays_within(length, dense->shape[d]))
+            return refuse(dense, "the range of \"%s\" does not fit axis %d of %s", length_input(length)->name, d,
                           IR_TYPE(dense));
-        lengths.at[d] = dense->shape[d] > 1 ? given[d] : NULL;
+        lengths.at[d] = dense->shape[d] > 1 ? length : NULL;
         has_any |= lengths.at[d] != NULL;
     }
     return end_op(has_any ? ir_repack(dense, ir_dims_of(dense), lengths) : dense);
 }
 
-typedef struct measure {
-    ir_node *x, *length;
-} measure;
-
-/* The ops under x check their operands' lengths only if their elements are needed, so its length takes that over. */
-static void take_over_checks(ir_graph *g, void *context) {
-    measure *m = context;
-    ir_origin *own = g->origin;
-    ir_map made = {.arena = &g->scratch};
-    ir_list nodes = ir_walk(&g->scratch, 1, &m->x, NULL);
-    EACH (n, nodes) {
-        ir_node *holds = condition_on_sizes(n);
-        if (!holds || ir_map_get(&made, holds)) continue;
-        ir_map_put(&made, holds, n);
-        g->origin = n->origin;
-        m->length = ir_check(m->length, holds, n->op == IR_CHECK ? n->name : IR_UNEQUAL_LENGTHS);
-    }
-    g->origin = own;
-}
-
 kn_value kn_length_of(kn_value x, int axis) {
     if (!BEGIN("length_of", x)) return refused(x);
-    axis = axis_of(x, axis);
-    measure m = {x, ir_count(x, 1U << axis, KN_I64)};
-    if (ir_length_of(x, axis) && x->graph->compares_lengths) ir_guarded(x->graph, take_over_checks, &m);
-    return end_op(m.length);
+    return end_op(measured_count(x, 1U << axis_of(x, axis)));
 }
 
 bool kn_has_length(kn_value x, int axis) { return x && ir_length_of(x, axis < 0 ? axis + x->rank : axis); }
@@ -111,11 +87,13 @@ kn_value kn_with_length(kn_value x, int axis, kn_value length) {
     if (length && kn_dim(x, axis) < 2)
         return refuse(x, "axis %d of %s is too short to have a length", axis, IR_TYPE(x));
 
+    x = settled(x);
+    if (length) length = as_length_for(&x, length);
     bool is_checked = length && length_input(length) && stays_within(length, kn_dim(x, axis));
     if (length && !is_checked) length = ir_checked_length(ir_cast(length, KN_I64), 0, kn_dim(x, axis), "the length");
 
     /* Giving a fixed value its old lengths again skips it, which would hide that use from a gradient. */
-    ir_node *y = ir_with_length(settled(x), axis, length);
+    ir_node *y = ir_with_length(x, axis, length);
     return end_op(x->lengths && !y->lengths ? ir_fresh(y) : y);
 }
 

@@ -1,5 +1,6 @@
 /* Reductions. */
 #include "frontend/ops/elementwise/complex.h"
+#include "frontend/ops/measure.h"
 #include "ir/graph/counts.h"
 #include <math.h>
 
@@ -139,7 +140,7 @@ static kn_shape every_axis(kn_value x) {
 
 kn_value kn_count_over(kn_value x, kn_shape axes) {
     if (!BEGIN("count", x)) return refused(x);
-    return end_as(ir_count(x, axes_of(x, axes), KN_I64), KN_I64 | WEAK_TYPES);
+    return end_as(measured_count(x, axes_of(x, axes)), KN_I64 | WEAK_TYPES);
 }
 
 kn_value kn_count(kn_value x) { return kn_count_over(x, every_axis(x)); }

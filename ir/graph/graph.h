@@ -86,7 +86,7 @@ struct kn_graph {
     ir_node **buckets;
     int bucket_count, node_count, origin_count, serial;
     bool has_control, has_lengths; /* a loop or branch, or a length, was added at some time */
-    bool compares_lengths;         /* some node has a condition on them, for the run to check */
+    bool checks_sizes;             /* some node may have a condition_on_sizes */
     int piece_depth;               /* of the simplifier's recursion */
 
     ir_list inputs, parameters, states;

@@ -22,7 +22,7 @@ def expect_like_numpy(traced, plain):
         "np.quantile(x, [0, 0.5, 1], axis=(0, 2), keepdims=True)",
         "np.median(x, axis=1)",
         "np.median(x) + x",
-        "np.squeeze(x[:, :1])",
+        "np.squeeze(x[:, :1], 1)",
         "np.pad(x, ((0, 0), (2, 1), (1, 1)), 'reflect')",
         "np.average(x, 1, np.float64([1, 2, 4]))",
         "np.average(x, weights=x * x) + x",
@@ -55,3 +55,35 @@ def test_elements_are_changed_within_the_lengths(index):
 def test_an_index_past_the_length_fails_the_run(index):
     with pytest.raises(kiln.RunError):
         kiln.jit(lambda x: x.at[index].set(1), lengths=LENGTHS)(np.zeros((4, 3, 2)))
+
+
+def test_fixed_weights_end_with_the_values():
+    f = kiln.jit(lambda x: np.average(x, weights=np.arange(1.0, 9)), lengths={"x": {0: kiln.Length("n", 1, 8)}})
+    assert f(np.float64([6, 0, 0])) == 1
+
+
+def with_unequal_lengths(function):
+    lengths = {"x": {0: kiln.Length("n", 1, 8)}, "y": {0: kiln.Length("m", 1, 8)}}
+    return kiln.jit(function, lengths=lengths)(np.ones(2), np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: kiln.length_of(x + y, 0),
+        lambda x, y: kiln.count(x + y, 0),
+        lambda x, y: kiln.length_of(x + x[-3:].sum(), 0),
+        lambda x, y: kiln.with_length(kiln.zeros(9), 0, kiln.length_of(x + y, 0) + 1),
+    ],
+)
+def test_a_size_needs_the_lengths_under_it_to_fit(function):
+    with pytest.raises(kiln.RunError, match="lengths"):
+        with_unequal_lengths(function)
+
+
+def test_a_branch_that_is_not_taken_checks_no_length():
+    def either(x, y):
+        fit = kiln.length_of(x, 0) == kiln.length_of(y, 0)
+        return kiln.cond(fit, lambda: kiln.pad(x + y, (1, 1), "reflect")[1:-1], lambda: 2 * x)
+
+    assert list(with_unequal_lengths(either)) == [2, 2]

@@ -155,7 +155,7 @@ def moveaxis(x: Operand, source: Dims, destination: Dims) -> Value:
 def squeeze(x: Operand, axis: Dims | None = None) -> Value:
     """Drops the given axes, or all that have size 1."""
     x = value(x)
-    axes = [i for i, size in enumerate(x.bounds) if size == 1] if axis is None else axes_of(axis, x.ndim)
+    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(axis, x.ndim)
     for i in sorted(axes, reverse=True):
         x = ops.squeeze(x, i)
     return x  # type: ignore[return-value]

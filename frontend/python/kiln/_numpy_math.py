@@ -291,6 +291,7 @@ def average(x: Operand, axis: int | None = None, weights: Operand | None = None,
         w = moveaxis(with_rank(w, y.ndim), -1, axis)
     elif w.bounds != y.bounds:
         raise invalid(f"the weights {w} fit neither {y} nor the axis {axis}")
+    w = w * ops.ones_like(y) if y.has_length() else w
     return ops.sum(y * w, axis, keepdims) / ops.sum(w, axis, keepdims)
 
 

@@ -8,7 +8,7 @@ typedef struct inference {
 } inference;
 
 static void require(inference *in, ir_op comparison, ir_node *a, ir_node *b) {
-    in->graph->compares_lengths = true;
+    in->graph->checks_sizes = true;
     if (!in->holds) return;
     ir_node *test = ir_binary(comparison, a, b);
     *in->holds = *in->holds ? ir_binary(IR_AND, *in->holds, test) : test;
@@ -133,6 +133,7 @@ static const ir_lengths *lengths_among(const ir_node *n) {
 const ir_lengths *infer_lengths(ir_graph *g, const ir_node *n, ir_node **holds) {
     const ir_lengths *given = lengths_among(n);
     inference in = {g, {.are_hints = given && given->are_hints}, holds};
+    g->checks_sizes |= n->rank && is_check_of_sizes(n);
     if (ir_op_takes_lengths(n->op))
         as_given(&in, n);
     else if (given && ir_kind(n) != IR_CONTROL)
