@@ -200,7 +200,7 @@ static void run_vector(nest *n, lir_value index, lir_value active, void (*body)(
     bind_axis(n, n->vector_axis, 0);
 }
 
-static bool has_long_body(const nest *n) {
+bool has_long_body(const nest *n) {
     int cycles = n->stage->cycles + (axes_of_kind(n->stage, AXIS_REPAIR) ? CYCLES_THAT_HIDE_A_MASK : 0);
     for (int a = 0; a < n->stage->axis_count; a++) cycles *= unrolling(n, a);
     return cycles >= CYCLES_THAT_HIDE_A_MASK;

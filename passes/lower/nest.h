@@ -128,7 +128,7 @@ void slow_down(lir_function *f, fetcher *which, lir_value share); /* of its rate
 void fetch_some(lir_function *f, const fetcher *from);
 void start_own_streams(nest *n, double beats); /* the stage's part of its kernel's */
 void fetch_streams(const nest *n);
-/* Their steps are too short to ask whether this run fetches, so there is a copy of the loops for either case. */
+/* If their steps are too short to ask whether this run fetches, there is a copy of the loops for either case. */
 void lower_near_and_far(nest *n, void (*lower)(nest *));
 /* For a map or a reduction: before its loops, with the lanes of a step; and in each step. */
 void start_streams(nest *n, int lanes);
@@ -148,6 +148,8 @@ axis_order order_axes(const stage *s, unsigned axes); /* opens none */
 axis_order open_axes(nest *n, unsigned axes);
 void close_axes(nest *n, axis_order order);
 
+/* Whether a step of a map or a reduction takes long enough to hide a mask or a test. */
+bool has_long_body(const nest *n);
 /* Runs `body` for vectors of `lanes` along an axis (or once, for -1), a last partial one included. */
 void for_each_vector(nest *n, int axis, int lanes, void (*body)(nest *, void *), void *context);
 

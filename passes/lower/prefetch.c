@@ -159,7 +159,7 @@ void fetch_ahead(nest *n) {
 }
 
 void lower_near_and_far(nest *n, void (*lower)(nest *)) {
-    if (!n->is_far) {
+    if (!n->is_far || has_long_body(n)) {
         lower(n);
         return;
     }
