@@ -83,6 +83,7 @@ static void a_small_image_takes_smaller_tiles(void **unused) {
     char *shown = kernels_of(kn_conv(kn_max_pool(x, KN_SHAPE(8, 8), NULL), "a", 128, KN_SHAPE(3, 3), &options));
     assert_int_equal(count_of(shown, " mix "), 4);
     assert_int_equal(count_of(shown, " contract "), 2);
+    assert_non_null(strstr(last_line_with(shown, "=and("), "=repair(")); /* of zeros, past the sides */
     kn_free(shown);
 }
 

@@ -1,4 +1,5 @@
 /* The pass itself: it spells a convolution as mixes of tiles, and a product between them. */
+#include "passes/graph/lengths/hints.h"
 #include "passes/graph/winograd/winograd.h"
 
 static ir_node *mixed(const convolution *c, const form *f, ir_node *x, matrix_kind kind, bool transposed, int rows,
@@ -86,6 +87,19 @@ static ir_node *convolve_tiles(const convolution *c, const form *f, ir_node *pad
     return y;
 }
 
+/* Its readers go on to the end of the other form's tiles, and whatever lies there would have them repair it if it is
+ * not finite. A mask would be dropped as idle. */
+static ir_node *with_zeros_past_sides(ir_node *y) {
+    ir_node *exists = NULL;
+    for (int role = HEIGHT; role <= WIDTH; role++) {
+        ir_node *length = ir_length_of(y, role);
+        if (!length) continue;
+        ir_node *own = ir_broadcast(is_before(places_along(y, role, length), length), ir_dims_of(y));
+        exists = exists ? ir_binary(IR_AND, exists, own) : own;
+    }
+    return exists ? ir_select(exists, y, ir_like(y, 0)) : y;
+}
+
 static ir_node *in_either_form(const convolution *c, ir_node *padded, const ir_node *direct, ir_node *usual) {
     ir_node *forms[] = {NULL, usual};
     if (is_direct(&c->light))
@@ -96,7 +110,7 @@ static ir_node *in_either_form(const convolution *c, ir_node *padded, const ir_n
 
     for (int i = 0; i < 2; i++)
         for (int role = BATCH; role <= WIDTH; role++) forms[i] = hinted(forms[i], role, c->length[role]);
-    return ir_select(ir_broadcast(takes_light_form(c), ir_dims_of(usual)), forms[0], forms[1]);
+    return ir_select(ir_broadcast(takes_light_form(c), ir_dims_of(usual)), with_zeros_past_sides(forms[0]), forms[1]);
 }
 
 static ir_node *convolve(const convolution *c, ir_node *padded) {
