@@ -165,32 +165,51 @@ static void correlate_backward(const kn_value *in, kn_value *gradients, void *co
     gradients[0] = spread(in[3], in[1], context, in[0]->shape + 2, true);
 }
 
-/* The results along one axis for which a tap lies in the input, and where it lies for the first of them. */
+/* The results along one axis for which a tap lies in an input of that size, and where it lies for the first of them. */
 typedef struct reach {
     int64_t first, count, position;
 } reach;
 
-static int64_t results_along(const ir_node *x, const geometry *g, int d) {
-    int64_t room = x->shape[2 + d] + g->before[d] + g->after[d] - (g->kernel[d] - 1) * g->dilation[d] - 1;
-    return room < 0 ? 0 : room / g->stride[d] + 1;
+static int64_t excess_of_padding(const geometry *g, int d) {
+    return g->before[d] + g->after[d] - (g->kernel[d] - 1) * g->dilation[d];
 }
 
-static reach reach_of_tap(const ir_node *x, const geometry *g, int d, int64_t tap) {
+static int64_t results_along(int64_t size, const geometry *g, int d) {
+    return ceil_div(max64(0, size + excess_of_padding(g, d)), g->stride[d]);
+}
+
+static reach reach_of_tap(int64_t size, const geometry *g, int d, int64_t tap) {
     int64_t offset = tap * g->dilation[d] - g->before[d], first = ceil_div(max64(0, -offset), g->stride[d]);
-    int64_t end = min64(results_along(x, g, d), ceil_div(max64(0, x->shape[2 + d] - offset), g->stride[d]));
+    int64_t end = min64(results_along(size, g, d), ceil_div(max64(0, size - offset), g->stride[d]));
     return (reach){first, max64(0, end - first), first * g->stride[d] + offset};
 }
 
 /* A wide dilation, as in DeepLab, spends much of a product on padding. With many channels, a product for each tap on
- * what it really reaches is faster. */
+ * what it really reaches is faster. A length counts as half its bound; and it cannot lie on an axis of 1. */
 static bool goes_tap_by_tap(const ir_node *x, const ir_node *weight, const geometry *g, int d) {
     enum { FEWEST_CHANNELS = 64, MOST_TAPS = 7 };
-    if (ir_length_of(x, 2 + d)) return false;
     if (ir_failed(x->graph) || g->dilation[d] == 1 || g->kernel[d] > MOST_TAPS || weight->shape[1] < FEWEST_CHANNELS)
         return false;
-    int64_t reached = 0;
-    for (int64_t tap = 0; tap < g->kernel[d]; tap++) reached += reach_of_tap(x, g, d, tap).count;
-    return reached && (double)reached <= 0.85 * (double)g->kernel[d] * (double)results_along(x, g, d);
+
+    bool has_length = ir_length_of(x, 2 + d);
+    int64_t size = has_length ? x->shape[2 + d] / 2 : x->shape[2 + d], reached = 0;
+    for (int64_t tap = 0; tap < g->kernel[d]; tap++) {
+        if (has_length && reach_of_tap(x->shape[2 + d], g, d, tap).count == 1) return false;
+        reached += reach_of_tap(size, g, d, tap).count;
+    }
+    return reached && (double)reached <= 0.85 * (double)g->kernel[d] * (double)results_along(size, g, d);
+}
+
+/* A tap's results from `first` on, among zeros. Padding would write those that a short run does not have. */
+static ir_node *placed_among(ir_node *term, int axis, int64_t first, ir_node *results, int64_t bound) {
+    ir_graph *g = term->graph;
+    ir_node *start = ir_length(g, -first), *moved = ir_slice_at(term, axis, start, 1, results, bound);
+    ir_dims line = ir_dims_of(moved);
+    for (int d = 0; d < line.rank; d++) line.at[d] = d == axis ? bound : 1;
+
+    ir_node *places = ir_with(IR_SUB, ir_iota(g, KN_I64, line, axis), (double)first);
+    ir_node *exists = kn_and(kn_ge(places, ir_like(places, 0)), kn_lt(places, ir_size_of(term, axis)));
+    return ir_select(ir_broadcast(exists, ir_dims_of(moved)), moved, ir_like(moved, 0));
 }
 
 static ir_node *convolve_reals(ir_node *x, ir_node *weight, const void *g);
@@ -200,13 +219,22 @@ static ir_node *sum_over_taps(ir_node *x, ir_node *weight, const geometry *g, in
     of_tap.kernel[d] = of_tap.dilation[d] = of_tap.stride[d] = 1;
     of_tap.before[d] = of_tap.after[d] = 0;
 
-    ir_node *sum = NULL;
+    int axis = 2 + d;
+    int64_t bound = results_along(x->shape[axis], g, d);
+    ir_node *sum = NULL, *results = ir_length_of(x, axis);
+    if (results) results = ir_steps_below(ir_length_plus(results, excess_of_padding(g, d)), g->stride[d]);
+
     for (int64_t tap = 0; tap < g->kernel[d]; tap++) {
-        reach r = reach_of_tap(x, g, d, tap);
+        reach r = reach_of_tap(x->shape[axis], g, d, tap);
         if (!r.count) continue;
-        ir_node *term = convolve_reals(ir_slice(x, 2 + d, r.position, r.count, g->stride[d]),
-                                       ir_slice(weight, 2 + d, tap, 1, 1), &of_tap);
-        term = ir_pad_zeros(term, 2 + d, r.first, results_along(x, g, d) - r.first - r.count);
+        ir_node *part = ir_slice(x, axis, r.position, r.count, g->stride[d]);
+        if (results)
+            part = ir_with_length(part, axis,
+                                  ir_binary(IR_MIN, ir_size_of(part, axis), ir_steps_within(results, r.first, 1)));
+
+        ir_node *term = convolve_reals(part, ir_slice(weight, axis, tap, 1, 1), &of_tap);
+        term = results ? placed_among(term, axis, r.first, results, bound)
+                       : ir_pad_zeros(term, axis, r.first, bound - r.first - r.count);
         sum = sum ? ir_binary(IR_ADD, sum, term) : term;
     }
     return sum;

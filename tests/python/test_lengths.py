@@ -1,4 +1,4 @@
-"""NumPy's forms on arrays whose axes have lengths."""
+"""NumPy's forms, and some ops, on arrays whose axes have lengths."""
 
 import kiln
 import numpy as np
@@ -87,3 +87,26 @@ def test_a_branch_that_is_not_taken_checks_no_length():
         return kiln.cond(fit, lambda: kiln.pad(x + y, (1, 1), "reflect")[1:-1], lambda: 2 * x)
 
     assert list(with_unequal_lengths(either)) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("taps", "dilation", "padding", "stride"), [(3, 6, 6, 1), (3, 17, 17, 1), (3, 5, 4, 2), (2, 7, 9, 1), (5, 4, 8, 3)]
+)
+def test_a_wide_dilation_gives_what_it_does_at_the_exact_size(taps, dilation, padding, stride):
+    numbers = np.random.default_rng(0)
+    weight = 0.1 * numbers.standard_normal((3, 64, taps, taps))
+
+    def loss(both):
+        y = kiln.ops.conv_with(*both, None, stride=stride, padding=padding, dilation=dilation)
+        return kiln.sin(y).sum()
+
+    def step(x, weight):
+        return kiln.value_and_grad(loss)((x, weight))
+
+    lengths = {"x": {2: kiln.Length("height", 3, 18), 3: kiln.Length("width", 3, 21)}}
+    f, exact = kiln.jit(step, lengths=lengths), kiln.jit(step, mode="reference")
+    f(np.full((1, 64, 18, 21), np.nan), weight)
+    for sides in [(18, 21), (3, 4), (7, 13), (12, 6)]:
+        x = numbers.standard_normal((1, 64, *sides))
+        for got, want in zip(kiln.tree.leaves(f(x, weight)), kiln.tree.leaves(exact(x, weight)), strict=True):
+            np.testing.assert_allclose(got, want, 1e-9, 1e-9, strict=True)
