@@ -310,7 +310,7 @@ static void lengths_that_meet_are_checked(void **state) {
     expect_failed_run(kn_add(x, shorter(x->graph, "z", KN_SHAPE(4), KN_SHAPE(12), NUMBERS(1))), "lengths differ");
     x = five();
     kn_value sum = kn_add(x, shorter(x->graph, "z", KN_SHAPE(4), KN_SHAPE(12), NUMBERS(1)));
-    expect_failed_run(kn_length_of(kn_sin(sum), 0), "lengths differ");
+    expect_failed_run(kn_length_of(kn_sin(sum), 0), "whose size is read differ");
     x = five();
     kn_value cotangent = shorter(x->graph, "z", KN_SHAPE(4), KN_SHAPE(12), NUMBERS(1));
     expect_failed_run(kn_vjp(1, (kn_value[]){kn_sin(x)}, &cotangent, 1, &x, &x), "lengths differ");
