@@ -211,7 +211,7 @@ static bool infer_structured(ir_graph *g, ir_node *n, int64_t *shape) {
     case IR_GATHER:
     case IR_SCATTER: return infer_indexed(g, n, shape);
     case IR_REDUCE: return infer_reduce(g, n, shape);
-    case IR_MASKED:
+    case IR_MASKED: return has_axis(n, 2) || malformed(g, n);
     case IR_CUMSUM: return has_axis(n, 1) || malformed(g, n);
     case IR_CONTRACT:
     case IR_DOTS:

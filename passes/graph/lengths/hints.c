@@ -8,13 +8,21 @@ ir_node *hinted(ir_node *x, int axis, ir_node *length) {
     return ir_add_with_lengths(IR_HINT, x, hints);
 }
 
-ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
-    if (!length) return x;
+static ir_node *add_mask(ir_node *x, int axis, ir_node *length, ir_node *fill, bool counts_rows) {
     ir_node *operands[] = {x, length, fill};
+    int64_t attrs[] = {axis, counts_rows};
     return ir_add(
         x->graph,
-        &(ir_node){
-            .op = IR_MASKED, .operand_count = 3, .operands = operands, .attr_count = 1, .attrs = (int64_t[]){axis}});
+        &(ir_node){.op = IR_MASKED, .operand_count = 3, .operands = operands, .attr_count = 2, .attrs = attrs});
+}
+
+ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
+    return length ? add_mask(x, axis, length, fill, false) : x;
+}
+
+ir_node *rows_up_to(const ir_node *x, int axis, ir_node *length) {
+    ir_node *steps = places_along(x, axis, NULL);
+    return add_mask(ir_with(IR_ADD, steps, 1), axis, length, ir_cast(length, steps->dtype), true);
 }
 
 /* x with a longer hint, if its mask has zeros behind the old one already; else NULL. */

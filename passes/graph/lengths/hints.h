@@ -10,5 +10,8 @@ ir_node *length_in(ir_rewriter *r, const ir_node *old, int axis);
 ir_lengths lengths_in(ir_rewriter *r, const ir_node *old);
 /* 0, 1, 2, ... along one axis of x. Its other axes have size 1, so that it is small if it is stored. */
 ir_node *places_along(const ir_node *x, int axis, ir_node *hint);
+/* 1, 2, ... in that shape, up to the length, which then repeats. */
+ir_node *rows_up_to(const ir_node *x, int axis, ir_node *length);
+static inline bool is_rows_up_to(const ir_node *x) { return x->op == IR_MASKED && x->attrs[1]; }
 ir_node *for_each_place(ir_node *number, const ir_node *places);
 ir_node *is_before(ir_node *places, ir_node *length);

@@ -107,16 +107,34 @@ static ir_node *shortened_scatter(ir_rewriter *r, const ir_node *old, const ir_n
     return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], values});
 }
 
-/* One that `overwritten` has made only repeats itself past the mask of its rows. */
-static ir_node *shortened_overwrite(ir_rewriter *r, const ir_node *old, const ir_node *described) {
-    const ir_node *values = old->operands[2], *rows = values->op == IR_GATHER ? values->operands[1] : values;
-    while (rows->op == IR_BROADCAST) rows = rows->operands[0];
-    if (values->op != IR_GATHER || rows->op != IR_MASKED || rows->attrs[0] != old->attrs[0] ||
-        rows->operands[2] != ir_cast(rows->operands[1], rows->dtype))
-        return NULL;
+static const ir_node *under_broadcasts(const ir_node *x) {
+    while (x->op == IR_BROADCAST || x->op == IR_HINT) x = x->operands[0];
+    return x;
+}
 
-    ir_node *first = hinted(described->operands[2], (int)old->attrs[0], ir_rewrite(r, rows->operands[1]));
-    return ir_with_operands(described, (ir_node *[]){described->operands[0], described->operands[1], first});
+/* What remove.c has made an operand of an overwriting scatter from, with the hint at which it ends; or NULL. */
+static ir_node *without_repeats(ir_rewriter *r, const ir_node *x, int axis) {
+    const ir_node *gather = under_broadcasts(x);
+    const ir_node *rows = gather->op == IR_GATHER ? under_broadcasts(gather->operands[1]) : gather;
+    if (rows == gather || !is_rows_up_to(rows) || rows->attrs[0] != axis) return NULL;
+
+    ir_node *all = gather->operands[0];
+    bool is_plain = all->op == IR_CONCAT && all->attrs[0] == axis && all->operands[1]->shape[axis] == x->shape[axis];
+    ir_node *own =
+        is_plain ? ir_rewrite(r, all->operands[1]) : ir_slice(ir_rewrite(r, all), axis, 1, x->shape[axis], 1);
+
+    ir_lengths hints = lengths_in(r, x);
+    hints.at[axis] = ir_rewrite(r, rows->operands[1]);
+    return ir_add_with_lengths(IR_HINT, ir_broadcast(own, ir_dims_of(x)), hints);
+}
+
+static ir_node *shortened_overwrite(ir_rewriter *r, const ir_node *old, const ir_node *described) {
+    ir_node *values = without_repeats(r, old->operands[2], (int)old->attrs[0]);
+    if (!values) return NULL;
+
+    ir_node *places = without_repeats(r, old->operands[1], (int)old->attrs[0]);
+    return ir_with_operands(described,
+                            (ir_node *[]){described->operands[0], places ? places : described->operands[1], values});
 }
 
 /* Later readers of a padded value take it with its masks, which change nothing that they need. So the value can be

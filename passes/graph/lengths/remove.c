@@ -81,11 +81,9 @@ static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
 }
 
 /* The last value that exists is written again in place of the others, which lets a cache change in place. If there is
- * none, that is the base's own first row. So the loop may stop anywhere from the length on. */
+ * none, that is the base's own first row. masks.c takes that back where a loop can stop at the length. */
 static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
-    ir_node *steps = places_along(in[2], axis, NULL);
-    ir_node *rows = masked(ir_with(IR_ADD, steps, 1), axis, terms, ir_cast(terms, steps->dtype));
-
+    ir_node *rows = rows_up_to(in[2], axis, terms);
     ir_node *all = ir_concat(2, (ir_node *[]){ir_slice(in[0], axis, 0, 1, 1), in[2]}, axis);
     ir_node *values = ir_gather(all, ir_broadcast(rows, ir_dims_of(in[2])), axis);
 
