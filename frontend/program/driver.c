@@ -35,6 +35,7 @@ bool driver_init(driver *d, const kn_compile_options *options, const char *tripl
 static void optimize_graph(ir_graph *g, void *context) {
     planner *p = context;
     legalize_graph(g, NULL);
+    order_repacks(g, NULL);
     remove_lengths(g, NULL);
     simplify_graph(g, NULL);
     spell_triangles(g, NULL);

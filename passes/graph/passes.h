@@ -42,6 +42,9 @@ ir_node *with_bounded_error(const ir_node *scatter, bool may_branch);
 void check_finite(ir_graph *g, void *unused);
 /* Inlines calls, and turns complex values into reals with a last axis of 2. */
 void legalize_graph(ir_graph *g, void *unused);
+/* Moves channels last for the reshapes of lengths, where they lie innermost anyway. */
+void order_repacks(ir_graph *g, void *unused);
+
 /* Gives a graph with run-time lengths fixed shapes. It leaves MASKED nodes, until spell_masks. */
 void remove_lengths(ir_graph *g, void *unused);
 /* Turns those into selections; or with `*(bool *)sums_stop`, under a sum, into hints at which its loop has to stop. */

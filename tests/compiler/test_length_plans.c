@@ -346,6 +346,28 @@ static void the_end_of_a_short_axis_is_filled_from_its_length_on(void **unused) 
     expect_values(kn_sum(kn_pad(x, 0, 1, 1, 10)), 0, NUMBERS(45));
 }
 
+static void an_image_becomes_tokens_without_a_transpose(void **unused) {
+    (void)unused;
+    kn_value x = same_size_conv(image(kn_graph_new(), 3), "a", 1);
+    kn_value tokens = kn_linear(kn_transpose(kn_flatten(x, 2, 3), 1, 2), "b", 64);
+    kn_value y = same_size_conv(kn_reshape(kn_transpose(tokens, 1, 2), kn_shape_of(x)), "c", 1);
+    char *shown = kernels_of(kn_sum(y));
+    assert_null(strstr(shown, "transposed"));
+    kn_free(shown);
+}
+
+static void a_scatter_that_overwrites_reads_its_operands_in_place(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value lengths[] = {kn_length(g, "rows", 0, 4096), NULL};
+    kn_value places = kn_input_with_lengths(g, "places", KN_I64, KN_SHAPE(4096, 32), lengths);
+    kn_value values = kn_input_with_lengths(g, "values", KN_F32, KN_SHAPE(4096, 32), lengths);
+    char *shown = kernels_of(kn_scatter(kn_input(g, "x", KN_F32, KN_SHAPE(100, 32)), places, values, 0));
+    assert_null(strstr(shown, "<4097"));
+    assert_non_null(strstr(last_line_with(shown, " scatter "), "serial up to"));
+    kn_free(shown);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
@@ -371,6 +393,8 @@ int main(void) {
         cmocka_unit_test(a_convolution_under_a_small_bound_is_a_product),
         cmocka_unit_test(lengths_are_checked_before_all_else),
         cmocka_unit_test(plans_are_for_no_shorter_runs_than_the_range_has),
+        cmocka_unit_test(an_image_becomes_tokens_without_a_transpose),
+        cmocka_unit_test(a_scatter_that_overwrites_reads_its_operands_in_place),
         cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,7 +9,7 @@ static needs *needs_of(const ir_map *all, const ir_node *n) { return ir_map_get(
 /* The first ceil(length / per) * times + more. */
 static need scaled(need own, int64_t per, int64_t times, int64_t more) {
     if (!own.length) return own;
-    ir_node *steps = ir_steps_below(own.length, per);
+    ir_node *steps = ir_steps_within(own.length, 0, per); /* a need below 0 stays none */
     own.length = ir_length_sum(ir_length(steps->graph, more), times, steps);
     return own;
 }

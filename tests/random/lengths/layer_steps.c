@@ -22,6 +22,17 @@ static kn_value matmul(builder *b, kn_value x) {
     }
 }
 
+/* Channels that lie innermost, before axes that are merged. */
+static kn_value tokens(builder *b, kn_value x) {
+    if (x->rank < 3) return NULL;
+    int channel = pick(b, x->rank - 2);
+    form matrix = with_fixed_axis(list_like(x, -1), 1, 8 + 2 * pick(b, 2));
+    x = kn_transpose(scaled(kn_matmul(x, weight_of(b, matrix)), bound_of(b, x, -1)), channel, -1);
+
+    kn_value merged = kn_flatten(x, channel + pick(b, 2), x->rank - 1);
+    return pick(b, 2) ? merged : kn_reshape(kn_tanh(merged), kn_shape_of(x));
+}
+
 static kn_value normalize(builder *b, kn_value x) {
     if (!x->rank) return NULL;
     char name[16];
@@ -205,6 +216,7 @@ static kn_value training(builder *b, kn_value x) {
 }
 
 const twin_step layer_steps[] = {
-    {10, matmul},     {4, coarse_product}, {1, block_product}, {6, normalize}, {1, loss},    {4, attention}, {2, rope},
-    {8, convolution}, {3, pool},           {2, spectrum},      {1, solved},    {1, dropout}, {2, training},  {0},
+    {10, matmul},   {4, coarse_product}, {1, block_product}, {6, normalize}, {1, loss},
+    {4, attention}, {2, rope},           {8, convolution},   {3, pool},      {2, spectrum},
+    {1, solved},    {1, dropout},        {2, training},      {3, tokens},    {0},
 };
