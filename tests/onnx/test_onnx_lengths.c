@@ -76,7 +76,8 @@ static void one_program_gives_onnx_runtimes_results_at_each_size(void **unused) 
                 {"durations", 4, 216}, {"branches", 4, -1}, {"tuples", 4, -1},  {"determinants", 4, -1},
                 {"samples", 4, -1},    {"images", 4, -1},   {"caches", 4, -1},  {"embeddings", 4, -1},
                 {"filters", 4, -1},    {"crops", 4, -1},    {"folds", 4, -1},   {"shaped", 4, -1},
-                {"classes", 4, -1},    {"channels", 4, -1}, {"nothing", 4, -1}, {"misfits", 1, -1}};
+                {"classes", 4, -1},    {"channels", 4, -1}, {"nothing", 4, -1}, {"misfits", 1, -1},
+                {"tokens", 4, -1},     {"halves", 3, -1}};
 
     for (int i = 0; i < 2 * COUNT_OF(rows); i++) {
         kn_compile_options options = KN_COMPILE_DEFAULTS;
@@ -107,11 +108,10 @@ static void sizes_that_an_op_cannot_take_fail_the_run(void **unused) {
     const struct {
         const char *name, *cause;
         int64_t rows, steps, past;
-    } rows[] = {{"shaped", "needs negative padding", 1, 2, 9},
-                {"misfits", "differs from the size that it meets", 2, 4, 4},
-                {"misfits", "gives a fractional size", 2, 5, 5},
-                {"misfits", "an empty axis cannot be resized", 2, 2, 5},
-                {"misfits", "no class to draw", 1, 4, 5}};
+    } rows[] = {
+        {"shaped", "needs negative padding", 1, 2, 9},   {"misfits", "differs from the size that it meets", 2, 4, 4},
+        {"misfits", "gives a fractional size", 2, 5, 5}, {"misfits", "an empty axis cannot be resized", 2, 2, 5},
+        {"misfits", "no class to draw", 1, 4, 5},        {"halves", "more or fewer elements", 1, 5, 5}};
     static const float zeros[3 * 4 * 9];
     void *outputs[MOST_BUFFERS];
     for (int i = 0; i < MOST_BUFFERS; i++) outputs[i] = buffers[i];
@@ -124,6 +124,23 @@ static void sizes_that_an_op_cannot_take_fail_the_run(void **unused) {
         expect_error(kn_run(runner, inputs, outputs, &why), KN_ERROR_RUN, rows[i].cause);
         kn_runner_free(runner);
         kn_program_free(program);
+        kn_graph_free(g);
+    }
+}
+
+/* A -1 that is only bounded would take room for many times the batch. */
+static void windows_and_halves_keep_the_batch(void **unused) {
+    (void)unused;
+    const struct {
+        const char *name;
+        int output;
+    } rows[] = {{"tokens", 4}, {"tokens", 5}, {"halves", 0}, {"halves", 1}};
+    kn_onnx_range ranges[] = {{"rows", 1, 1}, {"steps", 2, 500}, {"past", 0, 99}};
+
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        kn_graph *g = imported_with(rows[i].name, COUNT_OF(ranges), ranges);
+        EXPECT_OK(g);
+        assert_int_equal(kn_dim(kn_graph_find(g, KN_OUTPUTS, kn_graph_name(g, KN_OUTPUTS, 2 * rows[i].output)), 0), 1);
         kn_graph_free(g);
     }
 }
@@ -154,6 +171,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(one_program_gives_onnx_runtimes_results_at_each_size),
                                        cmocka_unit_test(a_size_from_data_needs_a_bound_and_keeps_to_it),
                                        cmocka_unit_test(sizes_that_an_op_cannot_take_fail_the_run),
+                                       cmocka_unit_test(windows_and_halves_keep_the_batch),
                                        cmocka_unit_test(what_cannot_follow_a_length_is_refused_by_name),
                                        cmocka_unit_test(ranges_name_dimensions_or_axes)};
     return RUN_IN_SCRATCH(tests);

@@ -279,6 +279,42 @@ def channels(b):
         yield from (levels, b("MatMul", b("DequantizeLinear", levels, scale, zero, **options), b.floats(4, 3)))
 
 
+def grid(b):
+    """[rows, 8, steps, past + 1], from a convolution."""
+    columns = b("Unsqueeze", b("Pad", "held", [0, 1], np.float32(1), [2]), [2])
+    return b("Conv", b("Mul", b("Unsqueeze", "x", [3]), columns), b.floats(8, 4, 1, 1) / 4)
+
+
+def tokens(b):
+    """An image as tokens, as heads and in windows, and back."""
+    image = grid(b)
+    rows, height, width = (size(b, image, axis) for axis in (0, 2, 3))
+    flat = b("MatMul", b("Transpose", b("Reshape", image, [0, 0, -1]), perm=[0, 2, 1]), b.floats(8, 8) / 4)
+    yield from (flat, b("Reshape", b("Transpose", flat, perm=[0, 2, 1]), shape(b, rows, 8, height, width)))
+    heads = b("Reshape", image, shape(b, rows, 2, 4, b("Mul", height, width)))
+    yield from (heads, b("Reshape", b("Neg", heads), shape(b, rows, 8, width, height)))
+
+    more = [b("Mod", b("Sub", [3], b("Mod", side, [3])), [3]) for side in (height, width)]
+    padded = b("Pad", b("Transpose", image, perm=[0, 2, 3, 1]), shape(b, 0, 0, *more), None, [1, 2])
+    down, across = (b("Div", b("Add", *pair), [3]) for pair in zip((height, width), more, strict=True))
+    split = b("Transpose", b("Reshape", padded, shape(b, rows, down, 3, across, 3, 8)), perm=[0, 1, 3, 2, 4, 5])
+    windows = b("Softmax", b("Reshape", split, [-1, 9, 8]), axis=1)
+    count = b("Mul", down, across)
+    yield b("Reshape", windows, shape(b, b("Div", size(b, windows, 0), count), count, 72))
+    joined = b("Transpose", b("Reshape", windows, shape(b, -1, down, across, 3, 3, 8)), perm=[0, 1, 3, 2, 4, 5])
+    yield b("Reshape", joined, shape(b, -1, size(b, padded, 1), size(b, padded, 2), 8))
+
+
+def halves(b):
+    """Sizes as exporters spell them, for an even number of steps."""
+    steps = size(b, "x", 2)
+    yield b("Reshape", "x", shape(b, -1, 4, b("Div", steps, [2]), 2))
+    strided = b("MaxPool", b("MaxPool", "x", kernel_shape=[1], strides=[2]), kernel_shape=[1], strides=[2])
+    yield b("Reshape", strided, shape(b, -1, 4, b("Add", b("Div", b("Sub", steps, [1]), [4]), [1])))
+    yield b("Pad", "x", shape(b, 0, b("Mul", size(b, "held", 2), [5])), None, [2])
+    yield b("Reshape", "x", shape(b, b("Mul", steps, [2]), -1, size(b, "x", 0)))
+
+
 def nothing(b):
     """A fixed batch of 0."""
     none, boxes = np.zeros((0, 2, 3, 3), np.float32), np.zeros((0, 4), np.float32)
@@ -354,10 +390,11 @@ if __name__ == "__main__":
     write(moves, ANY_STEPS)
     for graph in (reshapes, layers, selections, durations, branches, tuples, determinants, samples, images, embeddings):
         write(graph, SOME_STEPS)
-    for graph in (filters, crops, folds, classes, nothing):
+    for graph in (filters, crops, folds, classes, nothing, tokens):
         write(graph, SOME_STEPS)
     write(channels, SOME_STEPS, 21)
     write(shaped, [(1, 4, 1), (3, 9, 9), (2, 3, 1), (2, 5, 0)])
+    write(halves, [(1, 2, 0), (2, 6, 3), (3, 8, 9)])
     write(misfits, [(3, 4, 5)])
     write(caches, SOME_STEPS, 27, by_reference)
     write_refused()

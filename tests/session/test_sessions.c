@@ -273,7 +273,7 @@ static void bounds_that_would_take_gigabytes_are_refused(void **unused) {
     static float image[2 * 60 * 62];
     for (int i = 0; i < COUNT_OF(image); i++) image[i] = (float)i;
     expect_run(s, LISTED({"x", KN_F32, KN_SHAPE(2, 60, 62), image}),
-               (kn_tensor){"y", KN_F32, KN_SHAPE(2, 30, 2, 31, 2), image});
+               (kn_tensor){"y", KN_F32, KN_SHAPE(30, 2, 31, 2, 2), image});
     kn_session_free(s);
 }
 

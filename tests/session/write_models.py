@@ -33,10 +33,10 @@ MODELS = {
         { sums = Conv(x, taps) y = GlobalAveragePool(sums) }""",
     "pooled": """(float[1, 1, n] x) => (float[1, 1, ?] y)
         { y = MaxPool<kernel_shape=[4], strides=[2], ceil_mode=1>(x) }""",
-    "halved": """(float[rows, height, width] x) => (float[?, ?, 2, ?, 2] y)
+    "halved": """(float[rows, height, width] x) => (float[?, 2, ?, 2, ?] y)
         <int64[1] open = {-1}, int64[1] two = {2}>
         { h = Shape<start=1, end=2>(x) w = Shape<start=2>(x) down = Div(h, two) across = Div(w, two)
-          shape = Concat<axis=0>(open, down, two, across, two) y = Reshape(x, shape) }""",
+          shape = Concat<axis=0>(down, two, across, two, open) y = Reshape(x, shape) }""",
     "found": "(float[n] x) => (int64[1, ?] places) { places = NonZero(x) }",
     "counted": """(int64[n] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}>
         { total = ReduceSum<keepdims=0>(x) y = Range(zero, total, one) }""",

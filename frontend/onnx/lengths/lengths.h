@@ -16,6 +16,8 @@ ir_node *note_length(onnx_importer *im, ir_node *x, int64_t low, int64_t high);
 
 /* trials.c: the same for an i64, but often tighter, and slow. */
 onnx_span tried_span(onnx_importer *im, const ir_node *size);
+/* The greatest number that divides each of the several values that an i64 can have, or 1. */
+int64_t tried_divisor(onnx_importer *im, const ir_node *size);
 
 /* ---- scalars.c ---- */
 
@@ -40,6 +42,26 @@ ir_node *folded_with(onnx_op *o, ir_op op, ir_node *a, int64_t b);
 /* Once the op is built: spells its small outputs that come from lengths element by element, so that those elements
  * which are constants can be seen to be. */
 void fold_sizes(onnx_op *o);
+
+/* ---- products.c ---- */
+
+enum { MOST_SIZE_FACTORS = 32 };
+
+typedef struct size_product {
+    int64_t number;
+    int count;
+    ir_node *factors[MOST_SIZE_FACTORS];
+} size_product;
+
+/* NULL sizes are left out. */
+size_product size_product_of(onnx_op *o, int count, ir_node *const *sizes);
+void cancel_factors(size_product *a, size_product *b);
+/* Cancels n against n / 2 * 2, and the like. It is for the caller to check that the products are then equal. */
+void assume_whole_parts(size_product *all, size_product *parts);
+bool equal_products(size_product a, size_product b);
+ir_node *value_of_product(onnx_op *o, size_product p);
+/* NULL unless all of b cancels. ONNX has no quotient by 0, so it may be any. */
+ir_node *exact_quotient(onnx_op *o, ir_node *a, ir_node *b);
 
 /* ---- bounds.c: giving axes their sizes ---- */
 

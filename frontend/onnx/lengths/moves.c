@@ -108,6 +108,8 @@ ir_node *pad_at_run_time(onnx_op *o, ir_node *x, int axis, ir_node *const *amoun
     onnx_size padded = bounded_size(o, folded(o, IR_ADD, folded(o, IR_ADD, size, before), after), NO_BOUND);
     if (!x->shape[axis]) unsupported(o, "run-time padding of an empty axis");
 
+    if (same(mode, "constant") && ir_is_value(before, 0) && ir_is_value(value, 0)) return with_size(x, axis, padded);
+
     /* Negative amounts cut first. */
     ir_node *first = folded(o, IR_SUB, ir_length(o->g, 0), folded_with(o, IR_MIN, before, 0));
     ir_node *kept = folded(o, IR_ADD, folded(o, IR_SUB, size, first), folded_with(o, IR_MIN, after, 0));

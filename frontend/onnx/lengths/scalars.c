@@ -3,7 +3,7 @@
 #include "frontend/onnx/lengths/lengths.h"
 #include <math.h>
 
-enum { MOST_ELEMENTS = 32, LONGEST_LIST = 1 << 16, DEEPEST = 100 };
+enum { MOST_ELEMENTS = 32, LONGEST_LIST = 1 << 16, DEEPEST = 100, MOST_WINDOW = 1 << 20 };
 
 /* ---- Folding ---- */
 
@@ -33,17 +33,31 @@ static bool is_below(onnx_op *o, ir_node *a, double gap, ir_node *b) {
 
 static ir_node *truth(onnx_op *o, bool value) { return ir_full(o->g, KN_BOOL, IR_NO_DIMS, value); }
 
+/* Models pad a size to a multiple of their windows in many ways. This spelling shows the factor, and that it rounds up.
+ */
+static ir_node *as_multiple(onnx_op *o, ir_node *sum, const ir_node *a, const ir_node *b) {
+    int64_t divisor = is_settled(a) || is_settled(b) ? 1 : tried_divisor(o->scope->importer, sum);
+    if (divisor > MOST_WINDOW || ir_length_divides(sum, divisor)) return sum;
+    onnx_span s = tried_span(o->scope->importer, sum);
+    ir_node *windows = ir_binary(IR_DIV, ir_length_plus(sum, divisor - 1), ir_length(o->g, divisor));
+    note_length(o->scope->importer, windows, (int64_t)s.low / divisor, (int64_t)s.high / divisor);
+    return ir_length_sum(ir_length(o->g, 0), divisor, windows);
+}
+
 static ir_node *on_i64s(onnx_op *o, ir_node *x) {
     ir_node *a = x->operands[0], *b = x->operands[1];
     switch (x->op) {
-    case IR_ADD: return ir_length_sum(a, 1, b);
-    case IR_SUB: return ir_length_sum(a, -1, b);
+    case IR_ADD: return as_multiple(o, ir_length_sum(a, 1, b), a, b);
+    case IR_SUB: return as_multiple(o, ir_length_sum(a, -1, b), a, b);
     case IR_MUL: {
         ir_node *factor = is_settled(a) ? a : b, *other = factor == a ? b : a;
         bool is_small = is_settled(factor) && fits_exactly(o, factor, KN_F32);
         return is_small ? ir_length_sum(ir_length(o->g, 0), settled_size(factor), other) : x;
     }
-    case IR_DIV: return ir_is_value(b, 1) ? a : x;
+    case IR_DIV: {
+        ir_node *quotient = ir_is_value(b, 1) ? a : exact_quotient(o, a, b);
+        return quotient ? quotient : x;
+    }
     case IR_MIN: return is_below(o, a, 0, b) ? a : is_below(o, b, 0, a) ? b : x;
     case IR_MAX: return is_below(o, b, 0, a) ? a : is_below(o, a, 0, b) ? b : x;
     case IR_LT: return is_below(o, a, 1, b) ? truth(o, true) : is_below(o, b, 0, a) ? truth(o, false) : x;

@@ -43,6 +43,7 @@ static int add_step(formula *f, const ir_node *x, int depth) {
 }
 
 static int64_t value_at(formula *f, int64_t variable) {
+    f->importer->tried += f->count;
     f->steps[f->variable].value.i = variable;
     for (struct step *s = f->steps; s < f->steps + f->count; s++) {
         const ir_node *x = s->node;
@@ -55,20 +56,40 @@ static int64_t value_at(formula *f, int64_t variable) {
     return f->steps[f->count - 1].value.i;
 }
 
-onnx_span tried_span(onnx_importer *im, const ir_node *size) {
-    onnx_span loose = span_of_scalar(im, size), found = {INFINITY, -INFINITY};
-    formula f = {.importer = im, .variable = -1, .rereads = !is_bounded(loose)};
-    if (im->tried > MOST_WORK_IN_ALL || add_step(&f, size, 0) < 0 || f.variable < 0 || !f.rereads) return loose;
+/* False unless the size is worth trying, for each value of its variable in `range`. */
+static bool read_formula(formula *f, const ir_node *size, onnx_span *range) {
+    if (f->importer->tried > MOST_WORK_IN_ALL || add_step(f, size, 0) < 0 || f->variable < 0 || !f->rereads)
+        return false;
 
-    const ir_node *variable = f.steps[f.variable].node;
-    onnx_span range = span_of_scalar(im, variable);
-    double work = (range.high - range.low + 1) * f.count;
-    if (variable->dtype != KN_I64 || !(work > 0 && work <= MOST_WORK)) return loose;
-    im->tried += (int64_t)work;
+    const ir_node *variable = f->steps[f->variable].node;
+    *range = span_of_scalar(f->importer, variable);
+    double work = (range->high - range->low + 1) * f->count;
+    return variable->dtype == KN_I64 && work > 0 && work <= MOST_WORK;
+}
+
+onnx_span tried_span(onnx_importer *im, const ir_node *size) {
+    onnx_span loose = span_of_scalar(im, size), found = {INFINITY, -INFINITY}, range;
+    formula f = {.importer = im, .variable = -1, .rereads = !is_bounded(loose)};
+    if (!read_formula(&f, size, &range)) return loose;
 
     for (int64_t at = (int64_t)range.low; at <= (int64_t)range.high; at++) {
         double value = (double)value_at(&f, at);
         found = (onnx_span){fmin(found.low, value), fmax(found.high, value)};
     }
     return (onnx_span){fmax(found.low, loose.low), fmin(found.high, loose.high)};
+}
+
+int64_t tried_divisor(onnx_importer *im, const ir_node *size) {
+    formula f = {.importer = im, .variable = -1};
+    onnx_span range;
+    if (!is_bounded(span_of_scalar(im, size)) || !read_formula(&f, size, &range)) return 1;
+
+    int64_t first = value_at(&f, (int64_t)range.low), divisor = first;
+    bool varies = false;
+    for (int64_t at = (int64_t)range.low + 1; at <= (int64_t)range.high && divisor > -1 && divisor != 1; at++) {
+        int64_t value = value_at(&f, at);
+        divisor = value < 0 ? 1 : gcd64(divisor, value);
+        varies |= value != first;
+    }
+    return varies ? divisor : 1;
 }

@@ -166,7 +166,7 @@ static void run_direction(cell c, int d, int directions, bool reverse, kn_value 
     for (int i = 0; i < c.states; i++) {
         carries[i] = part_of(o, FIRST_H + i, d, directions, IR_DIMS(batch, c.hidden));
         if (!carries[i]) carries[i] = ir_full(o->g, x->dtype, IR_DIMS(batch, c.hidden), 0);
-        if (!ir_length_of(carries[i], 0)) carries[i] = ir_with_length(carries[i], 0, ir_length_of(x, 1));
+        carries[i] = ir_fitted_to(carries[i], (ir_lengths){.at = {ir_length_of(x, 1)}});
     }
     kn_scan_options options = {sizeof options, c.states, carries, o->in[LENGTHS] ? 2 : 1, sequences, 1,
                                reverse,        steps,    NULL};

@@ -51,6 +51,10 @@ static interval interval_of(const ir_node *x, int *visits) {
     const interval any = {-INFINITY, INFINITY};
     int64_t known;
     if (is_small_constant(x, &known)) return (interval){(double)known, (double)known};
+    if (x->op == IR_SELECT && ++*visits < MOST_VISITS) {
+        interval yes = interval_of(x->operands[1], visits), no = interval_of(x->operands[2], visits);
+        return (interval){fmin(yes.low, no.low), fmax(yes.high, no.high)};
+    }
     if (x->operand_count != 2) return any;
     interval stated = x->op == IR_CHECK ? stated_by(x->operands[1], x->operands[0]) : any;
     if (isfinite(stated.high - stated.low)) return stated;
@@ -65,8 +69,11 @@ static interval interval_of(const ir_node *x, int *visits) {
     case IR_SUB: return unless_wrapping(a.low - b.high, a.high - b.low);
     case IR_MIN: return (interval){fmin(a.low, b.low), fmin(a.high, b.high)};
     case IR_MAX: return (interval){fmax(a.low, b.low), fmax(a.high, b.high)};
-    case IR_MUL: return are_positive && a.high > 0 ? unless_wrapping(a.low * b.low, a.high * b.high) : any;
+    case IR_MUL:
+        if (b.low == -1 && b.high == -1) return unless_wrapping(-a.high, -a.low);
+        return are_positive && a.high > 0 ? unless_wrapping(a.low * b.low, a.high * b.high) : any;
     case IR_DIV: return are_positive ? (interval){floor(a.low / b.high), floor(a.high / b.low)} : any;
+    case IR_REM: return b.low > 0 ? (interval){a.low < 0 ? 1 - b.high : 0, b.high - 1} : any;
     default: return any;
     }
 }
@@ -191,10 +198,54 @@ ir_node *ir_length_quotient(ir_node *length, ir_node *divisor) {
                     "a run-time length does not divide as the new shape needs");
 }
 
-bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference) {
+/* floor((base + offset) / divisor). Exporters spell the size after several strides in their own ways. */
+typedef struct quotient {
+    const ir_node *base;
+    int64_t offset, divisor;
+} quotient;
+
+static quotient as_quotient(const ir_node *x, int depth) {
+    quotient whole = {x, 0, 1};
+    int64_t divisor;
+    if (!depth || x->op != IR_DIV || !is_small_constant(x->operands[1], &divisor) || divisor < 1) return whole;
+
+    sum dividend = {.drops_clamps = true};
+    gather_terms(&dividend, x->operands[0], 1);
+    if (dividend.count != 1 || dividend.terms[0].factor != 1 || llabs(dividend.constant) > LARGEST_FACTOR ||
+        !is_never_negative(x->operands[0]))
+        return whole;
+
+    quotient inner = as_quotient(dividend.terms[0].node, depth - 1);
+    if (inner.divisor * divisor > LARGEST_FACTOR) return whole;
+    return (quotient){inner.base, inner.offset + dividend.constant * inner.divisor, inner.divisor * divisor};
+}
+
+/* Terms that differ by a constant become one. */
+static void merge_quotients(sum *s) {
+    for (int i = 1; i < s->count && s->count <= MOST_TERMS; i++)
+        for (struct term *own = &s->terms[i], *other = s->terms; other < own && own->factor; other++) {
+            if (!other->factor || own->node->op != IR_DIV || other->node->op != IR_DIV) continue;
+            quotient a = as_quotient(own->node, DEEPEST_FORM), b = as_quotient(other->node, DEEPEST_FORM);
+            int64_t gap = (a.offset - b.offset) / a.divisor;
+            if (a.base != b.base || a.divisor != b.divisor || (a.offset - b.offset) % a.divisor ||
+                llabs(gap) > LARGEST_FACTOR || llabs(own->factor) > LARGEST_FACTOR)
+                continue;
+            s->constant += own->factor * gap;
+            other->factor += own->factor;
+            own->factor = 0;
+        }
+}
+
+static sum difference_of(const ir_node *a, const ir_node *b) {
     sum s = {.drops_clamps = true};
     gather_terms(&s, a, 1);
     gather_terms(&s, b, -1);
+    merge_quotients(&s);
+    return s;
+}
+
+bool ir_lengths_differ_by(const ir_node *a, const ir_node *b, int64_t *difference) {
+    sum s = difference_of(a, b);
     for (int i = 0; i < s.count; i++)
         if (i == MOST_TERMS || s.terms[i].factor) return false;
     *difference = s.constant;
@@ -260,9 +311,7 @@ static bool is_never_positive(const sum *s, int *cases) {
 }
 
 bool ir_length_at_most(const ir_node *a, const ir_node *b) {
-    sum s = {.drops_clamps = true};
-    gather_terms(&s, a, 1);
-    gather_terms(&s, b, -1);
+    sum s = difference_of(a, b);
     return is_never_positive(&s, &(int){0});
 }
 
