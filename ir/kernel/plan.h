@@ -260,6 +260,7 @@ typedef struct block {
 typedef struct control {
     buffer_list operands, results; /* as the op lists them */
     buffer_list slices;            /* what a scan moves along */
+    buffer_list lengths;           /* of a packing: without their checks, as limits have them */
     block *bodies[2];
 } control;
 

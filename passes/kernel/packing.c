@@ -5,8 +5,8 @@
 #include "passes/kernel/planner.h"
 #include <stdlib.h>
 
-enum { RESULT, SOURCE, FIRST_LENGTH }; /* among the copy's accesses */
-enum { MOST_LOOSE_READS = 4 };         /* of each element; more are better served by the copy */
+enum { RESULT, SOURCE };       /* among the copy's accesses */
+enum { MOST_LOOSE_READS = 4 }; /* of each element; more are better served by the copy */
 
 /* One of the copy's dimensions that has a length. */
 typedef struct dimension {
@@ -33,8 +33,8 @@ static packing describe_packing(const planner *p, const stage *copy) {
         if (ir_is_value(n->operands[1 + d], (double)n->shape[d])) continue;
         int64_t row = dims_size(n->rank - d - 1, n->shape + d + 1);
         int64_t inner = c.count ? c.dimensions[c.count - 1].period : 1;
-        c.dimensions[c.count++] = (dimension){n->operands[1 + d], copy->accesses.items[FIRST_LENGTH + d].buffer, inner,
-                                              row, row * n->shape[d]};
+        c.dimensions[c.count++] =
+            (dimension){n->operands[1 + d], copy->control->lengths.items[d], inner, row, row * n->shape[d]};
     }
     return c;
 }

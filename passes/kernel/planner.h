@@ -20,8 +20,8 @@ typedef struct placed_variable {
  */
 typedef enum window_merges { WINDOWS_BY_ESTIMATE, WINDOWS_JOIN, WINDOWS_STAY_APART } window_merges;
 
-/* With lengths, plans are for the bounds and for these runs. */
-typedef enum short_run { ALL_SHORT, MANY_SHORT_SAMPLES, SHORT_RUNS } short_run;
+/* With lengths, plans are for the bounds and for these runs. The second is the geometric mean of both ends. */
+typedef enum short_run { ALL_SHORT, MIDDLING, MANY_SHORT_SAMPLES, SHORT_RUNS } short_run;
 
 typedef struct planner {
     arena *arena, *temporary;

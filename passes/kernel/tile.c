@@ -5,7 +5,7 @@
 #include <math.h>
 
 #define SHORT_RUN_EFFICIENCY 0.5 /* it does less with each weight that it reads */
-#define ROWS_LOST_AT_A_CUT 4     /* of a product; fitted to eight convolutional nets at sizes between the two runs */
+#define ROWS_LOST_AT_A_CUT 4     /* of a product; fitted to eight convolutional nets at sizes between the runs */
 
 /* What does not change with the tiles. */
 typedef struct model {
@@ -134,6 +134,7 @@ double short_penalty(const axis *a, int step) {
 }
 
 static int64_t extent_in(const axis *a, short_run run) {
+    if (run == MIDDLING) return (int64_t)ceil(sqrt((double)a->extent * (double)short_extent(a)));
     return run == MANY_SHORT_SAMPLES && a->limit.counts_samples ? a->extent : short_extent(a);
 }
 

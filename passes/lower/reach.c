@@ -52,10 +52,18 @@ static bool has_product(const kernel *k) {
     return false;
 }
 
+static bool is_shared_with_others(const kernel *k, const buffer *b) {
+    EACH (s, b->writers)
+        if (s->kernel != k && stage_has_loops(s)) return true;
+    return false;
+}
+
 static bool passes_values_on(const kernel *k) {
     EACH (s, k->stages)
         EACH (x, s->accesses)
-            if (x.buffer && x.buffer->at.storage == STORAGE_WORKSPACE && x.buffer->size > 1) return true;
+            if (x.buffer && x.buffer->size > 1 &&
+                (x.buffer->at.storage == STORAGE_WORKSPACE || is_shared_with_others(k, x.buffer)))
+                return true;
     return false;
 }
 

@@ -187,6 +187,8 @@ static stored_value *store_packing(region *r, const ir_node *n, buffer *destinat
         LIST_PUSH(p->arena, c->operands, value->buffer);
         LIST_PUSH(p->arena, s.accesses, ((stage_access){.buffer = value->buffer}));
     }
+    for (int i = 1; i < n->operand_count; i++)
+        LIST_PUSH(p->arena, c->lengths, store_row_major(r, without_checks(n->operands[i]))->buffer);
     add_stage(p, r->block, &s);
     return whole_buffer(r, c->results.items[0]);
 }
