@@ -133,7 +133,7 @@ static unsigned exact_axes(const packing *c, const stage *s, const stage_access 
     return axes;
 }
 
-/* ---- Reads that may go further ---- */
+/* ---- Accesses that may go further ---- */
 
 /* Whether no step of the access carries over a multiple of the period. */
 static bool stays_in_period(const stage *s, const affine *index, int64_t period) {
@@ -143,12 +143,37 @@ static bool stays_in_period(const stage *s, const affine *index, int64_t period)
     return ends[0] >= 0 && ends[1] < period;
 }
 
-static bool can_read_loosely(const packing *c, const stage *s, const stage_access *x) {
-    if (x->writes || s->kind == STAGE_CONTRACT || s->kind == STAGE_MIX || is_transposed(&s->vectors, x) ||
-        s->axis_count + c->count > MAX_AXES)
-        return false;
+static bool keeps_to_dimensions(const packing *c, const stage *s, const stage_access *x) {
     for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++)
         if (d->period < c->twin->size && !stays_in_period(s, &x->index, d->period)) return false;
+    return s->axis_count + c->count <= MAX_AXES;
+}
+
+/* Whether a store can work out its place along a dimension, in which its lanes are adjacent or all the same. */
+static bool knows_its_place(const dimension *d, const stage *s, const affine *index) {
+    for (int a = 0; a < s->axis_count; a++) {
+        int64_t stride = index->stride[a] % d->period;
+        if (stride < 0 || (stride > d->row && stride % d->row) || (stride && !axis_has_loop(&s->axes[a]))) return false;
+        if (a == s->vectors.axis && stride > d->row) return false;
+    }
+    return index->offset >= 0 && stays_in_period(s, index, d->row);
+}
+
+/* Only for the copy, since another reader may need what it writes past the lengths. */
+static bool can_write_loosely(const packing *c, const stage *s, const stage_access *x) {
+    if (s->kind != STAGE_MAP || c->twin->readers.count > 1 || s->accumulates || !keeps_to_dimensions(c, s, x))
+        return false;
+    for (int a = 0; a < s->axis_count; a++)
+        if (s->vectors.unroll[a] > 1) return false;
+    for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++)
+        if (!knows_its_place(d, s, &x->index)) return false;
+    return true;
+}
+
+static bool can_read_loosely(const packing *c, const stage *s, const stage_access *x) {
+    if (s->kind == STAGE_CONTRACT || s->kind == STAGE_MIX || is_transposed(&s->vectors, x) ||
+        !keeps_to_dimensions(c, s, x))
+        return false;
 
     double reads = 1;
     for (int a = 0; a < s->axis_count; a++)
@@ -167,12 +192,13 @@ static int add_length_axes(planner *p, const packing *c, stage *s) {
     return s->axis_count - c->count;
 }
 
-static void read_loosely(const packing *c, stage_access *x, int first_axis) {
+static void access_loosely(const packing *c, stage_access *x, int first_axis) {
     for (int i = 0; i < c->count; i++) {
         x->index.stride[first_axis + i] = c->dimensions[i].row;
         x->dense_axes |= 1U << (first_axis + i);
     }
-    x->checks_end = c->dense->at.storage != STORAGE_WORKSPACE;
+    x->checks_end = !x->writes && c->dense->at.storage != STORAGE_WORKSPACE;
+    if (x->writes) x->guarded_axes = x->dense_axes;
 }
 
 /* ---- The pass ---- */
@@ -181,7 +207,7 @@ static bool can_be_dense(const packing *c, const stage *s, const stage_access *x
     if (!stage_has_loops(s) || x->dense_axes) return false;
     for (int a = 0; a < s->axis_count; a++)
         if (llabs(x->index.stride[a]) >= c->dimensions[0].period && needs_fixed_stride(s, x, a)) return false;
-    return exact_axes(c, s, x, (limit[MAX_AXES]){0}) || can_read_loosely(c, s, x);
+    return exact_axes(c, s, x, (limit[MAX_AXES]){0}) || (x->writes ? can_write_loosely : can_read_loosely)(c, s, x);
 }
 
 static bool is_branch(const stage *s) { return s->kind == STAGE_CONTROL && s->node->op == IR_COND; }
@@ -248,7 +274,7 @@ static void redirect(planner *p, const packing *c, stage *s) {
         x->dense_axes = exact;
         for (int a = 0; a < s->axis_count && x->writes; a++)
             x->guarded_axes |= exact & (unsigned)needs_a_guard(s, a) << a;
-        if (!exact && !is_branch(s)) read_loosely(c, x, length_axes);
+        if (!exact && !is_branch(s)) access_loosely(c, x, length_axes);
     }
 
     for (int a = 0; a < s->axis_count; a++) {

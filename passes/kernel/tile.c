@@ -138,6 +138,18 @@ static int64_t extent_in(const axis *a, short_run run) {
     return run == MANY_SHORT_SAMPLES && a->limit.counts_samples ? a->extent : short_extent(a);
 }
 
+/* A computed index reaches no more than was written. */
+static int64_t written_extent(const stage *s, int a, short_run run) {
+    EACH (x, s->accesses) {
+        const stage *writer =
+            x.buffer && x.index.stride[a] && x.buffer->writers.count ? x.buffer->writers.items[0] : NULL;
+        for (int own = 0; writer && stage_has_loops(writer) && own < writer->axis_count; own++)
+            if (stage_store(writer)->stride[own] == x.index.stride[a] && writer->axes[own].extent == s->axes[a].extent)
+                return extent_in(&writer->axes[own], run);
+    }
+    return s->axes[a].extent;
+}
+
 /* With SHORT_RUNS, at the bounds. */
 static double work_in(const block *b, short_run run) {
     double work = 1;
@@ -168,7 +180,9 @@ static model *shortened_model(planner *p, const kernel *whole, kernel_list membe
             k->extent[g] = extent_in(&k->stages.items[0]->axes[axis_on_grid(k->stages.items[0], g)], run);
     EACH (s, k->stages)
         for (axis *a = s->axes; a < s->axes + s->axis_count; a++) {
-            a->extent = a->grid < 0 ? extent_in(a, run) : k->extent[a->grid];
+            a->extent = a->kind == AXIS_DYNAMIC ? written_extent(s, (int)(a - s->axes), run)
+                        : a->grid < 0           ? extent_in(a, run)
+                                                : k->extent[a->grid];
             a->limit = (limit){.short_divisor = is_limited(a)}; /* which still lets products list their rows */
         }
     model m = make_model(p, k, members);

@@ -115,17 +115,45 @@ lir_value load_access(nest *n, int access) {
     return own.value;
 }
 
-/* Whether the bound indices lie within the tensor; 0 if they always do. */
-static lir_value may_store(nest *n) {
+static lir_value index_along(nest *n, int a) {
+    lir_function *f = n->f;
+    if (n->stage->axes[a].kind == AXIS_DYNAMIC) return lir_convert(f, computed_index(n, a), lir_index_type(f));
+    return lir_with_bits(f, LIR_ADD, n->index[a] ? plus(f, n->ranges[a].start, n->index[a]) : n->ranges[a].start,
+                         n->shift[a]);
+}
+
+/* The steps that an axis takes along a guarded one of the store. A length axis stands for the digits of a dimension. */
+static int64_t steps_along(const stage *s, int guarded, int a) {
+    const stage_access *x = s->accesses.items;
+    if (s->axes[guarded].kind != AXIS_LENGTH || !axis_has_loop(&s->axes[a]))
+        return a == guarded && s->axes[a].kind != AXIS_LENGTH;
+    return x->index.stride[a] % period_along(s, x, guarded) / x->index.stride[guarded];
+}
+
+/* How many indices of a guarded axis exist, from the first lane's on. */
+static lir_value room_along(nest *n, int guarded) {
+    const stage *s = n->stage;
+    const stage_access *x = s->accesses.items;
+    lir_value room = needed_extent(n, guarded);
+    if (s->axes[guarded].kind == AXIS_LENGTH)
+        room = lir_with_bits(n->f, LIR_SUB, room,
+                             x->index.offset % period_along(s, x, guarded) / x->index.stride[guarded]);
+    for (int a = 0; a < s->axis_count; a++)
+        if (steps_along(s, guarded, a))
+            room = minus(n->f, room, lir_with_bits(n->f, LIR_MUL, index_along(n, a), steps_along(s, guarded, a)));
+    return room;
+}
+
+/* Whether the first lane lies within the tensor; 0 if it always does. Lowers `active` to the lanes that do. */
+static lir_value may_store(nest *n, lir_value *active) {
     lir_function *f = n->f;
     lir_value all = 0;
     for (unsigned axes = n->stage->accesses.items[0].guarded_axes; axes; axes &= axes - 1) {
         int a = __builtin_ctz(axes);
-        lir_value index = n->stage->axes[a].kind == AXIS_DYNAMIC
-                              ? lir_convert(f, computed_index(n, a), lir_index_type(f))
-                              : lir_with_bits(f, LIR_ADD, plus(f, n->ranges[a].start, n->index[a]), n->shift[a]);
-        lir_value exists = lir_binary(f, LIR_LT, index, needed_extent(n, a));
+        lir_value room = room_along(n, a), exists = lir_binary(f, LIR_LT, lir_index(f, 0), room);
         all = all ? lir_binary(f, LIR_AND, all, exists) : exists;
+        if (n->lanes > 1 && steps_along(n->stage, a, n->vector_axis))
+            *active = lir_min(f, room, *active ? *active : lir_index(f, n->lanes));
     }
     return all;
 }
@@ -134,16 +162,24 @@ void store_result(nest *n, lir_value value) {
     lir_function *f = n->f;
     int64_t step;
     lir_value pointer = locate(n, 0, 1, &step);
-    lir_value exists = may_store(n);
+    lir_value active = n->active, exists = may_store(n, &active);
     value = lir_splat(f, value, step ? n->lanes : 1);
 
     if (exists) lir_if(f, exists);
     if (n->stage->accumulates) {
-        lir_value before = lir_load(f, pointer, lir_dtype(f, value), lir_lanes(f, value), n->active);
+        lir_value before = lir_load(f, pointer, lir_dtype(f, value), lir_lanes(f, value), active);
         note_alignment(n, 0, pointer, step);
         value = expand_op(f, n->stage->combine, lir_dtype(f, value), (lir_value[]){before, value});
     }
-    lir_store(f, pointer, value, n->active);
-    note_alignment(n, 0, pointer, step);
+    if (active == n->active || n->active || f->module->target->has_avx512) {
+        lir_store(f, pointer, value, active);
+        note_alignment(n, 0, pointer, step);
+    } else { /* a mask is slow */
+        lir_rarely_if(f, lir_with(f, LIR_LT, active, n->lanes));
+        lir_store(f, pointer, value, active);
+        lir_else(f);
+        lir_store(f, pointer, value, 0);
+        lir_end(f);
+    }
     if (exists) lir_end(f);
 }

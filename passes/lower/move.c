@@ -36,7 +36,7 @@ static int mover(lir_module *m, move form) {
 static bool only_moves_runs(const stage *s) {
     int along = s->vectors.axis;
     if (s->kind != STAGE_MAP || s->accumulates || s->fetches.count || s->reads_ahead || along < 0 ||
-        s->vectors.transposed_axis >= 0 || stage_store(s)->stride[along] != 1)
+        s->accesses.items[0].guarded_axes || s->vectors.transposed_axis >= 0 || stage_store(s)->stride[along] != 1)
         return false;
     for (int a = 0; a < s->axis_count; a++)
         if (s->axes[a].kind != AXIS_OUTPUT || s->vectors.unroll[a] > 1) return false;

@@ -94,17 +94,16 @@ static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
 }
 
 static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
-    const ir_node *base = in[0];
-    while (base->op == IR_HINT || base->op == IR_CAST) base = base->operands[0];
-    if (in[0]->lengths &&
-        ir_is_splat(base, &(scalar){0})) /* a constant would lose its hints, so the result gets them */
-        in[0] = ir_add_with_lengths(IR_HINT, in[0], (ir_lengths){0});
-
     int axis = (int)old->attrs[0];
-    ir_node *terms = length_in(r, old->operands[ir_length_of(old->operands[1], axis) ? 1 : 2], axis);
-    if (!terms || !old->size) return NULL;
-    if (!old->attrs[1]) return overwritten(in, axis, terms);
-    return ir_scatter(in[0], hinted(in[1], axis, NULL), masked(in[2], axis, terms, zero_of(old)), axis, true);
+    ir_node *terms = length_in(r, old->operands[ir_length_of(old->operands[1], axis) ? 1 : 2], axis), *x;
+    if (!terms || !old->size)
+        x = ir_scatter(in[0], in[1], in[2], axis, old->attrs[1]);
+    else if (old->attrs[1])
+        x = ir_scatter(in[0], hinted(in[1], axis, NULL), masked(in[2], axis, terms, zero_of(old)), axis, true);
+    else
+        x = overwritten(in, axis, terms);
+    return old->lengths ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old))
+                        : x; /* a constant base will lose its own */
 }
 
 /* The scalar that fills all the parts from `first` on, or NULL. */
