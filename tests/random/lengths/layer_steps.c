@@ -132,7 +132,7 @@ static kn_value coarse(builder *b, kn_value x) {
 static kn_value coarse_product(builder *b, kn_value x) {
     if (!x->rank) return NULL;
     kn_value left = coarse(b, input_of(b, KN_F32, form_of(x)));
-    if (x->rank < 3 || pick(b, 2))
+    if (x->rank < 3 || x->dtype != KN_F32 || pick(b, 2)) /* Winograd rounds, which f64 would show */
         return kn_tanh(
             kn_cast(kn_matmul(left, coarse(b, weight_of(b, with_any_axis(b, list_like(x, -1), 1)))), x->dtype));
 
