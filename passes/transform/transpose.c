@@ -80,7 +80,9 @@ static ir_node *unslice_at(const ir_node *n, ir_node *ct) {
 
     ir_node *first = step > 0 ? start : ir_length_plus(ir_length_sum(start, -1, count), 1);
     ir_node *end = ir_length_sum(first, 1, count);
-    if (!ir_length_at_most(zero, first) || !ir_length_at_most(end, ir_length(n->graph, x->shape[axis]))) return NULL;
+    bool ends_within =
+        ir_length_at_most(end, ir_length(n->graph, x->shape[axis])) || ir_length_at_most(end, ir_size_of(x, axis));
+    if (!ir_length_at_most(zero, first) || !ends_within) return NULL;
 
     ct = ir_slice_at(ct->operands[0], axis, ir_length_sum(zero, -step, start), step, NULL, x->shape[axis]);
     ir_dims shape = ir_dims_of(ct);
@@ -107,7 +109,8 @@ static ir_node *unscatter(const ir_node *n, int operand, ir_node *ct) {
     if (values->shape[axis] == 1) return taken;
     /* Of several values for one place, only the last arrives. */
     ir_node *position = ir_iota(n->graph, KN_I64, ir_dims_of(values), axis);
-    ir_node *last = ir_scatter(ir_full(n->graph, KN_I64, ir_dims_of(n), 0), indices, position, axis, false);
+    ir_node *none = ir_with_lengths_of(ir_full(n->graph, KN_I64, ir_dims_of(n), 0), n);
+    ir_node *last = ir_scatter(none, indices, position, axis, false);
     return ir_select(ir_binary(IR_EQ, ir_gather(last, indices, axis), position), taken, ir_like(taken, 0));
 }
 

@@ -41,18 +41,12 @@ onnx_size bounded_size(onnx_op *o, ir_node *size, int64_t most) {
                        note_length(im, size, s.low > 0 ? (int64_t)fmin(s.low, high) : 0, bound)};
 }
 
-/* Padding would be written whole, however little of it a run needs. */
-static ir_node *in_far_more_room(ir_node *x, int axis, onnx_size size) {
-    ir_node *y = ir_slice_at(x, axis, ir_length(x->graph, 0), 1, size.length, size.bound);
-    ir_node *places = ir_iota(x->graph, ir_index_type(size.bound), ir_dims_of(y), axis);
-    ir_node *end = ir_broadcast(ir_cast(ir_size_of(x, axis), places->dtype), ir_dims_of(y));
-    return ir_select(ir_binary(IR_LT, places, end), y, ir_like(y, 0));
-}
-
 ir_node *with_size(ir_node *x, int axis, onnx_size size) {
     int64_t more = size.bound - x->shape[axis];
-    if (more > THIN_PADDING && size.length && x->size) return in_far_more_room(x, axis, size);
-    x = more > 0 ? ir_pad_zeros(x, axis, 0, more) : ir_slice(x, axis, 0, size.bound, 1);
+    if (more > THIN_PADDING && size.length && x->size) /* padding is written whole, however little a run needs */
+        x = ir_slice_at(x, axis, ir_length(x->graph, 0), 1, ir_size_of(x, axis), size.bound);
+    else
+        x = more > 0 ? ir_pad_zeros(x, axis, 0, more) : ir_slice(x, axis, 0, size.bound, 1);
     return ir_with_length(x, axis, size.length);
 }
 

@@ -75,7 +75,11 @@ static void follow_needs(scope *s, int count, ir_node *const *roots) {
         for (int d = 0; d < n->rank; d++)
             if (hint_decides(n, own, d)) own->at[d].length = fact_of(s, ir_length_of(n, d))->term;
 
-        if (n->op == IR_MASKED) judge(s, n, (int)n->attrs[0], n->operands[1]);
+        if (n->op == IR_MASKED) {
+            need *along = &own->at[n->attrs[0]];
+            judge(s, n, (int)n->attrs[0], n->operands[1]);
+            if (!along->length) along->length = fact_of(s, n->operands[1])->term; /* it stays, and hides the rest */
+        }
         if (is_stacked(n)) judge(s, n, 0, n->operands[0]->operands[0]);
         if (ir_kind(n) == IR_CONTROL && n->op != IR_EXTERN)
             follow_control(s, n);

@@ -42,27 +42,6 @@ static const piece *largest_with_a_load(piece_list pieces) {
     return largest;
 }
 
-static bool is_listed(ir_dims list, int64_t value) {
-    for (int i = 0; i < list.rank; i++)
-        if (list.at[i] == value) return true;
-    return false;
-}
-
-/* The dimensions of `n`, innermost first: as the leading piece would choose, and any that it lacks outside. */
-static ir_dims dimension_order(const ir_node *n, const piece *leader) {
-    int axes[MAX_AXES], count = leader ? follow_operands(leader->draft, axes) : 0;
-    bool is_row_major = true;
-    for (int k = 1; k < count; k++) is_row_major &= axes[k - 1] < axes[k];
-
-    ir_dims order = {0};
-    for (int k = count - 1; k >= 0 && !is_row_major; k--)
-        if (!is_listed(order, leader->draft->dimension_of[axes[k]]))
-            order.at[order.rank++] = leader->draft->dimension_of[axes[k]];
-    for (int d = n->rank - 1; d >= 0; d--)
-        if (!is_listed(order, d)) order.at[order.rank++] = d;
-    return order;
-}
-
 /* The smallest box around the pieces that are not constant. */
 typedef struct box {
     ir_dims start, end;
@@ -154,7 +133,8 @@ stored_value *store_concat(region *r, const ir_node *n, buffer *destination) {
     const ir_node *longest = n;
     while (info_of(r, longest)->longer) longest = info_of(r, longest)->longer;
 
-    ir_dims order = dimension_order(n, destination || info->keeps_order ? NULL : largest_with_a_load(pieces));
+    const piece *leader = destination || info->keeps_order ? NULL : largest_with_a_load(pieces);
+    ir_dims order = dimension_order(n, leader ? leader->draft : NULL);
     int64_t *strides = ARENA_NEW(p->arena, int64_t, n->rank), stride = 1;
     for (int k = 0; k < n->rank; stride *= longest->shape[order.at[k++]])
         strides[order.at[k]] = prefix ? prefix->shared_strides[order.at[k]] : stride;

@@ -10,6 +10,16 @@ int logical_order(const draft *d, int *order) {
     return count;
 }
 
+/* A computed index that one axis of the result decides, as of a resizing, moves like that axis. */
+static affine moving_index(const stage *s, const stage_access *x, const unsigned *masks) {
+    affine index = x->index;
+    for (int a = 0; a < s->axis_count; a++) {
+        unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] & ~axes_of_kind(s, AXIS_REDUCED) : 0;
+        if (__builtin_popcount(along) == 1) index.stride[__builtin_ctz(along)] += x->index.stride[a];
+    }
+    return index;
+}
+
 /* The largest read that varies along all the axes; or else the largest, if it is not much smaller than the result. */
 static const stage_access *leading_read(const stage *s, const unsigned *masks, int count, const int *order) {
     enum { MOST_REPEATS = 16 };
@@ -17,7 +27,7 @@ static const stage_access *leading_read(const stage *s, const unsigned *masks, i
     double best = 0;
     for (const stage_access *x = s->accesses.items + 1; x < s->accesses.items + s->accesses.count; x++) {
         double repeats = 1;
-        affine index = apparent_index(s, x, masks);
+        affine index = moving_index(s, x, masks);
         for (int k = 0; k < count; k++) repeats *= index.stride[order[k]] ? 1 : (double)s->axes[order[k]].extent;
         if (!x->buffer || x->rare || repeats > MOST_REPEATS) continue;
         double rank = repeats == 1 ? (double)x->buffer->size : 1 / repeats;
@@ -35,7 +45,7 @@ int follow_operands(const draft *d, int *order) {
     const stage_access *leader = leading_read(&d->stage, masks, count, order);
     if (!leader) return count;
 
-    affine index = apparent_index(&d->stage, leader, masks);
+    affine index = moving_index(&d->stage, leader, masks);
     int64_t place[MAX_AXES]; /* an axis that the leader lacks stays just inside the one before it */
     for (int k = 0; k < count; k++) {
         int64_t stride = llabs(index.stride[order[k]]);
@@ -48,4 +58,23 @@ int follow_operands(const draft *d, int *order) {
             order[at - 1] = swapped;
         }
     return count;
+}
+
+static bool is_listed(ir_dims list, int64_t value) {
+    for (int i = 0; i < list.rank; i++)
+        if (list.at[i] == value) return true;
+    return false;
+}
+
+ir_dims dimension_order(const ir_node *n, const draft *leader) {
+    int axes[MAX_AXES], count = leader ? follow_operands(leader, axes) : 0;
+    bool is_row_major = true;
+    for (int k = 1; k < count; k++) is_row_major &= axes[k - 1] < axes[k];
+
+    ir_dims order = {0};
+    for (int k = count - 1; k >= 0 && !is_row_major; k--)
+        if (!is_listed(order, leader->dimension_of[axes[k]])) order.at[order.rank++] = leader->dimension_of[axes[k]];
+    for (int d = n->rank - 1; d >= 0; d--)
+        if (!is_listed(order, d)) order.at[order.rank++] = d;
+    return order;
 }

@@ -150,12 +150,33 @@ static stored_value *store_sort(region *r, const ir_node *n) {
     return finish_row_major(d, n);
 }
 
+static bool is_uniform(const ir_node *x) {
+    while (x->op == IR_HINT || x->op == IR_RESHAPE || x->op == IR_BROADCAST) x = x->operands[0];
+    return x->size == 1;
+}
+
+/* Stores a scatter's base, and sets its strides. A uniform one, as of a gradient, takes the order of the values. */
+static stored_value *store_base(const draft *scatter, buffer *destination, int64_t *strides) {
+    region *r = scatter->region;
+    const ir_node *n = scatter->stage.node, *base = n->operands[0];
+    bool is_free = !destination && is_uniform(base) && !r->planner->target->gpu;
+    ir_dims order = dimension_order(n, is_free ? scatter : NULL);
+    for (int64_t k = 0, stride = 1; k < n->rank; stride *= n->shape[order.at[k++]]) strides[order.at[k]] = stride;
+    if (!is_free) return copy_node(r, base, destination ? destination : temporary_for(r, n));
+
+    stored_value *value = ARENA_NEW(r->planner->arena, stored_value, 1);
+    value->buffer = temporary_for(r, n);
+    for (int i = 0; i < n->rank; i++) add_run(value, n->shape[i], strides[i]);
+
+    draft *d = draft_over(r, STAGE_MAP, base, base, 0, AXIS_OUTPUT);
+    d->stage.accesses.items[0] = (stage_access){value->buffer, true, .index = weighted_sum(n->rank, d->index, strides)};
+    add_stage(r->planner, block_for(r, n), &d->stage);
+    return value;
+}
+
 static stored_value *store_scatter(region *r, const ir_node *n, buffer *destination) {
     const ir_node *values = n->operands[2];
     int axis = (int)n->attrs[0];
-    stored_value *value = copy_node(r, n->operands[0], destination ? destination : temporary_for(r, n));
-    int64_t strides[IR_MAX_RANK], stride = 1;
-    for (int i = n->rank - 1; i >= 0; stride *= n->shape[i--]) strides[i] = stride;
     draft *d = new_draft(r, STAGE_SCATTER, n);
     for (int i = 0; i < n->rank; i++)
         add_dimension(d, values->shape[i], i == axis ? AXIS_SERIAL : AXIS_OUTPUT, ir_length_of(values, i));
@@ -165,6 +186,9 @@ static stored_value *store_scatter(region *r, const ir_node *n, buffer *destinat
         d->stage.value = express(d, values, d->index);
         place = dynamic_index(d, express(d, n->operands[1], d->index), n->shape[axis]);
     } while (d->again);
+
+    int64_t strides[IR_MAX_RANK];
+    stored_value *value = store_base(d, destination, strides);
     d->index[axis] = place;
     d->stage.accesses.items[0] = (stage_access){value->buffer, true, .index = weighted_sum(n->rank, d->index, strides)};
     d->stage.accumulates = n->attrs[1];

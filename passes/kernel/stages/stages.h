@@ -105,3 +105,5 @@ stored_value *finish_draft(draft *d, const ir_node *n, buffer *destination);
 int logical_order(const draft *d, int *order);
 /* The same, ordered like those of the main operand of a map or reduction. */
 int follow_operands(const draft *d, int *order);
+/* The dimensions of `n`, innermost first: as a draft over a part of it would choose, or with NULL row-major. */
+ir_dims dimension_order(const ir_node *n, const draft *leader);
