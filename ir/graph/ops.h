@@ -95,7 +95,7 @@ enum {
     X(REPACK,   "repack",   STRUCTURED, -1, T_ANY, 0) /* x's elements in order, in another shape with these lengths */ \
     X(PACK,     "pack",     STRUCTURED, -1, T_ANY, 0) /* {unique number}: moves those within the lengths to the start */ \
     X(UNPACK,   "unpack",   STRUCTURED, -1, T_ANY, 0) /* and back */ \
-    X(MASKED,   "masked",   STRUCTURED, 3, T_REAL, 1) /* {axis, x counts from 1}: x up to a length, and then a scalar */ \
+    X(MASKED,   "masked",   STRUCTURED, 3, T_REAL, 1) /* {axis, use}: x up to a length, and then a scalar */ \
     X(COUNT,    "count",    STRUCTURED, 1, T_ANY, 0) /* an i64 scalar: the elements along {mask of axes} */ \
     X(CONCAT,   "concat",   STRUCTURED, -1, T_REAL, 0) /* {axis} */ \
     X(GATHER,   "gather",   STRUCTURED, 2, T_REAL, 2) /* {axis}: x at indices, clamped, that have x's other sizes */ \

@@ -8,21 +8,25 @@ ir_node *hinted(ir_node *x, int axis, ir_node *length) {
     return ir_add_with_lengths(IR_HINT, x, hints);
 }
 
-static ir_node *add_mask(ir_node *x, int axis, ir_node *length, ir_node *fill, bool counts_rows) {
+static ir_node *add_mask(ir_node *x, int axis, ir_node *length, ir_node *fill, mask_use use) {
     ir_node *operands[] = {x, length, fill};
-    int64_t attrs[] = {axis, counts_rows};
+    int64_t attrs[] = {axis, use};
     return ir_add(
         x->graph,
         &(ir_node){.op = IR_MASKED, .operand_count = 3, .operands = operands, .attr_count = 2, .attrs = attrs});
 }
 
 ir_node *masked(ir_node *x, int axis, ir_node *length, ir_node *fill) {
-    return length ? add_mask(x, axis, length, fill, false) : x;
+    return length ? add_mask(x, axis, length, fill, MASK_FILLS) : x;
+}
+
+ir_node *masked_for_sum(ir_node *x, int axis, ir_node *length, ir_node *identity) {
+    return length ? add_mask(x, axis, length, identity, MASK_ENDS_A_SUM) : x;
 }
 
 ir_node *rows_up_to(const ir_node *x, int axis, ir_node *length) {
     ir_node *steps = places_along(x, axis, NULL);
-    return add_mask(ir_with(IR_ADD, steps, 1), axis, length, ir_cast(length, steps->dtype), true);
+    return add_mask(ir_with(IR_ADD, steps, 1), axis, length, ir_cast(length, steps->dtype), MASK_REPEATS_A_ROW);
 }
 
 /* x with a longer hint, if its mask has zeros behind the old one already; else NULL. */

@@ -75,8 +75,8 @@ static void mask_factors(ir_rewriter *r, const ir_node *old, ir_node **in) {
             if (labels[1].at[other] != labels[0].at[d]) continue;
             ir_node *length = length_in(r, old->operands[0], d);
             if (!length) length = length_in(r, old->operands[1], other);
-            in[0] = masked(in[0], d, length, zero_of(old));
-            in[1] = masked(in[1], other, length, zero_of(old));
+            in[0] = masked_for_sum(in[0], d, length, zero_of(old));
+            in[1] = masked_for_sum(in[1], other, length, zero_of(old));
         }
 }
 
@@ -99,7 +99,7 @@ static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
     if (!terms || !old->size)
         x = ir_scatter(in[0], in[1], in[2], axis, old->attrs[1]);
     else if (old->attrs[1])
-        x = ir_scatter(in[0], hinted(in[1], axis, NULL), masked(in[2], axis, terms, zero_of(old)), axis, true);
+        x = ir_scatter(in[0], hinted(in[1], axis, NULL), masked_for_sum(in[2], axis, terms, zero_of(old)), axis, true);
     else
         x = overwritten(in, axis, terms);
     return old->lengths ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old))
@@ -169,8 +169,8 @@ static ir_node *respelled(ir_rewriter *r, const ir_node *old, const ir_node *n, 
     case IR_REDUCE:
         for (int d = 0; d < x->rank; d++)
             if (old->attrs[1] >> d & 1)
-                in[0] = masked(in[0], d, length_in(r, x, d),
-                               ir_scalar(r->into, x->dtype, ir_identity((ir_op)old->attrs[0], x->dtype)));
+                in[0] = masked_for_sum(in[0], d, length_in(r, x, d),
+                                       ir_scalar(r->into, x->dtype, ir_identity((ir_op)old->attrs[0], x->dtype)));
         return NULL;
     case IR_ARGSORT: {
         scalar last = dtype_is_float(x->dtype) ? (scalar){.f = NAN} : scalar_highest(x->dtype);
