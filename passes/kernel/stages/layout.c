@@ -10,8 +10,12 @@ int logical_order(const draft *d, int *order) {
     return count;
 }
 
-/* A computed index that one axis of the result decides, as of a resizing, moves like that axis. */
-static affine moving_index(const stage *s, const stage_access *x, const unsigned *masks) {
+/* A computed index that one axis of the result decides, as of a resizing, moves like that axis. On the way to an output
+ * it does not, since the transpose is then cheapest before the image grows. */
+static affine moving_index(const draft *d, const stage_access *x, const unsigned *masks) {
+    const stage *s = &d->stage;
+    if (!info_of(d->region, s->node)->leads_to_product) return apparent_index(s, x, masks);
+
     affine index = x->index;
     for (int a = 0; a < s->axis_count; a++) {
         unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] & ~axes_of_kind(s, AXIS_REDUCED) : 0;
@@ -21,13 +25,14 @@ static affine moving_index(const stage *s, const stage_access *x, const unsigned
 }
 
 /* The largest read that varies along all the axes; or else the largest, if it is not much smaller than the result. */
-static const stage_access *leading_read(const stage *s, const unsigned *masks, int count, const int *order) {
+static const stage_access *leading_read(const draft *d, const unsigned *masks, int count, const int *order) {
     enum { MOST_REPEATS = 16 };
+    const stage *s = &d->stage;
     const stage_access *leader = NULL;
     double best = 0;
     for (const stage_access *x = s->accesses.items + 1; x < s->accesses.items + s->accesses.count; x++) {
         double repeats = 1;
-        affine index = moving_index(s, x, masks);
+        affine index = moving_index(d, x, masks);
         for (int k = 0; k < count; k++) repeats *= index.stride[order[k]] ? 1 : (double)s->axes[order[k]].extent;
         if (!x->buffer || x->rare || repeats > MOST_REPEATS) continue;
         double rank = repeats == 1 ? (double)x->buffer->size : 1 / repeats;
@@ -42,10 +47,10 @@ int follow_operands(const draft *d, int *order) {
     int count = logical_order(d, order);
     unsigned *masks = ARENA_NEW(d->region->planner->temporary, unsigned, d->stage.exprs.count);
     expr_dependence(&d->stage, masks);
-    const stage_access *leader = leading_read(&d->stage, masks, count, order);
+    const stage_access *leader = leading_read(d, masks, count, order);
     if (!leader) return count;
 
-    affine index = moving_index(&d->stage, leader, masks);
+    affine index = moving_index(d, leader, masks);
     int64_t place[MAX_AXES]; /* an axis that the leader lacks stays just inside the one before it */
     for (int k = 0; k < count; k++) {
         int64_t stride = llabs(index.stride[order[k]]);

@@ -216,6 +216,8 @@ void choose_stored_nodes(region *r) {
         pass_down(&c, n, info, a->demand);
         for (int i = 0; i < n->operand_count && n->op == IR_CONCAT; i++)
             if (n->operands[i]->op == IR_CONCAT) info_of(r, n->operands[i])->enclosing = info;
+        for (int i = 0; i < n->operand_count; i++)
+            info_of(r, n->operands[i])->leads_to_product |= info->leads_to_product || ir_op_contracts(n->op);
         if (n->op == IR_MIX) info_of(r, mixed_source(n))->keeps_order = true;
         if (a->readers > 1 || info->destination) info->enclosing = NULL;
     }

@@ -19,6 +19,7 @@ typedef struct node_info {
     bool stored; /* it gets a stage and a buffer; otherwise it is computed wherever it is read */
     bool frozen;
     bool keeps_order;       /* a mix reads it, and needs it row-major */
+    bool leads_to_product;  /* sooner or later, so its layout matters beyond its own readers */
     bool lodges;            /* padding is its first use, and later readers find it inside the padded buffer */
     bool is_put_off;        /* it is stored by that padding, or else when something wants it */
     bool is_delivered;      /* as a result of its region */
