@@ -207,6 +207,22 @@ static LLVMValueRef store(const translator *t, const lir_instruction *x) {
     return instruction;
 }
 
+/* Without AVX-512, LLVM's quick selector blends two floats as whole vectors, and may then read one straight from
+ * memory, with the bytes behind it. It has no such way for integers. */
+static LLVMValueRef selection(const translator *t, const lir_instruction *x) {
+    const target *machine = t->source->target;
+    LLVMValueRef yes = operand(t, x, 1), no = operand(t, x, 2);
+    bool is_lone_float = x->lanes == 1 && (x->dtype == KN_F32 || x->dtype == KN_F64);
+    if (!is_lone_float || machine->architecture != ARCH_X86_64 || machine->has_avx512)
+        return llvm.BuildSelect(t->builder, operand(t, x, 0), yes, no, "");
+
+    LLVMTypeRef bits = llvm_type(t, x->dtype == KN_F32 ? KN_U32 : KN_U64, 1);
+    yes = llvm.BuildBitCast(t->builder, yes, bits, "");
+    no = llvm.BuildBitCast(t->builder, no, bits, "");
+    LLVMValueRef chosen = llvm.BuildSelect(t->builder, operand(t, x, 0), yes, no, "");
+    return llvm.BuildBitCast(t->builder, chosen, llvm_type(t, x->dtype, 1), "");
+}
+
 /* x86 moves MXCSR through memory, which is what the first operand is for. */
 static LLVMValueRef float_mode(const translator *t, const lir_instruction *x) {
     architecture machine = t->source->target->architecture;
@@ -258,7 +274,7 @@ LLVMValueRef translate_operation(const translator *t, const lir_instruction *x) 
     case LIR_NE: return compare(t, x, LLVMRealUNE, LLVMIntNE, LLVMIntNE);
     case LIR_LT: return compare(t, x, LLVMRealOLT, LLVMIntSLT, LLVMIntULT);
     case LIR_LE: return compare(t, x, LLVMRealOLE, LLVMIntSLE, LLVMIntULE);
-    case LIR_SELECT: return llvm.BuildSelect(b, first, second, operand(t, x, 2), "");
+    case LIR_SELECT: return selection(t, x);
     case LIR_CONVERT: return convert(t, x);
     case LIR_BITCAST: return llvm.BuildBitCast(b, first, llvm_type(t, x->dtype, x->lanes), "");
     case LIR_SPLAT: return splat(t, first, x->lanes);

@@ -171,6 +171,31 @@ static void a_bad_label_changes_no_state(void **state) {
     kn_runner_free(runner);
 }
 
+/* Each input ends at a page that cannot be read. */
+static void a_selection_reads_no_more_than_its_scalar(void **state) {
+    (void)state;
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) skip();
+    for (kn_dtype dtype = KN_F32; dtype <= KN_F64; dtype++) {
+        kn_graph *g = kn_graph_new();
+        kn_value a = kn_input(g, "a", dtype, KN_SCALAR), x = kn_input(g, "x", dtype, KN_SCALAR);
+        kn_output("y", kn_where(kn_lt(a, kn_mul(a, a)), x, kn_mul(a, a)));
+
+        tensors given = random_inputs(g, 1), results = {0};
+        set_number(&given.at[0], 0, 2);
+        set_number(&given.at[1], 0, 7);
+        assert_true(run_graph(g, (setting){.mode = KN_FUSED, .cpu = "x86-64-v3"}, &given, 1, &results, NULL));
+        assert_true(get_number(&results.at[0], 0) == 7);
+
+        free_tensors(&given);
+        free_tensors(&results);
+        kn_graph_free(g);
+    }
+#else
+    skip();
+#endif
+}
+
 int main(void) {
     use_guarded_allocator();
     const struct CMUnitTest tests[] = {
@@ -183,6 +208,7 @@ int main(void) {
         cmocka_unit_test(initial_values_follow_the_seed_and_the_name),
         cmocka_unit_test(updates_take_effect_together),
         cmocka_unit_test(a_bad_label_changes_no_state),
+        cmocka_unit_test(a_selection_reads_no_more_than_its_scalar),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
