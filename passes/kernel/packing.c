@@ -159,6 +159,18 @@ static bool knows_its_place(const dimension *d, const stage *s, const affine *in
     return index->offset >= 0 && stays_in_period(s, index, d->row);
 }
 
+/* Data may decide a length only after the value has been written. */
+static bool is_known_before(const block *b, const buffer *length, const stage *s) {
+    bool has_begun = false;
+    EACH (k, b->kernels) {
+        has_begun |= k == s->kernel;
+        EACH (other, k->stages)
+            EACH (x, other->accesses)
+                if (has_begun && x.writes && memory_of(x.buffer) == length) return false;
+    }
+    return has_begun;
+}
+
 /* Only for the copy, since another reader may need what it writes past the lengths. */
 static bool can_write_loosely(const packing *c, const stage *s, const stage_access *x) {
     if (s->kind != STAGE_MAP || c->twin->readers.count > 1 || s->accumulates || !keeps_to_dimensions(c, s, x))
@@ -166,7 +178,8 @@ static bool can_write_loosely(const packing *c, const stage *s, const stage_acce
     for (int a = 0; a < s->axis_count; a++)
         if (s->vectors.unroll[a] > 1) return false;
     for (const dimension *d = c->dimensions; d < c->dimensions + c->count; d++)
-        if (!knows_its_place(d, s, &x->index)) return false;
+        if (!knows_its_place(d, s, &x->index) || !is_known_before(c->copy->block, memory_of(d->length), s))
+            return false;
     return true;
 }
 

@@ -29,6 +29,17 @@ static kn_value joined(kn_value x, kn_value y) {
     return kn_concat(3, (kn_value[]){kn_sin(x), kn_transpose(y, 0, 1), x}, 1);
 }
 
+static kn_value behind_fixed_parts(kn_value x, kn_value y) {
+    return kn_concat(2, (kn_value[]){kn_transpose(y, 0, 1), kn_sin(x)}, 1);
+}
+
+static kn_value convolved(kn_value x, kn_value y) {
+    kn_conv_options options = KN_CONV_DEFAULTS;
+    options.padding = KN_SHAPE(1);
+    return kn_add(kn_conv(kn_conv(as_image(x), "a", 16, KN_SHAPE(1, 1), NULL), "b", 16, KN_SHAPE(3, 3), &options),
+                  kn_max(y));
+}
+
 static kn_graph *graph_of(form *f) {
     kn_graph *g = kn_graph_new();
     kn_value rows = kn_length(g, "rows", 2, MOST_ROWS), columns = kn_length(g, "columns", 2, MOST_COLUMNS);
@@ -67,7 +78,8 @@ static void expect_agreement(const kn_graph *g, kn_program *reference, setting h
 
 static void each_writes_its_own_elements_and_no_others(void **unused) {
     (void)unused;
-    form *const forms[] = {product, product_over_tiles, square_product, pool, scattered_rows, joined};
+    form *const forms[] = {product, product_over_tiles, square_product, pool, scattered_rows,
+                           joined,  behind_fixed_parts, convolved};
     for (int i = 0; i < COUNT_OF(forms); i++) {
         kn_graph *g = graph_of(forms[i]);
         kn_program *reference = compile_as(g, REFERENCE, NULL);
