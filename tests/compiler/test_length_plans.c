@@ -368,6 +368,19 @@ static void a_scatter_that_overwrites_reads_its_operands_in_place(void **unused)
     kn_free(shown);
 }
 
+static void scatters_into_zeros_fill_only_what_exists(void **unused) {
+    (void)unused;
+    kn_graph *g = kn_graph_new();
+    kn_value zeros = kn_with_length(kn_full(g, KN_F32, KN_SHAPE(4096, 32), 0), 0, kn_length(g, "rows", 1, 4096));
+    kn_value places = kn_input(g, "places", KN_I64, KN_SHAPE(1, 5, 32));
+    kn_value values = kn_input(g, "values", KN_F32, KN_SHAPE(1, 5, 32));
+    kn_value once = kn_scatter(kn_unsqueeze(zeros, 0), places, values, 1);
+    char *shown = kernels_of(kn_scatter(once, places, kn_neg(values), 1));
+    assert_int_equal(count_of(shown, "<131072"), count_of(shown, "<131072 up to"));
+    assert_true(count_of(shown, "<131072") > 0);
+    kn_free(shown);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_after_winograd_end_at_the_lengths),
@@ -395,6 +408,7 @@ int main(void) {
         cmocka_unit_test(plans_are_for_no_shorter_runs_than_the_range_has),
         cmocka_unit_test(an_image_becomes_tokens_without_a_transpose),
         cmocka_unit_test(a_scatter_that_overwrites_reads_its_operands_in_place),
+        cmocka_unit_test(scatters_into_zeros_fill_only_what_exists),
         cmocka_unit_test(an_input_is_unpacked_when_it_is_needed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

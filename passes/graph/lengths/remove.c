@@ -93,6 +93,12 @@ static ir_node *overwritten(ir_node *const *in, int axis, ir_node *terms) {
     return ir_scatter(in[0], ir_broadcast(places, ir_dims_of(values)), values, axis, false);
 }
 
+/* Such a base will lose its hints, so the result needs its own. */
+static bool is_a_constant(const ir_node *x) {
+    while (x->op == IR_HINT || x->op == IR_CAST || x->op == IR_RESHAPE) x = x->operands[0];
+    return ir_is_splat(x, &(scalar){0});
+}
+
 static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
     int axis = (int)old->attrs[0];
     ir_node *terms = length_in(r, old->operands[ir_length_of(old->operands[1], axis) ? 1 : 2], axis), *x;
@@ -102,8 +108,7 @@ static ir_node *scatter(ir_rewriter *r, const ir_node *old, ir_node **in) {
         x = ir_scatter(in[0], hinted(in[1], axis, NULL), masked_for_sum(in[2], axis, terms, zero_of(old)), axis, true);
     else
         x = overwritten(in, axis, terms);
-    return old->lengths ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old))
-                        : x; /* a constant base will lose its own */
+    return old->lengths && is_a_constant(in[0]) ? ir_add_with_lengths(IR_HINT, x, lengths_in(r, old)) : x;
 }
 
 /* The scalar that fills all the parts from `first` on, or NULL. */
