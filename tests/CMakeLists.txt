@@ -30,7 +30,7 @@ add_test(NAME random_lengths COMMAND random_graphs --lengths 0 150)
 add_test(NAME random_crowded_lengths COMMAND random_graphs --lengths 100000 100)
 set_tests_properties(random_graphs random_lengths random_crowded_lengths PROPERTIES LABELS random)
 # A scatter in a loop, a border whose length its own kernel computes, and a pool's gradient beside strips.
-foreach(seed 20043 20725 2826)
+foreach(seed 20043 20725 21189 2826)
     add_test(NAME random_lengths_${seed} COMMAND random_graphs --lengths ${seed} 1)
 endforeach()
 foreach(first 1000 101000)

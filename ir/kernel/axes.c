@@ -117,11 +117,7 @@ void remove_axis(stage *s, int removed) {
 
 void join_axes(stage *s, int outer, int inner) {
     s->axes[inner].limit = s->axes[outer].limit;
-    limit *end = &s->axes[inner].limit;
-    end->times *= s->axes[inner].extent;
-    if (end->per == end->times && !end->margin && s->axes[inner].kind == AXIS_OUTPUT &&
-        end->length) /* as before a split */
-        end->per = end->times = 1;
+    s->axes[inner].limit.times *= s->axes[inner].extent;
     s->axes[inner].extent *= s->axes[outer].extent;
     remove_axis(s, outer);
 }
