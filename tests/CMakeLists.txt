@@ -29,7 +29,7 @@ add_test(NAME random_graphs COMMAND random_graphs 0 400)
 add_test(NAME random_lengths COMMAND random_graphs --lengths 0 150)
 add_test(NAME random_crowded_lengths COMMAND random_graphs --lengths 100000 100)
 set_tests_properties(random_graphs random_lengths random_crowded_lengths PROPERTIES LABELS random)
-# A scatter in a loop, a border whose length its own kernel computes, and a pool's gradient beside strips.
+# A scatter in a loop, a border whose length its own kernel computes, a limit that stays rounded up, and a pool's gradient beside strips.
 foreach(seed 20043 20725 21189 2826)
     add_test(NAME random_lengths_${seed} COMMAND random_graphs --lengths ${seed} 1)
 endforeach()

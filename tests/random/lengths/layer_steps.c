@@ -132,7 +132,7 @@ static kn_value coarse(builder *b, kn_value x) {
 static kn_value coarse_product(builder *b, kn_value x) {
     if (!x->rank) return NULL;
     kn_value left = coarse(b, input_of(b, KN_F32, form_of(x)));
-    if (x->rank < 3 || x->dtype != KN_F32 || pick(b, 2)) /* Winograd rounds, which f64 would show */
+    if (x->rank < 3 || pick(b, 2))
         return kn_tanh(
             kn_cast(kn_matmul(left, coarse(b, weight_of(b, with_any_axis(b, list_like(x, -1), 1)))), x->dtype));
 
@@ -141,6 +141,8 @@ static kn_value coarse_product(builder *b, kn_value x) {
     form weight = with_axis_of(with_fixed_axis((form){0}, 0, 1 + pick(b, 20)), 1, x, 1);
     for (int d = 0; d < kernel.rank; d++) weight = with_fixed_axis(weight, 2 + d, kernel.dims[d]);
     kn_value y = kn_conv_with(left, coarse(b, weight_of(b, weight)), NULL, &options);
+    if (x->dtype == KN_F64) /* it would show Winograd's rounding, and the true sums are 64ths */
+        y = kn_affine(kn_round(kn_affine(y, 64, 0)), 1.0 / 64, 0);
     return kn_tanh(kn_cast(pick(b, 2) ? on_levels(y, KN_I8) : y, x->dtype));
 }
 
@@ -216,7 +218,8 @@ static kn_value training(builder *b, kn_value x) {
 }
 
 const twin_step layer_steps[] = {
-    {10, matmul},   {4, coarse_product}, {1, block_product}, {6, normalize}, {1, loss},
-    {4, attention}, {2, rope},           {8, convolution},   {3, pool},      {2, spectrum},
-    {1, solved},    {1, dropout},        {2, training},      {3, tokens},    {0},
+    {10, matmul},     {4, coarse_product}, {1, block_product}, {6, normalize}, {1, loss},    {4, attention}, {2, rope},
+    {8, convolution}, {3, pool},           {2, spectrum},      {1, solved},    {1, dropout}, {2, training},  {0},
 };
+
+const twin_step later_steps[] = {{3, tokens}, {0}};

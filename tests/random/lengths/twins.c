@@ -94,10 +94,10 @@ kn_value weight_of(builder *b, form f) {
 /* ---- Steps ---- */
 
 static const twin_step *draw_step(builder *b) {
-    static const twin_step *const tables[] = {moving_steps, layer_steps, function_steps, fitting_steps};
+    static const twin_step *const tables[] = {moving_steps, layer_steps, later_steps, function_steps, fitting_steps};
     const twin_step *chosen = NULL;
     for (int t = 0, total = 0; t < COUNT_OF(tables) - !b->is_crowded; t++)
-        for (const twin_step *step = tables[t]; step->apply; step++)
+        for (const twin_step *step = tables[t]; step->apply && (tables[t] != later_steps || b->is_later); step++)
             if (pick(b, total += step->weight) < step->weight) chosen = step;
     return chosen;
 }
@@ -141,6 +141,7 @@ void build_twin(builder *b, uint64_t seed, uint32_t kept) {
                        .large = has_large_values(seed),
                        .rounds_products = has_bf16_products(seed)};
     gen->real = pick(b, 2) && !gen->rounds_products ? KN_F32 : KN_F64;
+    b->is_later = seed >= FIRST_LATER_SEED;
     b->is_crowded = seed >= FIRST_CROWDED_SEED;
     kn_set_training(gen->graph, true);
     for (int i = 0; i < LENGTH_COUNT; i++) {

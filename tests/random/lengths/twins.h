@@ -7,6 +7,9 @@
 
 enum { LENGTH_COUNT = 3, TAPE_ROOM = 1 << 14 };
 
+/* Lower seeds draw none of `later_steps`, so those that are kept as tests still give the same graphs. */
+enum { FIRST_LATER_SEED = 21000 };
+
 /* From this seed on, half of the steps cut, fill or pad, and most ranges start at 1, which allows for fewer masks. */
 enum { FIRST_CROWDED_SEED = 100000 };
 static inline int least_length(uint64_t seed) { return seed >= FIRST_CROWDED_SEED && seed % 7 > 1; }
@@ -23,7 +26,7 @@ typedef struct builder {
     int place, inputs, variables;
     const int64_t *exact; /* a twin's sizes; NULL for the graph with lengths */
     kn_value lengths[LENGTH_COUNT];
-    bool is_crowded;
+    bool is_crowded, is_later;
     bool is_unchecked; /* the lengths have no range, as a forged file's may not */
     bool has_random_stream, has_empty_value;
     bool lacks_an_element; /* a twin's axis is empty, whose bound of 1 promises an element */
@@ -64,7 +67,7 @@ typedef struct twin_step {
 } twin_step;
 
 /* Each table ends with a row of zeros. */
-extern const twin_step moving_steps[], fitting_steps[], layer_steps[], function_steps[];
+extern const twin_step moving_steps[], fitting_steps[], layer_steps[], later_steps[], function_steps[];
 
 /* Builds the graph of `seed` into b->gen.graph. `b` starts with only a tape and, for a twin, its sizes. */
 void build_twin(builder *b, uint64_t seed, uint32_t kept);
