@@ -49,14 +49,19 @@ void expr_dependence(const stage *s, unsigned *masks) {
     }
 }
 
-affine apparent_index(const stage *s, const stage_access *x, const unsigned *masks) {
+affine index_moving_with(const stage *s, const stage_access *x, const unsigned *masks, unsigned ignored,
+                         unsigned counted) {
     affine index = x->index;
     for (int a = 0; a < s->axis_count; a++) {
-        unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] : 0;
-        if (__builtin_popcount(along) == 1 && (along | 1U << a) & limited_axes(s))
+        unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] & ~ignored : 0;
+        if (__builtin_popcount(along) == 1 && (along | 1U << a) & counted)
             index.stride[__builtin_ctz(along)] += x->index.stride[a];
     }
     return index;
+}
+
+affine apparent_index(const stage *s, const stage_access *x, const unsigned *masks) {
+    return index_moving_with(s, x, masks, 0, limited_axes(s));
 }
 
 bool *exprs_under(arena *a, const stage *s, int root) {

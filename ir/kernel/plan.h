@@ -455,6 +455,9 @@ unsigned affine_dependence(const stage *s, const affine *index, const unsigned *
 /* Where lengths make a computed index of a padding or a resizing, it moves like the one loop axis that it depends on.
  * This is an access with such strides added to those axes. */
 affine apparent_index(const stage *s, const stage_access *x, const unsigned *masks);
+/* The same where either axis is among the `counted` ones, whatever `ignored` axes the index depends on too. */
+affine index_moving_with(const stage *s, const stage_access *x, const unsigned *masks, unsigned ignored,
+                         unsigned counted);
 /* For each expression up to `root`, whether that is made from it. Operands are shared, so never walk them as a tree. */
 bool *exprs_under(arena *a, const stage *s, int root);
 bool can_split_axis(const axis *a, int64_t inner);

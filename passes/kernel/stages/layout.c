@@ -15,13 +15,7 @@ int logical_order(const draft *d, int *order) {
 static affine moving_index(const draft *d, const stage_access *x, const unsigned *masks) {
     const stage *s = &d->stage;
     if (!info_of(d->region, s->node)->leads_to_product) return apparent_index(s, x, masks);
-
-    affine index = x->index;
-    for (int a = 0; a < s->axis_count; a++) {
-        unsigned along = s->axes[a].kind == AXIS_DYNAMIC ? masks[s->axes[a].expr] & ~axes_of_kind(s, AXIS_REDUCED) : 0;
-        if (__builtin_popcount(along) == 1) index.stride[__builtin_ctz(along)] += x->index.stride[a];
-    }
-    return index;
+    return index_moving_with(s, x, masks, axes_of_kind(s, AXIS_REDUCED), ~0U);
 }
 
 /* The largest read that varies along all the axes; or else the largest, if it is not much smaller than the result. */
